@@ -1,0 +1,23 @@
+# Builds the sources of one folder under src/ as the library cleave_<last part of the folder>.
+function(cleave_library folder)
+  cmake_path(GET folder FILENAME name)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(cleave_${name} STATIC ${sources})
+  target_include_directories(cleave_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(cleave_${name} PUBLIC ${ARGN})
+endfunction()
+
+# Builds tests/unit/<name>/ as the GoogleTest program <name>_test.
+function(cleave_unit_test name)
+  file(GLOB sources CONFIGURE_DEPENDS unit/${name}/*.cpp)
+  add_executable(${name}_test ${sources})
+  target_include_directories(${name}_test PRIVATE unit)
+  target_link_libraries(${name}_test PRIVATE GTest::gtest_main GTest::gmock ${ARGN})
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+endfunction()
+
+# Builds tests/drivers/<name>.cpp as <name>_driver, through which pytest reaches one library.
+function(cleave_driver name)
+  add_executable(${name}_driver drivers/${name}.cpp)
+  target_link_libraries(${name}_driver PRIVATE ${ARGN})
+endfunction()

@@ -1,0 +1,30 @@
+#include "base/log.hpp"
+
+#include <memory>
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+
+namespace cleave::log {
+namespace {
+
+spdlog::logger& logger() {
+  static spdlog::logger instance = [] {
+    spdlog::logger made("cleave", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+    made.set_pattern("%H:%M:%S %^%l%$: %v");
+    return made;
+  }();
+  return instance;
+}
+
+spdlog::level::level_enum to_spdlog(Level level) {
+  return level == Level::info ? spdlog::level::info : spdlog::level::warn;
+}
+
+}  // namespace
+
+void set_threshold(Level level) { logger().set_level(to_spdlog(level)); }
+
+void write(Level level, std::string_view line) { logger().log(to_spdlog(level), line); }
+
+}  // namespace cleave::log

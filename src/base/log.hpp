@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include <fmt/core.h>
+
+/// Lines for the operator, on standard error. spdlog stays behind this header, as it is slow to compile.
+namespace cleave::log {
+
+enum class Level { info, warning };
+
+/// Drops lines below `level` from now on.
+void set_threshold(Level level);
+void write(Level level, std::string_view line);
+
+template <typename... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+  write(Level::info, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void warning(fmt::format_string<Args...> format, Args&&... args) {
+  write(Level::warning, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace cleave::log
