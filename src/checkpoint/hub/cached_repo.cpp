@@ -1,0 +1,117 @@
+#include "checkpoint/hub/cached_repo.hpp"
+
+#include <cerrno>
+#include <fstream>
+#include <random>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "checkpoint/hub/names.hpp"
+
+namespace cleave::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string folder_name(std::string name) {
+  if (const std::size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
+  return "models--" + name;
+}
+
+/// A file system that has no locks goes without; the checksum still catches two writers.
+void wait_for_lock(const FileDescriptor& file, const fs::path& path) {
+  if (::flock(file.number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  log::warning("waiting for another process that is downloading the same file (it holds {})", path.string());
+  while (::flock(file.number(), LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+bool is_unlinked(const FileDescriptor& file) {
+  struct stat status{};
+  return ::fstat(file.number(), &status) == 0 && status.st_nlink == 0;
+}
+
+}  // namespace
+
+CachedRepo::CachedRepo(const fs::path& cache, const std::string& name) : root_(cache / folder_name(name)) {}
+
+std::optional<std::string> CachedRepo::commit_of(const std::string& revision) const {
+  std::string commit = revision;
+  if (!is_sha1(commit)) std::ifstream(root_ / "refs" / revision) >> commit;
+  return is_sha1(commit) ? std::optional(commit) : std::nullopt;
+}
+
+bool CachedRepo::has(const std::string& commit, const std::string& file) const {
+  std::error_code absent;
+  return fs::is_regular_file(snapshot(commit) / file, absent);
+}
+
+bool CachedRepo::is_known_absent(const std::string& commit, const std::string& file) const {
+  std::error_code absent;
+  return fs::exists(absence_marker(commit, file), absent);
+}
+
+void CachedRepo::note_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  const fs::path ref = root_ / "refs" / revision;
+  const fs::path draft = root_ / fmt::format("ref.{:08x}.tmp", std::random_device{}());
+  std::error_code ignored;
+  // huggingface_hub takes a ref to a snapshot that does not exist for a corrupt cache.
+  fs::create_directories(snapshot(commit), ignored);
+  fs::create_directories(ref.parent_path(), ignored);
+  if (std::ofstream(draft) << commit << std::flush) fs::rename(draft, ref, ignored);
+  fs::remove(draft, ignored);
+}
+
+void CachedRepo::note_absent(const std::string& commit, const std::string& file) const {
+  const fs::path marker = absence_marker(commit, file);
+  std::error_code ignored;
+  fs::create_directories(marker.parent_path(), ignored);
+  std::ofstream(marker).close();
+}
+
+FileDescriptor CachedRepo::lock_blob(const std::string& checksum) const {
+  const fs::path path = root_.parent_path() / ".locks" / root_.filename() / (checksum + ".lock");
+  create_cache_folder(path.parent_path());
+  while (true) {
+    FileDescriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    if (!file.is_open()) report_unwritable(path, errno_text());
+    wait_for_lock(file, path);
+    // A lock on a file that its last holder deleted keeps nobody out.
+    if (!is_unlinked(file)) return file;
+  }
+}
+
+void CachedRepo::link(const std::string& checksum, const std::string& commit, const std::string& file) const {
+  const fs::path blob = blobs() / checksum;
+  const fs::path entry = snapshot(commit) / file;
+  create_cache_folder(entry.parent_path());
+  std::error_code failure;
+  fs::remove(absence_marker(commit, file), failure);
+  fs::remove(entry, failure);  // A link to a blob that was deleted.
+  fs::create_symlink(blob.lexically_relative(entry.parent_path()), entry, failure);
+  // Where the file system has no links, the snapshot holds the file itself.
+  if (failure && failure != std::errc::file_exists) fs::rename(blob, entry, failure);
+  if (!has(commit, file)) report_unwritable(entry, failure.message());
+}
+
+fs::path CachedRepo::absence_marker(const std::string& commit, const std::string& file) const {
+  return root_ / ".no_exist" / commit / file;
+}
+
+void report_unwritable(const fs::path& path, const std::string& cause) {
+  throw Error("cannot write {}: {}; set HF_HUB_CACHE to a folder that can hold the model", path.string(),
+              cause);
+}
+
+void create_cache_folder(const fs::path& folder) {
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  if (failure) report_unwritable(folder, failure.message());
+}
+
+}  // namespace cleave::hub

@@ -1,0 +1,64 @@
+#include "checkpoint/hub/model_files.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/json.hpp"
+#include "checkpoint/hub/names.hpp"
+
+namespace cleave::hub {
+namespace {
+
+std::vector<std::string> missing_weights(const CachedRepo& cached, const std::string& commit) {
+  if (cached.has(commit, kWeightsFile)) return {};
+  if (!cached.has(commit, kShardIndexFile)) {
+    return {cached.is_known_absent(commit, kWeightsFile) ? kShardIndexFile : kWeightsFile};
+  }
+  try {
+    std::vector<std::string> shards = shard_names(cached.snapshot(commit) / kShardIndexFile);
+    std::erase_if(shards, [&](const std::string& shard) { return cached.has(commit, shard); });
+    return shards;
+  } catch (const Error&) {
+    // A broken index must not stand in the way of fetching the commit that mends it.
+    return {fmt::format("a valid {}", kShardIndexFile)};
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> shard_names(const std::filesystem::path& index) {
+  const Json document = read_json_object(index);
+  const auto map = document.find("weight_map");
+  if (map == document.end() || !map->is_object() || map->empty()) {
+    throw Error("{} names no shards under \"weight_map\"; try another --revision", index.string());
+  }
+  std::set<std::string> names;
+  for (const Json& entry : *map) {
+    const auto* name = entry.get_ptr<const std::string*>();
+    if (name == nullptr || !is_contained_path(*name)) {
+      throw Error("{} names the shard {:.200}, which is not a file inside the model; try another --revision",
+                  index.string(), entry.dump());
+    }
+    names.insert(*name);
+  }
+  return {names.begin(), names.end()};
+}
+
+std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit,
+                                       bool need_weights) {
+  std::vector<std::string> missing;
+  if (!cached.has(commit, kConfigFile)) missing.emplace_back(kConfigFile);
+  if (!need_weights) return missing;
+  // Other tools fill the cache without noting absences, so only files that most models have are demanded.
+  for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
+    if (!cached.has(commit, file) && !cached.is_known_absent(commit, file)) missing.emplace_back(file);
+  }
+  std::ranges::move(missing_weights(cached, commit), std::back_inserter(missing));
+  return missing;
+}
+
+}  // namespace cleave::hub

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "checkpoint/hub/cached_repo.hpp"
+
+/// Which of a repository's files make up a model.
+namespace cleave::hub {
+
+constexpr const char* kConfigFile = "config.json";
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kShardIndexFile = "model.safetensors.index.json";
+/// Fetched where the repository has them.
+inline constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer.json",
+                                              "tokenizer_config.json",  "special_tokens_map.json",
+                                              "chat_template.jinja",    "chat_template.json"};
+
+/// The files that a shard index names, each once. None of them leads out of the index's folder.
+std::vector<std::string> shard_names(const std::filesystem::path& index);
+
+/// The files without which a snapshot cannot be used, and which it lacks.
+std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit,
+                                       bool need_weights);
+
+}  // namespace cleave::hub

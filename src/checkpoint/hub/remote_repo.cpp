@@ -1,0 +1,137 @@
+#include "checkpoint/hub/remote_repo.hpp"
+
+#include <charconv>
+#include <utility>
+
+#include "checkpoint/hub/errors.hpp"
+#include "checkpoint/hub/names.hpp"
+
+namespace cleave::hub {
+namespace {
+
+constexpr long kUnauthorized = 401;
+constexpr long kForbidden = 403;
+constexpr long kNotFound = 404;
+constexpr long kRequestTimeout = 408;
+constexpr long kTooManyRequests = 429;
+
+bool is_success(const Response& response) { return response.status / 100 == 2; }
+
+/// Calls `request` on `url` and then on each URL that it redirects to; `url` ends as the last of them.
+template <typename Request>
+Response follow_redirects(std::string& url, Request request) {
+  constexpr int kMostRedirects = 10;
+  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+    Response response = request(url);
+    if (response.redirect.empty()) return response;
+    if (!is_web_url(response.redirect)) {
+      throw Unreachable("{} redirects to something other than a web address", public_origin(url));
+    }
+    url = response.redirect;
+  }
+  throw Unreachable("{} redirects more than {} times", public_origin(url), kMostRedirects);
+}
+
+/// Gathers a file's description along a chain of redirects. The hub describes the file in its redirect; the
+/// storage behind it has an ETag of its own, which is no checksum.
+struct Description {
+  std::string commit;
+  std::string etag;
+  std::string size;
+
+  void take_from(const Response& response) {
+    const auto fill = [&](std::string& field, const char* header) {
+      if (field.empty()) field = response.header(header);
+    };
+    fill(commit, "x-repo-commit");
+    fill(etag, "x-linked-etag");
+    fill(size, "x-linked-size");
+    if (!is_success(response)) return;
+    fill(etag, "etag");
+    fill(size, "content-length");
+  }
+
+  bool is_whole() const { return !commit.empty() && !etag.empty() && !size.empty(); }
+};
+
+std::string checksum_in(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+std::optional<std::int64_t> size_in(const std::string& text) {
+  constexpr std::int64_t kLargest = std::int64_t{1} << 46;
+  const char* const end = text.data() + text.size();
+  std::int64_t size = 0;
+  const auto [rest, failure] = std::from_chars(text.data(), end, size);
+  if (failure != std::errc{} || rest != end || size < 0 || size > kLargest) return std::nullopt;
+  return size;
+}
+
+}  // namespace
+
+RemoteRepo::RemoteRepo(const Settings& settings, std::string name)
+    : http_(settings),
+      endpoint_(settings.endpoint),
+      name_(std::move(name)),
+      has_token_(!settings.token.empty()) {}
+
+std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, const std::string& file) {
+  Description description;
+  std::string url = url_of(revision, file);
+  const Response last = follow_redirects(url, [&](const std::string& next) {
+    Response response = http_.head(next);
+    description.take_from(response);
+    if (description.is_whole()) response.redirect.clear();  // Storage need not answer a HEAD request.
+    return response;
+  });
+  if (last.status == kNotFound) return std::nullopt;
+  if (last.status / 100 >= 4) report_status(last, url, file);
+
+  const auto unusable = [&](const char* part) {
+    return Unreachable("{} gave no valid {} for {}; check HF_ENDPOINT and the proxy variables",
+                       public_origin(url), part, file);
+  };
+  const std::string checksum = checksum_in(description.etag);
+  const auto size = size_in(description.size);
+  if (!is_sha1(description.commit)) throw unusable("commit");
+  if (!is_sha1(checksum) && !is_sha256(checksum)) throw unusable("checksum");
+  if (!size) throw unusable("size");
+  // All files go to the snapshot that was asked for, whichever commit the answer names.
+  const std::string& commit = is_sha1(revision) ? revision : description.commit;
+  return RemoteFile{.name = file, .commit = commit, .checksum = checksum, .size = *size};
+}
+
+void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink) {
+  // Each read starts at the hub, as the signed URL that it redirects to expires.
+  std::string url = url_of(file.commit, file.name);
+  const Response last =
+      follow_redirects(url, [&](const std::string& next) { return http_.get(next, offset, sink); });
+  if (!is_success(last)) report_status(last, url, file.name);
+}
+
+std::string RemoteRepo::url_of(const std::string& revision, const std::string& file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_, url_encode(revision), url_encode(file, "/"));
+}
+
+void RemoteRepo::report_status(const Response& response, const std::string& url,
+                               const std::string& file) const {
+  const long status = response.status;
+  const std::string answer =
+      fmt::format("{} answered HTTP {} for {} of {}", public_origin(url), status, file, name_);
+  const char* const token_advice = has_token_ ? "check that your token (HF_TOKEN) is valid and grants access"
+                                              : "set HF_TOKEN to an access token";
+  if (response.header("x-error-code") == "GatedRepo") {
+    throw Refused("{}: the model is gated; accept its terms on its page, and {}", answer, token_advice);
+  }
+  if (status == kUnauthorized || status == kForbidden || status == kNotFound) {
+    throw Refused("{}; check the name, and if the model is private or gated, {}", answer, token_advice);
+  }
+  if (status == kRequestTimeout || status == kTooManyRequests || status / 100 == 5) {
+    throw Interrupted("{}", answer);
+  }
+  throw Unreachable("{}", answer);
+}
+
+}  // namespace cleave::hub

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "checkpoint/hub/http.hpp"
+#include "checkpoint/hub/settings.hpp"
+
+namespace cleave::hub {
+
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  /// The SHA-256 of a large file, or git's SHA-1 of a small one.
+  std::string checksum;
+  std::int64_t size = 0;
+};
+
+/// A model's repository on the hub. Calls throw Refused or Unreachable, and do not retry.
+class RemoteRepo {
+ public:
+  RemoteRepo(const Settings& settings, std::string name);
+
+  /// Nothing if the hub finds no such file. What it returns is safe to use in paths.
+  std::optional<RemoteFile> describe(const std::string& revision, const std::string& file);
+  /// Passes the file to `sink`, from byte `offset` on.
+  void read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink);
+
+ private:
+  std::string url_of(const std::string& revision, const std::string& file) const;
+  [[noreturn]] void report_status(const Response& response, const std::string& url,
+                                  const std::string& file) const;
+
+  HttpClient http_;
+  std::string endpoint_;
+  std::string name_;
+  bool has_token_;
+};
+
+}  // namespace cleave::hub

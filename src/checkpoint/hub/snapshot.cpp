@@ -1,0 +1,162 @@
+#include "checkpoint/hub/snapshot.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "base/byte_size.hpp"
+#include "base/log.hpp"
+#include "checkpoint/hub/cached_repo.hpp"
+#include "checkpoint/hub/download.hpp"
+#include "checkpoint/hub/errors.hpp"
+#include "checkpoint/hub/model_files.hpp"
+#include "checkpoint/hub/remote_repo.hpp"
+#include "checkpoint/hub/retry.hpp"
+
+namespace cleave::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Brings the cache's copy of one revision in line with the hub's.
+class Update {
+ public:
+  Update(const Settings& settings, const std::string& name, LocateOptions options)
+      : remote_(settings, name),
+        cached_(settings.cache, name),
+        name_(name),
+        options_(std::move(options)),
+        show_progress_(settings.show_progress) {}
+
+  fs::path run(int first_retries) {
+    commit_ = resolve_revision(first_retries);
+    move_ref();
+    for (const char* file : kOptionalFiles) queue(file);
+    // The config comes last, so that a snapshot that has it has the other small files too.
+    queue_required(kConfigFile);
+    download_queued();
+    if (options_.need_weights) download_weights();
+    move_ref();
+    return cached_.snapshot(commit_);
+  }
+
+ private:
+  /// Later requests name the commit, so that a push in the meantime cannot mix two versions.
+  std::string resolve_revision(int retries) {
+    const auto config =
+        with_retries(retries, [&] { return remote_.describe(options_.revision, kConfigFile); });
+    if (config) return config->commit;
+    throw Refused(
+        "'{}' is no folder here, and the hub has no such model with a {} at revision '{}'; check the name, "
+        "and "
+        "for a private model set HF_TOKEN",
+        name_, kConfigFile, options_.revision);
+  }
+
+  /// Offline runs go by the ref, so it never leaves a complete snapshot for an incomplete one.
+  void move_ref() const {
+    const auto is_complete = [&](const std::string& commit) {
+      return missing_files(cached_, commit, true).empty();
+    };
+    const auto old = cached_.commit_of(options_.revision);
+    if (old == commit_) return;
+    if (!old || !is_complete(*old) || is_complete(commit_)) cached_.note_commit(options_.revision, commit_);
+  }
+
+  /// False if the commit has no such file.
+  bool queue(const std::string& name) {
+    if (cached_.has(commit_, name)) return true;
+    auto file = with_retries(kRetries, [&] { return remote_.describe(commit_, name); });
+    if (!file) {
+      cached_.note_absent(commit_, name);
+      return false;
+    }
+    queued_.push_back(std::move(*file));
+    return true;
+  }
+
+  void queue_required(const std::string& name) {
+    if (!queue(name)) throw Refused("{} lacks its file {} on the hub; try another --revision", name_, name);
+  }
+
+  void download_queued() { download(remote_, cached_, std::exchange(queued_, {}), show_progress_); }
+
+  void download_weights() {
+    if (!queue(kWeightsFile)) queue_shards();
+    if (queued_.empty()) return;
+    std::int64_t bytes = 0;
+    for (const RemoteFile& file : queued_) bytes += file.size;
+    log::info("downloading the weights of {} ({}) into {}", name_, format_byte_size(bytes),
+              cached_.blobs().parent_path().string());
+    download_queued();
+  }
+
+  void queue_shards() {
+    if (!queue(kShardIndexFile)) {
+      throw Refused("{} has neither {} nor {}; choose a version of the model in safetensors format", name_,
+                    kWeightsFile, kShardIndexFile);
+    }
+    download_queued();
+    for (const std::string& shard : shard_names(cached_.snapshot(commit_) / kShardIndexFile)) {
+      queue_required(shard);
+    }
+  }
+
+  RemoteRepo remote_;
+  CachedRepo cached_;
+  std::string name_;
+  LocateOptions options_;
+  bool show_progress_;
+  std::string commit_;
+  std::vector<RemoteFile> queued_;
+};
+
+std::string describe_shortfall(const Settings& settings, const std::string& name,
+                               const LocateOptions& options) {
+  constexpr std::size_t kMostNamed = 5;
+  const CachedRepo cached(settings.cache, name);
+  const auto commit = cached.commit_of(options.revision);
+  if (!commit) {
+    return fmt::format("'{}' is no folder here, and its revision '{}' is not in the cache at {}", name,
+                       options.revision, settings.cache.string());
+  }
+  const std::vector<std::string> missing = missing_files(cached, *commit, options.need_weights);
+  std::string text = fmt::format("the copy of {} in {} lacks", name, cached.snapshot(*commit).string());
+  for (std::size_t i = 0; i < std::min(missing.size(), kMostNamed); ++i) {
+    text += (i == 0 ? " " : ", ") + missing[i];
+  }
+  if (missing.size() > kMostNamed) text += fmt::format(" and {} more", missing.size() - kMostNamed);
+  return text;
+}
+
+}  // namespace
+
+std::optional<fs::path> cached_snapshot(const Settings& settings, const std::string& name,
+                                        const LocateOptions& options) {
+  const CachedRepo cached(settings.cache, name);
+  const auto commit = cached.commit_of(options.revision);
+  if (!commit || !missing_files(cached, *commit, options.need_weights).empty()) return std::nullopt;
+  return cached.snapshot(*commit);
+}
+
+fs::path obtain_snapshot(const Settings& settings, const std::string& name, const LocateOptions& options) {
+  const auto copy = cached_snapshot(settings, name, options);
+  if (settings.offline) {
+    if (copy) return *copy;
+    throw Unreachable("{}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
+                      describe_shortfall(settings, name, options));
+  }
+  try {
+    return Update(settings, name, options).run(copy ? 0 : kRetries);
+  } catch (const Error& error) {
+    if (copy) {
+      log::warning("using the cached copy of {}, as it cannot be brought up to date: {}", name, error.what());
+      return *copy;
+    }
+    if (dynamic_cast<const Unreachable*>(&error) == nullptr) throw;
+    throw Unreachable("{}, and it cannot be downloaded now: {}; run again when the hub can be reached",
+                      describe_shortfall(settings, name, options), error.what());
+  }
+}
+
+}  // namespace cleave::hub
