@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "base/token.hpp"
 #include "text/tokenizer/tokenizer.hpp"
@@ -24,9 +25,14 @@ class IncrementalDecoder {
   std::string finish();
 
  private:
+  /// Repairs bytes that no later token can complete, and strips the start of the text.
+  std::string release(std::string_view bytes);
+
   std::shared_ptr<const Tokenizer::Parts> parts_;
   bool skip_special_tokens_;
-  bool at_start_ = true;
+  bool is_first_token_ = true;
+  /// How many more characters the start of the text may lose.
+  int strippable_;
   std::string cut_character_;
 };
 

@@ -18,7 +18,8 @@ class Tokenizer {
   /// Reads the tokenizer of a model's folder. A part that is not implemented is refused by name.
   static Tokenizer load(const std::filesystem::path& folder);
 
-  /// `add_special_tokens` applies the post-processor, which is what adds a BOS.
+  /// `add_special_tokens` applies the post-processor, which is what adds a BOS. Invalid UTF-8 reads as
+  /// U+FFFD.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
   /// Always valid UTF-8. Ids that the tokenizer lacks, as in a padded vocabulary, give nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;

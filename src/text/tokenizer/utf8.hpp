@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
@@ -7,5 +8,19 @@ namespace cleave {
 
 /// Puts U+FFFD in place of each ill-formed sequence, as Python's `errors="replace"` does.
 std::string replace_invalid_utf8(std::string_view bytes);
+
+/// How many bytes at the end, 0 to 3, begin a character that more bytes could complete.
+std::size_t cut_utf8_size(std::string_view bytes);
+
+struct Character {
+  char32_t code;
+  std::size_t size;
+};
+
+/// Both take valid UTF-8 that is not empty.
+Character first_character(std::string_view text);
+Character last_character(std::string_view text);
+
+void append_utf8(std::string& text, char32_t code);
 
 }  // namespace cleave

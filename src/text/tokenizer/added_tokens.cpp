@@ -1,0 +1,88 @@
+#include "text/tokenizer/added_tokens.hpp"
+
+#include <optional>
+
+#include "text/tokenizer/unicode.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave::bpe {
+namespace {
+
+bool touches_word(std::string_view before, std::string_view after) {
+  return (!before.empty() && is_word_character(last_character(before).code)) ||
+         (!after.empty() && is_word_character(first_character(after).code));
+}
+
+}  // namespace
+
+AddedToken::AddedToken(const Field& entry)
+    : content(entry["content"].text()),
+      special(entry["special"].flag_or(false)),
+      normalized(entry["normalized"].flag_or(!special)),
+      single_word(entry["single_word"].flag_or(false)),
+      lstrip(entry["lstrip"].flag_or(false)),
+      rstrip(entry["rstrip"].flag_or(false)) {}
+
+void TokenFinder::add(TokenId id, const AddedToken& token) {
+  std::size_t node = 0;
+  for (const char byte : token.content) {
+    node = trie_[node].children.try_emplace(byte, trie_.size()).first->second;
+    if (node == trie_.size()) trie_.emplace_back();
+  }
+  trie_[node].token = &token;
+  trie_[node].id = id;
+}
+
+const TokenFinder::Node* TokenFinder::longest_prefix(std::string_view text) const {
+  const Node* longest = nullptr;
+  const Node* node = trie_.data();
+  for (const char byte : text) {
+    const auto child = node->children.find(byte);
+    if (child == node->children.end()) break;
+    node = &trie_[child->second];
+    if (node->token != nullptr) longest = node;
+  }
+  return longest;
+}
+
+void TokenFinder::split(Piece piece, std::vector<TokenId>& ids, const PieceSink& on_text) const {
+  const std::string_view text = piece.text;
+  std::size_t done = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const Node* found = longest_prefix(text.substr(at));
+    if (found == nullptr) {
+      ++at;
+      continue;
+    }
+    const AddedToken& token = *found->token;
+    std::size_t begin = at;
+    at += token.content.size();
+    if (token.single_word && touches_word(text.substr(0, begin), text.substr(at))) continue;
+    if (token.lstrip) begin = done + trim_end(text.substr(done, begin - done)).size();
+    if (token.rstrip) at = text.size() - trim_start(text.substr(at)).size();
+    if (done < begin) on_text(piece.slice(done, begin));
+    ids.push_back(found->id);
+    done = at;
+  }
+  if (done < text.size()) on_text(piece.slice(done, text.size()));
+}
+
+AddedTokens::AddedTokens(const std::vector<AddedToken>& entries, const Vocabulary& model_vocabulary,
+                         const Normalizer& normalizer) {
+  // Models are trained with the ids that `tokenizers` gives, and it counts them, whatever the entries say.
+  auto next_id = static_cast<TokenId>(model_vocabulary.size());
+  for (const AddedToken& entry : entries) {
+    if (entry.content.empty()) continue;
+    std::optional<TokenId> known = vocabulary_.find(entry.content);
+    if (!known) known = model_vocabulary.find(entry.content);
+    const TokenId id = known ? *known : next_id++;
+    vocabulary_.add(entry.content, id);
+    tokens_.insert_or_assign(id, entry);
+  }
+  for (auto& [id, token] : tokens_) {
+    if (token.normalized) token.content = normalizer.apply(token.content);
+    (token.normalized ? normalized_ : raw_).add(id, token);
+  }
+}
+
+}  // namespace cleave::bpe

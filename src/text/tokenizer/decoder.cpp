@@ -1,0 +1,75 @@
+#include "text/tokenizer/decoder.hpp"
+
+#include <limits>
+
+#include "text/tokenizer/byte_spelling.hpp"
+#include "text/tokenizer/normalizer.hpp"
+#include "text/tokenizer/pattern.hpp"
+#include "text/tokenizer/pre_tokenizer.hpp"
+
+namespace cleave::bpe {
+namespace {
+
+std::string join_with_spaces(std::string_view token, bool is_first) {
+  return std::string(is_first ? "" : " ").append(token);
+}
+
+std::string undo_byte_level(std::string_view token, bool /*is_first*/) {
+  return from_byte_level(token).value_or(std::string(token));
+}
+
+std::string undo_byte_fallback(std::string_view token, bool /*is_first*/) {
+  return from_byte_fallback(token).value_or(std::string(token));
+}
+
+auto undo_metaspace(const Metaspace& meta) {
+  const bool was_prepended = meta.prepend != Metaspace::Prepend::never;
+  return [was_prepended, pattern = literal_pattern(meta.replacement)](std::string_view token, bool is_first) {
+    return replace_all(token, pattern, is_first && was_prepended ? "" : " ");
+  };
+}
+
+}  // namespace
+
+Decoder::Decoder(const Field& component) {
+  if (!component.is_set()) steps_.emplace_back(join_with_spaces);
+  Stage stage = Stage::tokens;
+  for (const Field& step : flatten_sequence(component, "decoders")) stage = add_step(step, stage);
+}
+
+Decoder::Stage Decoder::add_step(const Field& step, Stage stage) {
+  const std::string_view type = step["type"].text();
+  if (type == "Replace" && stage == Stage::tokens) {
+    steps_.emplace_back(
+        [replace = read_replace(step)](std::string_view token, bool) { return replace(token); });
+    return Stage::tokens;
+  }
+  if (type == "Metaspace" && stage == Stage::tokens) {
+    steps_.emplace_back(undo_metaspace(Metaspace(step)));
+    return Stage::tokens;
+  }
+  if (type == "ByteFallback" && stage == Stage::tokens) {
+    steps_.emplace_back(undo_byte_fallback);
+    return Stage::bytes;
+  }
+  if (type == "ByteLevel" && stage == Stage::tokens) {
+    steps_.emplace_back(undo_byte_level);
+    return Stage::fused;
+  }
+  if (type == "Fuse" && stage != Stage::stripped) return Stage::fused;
+  if (type == "Strip" && stage == Stage::fused) {
+    if (step["stop"].number() != 0) step["stop"].refuse("Strip at the start of the text");
+    stripped_ = step["content"].character();
+    max_stripped_ = step["start"].integer_below(std::numeric_limits<int>::max());
+    return Stage::stripped;
+  }
+  step["type"].refuse("these in this order: Replace and Metaspace, ByteFallback or ByteLevel, Fuse, Strip");
+}
+
+std::string Decoder::bytes_of(std::string_view token, bool is_first) const {
+  std::string bytes(token);
+  for (const auto& step : steps_) bytes = step(bytes, is_first);
+  return bytes;
+}
+
+}  // namespace cleave::bpe

@@ -1,0 +1,42 @@
+#include "text/tokenizer/incremental_decoder.hpp"
+
+#include <utility>
+
+#include "text/tokenizer/parts.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave {
+
+IncrementalDecoder::IncrementalDecoder(const Tokenizer& tokenizer, bool skip_special_tokens,
+                                       std::span<const TokenId> context)
+    : parts_(tokenizer.parts_),
+      skip_special_tokens_(skip_special_tokens),
+      strippable_(parts_->decoder.max_stripped()) {
+  for (const TokenId id : context) push(id);
+}
+
+std::string IncrementalDecoder::push(TokenId id) {
+  const Tokenizer::Parts::Token* token = parts_->token(id);
+  if (token == nullptr || (skip_special_tokens_ && token->special)) return {};
+  std::string bytes = std::exchange(cut_character_, {});
+  if (std::exchange(is_first_token_, false)) {
+    bytes += parts_->decoder.bytes_of(token->spelling, /*is_first=*/true);
+  } else {
+    bytes += token->bytes;
+  }
+  const std::size_t settled = bytes.size() - cut_utf8_size(bytes);
+  cut_character_ = bytes.substr(settled);
+  return release(std::string_view(bytes).substr(0, settled));
+}
+
+std::string IncrementalDecoder::finish() { return release(std::exchange(cut_character_, {})); }
+
+std::string IncrementalDecoder::release(std::string_view bytes) {
+  std::string text = replace_invalid_utf8(bytes);
+  const std::string_view stripped = parts_->decoder.stripped();
+  for (; strippable_ > 0 && text.starts_with(stripped); --strippable_) text.erase(0, stripped.size());
+  if (!text.empty()) strippable_ = 0;
+  return text;
+}
+
+}  // namespace cleave

@@ -1,0 +1,105 @@
+#include "text/tokenizer/merges.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <queue>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+
+namespace cleave::bpe {
+namespace {
+
+std::uint64_t key_of(TokenId left, TokenId right) {
+  return (static_cast<std::uint64_t>(left) << 32) | static_cast<std::uint32_t>(right);
+}
+
+/// A merge is `["a", "b"]` or, in older files, `"a b"`.
+std::pair<std::string_view, std::string_view> read_pair(const Field& merge) {
+  if (merge.is_text()) {
+    const std::string_view text = merge.text();
+    if (std::ranges::count(text, ' ') != 1) merge.reject("must be two tokens with a space between them");
+    return {text.substr(0, text.find(' ')), text.substr(text.find(' ') + 1)};
+  }
+  const std::vector<Field> parts = merge.elements();
+  if (parts.size() != 2) merge.reject("must hold two tokens");
+  return {parts[0].text(), parts[1].text()};
+}
+
+struct Candidate {
+  std::int32_t rank;
+  TokenId result;
+  std::ptrdiff_t left;
+
+  bool operator>(const Candidate& other) const {
+    return std::tie(rank, left) > std::tie(other.rank, other.left);
+  }
+};
+
+struct Neighbours {
+  std::ptrdiff_t previous;
+  std::ptrdiff_t next;
+};
+
+}  // namespace
+
+Merges::Merges(const Field& list, const Vocabulary& vocabulary) {
+  const std::vector<Field> merges = list.elements();
+  rules_.reserve(merges.size());
+  std::int32_t rank = 0;
+  for (const Field& merge : merges) {
+    if (merge.is_text() && merge.text().starts_with("#version")) continue;  // The heading of a merges.txt.
+    const auto id_of = [&](std::string_view token) {
+      if (const auto id = vocabulary.find(token)) return *id;
+      merge.reject(fmt::format("needs the token \"{}\", which the vocabulary lacks", token));
+    };
+    const auto [left, right] = read_pair(merge);
+    const std::uint64_t key = key_of(id_of(left), id_of(right));
+    rules_[key] = {rank++, id_of(std::string(left).append(right))};
+  }
+}
+
+const Merges::Rule* Merges::find(TokenId left, TokenId right) const {
+  const auto entry = rules_.find(key_of(left, right));
+  return entry == rules_.end() ? nullptr : &entry->second;
+}
+
+std::size_t Merges::apply(std::span<TokenId> word) const {
+  constexpr TokenId kAbsorbed = -1;
+  const std::ptrdiff_t size = std::ssize(word);
+  if (size < 2) return size;
+
+  std::vector<Neighbours> links(size);
+  const auto rule_at = [&](std::ptrdiff_t left) -> const Rule* {
+    if (left < 0 || word[left] == kAbsorbed || links[left].next == size) return nullptr;
+    return find(word[left], word[links[left].next]);
+  };
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
+  const auto offer = [&](std::ptrdiff_t left) {
+    if (const Rule* rule = rule_at(left)) queue.push({rule->rank, rule->result, left});
+  };
+  for (std::ptrdiff_t i = 0; i < size; ++i) {
+    links[i] = {i - 1, i + 1};
+    offer(i);
+  }
+
+  while (!queue.empty()) {
+    const Candidate best = queue.top();
+    queue.pop();
+    const Rule* rule = rule_at(best.left);
+    if (rule == nullptr || rule->result != best.result) continue;  // An earlier merge took one of the two.
+    Neighbours& merged = links[best.left];
+    word[best.left] = best.result;
+    word[merged.next] = kAbsorbed;
+    merged.next = links[merged.next].next;
+    if (merged.next < size) links[merged.next].previous = best.left;
+    offer(merged.previous);
+    offer(best.left);
+  }
+  return std::remove(word.begin(), word.end(), kAbsorbed) - word.begin();
+}
+
+}  // namespace cleave::bpe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+
+#include "base/token.hpp"
+#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/vocabulary.hpp"
+
+namespace cleave::bpe {
+
+/// The ranked rules that join two tokens into one.
+class Merges {
+ public:
+  Merges(const Field& list, const Vocabulary& vocabulary);
+
+  /// Joins neighbours in place, lowest rank first and then leftmost, in O(n log n). Returns how many remain.
+  std::size_t apply(std::span<TokenId> word) const;
+
+ private:
+  struct Rule {
+    std::int32_t rank;
+    TokenId result;
+  };
+
+  const Rule* find(TokenId left, TokenId right) const;
+
+  std::unordered_map<std::uint64_t, Rule> rules_;
+};
+
+}  // namespace cleave::bpe

@@ -1,0 +1,104 @@
+#include "text/tokenizer/model.hpp"
+
+#include <span>
+
+#include "base/error.hpp"
+#include "text/tokenizer/byte_spelling.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave::bpe {
+namespace {
+
+void require_plain_bpe(const Field& model) {
+  if (const Field type = model["type"]; type.is_set()) {
+    if (type.text() != "BPE") type.refuse("BPE");
+  } else if (!model["merges"].is_set()) {  // Early files name no type.
+    model.reject("has no merges, as in Unigram, WordPiece and WordLevel; Cleave implements BPE");
+  }
+  if (const Field dropout = model["dropout"]; dropout.is_set() && dropout.number() != 0) {
+    dropout.refuse("BPE without dropout");
+  }
+  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (model[key].is_set() && !model[key].text().empty()) model[key].refuse("BPE without word markers");
+  }
+}
+
+Vocabulary read_vocabulary(const Field& model) {
+  require_plain_bpe(model);
+  const auto entries = model["vocab"].members();
+  if (entries.empty()) model["vocab"].reject("is empty");
+  Vocabulary vocabulary;
+  vocabulary.reserve(entries.size());
+  std::vector<bool> is_taken;
+  for (const auto& [token, field] : entries) {
+    const TokenId id = field.id();
+    if (id >= std::ssize(is_taken)) is_taken.resize(id + 1);
+    if (is_taken[id]) field.reject(fmt::format("is {}, which is another token's id too", id));
+    is_taken[id] = true;
+    vocabulary.add(token, id);
+  }
+  return vocabulary;
+}
+
+}  // namespace
+
+Model::Model(const Field& model)
+    : vocabulary_(read_vocabulary(model)),
+      merges_(model["merges"], vocabulary_),
+      fuse_unknown_(model["fuse_unk"].flag_or(false)),
+      ignore_merges_(model["ignore_merges"].flag_or(false)) {
+  if (model["byte_fallback"].flag_or(false)) {
+    for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = vocabulary_.find(to_byte_fallback(byte));
+  }
+  if (const Field unknown = model["unk_token"]; unknown.is_set()) {
+    unknown_id_ = vocabulary_.find(unknown.text());
+    if (!unknown_id_) unknown.reject(fmt::format("is \"{}\", which the vocabulary lacks", unknown.text()));
+  }
+}
+
+void Model::append_word(std::string_view word, std::vector<TokenId>& ids) const {
+  if (const auto whole = ignore_merges_ ? vocabulary_.find(word) : std::nullopt) {
+    ids.push_back(*whole);
+    return;
+  }
+  const std::size_t start = ids.size();
+  append_characters(word, ids);
+  ids.resize(start + merges_.apply(std::span(ids).subspan(start)));
+}
+
+void Model::append_characters(std::string_view word, std::vector<TokenId>& ids) const {
+  // As in `tokenizers`, the unknown token is held back until the next known character, and a model that
+  // has none drops what it cannot spell.
+  bool owes_unknown = false;
+  const auto settle = [&] {
+    if (owes_unknown && unknown_id_) ids.push_back(*unknown_id_);
+    owes_unknown = false;
+  };
+  while (!word.empty()) {
+    const std::string_view character = word.substr(0, first_character(word).size);
+    word.remove_prefix(character.size());
+    if (const auto id = vocabulary_.find(character)) {
+      settle();
+      ids.push_back(*id);
+    } else if (!append_bytes(character, ids)) {
+      if (!fuse_unknown_) settle();
+      owes_unknown = true;
+    }
+  }
+  settle();
+}
+
+bool Model::append_bytes(std::string_view character, std::vector<TokenId>& ids) const {
+  const std::size_t start = ids.size();
+  for (const char byte : character) {
+    const std::optional<TokenId> id = byte_ids_[static_cast<unsigned char>(byte)];
+    if (!id) {
+      ids.resize(start);
+      return false;
+    }
+    ids.push_back(*id);
+  }
+  return true;
+}
+
+}  // namespace cleave::bpe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/token.hpp"
+#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/merges.hpp"
+#include "text/tokenizer/vocabulary.hpp"
+
+namespace cleave::bpe {
+
+/// Turns one word into tokens.
+class Model {
+ public:
+  explicit Model(const Field& model);
+
+  void append_word(std::string_view word, std::vector<TokenId>& ids) const;
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+
+ private:
+  void append_characters(std::string_view word, std::vector<TokenId>& ids) const;
+  /// False if one of the bytes has no token.
+  bool append_bytes(std::string_view character, std::vector<TokenId>& ids) const;
+
+  Vocabulary vocabulary_;
+  Merges merges_;
+  std::array<std::optional<TokenId>, 256> byte_ids_;
+  std::optional<TokenId> unknown_id_;
+  bool fuse_unknown_;
+  bool ignore_merges_;
+};
+
+}  // namespace cleave::bpe

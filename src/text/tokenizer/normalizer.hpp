@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/field.hpp"
+
+namespace cleave::bpe {
+
+/// Rewrites text before it is split into words.
+class Normalizer {
+ public:
+  using Step = std::function<std::string(std::string_view)>;
+
+  explicit Normalizer(const Field& component);
+
+  std::string apply(std::string_view text) const;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+/// Replace is both a normalizer and a decoder.
+Normalizer::Step read_replace(const Field& step);
+
+}  // namespace cleave::bpe

@@ -1,0 +1,135 @@
+#include "text/tokenizer/pattern.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <new>
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/error.hpp"
+#include "text/tokenizer/regex_dialect.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave::bpe {
+namespace {
+
+template <typename T>
+std::unique_ptr<T, void (*)(T*)> own(T* object, void (*release)(T*)) {
+  if (object == nullptr) throw std::bad_alloc();
+  return {object, release};
+}
+
+std::string pcre2_message(int status) {
+  std::array<PCRE2_UCHAR, 256> message{};
+  pcre2_get_error_message(status, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
+}
+
+std::shared_ptr<const pcre2_code> compile(const std::string& source) {
+  const auto context = own(pcre2_compile_context_create(nullptr), pcre2_compile_context_free);
+  // In Oniguruma, ^ and $ always match at a line feed.
+  pcre2_set_newline(context.get(), PCRE2_NEWLINE_LF);
+  int status = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
+                                   PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &status, &offset, context.get());
+  if (code == nullptr) throw Error("{}", pcre2_message(status));
+  // On a host that forbids executable memory this fails, and PCRE2 interprets the pattern.
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+  return own(code, pcre2_code_free);
+}
+
+/// Enough to back out of the whole text many times, yet an exponential pattern ends in an error.
+std::uint32_t step_limit(std::string_view text) {
+  return std::min<std::uint64_t>(10'000'000 + (64 * text.size()), UINT32_MAX);
+}
+
+std::vector<Match> find_all(const pcre2_code& code, std::string_view text) {
+  const auto data = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const auto context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(context.get(), step_limit(text));
+  const auto search = [&](std::size_t from, std::uint32_t options) {
+    // Checking the UTF-8 of the remaining text at each match would be quadratic.
+    return pcre2_match(&code, reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
+                       options | PCRE2_NO_UTF_CHECK, data.get(), context.get());
+  };
+
+  std::vector<Match> matches;
+  for (std::size_t from = 0; !text.empty();) {
+    int status = search(from, 0);
+    // The JIT's stack is small and fixed; the interpreter's grows on the heap.
+    if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = search(from, PCRE2_NO_JIT);
+    if (status == PCRE2_ERROR_NOMATCH) break;
+    if (status < 0) throw Error("the tokenizer's regex fails on this text: {}", pcre2_message(status));
+    const PCRE2_SIZE* found = pcre2_get_ovector_pointer(data.get());
+    if (matches.empty() || found[1] != matches.back().end) {
+      matches.push_back({found[0], found[1]});
+      from = found[1];
+    } else if (from < text.size()) {
+      from += first_character(text.substr(from)).size;  // An empty match right after another does not count.
+    } else {
+      break;
+    }
+  }
+  return matches;
+}
+
+}  // namespace
+
+Pattern literal_pattern(std::string_view literal) {
+  expect(!literal.empty(), "a literal pattern is not empty");
+  return [wanted = std::string(literal)](std::string_view text) {
+    std::vector<Match> matches;
+    for (auto at = text.find(wanted); at != std::string_view::npos;
+         at = text.find(wanted, at + wanted.size())) {
+      matches.push_back({at, at + wanted.size()});
+    }
+    return matches;
+  };
+}
+
+Pattern character_pattern(bool (*matches)(char32_t)) {
+  return [matches](std::string_view text) {
+    std::vector<Match> found;
+    for (std::size_t at = 0; at < text.size();) {
+      const auto [code, size] = first_character(text.substr(at));
+      if (matches(code)) found.push_back({at, at + size});
+      at += size;
+    }
+    return found;
+  };
+}
+
+Pattern regex_pattern(std::string_view source) {
+  return
+      [code = compile(oniguruma_to_pcre2(source))](std::string_view text) { return find_all(*code, text); };
+}
+
+Pattern read_pattern(const Field& field) {
+  if (const Field literal = field["String"]; literal.is_set()) {
+    return literal.text().empty() ? regex_pattern("") : literal_pattern(literal.text());
+  }
+  const Field regex = field["Regex"];
+  const std::string_view source = regex.text();
+  try {
+    return regex_pattern(source);
+  } catch (const Error& error) {
+    regex.reject(fmt::format("cannot be compiled: {}", error.what()));
+  }
+}
+
+std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement) {
+  std::string replaced;
+  std::size_t done = 0;
+  for (const auto [begin, end] : pattern(text)) {
+    replaced.append(text.substr(done, begin - done)).append(replacement);
+    done = end;
+  }
+  replaced += text.substr(done);
+  return replaced;
+}
+
+}  // namespace cleave::bpe

@@ -1,0 +1,44 @@
+#include "text/tokenizer/post_processor.hpp"
+
+#include "base/error.hpp"
+
+namespace cleave::bpe {
+namespace {
+
+Frame read_template(const Field& step, const std::function<bool(TokenId)>& is_known) {
+  Frame frame;
+  int texts = 0;
+  for (const Field& item : step["single"].elements()) {
+    if (const Field text = item["Sequence"]; text.is_set()) {
+      if (text["id"].text() != "A") text["id"].reject("must be \"A\" in the template for one text");
+      ++texts;
+      continue;
+    }
+    const std::string_view name = item["SpecialToken"]["id"].text();
+    for (const Field& field : step["special_tokens"][name]["ids"].elements()) {
+      if (!is_known(field.id())) field.reject(fmt::format("is {}, which the vocabulary lacks", field.id()));
+      (texts == 0 ? frame.before : frame.after).push_back(field.id());
+    }
+  }
+  if (texts != 1) step["single"].reject("must hold the text exactly once");
+  return frame;
+}
+
+}  // namespace
+
+Frame read_post_processor(const Field& component, const std::function<bool(TokenId)>& is_known) {
+  Frame frame;
+  bool has_template = false;
+  for (const Field& step : flatten_sequence(component, "processors")) {
+    const Field type = step["type"];
+    if (type.text() == "ByteLevel") continue;  // It changes offsets, never ids.
+    if (type.text() != "TemplateProcessing" || has_template) {
+      type.refuse("ByteLevel, one TemplateProcessing and Sequence");
+    }
+    frame = read_template(step, is_known);
+    has_template = true;
+  }
+  return frame;
+}
+
+}  // namespace cleave::bpe

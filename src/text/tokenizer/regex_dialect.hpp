@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cleave::bpe {
+
+/// A `tokenizer.json` holds Oniguruma's regular expressions. This rewrites one for PCRE2, and throws for
+/// syntax that PCRE2 would take to mean something else.
+std::string oniguruma_to_pcre2(std::string_view pattern);
+
+}  // namespace cleave::bpe

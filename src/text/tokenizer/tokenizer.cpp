@@ -1,0 +1,126 @@
+#include "text/tokenizer/tokenizer.hpp"
+
+#include <charconv>
+#include <map>
+
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "text/tokenizer/incremental_decoder.hpp"
+#include "text/tokenizer/parts.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave {
+namespace {
+
+using bpe::AddedToken;
+using bpe::Field;
+using bpe::Piece;
+
+void refuse_other_formats(const std::filesystem::path& folder) {
+  for (const char* name : {"tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json", "vocab.txt"}) {
+    if (is_listed(folder / name)) {
+      throw Error(
+          "{} has {} but no tokenizer.json, the only format that Cleave implements; "
+          "transformers' `AutoTokenizer.save_pretrained` writes one",
+          folder.string(), name);
+    }
+  }
+}
+
+/// Some checkpoints list tokens in tokenizer_config.json alone, and transformers adds them by rising id.
+std::vector<AddedToken> read_config_tokens(const std::filesystem::path& file) {
+  std::vector<AddedToken> tokens;
+  if (!is_listed(file)) return tokens;
+  Field::read(file, [&](const Field& root) {
+    const Field table = root["added_tokens_decoder"];
+    if (!table.is_set()) return;
+    std::map<unsigned, AddedToken> by_id;
+    for (const auto& [key, entry] : table.members()) {
+      unsigned id = 0;
+      const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
+      if (error != std::errc() || end != key.data() + key.size())
+        entry.reject("must have a token id as its key");
+      by_id.emplace(id, entry);
+    }
+    for (const auto& [id, token] : by_id) tokens.push_back(token);
+  });
+  return tokens;
+}
+
+std::vector<AddedToken> all_added_tokens(const Field& list, const std::vector<AddedToken>& added_by_config) {
+  std::vector<AddedToken> tokens;
+  for (const Field& entry : list.is_set() ? list.elements() : std::vector<Field>()) {
+    entry["id"].id();  // Only checked, as AddedTokens counts the ids.
+    tokens.emplace_back(entry);
+  }
+  tokens.insert(tokens.end(), added_by_config.begin(), added_by_config.end());
+  return tokens;
+}
+
+}  // namespace
+
+Tokenizer::Parts::Parts(const Field& root, const std::vector<AddedToken>& added_by_config)
+    : model(root["model"]),
+      normalizer(root["normalizer"]),
+      pre_tokenizer(root["pre_tokenizer"]),
+      added(all_added_tokens(root["added_tokens"], added_by_config), model.vocabulary(), normalizer),
+      decoder(root["decoder"]) {
+  const auto enter = [&](TokenId id, std::string_view spelling, bool special) {
+    if (id >= std::ssize(tokens_by_id)) tokens_by_id.resize(id + 1);
+    tokens_by_id[id] = Token{spelling, decoder.bytes_of(spelling, /*is_first=*/false), special};
+  };
+  for (const auto& [spelling, id] : model.vocabulary()) enter(id, spelling, false);
+  for (const auto& [id, entry] : added.by_id()) enter(id, entry.content, entry.special);
+  frame = bpe::read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
+}
+
+const Tokenizer::Parts::Token* Tokenizer::Parts::token(TokenId id) const {
+  if (id < 0 || id >= std::ssize(tokens_by_id)) return nullptr;
+  const std::optional<Token>& slot = tokens_by_id[id];
+  return slot ? &*slot : nullptr;
+}
+
+Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "tokenizer.json";
+  if (!is_listed(file)) refuse_other_formats(folder);
+  const std::vector<AddedToken> added_by_config = read_config_tokens(folder / "tokenizer_config.json");
+  Tokenizer tokenizer;
+  Field::read(file,
+              [&](const Field& root) { tokenizer.parts_ = std::make_shared<Parts>(root, added_by_config); });
+  return tokenizer;
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  const Parts& parts = *parts_;
+  std::vector<TokenId> ids;
+  const bpe::PieceSink merge = [&](Piece word) { parts.model.append_word(word.text, ids); };
+  const bpe::PieceSink split = [&](Piece normal) { parts.pre_tokenizer.split(normal, merge); };
+  const bpe::PieceSink normalize = [&](Piece raw) {
+    parts.added.in_normalized_text().split({parts.normalizer.apply(raw.text), raw.is_first}, ids, split);
+  };
+
+  if (add_special_tokens) ids = parts.frame.before;
+  parts.added.in_raw_text().split({replace_invalid_utf8(text), /*is_first=*/true}, ids, normalize);
+  if (add_special_tokens) ids.insert(ids.end(), parts.frame.after.begin(), parts.frame.after.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
+  IncrementalDecoder decoder(*this, skip_special_tokens);
+  std::string text;
+  for (const TokenId id : ids) text += decoder.push(id);
+  text += decoder.finish();
+  return text;
+}
+
+std::string Tokenizer::token_bytes(TokenId id) const {
+  const Parts::Token* token = parts_->token(id);
+  return token == nullptr ? std::string() : token->bytes;
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view token) const {
+  if (const auto id = parts_->added.vocabulary().find(token)) return id;
+  return parts_->model.vocabulary().find(token);
+}
+
+}  // namespace cleave

@@ -1,0 +1,80 @@
+#include "text/tokenizer/utf8.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <utf8proc.h>
+
+namespace cleave {
+namespace {
+
+constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
+
+bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+struct Sequence {
+  enum class State { whole, cut, ill_formed };
+  State state;
+  std::size_t size;
+};
+
+/// The longest start of `bytes` that a character could begin with, and at least one byte.
+Sequence first_sequence(std::string_view bytes) {
+  const auto lead = static_cast<unsigned char>(bytes[0]);
+  if (lead < 0x80) return {Sequence::State::whole, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {Sequence::State::ill_formed, 1};
+  const std::size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
+  const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  for (std::size_t i = 1; i < size; ++i) {
+    if (i == bytes.size()) return {Sequence::State::cut, i};
+    const auto byte = static_cast<unsigned char>(bytes[i]);
+    const bool fits = i == 1 ? lowest <= byte && byte <= highest : is_continuation(bytes[i]);
+    if (!fits) return {Sequence::State::ill_formed, i};
+  }
+  return {Sequence::State::whole, size};
+}
+
+}  // namespace
+
+std::string replace_invalid_utf8(std::string_view bytes) {
+  std::string text;
+  text.reserve(bytes.size());
+  while (!bytes.empty()) {
+    const auto [state, size] = first_sequence(bytes);
+    text += state == Sequence::State::whole ? bytes.substr(0, size) : kReplacementCharacter;
+    bytes.remove_prefix(size);
+  }
+  return text;
+}
+
+std::size_t cut_utf8_size(std::string_view bytes) {
+  for (std::size_t size = 1; size <= std::min<std::size_t>(3, bytes.size()); ++size) {
+    if (first_sequence(bytes.substr(bytes.size() - size)).state == Sequence::State::cut) return size;
+  }
+  return 0;
+}
+
+Character first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return {lead, 1};
+  const std::size_t size = first_sequence(text).size;
+  char32_t code = lead & (0x7FU >> size);
+  for (std::size_t i = 1; i < size; ++i) code = (code << 6) | (text[i] & 0x3F);
+  return {code, size};
+}
+
+Character last_character(std::string_view text) {
+  std::size_t start = text.size() - 1;
+  while (is_continuation(text[start])) --start;
+  return first_character(text.substr(start));
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), size);
+}
+
+}  // namespace cleave

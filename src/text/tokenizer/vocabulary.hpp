@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "base/token.hpp"
+
+namespace cleave::bpe {
+
+/// Tokens, as the file spells them, and their ids.
+class Vocabulary {
+ public:
+  void reserve(std::size_t count) { ids_.reserve(count); }
+  void add(std::string_view token, TokenId id) { ids_.emplace(token, id); }
+
+  std::optional<TokenId> find(std::string_view token) const {
+    const auto entry = ids_.find(token);
+    return entry == ids_.end() ? std::nullopt : std::optional(entry->second);
+  }
+
+  std::size_t size() const { return ids_.size(); }
+  auto begin() const { return ids_.begin(); }
+  auto end() const { return ids_.end(); }
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  std::unordered_map<std::string, TokenId, Hash, std::equal_to<>> ids_;
+};
+
+}  // namespace cleave::bpe
