@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -52,8 +53,9 @@ void order_marks(std::span<Code> codes) {
   for (auto run = codes.begin(); run != codes.end();) {
     run = std::find_if(run, codes.end(), is_mark);
     const auto end = std::find_if_not(run, codes.end(), is_mark);
-    std::stable_sort(run, end, [](Code a, Code b) { return combining_class(a) < combining_class(b); });
-    run = end;
+    std::multimap<int, Code> by_class;  // Marks of one class keep their order.
+    for (const Code mark : std::span(run, end)) by_class.emplace(combining_class(mark), mark);
+    for (const auto& entry : by_class) *run++ = entry.second;
   }
 }
 
