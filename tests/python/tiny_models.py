@@ -45,16 +45,19 @@ def linear(name: str, rows: int, columns: int, bias: bool = False) -> Shapes:
         yield f"{name}.bias", (rows,)
 
 
+def head_dim(config: Config) -> int:
+    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
+
+
 def attention_shapes(config: Config) -> Shapes:
     family, hidden, heads = config["model_type"], config["hidden_size"], config["num_attention_heads"]
-    head_dim = config.get("head_dim") or hidden // heads
-    q_width = heads * head_dim
-    kv_width = config.get("num_key_value_heads", DEFAULT_KV_HEADS.get(family, heads)) * head_dim
+    q_width = heads * head_dim(config)
+    kv_width = (config.get("num_key_value_heads") or DEFAULT_KV_HEADS.get(family, heads)) * head_dim(config)
     bias = config.get("attention_bias", False)
     for name, width in ("q", q_width), ("k", kv_width), ("v", kv_width):
         yield from linear(f"self_attn.{name}_proj", width, hidden, bias)
         if name != "v" and family in ("qwen3_moe", "olmoe"):
-            yield f"self_attn.{name}_norm.weight", (width if family == "olmoe" else head_dim,)
+            yield f"self_attn.{name}_norm.weight", (width if family == "olmoe" else head_dim(config),)
     yield from linear("self_attn.o_proj", hidden, q_width, bias)
 
 
@@ -81,7 +84,9 @@ def ffn_shapes(config: Config, layer: int) -> Shapes:
         block = "block_sparse_moe" if family == "mixtral" else "mlp"
         yield from linear(f"{block}.gate", experts, hidden)
         for i in range(experts):
-            yield from mlp_shapes(f"{block}.experts.{i}", config.get("moe_intermediate_size", width), config)
+            yield from mlp_shapes(
+                f"{block}.experts.{i}", config.get("moe_intermediate_size") or width, config
+            )
 
 
 def tensor_shapes(config: Config) -> Shapes:
@@ -111,6 +116,8 @@ def draw(name: str, shape: tuple[int, ...], config: Config) -> Any:
     if module.endswith("norm"):
         return 1 + 0.2 * normal
     gain = RESIDUAL_STD / config.get("residual_multiplier", 1) if module in WRITES_RESIDUAL else 1
+    if module == "q_proj" and config["model_type"] == "granitemoe":
+        gain = head_dim(config) ** -0.5 / config.get("attention_multiplier", 1)
     return gain * normal * (0.3 if kind == "bias" else shape[-1] ** -0.5)
 
 

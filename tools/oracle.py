@@ -1,0 +1,138 @@
+"""Records what transformers computes in float32, for the tiny models and the real ones. Run by tools/oracle.
+
+A router's top-k is a step at which two correct programs may part. Prompts are therefore redrawn until no
+choice is near a tie, so the recorded values depend on neither tie-breaking nor the order of sums.
+"""
+
+import argparse
+import json
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import tiny_models
+import torch
+import transformers
+from tiny_configs import CONFIGS
+
+DATA = Path(__file__).parents[1] / "tests" / "python" / "data"
+REAL_MODELS = ["ibm-granite/granite-3.1-1b-a400m-instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+PERPLEXITY_TOKENS = 2000
+
+PROMPT_LENGTHS = (1, 60, 200)  # the second crosses into a new KV page while decoding
+NEW_TOKENS = 8
+TOP = 3
+MIN_ROUTER_GAP = 1e-3  # between the logits of the last expert chosen and the first left out
+MIN_TOKEN_GAP = 2e-3  # between neighbours among the likeliest tokens
+MAX_REDRAWS = 1000
+
+Record = dict[str, Any]
+
+
+def load(source: Path | str) -> Any:
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        source,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
+    )
+    if any(report.values()):
+        raise SystemExit(f"transformers does not load {source} cleanly: {report}")
+    return model
+
+
+def forward(model: Any, ids: list[int]) -> tuple[Any, int | None]:
+    """The log-probabilities after each token, and the first position where a router is near a tie."""
+    top_k = getattr(model.config, "num_experts_per_tok", 0)
+    options = {"output_router_logits": True} if top_k else {}
+    inputs = torch.tensor([ids])
+    routers = getattr(model.model(inputs, use_cache=False, **options), "router_logits", None) or []
+    if top_k and not routers:
+        raise SystemExit("transformers no longer reports router logits, so ties would go unseen")
+    is_close = torch.zeros(len(ids), dtype=torch.bool)
+    for logits in routers:
+        if top_k < logits.shape[-1]:
+            best = logits.topk(top_k + 1).values
+            is_close |= best[:, -2] - best[:, -1] < MIN_ROUTER_GAP
+    logprobs = model(inputs, use_cache=False).logits[0].double().log_softmax(-1)
+    return logprobs, int(is_close.nonzero()[0]) if is_close.any() else None
+
+
+def rounded(values: Any) -> list[float]:
+    return [round(value, 6) for value in values.tolist()]
+
+
+def try_case(model: Any, prompt: list[int]) -> Record | int:
+    """A greedy continuation, or the position in the prompt to redraw."""
+    ids, top_ids, top_logprobs = list(prompt), [], []
+    for _ in range(NEW_TOKENS):
+        logprobs, tie = forward(model, ids)
+        if tie is not None:
+            return min(tie, len(prompt) - 1)
+        values, best = logprobs[-1].topk(TOP + 1)
+        if (values[:-1] - values[1:]).min() < MIN_TOKEN_GAP:
+            return len(prompt) - 1
+        top_ids.append(best[:TOP].tolist())
+        top_logprobs.append(rounded(values[:TOP]))
+        ids.append(int(best[0]))
+    return {
+        "prompt": prompt,
+        "prompt_logprobs": rounded(logprobs[range(len(prompt) - 1), prompt[1:]]),
+        "top_ids": top_ids,
+        "top_logprobs": top_logprobs,
+    }
+
+
+def tie_free_case(model: Any, length: int) -> Record:
+    prompt = tiny_models.prompt(length)
+    for spare in tiny_models.prompt(MAX_REDRAWS):
+        outcome = try_case(model, prompt)
+        if isinstance(outcome, dict):
+            return outcome
+        prompt[outcome] = spare  # the model is causal, so earlier positions stay as they were
+    raise SystemExit(f"found no prompt of {length} tokens without a tie")
+
+
+def tiny_record(name: str) -> Record:
+    with tempfile.TemporaryDirectory() as folder:
+        model = load(tiny_models.build(name, Path(folder)))
+        cases = [tie_free_case(model, length) for length in PROMPT_LENGTHS]
+    return {"fingerprint": tiny_models.fingerprint(name), "cases": cases}
+
+
+def real_record(repo: str) -> Record:
+    commit = Path(huggingface_hub.hf_hub_download(repo, "config.json")).parent.name
+    text = (DATA / "prose.txt").read_text(encoding="utf-8")
+    ids = transformers.AutoTokenizer.from_pretrained(repo).encode(text, add_special_tokens=False)
+    if len(ids) < PERPLEXITY_TOKENS:
+        raise SystemExit(f"prose.txt has only {len(ids)} tokens for {repo}")
+    ids = ids[:PERPLEXITY_TOKENS]
+    logits = load(repo)(torch.tensor([ids]), use_cache=False).logits[0, :-1]
+    loss = torch.nn.functional.cross_entropy(logits.double(), torch.tensor(ids[1:]))
+    return {"commit": commit, "perplexity": round(math.exp(loss), 5), "prompt": ids}
+
+
+def main() -> None:
+    names = [*CONFIGS, *REAL_MODELS]
+    parser = argparse.ArgumentParser(prog="tools/oracle", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(names)}")
+    chosen = parser.parse_args().names or names
+    if unknown := set(chosen) - set(names):
+        parser.error(f"unknown models: {', '.join(sorted(unknown))}")
+
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    transformers.logging.disable_progress_bar()
+    for name in chosen:
+        record = tiny_record(name) if name in CONFIGS else real_record(name)
+        record = {"transformers": transformers.__version__} | record
+        path = DATA / "oracle" / f"{name.split('/')[-1]}.json"
+        path.write_text(json.dumps(record, separators=(",", ":")) + "\n", encoding="utf-8")
+        print(path, flush=True)
+
+
+if __name__ == "__main__":
+    main()
