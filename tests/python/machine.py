@@ -1,0 +1,16 @@
+"""What this machine and this build can run, found without asking Cleave."""
+
+from pathlib import Path
+
+AVX2 = {"avx2", "fma", "f16c"}
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"}
+ISA_FLAGS = {"portable": set(), "avx2": AVX2, "avx512": AVX512, "avx512bf16": AVX512 | {"avx512_bf16"}}
+
+
+def has_isa(isa):
+    return ISA_FLAGS[isa] <= set(Path("/proc/cpuinfo").read_text().split())
+
+
+def is_sanitized(build_dir):
+    binary = (build_dir / "cleave").read_bytes()
+    return b"__asan_init" in binary or b"__tsan_init" in binary

@@ -1,0 +1,65 @@
+"""Published checkpoints, through split ranks, against transformers' float32 perplexity."""
+
+import math
+import statistics
+
+import pytest
+from scoring import DATA, MODES, complete, recorded
+from serving import Server
+
+SMALL_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+WEIGHT_FILES = {
+    "ibm-granite/granite-3.1-1b-a400m-instruct": ["model.safetensors"],
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ["model.safetensors"],
+}
+PERPLEXITY_TOLERANCE = {"default": 0.003, "int8": 0.01}
+
+
+@pytest.fixture(scope="module", params=WEIGHT_FILES, ids=["granite", "smollm2"])
+def repo(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def folder(hub_files, repo):
+    return hub_files(repo, *SMALL_FILES, *WEIGHT_FILES[repo])
+
+
+@pytest.fixture(scope="module")
+def reference(repo, folder):
+    reference = recorded(repo.split("/")[1])
+    if folder.name != reference["commit"]:
+        pytest.skip(f"{repo} has changed since its perplexity was recorded; run tools/oracle {repo}")
+    return reference
+
+
+@pytest.fixture(scope="module", params=PERPLEXITY_TOLERANCE)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def server(build_dir, folder, mode):
+    with Server(build_dir, folder, *MODES[mode], "--ffn-ranks", 2, "--max-model-len", 2048) as server:
+        yield server
+
+
+def test_perplexity_is_that_of_transformers(reference, server, mode):
+    text = (DATA / "prose.txt").read_text(encoding="utf-8")
+    ids = server.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
+    assert ids[: len(reference["prompt"])] == reference["prompt"]
+
+    tokens = complete(server, reference["prompt"], 0, logprobs=1)
+    perplexity = math.exp(-statistics.fmean(token.logprob for token in tokens[1:]))
+    assert perplexity == pytest.approx(reference["perplexity"], rel=PERPLEXITY_TOLERANCE[mode])
+
+
+def test_chat_answers_a_simple_question(server):
+    reply = server.client.chat.completions.create(
+        model=server.client.models.list().data[0].id,
+        messages=[{"role": "user", "content": "What is the capital of France? Answer in one sentence."}],
+        temperature=0,
+        max_tokens=100,
+    ).choices[0]
+    assert "Paris" in reply.message.content
+    assert reply.finish_reason == "stop"
