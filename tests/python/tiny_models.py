@@ -52,7 +52,8 @@ def head_dim(config: Config) -> int:
 def attention_shapes(config: Config) -> Shapes:
     family, hidden, heads = config["model_type"], config["hidden_size"], config["num_attention_heads"]
     q_width = heads * head_dim(config)
-    kv_width = (config.get("num_key_value_heads") or DEFAULT_KV_HEADS.get(family, heads)) * head_dim(config)
+    kv_heads = config.get("num_key_value_heads") or DEFAULT_KV_HEADS.get(family) or heads
+    kv_width = kv_heads * head_dim(config)
     bias = config.get("attention_bias", False)
     for name, width in ("q", q_width), ("k", kv_width), ("v", kv_width):
         yield from linear(f"self_attn.{name}_proj", width, hidden, bias)
