@@ -1,0 +1,215 @@
+#include "cli/conversation.hpp"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <iostream>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include "base/error.hpp"
+#include "server/choice_decoder.hpp"
+#include "server/prompt.hpp"
+#include "server/sampling_fields.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave {
+namespace {
+
+/// Brings one request's updates to the calling thread, and cancels the request if they are left unread.
+class Updates {
+ public:
+  Updates(Engine& engine, const GenerationRequest& request)
+      : engine_(engine), id_(engine.submit(request, [inbox = inbox_](GenerationUpdate update) {
+          const std::lock_guard lock(inbox->mutex);
+          inbox->updates.push_back(std::move(update));
+          inbox->arrived.notify_one();
+        })) {}
+  Updates(const Updates&) = delete;
+  Updates& operator=(const Updates&) = delete;
+  ~Updates() {
+    if (!finished_) engine_.cancel(id_);
+  }
+
+  GenerationUpdate next() {
+    std::unique_lock lock(inbox_->mutex);
+    inbox_->arrived.wait(lock, [this] { return !inbox_->updates.empty(); });
+    GenerationUpdate update = std::move(inbox_->updates.front());
+    inbox_->updates.pop_front();
+    finished_ = update.finish != FinishReason::none;
+    if (update.finish == FinishReason::error) throw Error("{}", update.error);
+    return update;
+  }
+
+ private:
+  struct Inbox {
+    std::mutex mutex;
+    std::condition_variable arrived;
+    std::deque<GenerationUpdate> updates;
+  };
+
+  Engine& engine_;
+  std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
+  RequestId id_;
+  bool finished_ = false;
+};
+
+void notice(std::string_view text) { std::cerr << '[' << text << "]\n"; }
+
+void print(std::string_view text) {
+  if (!(std::cout << text << std::flush)) throw Error("cannot write to standard output");
+}
+
+OrderedJson message(const char* role, std::string_view content) {
+  return {{"role", role}, {"content", replace_invalid_utf8(content)}};
+}
+
+void check_options(const ReplyOptions& options) {
+  if (const int tokens = options.max_tokens.value_or(1); tokens < 1) {
+    throw Error("--max-tokens must be at least 1, but is {}", tokens);
+  }
+  const float temperature = options.temperature.value_or(0);
+  const bool in_range = temperature >= 0 && temperature <= kMaxTemperature;  // false for NaN
+  if (!in_range) throw Error("--temperature must be from 0 to {}, but is {}", kMaxTemperature, temperature);
+}
+
+class Conversation {
+ public:
+  Conversation(Engine& engine, const ServedModel& model, const ReplyOptions& options)
+      : engine_(engine), model_(model), options_(options), limits_(engine.limits()) {
+    check_options(options);
+    // Before the user has typed anything.
+    model.require_tokenizer();
+    model.require_chat_template();
+  }
+
+  /// Prints the reply. Returns false, and changes nothing, if even `question` alone overfills the context.
+  bool ask(std::string_view question) {
+    // Old turns give way until the reply has fair room.
+    const int wanted = std::clamp(limits_.max_model_len / 4, 1, options_.max_tokens.value_or(kNoLimit));
+    std::size_t forgotten = 0;
+    Prompt prompt = prompt_for(question, forgotten);
+    while (room_after(prompt) < wanted && forgotten < turns_.size())
+      prompt = prompt_for(question, ++forgotten);
+    if (room_after(prompt) < 1) return false;
+
+    if (forgotten > 0) {
+      notice(fmt::format("the conversation is too long for the context of {} tokens; forgot its oldest {}",
+                         limits_.max_model_len,
+                         forgotten == 1 ? "turn" : fmt::format("{} turns", forgotten)));
+      turns_.erase(turns_.begin(), turns_.begin() + forgotten);
+    }
+    turns_.push_back({std::string(question), print_reply(prompt)});
+    return true;
+  }
+
+  void clear() { turns_.clear(); }
+
+  std::string too_long() const {
+    return fmt::format(
+        "the message is too long for the context of {} tokens; shorten it, or raise --max-model-len",
+        limits_.max_model_len);
+  }
+
+ private:
+  struct Turn {
+    std::string question;
+    std::string reply;
+  };
+
+  Prompt prompt_for(std::string_view question, std::size_t first_turn) const {
+    OrderedJson messages = OrderedJson::array();
+    if (options_.system_prompt) messages.push_back(message("system", *options_.system_prompt));
+    for (std::size_t i = first_turn; i < turns_.size(); ++i) {
+      messages.push_back(message("user", turns_[i].question));
+      messages.push_back(message("assistant", turns_[i].reply));
+    }
+    messages.push_back(message("user", question));
+    Prompt prompt = chat_prompt(model_, messages, OrderedJson::object());
+    check_within_vocabulary(prompt, limits_.vocab_size);
+    if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");
+    return prompt;
+  }
+
+  int room_after(const Prompt& prompt) const {
+    return limits_.max_model_len - static_cast<int>(prompt.tokens.size());
+  }
+
+  GenerationRequest request_for(const Prompt& prompt) const {
+    GenerationRequest request{
+        .prompt = prompt.tokens,
+        .max_tokens = std::min(options_.max_tokens.value_or(kNoLimit), room_after(prompt)),
+        .stop_tokens = model_.stop_tokens_below(limits_.vocab_size),
+        .sampling = model_.sampling_defaults};
+    SamplingOptions& sampling = request.sampling;
+    sampling.temperature = settle_temperature(options_.temperature.value_or(sampling.temperature));
+    sampling.top_k = std::min(sampling.top_k, limits_.vocab_size);
+    sampling.seed = options_.seed.value_or(random_seed());
+    return request;
+  }
+
+  std::string print_reply(const Prompt& prompt) {
+    const GenerationRequest request = request_for(prompt);
+    const TextOptions text{.stop_tokens = request.stop_tokens};
+    ChoiceDecoder decoder(model_, prompt, text);
+    Updates updates(engine_, request);
+    ChoiceDelta reply;
+    while (reply.finish == FinishReason::none) {
+      ChoiceDelta delta = decoder.push(updates.next());
+      print(delta.text);
+      reply.append(std::move(delta));
+    }
+    print("\n");
+    if (reply.finish == FinishReason::length && request.max_tokens != options_.max_tokens) {
+      notice(fmt::format("the reply was cut where the context of {} tokens ends", limits_.max_model_len));
+    }
+    return reply.text;
+  }
+
+  Engine& engine_;
+  const ServedModel& model_;
+  const ReplyOptions& options_;
+  EngineLimits limits_;
+  std::vector<Turn> turns_;
+};
+
+std::string_view trimmed(std::string_view line) {
+  constexpr std::string_view kBlanks = " \t\r";
+  line.remove_prefix(std::min(line.size(), line.find_first_not_of(kBlanks)));
+  return line.substr(0, line.find_last_not_of(kBlanks) + 1);
+}
+
+}  // namespace
+
+void generate_reply(Engine& engine, const ServedModel& model, const std::string& prompt,
+                    const ReplyOptions& options) {
+  Conversation conversation(engine, model, options);
+  if (!conversation.ask(prompt)) throw Error("{}", conversation.too_long());
+}
+
+void chat_in_terminal(Engine& engine, const ServedModel& model, const ReplyOptions& options) {
+  Conversation conversation(engine, model, options);
+  const bool interactive = ::isatty(STDIN_FILENO) != 0;
+  if (interactive) notice(fmt::format("{}: /clear starts afresh; /exit or Ctrl-D ends", model.name));
+  while (true) {
+    if (interactive) std::cerr << "> ";
+    std::string line;
+    if (!std::getline(std::cin, line)) break;
+    const std::string_view input = trimmed(line);
+    if (input == "/exit") return;
+    if (input == "/clear") {
+      conversation.clear();
+      notice("the conversation is cleared");
+    } else if (!input.empty() && !conversation.ask(input)) {
+      notice(conversation.too_long());
+    }
+  }
+  if (interactive) std::cerr << '\n';  // Ctrl-D leaves the cursor after the prompt
+}
+
+}  // namespace cleave

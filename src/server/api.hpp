@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "cluster/engine.hpp"
+#include "server/completion.hpp"
+#include "server/http.hpp"
+#include "server/task_queue.hpp"
+
+namespace cleave {
+
+/// The routes, and what each one does.
+class Api {
+ public:
+  Api(const ServedModel& model, Engine& engine, std::optional<std::string> api_key);
+
+  /// Does not block: a request with a body to parse and tokenise is passed to other threads.
+  void serve(HttpRequest request, const std::shared_ptr<HttpReply>& reply);
+  /// Answers every request under way with a 503, and ends the threads.
+  void stop();
+
+ private:
+  struct Call {
+    HttpRequest request;
+    std::shared_ptr<HttpReply> reply;
+  };
+  using Handler = void (Api::*)(const Call&);
+
+  void health(const Call& call);
+  void models(const Call& call);
+  void cluster(const Call& call);
+  void complete_text(const Call& call) { complete(Endpoint::text, call); }
+  void complete_chat(const Call& call) { complete(Endpoint::chat, call); }
+  void tokenize(const Call& call);
+  void detokenize(const Call& call);
+
+  void run(Handler handler, const Call& call);
+  void complete(Endpoint endpoint, const Call& call);
+  void require_ready() const;
+  Fields read_body(const Call& call) const;
+  void log_unknown(const Fields& fields);
+
+  const ServedModel& model_;
+  Engine& engine_;
+  std::optional<std::string> api_key_;
+  std::int64_t started_;
+  std::mutex logged_mutex_;
+  std::set<std::string> logged_fields_;
+  std::atomic<bool> stopping_ = false;
+  Completions completions_;
+  TaskQueue readers_;  // apart from the completions' threads, so that huge prompts cannot stall a reply
+};
+
+}  // namespace cleave

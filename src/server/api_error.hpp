@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/error.hpp"
+
+namespace cleave {
+
+/// An Error with the further parts of OpenAI's error object. An empty part is written as null.
+struct ApiError : Error {
+  ApiError(int http_status, std::string_view message, std::string_view parameter = {},
+           std::string_view error_code = {})
+      : Error("{}", message), status(http_status), param(parameter), code(error_code) {}
+
+  int status;
+  std::string param;
+  std::string code;
+};
+
+/// A 400 whose message reads "'<param>' <complaint>".
+inline ApiError invalid_parameter(std::string_view param, std::string_view complaint) {
+  return {400, fmt::format("'{}' {}", param, complaint), param};
+}
+
+}  // namespace cleave

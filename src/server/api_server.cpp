@@ -1,0 +1,34 @@
+#include "server/api_server.hpp"
+
+#include <utility>
+
+#include "server/api.hpp"
+#include "server/http.hpp"
+#include "server/responses.hpp"
+
+namespace cleave {
+
+struct ApiServer::Parts {
+  Parts(const ServerOptions& options, const ServedModel& model, Engine& engine)
+      : api(model, engine, options.api_key),
+        http(options.host, options.port,
+             {.serve = [this](HttpRequest request,
+                              const auto& reply) { api.serve(std::move(request), reply); },
+              .refuse = [](int status,
+                           const std::string& cause) { return error_response({status, cause}); }}) {}
+
+  Api api;
+  HttpServer http;
+};
+
+ApiServer::ApiServer(const ServerOptions& options, const ServedModel& model, Engine& engine)
+    : parts_(std::make_unique<Parts>(options, model, engine)) {}
+
+// The connections outlast this, to carry the last responses.
+ApiServer::~ApiServer() { parts_->api.stop(); }
+
+int ApiServer::port() const { return parts_->http.port(); }
+
+std::string ApiServer::url() const { return parts_->http.url(); }
+
+}  // namespace cleave

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cluster/engine.hpp"
+#include "server/served_model.hpp"
+
+namespace cleave {
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;  // 0 takes any free one
+  std::optional<std::string> api_key;
+};
+
+/// Serves the OpenAI-compatible API on threads of its own, for as long as it lives.
+class ApiServer {
+ public:
+  /// Binds at once, and answers 503 until the engine is ready. `model` and `engine` must outlive the server.
+  ApiServer(const ServerOptions& options, const ServedModel& model, Engine& engine);
+  /// Cancels the requests under way, tells their clients so, and closes every connection.
+  ~ApiServer();
+
+  int port() const;
+  /// An address at which this machine reaches the server, such as "http://127.0.0.1:8000".
+  std::string url() const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,116 @@
+#include "server/choice_decoder.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <string_view>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace cleave {
+namespace {
+
+std::int64_t count_characters(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+template <typename Item>
+void move_to_end(std::vector<Item>& from, std::vector<Item>& to) {
+  to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
+}
+
+struct Echo {
+  std::string text;
+  std::vector<std::int64_t> offsets;  // of each token
+};
+
+bool starts_with_added_bos(const Tokenizer& tokenizer, const Prompt& prompt) {
+  const auto first = std::span(prompt.tokens).first(1);
+  const std::string spelling = tokenizer.decode(first, /*skip_special_tokens=*/false);
+  const bool is_special = spelling != tokenizer.decode(first, /*skip_special_tokens=*/true);
+  return is_special && prompt.text && !prompt.text->starts_with(spelling);
+}
+
+Echo spell_out(const std::optional<Tokenizer>& tokenizer, const Prompt& prompt) {
+  Echo echo{.offsets = std::vector<std::int64_t>(prompt.tokens.size())};
+  if (!tokenizer) return echo;
+  // Never finished: a character that the prompt cuts belongs to the reply, which completes it.
+  IncrementalDecoder decoder(*tokenizer, /*skip_special_tokens=*/false);
+  std::int64_t characters = 0;
+  for (std::size_t i = starts_with_added_bos(*tokenizer, prompt) ? 1 : 0; i < prompt.tokens.size(); ++i) {
+    const std::string piece = decoder.push(prompt.tokens[i]);
+    echo.offsets[i] = characters;
+    echo.text += piece;
+    characters += count_characters(piece);
+  }
+  if (prompt.text) {
+    echo.text = *prompt.text;
+    const std::int64_t end = count_characters(echo.text);  // a normalizer may have changed the length
+    for (std::int64_t& offset : echo.offsets) offset = std::min(offset, end);
+  }
+  return echo;
+}
+
+}  // namespace
+
+void ChoiceDelta::append(ChoiceDelta next) {
+  text += next.text;
+  move_to_end(next.prompt, prompt);
+  move_to_end(next.tokens, tokens);
+  finish = next.finish;
+}
+
+ChoiceDecoder::ChoiceDecoder(const ServedModel& model, const Prompt& prompt, const TextOptions& options)
+    : model_(model),
+      prompt_(prompt),
+      options_(options),
+      stop_filter_(options.stop_strings, options.keeps_stop) {
+  if (!model.tokenizer) return;
+  const auto context = prompt.opens_turn ? std::span<const TokenId>() : std::span(prompt.tokens);
+  decoder_.emplace(*model.tokenizer, options.skip_special_tokens, context);
+}
+
+ChoiceDelta ChoiceDecoder::push(GenerationUpdate update) {
+  move_to_end(update.prompt, prompt_scores_);
+  ChoiceDelta delta{.finish = update.finish};
+  if (update.tokens.empty() && update.finish == FinishReason::none) return delta;
+
+  if (options_.echo && generated_ == 0) echo_prompt(delta);
+  for (ScoredToken& token : update.tokens) {
+    if (!stop_filter_.has_stopped()) add_token(std::move(token), delta);
+  }
+  if (update.finish != FinishReason::none) {
+    if (decoder_) add_text(decoder_->finish(), delta);
+    delta.text += stop_filter_.finish();
+  }
+  if (stop_filter_.has_stopped()) delta.finish = FinishReason::stop;
+  return delta;
+}
+
+void ChoiceDecoder::echo_prompt(ChoiceDelta& delta) {
+  Echo echo = spell_out(model_.tokenizer, prompt_);
+  characters_ = count_characters(echo.text);
+  delta.text = std::move(echo.text);
+
+  expect(prompt_scores_.empty() || prompt_scores_.size() + 1 == prompt_.tokens.size(),
+         "a score for every token of the prompt but the first");
+  delta.prompt.push_back({.token = {.id = prompt_.tokens.front()}});
+  for (ScoredToken& token : std::exchange(prompt_scores_, {})) {
+    delta.prompt.push_back({std::move(token), echo.offsets[delta.prompt.size()]});
+  }
+}
+
+void ChoiceDecoder::add_token(ScoredToken token, ChoiceDelta& delta) {
+  const TokenId id = token.id;
+  ++generated_;
+  delta.tokens.push_back({std::move(token), characters_});
+  const bool is_stop = std::ranges::find(options_.stop_tokens, id) != options_.stop_tokens.end();
+  if (decoder_ && (!is_stop || options_.keeps_stop)) add_text(decoder_->push(id), delta);
+}
+
+void ChoiceDecoder::add_text(const std::string& text, ChoiceDelta& delta) {
+  characters_ += count_characters(text);
+  delta.text += stop_filter_.push(text, /*armed=*/generated_ > options_.min_tokens);
+}
+
+}  // namespace cleave

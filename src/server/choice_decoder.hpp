@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ranks/generation.hpp"
+#include "server/prompt.hpp"
+#include "server/stop_filter.hpp"
+#include "text/tokenizer/incremental_decoder.hpp"
+
+namespace cleave {
+
+struct TextOptions {
+  std::vector<std::string> stop_strings;
+  std::vector<TokenId> stop_tokens;
+  int min_tokens = 0;       // no stop string ends the text within this many
+  bool keeps_stop = false;  // shows the stop string or token that ends the text
+  bool skip_special_tokens = true;
+  bool echo = false;
+};
+
+struct PlacedToken {
+  ScoredToken token;
+  std::int64_t text_offset = 0;  // in characters, from the start of the choice's text
+};
+
+/// What is new in one choice. A whole choice is its deltas appended, so it equals the stream.
+struct ChoiceDelta {
+  std::string text;
+  /// An echoed prompt, in the first delta: its first token, which has no score, then those that have one.
+  std::vector<PlacedToken> prompt;
+  std::vector<PlacedToken> tokens;
+  FinishReason finish = FinishReason::none;
+
+  bool has_news() const { return !tokens.empty() || finish != FinishReason::none; }
+  void append(ChoiceDelta next);
+};
+
+/// Turns the engine's updates for one request into text. Without a tokenizer, the text is empty.
+class ChoiceDecoder {
+ public:
+  /// All three outlive the decoder.
+  ChoiceDecoder(const ServedModel& model, const Prompt& prompt, const TextOptions& options);
+
+  /// A stop string finishes the choice before the engine does; the caller then cancels the request.
+  ChoiceDelta push(GenerationUpdate update);
+
+ private:
+  void echo_prompt(ChoiceDelta& delta);
+  void add_token(ScoredToken token, ChoiceDelta& delta);
+  void add_text(const std::string& text, ChoiceDelta& delta);
+
+  const ServedModel& model_;
+  const Prompt& prompt_;
+  const TextOptions& options_;
+  std::optional<IncrementalDecoder> decoder_;
+  StopFilter stop_filter_;
+  std::vector<ScoredToken> prompt_scores_;
+  int generated_ = 0;
+  std::int64_t characters_ = 0;
+};
+
+}  // namespace cleave

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cluster/engine.hpp"
+#include "server/api_error.hpp"
+#include "server/completion_request.hpp"
+#include "server/http.hpp"
+#include "server/task_queue.hpp"
+
+namespace cleave {
+
+class Completion;
+
+/// The completion requests under way, and the threads that turn their tokens into responses.
+class Completions {
+ public:
+  Completions(const ServedModel& model, Engine& engine);
+
+  /// Submits the request's choices, and answers as their tokens come. A client that leaves cancels them.
+  void start(CompletionRequest request, std::shared_ptr<HttpReply> reply);
+  /// Passes on what the engine has already said, then ends every request with `error`. From then on the
+  /// engine's listeners do nothing. No call to `start` may overlap or follow it.
+  void stop(const ApiError& error);
+
+ private:
+  const ServedModel& model_;
+  Engine& engine_;
+  std::shared_ptr<TaskQueue> writers_;
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<Completion>> started_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,233 @@
+#include "server/completion_request.hpp"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "server/api_error.hpp"
+#include "server/prompt_fields.hpp"
+#include "server/sampling_fields.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr int kDefaultTextTokens = 16;
+constexpr int kMaxChoicesPerPrompt = 128;
+constexpr int kMaxChoices = 4096;
+constexpr int kMaxTopLogprobs = 20;
+constexpr int kMaxStopStrings = 256;
+constexpr float kMaxLogitBias = 100;
+constexpr float kMaxPenalty = 2;
+
+struct Unimplemented {
+  std::string_view name;
+  std::string_view neutral;  // the JSON of a value that asks for nothing
+};
+
+constexpr Unimplemented kUnimplemented[] = {
+    // OpenAI's
+    {"tools"},
+    {"tool_choice", R"("none")"},
+    {"functions"},
+    {"function_call", R"("none")"},
+    {"response_format", R"({"type":"text"})"},
+    {"suffix"},
+    {"modalities", R"(["text"])"},
+    {"audio"},
+    {"prediction"},
+    {"reasoning_effort"},
+    {"verbosity"},
+    {"web_search_options"},
+    {"store"},
+    // vLLM's
+    {"use_beam_search"},
+    {"structured_outputs"},
+    {"guided_json"},
+    {"guided_regex"},
+    {"guided_choice"},
+    {"guided_grammar"},
+    {"allowed_token_ids"},
+    {"bad_words"},
+    {"prompt_logprobs"},
+    {"prompt_embeds"},
+    {"truncate_prompt_tokens"},
+    {"chat_template"},
+    {"documents"},
+};
+
+// OpenAI's parameters that have no bearing on the reply.
+constexpr std::string_view kWithoutEffect[] = {"user",         "metadata",         "safety_identifier",
+                                               "service_tier", "prompt_cache_key", "parallel_tool_calls"};
+
+ApiError unimplemented(std::string_view name, std::string_view way_out = "leave it out") {
+  return {400, fmt::format("'{}' is not implemented; {}", name, way_out), name, "unsupported_parameter"};
+}
+
+int read_choices_per_prompt(Fields& fields) {
+  const int count = fields.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);
+  if (fields.integer("best_of", 1).value_or(count) != count) throw unimplemented("best_of", "use 'n'");
+  return count;
+}
+
+SamplingOptions read_sampling(Fields& fields, const ServedModel& model, int vocab_size) {
+  SamplingOptions sampling = read_sampling_options(fields, model.sampling_defaults);
+  sampling.top_k = std::min(sampling.top_k, vocab_size);
+  sampling.presence_penalty = fields.number("presence_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
+  sampling.frequency_penalty = fields.number("frequency_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
+  sampling.logit_bias = fields.token_weights("logit_bias", vocab_size, kMaxLogitBias);
+  return sampling;
+}
+
+std::optional<int> read_logprobs(Endpoint endpoint, Fields& fields, int vocab_size) {
+  const bool is_chat = endpoint == Endpoint::chat;
+  std::optional<int> count = fields.integer(is_chat ? "top_logprobs" : "logprobs", 0, kMaxTopLogprobs);
+  if (is_chat && fields.boolean("logprobs").value_or(false)) {
+    count = count.value_or(0);
+  } else if (is_chat) {
+    if (count > 0) throw invalid_parameter("top_logprobs", "needs 'logprobs' to be true");
+    count.reset();
+  }
+  return count ? std::optional(std::min(*count, vocab_size)) : std::nullopt;
+}
+
+std::vector<std::string> read_stop_strings(Fields& fields, const ServedModel& model) {
+  std::vector<std::string> stops = fields.strings("stop");
+  if (stops.size() > kMaxStopStrings) {
+    throw invalid_parameter("stop", fmt::format("may hold at most {} strings", kMaxStopStrings));
+  }
+  if (std::ranges::any_of(stops, &std::string::empty)) {
+    throw invalid_parameter("stop", "must not hold an empty string");
+  }
+  if (!stops.empty() && !model.tokenizer) {
+    throw invalid_parameter("stop", "needs a tokenizer, and the model has none; use 'stop_token_ids'");
+  }
+  return stops;
+}
+
+std::vector<TokenId> read_stop_tokens(Fields& fields, const ServedModel& model, int vocab_size) {
+  auto stops = fields.tokens("stop_token_ids", vocab_size).value_or(std::vector<TokenId>());
+  if (!fields.boolean("ignore_eos").value_or(false)) {
+    for (const TokenId id : model.stop_tokens_below(vocab_size)) stops.push_back(id);
+  }
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  return stops;
+}
+
+TextOptions read_text_options(Endpoint endpoint, Fields& fields, const ServedModel& model, int vocab_size) {
+  TextOptions text;
+  text.stop_strings = read_stop_strings(fields, model);
+  text.stop_tokens = read_stop_tokens(fields, model, vocab_size);
+  text.min_tokens = fields.integer("min_tokens", 0).value_or(0);
+  text.keeps_stop = fields.boolean("include_stop_str_in_output").value_or(false);
+  text.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
+  text.echo = fields.boolean("echo").value_or(false);
+  if (text.echo && endpoint == Endpoint::chat) throw unimplemented("echo", "only /v1/completions has it");
+  if (text.min_tokens > 0 && std::ssize(text.stop_tokens) == vocab_size) {
+    throw invalid_parameter("min_tokens", "cannot be met, as every token is a stop token");
+  }
+  return text;
+}
+
+void read_response_options(Fields& fields, CompletionRequest& request) {
+  request.stream = fields.boolean("stream").value_or(false);
+  if (auto options = fields.object("stream_options")) {
+    request.include_usage = options->boolean("include_usage").value_or(false);
+  }
+  request.return_token_ids = fields.boolean("return_token_ids").value_or(false);
+  request.return_tokens_as_token_ids = fields.boolean("return_tokens_as_token_ids").value_or(false);
+}
+
+/// The client's bound on the reply, under whichever of its two names.
+struct ReplyLimit {
+  std::string_view param;
+  std::optional<int> tokens;
+};
+
+ReplyLimit read_reply_limit(Fields& fields, bool echo) {
+  const int least = echo ? 0 : 1;
+  const ReplyLimit older{"max_tokens", fields.integer("max_tokens", least)};
+  const ReplyLimit newer{"max_completion_tokens", fields.integer("max_completion_tokens", least)};
+  return newer.tokens ? newer : older;
+}
+
+void check_length(const Prompt& prompt, const CompletionRequest& request, const ReplyLimit& limit) {
+  const std::string_view param = request.endpoint == Endpoint::chat ? "messages" : "prompt";
+  const std::int64_t length = std::ssize(prompt.tokens);
+  if (length == 0) throw invalid_parameter(param, "is empty, but needs at least one token");
+
+  const std::int64_t room = request.max_model_len - length;
+  const auto too_long = [&](std::string_view at_fault, std::string_view rest) {
+    return ApiError(400,
+                    fmt::format("this model's maximum context length is {} tokens, but the prompt has {}{}",
+                                request.max_model_len, length, rest),
+                    at_fault, "context_length_exceeded");
+  };
+  if (room < std::min(1, request.max_tokens)) {
+    throw too_long(param, ", which leaves no room for a reply; shorten it, or raise --max-model-len");
+  }
+  if (limit.tokens && *limit.tokens > room) {
+    throw too_long(limit.param,
+                   fmt::format(" and '{}' is {}; ask for at most {}", limit.param, *limit.tokens, room));
+  }
+  if (const auto most = std::min<std::int64_t>(room, request.max_tokens); request.text.min_tokens > most) {
+    throw invalid_parameter("min_tokens",
+                            fmt::format("is above the {} tokens that the reply may have", most));
+  }
+}
+
+}  // namespace
+
+void refuse_unimplemented(Fields& fields) {
+  for (const auto& [name, neutral] : kUnimplemented) {
+    if (fields.asks_for(name, neutral)) throw unimplemented(name);
+  }
+}
+
+CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, const ServedModel& model,
+                                          const EngineLimits& limits) {
+  refuse_unimplemented(fields);
+  for (const std::string_view name : kWithoutEffect) fields.find(name);
+
+  CompletionRequest request{.endpoint = endpoint, .max_model_len = limits.max_model_len};
+  request.choices_per_prompt = read_choices_per_prompt(fields);
+  request.sampling = read_sampling(fields, model, limits.vocab_size);
+  request.seed = fields.bits("seed");
+  request.logprobs = read_logprobs(endpoint, fields, limits.vocab_size);
+  request.text = read_text_options(endpoint, fields, model, limits.vocab_size);
+  read_response_options(fields, request);
+  const ReplyLimit limit = read_reply_limit(fields, request.text.echo);
+  request.max_tokens = limit.tokens.value_or(endpoint == Endpoint::chat ? kNoLimit : kDefaultTextTokens);
+
+  // Last, as tokenising is the one slow step.
+  if (endpoint == Endpoint::chat) {
+    request.prompts.push_back(read_chat_prompt(fields, model));
+  } else {
+    request.prompts = read_prompts(fields, model, limits.vocab_size);
+  }
+  if (std::ssize(request.prompts) * request.choices_per_prompt > kMaxChoices) {
+    throw invalid_parameter("prompt", fmt::format("and 'n' ask for more than {} choices", kMaxChoices));
+  }
+  for (const Prompt& prompt : request.prompts) {
+    check_length(prompt, request, limit);
+    check_within_vocabulary(prompt, limits.vocab_size);
+  }
+  return request;
+}
+
+GenerationRequest CompletionRequest::generation_for(int choice) const {
+  const std::vector<TokenId>& prompt = prompt_of(choice).tokens;
+  GenerationRequest generation{
+      .prompt = prompt,
+      .max_tokens = std::min(max_tokens, max_model_len - static_cast<int>(prompt.size())),
+      .min_tokens = text.min_tokens,
+      .stop_tokens = text.stop_tokens,
+      .sampling = sampling,
+      .logprobs = logprobs,
+      .score_prompt = text.echo && logprobs.has_value()};
+  // Counted within the prompt, so that a prompt's choices are the same in a batch as alone.
+  generation.sampling.seed = seed ? *seed + choice % choices_per_prompt : random_seed();
+  return generation;
+}
+
+}  // namespace cleave

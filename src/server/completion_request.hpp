@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "cluster/engine.hpp"
+#include "server/choice_decoder.hpp"
+#include "server/fields.hpp"
+#include "server/prompt.hpp"
+
+namespace cleave {
+
+enum class Endpoint { text, chat };
+
+/// A valid request to either completions endpoint. Its choices are numbered prompt by prompt.
+struct CompletionRequest {
+  Endpoint endpoint = Endpoint::text;
+  std::vector<Prompt> prompts;
+  int choices_per_prompt = 1;
+  int max_model_len = 0;
+  int max_tokens = 0;  // or as many as fit in the context
+  SamplingOptions sampling;
+  std::optional<std::uint64_t> seed;
+  std::optional<int> logprobs;
+  TextOptions text;
+  bool stream = false;
+  bool include_usage = false;
+  bool return_token_ids = false;
+  bool return_tokens_as_token_ids = false;
+
+  int choice_count() const { return static_cast<int>(prompts.size()) * choices_per_prompt; }
+  const Prompt& prompt_of(int choice) const { return prompts[choice / choices_per_prompt]; }
+  GenerationRequest generation_for(int choice) const;
+};
+
+/// Checks all that the engine takes on trust, and throws an ApiError that names the parameter at fault.
+CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, const ServedModel& model,
+                                          const EngineLimits& limits);
+
+/// Throws if the request asks for a feature of OpenAI's or vLLM's that would otherwise be silently missing.
+void refuse_unimplemented(Fields& fields);
+
+}  // namespace cleave

@@ -1,0 +1,203 @@
+#include "server/fields.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+
+#include <nlohmann/json.hpp>
+
+#include "server/api_error.hpp"
+
+namespace cleave {
+namespace {
+
+// Parsing into an OrderedJson takes time quadratic in an object's members.
+constexpr int kMaxMembers = 16384;
+
+bool has_oversized_object(std::string_view text) {
+  std::vector<int> members{0};
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string && c == '\\') ++i;
+    if (in_string) continue;
+    if (c == '{') members.push_back(0);
+    if (c == '}' && members.size() > 1) members.pop_back();
+    if (c == ':' && ++members.back() > kMaxMembers) return true;
+  }
+  return false;
+}
+
+// Short, and in ASCII with control characters escaped.
+std::string quote(const std::string& text) {
+  constexpr std::size_t kMaxBytes = 60;
+  const OrderedJson start = text.size() > kMaxBytes ? text.substr(0, kMaxBytes) + "..." : text;
+  return start.dump(-1, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace);
+}
+
+std::string describe(const OrderedJson& value) {
+  if (value.is_array()) return value.empty() ? "an empty list" : "a list";
+  if (value.is_object()) return "an object";
+  return value.is_string() ? quote(value.get_ref<const std::string&>()) : value.dump();
+}
+
+bool is_number_within(const OrderedJson& value, double min, double max) {
+  return value.is_number() && value.get<double>() >= min && value.get<double>() <= max;
+}
+
+// Some clients have only one type of number, and write 16 as 16.0.
+bool is_integer_within(const OrderedJson& value, int min, int max) {
+  return is_number_within(value, min, max) && std::trunc(value.get<double>()) == value.get<double>();
+}
+
+}  // namespace
+
+void refuse_value(std::string_view param, std::string_view wanted, const OrderedJson& value) {
+  throw invalid_parameter(param, fmt::format("must be {}, but is {}", wanted, describe(value)));
+}
+
+std::vector<TokenId> read_token_list(const OrderedJson& list, std::string_view param, int vocab_size) {
+  if (!list.is_array()) refuse_value(param, "a list of token ids", list);
+  std::vector<TokenId> ids;
+  ids.reserve(list.size());
+  for (const OrderedJson& id : list) {
+    if (!is_integer_within(id, 0, vocab_size - 1)) {
+      throw invalid_parameter(param, fmt::format("holds {}, but the vocabulary's token ids are 0 to {}",
+                                                 describe(id), vocab_size - 1));
+    }
+    ids.push_back(id.get<TokenId>());
+  }
+  return ids;
+}
+
+Fields::Fields(std::shared_ptr<const OrderedJson> object, std::string prefix)
+    : object_(std::move(object)), prefix_(std::move(prefix)) {}
+
+Fields Fields::parse(std::string_view text, std::string_view origin) {
+  if (has_oversized_object(text))
+    throw Error("{} has an object of more than {} members", origin, kMaxMembers);
+  auto document = std::make_shared<const OrderedJson>(parse_json<OrderedJson>(text, origin));
+  if (!document->is_object()) throw Error("{} must be a JSON object, but is {}", origin, describe(*document));
+  return {std::move(document), ""};
+}
+
+const OrderedJson* Fields::find(std::string_view name) {
+  const auto member = object_->find(read_.emplace_back(name));
+  return member == object_->end() || member->is_null() ? nullptr : &*member;
+}
+
+std::optional<bool> Fields::boolean(std::string_view name) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_boolean()) refuse(name, "true or false", *value);
+  return value->get<bool>();
+}
+
+std::optional<int> Fields::integer(std::string_view name, int min, int max) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!is_integer_within(*value, min, max)) {
+    const bool plainly_too_low = max == kNoLimit && !is_number_within(*value, max, HUGE_VAL);
+    refuse(name,
+           plainly_too_low ? fmt::format("an integer of at least {}", min)
+                           : fmt::format("an integer from {} to {}", min, max),
+           *value);
+  }
+  return value->get<int>();
+}
+
+std::optional<float> Fields::number(std::string_view name, float min, float max) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_number() || value->get<float>() < min || value->get<float>() > max) {
+    refuse(name, fmt::format("a number from {} to {}", min, max), *value);
+  }
+  return value->get<float>();
+}
+
+std::optional<std::uint64_t> Fields::bits(std::string_view name) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (value->is_number_integer()) return value->get<std::uint64_t>();
+  if (!is_integer_within(*value, -kNoLimit, kNoLimit)) refuse(name, "a 64-bit integer", *value);
+  return value->get<int>();
+}
+
+std::optional<std::string> Fields::string(std::string_view name) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_string()) refuse(name, "a string", *value);
+  return value->get<std::string>();
+}
+
+std::vector<std::string> Fields::strings(std::string_view name) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return {};
+  if (value->is_string()) return {value->get<std::string>()};
+  if (!value->is_array()) refuse(name, "a string or a list of strings", *value);
+  std::vector<std::string> list;
+  for (const OrderedJson& item : *value) {
+    if (!item.is_string()) refuse(fmt::format("{}[{}]", name, list.size()), "a string", item);
+    list.push_back(item.get<std::string>());
+  }
+  return list;
+}
+
+std::optional<std::vector<TokenId>> Fields::tokens(std::string_view name, int vocab_size) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  return read_token_list(*value, prefix_ + std::string(name), vocab_size);
+}
+
+std::vector<std::pair<TokenId, float>> Fields::token_weights(std::string_view name, int vocab_size,
+                                                             float bound) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return {};
+  if (!value->is_object()) refuse(name, "an object from token ids to numbers", *value);
+  const std::string param = prefix_ + std::string(name);
+  std::map<TokenId, float> weights;
+  for (const auto& [key, weight] : value->get_ref<const OrderedJson::object_t&>()) {
+    TokenId id = -1;
+    const char* const end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id >= vocab_size) {
+      throw invalid_parameter(param, fmt::format("has the key {}, but the vocabulary's token ids are 0 to {}",
+                                                 quote(key), vocab_size - 1));
+    }
+    if (!is_number_within(weight, -bound, bound)) {
+      throw invalid_parameter(param, fmt::format("must hold numbers from {} to {}, but token {} has {}",
+                                                 -bound, bound, id, describe(weight)));
+    }
+    weights[id] = weight.get<float>();
+  }
+  return {weights.begin(), weights.end()};
+}
+
+std::optional<Fields> Fields::object(std::string_view name) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_object()) refuse(name, "an object", *value);
+  return Fields({object_, value}, fmt::format("{}{}.", prefix_, name));
+}
+
+bool Fields::asks_for(std::string_view name, std::string_view neutral) {
+  const OrderedJson* value = find(name);
+  if (value == nullptr || value->empty()) return false;
+  const std::string text = value->dump();
+  return text != "false" && text != "\"\"" && text != neutral;
+}
+
+std::vector<std::string> Fields::unread() const {
+  std::vector<std::string> names;
+  for (const auto& member : object_->get_ref<const OrderedJson::object_t&>()) {
+    if (std::ranges::find(read_, member.first) == read_.end()) names.push_back(quote(member.first));
+  }
+  return names;
+}
+
+void Fields::refuse(std::string_view name, std::string_view wanted, const OrderedJson& value) const {
+  refuse_value(prefix_ + std::string(name), wanted, value);
+}
+
+}  // namespace cleave

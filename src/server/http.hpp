@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+// HTTP/1.1, with no knowledge of the API. Boost stays behind this header, as it is slow to compile.
+namespace cleave {
+
+constexpr std::size_t kMaxHttpBodyBytes = std::size_t{32} << 20;
+
+struct HttpRequest {
+  std::string method;  // HEAD reads as GET; the server leaves out the reply's body
+  std::string path;    // without the query
+  std::string authorization;
+  std::string body;
+};
+
+struct HttpResponse {
+  int status = 200;
+  std::string body;
+  std::string content_type = "application/json";
+  std::vector<std::pair<std::string, std::string>> headers;
+};
+
+/// The way back to one request's client. Any thread may call it, even once the client or the server is gone.
+class HttpReply {
+ public:
+  virtual ~HttpReply() = default;
+
+  virtual void send(HttpResponse response) = 0;
+
+  /// In place of `send`: a response of server-sent events, written a piece at a time.
+  virtual void open_stream() = 0;
+  virtual void write_stream(std::string bytes) = 0;
+  virtual void close_stream() = 0;
+
+  /// Whether the connection closed before the response was complete.
+  virtual bool is_abandoned() const = 0;
+  /// `callback` must not block. It runs at once if the reply is already abandoned.
+  virtual void when_abandoned(std::function<void()> callback) = 0;
+};
+
+/// Both run on the thread that serves every connection, so they must not block.
+struct HttpHandlers {
+  std::function<void(HttpRequest, std::shared_ptr<HttpReply>)> serve;
+  /// Words the response to a request that is malformed or too large.
+  std::function<HttpResponse(int status, const std::string& cause)> refuse;
+};
+
+class HttpServer {
+ public:
+  /// Port 0 takes any free one.
+  HttpServer(const std::string& host, int port, HttpHandlers handlers);
+  /// Gives clients a moment to take what has been sent, then closes every connection.
+  ~HttpServer();
+
+  int port() const;
+  /// Names loopback for a server that listens on every address.
+  std::string url() const;
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace cleave

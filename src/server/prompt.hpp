@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.hpp"
+#include "server/served_model.hpp"
+
+namespace cleave {
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  /// What the client wrote, if that was plain text. It is echoed as written, whatever the tokenizer adds.
+  std::optional<std::string> text;
+  /// The reply is a text of its own and no continuation, so it loses the space that marks its first word.
+  bool opens_turn = false;
+};
+
+Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_tokens);
+
+/// A template writes its own BOS, so `add_special_tokens` adds one only where it has not.
+Prompt chat_prompt(const ServedModel& model, const OrderedJson& messages, const OrderedJson& variables,
+                   const ChatOptions& options = {}, bool add_special_tokens = false);
+
+/// Throws if the tokenizer gave an id that the model has no embedding for.
+void check_within_vocabulary(const Prompt& prompt, int vocab_size);
+
+}  // namespace cleave

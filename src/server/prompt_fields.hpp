@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "server/fields.hpp"
+#include "server/prompt.hpp"
+
+namespace cleave {
+
+/// Reads `prompt`: a text, a list of token ids, or a list of either.
+std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size);
+
+/// Reads `prompt` where it can only be one text.
+Prompt read_text_prompt(Fields& fields, const ServedModel& model);
+
+/// Reads `messages` and the options for the chat template.
+Prompt read_chat_prompt(Fields& fields, const ServedModel& model);
+
+}  // namespace cleave

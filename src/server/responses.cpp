@@ -1,0 +1,210 @@
+#include "server/responses.hpp"
+
+#include <cmath>
+#include <ctime>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "server/sampling_fields.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace cleave {
+namespace {
+
+// Paths, model names and parsers' messages may hold any bytes.
+std::string dump(const OrderedJson& document) {
+  return document.dump(-1, ' ', /*ensure_ascii=*/false, OrderedJson::error_handler_t::replace);
+}
+
+// As a double, it reads back exactly in either width. JSON has no infinity; -9999 is OpenAI's stand-in.
+double printable(float logprob) { return std::isfinite(logprob) ? logprob : -9999; }
+
+class LogprobWriter {
+ public:
+  LogprobWriter(const ServedModel& model, bool names_by_id) : model_(model), names_by_id_(names_by_id) {}
+
+  OrderedJson for_text(const ChoiceDelta& delta) const {
+    OrderedJson names = OrderedJson::array();
+    OrderedJson logprobs = OrderedJson::array();
+    OrderedJson alternatives = OrderedJson::array();
+    OrderedJson offsets = OrderedJson::array();
+    const auto add = [&](const PlacedToken& placed, bool is_scored) {
+      names.push_back(name_of(placed.token.id));
+      logprobs.push_back(is_scored ? OrderedJson(printable(placed.token.logprob)) : OrderedJson());
+      alternatives.push_back(is_scored ? alternatives_by_name(placed.token) : OrderedJson());
+      offsets.push_back(placed.text_offset);
+    };
+    for (const PlacedToken& placed : delta.prompt) add(placed, /*is_scored=*/!names.empty());
+    for (const PlacedToken& placed : delta.tokens) add(placed, /*is_scored=*/true);
+    return {{"tokens", std::move(names)},
+            {"token_logprobs", std::move(logprobs)},
+            {"top_logprobs", std::move(alternatives)},
+            {"text_offset", std::move(offsets)}};
+  }
+
+  OrderedJson for_chat(const ChoiceDelta& delta) const {
+    OrderedJson content = OrderedJson::array();
+    for (const PlacedToken& placed : delta.tokens) {
+      OrderedJson entry = chat_entry(placed.token.id, placed.token.logprob);
+      OrderedJson& top = entry["top_logprobs"] = OrderedJson::array();
+      for (const auto& [id, logprob] : placed.token.top) top.push_back(chat_entry(id, logprob));
+      content.push_back(std::move(entry));
+    }
+    return {{"content", std::move(content)}};
+  }
+
+ private:
+  std::string bytes_of(TokenId id) const { return model_.tokenizer ? model_.tokenizer->token_bytes(id) : ""; }
+
+  // Names are keys, so parts of characters are spelled out, as OpenAI does, and not all made U+FFFD.
+  std::string name_of(TokenId id) const {
+    std::string bytes = bytes_of(id);
+    if (names_by_id_ || bytes.empty()) return fmt::format("token_id:{}", id);
+    if (replace_invalid_utf8(bytes) == bytes) return bytes;
+    std::string name = "bytes:";
+    for (const unsigned char byte : bytes) name += fmt::format("\\x{:02x}", byte);
+    return name;
+  }
+
+  // The chosen token is always among them. Of two tokens with one name, the likelier stays.
+  OrderedJson alternatives_by_name(const ScoredToken& token) const {
+    OrderedJson alternatives = OrderedJson::object();
+    for (const auto& [id, logprob] : token.top) alternatives.emplace(name_of(id), printable(logprob));
+    alternatives.emplace(name_of(token.id), printable(token.logprob));
+    return alternatives;
+  }
+
+  OrderedJson chat_entry(TokenId id, float logprob) const {
+    OrderedJson bytes = OrderedJson::array();
+    for (const unsigned char byte : bytes_of(id)) bytes.push_back(byte);
+    return {{"token", name_of(id)}, {"logprob", printable(logprob)}, {"bytes", std::move(bytes)}};
+  }
+
+  const ServedModel& model_;
+  bool names_by_id_;
+};
+
+OrderedJson write_finish_reason(FinishReason reason) {
+  if (reason == FinishReason::none) return nullptr;
+  return reason == FinishReason::stop ? "stop" : "length";
+}
+
+OrderedJson write_usage(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.completion_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.completion_tokens}};
+}
+
+OrderedJson null_if_empty(const std::string& text) {
+  return text.empty() ? OrderedJson() : OrderedJson(text);
+}
+
+}  // namespace
+
+CompletionWriter::CompletionWriter(const CompletionRequest& request, const ServedModel& model)
+    : request_(request),
+      model_(model),
+      id_(fmt::format("{}-{:016x}", request.endpoint == Endpoint::chat ? "chatcmpl" : "cmpl", random_seed())),
+      created_(std::time(nullptr)) {}
+
+std::string CompletionWriter::whole(std::span<const ChoiceDelta> choices, const Usage& usage) const {
+  OrderedJson list = OrderedJson::array();
+  for (int i = 0; i < std::ssize(choices); ++i)
+    list.push_back(write_choice(i, choices[i], /*is_first=*/true));
+  OrderedJson body = envelope(std::move(list), /*is_first=*/true);
+  body["usage"] = write_usage(usage);
+  return dump(body);
+}
+
+std::string CompletionWriter::chunk(int choice, const ChoiceDelta& delta, bool is_first) const {
+  OrderedJson body = envelope(OrderedJson::array({write_choice(choice, delta, is_first)}), is_first);
+  if (request_.include_usage) body["usage"] = nullptr;
+  return dump(body);
+}
+
+std::string CompletionWriter::usage_chunk(const Usage& usage) const {
+  OrderedJson body = envelope(OrderedJson::array(), /*is_first=*/false);
+  body["usage"] = write_usage(usage);
+  return dump(body);
+}
+
+OrderedJson CompletionWriter::envelope(OrderedJson choices, bool is_first) const {
+  const bool is_chat = request_.endpoint == Endpoint::chat;
+  const char* const chat_kind = request_.stream ? "chat.completion.chunk" : "chat.completion";
+  OrderedJson body = {{"id", id_},
+                      {"object", is_chat ? chat_kind : "text_completion"},
+                      {"created", created_},
+                      {"model", model_.name},
+                      {"choices", std::move(choices)}};
+  // vLLM has a chat's prompt here, and a text completion's in each choice.
+  if (is_chat && is_first && request_.return_token_ids) body["prompt_token_ids"] = request_.prompts[0].tokens;
+  return body;
+}
+
+OrderedJson CompletionWriter::write_choice(int index, const ChoiceDelta& delta, bool is_first) const {
+  const bool is_chat = request_.endpoint == Endpoint::chat;
+  OrderedJson choice = {{"index", index}};
+  if (is_chat) {
+    OrderedJson& message = choice[request_.stream ? "delta" : "message"];
+    if (is_first) message["role"] = "assistant";
+    message["content"] = delta.text;
+  } else {
+    choice["text"] = delta.text;
+  }
+  choice["logprobs"] = nullptr;
+  if (request_.logprobs) {
+    const LogprobWriter logprobs(model_, request_.return_tokens_as_token_ids);
+    choice["logprobs"] = is_chat ? logprobs.for_chat(delta) : logprobs.for_text(delta);
+  }
+  choice["finish_reason"] = write_finish_reason(delta.finish);
+  if (request_.return_token_ids) {
+    if (!is_chat && is_first) choice["prompt_token_ids"] = request_.prompt_of(index).tokens;
+    OrderedJson& ids = choice["token_ids"] = OrderedJson::array();
+    for (const PlacedToken& placed : delta.tokens) ids.push_back(placed.token.id);
+  }
+  return choice;
+}
+
+HttpResponse error_response(const ApiError& error) {
+  OrderedJson body;
+  body["error"] = {{"message", error.what()},
+                   {"type", error.status >= 500 ? "server_error" : "invalid_request_error"},
+                   {"param", null_if_empty(error.param)},
+                   {"code", null_if_empty(error.code)}};
+  return {.status = error.status, .body = dump(body)};
+}
+
+std::string models_body(const std::string& name, std::int64_t created, int max_model_len) {
+  const OrderedJson card = {{"id", name},
+                            {"object", "model"},
+                            {"created", created},
+                            {"owned_by", "cleave"},
+                            {"max_model_len", max_model_len}};
+  return dump({{"object", "list"}, {"data", OrderedJson::array({card})}});
+}
+
+std::string cluster_body(const std::vector<RankStatus>& ranks) {
+  OrderedJson list = OrderedJson::array();
+  for (const RankStatus& rank : ranks) {
+    list.push_back({{"role", rank.role},
+                    {"index", rank.index},
+                    {"host", rank.host},
+                    {"pid", rank.pid},
+                    {"state", rank.state},
+                    {"transports", rank.transports},
+                    {"threads", rank.threads},
+                    {"isa", rank.isa}});
+  }
+  return dump({{"ranks", std::move(list)}});
+}
+
+std::string tokenize_body(const std::vector<TokenId>& tokens, std::optional<int> max_model_len) {
+  return dump({{"count", tokens.size()},
+               {"max_model_len", max_model_len ? OrderedJson(*max_model_len) : OrderedJson()},
+               {"tokens", tokens}});
+}
+
+std::string detokenize_body(const std::string& text) { return dump({{"prompt", text}}); }
+
+}  // namespace cleave

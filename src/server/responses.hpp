@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/api_error.hpp"
+#include "server/completion_request.hpp"
+#include "server/http.hpp"
+
+// The JSON of every response.
+namespace cleave {
+
+struct Usage {
+  std::int64_t prompt_tokens = 0;
+  std::int64_t completion_tokens = 0;
+};
+
+/// Writes the response to one completion request, whole or as the chunks of a stream.
+class CompletionWriter {
+ public:
+  /// Both outlive the writer.
+  CompletionWriter(const CompletionRequest& request, const ServedModel& model);
+
+  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) const;
+  std::string chunk(int choice, const ChoiceDelta& delta, bool is_first) const;
+  std::string usage_chunk(const Usage& usage) const;
+
+ private:
+  OrderedJson envelope(OrderedJson choices, bool is_first) const;
+  OrderedJson write_choice(int index, const ChoiceDelta& delta, bool is_first) const;
+
+  const CompletionRequest& request_;
+  const ServedModel& model_;
+  std::string id_;
+  std::int64_t created_;
+};
+
+HttpResponse error_response(const ApiError& error);
+
+std::string models_body(const std::string& name, std::int64_t created, int max_model_len);
+std::string cluster_body(const std::vector<RankStatus>& ranks);
+std::string tokenize_body(const std::vector<TokenId>& tokens, std::optional<int> max_model_len);
+std::string detokenize_body(const std::string& text);
+
+}  // namespace cleave

@@ -1,0 +1,94 @@
+#include "server/served_model.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/file.hpp"
+#include "server/api_error.hpp"
+#include "server/sampling_fields.hpp"
+
+namespace cleave {
+namespace {
+
+namespace fs = std::filesystem;
+
+void add_eos_ids(const Json& config, const fs::path& file, std::vector<TokenId>& stop_tokens) {
+  const auto ids = config.find("eos_token_id");
+  if (ids == config.end()) return;
+  for (const Json& id : *ids) {  // a lone number is a range of one, and null of none
+    if (ids->is_object() || !id.is_number_integer() || id.get<double>() > kNoLimit) {
+      throw Error("{}: 'eos_token_id' must be a token id or a list of them", file.string());
+    }
+    // Some checkpoints write -1 for none.
+    if (id.get<double>() >= 0) stop_tokens.push_back(id.get<TokenId>());
+  }
+}
+
+std::optional<std::string> read_eos_token(const fs::path& folder) {
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json"}) {
+    const fs::path file = folder / name;
+    if (!is_listed(file)) continue;
+    Json config = read_json_object(file);
+    Json& entry = config["eos_token"];
+    if (entry.is_null()) continue;
+    const Json& text = entry.is_object() ? entry["content"] : entry;
+    if (!text.is_string()) throw Error("{}: 'eos_token' must be the text of a token", file.string());
+    return text.get<std::string>();
+  }
+  return std::nullopt;
+}
+
+SamplingOptions read_sampling_defaults(const fs::path& file) {
+  Fields fields = Fields::parse(read_text_file(file), file.string());
+  try {
+    return read_sampling_options(fields, {});
+  } catch (const ApiError& error) {
+    throw Error("{}: {}", file.string(), error.what());
+  }
+}
+
+}  // namespace
+
+ServedModel load_served_model(std::string name, const fs::path& folder, const Json& config,
+                              const std::optional<fs::path>& chat_template_file, bool tokenizer_required) {
+  ServedModel model{.name = std::move(name)};
+  std::vector<TokenId>& stops = model.stop_tokens;
+  add_eos_ids(config, folder / "config.json", stops);
+
+  if (const fs::path file = folder / "generation_config.json"; is_listed(file)) {
+    add_eos_ids(read_json_object(file), file, stops);
+    model.sampling_defaults = read_sampling_defaults(file);
+  }
+  if (tokenizer_required || is_listed(folder / "tokenizer.json")) {
+    const Tokenizer& tokenizer = model.tokenizer.emplace(Tokenizer::load(folder));
+    const auto text = read_eos_token(folder);
+    if (const auto id = text ? tokenizer.find(*text) : std::nullopt) stops.push_back(*id);
+  }
+  model.chat_template = ChatTemplate::load(folder, chat_template_file);
+
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  return model;
+}
+
+std::vector<TokenId> ServedModel::stop_tokens_below(int vocab_size) const {
+  std::vector<TokenId> ids = stop_tokens;
+  std::erase_if(ids, [&](TokenId id) { return id >= vocab_size; });
+  return ids;
+}
+
+const Tokenizer& ServedModel::require_tokenizer() const {
+  if (!tokenizer) {
+    throw Error("the folder of {} has no tokenizer.json, so it takes only prompts of token ids", name);
+  }
+  return *tokenizer;
+}
+
+const ChatTemplate& ServedModel::require_chat_template() const {
+  if (!chat_template) throw Error("{} has no chat template; give it one with --chat-template FILE", name);
+  return *chat_template;
+}
+
+}  // namespace cleave

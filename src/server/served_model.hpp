@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.hpp"
+#include "base/token.hpp"
+#include "ranks/generation.hpp"
+#include "text/jinja/chat_template.hpp"
+#include "text/tokenizer/tokenizer.hpp"
+
+namespace cleave {
+
+/// The side of a model that turns text into tokens and back; the ranks hold the rest.
+struct ServedModel {
+  std::string name;
+  std::optional<Tokenizer> tokenizer;  // a folder for dummy weights may have none
+  std::optional<ChatTemplate> chat_template;
+  std::vector<TokenId> stop_tokens;
+  SamplingOptions sampling_defaults;
+
+  /// Overrides can shrink the vocabulary past the ids that the folder's files name.
+  std::vector<TokenId> stop_tokens_below(int vocab_size) const;
+  /// Each throws an Error that says what to do if the model lacks the part.
+  const Tokenizer& require_tokenizer() const;
+  const ChatTemplate& require_chat_template() const;
+};
+
+/// `config` is config.json after overrides. `chat_template_file` replaces the folder's own template.
+ServedModel load_served_model(std::string name, const std::filesystem::path& folder, const Json& config,
+                              const std::optional<std::filesystem::path>& chat_template_file,
+                              bool tokenizer_required);
+
+}  // namespace cleave
