@@ -1,0 +1,20 @@
+# Compiles the kernels into the namespace cleave::cpu::<name>, over src/cpu/simd/<simd>.hpp, and adds them to
+# `target`. Further arguments are compiler flags.
+function(cleave_add_kernels target name simd)
+  add_library(kernels_${name} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/table.cpp)
+  target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(kernels_${name} PRIVATE CLEAVE_ISA=${name} CLEAVE_SIMD_HEADER="cpu/simd/${simd}.hpp")
+  target_compile_options(kernels_${name} PRIVATE -O2 ${ARGN})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+function(cleave_add_native_kernels target)
+  cleave_add_kernels(${target} portable portable)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(avx2 -mavx2 -mfma -mf16c)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+    cleave_add_kernels(${target} avx2 avx2 ${avx2})
+    cleave_add_kernels(${target} avx512 avx512 ${avx512})
+    cleave_add_kernels(${target} avx512bf16 avx512bf16 ${avx512} -mavx512bf16)
+  endif()
+endfunction()

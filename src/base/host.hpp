@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+// What this process may use of its machine. `root` stands for "/", so that tests can lay out another machine.
+namespace cleave {
+
+/// The smaller of the affinity mask and the cgroup's quota: spinning past a quota stalls every thread.
+int usable_cores(const std::filesystem::path& root = "/");
+
+/// What can be taken without swapping, within the cgroup's limit.
+std::int64_t available_memory_bytes(const std::filesystem::path& root = "/");
+
+/// The most that a live process has had resident.
+std::int64_t peak_memory_bytes(int pid);
+
+std::string host_name();
+
+}  // namespace cleave

@@ -1,0 +1,34 @@
+#include "base/mapping.hpp"
+
+#include <algorithm>
+
+#include <sys/mman.h>
+
+#include "base/byte_size.hpp"
+#include "base/error.hpp"
+
+namespace cleave {
+namespace {
+
+Mapping map(std::int64_t bytes, int flags, int descriptor) {
+  const std::size_t size = std::max<std::int64_t>(bytes, 1);
+  void* address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, descriptor, 0);
+  if (address == MAP_FAILED) {
+    const std::string cause = errno_text();
+    throw Error("not enough memory: the system refused another {} ({}); free some, or raise `ulimit -v`",
+                format_byte_size(bytes), cause);
+  }
+  return {static_cast<std::byte*>(address), [size](std::byte* start) { ::munmap(start, size); }};
+}
+
+}  // namespace
+
+Mapping map_private(std::int64_t bytes) {
+  Mapping memory = map(bytes, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  ::madvise(memory.get(), bytes, MADV_HUGEPAGE);  // only advice: small pages work too
+  return memory;
+}
+
+Mapping map_shared(int descriptor, std::int64_t bytes) { return map(bytes, MAP_SHARED, descriptor); }
+
+}  // namespace cleave

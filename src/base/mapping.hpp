@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace cleave {
+
+/// Page-aligned memory that starts as zeros and costs nothing until it is touched. Copies share it.
+using Mapping = std::shared_ptr<std::byte>;
+
+/// Asks for huge pages where the size allows.
+Mapping map_private(std::int64_t bytes);
+Mapping map_shared(int descriptor, std::int64_t bytes);
+
+}  // namespace cleave

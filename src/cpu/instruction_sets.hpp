@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "cpu/kernel_table.hpp"
+
+namespace cleave::cpu {
+
+struct InstructionSet {
+  std::string_view name;
+  const KernelTable* kernels = nullptr;
+  bool runs_here = false;
+};
+
+/// Those in this build, slowest first.
+std::vector<InstructionSet> instruction_sets();
+
+/// The one that CLEAVE_ISA names, or else the fastest that this processor runs.
+InstructionSet choose_instruction_set();
+
+}  // namespace cleave::cpu

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/dtype.hpp"
+
+// The single-threaded kernels of one instruction set. Everything here is a plain pointer or number: a
+// library function instantiated among AVX-512 code could be the copy that the linker keeps for everyone.
+namespace cleave::cpu {
+
+/// The inputs that share one scale when a row is quantised to int8. Rows are prepared in whole blocks.
+constexpr int kBlockInputs = 128;
+
+/// A weight as panels of `panel_outputs` outputs, each contiguous and in the order that it is read.
+struct Panels {
+  std::byte* data;
+  float* scales;  // one for each output, padded to whole panels
+  float* bias;    // the same
+  int outputs;
+  int inputs;
+};
+
+struct ProductTask {
+  const std::byte* const* operands;  // prepared rows
+  int rows;
+  const Panels* weight;
+  int first_output;  // at the start of a panel
+  int outputs;
+  float* out;  // the first row's `first_output`
+  std::int64_t out_stride;
+};
+
+/// Matrix products for one weight format.
+struct ProductKernels {
+  std::int64_t (*panel_bytes)(int inputs);
+  /// Packs one panel's outputs from rows of `weight.inputs` values.
+  void (*pack)(const float* rows, int first_output, int outputs, const Panels& weight);
+  void (*unpack)(const Panels& weight, int output, float scale, float* row);
+
+  int operand_block_bytes;
+  /// Turns a row, or some whole blocks of one, into an operand.
+  void (*prepare)(const float* row, int count, std::byte* operand);
+  void (*multiply)(const ProductTask& task);
+};
+
+/// Some tokens of one sequence, and the query heads that share one KV head.
+struct AttentionTask {
+  const float* queries;
+  std::int64_t query_stride;
+  float* out;
+  std::int64_t out_stride;
+  int tokens;
+  int heads;
+  int head_dim;
+  int first_position;
+  int window;
+  float scale;
+  const std::byte* cache;  // this KV head's part of page 0
+  std::int64_t page_bytes;
+  const int* pages;
+  std::byte* scratch;
+};
+
+/// Attention for one type of cache.
+struct AttentionKernels {
+  /// One KV head's part of a page.
+  std::int64_t (*head_bytes)(int head_dim);
+  void (*store)(const float* key, const float* value, int head_dim, int slot, std::byte* head);
+  std::int64_t (*scratch_bytes)(int tokens, int heads, int head_dim);
+  void (*attend)(const AttentionTask& task);
+};
+
+/// Between float32 and rows of one floating type.
+struct ConversionKernels {
+  void (*widen)(const std::byte* values, int count, float* out);
+  void (*narrow)(const float* values, int count, std::byte* out);
+  void (*add_scaled)(const std::byte* values, int count, float scale, float* sum);
+};
+
+struct KernelTable {
+  int panel_outputs;
+  // Indexed by DType.
+  ProductKernels exact_products[4];
+  ProductKernels fast_products[4];
+  AttentionKernels attention[3];
+  ConversionKernels conversions[3];
+
+  void (*rms_norm)(const float* x, const float* gain, int count, float epsilon, float* out);
+  void (*rotate)(float* head, const float* angles, int head_dim);
+  /// gate = silu(gate) * up.
+  void (*swiglu)(float* gate, const float* up, int count);
+};
+
+}  // namespace cleave::cpu

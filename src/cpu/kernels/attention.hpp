@@ -1,0 +1,180 @@
+#pragma once
+
+#include "cpu/kernels/tiles.hpp"
+#include "tensor/page.hpp"
+
+// Attention, one page of keys at a time with a running softmax. A page holds its keys and its values as two
+// packed matrices, so both products are the tiles that weights use.
+namespace cleave::cpu::CLEAVE_ISA {
+
+static_assert(kPageTokens % kPanelOutputs == 0);
+
+/// Keys are [kPageTokens outputs, head_dim inputs], and values the transpose.
+template <typename Format>
+std::int64_t key_bytes(int head_dim) {
+  return kPageTokens / kPanelOutputs * panel_bytes<Format>(head_dim);
+}
+
+template <typename Format>
+std::int64_t head_bytes(int head_dim) {
+  return key_bytes<Format>(head_dim) +
+         whole_units(head_dim, kPanelOutputs) * panel_bytes<Format>(kPageTokens);
+}
+
+template <typename Format>
+void store_token(const float* key, const float* value, int head_dim, int slot, std::byte* head) {
+  pack_output<Format>(key, head_dim, 1, slot, head);
+  std::byte* values = head + key_bytes<Format>(head_dim);
+  for_each_vector(head_dim, [&](int first, int lanes) {
+    const auto narrowed = Format::narrow(load_lanes<Floats>(value + first, lanes));
+    if constexpr (Format::kDepth == 1) {
+      store(values + packed_offset<Format>(kPageTokens, first, slot), narrowed);
+    } else {
+      // A pair's first token clears the second: a weight of zero would not cancel an earlier owner's NaN.
+      std::byte* pairs = values + packed_offset<Format>(kPageTokens, first, slot - slot % 2);
+      const auto words = __builtin_convertvector(narrowed, Words);
+      store(pairs, slot % 2 == 0 ? words : (load<Words>(pairs) & 0xFFFF) | words << 16);
+    }
+  });
+}
+
+/// The running softmax of one query head of one token. Its weighted sum of values lies apart.
+struct QueryState {
+  Floats total;  // of the weights, lane by lane
+  float peak;
+  int first_key;
+  int end_key;
+};
+
+template <typename Arithmetic>
+class Attention {
+  using Format = typename Arithmetic::Format;
+  using Operand = typename Arithmetic::Operand;
+  static constexpr int kTileRows = Arithmetic::kTileRows;
+  static constexpr int kPageVectors = kPageTokens / kLanes;
+
+ public:
+  static std::int64_t scratch_bytes(int tokens, int heads, int head_dim) {
+    const std::int64_t row_bytes = sizeof(QueryState) + 2 * sizeof(float) * padded(head_dim);
+    return row_bytes * tokens * heads;
+  }
+
+  static void attend(const AttentionTask& task) { Attention(task).run(); }
+
+ private:
+  explicit Attention(const AttentionTask& task)
+      : task_(task),
+        rows_(task.tokens * task.heads),
+        stride_(padded(task.head_dim)),
+        states_(reinterpret_cast<QueryState*>(task.scratch)),
+        sums_(reinterpret_cast<float*>(states_ + rows_)),
+        queries_(sums_ + rows_ * stride_) {}
+
+  static std::int64_t padded(int head_dim) {
+    return std::int64_t{whole_units(head_dim, kPanelOutputs)} * kPanelOutputs;
+  }
+
+  std::byte* query(int row) const { return reinterpret_cast<std::byte*>(queries_ + row * stride_); }
+  const std::byte* page_at(int index) const { return task_.cache + task_.pages[index] * task_.page_bytes; }
+
+  void run() {
+    for (int row = 0; row < rows_; ++row) start_row(row);
+    const int last_page = (states_[rows_ - 1].end_key - 1) / kPageTokens;
+    for (int page = states_[0].first_key / kPageTokens; page <= last_page; ++page) {
+      const std::byte* next = page_at(lesser(page + 1, last_page));
+      for_each_tile<Arithmetic>(rows_, [&](int index, int first_row, int rows) {
+        add_page(page, first_row, rows, next + index % kPanelVectors * key_bytes<Format>(task_.head_dim) / 4);
+      });
+    }
+    for (int row = 0; row < rows_; ++row) finish_row(row);
+  }
+
+  void start_row(int row) {
+    const int token = row / task_.heads;
+    const std::int64_t head = row % task_.heads;
+    const int end_key = task_.first_position + token + 1;
+    const int first_key = task_.window > 0 ? greater(end_key - task_.window, 0) : 0;
+    states_[row] = {Floats{}, -__FLT_MAX__, first_key, end_key};
+    __builtin_memset(sums_ + row * stride_, 0, stride_ * sizeof(float));
+    const float* source = task_.queries + token * task_.query_stride + head * task_.head_dim;
+    Arithmetic::prepare(source, task_.head_dim, query(row));
+  }
+
+  void add_page(int page, int first_row, int rows, const std::byte* ahead) {
+    const int first_key = page * kPageTokens;
+    const int keys = lesser(states_[first_row + rows - 1].end_key - first_key, kPageTokens);
+    if (keys <= 0 || states_[first_row].first_key >= first_key + kPageTokens) return;
+
+    Floats scores[kTileRows][kPageVectors];
+    const std::byte* operands[kTileRows];
+    for (int r = 0; r < rows; ++r) {
+      operands[r] = query(first_row + r);
+      CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) scores[r][v] = Floats{};
+    }
+    const int head_dim = task_.head_dim;
+    for (int key = 0; key < keys; key += kPanelOutputs) {
+      add_tile<Arithmetic>(rows, {operands, page_at(page) + packed_offset<Format>(head_dim, key, 0),
+                                  whole_units(head_dim, Format::kDepth),
+                                  reinterpret_cast<float*>(scores) + key, kPageTokens, ahead});
+    }
+
+    typename Operand::Plain weights[kTileRows][kPageVectors];
+    for (int r = 0; r < rows; ++r) {
+      weigh(first_row + r, first_key, scores[r], weights[r]);
+      operands[r] = reinterpret_cast<const std::byte*>(weights[r]);
+    }
+    for (int dim = 0; dim < head_dim; dim += kPanelOutputs) {
+      const std::int64_t offset = key_bytes<Format>(head_dim) + packed_offset<Format>(kPageTokens, dim, 0);
+      add_tile<Arithmetic>(rows, {operands, page_at(page) + offset, whole_units(keys, Format::kDepth),
+                                  sums_ + first_row * stride_ + dim, stride_, ahead + offset});
+    }
+  }
+
+  /// Turns a page's scores into weights. A page that the row cannot see changes no bit of its state, so it
+  /// does not matter which rows share a tile.
+  void weigh(int row, int first_key, Floats* scores, typename Operand::Plain* weights) {
+    QueryState& state = states_[row];
+    Floats peaks = splat(state.peak);
+    CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) {
+      const Ints key = lane_indices() + (first_key + v * kLanes);
+      const Floats visible = key < state.end_key ? scores[v] * task_.scale : splat(-__builtin_inff());
+      scores[v] = key >= state.first_key ? visible : splat(-__builtin_inff());
+      peaks = greater(scores[v], peaks);
+    }
+    if (const float peak = largest_lane(peaks); peak > state.peak) {
+      const Floats fade = exponential(splat(state.peak - peak));
+      for (float *sum = sums_ + row * stride_, *end = sum + stride_; sum < end; sum += kLanes) {
+        store(sum, load<Floats>(sum) * fade);
+      }
+      state.total *= fade;
+      state.peak = peak;
+    }
+    CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) {
+      const Floats weight = exponential(scores[v] - state.peak);
+      state.total += weight;
+      weights[v] = Operand::narrow(weight);
+    }
+  }
+
+  void finish_row(int row) {
+    const std::int64_t head = row % task_.heads;
+    float* out = task_.out + row / task_.heads * task_.out_stride + head * task_.head_dim;
+    const float scale = 1 / sum_of_lanes(states_[row].total);
+    for_each_vector(task_.head_dim, [&](int first, int lanes) {
+      store_lanes(out + first, lanes, load<Floats>(sums_ + row * stride_ + first) * scale);
+    });
+  }
+
+  const AttentionTask& task_;
+  int rows_;  // token after token, and head after head within one
+  std::int64_t stride_;
+  QueryState* states_;
+  float* sums_;
+  float* queries_;
+};
+
+template <typename Arithmetic, typename Format = typename Arithmetic::Format>
+constexpr AttentionKernels kAttention = {head_bytes<Format>, store_token<Format>,
+                                         Attention<Arithmetic>::scratch_bytes, Attention<Arithmetic>::attend};
+
+}  // namespace cleave::cpu::CLEAVE_ISA

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "cpu/kernels/formats.hpp"
+
+// Kernels along one row.
+namespace cleave::cpu::CLEAVE_ISA {
+
+template <typename Format>
+inline Floats load_widened(const std::byte* values, int first, int lanes) {
+  return Format::widen(load_lanes<typename Format::Plain>(values + first * kElementBytes<Format>, lanes));
+}
+
+template <typename Format>
+void widen_row(const std::byte* values, int count, float* out) {
+  for_each_vector(count, [&](int first, int lanes) {
+    store_lanes(out + first, lanes, load_widened<Format>(values, first, lanes));
+  });
+}
+
+template <typename Format>
+void narrow_row(const float* values, int count, std::byte* out) {
+  for_each_vector(count, [&](int first, int lanes) {
+    const auto narrowed = Format::narrow(load_lanes<Floats>(values + first, lanes));
+    store_lanes(out + first * kElementBytes<Format>, lanes, narrowed);
+  });
+}
+
+template <typename Format>
+void add_scaled_row(const std::byte* values, int count, float scale, float* sum) {
+  for_each_vector(count, [&](int first, int lanes) {
+    const Floats term = load_widened<Format>(values, first, lanes) * scale;
+    store_lanes(sum + first, lanes, load_lanes<Floats>(sum + first, lanes) + term);
+  });
+}
+
+inline float largest_magnitude(const float* values, int count) {
+  Floats largest{};
+  for_each_vector(count, [&](int first, int lanes) {
+    largest = greater(magnitude(load_lanes<Floats>(values + first, lanes)), largest);
+  });
+  return largest_lane(largest);
+}
+
+/// What stretches values up to `largest` over the range of int8. Those too small for that become zero.
+inline float int8_multiplier(float largest) { return largest > 0x1p-100F ? Int8::kLargest / largest : 0; }
+
+inline void rms_norm(const float* x, const float* gain, int count, float epsilon, float* out) {
+  Floats squares{};
+  for_each_vector(count, [&](int first, int lanes) {
+    const auto values = load_lanes<Floats>(x + first, lanes);
+    squares = multiply_add(values, values, squares);
+  });
+  const float scale = 1 / __builtin_sqrtf(sum_of_lanes(squares) / static_cast<float>(count) + epsilon);
+  for_each_vector(count, [&](int first, int lanes) {
+    const Floats normal = load_lanes<Floats>(x + first, lanes) * scale;
+    store_lanes(out + first, lanes, normal * load_lanes<Floats>(gain + first, lanes));
+  });
+}
+
+inline void rotate(float* head, const float* angles, int head_dim) {
+  const int half = head_dim / 2;
+  for_each_vector(half, [&](int first, int lanes) {
+    const auto x = load_lanes<Floats>(head + first, lanes);
+    const auto y = load_lanes<Floats>(head + half + first, lanes);
+    const auto cosine = load_lanes<Floats>(angles + first, lanes);
+    const auto sine = load_lanes<Floats>(angles + half + first, lanes);
+    store_lanes(head + first, lanes, x * cosine - y * sine);
+    store_lanes(head + half + first, lanes, y * cosine + x * sine);
+  });
+}
+
+inline void swiglu(float* gate, const float* up, int count) {
+  for_each_vector(count, [&](int first, int lanes) {
+    const auto x = load_lanes<Floats>(gate + first, lanes);
+    store_lanes(gate + first, lanes, x / (exponential(-x) + 1) * load_lanes<Floats>(up + first, lanes));
+  });
+}
+
+}  // namespace cleave::cpu::CLEAVE_ISA

@@ -1,0 +1,25 @@
+// Compiled once for each instruction set, into the namespace CLEAVE_ISA and over CLEAVE_SIMD_HEADER.
+
+#include "cpu/kernels/attention.hpp"
+#include "cpu/kernels/products.hpp"
+
+namespace cleave::cpu::CLEAVE_ISA {
+
+template <typename Format>
+constexpr ConversionKernels kConversions = {widen_row<Format>, narrow_row<Format>, add_scaled_row<Format>};
+
+extern constexpr KernelTable kKernels = {
+    .panel_outputs = kPanelOutputs,
+    .exact_products = {kProducts<FloatArithmetic<Float32>>, kProducts<FloatArithmetic<Bfloat16>>,
+                       kProducts<FloatArithmetic<Float16>>, kProducts<FloatArithmetic<Int8>>},
+    .fast_products = {kProducts<FloatArithmetic<Float32>>, kProducts<Bfloat16Arithmetic>,
+                      kProducts<FloatArithmetic<Float16>>, kProducts<Int8Arithmetic>},
+    .attention = {kAttention<FloatArithmetic<Float32>>, kAttention<Bfloat16Arithmetic>,
+                  kAttention<FloatArithmetic<Float16>>},
+    .conversions = {kConversions<Float32>, kConversions<Bfloat16>, kConversions<Float16>},
+    .rms_norm = rms_norm,
+    .rotate = rotate,
+    .swiglu = swiglu,
+};
+
+}  // namespace cleave::cpu::CLEAVE_ISA

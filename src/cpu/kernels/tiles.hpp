@@ -1,0 +1,204 @@
+#pragma once
+
+#include "cpu/kernel_table.hpp"
+#include "cpu/kernels/rows.hpp"
+
+// The inner loops: a few rows times one panel, with the sums in registers. Weights and attention both use
+// them. An Arithmetic says how rows are prepared and multiplied for one storage format.
+namespace cleave::cpu::CLEAVE_ISA {
+
+struct Tile {
+  const std::byte* const* operands;
+  const std::byte* panel;
+  int steps;    // groups of inputs
+  float* sums;  // [rows, kPanelOutputs], added to
+  std::int64_t sums_stride;
+  const std::byte* ahead;  // a line of this is prefetched at every step
+};
+
+#define CLEAVE_UNROLLED _Pragma("GCC unroll 8")
+
+inline void prefetch_line(const std::byte* start, int line) { __builtin_prefetch(start + line * 64L, 0, 2); }
+
+/// Loads a tile's sums, lets `add_step(step, sums)` add to them, and stores them.
+template <int rows, int vectors, typename AddStep>
+[[gnu::always_inline]] inline void accumulate(const Tile& tile, const AddStep& add_step) {
+  const auto sum_at = [&](int r, int v) {
+    return tile.sums + r * tile.sums_stride + std::int64_t{v} * kLanes;
+  };
+  Floats sums[rows][vectors];
+  CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = load<Floats>(sum_at(r, v));
+  }
+  for (int step = 0; step < tile.steps; ++step) {
+    prefetch_line(tile.ahead, step);
+    add_step(std::int64_t{step}, sums);
+  }
+  CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) store(sum_at(r, v), sums[r][v]);
+  }
+}
+
+/// Rows that are prepared by rounding them to `Rounded`.
+template <typename Rounded>
+struct RoundedOperands {
+  using Operand = Rounded;
+  static constexpr int kTileRows = 6;
+  static constexpr int kOperandBlockBytes = kBlockInputs * kElementBytes<Operand>;
+
+  static void prepare(const float* row, int count, std::byte* operand) {
+    narrow_row<Operand>(row, count, operand);
+    const int padding = whole_units(count, Int8::kDepth) * Int8::kDepth - count;  // to the deepest group
+    if (padding > 0) {
+      __builtin_memset(operand + count * kElementBytes<Operand>, 0, padding * kElementBytes<Operand>);
+    }
+  }
+};
+
+/// Widens the weights and multiplies in float32.
+template <typename Stored>
+struct FloatArithmetic : RoundedOperands<Float32> {
+  using Format = Stored;
+
+  template <int rows, int vectors>
+  static void add(const Tile& tile) {
+    accumulate<rows, vectors>(tile, [&](std::int64_t step, Floats(&sums)[rows][vectors]) {
+      const std::byte* groups = tile.panel + step * kStepBytes<Format>;
+      CLEAVE_UNROLLED for (int i = 0; i < Format::kDepth; ++i) {
+        Floats weights[vectors];
+        CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
+          weights[v] = Format::column(groups + v * kGroupBytes<Format> * kLanes, i);
+        }
+        CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+          const Floats input = splat(load<float>(tile.operands[r] + (step * Format::kDepth + i) * 4));
+          CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
+            sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
+          }
+        }
+      }
+    });
+  }
+};
+
+/// One step of a product whose operands have the weights' type, so that a group is one 32-bit word.
+template <typename Sum, int rows, int vectors, typename Dot>
+[[gnu::always_inline]] inline void add_dots(const std::byte* groups, const std::byte* const* operands,
+                                            std::int64_t offset, Sum (&sums)[rows][vectors], Dot dot) {
+  Ints weights[vectors];
+  CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) weights[v] = load<Ints>(groups + v * sizeof(Ints));
+  CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+    const Ints inputs = splat(load<std::int32_t>(operands[r] + offset));
+    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = dot(weights[v], inputs, sums[r][v]);
+  }
+}
+
+#ifdef CLEAVE_HAS_BFLOAT16_DOT
+struct Bfloat16Arithmetic : RoundedOperands<Bfloat16> {
+  using Format = Bfloat16;
+
+  template <int rows, int vectors>
+  static void add(const Tile& tile) {
+    accumulate<rows, vectors>(tile, [&](std::int64_t step, Floats(&sums)[rows][vectors]) {
+      add_dots(tile.panel + step * kStepBytes<Format>, tile.operands, step * 4, sums, dot_bfloat16);
+    });
+  }
+};
+#else
+using Bfloat16Arithmetic = FloatArithmetic<Bfloat16>;
+#endif
+
+#ifdef CLEAVE_HAS_INT8_DOT
+/// Quantises rows block by block, sums each block exactly in integers, and adds the blocks in float32.
+struct Int8Arithmetic {
+  using Format = Int8;
+  struct Block {
+    std::int8_t values[kBlockInputs];
+    float scale;
+    std::int32_t start;  // cancels the offset of the packed weights
+  };
+  static constexpr int kTileRows = kRegisters >= 32 ? 6 : 4;
+  static constexpr int kOperandBlockBytes = sizeof(Block);
+  static constexpr int kBlockSteps = kBlockInputs / Int8::kDepth;
+
+  static void prepare(const float* row, int count, std::byte* operand) {
+    auto* block = reinterpret_cast<Block*>(operand);
+    for (; count > 0; count -= kBlockInputs, row += kBlockInputs, ++block) {
+      const int inputs = lesser(count, kBlockInputs);
+      const float largest = largest_magnitude(row, inputs);
+      const float multiplier = int8_multiplier(largest);
+      Ints total{};
+      for_each_vector(inputs, [&](int first, int lanes) {
+        const Ints values = round_to_ints(load_lanes<Floats>(row + first, lanes) * multiplier);
+        store(block->values + first, Int8::low_bytes(values));
+        total += bits_as<Ints>(bits_as<Words>(values) << 24) >> 24;  // as stored, even for a NaN
+      });
+      block->scale = largest / Int8::kLargest;
+      block->start = -kInt8WeightOffset * sum_of_lanes(total);
+    }
+  }
+
+  template <int rows, int vectors>
+  static void add(const Tile& tile) {
+    for (int first = 0, index = 0; first < tile.steps; first += kBlockSteps, ++index) {
+      const auto block = [&](int r) { return reinterpret_cast<const Block*>(tile.operands[r]) + index; };
+      Ints dots[rows][vectors];
+      CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+        CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) dots[r][v] = splat(block(r)->start);
+      }
+      std::int64_t offset = std::int64_t{index} * kOperandBlockBytes;
+      const int end = lesser(first + kBlockSteps, tile.steps);
+      int step = first;
+      do {
+        prefetch_line(tile.ahead, step);
+        add_dots(tile.panel + step * kStepBytes<Format>, tile.operands, offset, dots, dot_int8);
+        offset += Int8::kDepth;
+      } while (++step < end);
+      CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+        const Floats scale = splat(block(r)->scale);
+        CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
+          float* sum = tile.sums + r * tile.sums_stride + std::int64_t{v} * kLanes;
+          store(sum, multiply_add(to_floats(dots[r][v]), scale, load<Floats>(sum)));
+        }
+      }
+    }
+  }
+};
+#else
+using Int8Arithmetic = FloatArithmetic<Int8>;
+#endif
+
+/// A copy of the tile's fields, which stores through `sums` cannot be feared to change.
+template <typename Arithmetic, int rows, int vectors>
+[[gnu::noinline, gnu::flatten]] void add_vectors(Tile tile) {
+  const std::byte* operands[rows];
+  CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) operands[r] = tile.operands[r];
+  tile.operands = operands;
+  for (int first = 0; first < kPanelVectors; first += vectors) {
+    Arithmetic::template add<rows, vectors>(tile);
+    tile.panel += vectors * kGroupBytes<typename Arithmetic::Format> * kLanes;
+    tile.sums += std::int64_t{vectors} * kLanes;
+  }
+}
+
+/// Adds the products of `row_count` rows, at most kTileRows, with the whole width of a panel.
+template <typename Arithmetic, int rows = Arithmetic::kTileRows>
+void add_tile(int row_count, const Tile& tile) {
+  if constexpr (rows > 1) {
+    if (row_count < rows) return add_tile<Arithmetic, rows - 1>(row_count, tile);
+  }
+  constexpr bool kFitsRegisters = (rows + 2) * kPanelVectors <= kRegisters;
+  add_vectors<Arithmetic, rows, kFitsRegisters ? kPanelVectors : kPanelVectors / 2>(tile);
+}
+
+/// Calls `visit(index, first_row, rows)` for tiles of nearly equal height: a thin last one would be slow.
+template <typename Arithmetic, typename Visit>
+inline void for_each_tile(int rows, const Visit& visit) {
+  const int tiles = whole_units(rows, Arithmetic::kTileRows);
+  for (int index = 0, first = 0; index < tiles; ++index) {
+    const int height = whole_units(rows - first, tiles - index);
+    visit(index, first, height);
+    first += height;
+  }
+}
+
+}  // namespace cleave::cpu::CLEAVE_ISA

@@ -1,0 +1,48 @@
+#include "cpu/packed_weight.hpp"
+
+#include "base/byte_size.hpp"
+#include "base/error.hpp"
+
+namespace cleave::cpu {
+
+Mapping WeightPacker::allocate(std::int64_t bytes) {
+  constexpr std::int64_t kSlabBytes = 128 * kMiB;
+  if (used_bytes_ + bytes > slab_bytes_) {
+    slab_bytes_ = std::max(bytes, kSlabBytes);
+    slab_ = map_private(slab_bytes_);
+    used_bytes_ = 0;
+  }
+  Mapping part(slab_, slab_.get() + used_bytes_);
+  used_bytes_ += round_up(bytes, kCacheLineBytes);
+  return part;
+}
+
+std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std::span<const float> bias,
+                                                 WeightFormat format) {
+  expect(bias.empty() || std::ssize(bias) == matrix.rows, "a bias for each output");
+  const KernelTable& table = workers_.kernels();
+  auto weight = std::make_unique<PackedWeight>();
+  const int outputs = weight->outputs = static_cast<int>(matrix.rows);
+  const int inputs = weight->inputs = static_cast<int>(matrix.cols);
+  weight->kernels =
+      (format.exact ? table.exact_products : table.fast_products) + static_cast<int>(format.storage);
+
+  const std::int64_t panels = ceil_div(outputs, table.panel_outputs);
+  const std::int64_t padded_outputs = panels * table.panel_outputs;
+  const std::int64_t matrix_bytes = panels * weight->kernels->panel_bytes(inputs);
+  weight->memory = allocate(matrix_bytes + 2 * padded_outputs * size_of(DType::float32));
+  auto* scales = reinterpret_cast<float*>(weight->memory.get() + matrix_bytes);
+  weight->panels = {weight->memory.get(), scales, scales + padded_outputs, outputs, inputs};
+  std::ranges::copy(bias, weight->panels.bias);
+
+  workers_.run(panels, [&](int panel, Workspace& workspace) {
+    const int first = panel * table.panel_outputs;
+    const int count = std::min(table.panel_outputs, outputs - first);
+    const std::span rows(workspace.reserve<float>(count * matrix.cols), count * matrix.cols);
+    matrix.read(first * matrix.cols, rows);
+    weight->kernels->pack(rows.data(), first, count, weight->panels);
+  });
+  return weight;
+}
+
+}  // namespace cleave::cpu

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "cpu/workers.hpp"
+#include "tensor/device.hpp"
+
+namespace cleave::cpu {
+
+struct PackedWeight final : Weight {
+  const ProductKernels* kernels = nullptr;
+  Panels panels{};
+  Mapping memory;
+};
+
+inline const PackedWeight& packed(const Weight& weight) { return static_cast<const PackedWeight&>(weight); }
+
+/// Lays weights end to end in large mappings, so that small ones get huge pages too.
+class WeightPacker {
+ public:
+  explicit WeightPacker(Workers& workers) : workers_(workers) {}
+
+  std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
+                                     WeightFormat format);
+
+ private:
+  Mapping allocate(std::int64_t bytes);
+
+  Workers& workers_;
+  Mapping slab_;
+  std::int64_t slab_bytes_ = 0;
+  std::int64_t used_bytes_ = 0;
+};
+
+}  // namespace cleave::cpu

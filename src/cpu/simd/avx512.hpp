@@ -1,0 +1,36 @@
+#pragma once
+
+#define CLEAVE_VECTOR_BYTES 64
+#define CLEAVE_HAS_INT8_DOT
+
+#include <immintrin.h>
+
+#include "cpu/simd/vectors.hpp"
+
+namespace cleave::cpu::CLEAVE_ISA {
+
+constexpr int kRegisters = 32;
+
+inline Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
+
+// g++ 12 warns of an uninitialised value inside the unmasked forms of these two.
+constexpr __mmask16 kAllLanes = 0xFFFF;
+
+inline Floats widen_float16(Halves halves) {
+  return _mm512_maskz_cvtph_ps(kAllLanes, bits_as<__m256i>(halves));
+}
+
+inline Halves narrow_float16(Floats values) {
+  return bits_as<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT));
+}
+
+/// What is added to an int8 weight when it is packed: VNNI multiplies unsigned bytes by signed ones.
+constexpr int kInt8WeightOffset = 128;
+
+/// Adds four byte products to each lane.
+inline Ints dot_int8(Ints weights, Ints inputs, Ints sum) {
+  return bits_as<Ints>(
+      _mm512_dpbusd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(weights), bits_as<__m512i>(inputs)));
+}
+
+}  // namespace cleave::cpu::CLEAVE_ISA

@@ -1,0 +1,30 @@
+#pragma once
+
+#define CLEAVE_VECTOR_BYTES 16
+
+#include "base/dtype.hpp"
+#include "cpu/simd/vectors.hpp"
+
+// What any 64-bit processor has: SSE2 on x86, NEON on Arm.
+namespace cleave::cpu::CLEAVE_ISA {
+
+constexpr int kRegisters = 16;
+
+/// What is added to an int8 weight when it is packed.
+constexpr int kInt8WeightOffset = 0;
+
+inline Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
+
+inline Floats widen_float16(Halves halves) {
+  Floats values{};
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = from_float16(halves[lane]);
+  return values;
+}
+
+inline Halves narrow_float16(Floats values) {
+  Halves halves{};
+  for (int lane = 0; lane < kLanes; ++lane) halves[lane] = to_float16(values[lane]);
+  return halves;
+}
+
+}  // namespace cleave::cpu::CLEAVE_ISA

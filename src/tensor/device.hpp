@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/token.hpp"
+#include "tensor/page.hpp"
+#include "tensor/stored_matrix.hpp"
+#include "tensor/tensor.hpp"
+
+namespace cleave {
+
+/// A Device's memory, freed with its last copy.
+using Buffer = std::shared_ptr<std::byte>;
+
+struct WeightFormat {
+  DType storage = DType::float32;
+  /// Multiply in float32. Otherwise a Device may round the other operand to the weight's type.
+  bool exact = true;
+};
+
+/// A linear map, in the layout of the Device that packed it.
+struct Weight {
+  virtual ~Weight() = default;
+  int outputs = 0;
+  int inputs = 0;
+};
+
+/// down(silu(gate x) * up x). `gate` and `up` have one format.
+struct Expert {
+  std::unique_ptr<const Weight> gate, up, down;
+};
+
+struct ExpertGroup {
+  const Expert* expert = nullptr;
+  int routes = 0;
+};
+
+struct ExpertArgs {
+  Tensor rows;
+  std::span<const ExpertGroup> groups;
+  std::span<const int> row_of_route;  // group after group
+  Tensor out;                         // one row for each route
+};
+
+struct CombineArgs {
+  std::span<const std::byte* const> rows;  // [tokens, routes of a token]
+  std::span<const float> weights;          // the same shape
+  DType dtype = DType::float32;            // of `rows`
+  Tensor out;
+};
+
+struct KvShape {
+  int heads = 0;
+  int head_dim = 0;
+  DType dtype = DType::float32;
+};
+
+/// Consecutive tokens of one sequence, as consecutive rows of a batch.
+struct SequenceSpan {
+  int first_row = 0;
+  int tokens = 0;
+  int first_position = 0;
+  std::span<const int> pages;  // the whole sequence's
+};
+
+/// One layer's cache, and where a batch's tokens belong in it.
+struct PagedKv {
+  std::byte* pages = nullptr;
+  KvShape shape;
+  std::span<const SequenceSpan> sequences;
+};
+
+struct AttentionArgs {
+  Tensor queries;  // [tokens, heads * head_dim]
+  PagedKv cache;
+  float scale = 1;
+  int window = 0;  // a token sees this many keys, its own included; 0 is all
+  Tensor out;
+};
+
+/// The operations that models are written in. Tensors are float32 unless an operation says otherwise.
+/// A row of any result depends only on that row's inputs, never on the batch around it or the thread count.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// What decides the bits: for a CPU, its instruction set.
+  virtual std::string name() const = 0;
+  /// No work follows soon, so cores may be given up.
+  virtual void rest() = 0;
+
+  virtual Buffer allocate(std::int64_t bytes) = 0;
+  virtual void upload(std::span<const float> values, Tensor out) = 0;
+  virtual void download(Tensor x, std::span<float> values) = 0;
+  /// `matrix` is [outputs, inputs]; `bias` may be empty.
+  virtual std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
+                                             WeightFormat format) = 0;
+
+  virtual void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) = 0;
+  virtual void linear(Tensor x, const Weight& weight, Tensor out) = 0;
+  /// Normalises each run of `gain.cols` columns on its own. `out` may be `x`.
+  virtual void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) = 0;
+  virtual void clamp(Tensor x, float limit) = 0;
+  /// Rotates each head's first half against its second. A row of `angles` is [cosines, sines].
+  virtual void rotate(Tensor heads, Tensor angles) = 0;
+  virtual void add_scaled(Tensor x, float scale, Tensor sum) = 0;
+  /// Copies the listed rows, rounding them to `out`'s type.
+  virtual void gather(Tensor x, std::span<const int> rows, Tensor out) = 0;
+
+  /// The size of one layer's page.
+  virtual std::int64_t page_bytes(KvShape shape) const = 0;
+  virtual void store_kv(Tensor keys, Tensor values, const PagedKv& cache) = 0;
+  /// Causal attention over the cache, which must hold the batch's own keys already.
+  virtual void attention(const AttentionArgs& args) = 0;
+
+  /// Rows in and out may have any floating type.
+  virtual void experts(const ExpertArgs& args) = 0;
+  /// Each token's weighted sum, added in route order.
+  virtual void combine(const CombineArgs& args) = 0;
+};
+
+}  // namespace cleave

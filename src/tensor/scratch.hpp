@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "tensor/device.hpp"
+
+namespace cleave {
+
+/// A Tensor whose memory is kept from one batch to the next, and grows to fit.
+class Scratch : public Tensor {
+ public:
+  /// Loses the contents.
+  Tensor reshape(Device& device, int row_count, int col_count, DType type = DType::float32) {
+    const std::int64_t bytes = size_of(type) * row_count * col_count;
+    if (bytes > capacity_bytes_) {
+      capacity_bytes_ = std::max(bytes, 2 * capacity_bytes_);
+      buffer_ = device.allocate(capacity_bytes_);
+    }
+    return static_cast<Tensor&>(*this) = contiguous(buffer_.get(), type, row_count, col_count);
+  }
+
+ private:
+  Buffer buffer_;
+  std::int64_t capacity_bytes_ = 0;
+};
+
+}  // namespace cleave
