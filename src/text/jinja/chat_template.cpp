@@ -1,0 +1,95 @@
+#include "text/jinja/chat_template.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "text/jinja/continuation.hpp"
+#include "text/jinja/from_json.hpp"
+#include "text/jinja/model_files.hpp"
+#include "text/jinja/parser.hpp"
+#include "text/jinja/renderer.hpp"
+
+namespace cleave {
+namespace {
+
+using jinja::Body;
+using jinja::Dict;
+using jinja::Kind;
+using jinja::Value;
+
+std::optional<Body> parse_template(const std::optional<jinja::TemplateSource>& source) {
+  if (!source) return std::nullopt;
+  try {
+    return jinja::parse(source->text);
+  } catch (const Error& error) {
+    throw Error("the chat template in {}, {}; mend it, or give another with --chat-template",
+                source->file.string(), error.what());
+  }
+}
+
+void add_request_variables(const Value& requested, Dict& variables) {
+  if (requested.is(Kind::none)) return;
+  if (!requested.is(Kind::dict)) throw Error("the chat template's variables must be an object");
+  for (const auto& [name, value] : requested.as_dict()) {
+    if (name == "messages" || name == "add_generation_prompt") {
+      throw Error("'{}' is a field of the request, not a variable for the chat template", name.as_string());
+    }
+    variables.set(name, value);
+  }
+}
+
+}  // namespace
+
+struct ChatTemplate::Contents {
+  std::optional<Body> plain;
+  std::optional<Body> tool_use;
+  Dict default_variables;
+
+  std::string render(const Dict& variables) const {
+    const bool has_tools = !variables.get("tools").is(Kind::none);
+    const std::optional<Body>& body = has_tools && tool_use ? tool_use : plain;
+    if (!body) throw Error("the model has a chat template only for tools; give another with --chat-template");
+    try {
+      return jinja::render(*body, variables);
+    } catch (const Error& error) {
+      throw Error("chat template, {}", error.what());
+    }
+  }
+};
+
+ChatTemplate::ChatTemplate(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
+
+std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& model_folder,
+                                               const std::optional<std::filesystem::path>& override_file) {
+  const jinja::TemplateSources sources =
+      override_file
+          ? jinja::TemplateSources{jinja::TemplateSource{*override_file, read_text_file(*override_file)}}
+          : jinja::find_templates(model_folder);
+  if (!sources.plain && !sources.tool_use) return std::nullopt;
+  Dict variables = jinja::read_special_tokens(model_folder);
+  variables.set("tools", Value::none());
+  variables.set("documents", Value::none());
+  return ChatTemplate(std::make_shared<const Contents>(
+      Contents{parse_template(sources.plain), parse_template(sources.tool_use), std::move(variables)}));
+}
+
+std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson& variables,
+                                 const ChatOptions& options) const {
+  if (options.continue_final_message && options.add_generation_prompt) {
+    throw Error("continue_final_message needs add_generation_prompt to be false");
+  }
+  const Value conversation = jinja::from_json(messages);
+  if (!conversation.is(Kind::list)) throw Error("messages must be an array");
+  std::optional<jinja::Continuation> continuation;
+  if (options.continue_final_message) continuation.emplace(conversation);
+
+  Dict all_variables = contents_->default_variables;
+  add_request_variables(jinja::from_json(variables), all_variables);
+  all_variables.set("messages", continuation ? continuation->marked_messages() : conversation);
+  all_variables.set("add_generation_prompt", options.add_generation_prompt);
+  const std::string prompt = contents_->render(all_variables);
+  return continuation ? continuation->cut(prompt) : prompt;
+}
+
+}  // namespace cleave

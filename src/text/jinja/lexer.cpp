@@ -1,0 +1,253 @@
+#include "text/jinja/lexer.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdint>
+#include <optional>
+
+#include "base/error.hpp"
+#include "text/jinja/strings.hpp"
+#include "text/jinja/unicode.hpp"
+
+namespace cleave::jinja {
+namespace {
+
+constexpr std::size_t kNowhere = std::string_view::npos;
+
+bool has_digit_at(std::string_view text, std::size_t at) {
+  return at < text.size() && text[at] >= '0' && text[at] <= '9';
+}
+
+bool has_one_of_at(std::string_view text, std::size_t at, std::string_view choices) {
+  return at < text.size() && choices.find(text[at]) != kNowhere;
+}
+
+std::size_t end_of_digits(std::string_view text, std::size_t at) {
+  while (has_digit_at(text, at) || (has_one_of_at(text, at, "_") && has_digit_at(text, at + 1))) ++at;
+  return at;
+}
+
+/// If `text` begins with the tag `{% name %}`, the offset of its closing `%}`, `-%}` or `+%}`.
+std::optional<std::size_t> match_bare_tag(std::string_view text, std::string_view name) {
+  if (!text.starts_with("{%")) return std::nullopt;
+  std::string_view rest = strip_left(text.substr(has_one_of_at(text, 2, "+-") ? 3 : 2));
+  if (!rest.starts_with(name)) return std::nullopt;
+  rest = strip_left(rest.substr(name.size()));
+  if (!rest.substr(has_one_of_at(rest, 0, "+-") ? 1 : 0).starts_with("%}")) return std::nullopt;
+  return text.size() - rest.size();
+}
+
+class Lexer {
+ public:
+  explicit Lexer(std::string_view source) : source_(source), rest_(source) {}
+
+  std::vector<Token> run() && {
+    for (std::size_t opening = find_opening(); opening != kNowhere; opening = find_opening()) {
+      read_text_before_opening(opening);
+      if (const auto closing = match_bare_tag(rest_, "raw")) {
+        read_raw_block(*closing);
+      } else if (rest_.starts_with("{#")) {
+        skip_comment();
+      } else {
+        read_code();
+      }
+    }
+    if (!rest_.empty()) read_token(TokenKind::text, rest_.size());
+    emit(TokenKind::end, "");
+    return std::move(tokens_);
+  }
+
+ private:
+  void emit(TokenKind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+
+  void skip(std::size_t bytes) {
+    line_ += std::ranges::count(rest_.substr(0, bytes), '\n');
+    rest_.remove_prefix(bytes);
+  }
+
+  void skip_space() { skip(rest_.size() - strip_left(rest_).size()); }
+
+  void read_token(TokenKind kind, std::size_t bytes) {
+    emit(kind, rest_.substr(0, bytes));
+    skip(bytes);
+  }
+
+  std::size_t find_opening() const {
+    std::size_t at = rest_.find('{');
+    while (at != kNowhere && !has_one_of_at(rest_, at + 1, "{%#")) at = rest_.find('{', at + 1);
+    return at;
+  }
+
+  std::size_t opening_size() const { return has_one_of_at(rest_, 2, "+-") ? 3 : 2; }
+
+  void read_text_before_opening(std::size_t opening) {
+    std::string_view text = rest_.substr(0, opening);
+    if (has_one_of_at(rest_, opening + 2, "-")) {
+      text = strip_right(text);
+    } else if (!has_one_of_at(rest_, opening + 2, "+") && rest_[opening + 1] != '{') {
+      const std::size_t line_start = text.rfind('\n') + 1;
+      const bool began_line =
+          rest_.size() == source_.size() || source_[source_.size() - rest_.size() - 1] == '\n';
+      if ((line_start > 0 || began_line) && strip_left(text.substr(line_start)).empty())
+        text = text.substr(0, line_start);
+    }
+    if (!text.empty()) emit(TokenKind::text, text);
+    skip(opening);
+  }
+
+  /// Passes `closing` if it comes next, and the white space that it controls.
+  bool skip_closing(std::string_view closing) {
+    const bool is_print = closing == "}}";
+    const bool strips = rest_.starts_with('-');
+    const bool keeps = rest_.starts_with('+') && !is_print;
+    const std::size_t sign_size = strips || keeps ? 1 : 0;
+    if (!rest_.substr(sign_size).starts_with(closing)) return false;
+    skip(sign_size + closing.size());
+    if (strips) skip_space();
+    if (!keeps && !is_print && rest_.starts_with('\n')) skip(1);
+    return true;
+  }
+
+  void skip_comment() {
+    skip(opening_size());
+    const std::size_t end = rest_.find("#}");
+    if (end == kNowhere) throw_syntax_error(line_, "a comment is never closed");
+    skip(end > 0 && has_one_of_at(rest_, end - 1, "+-") ? end - 1 : end);
+    skip_closing("#}");
+  }
+
+  void read_raw_block(std::size_t closing) {
+    skip(closing);
+    // Jinja keeps the line break that follows this one tag.
+    if (rest_.starts_with("%}")) {
+      skip(2);
+    } else {
+      skip_closing("%}");
+    }
+    for (std::size_t at = rest_.find("{%"); at != kNowhere; at = rest_.find("{%", at + 1)) {
+      if (const auto end = match_bare_tag(rest_.substr(at), "endraw")) {
+        read_text_before_opening(at);
+        skip(*end);
+        skip_closing("%}");
+        return;
+      }
+    }
+    throw_syntax_error(line_, "'raw' is never closed by 'endraw'");
+  }
+
+  void read_code() {
+    const bool is_print = rest_.starts_with("{{");
+    const std::string_view closing = is_print ? "}}" : "%}";
+    const int first_line = line_;
+    read_token(is_print ? TokenKind::print_begin : TokenKind::tag_begin, opening_size());
+    int open_braces = 0;  // Within a dict, "}}" is two braces.
+    for (skip_space(); open_braces > 0 || !skip_closing(closing); skip_space()) {
+      if (rest_.empty()) throw_syntax_error(first_line, fmt::format("'{}' is missing", closing));
+      if (rest_.front() == '{') ++open_braces;
+      if (rest_.front() == '}') --open_braces;
+      read_code_token();
+    }
+    tokens_.push_back(
+        {is_print ? TokenKind::print_end : TokenKind::tag_end, std::string(closing), tokens_.back().line});
+  }
+
+  void read_code_token() {
+    if (has_digit_at(rest_, 0)) return read_number();
+    if (has_one_of_at(rest_, 0, "'\"")) return read_string();
+    if (const std::size_t size = name_size(); size > 0) return read_token(TokenKind::name, size);
+    for (const std::string_view symbol : {"//", "**", "==", "!=", "<=", ">="}) {
+      if (rest_.starts_with(symbol)) return read_token(TokenKind::symbol, symbol.size());
+    }
+    if (has_one_of_at(rest_, 0, "+-*/%~[](){}<>=.:|,")) return read_token(TokenKind::symbol, 1);
+    throw_syntax_error(line_, fmt::format("unexpected '{}'", rest_.substr(0, first_character(rest_).bytes)));
+  }
+
+  std::size_t name_size() const {
+    std::size_t size = 0;
+    while (size < rest_.size()) {
+      const Character character = first_character(rest_.substr(size));
+      if (character.code != '_' && !is_alphanumeric(character.code)) break;
+      size += character.bytes;
+    }
+    return size;
+  }
+
+  void read_number() {
+    const std::size_t integer_end = end_of_digits(rest_, 0);
+    std::size_t end = integer_end;
+    // `pairs.0.1` is two subscripts.
+    if (tokens_.back().kind != TokenKind::symbol || tokens_.back().text != ".") {
+      if (has_one_of_at(rest_, end, ".") && has_digit_at(rest_, end + 1)) end = end_of_digits(rest_, end + 1);
+      const std::size_t exponent = end + (has_one_of_at(rest_, end + 1, "+-") ? 2 : 1);
+      if (has_one_of_at(rest_, end, "eE") && has_digit_at(rest_, exponent))
+        end = end_of_digits(rest_, exponent);
+    }
+    read_token(end == integer_end ? TokenKind::integer : TokenKind::floating, end);
+    std::erase(tokens_.back().text, '_');
+  }
+
+  void read_string() {
+    const char quote = rest_.front();
+    read_token(TokenKind::string, 0);
+    std::string& text = tokens_.back().text;
+    for (skip(1); !rest_.starts_with(quote);) {
+      if (rest_.size() < 2) throw_syntax_error(tokens_.back().line, "a string is never closed");
+      const char next = rest_.front();
+      skip(1);
+      text += next == '\\' ? read_escape() : std::string(1, next);
+    }
+    skip(1);
+  }
+
+  std::string read_escape() {
+    constexpr std::string_view kLetters = "\\'\"abfnrtv";
+    constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
+    const char letter = rest_.front();
+    if (letter >= '0' && letter <= '7') {
+      return read_character_code(
+          std::min({rest_.find_first_not_of("01234567"), rest_.size(), std::size_t{3}}), 8);
+    }
+    skip(1);
+    if (letter == '\n') return "";
+    if (letter == 'x') return read_character_code(2, 16);
+    if (letter == 'u') return read_character_code(4, 16);
+    if (letter == 'U') return read_character_code(8, 16);
+    if (letter == 'N') throw_syntax_error(line_, "the escape \\N is not supported; use \\u");
+    const std::size_t at = kLetters.find(letter);
+    return at == kNowhere ? std::string{'\\', letter} : std::string(1, kMeanings[at]);
+  }
+
+  std::string read_character_code(std::size_t digit_count, int base) {
+    const std::string_view digits = rest_.substr(0, digit_count);
+    std::uint32_t code = 0;
+    const bool is_whole = std::from_chars(digits.begin(), digits.end(), code, base).ptr == digits.end();
+    if (digits.size() < digit_count || !is_whole || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
+      throw_syntax_error(line_, "an escape in a string does not stand for a character");
+    }
+    skip(digit_count);
+    return encode(std::u32string(1, code));
+  }
+
+  std::string_view source_;
+  std::string_view rest_;
+  int line_ = 1;
+  std::vector<Token> tokens_;
+};
+
+}  // namespace
+
+std::vector<Token> tokenize(std::string_view source) {
+  std::string text = replace(replace(source, "\r\n", "\n"), "\r", "\n");
+  if (text.ends_with('\n')) text.pop_back();
+  int line = 1;
+  for (const Value& content : split(text, "\n")) {
+    if (!is_valid_utf8(content.as_string()))
+      throw_syntax_error(line, "the text is not UTF-8; save it as UTF-8");
+    ++line;
+  }
+  return Lexer(text).run();
+}
+
+void throw_syntax_error(int line, std::string_view cause) { throw Error("line {}: {}", line, cause); }
+
+}  // namespace cleave::jinja

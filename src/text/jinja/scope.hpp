@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "text/jinja/value.hpp"
+
+namespace cleave::jinja {
+
+/// The variables of the template, a macro call, a block or one pass of a loop. Setting one never changes an
+/// outer scope. Macros keep the scope they were defined in, so it is shared.
+class Scope : public std::enable_shared_from_this<Scope> {
+ public:
+  explicit Scope(std::shared_ptr<const Scope> outer = nullptr) : outer_(std::move(outer)) {}
+
+  std::shared_ptr<Scope> open_inner() const { return std::make_shared<Scope>(shared_from_this()); }
+
+  const Value* find(std::string_view name) const {
+    for (const auto& [known, value] : variables_) {
+      if (known == name) return &value;
+    }
+    return outer_ ? outer_->find(name) : nullptr;
+  }
+
+  /// `name` must outlive the scope.
+  void set(std::string_view name, Value value) {
+    for (auto& [known, old_value] : variables_) {
+      if (known == name) {
+        old_value = std::move(value);
+        return;
+      }
+    }
+    add(name, std::move(value));
+  }
+
+  /// For a name that is known to be new.
+  void add(std::string_view name, Value value) { variables_.emplace_back(name, std::move(value)); }
+
+ private:
+  std::shared_ptr<const Scope> outer_;
+  std::vector<std::pair<std::string_view, Value>> variables_;
+};
+
+}  // namespace cleave::jinja

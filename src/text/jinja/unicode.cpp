@@ -1,0 +1,154 @@
+#include "text/jinja/unicode.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <utf8proc.h>
+
+namespace cleave::jinja {
+namespace {
+
+constexpr char32_t kReplacement = 0xFFFD;
+
+bool has_category(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
+  const utf8proc_category_t category = utf8proc_category(code);
+  return category >= first && category <= last;
+}
+
+bool is_small(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LL; }
+bool is_capital(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LU; }
+bool is_cased(char32_t code) { return has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT); }
+
+/// Spells out the letters that have no capital of their own: "ß" is "ss", "ﬁ" is "fi".
+std::u32string spelled_out(char32_t code) {
+  std::array<utf8proc_int32_t, 4> folded{};
+  const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
+  if (count < 2 || is_capital(code)) return {code};
+  return {folded.begin(), folded.begin() + count};
+}
+
+void append_lower(std::string& text, std::u32string_view codes, std::size_t at) {
+  const bool ends_word =
+      at > 0 && is_cased(codes[at - 1]) && (at + 1 == codes.size() || !is_cased(codes[at + 1]));
+  if (codes[at] == U'Σ' && ends_word) {
+    append_character(text, U'ς');
+  } else if (codes[at] == U'İ') {
+    text += "i\u0307";
+  } else {
+    append_character(text, utf8proc_tolower(codes[at]));
+  }
+}
+
+/// Lower case, but for the characters that `starts_word(codes, at)` picks.
+template <typename Predicate>
+std::string recase(std::string_view text, Predicate starts_word) {
+  const std::u32string codes = decode(text);
+  std::string result;
+  for (std::size_t at = 0; at < codes.size(); ++at) {
+    if (starts_word(codes, at)) {
+      std::u32string letters = spelled_out(codes[at]);
+      letters[0] = utf8proc_totitle(letters[0]);
+      result += encode(letters);
+    } else {
+      append_lower(result, codes, at);
+    }
+  }
+  return result;
+}
+
+bool has_only_case(std::string_view text, bool (*is_of_case)(char32_t)) {
+  const std::u32string codes = decode(text);
+  return std::ranges::any_of(codes, is_of_case) &&
+         std::ranges::all_of(codes, [&](char32_t code) { return is_of_case(code) || !is_cased(code); });
+}
+
+}  // namespace
+
+Character first_character(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  const auto bytes =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), text.size(), &code);
+  if (bytes <= 0) return {kReplacement, 1};
+  return {static_cast<char32_t>(code), static_cast<std::size_t>(bytes)};
+}
+
+Character last_character(std::string_view text) {
+  for (std::size_t bytes = std::min<std::size_t>(text.size(), 4); bytes > 1; --bytes) {
+    const Character character = first_character(text.substr(text.size() - bytes));
+    if (character.bytes == bytes) return character;
+  }
+  return first_character(text.substr(text.size() - 1));
+}
+
+std::size_t count_characters(std::string_view text) {
+  std::size_t count = 0;
+  for (; !text.empty(); ++count) text.remove_prefix(first_character(text).bytes);
+  return count;
+}
+
+bool is_valid_utf8(std::string_view text) { return encode(decode(text)) == text; }
+
+std::u32string decode(std::string_view text) {
+  std::u32string codes;
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    codes += character.code;
+    text.remove_prefix(character.bytes);
+  }
+  return codes;
+}
+
+std::string encode(std::u32string_view codes) {
+  std::string text;
+  for (const char32_t code : codes) append_character(text, code);
+  return text;
+}
+
+void append_character(std::string& text, char32_t code) {
+  std::array<char, 4> bytes{};
+  text.append(bytes.data(), utf8proc_encode_char(code, reinterpret_cast<utf8proc_uint8_t*>(bytes.data())));
+}
+
+bool is_space(char32_t code) {
+  return (code >= '\t' && code <= '\r') || (code >= 0x1C && code <= 0x1F) || code == 0x85 ||
+         has_category(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+}
+
+bool is_letter(char32_t code) { return has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO); }
+
+bool is_digit(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_ND; }
+
+bool is_alphanumeric(char32_t code) {
+  return is_letter(code) || has_category(code, UTF8PROC_CATEGORY_ND, UTF8PROC_CATEGORY_NO);
+}
+
+bool is_printable(char32_t code) {
+  return code == ' ' || has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
+}
+
+bool is_lower_case(std::string_view text) { return has_only_case(text, is_small); }
+
+bool is_upper_case(std::string_view text) { return has_only_case(text, is_capital); }
+
+std::string to_lower(std::string_view text) {
+  return recase(text, [](std::u32string_view, std::size_t) { return false; });
+}
+
+std::string to_upper(std::string_view text) {
+  std::string result;
+  for (const char32_t code : decode(text)) {
+    for (const char32_t letter : spelled_out(code)) append_character(result, utf8proc_toupper(letter));
+  }
+  return result;
+}
+
+std::string to_capitalized(std::string_view text) {
+  return recase(text, [](std::u32string_view, std::size_t at) { return at == 0; });
+}
+
+std::string to_title(std::string_view text) {
+  return recase(
+      text, [](std::u32string_view codes, std::size_t at) { return at == 0 || !is_cased(codes[at - 1]); });
+}
+
+}  // namespace cleave::jinja
