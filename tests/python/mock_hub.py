@@ -1,0 +1,178 @@
+"""A Hugging Face hub on loopback, with switches for the ways in which real ones differ and fail."""
+
+import hashlib
+import json
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote, urlsplit
+
+
+def checksum(name, content):
+    if name.endswith(".safetensors"):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+@dataclass
+class Request:
+    server: str
+    method: str
+    path: str
+    headers: dict
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self.server.answer(self)
+
+    def do_HEAD(self):
+        self.server.answer(self)
+
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, headers=(), body=b""):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **dict(headers)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, answer, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.answer = answer
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, *_):
+        """Clients hang up on purpose here."""
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
+class MockHub:
+    """Answers as huggingface.co does, with redirects, or with `mirror` set as a plain file server does."""
+
+    def __init__(self, tls=None):
+        self.mirror = False
+        self.honours_ranges = True
+        self.refusals = {}  # repository -> (status, headers)
+        self.renamed = {}  # old name -> new name
+        self.forged_headers = {}  # file -> headers that replace the true ones
+        self.faults = defaultdict(list)  # file -> a fault for each of its next downloads
+        self.requests = []
+        self.stalled = threading.Event()
+        self.released = threading.Event()
+        self._refs = {}
+        self._commits = {}
+        self._hub = Server(self._answer_as_hub, tls)
+        self._storage = Server(self._answer_as_storage)
+        self.url = self._hub.url
+
+    def close(self):
+        self.released.set()
+        self._hub.close()
+        self._storage.close()
+
+    def push(self, repo, files, revision="main"):
+        listing = json.dumps([repo, {name: checksum(name, content) for name, content in files.items()}])
+        commit = hashlib.sha1(listing.encode()).hexdigest()
+        self._commits[commit] = files
+        self._refs[repo, revision] = self._refs[repo, commit] = commit
+        return commit
+
+    def downloads(self, name=""):
+        """The requests that asked for the contents of a file."""
+        return [
+            request
+            for request in self.requests
+            if request.method == "GET"
+            and request.path.endswith(name)
+            and (self.mirror or "/resolve/" not in request.path)
+        ]
+
+    def _note(self, server, handler):
+        path = urlsplit(handler.path).path  # A proxy is sent the whole URL.
+        self.requests.append(Request(server, handler.command, path, dict(handler.headers)))
+        return path
+
+    def _answer_as_hub(self, handler):
+        path = self._note("hub", handler)
+        if path.startswith("/api/resolve-cache/"):
+            commit, name = path.removeprefix("/api/resolve-cache/").split("/", 1)
+            return self._send(
+                handler, commit, unquote(name), self._description(commit, unquote(name), "ETag")
+            )
+        if "/resolve/" not in path:
+            return handler.reply(404)
+        repo, rest = path[1:].split("/resolve/", 1)
+        if repo in self.renamed:
+            return handler.reply(307, {"Location": f"/{self.renamed[repo]}/resolve/{rest}"})
+        if repo in self.refusals:
+            return handler.reply(*self.refusals[repo])
+        revision, name = map(unquote, rest.split("/", 1))
+        commit = self._refs.get((repo, revision))
+        if commit is None or name not in self._commits[commit]:
+            known = commit and not self.mirror
+            return handler.reply(
+                404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit} if known else {}
+            )
+        if self.mirror:
+            return self._send(handler, commit, name, self._description(commit, name, "ETag"))
+        return self._redirect(handler, commit, name)
+
+    def _description(self, commit, name, etag_header):
+        etag = f'"{checksum(name, self._commits[commit][name])}"'
+        return {"X-Repo-Commit": commit, etag_header: etag, **self.forged_headers.get(name, {})}
+
+    def _redirect(self, handler, commit, name):
+        if name.endswith(".safetensors"):
+            location = f"{self._storage.url}/{commit}/{quote(name)}?signature=secret"
+            status, headers = 302, {"Location": location, "X-Linked-Size": len(self._commits[commit][name])}
+        else:
+            status, headers = 307, {"Location": f"/api/resolve-cache/{commit}/{quote(name)}"}
+        handler.reply(status, headers | self._description(commit, name, "X-Linked-Etag"), b"Redirecting")
+
+    def _answer_as_storage(self, handler):
+        commit, name = self._note("storage", handler)[1:].split("/", 1)
+        self._send(handler, commit, unquote(name), {"ETag": f'"{"0" * 64}"'})
+
+    def _send(self, handler, commit, name, headers):
+        body, status = self._commits[commit][name], 200
+        if self.honours_ranges and (wanted := handler.headers["Range"]):
+            start = int(wanted.removeprefix("bytes=").removesuffix("-"))
+            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
+            body, status = body[start:], 206
+        fault = self.faults[name].pop(0) if handler.command == "GET" and self.faults[name] else None
+        half = len(body) // 2
+        match fault:
+            case None:
+                handler.reply(status, headers, body)
+            case int():
+                handler.reply(fault, body=b"an error page")
+            case "corrupt":
+                handler.reply(status, headers, body[:-1] + bytes([body[-1] ^ 1]))
+            case "long":
+                handler.reply(status, headers, body + b"more")
+            case "short":
+                handler.reply(status, headers, body[:half])
+            case "cut":
+                handler.reply(status, headers | {"Content-Length": len(body)}, body[:half])
+                handler.close_connection = True
+            case "stall":
+                handler.reply(status, headers | {"Content-Length": len(body)}, body[:half])
+                self.stalled.set()
+                self.released.wait()
+                handler.wfile.write(body[half:])

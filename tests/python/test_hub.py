@@ -1,0 +1,400 @@
+import os
+import pty
+import signal
+import ssl
+import subprocess
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from hub_client import INDEX, MODEL, REPO, SMALL_FILES, WEIGHTS, HubClient, contents, sharded_model
+from mock_hub import MockHub, checksum
+
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HALF = len(MODEL[WEIGHTS]) // 2
+PARTIAL = f"blobs/{checksum(WEIGHTS, MODEL[WEIGHTS])}.incomplete"
+
+
+@pytest.fixture
+def hub():
+    """A hub on loopback that holds one small model."""
+    with closing(MockHub()) as mock:
+        mock.push(REPO, MODEL)
+        yield mock
+
+
+@pytest.fixture
+def client(build_dir, tmp_path, hub):
+    home = tmp_path / "höme folder"
+    home.mkdir()
+    return HubClient(build_dir / "hub_driver", home, hub.url)
+
+
+def ranges(hub):
+    return [request.headers.get("Range") for request in hub.downloads(WEIGHTS)]
+
+
+def start_stalled(client, hub):
+    """Starts a download, and returns once it has written half of the weights."""
+    hub.faults[WEIGHTS] = ["stall"]
+    process = client.start(REPO)
+    assert hub.stalled.wait(60)
+    while (client.repo / PARTIAL).stat().st_size < HALF:
+        assert process.poll() is None
+        time.sleep(0.01)
+    return process
+
+
+def test_a_folder_wins_over_the_hub(client, hub):
+    (client.home / REPO).mkdir(parents=True)
+    for name in (REPO, f"./{REPO}/", f"~/{REPO}", str(client.home / REPO)):
+        assert client.locate(name) == client.home / REPO
+        assert client.name == name
+    assert not hub.requests
+
+
+def test_what_cannot_be_a_hub_name_fails_without_a_request(client, hub):
+    (client.home / "file").touch()
+    (client.home / "link").symlink_to("gone")
+    assert "is a file" in client.error("file")
+    assert "link to gone" in client.error("link")
+    for name in ("./a", "../a", "/a/b", "~/a", "a/", "a/b/c", "my model", "a--b", "é", "m.gguf", "a/..", ""):
+        assert f"cannot find the model '{name}'" in client.error(name)
+    for revision in ("", "../x", "/x", "a/../../x"):
+        assert "--revision" in client.error(REPO, "--revision", revision)
+    assert not hub.requests
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("model", [MODEL, sharded_model("a.safetensors", "sub/b #é.safetensors")])
+def test_only_the_needed_files_are_fetched_and_only_once(client, hub, mirror, model):
+    strays = (
+        "pytorch_model.bin",
+        "onnx/model.onnx",
+        "consolidated.safetensors",
+        "original/model.safetensors",
+    )
+    commit = hub.push(REPO, model | dict.fromkeys(strays, b"stray"))
+    hub.mirror = mirror
+    assert contents(client.locate(REPO, "--no-weights")) == SMALL_FILES
+    assert contents(client.locate(REPO)) == model
+    assert client.locate(REPO) == client.repo / "snapshots" / commit
+    assert client.log == ""
+    assert len(hub.downloads()) == len(set(model.values()) - {b""})
+
+
+def test_revisions_and_renamed_repositories(client, hub):
+    other = MODEL | {"config.json": b'{"v": 2}'}
+    commit = hub.push(REPO, other, "refs/pr/1")
+    hub.renamed["old"] = REPO
+    assert contents(client.locate("old")) == MODEL
+    for revision in (commit, "refs/pr/1"):
+        assert contents(client.locate(REPO, "--revision", revision)) == other
+        assert contents(client.locate(REPO, "--revision", revision, HF_HUB_OFFLINE=1)) == other
+    assert "revision 'v9'" in client.error(REPO, "--revision", "v9")
+
+
+def test_huggingface_hub_reads_our_cache(client):
+    folder = client.locate(REPO)
+    assert huggingface_hub.snapshot_download(REPO, cache_dir=client.cache, local_files_only=True) == str(
+        folder
+    )
+    absent = huggingface_hub.try_to_load_from_cache(REPO, "chat_template.json", client.cache)
+    assert absent is huggingface_hub._CACHED_NO_EXIST
+    scan = huggingface_hub.scan_cache_dir(client.cache)
+    assert not scan.warnings
+    assert [(repo.repo_id, list(repo.refs)) for repo in scan.repos] == [(REPO, ["main"])]
+
+
+def test_we_read_the_cache_of_huggingface_hub(client, hub, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    for name in MODEL:
+        path = huggingface_hub.hf_hub_download(
+            REPO, name, cache_dir=client.cache, endpoint=hub.url, token=False
+        )
+    theirs = {link.name: link.readlink() for link in Path(path).parent.iterdir()}
+    hub.requests.clear()
+    assert client.locate(REPO, HF_HUB_OFFLINE=1) == client.locate(REPO) == Path(path).parent
+    assert not hub.downloads()
+    assert {link.name: link.readlink() for link in client.locate(REPO, HF_HOME="own").iterdir()} == theirs
+
+
+def test_the_real_hub(build_dir, tmp_path, hub_files):
+    reference = hub_files(SMOL, "config.json", "tokenizer.json")
+    command = [build_dir / "hub_driver", SMOL, "--no-weights"]
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        pytest.skip("the hub is switched off")
+    run = subprocess.run(command, env=os.environ | {"HF_HUB_CACHE": tmp_path}, capture_output=True, text=True)
+    if "no answer from" in run.stderr and run.returncode == 1:
+        pytest.skip(run.stderr)
+    assert run.returncode == 0, run.stderr
+    folder = Path(run.stdout.splitlines()[1])
+    assert folder.name == reference.name
+    for name in ("config.json", "tokenizer.json"):
+        assert (folder / name).read_bytes() == (reference / name).read_bytes()
+
+
+def test_the_cache_variables_in_rising_precedence(client):
+    variables = {"HF_HUB_CACHE": ""}
+    for name, value, cache in [
+        ("XDG_CACHE_HOME", client.home / "a", "a/huggingface/hub"),
+        ("HF_HOME", "~/b", "b/hub"),
+        ("HUGGINGFACE_HUB_CACHE", "c", "c"),
+        ("HF_HUB_CACHE", client.home / "d", "d"),
+    ]:
+        variables[name] = value
+        assert client.locate(REPO, **variables).parents[2] == client.home / cache
+
+
+def test_bad_settings_are_named(client):
+    (client.home / "file").touch()
+    assert "HF_HUB_CACHE" in client.error(REPO, HF_HUB_CACHE="file/hub")
+    assert "HF_ENDPOINT" in client.error(REPO, HF_ENDPOINT="file:///")
+    for timeout in ("soon", "-1", "nan"):
+        assert "HF_HUB_ETAG_TIMEOUT" in client.error(REPO, HF_HUB_ETAG_TIMEOUT=timeout)
+    assert (
+        contents(client.locate(REPO, HF_HUB_ETAG_TIMEOUT=1500000000, HF_HUB_DOWNLOAD_TIMEOUT=10**30)) == MODEL
+    )
+
+
+@pytest.mark.parametrize(("variables", "token"), [({}, "stored"), ({"HF_TOKEN": " given\r\n"}, "given")])
+def test_the_token_goes_to_the_hub_alone(client, hub, variables, token):
+    client.cache.mkdir(parents=True)
+    (client.cache.parent / "token").write_text("stored\n")
+    client.locate(REPO, **variables)
+    seen = {(request.server, request.headers.get("Authorization")) for request in hub.requests}
+    assert seen == {("hub", f"Bearer {token}"), ("storage", None)}
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
+def test_a_proxy_is_used(client, hub, variable):
+    hub.mirror = True
+    with closing(MockHub()) as empty:
+        assert contents(client.locate(REPO, HF_ENDPOINT=empty.url, **{variable: hub.url})) == MODEL
+        assert not empty.requests
+        assert (
+            contents(client.locate(REPO, HF_HOME="b", no_proxy="127.0.0.1", **{variable: empty.url})) == MODEL
+        )
+        assert not empty.requests
+
+
+def test_a_private_certificate_is_trusted_only_when_named(client, tmp_path):
+    key, folder = tmp_path / "key", tmp_path / "certificates"
+    folder.mkdir()
+    certificate = folder / "hub.pem"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    subprocess.run(["openssl", "rehash", folder], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with closing(MockHub(tls)) as hub:
+        hub.push(REPO, MODEL)
+        assert "SSL_CERT_FILE" in client.error(REPO, HF_ENDPOINT=hub.url)
+        names = dict.fromkeys(("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"), certificate)
+        for name, value in (names | {"SSL_CERT_DIR": folder}).items():
+            assert contents(client.locate(REPO, HF_ENDPOINT=hub.url, HF_HOME=name, **{name: value})) == MODEL
+
+
+@pytest.mark.parametrize(
+    ("faults", "expected_offsets"),
+    [
+        (["cut"], [0, HALF]),
+        (["short"], [0, HALF]),
+        ([503, 429], [0, 0, 0]),
+        (["corrupt"], [0, 0]),
+        (["cut"] * 7, [2 * HALF - (2 * HALF >> cuts) for cuts in range(8)]),
+    ],
+)
+def test_passing_faults_are_overcome(client, hub, faults, expected_offsets):
+    hub.faults[WEIGHTS] = list(faults)
+    assert contents(client.locate(REPO)) == MODEL
+    assert ranges(hub) == [f"bytes={offset}-" if offset else None for offset in expected_offsets]
+
+
+def test_a_download_that_stands_still_is_resumed(client, hub):
+    hub.faults[WEIGHTS] = ["stall"]
+    assert contents(client.locate(REPO, HF_HUB_DOWNLOAD_TIMEOUT=1)) == MODEL
+    assert ranges(hub) == [None, f"bytes={HALF}-"]
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_the_run_after_ctrl_c_resumes(client, hub, honours_ranges):
+    hub.honours_ranges = honours_ranges
+    process = start_stalled(client, hub)
+    process.send_signal(
+        signal.SIGTERM if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else signal.SIGINT
+    )
+    process.communicate()
+    assert f"lacks {WEIGHTS};" in client.error(REPO, HF_HUB_OFFLINE=1)
+    assert contents(client.locate(REPO)) == MODEL
+    assert ranges(hub) == [None, f"bytes={HALF}-"]
+
+
+@pytest.mark.parametrize("size", [HALF, 2 * HALF, 3 * HALF])
+def test_a_damaged_leftover_is_replaced(client, size):
+    (client.repo / "blobs").mkdir(parents=True)
+    (client.repo / PARTIAL).write_bytes(bytes(size))
+    assert contents(client.locate(REPO)) == MODEL
+
+
+def test_a_deleted_blob_is_fetched_again(client):
+    (client.locate(REPO) / "tokenizer.json").resolve().unlink()
+    assert "lacks tokenizer.json;" in client.error(REPO, HF_HUB_OFFLINE=1)
+    assert contents(client.locate(REPO)) == MODEL
+
+
+@pytest.mark.parametrize("name", [WEIGHTS, "tokenizer.json"])
+@pytest.mark.parametrize(("fault", "cause"), [("corrupt", "checksum"), ("long", "more than")])
+def test_wrong_contents_never_enter_the_cache(client, hub, name, fault, cause):
+    hub.faults[name] = [fault] * 2
+    message = client.error(REPO)
+    assert name in message
+    assert cause in message
+    assert not (client.repo / "blobs" / checksum(name, MODEL[name])).exists()
+
+
+def test_two_processes_download_a_file_once(client, hub):
+    first = start_stalled(client, hub)
+    second = client.start(REPO)
+    assert any("waiting for another process" in line for line in second.stderr)
+    hub.released.set()
+    assert contents(client.finish(first)) == contents(client.finish(second)) == MODEL
+    assert ranges(hub) == [None]
+
+
+def test_the_lock_is_the_one_that_huggingface_hub_takes(client):
+    lock = client.cache / ".locks" / client.repo.name / f"{checksum(WEIGHTS, MODEL[WEIGHTS])}.lock"
+    lock.parent.mkdir(parents=True)
+    with huggingface_hub.utils.WeakFileLock(lock):
+        process = client.start(REPO)
+        assert any("waiting for another process" in line for line in process.stderr)
+    assert contents(client.finish(process)) == MODEL
+
+
+def test_a_model_too_large_for_the_disk_is_not_begun(client, hub):
+    shards = [f"{i}.safetensors" for i in range(64)]
+    hub.push(REPO, sharded_model(*shards))
+    hub.forged_headers = {shard: {"X-Linked-Size": 1 << 46} for shard in shards[1:]}
+    assert "needs 4032.0 TiB" in client.error(REPO)
+    assert not hub.downloads(".safetensors")
+
+
+@pytest.mark.parametrize("shard", ["../../../../x", "a/../../x", "{home}/x", "a\0b", "a//b", "", 7])
+def test_a_shard_name_cannot_leave_the_cache(client, hub, shard):
+    hub.push(REPO, sharded_model(shard.format(home=client.home) if isinstance(shard, str) else shard))
+    assert "not a file inside the model" in client.error(REPO)
+    assert not list(client.home.rglob("x"))
+    hub.push(REPO, MODEL)
+    assert contents(client.locate(REPO)) == contents(client.locate(REPO, HF_HUB_OFFLINE=1)) == MODEL
+
+
+@pytest.mark.parametrize(
+    ("headers", "cause"),
+    [
+        ({"X-Repo-Commit": "../../../x"}, "no valid commit"),
+        ({"X-Linked-Etag": '"../../../x"'}, "no valid checksum"),
+        ({"X-Linked-Size": -1}, "no valid size"),
+        ({"Location": "file:///x"}, "other than a web address"),
+        ({"Location": "config.json"}, "redirects more than"),
+    ],
+)
+def test_a_header_cannot_lead_astray(client, hub, headers, cause):
+    hub.forged_headers["config.json"] = headers
+    assert cause in client.error(REPO)
+    assert not list(client.home.iterdir())
+
+
+def test_what_the_hub_lacks_or_refuses_is_explained(client, hub):
+    assert "'acme/other' is no folder here, and the hub has no such model" in client.error("acme/other")
+    hub.push(REPO, SMALL_FILES | {"pytorch_model.bin": b"x"})
+    assert f"neither {WEIGHTS} nor {INDEX}" in client.error(REPO)
+    files = sharded_model("a.safetensors", "b.safetensors")
+    del files["b.safetensors"]
+    hub.push(REPO, files)
+    assert "lacks its file b.safetensors" in client.error(REPO)
+    hub.refusals[REPO] = (401, {})
+    assert "set HF_TOKEN" in client.error(REPO)
+    hub.refusals[REPO] = (403, {"X-Error-Code": "GatedRepo"})
+    assert "accept its terms" in client.error(REPO, HF_TOKEN="secret")
+    assert "secret" not in client.log
+
+
+@pytest.mark.parametrize("switch", [{"HF_HUB_OFFLINE": "1"}, {"TRANSFORMERS_OFFLINE": "True"}])
+def test_offline_runs_use_the_cache_or_say_what_it_lacks(client, hub, switch):
+    hub.push(REPO, sharded_model("a.safetensors", "b.safetensors", "c.safetensors"))
+    assert "not in the cache" in client.error(REPO, **switch)
+    folder = client.locate(REPO)
+    hub.requests.clear()
+    assert client.locate(REPO, **switch) == folder
+    (folder / "a.safetensors").unlink()
+    (folder / "c.safetensors").unlink()
+    assert "lacks a.safetensors, c.safetensors;" in client.error(REPO, **switch)
+    assert client.locate(REPO, "--no-weights", **switch) == folder
+    assert not hub.requests
+
+
+def test_a_hub_that_is_down_leaves_the_cache(client, hub):
+    folder = client.locate(REPO)
+    hub.refusals[REPO] = (503, {})
+    assert client.locate(REPO) == folder
+    assert "using the cached copy" in client.log
+    (folder / WEIGHTS).unlink()
+    message = client.error(REPO)
+    assert f"lacks {WEIGHTS}" in message
+    assert "HTTP 503" in message
+
+
+def test_an_unfinished_update_keeps_the_old_version_usable(client, hub):
+    old = client.locate(REPO)
+    newer = MODEL | {WEIGHTS: b"newer"}
+    hub.push(REPO, newer)
+    assert client.locate(REPO, "--no-weights") != old
+    hub.faults[WEIGHTS] = ["corrupt"] * 2
+    assert client.locate(REPO) == client.locate(REPO, HF_HUB_OFFLINE=1) == old
+    assert contents(client.locate(REPO)) == contents(client.locate(REPO, HF_HUB_OFFLINE=1)) == newer
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_quick_start_falls_back_when_refused(client, hub, status):
+    hub.push(GRANITE, MODEL)
+    hub.push(SMOL, MODEL)
+    assert GRANITE in client.error(HF_HUB_OFFLINE=1)
+    hub.refusals[GRANITE] = (status, {})
+    for offline in (0, 1):
+        client.locate(HF_HUB_OFFLINE=offline)
+        assert client.name == SMOL
+        assert f"using the smaller {SMOL}" in client.log
+    hub.refusals.clear()
+    for offline in (0, 1):
+        client.locate(HF_HUB_OFFLINE=offline)
+        assert client.name == GRANITE
+        assert SMOL not in client.log
+
+
+def test_progress_in_a_log(client):
+    client.locate(REPO)
+    lines = [line for line in client.log.splitlines() if "%" in line]
+    assert lines[0] == f"{WEIGHTS}:   0% of 2.0 MiB"
+    assert lines[-1].startswith(f"{WEIGHTS}: 100% of 2.0 MiB, ")
+    assert "\033" not in client.log
+    client.locate(REPO, HF_HOME="other", HF_HUB_DISABLE_PROGRESS_BARS=1)
+    assert "%" not in client.log
+
+
+def test_progress_on_a_terminal(client):
+    ours, theirs = pty.openpty()
+    process = client.start(REPO, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError):  # This is how a terminal reports its end.
+        while piece := os.read(ours, 4096):
+            shown += piece
+    os.close(ours)
+    client.finish(process)
+    assert b"\rmodel.safetensors [----------------]   0%" in shown
+    assert b"\rmodel.safetensors [################] 100%" in shown
+    assert shown.endswith(b"\n")
