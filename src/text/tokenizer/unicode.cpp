@@ -28,11 +28,15 @@ bool is_space(char32_t code) {
          in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
+utf8proc_option_t as_options(int flags) {
+  // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the enum is a set of flags.
+  return static_cast<utf8proc_option_t>(flags);
+}
+
 int combining_class(Code code) { return utf8proc_get_property(code)->combining_class; }
 
 std::vector<Code> decompose(std::string_view text, bool compatibility) {
-  const auto options =
-      static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
+  const auto options = as_options(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
   std::vector<Code> codes;
   codes.reserve(text.size());
   std::array<Code, 32> parts{};
@@ -62,10 +66,10 @@ void order_marks(std::span<Code> codes) {
 void append_composed(std::string& text, std::span<Code> codes) {
   // utf8proc 2.8 drops this vowel after a Hangul syllable. Nothing composes with it, so we cut before it.
   constexpr Code kJungseongOYae = 0x11A7;
-  constexpr auto kOptions = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  const auto options = as_options(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
   while (!codes.empty()) {
     const auto size = std::find(codes.begin() + 1, codes.end(), kJungseongOYae) - codes.begin();
-    const auto composed = utf8proc_normalize_utf32(codes.data(), size, kOptions);
+    const auto composed = utf8proc_normalize_utf32(codes.data(), size, options);
     for (const Code code : codes.first(composed)) append_utf8(text, code);
     codes = codes.subspan(size);
   }
