@@ -87,7 +87,8 @@ class Completion : public std::enable_shared_from_this<Completion> {
       --unfinished_;
     }
     if (request_.stream) {
-      send_event(writer_.chunk(index, delta, /*is_first=*/!std::exchange(choice.has_begun, true)));
+      const bool is_first = !std::exchange(choice.has_begun, true);
+      for (const std::string& chunk : writer_.chunks(index, delta, is_first)) send_event(chunk);
     } else {
       wholes_[index].append(std::move(delta));
     }

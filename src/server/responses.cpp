@@ -117,6 +117,13 @@ std::string CompletionWriter::whole(std::span<const ChoiceDelta> choices, const 
   return dump(body);
 }
 
+std::vector<std::string> CompletionWriter::chunks(int choice, const ChoiceDelta& delta, bool is_first) const {
+  if (!is_first || request_.endpoint == Endpoint::text) return {chunk(choice, delta, is_first)};
+  // The role goes alone, as the openai client counts the log-probabilities of a first chunk twice. It still
+  // waits for the first token, as load generators take the first chunk for that.
+  return {chunk(choice, {}, /*is_first=*/true), chunk(choice, delta, /*is_first=*/false)};
+}
+
 std::string CompletionWriter::chunk(int choice, const ChoiceDelta& delta, bool is_first) const {
   OrderedJson body = envelope(OrderedJson::array({write_choice(choice, delta, is_first)}), is_first);
   if (request_.include_usage) body["usage"] = nullptr;
@@ -153,7 +160,7 @@ OrderedJson CompletionWriter::write_choice(int index, const ChoiceDelta& delta, 
     choice["text"] = delta.text;
   }
   choice["logprobs"] = nullptr;
-  if (request_.logprobs) {
+  if (request_.logprobs && delta.has_news()) {
     const LogprobWriter logprobs(model_, request_.return_tokens_as_token_ids);
     choice["logprobs"] = is_chat ? logprobs.for_chat(delta) : logprobs.for_text(delta);
   }

@@ -25,10 +25,11 @@ class CompletionWriter {
   CompletionWriter(const CompletionRequest& request, const ServedModel& model);
 
   std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) const;
-  std::string chunk(int choice, const ChoiceDelta& delta, bool is_first) const;
+  std::vector<std::string> chunks(int choice, const ChoiceDelta& delta, bool is_first) const;
   std::string usage_chunk(const Usage& usage) const;
 
  private:
+  std::string chunk(int choice, const ChoiceDelta& delta, bool is_first) const;
   OrderedJson envelope(OrderedJson choices, bool is_first) const;
   OrderedJson write_choice(int index, const ChoiceDelta& delta, bool is_first) const;
 

@@ -1,0 +1,98 @@
+#include "cli/conversation.hpp"
+
+#include <iostream>
+#include <sstream>
+
+#include <gmock/gmock.h>
+
+#include "base/error.hpp"
+#include "server/fake_engine.hpp"
+#include "server/model_folder.hpp"
+
+namespace cleave {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+class Redirect {
+ public:
+  explicit Redirect(std::ios& stream) : stream_(stream), original_(stream.rdbuf(&buffer)) {}
+  ~Redirect() { stream_.rdbuf(original_); }
+
+  std::stringbuf buffer;
+
+ private:
+  std::ios& stream_;
+  std::streambuf* original_;
+};
+
+class Terminal : public testing::Test {
+ protected:
+  Terminal() { engine.set_script({kSpace, kHi, kEos}); }
+
+  void chat(const std::string& input, const ReplyOptions& options = {}) {
+    in.buffer.str(input);
+    chat_in_terminal(engine, model, options);
+  }
+
+  std::string prompt(RequestId id) {
+    return model.require_tokenizer().decode(engine.request(id).prompt, false);
+  }
+
+  ModelFolder folder;
+  ServedModel model = folder.load();
+  FakeEngine engine;
+  Redirect in{std::cin};
+  Redirect out{std::cout};
+  Redirect err{std::cerr};
+};
+
+TEST_F(Terminal, GeneratePrintsOnlyTheReply) {
+  generate_reply(engine, model, "x\xFF",
+                 {.max_tokens = 5, .temperature = 0, .seed = 3, .system_prompt = "s"});
+  EXPECT_EQ(out.buffer.str(), "HI\n");
+  EXPECT_EQ(err.buffer.str(), "");
+  EXPECT_EQ(prompt(0), "<s>s:s;u:x\uFFFD;a:");
+  const GenerationRequest request = engine.request(0);
+  EXPECT_EQ(request.max_tokens, 5);
+  EXPECT_EQ(request.sampling.temperature, 0);
+  EXPECT_EQ(request.sampling.seed, 3);
+}
+
+TEST_F(Terminal, ChatKeepsHistoryUntilClearedAndEndsOnExit) {
+  chat("one\r\n\ntwo\n/clear\nthree\n/exit\nfour\n", {.system_prompt = "s"});
+  EXPECT_EQ(out.buffer.str(), "HI\nHI\nHI\n");
+  EXPECT_EQ(prompt(1), "<s>s:s;u:one;a:HI;u:two;a:");
+  EXPECT_EQ(prompt(2), "<s>s:s;u:three;a:");
+}
+
+TEST_F(Terminal, ChatOutlivesAFullContext) {
+  const std::string filler(25, 'f');
+  chat(fmt::format("{}\ntwo\n{}\nthree", filler, std::string(100, 'x')));
+  EXPECT_EQ(out.buffer.str(), "HI\nHI\nHI\n");
+  EXPECT_EQ(prompt(1), "<s>u:" + filler + ";a:HI;u:two;a:");
+  EXPECT_EQ(prompt(2), "<s>u:two;a:HI;u:three;a:");
+  EXPECT_THAT(err.buffer.str(), HasSubstr("the message is too long"));
+  EXPECT_THAT(err.buffer.str(), HasSubstr("forgot its oldest turn"));
+}
+
+TEST_F(Terminal, AReplyThatTheContextCutsSaysSo) {
+  generate_reply(engine, model, std::string(56, 'x'), {.max_tokens = 100});
+  EXPECT_EQ(engine.request(0).max_tokens, 2);
+  EXPECT_THAT(err.buffer.str(), HasSubstr("was cut"));
+}
+
+TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {
+  const auto fails = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
+  EXPECT_THAT([&] { generate_reply(engine, model, std::string(58, 'x'), {}); }, fails("--max-model-len"));
+  EXPECT_THAT([&] { chat("", {.max_tokens = 0}); }, fails("--max-tokens"));
+  EXPECT_THAT([&] { chat("", {.temperature = -1}); }, fails("--temperature"));
+  engine.set_script({kHi});
+  EXPECT_THAT([&] { chat("x"); }, fails("the script ran out"));
+  model.chat_template.reset();
+  EXPECT_THAT([&] { chat(""); }, fails("--chat-template"));
+}
+
+}  // namespace
+}  // namespace cleave

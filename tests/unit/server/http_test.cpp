@@ -1,0 +1,157 @@
+#include "server/http.hpp"
+
+#include <gmock/gmock.h>
+
+#include "base/error.hpp"
+#include "server/api_fixture.hpp"
+
+namespace cleave {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+using Http = ApiFixture;
+
+constexpr std::string_view kPrompt = R"({"prompt": "x"})";
+
+TEST_F(Http, OneConnectionCarriesRequestsInOrder) {
+  engine.set_script({kHi, kEos});
+  Client client = open_stream(kText, kPrompt);
+  client.send(kText, kPrompt);
+  client.send("HEAD /health");
+  client.send("GET /v1/models?x=1", "", "Connection: close\r\n");
+  EXPECT_EQ(rest_of(client).size(), 2);
+  EXPECT_EQ(json(client.read_response().body)["choices"][0]["text"], "HI");
+  EXPECT_TRUE(client.read_head().starts_with("HTTP/1.1 200"));
+  const Client::Response models = client.read_response();
+  EXPECT_TRUE(models.head.starts_with("HTTP/1.1 200"));
+  EXPECT_EQ(json(models.body)["data"][0]["id"], "tiny");
+  EXPECT_EQ(client.read_until_closed(), "");
+}
+
+TEST_F(Http, AChunkedBodyFollowsA100Continue) {
+  Client client = connect();
+  client.write("POST /tokenize HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n");
+  EXPECT_EQ(client.read_response().status, 100);
+  for (const char byte : std::string_view("5\r\n{\"pro\r\na\r\nmpt\": \"x\"}\r\n0\r\n\r\n"))
+    client.write({&byte, 1});
+  EXPECT_EQ(json(client.read_response().body),
+            json(R"({"count": 3, "max_model_len": 64, "tokens": [0, 258, 122]})"));
+}
+
+TEST_F(Http, AnOldClientGetsAStreamWithoutChunks) {
+  engine.set_script({kEos});
+  const std::string body = R"({"prompt": "x", "stream": true})";
+  Client client = connect();
+  client.write(fmt::format("{} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{}", kText, body.size(), body));
+  EXPECT_THAT(client.read_head(), HasSubstr("text/event-stream"));
+  const std::string events = client.read_until_closed();
+  EXPECT_TRUE(events.starts_with("data: {") && events.ends_with("data: [DONE]\n\n")) << events;
+}
+
+TEST_F(Http, BadHttpGetsAnErrorInOpenAisShape) {
+  const std::string oversized(kMaxHttpBodyBytes + 1, ' ');
+  for (const auto& [bytes, status] : std::vector<std::pair<std::string, int>>{
+           {"nonsense\r\n\r\n", 400},
+           {"GET /nowhere\xFF HTTP/1.1\r\n\r\n", 404},
+           {"GET /v1/completions HTTP/1.1\r\n\r\n", 405},
+           {fmt::format("{} HTTP/1.1\r\nContent-Length: {}\r\n\r\n{}", kText, oversized.size(), oversized),
+            413},
+           {fmt::format("{} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{:x}\r\n", kText, oversized.size()),
+            413},
+           {fmt::format("GET /health HTTP/1.1\r\nX: {}\r\n\r\n", std::string(200'000, 'x')), 431}}) {
+    Client client = connect();
+    client.write(bytes);
+    const Client::Response response = client.read_response();
+    EXPECT_EQ(response.status, status) << response.body;
+    EXPECT_EQ(json(response.body)["error"]["type"], "invalid_request_error");
+  }
+  EXPECT_THAT(call("POST /health").head, HasSubstr("Allow: GET"));
+}
+
+TEST_F(Http, TheKeyGuardsAllButHealth) {
+  restart(folder.load(), {.port = 0, .api_key = "secret"});
+  EXPECT_EQ(call("GET /health").status, 200);
+  for (const char* line : {"GET /v1/models", "GET /v1/cluster", "POST /v1/completions", "POST /tokenize",
+                           "POST /detokenize", "POST /v1/chat/completions", "GET /nowhere"}) {
+    EXPECT_EQ(call(line).status, 401) << line;
+  }
+  for (const char* wrong : {"Bearer", "Bearer secre", "Bearer secrets", "Bearer secreT", "secret"}) {
+    EXPECT_EQ(call("GET /v1/models", "", fmt::format("Authorization: {}\r\n", wrong)).status, 401) << wrong;
+  }
+  EXPECT_EQ(call("GET /v1/models", "", "authorization: bearer secret\r\n").status, 200);
+  EXPECT_THROW(restart(folder.load(), {.port = 0, .api_key = ""}), Error);
+}
+
+TEST_F(Http, OnlyTheClusterAndTheTokenizerAnswerWhileRanksLoad) {
+  engine.ready = false;
+  EXPECT_EQ(call("GET /health").status, 503);
+  EXPECT_EQ(call("GET /v1/models").status, 503);
+  EXPECT_EQ(call(kText, kPrompt).status, 503);
+  EXPECT_EQ(whole("GET /v1/cluster")["ranks"][0]["state"], "loading");
+  EXPECT_EQ(whole("POST /tokenize", kPrompt)["count"], 3);
+  EXPECT_EQ(whole("POST /detokenize", R"({"tokens": [260]})")["prompt"], "HI");
+  engine.ready = true;
+  EXPECT_EQ(call("GET /health").status, 200);
+}
+
+TEST_F(Http, AClientThatLeavesCancelsItsRequests) {
+  RequestId id = 0;
+  for (const bool stream : {false, true}) {
+    for (const bool decoding : {false, true}) {
+      Client client = connect();
+      client.send(kText, Json{{"prompt", "x"}, {"n", 2}, {"stream", stream}}.dump());
+      engine.request(id + 1);
+      if (decoding) engine.emit(id, {.tokens = {{kHi}}});
+      client.leave();
+      EXPECT_TRUE(engine.is_soon_cancelled(id++));
+      EXPECT_TRUE(engine.is_soon_cancelled(id++));
+    }
+  }
+}
+
+TEST_F(Http, RequestsThatAreSlowToReadStallNoStream) {
+  Client stream = open_stream(kText, kPrompt);
+  engine.stall_readers(true);
+  std::vector<Client> slow;
+  for (int i = 0; i < 8; ++i) slow.emplace_back(connect()).send(kText, kPrompt);
+  EXPECT_EQ(call("GET /health").status, 200);
+  engine.emit(0, {.tokens = {{kHi}}});
+  EXPECT_EQ(next_chunk(stream)["choices"][0]["text"], "HI");
+  engine.stall_readers(false);
+}
+
+TEST_F(Http, StoppingTellsClientsAndLeavesListenersSafe) {
+  Client running = open_stream(kText, kPrompt);
+  engine.request(0);
+  Client failed = open_stream(kText, kPrompt);
+  engine.emit(1, {.finish = FinishReason::error, .error = "ffn rank 1 is lost"});
+  server.reset();
+  EXPECT_TRUE(engine.is_soon_cancelled(0));
+  engine.emit(0, {.tokens = {{kHi}}});
+  EXPECT_EQ(rest_of(running).at(0)["error"]["message"], "the server is shutting down");
+  EXPECT_EQ(rest_of(failed).at(0)["error"]["message"], "ffn rank 1 is lost");
+  EXPECT_EQ(running.read_until_closed(), "");
+}
+
+TEST_F(Http, StoppingDoesNotWaitForAClientThatNeverReads) {
+  const Client client = open_stream(kText, R"({"prompt": "x", "logprobs": 0})");
+  engine.emit(0, {.tokens = std::vector<ScoredToken>(100'000, {kHi, FakeEngine::kLogprob})});
+  server.reset();
+  EXPECT_TRUE(engine.is_soon_cancelled(0));
+}
+
+TEST_F(Http, AnAddressThatCannotBeBoundNamesItsFlag) {
+  const int port = server->port();
+  EXPECT_EQ(server->url(), fmt::format("http://127.0.0.1:{}", port));
+  EXPECT_THAT([&] { ApiServer({.port = port}, model, engine); },
+              ThrowsMessage<Error>(AllOf(HasSubstr(std::to_string(port)), HasSubstr("--port"))));
+  EXPECT_THAT([&] { ApiServer({.port = 65536}, model, engine); }, ThrowsMessage<Error>(HasSubstr("--port")));
+  // Not a legal name, so no name server is asked.
+  EXPECT_THAT([&] { ApiServer({.host = "no such..host", .port = 0}, model, engine); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("no such..host"), HasSubstr("--host"))));
+}
+
+}  // namespace
+}  // namespace cleave

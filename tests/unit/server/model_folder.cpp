@@ -1,0 +1,65 @@
+#include "server/model_folder.hpp"
+
+#include <cstdlib>
+#include <fstream>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr std::string_view kTokenizer = R"({
+  "added_tokens": [{"id": 0, "content": "<s>", "special": true, "normalized": false},
+                   {"id": 1, "content": "</s>", "special": true, "normalized": false}],
+  "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
+  "post_processor": {
+    "type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+    "special_tokens": {"<s>": {"id": "<s>", "ids": [0], "tokens": ["<s>"]}}},
+  "decoder": {"type": "Sequence", "decoders": [
+    {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"},
+    {"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+  "model": {"type": "BPE", "byte_fallback": true, "merges": [],
+            "vocab": {"<s>": 0, "</s>": 1, "▁": 258, "DEF": 259, "HI": 260}}})";
+
+constexpr std::string_view kTemplate =
+    "{{ bos_token }}{{ banner }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
+    "{% if add_generation_prompt %}a:{% endif %}";
+
+}  // namespace
+
+std::vector<TokenId> byte_tokens(std::string_view bytes) {
+  std::vector<TokenId> ids;
+  for (const char byte : bytes) ids.push_back(byte_token(byte));
+  return ids;
+}
+
+ModelFolder::ModelFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "cleave-test-XXXXXX";
+  expect(::mkdtemp(name.data()) != nullptr, "a temporary folder");
+  path_ = name;
+  Json tokenizer = parse_json(kTokenizer, "the tokenizer");
+  for (int byte = 0; byte < 256; ++byte) {
+    tokenizer["model"]["vocab"][fmt::format("<0x{:02X}>", byte)] = byte_token(byte);
+  }
+  write("tokenizer.json", tokenizer.dump());
+  write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": {"content": "</s>"}})");
+  write("chat_template.jinja", kTemplate);
+}
+
+ModelFolder::~ModelFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+void ModelFolder::write(const std::string& name, std::string_view text) const {
+  std::ofstream(path_ / name) << text;
+}
+
+ServedModel ModelFolder::load(std::string_view config, bool tokenizer_required) const {
+  return load_served_model("tiny", path_, parse_json(config, "the config"), std::nullopt, tokenizer_required);
+}
+
+}  // namespace cleave

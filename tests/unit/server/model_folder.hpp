@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/served_model.hpp"
+
+namespace cleave {
+
+constexpr TokenId kBos = 0;
+constexpr TokenId kEos = 1;
+constexpr TokenId kSpace = 258;
+constexpr TokenId kDef = 259;  // "DEF"
+constexpr TokenId kHi = 260;   // "HI"
+constexpr TokenId kPadding = 270;
+
+constexpr TokenId byte_token(unsigned char byte) { return 2 + byte; }
+std::vector<TokenId> byte_tokens(std::string_view bytes);
+
+/// A temporary folder with a tokenizer in Mixtral's manner, which spells all but the tokens above in bytes.
+class ModelFolder {
+ public:
+  ModelFolder();
+  ModelFolder(const ModelFolder&) = delete;
+  ModelFolder& operator=(const ModelFolder&) = delete;
+  ~ModelFolder();
+
+  void write(const std::string& name, std::string_view text) const;
+  void remove(const std::string& name) const { std::filesystem::remove(path_ / name); }
+  ServedModel load(std::string_view config = "{}", bool tokenizer_required = true) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace cleave
