@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <compare>
+#include <list>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -178,9 +179,10 @@ Value truncated(double number) {
 }
 
 Items sorted_by(const Items& items, const Items& keys, bool descending) {
-  std::vector<std::size_t> order(items.size());
+  // A list's sort is stable, and stays in bounds when a NaN makes the order inconsistent.
+  std::list<std::size_t> order(items.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](std::size_t a, std::size_t b) {
+  order.sort([&](std::size_t a, std::size_t b) {
     return descending ? is_less(keys[b], keys[a]) : is_less(keys[a], keys[b]);
   });
   Items sorted;
