@@ -1,16 +1,30 @@
 # Lowest layer first: a folder uses only those above it.
 cleave_library(base fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads)
-cleave_library(checkpoint/hub cleave_base CURL::libcurl OpenSSL::Crypto)
-cleave_library(text/tokenizer cleave_base PkgConfig::pcre2 PkgConfig::utf8proc)
+
 cleave_library(tensor cleave_base)
+cleave_library(text/jinja cleave_base PkgConfig::utf8proc)
+cleave_library(text/tokenizer cleave_base PkgConfig::pcre2 PkgConfig::utf8proc)
+cleave_library(transport cleave_base)
+
+cleave_library(checkpoint cleave_tensor)
+cleave_library(checkpoint/hub cleave_base CURL::libcurl OpenSSL::Crypto)
 cleave_library(cpu cleave_tensor)
 cleave_add_native_kernels(cleave_cpu)
-cleave_library(server cleave_jinja cleave_tokenizer Boost::headers)
-cleave_library(text/jinja cleave_base PkgConfig::utf8proc)
-cleave_library(transport cleave_base)
-cleave_library(checkpoint cleave_tensor)
+
 cleave_library(cache cleave_tensor)
 cleave_library(exchange cleave_tensor cleave_transport)
+
 cleave_library(layers cleave_cache cleave_checkpoint cleave_exchange)
 cleave_library(scheduler cleave_cache)
+
 cleave_library(models cleave_layers)
+
+cleave_library(ranks cleave_models cleave_scheduler)
+cleave_library(cluster cleave_ranks)
+
+cleave_library(server cleave_jinja cleave_tokenizer Boost::headers)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(cleave ${cli_sources})
+target_link_libraries(cleave PRIVATE cleave_cluster cleave_cpu cleave_hub cleave_server CLI11::CLI11)
+target_compile_definitions(cleave PRIVATE CLEAVE_VERSION="${PROJECT_VERSION}")

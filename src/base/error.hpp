@@ -20,6 +20,9 @@ class Error : public std::runtime_error {
 /// The text of the current `errno`.
 std::string errno_text();
 
+/// The message for users of any exception, a failed allocation included.
+std::string describe_failure(const std::exception& error);
+
 [[noreturn]] void report_bug(const char* expectation, const std::source_location& where);
 
 /// Guards against our own bugs, in release builds too. Bad input is an Error instead.

@@ -1,9 +1,7 @@
 #include "base/thread_pool.hpp"
 
-#include <system_error>
 #include <utility>
 
-#include "base/error.hpp"
 #include "base/spin.hpp"
 
 namespace cleave {
@@ -17,10 +15,9 @@ constexpr std::chrono::microseconds kSpin{100};
 ThreadPool::ThreadPool(int threads) {
   try {
     for (int thread = 1; thread < threads; ++thread) workers_.emplace_back([this, thread] { work(thread); });
-  } catch (const std::system_error& error) {
+  } catch (...) {
     stop();
-    throw Error("cannot start {} threads, for lack of memory or of process ids ({}); lower --threads",
-                threads, error.what());
+    throw;
   }
 }
 

@@ -327,6 +327,7 @@ class HttpServer::Listener {
     thread_ = std::thread([this] { io_.run(); });
   }
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): it throws only when out of memory, and then nothing can help.
   ~Listener() {
     site_.mailbox->post([this] { io_.stop(); });
     site_.mailbox->close();

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "cli/bench_model.hpp"
+#include "cli/conversation.hpp"
+#include "cluster/cluster_plan.hpp"
+#include "server/api_server.hpp"
+
+namespace cleave {
+
+enum class Command { serve, generate, chat, bench_model, rank };
+
+struct Arguments {
+  Command command = Command::serve;
+  std::optional<std::string> model;  // without one, the quick-start model
+  std::string revision = "main";
+  std::optional<std::string> served_model_name;
+  std::optional<std::string> chat_template_file;
+  ClusterOptions cluster;
+
+  ServerOptions server;
+  std::string prompt;
+  ReplyOptions reply;
+  BenchOptions bench;
+  int rank_link = -1;
+};
+
+/// The arguments, or else an exit status: 0 after printing the help or the version, and 2 after an error.
+std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv);
+
+}  // namespace cleave

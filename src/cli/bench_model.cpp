@@ -1,0 +1,158 @@
+#include "cli/bench_model.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include <nlohmann/json.hpp>
+#include <unistd.h>
+
+#include "base/arithmetic.hpp"
+#include "base/host.hpp"
+#include "base/log.hpp"
+
+namespace cleave {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kDecodePromptTokens = 8;
+
+struct Workload {
+  int sequences = 1;
+  int prompt_tokens = 0;
+  int decode_steps = 0;  // after the token that the prompt itself yields
+
+  bool is_prefill() const { return decode_steps == 0; }
+  int length() const { return prompt_tokens + 1 + decode_steps; }
+  std::string name() const {
+    return is_prefill() ? fmt::format("prefill {}", prompt_tokens) : fmt::format("decode {}", sequences);
+  }
+};
+
+/// Runs a workload once. A decode's clock starts when every sequence has its first token.
+class Trial {
+ public:
+  Trial(Engine& engine, Workload workload, std::mt19937& random) : workload_(workload) {
+    std::uniform_int_distribution<TokenId> any_token(0, engine.limits().vocab_size - 1);
+    for (int sequence = 0; sequence < workload.sequences; ++sequence) {
+      // Sampled, because greedy sequences can fall into one loop and then share their experts.
+      GenerationRequest request{std::vector<TokenId>(workload.prompt_tokens), 1 + workload.decode_steps};
+      std::ranges::generate(request.prompt, [&] { return any_token(random); });
+      request.sampling.seed = random();
+      engine.submit(request, [this, is_first = true](const GenerationUpdate& update) mutable {
+        hear(update, std::exchange(is_first, false));
+      });
+    }
+  }
+
+  double tokens_per_second() {
+    std::unique_lock lock(mutex_);
+    all_finished_.wait(lock, [this] { return finished_ == workload_.sequences; });
+    if (!error_.empty()) throw Error("{}", error_);
+    const int tokens = workload_.is_prefill() ? workload_.prompt_tokens : decoded_;
+    return tokens / std::chrono::duration<double>(end_ - start_).count();
+  }
+
+ private:
+  void hear(const GenerationUpdate& update, bool is_first) {
+    const std::lock_guard lock(mutex_);
+    end_ = Clock::now();
+    ++decoded_;
+    if (is_first && !workload_.is_prefill()) {
+      start_ = end_;
+      decoded_ = 0;
+    }
+    if (update.finish == FinishReason::error) error_ = update.error;
+    if (update.finish != FinishReason::none && ++finished_ == workload_.sequences) all_finished_.notify_one();
+  }
+
+  Workload workload_;
+  std::mutex mutex_;
+  std::condition_variable all_finished_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point end_;
+  int decoded_ = 0;
+  int finished_ = 0;
+  std::string error_;
+};
+
+std::int64_t pages_for(const Workload& workload) {
+  return std::int64_t{workload.sequences} * ceil_div(workload.length(), kPageTokens);
+}
+
+std::vector<Workload> choose_workloads(const Cluster& cluster, const BenchOptions& options) {
+  std::vector<Workload> workloads;
+  for (const int tokens : options.prompt_lengths) workloads.push_back({1, tokens, 0});
+  for (const int sequences : options.batch_sizes) workloads.push_back({sequences, kDecodePromptTokens, options.decode_steps});
+  const protocol::CacheSize cache = cluster.cache_size();
+  std::erase_if(workloads, [&](const Workload& workload) {
+    const bool fits = workload.length() <= cache.max_model_len && pages_for(workload) <= cache.pages &&
+                      workload.sequences <= cluster.plan().settings.batch.sequences;
+    if (!fits) {
+      log::warning("skipping {}: it exceeds --max-model-len, --max-num-seqs or --kv-cache-memory", workload.name());
+    }
+    return !fits || workload.sequences == 0 || workload.prompt_tokens == 0;
+  });
+  return workloads;
+}
+
+OrderedJson measure(Engine& engine, const Workload& workload, int repeats, std::mt19937& random) {
+  Trial(engine, workload, random).tokens_per_second();  // the first run also pays for fresh memory
+  std::vector<double> samples(repeats);
+  std::ranges::generate(samples, [&] { return Trial(engine, workload, random).tokens_per_second(); });
+  std::vector<double> sorted = samples;
+  std::ranges::sort(sorted);
+  return {{"name", workload.name()},
+          {"sequences", workload.sequences},
+          {"prompt_tokens", workload.prompt_tokens},
+          {"decode_steps", workload.decode_steps},
+          {"tokens_per_second", std::midpoint(sorted[(repeats - 1) / 2], sorted[repeats / 2])},
+          {"samples", samples}};
+}
+
+/// Each process's own peak, added up. A shared window counts on both of its sides.
+std::int64_t peak_memory_of(const Cluster& cluster) {
+  std::int64_t bytes = peak_memory_bytes(::getpid());
+  for (const RankStatus& rank : cluster.ranks()) bytes += peak_memory_bytes(rank.pid);
+  return bytes;
+}
+
+}  // namespace
+
+void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options) {
+  std::mt19937 random;
+  OrderedJson cases = OrderedJson::array();
+  std::int64_t most_pages = 0;
+  for (const Workload& workload : choose_workloads(cluster, options)) {
+    cases.push_back(measure(cluster, workload, options.repeats, random));
+    most_pages = std::max(most_pages, pages_for(workload));
+    if (!options.as_json) {
+      fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(), cases.back()["tokens_per_second"].get<double>());
+    }
+  }
+
+  const ClusterPlan& plan = cluster.plan();
+  const std::int64_t cache_bytes = most_pages * cluster.cache_size().page_bytes;
+  if (!options.as_json) {
+    fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory", format_byte_size(peak_memory_of(cluster)),
+               format_byte_size(plan.weight_bytes), format_byte_size(cache_bytes));
+    return;
+  }
+  const OrderedJson report = {
+      {"model", model_name},
+      {"isa", cluster.ranks().front().isa},
+      {"dtype", name_of(plan.settings.numerics.dtype)},
+      {"quantization", plan.settings.numerics.int8_weights ? OrderedJson("int8") : OrderedJson()},
+      {"ffn_ranks", plan.settings.ffn_ranks},
+      {"attention_threads", plan.attention_threads},
+      {"ffn_threads", plan.ffn_threads},
+      {"cases", cases},
+      {"weight_bytes", plan.weight_bytes},
+      {"kv_cache_bytes", cache_bytes},
+      {"peak_memory_bytes", peak_memory_of(cluster)},
+  };
+  fmt::print("{}\n", report.dump(2, ' ', false, OrderedJson::error_handler_t::replace));
+}
+
+}  // namespace cleave

@@ -1,0 +1,110 @@
+#include "cli/commands.hpp"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/host.hpp"
+#include "base/log.hpp"
+#include "checkpoint/hub/locate.hpp"
+#include "cli/interrupts.hpp"
+#include "cluster/rank_main.hpp"
+#include "cpu/cpu_device.hpp"
+
+namespace cleave {
+namespace {
+
+struct Launch {
+  ClusterPlan plan;
+  ServedModel model;
+};
+
+/// Everything that can be found and checked before a rank starts.
+Launch prepare(const Arguments& arguments) {
+  cpu::choose_instruction_set();  // a bad CLEAVE_ISA should not cost a download
+  ClusterOptions options = arguments.cluster;
+  ModelSource& source = options.settings.model;
+  const LocateOptions locate{arguments.revision, !source.dummy_weights};
+  const ModelLocation location = arguments.model ? locate_model(*arguments.model, locate) : locate_quick_start_model(locate);
+  source.folder = location.folder;
+
+  const Config config = source.read_config();
+  Launch launch{plan_cluster(options, config, available_memory_bytes()), {location.name}};
+  if (arguments.command != Command::bench_model) {
+    launch.model = load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
+                                     config.json(), arguments.chat_template_file, !source.dummy_weights);
+  }
+  return launch;
+}
+
+/// False if the cluster was stopped first.
+bool load(Cluster& cluster, const std::string& model_name) {
+  const ClusterPlan& plan = cluster.plan();
+  log::info("loading {}: {} of weights, on 1 attention rank and {} FFN rank{}", model_name,
+            format_byte_size(plan.weight_bytes), plan.settings.ffn_ranks, plan.settings.ffn_ranks == 1 ? "" : "s");
+  cluster.start();
+  if (!cluster.wait_until_ready()) return false;
+
+  const protocol::CacheSize cache = cluster.cache_size();
+  log::info("ready: {} kernels, a context of {} tokens, and a KV cache of up to {}", cluster.ranks().front().isa,
+            cache.max_model_len, format_byte_size(cache.pages * cache.page_bytes));
+  if (plan.settings.max_model_len == 0 && cache.max_model_len < plan.shape.max_positions) {
+    log::info("the model's full context of {} tokens needs more --kv-cache-memory", plan.shape.max_positions);
+  }
+  return true;
+}
+
+void print_invitation(const std::string& url, const ServedModel& model, bool needs_key) {
+  const bool can_chat = model.tokenizer && model.chat_template;
+  const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})" : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
+  fmt::print("Serving {} at {}\nTry it:\n  curl {}/v1/{}completions -H 'Content-Type: application/json'{} -d '{}'\n",
+             model.name, url, url, can_chat ? "chat/" : "", needs_key ? R"( -H "Authorization: Bearer $KEY")" : "",
+             can_chat ? R"({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 100})" : prompt);
+  static_cast<void>(std::fflush(stdout));
+}
+
+void serve(const Arguments& arguments, const Launch& launch) {
+  Cluster cluster(launch.plan);
+  const InterruptWatcher interrupts([&](int) { cluster.stop(); });
+  const ApiServer server(arguments.server, launch.model, cluster);  // a busy port fails before the long load
+  if (!load(cluster, launch.model.name)) return;
+  print_invitation(server.url(), launch.model, arguments.server.api_key.has_value());
+  cluster.wait_until_stopped();
+}
+
+/// Runs `use` on a ready cluster. An interrupt ends the ranks and then the process, wherever `use` is.
+void with_cluster(const Launch& launch, const std::function<void(Cluster&)>& use) {
+  Cluster cluster(launch.plan);
+  const InterruptWatcher interrupts([&](int signal) {
+    cluster.stop();
+    die_of(signal);
+  });
+  if (load(cluster, launch.model.name)) use(cluster);
+}
+
+}  // namespace
+
+int run_command(const Arguments& arguments) {
+  if (arguments.command == Command::rank) {
+    run_rank(FileDescriptor(arguments.rank_link),
+             [](int threads) { return cpu::make_device(cpu::choose_instruction_set(), threads); });
+    return EXIT_FAILURE;
+  }
+
+  const Launch launch = prepare(arguments);
+  const ServedModel& model = launch.model;
+  if (arguments.command == Command::serve) {
+    serve(arguments, launch);
+  } else if (arguments.command == Command::bench_model) {
+    with_cluster(launch, [&](Cluster& cluster) { bench_model(cluster, model.name, arguments.bench); });
+  } else {
+    model.require_tokenizer();
+    model.require_chat_template();
+    with_cluster(launch, [&](Cluster& cluster) {
+      if (arguments.command == Command::chat) return chat_in_terminal(cluster, model, arguments.reply);
+      generate_reply(cluster, model, arguments.prompt, arguments.reply);
+    });
+  }
+  return EXIT_SUCCESS;
+}
+
+}  // namespace cleave

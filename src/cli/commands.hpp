@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/arguments.hpp"
+
+namespace cleave {
+
+/// Returns the exit status, or throws the cause of a failure.
+int run_command(const Arguments& arguments);
+
+}  // namespace cleave

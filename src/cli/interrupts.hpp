@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <thread>
+
+#include "base/wakeup.hpp"
+
+namespace cleave {
+
+/// Takes over SIGINT and SIGTERM, and hands the first to `on_signal` on a thread of its own. Make it before
+/// any other thread, as threads inherit the blocked signals.
+class InterruptWatcher {
+ public:
+  explicit InterruptWatcher(std::function<void(int)> on_signal);
+  ~InterruptWatcher();
+
+ private:
+  FileDescriptor signals_;
+  Wakeup stopping_;
+  std::thread thread_;
+};
+
+/// Dies of `signal` as if it had never been caught, which is how a shell learns to stop its script.
+[[noreturn]] void die_of(int signal);
+
+}  // namespace cleave

@@ -1,0 +1,67 @@
+#include "cluster/child_process.hpp"
+
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <iterator>
+#include <sstream>
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
+
+namespace cleave {
+namespace {
+
+std::vector<std::string> command_line(const std::vector<std::string>& arguments) {
+  const char* launcher = std::getenv("CLEAVE_RANK_LAUNCHER");
+  std::istringstream launcher_words(launcher != nullptr ? launcher : "");
+  std::vector<std::string> words(std::istream_iterator<std::string>(launcher_words), {});
+  words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  return words;
+}
+
+}  // namespace
+
+ChildProcess::ChildProcess(const std::vector<std::string>& arguments, std::span<const int> inherited) {
+  std::vector<std::string> words = command_line(arguments);
+  std::vector<char*> argv(words.size() + 1);
+  for (std::size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  // Onto itself, which only clears close-on-exec.
+  for (const int descriptor : inherited) ::posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
+
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
+  ::sigaddset(&blocked, SIGINT);
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setsigmask(&attributes, &blocked);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+  const int failure = ::posix_spawnp(&pid_, argv[0], &actions, &attributes, argv.data(), environ);
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) throw Error("cannot start {} as a rank: {}", words[0], std::strerror(failure));
+}
+
+std::string ChildProcess::end() {
+  if (!ending_.empty()) return ending_;
+  ::kill(pid_, SIGKILL);
+  int status = 0;
+  while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (!WIFSIGNALED(status)) return ending_ = fmt::format("exited with status {}", WEXITSTATUS(status));
+  const int signal = WTERMSIG(status);
+  return ending_ = fmt::format("was ended by signal {} ({}){}", signal, ::strsignal(signal),
+                               signal == SIGKILL ? ", which the system also sends when memory runs out" : "");
+}
+
+}  // namespace cleave

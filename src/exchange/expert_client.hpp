@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "exchange/dispatch_plan.hpp"
+#include "exchange/routes.hpp"
+#include "tensor/scratch.hpp"
+#include "transport/channel.hpp"
+
+namespace cleave {
+
+/// One layer's rows on their way to the experts and back. It must stay in place until it is done.
+struct Transfer {
+  int layer = 0;
+  Tensor rows;
+  const Routes* routes = nullptr;
+  Tensor out;  // each token's weighted sum
+  int sent_tokens = 0;
+  int combined_tokens = 0;
+
+  bool is_done() const { return combined_tokens == rows.rows; }
+};
+
+/// An attention rank's side of the exchange. Neither operator blocks; each returns whether it got anywhere.
+///
+/// A transfer travels as chunks of whole tokens, sized to the slots, so any batch fits any window and a chunk
+/// can be summed where its replies lie. A chunk uses the same slot number on every channel.
+class ExpertClient {
+ public:
+  /// `channels` has one entry for each FFN rank; `local` is what the attention rank holds itself.
+  ExpertClient(Device& device, const Placement& placement, const HeldExperts& local, wire::RowFormat format,
+               Channels channels);
+
+  const Channels& channels() const { return channels_; }
+
+  /// Sends as many chunks as there are free slots, and runs the local experts on them.
+  bool dispatch_send(Transfer& transfer);
+  /// Sums every chunk whose replies are all in. Throws if one can no longer come, or is malformed.
+  bool combine_recv();
+
+ private:
+  struct Chunk {
+    Transfer* transfer = nullptr;  // null while the slot is free
+    int first_token = 0;
+    int tokens = 0;
+    DispatchPlan plan;
+    std::vector<std::optional<Tensor>> results;  // for each share
+    Scratch local_results;
+  };
+
+  int chunk_tokens(const Transfer& transfer) const;
+  void send(int slot);
+  void run_locally(Chunk& chunk, int share, Tensor rows);
+  void collect_replies(int rank);
+  bool try_combine(Chunk& chunk);
+
+  Device& device_;
+  const Placement& placement_;
+  const HeldExperts& local_;
+  wire::RowFormat format_;
+  Channels channels_;
+  std::array<Chunk, Channel::kSlots> chunks_;
+  Scratch local_rows_;
+  unsigned sequence_ = 0;
+};
+
+}  // namespace cleave

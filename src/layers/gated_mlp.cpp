@@ -1,0 +1,61 @@
+#include "layers/gated_mlp.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr int kMostSlices = 4;
+// Slices end on multiples of this, so that none cuts a quantisation block.
+constexpr int kSliceUnit = 128;
+
+std::vector<float> part_of(const std::vector<float>& bias, int first, int end) {
+  return bias.empty() ? bias : std::vector(bias.begin() + first, bias.begin() + end);
+}
+
+}  // namespace
+
+int dense_slices(int width) { return std::min(ceil_div(width, kSliceUnit), kMostSlices); }
+
+StoredMlp StoredMlp::find(const WeightLoader& loader, const std::string& name, int hidden_size, int width,
+                          bool bias) {
+  return {loader.matrix(name + ".gate_proj", width, hidden_size),
+          loader.matrix(name + ".up_proj", width, hidden_size),
+          loader.matrix(name + ".down_proj", hidden_size, width),
+          loader.bias(name + ".gate_proj", width, bias),
+          loader.bias(name + ".up_proj", width, bias),
+          loader.bias(name + ".down_proj", hidden_size, bias)};
+}
+
+StoredMlp StoredMlp::cut_from(const StoredMatrix& gates_and_ups, const StoredMatrix& downs, int expert) {
+  const std::int64_t hidden_size = gates_and_ups.cols;
+  const std::int64_t width = downs.cols;
+  return {gates_and_ups.slice_rows(2 * width * expert, width),
+          gates_and_ups.slice_rows(2 * width * expert + width, width),
+          downs.slice_rows(hidden_size * expert, hidden_size)};
+}
+
+StoredMlp StoredMlp::slice(int index) const {
+  const int width = static_cast<int>(gate.rows);
+  const auto edge = [&](int slice) {
+    return std::min(ceil_div(width, kSliceUnit) * slice / dense_slices(width) * kSliceUnit, width);
+  };
+  const int first = edge(index);
+  const int end = edge(index + 1);
+  return {gate.slice_rows(first, end - first),
+          up.slice_rows(first, end - first),
+          down.slice_cols(first, end - first),
+          part_of(gate_bias, first, end),
+          part_of(up_bias, first, end),
+          index == 0 ? down_bias : std::vector<float>{}};
+}
+
+Expert StoredMlp::pack(const WeightLoader& loader) const {
+  const WeightFormat shared_format = loader.numerics.format_for(common_dtype(gate.dtype, up.dtype));
+  return {loader.device.pack(gate, gate_bias, shared_format), loader.device.pack(up, up_bias, shared_format),
+          loader.pack(down, down_bias)};
+}
+
+}  // namespace cleave

@@ -1,0 +1,112 @@
+#include "layers/rope.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace cleave {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+/// `share` of the way from a frequency to the same one slowed by `factor`.
+float slowed(float frequency, double factor, double share) {
+  return static_cast<float>(std::lerp(double{frequency}, frequency / factor, std::clamp(share, 0.0, 1.0)));
+}
+
+void scale_as_llama3(Rope& rope, const Config& scaling, double original_positions) {
+  const double factor = scaling.positive("factor");
+  const double low = scaling.positive("low_freq_factor");
+  const double high = scaling.positive("high_freq_factor");
+  if (high < low) throw scaling.error("high_freq_factor", "it must be at least low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    const double turns = original_positions * frequency / kTurn;
+    frequency = slowed(frequency, factor, turns >= high ? 0 : (high - turns) / (high - low));
+  }
+}
+
+void scale_as_yarn(Rope& rope, const Config& scaling, double original_positions, double theta) {
+  const double factor = scaling.positive("factor", rope.max_positions / original_positions);
+  const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const double mscale = scaling.number("mscale", 0);
+  const double mscale_all = scaling.number("mscale_all_dim", 0);
+  const double amplitude = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
+  rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));
+
+  // The pair that turns so many times over the original context.
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto pair_turning = [&](const char* key, double fallback) {
+    const double turns = scaling.number(key, 0) == 0 ? fallback : scaling.positive(key);
+    return pairs * std::log(original_positions / (turns * kTurn)) / std::log(theta);
+  };
+  double first = pair_turning("beta_fast", 32);
+  double last = pair_turning("beta_slow", 1);
+  if (scaling.flag("truncate", true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * pairs - 1);
+  const double span = last == first ? 0.001 : last - first;
+  for (int pair = 0; float& frequency : rope.frequencies) {
+    frequency = slowed(frequency, factor, (pair++ - first) / span);
+  }
+  // Published recipes add YaRN to a config and leave its max_position_embeddings as it was.
+  rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(original_positions * factor, 0x1p24)));
+}
+
+}  // namespace
+
+Rope Rope::read(const Config& config, int head_dim, double default_theta, int default_max_positions) {
+  const Config parameters = config.section("rope_parameters");
+  const Config old_scaling = config.section("rope_scaling");
+  const Config& scaling = old_scaling.unread_keys().empty() ? parameters : old_scaling;
+  const double theta = scaling.positive(
+      "rope_theta", config.positive("rope_theta", parameters.positive("rope_theta", default_theta)));
+
+  Rope rope{.max_positions = config.size("max_position_embeddings", default_max_positions)};
+  // Rounded where transformers rounds, since an error here grows with the position.
+  for (int dim = 0; dim < head_dim; dim += 2) {
+    const float exponent = static_cast<float>(dim) / static_cast<float>(head_dim);
+    rope.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
+  }
+
+  const std::string original_key = "original_max_position_embeddings";
+  const int original_positions = config.size(original_key, scaling.size(original_key, rope.max_positions));
+  const std::string type = scaling.text("rope_type", scaling.text("type", "default"));
+  if (type == "linear") {
+    for (float& frequency : rope.frequencies) frequency = slowed(frequency, scaling.positive("factor"), 1);
+  } else if (type == "llama3") {
+    scale_as_llama3(rope, scaling, original_positions);
+  } else if (type == "yarn") {
+    scale_as_yarn(rope, scaling, original_positions, theta);
+  } else if (type != "default") {
+    throw scaling.error(scaling.has("rope_type") ? "rope_type" : "type",
+                        "Cleave implements only default, linear, llama3 and yarn");
+  }
+
+  config.refuse("partial_rotary_factor", "1");
+  scaling.refuse("partial_rotary_factor", "1");
+  scaling.has("finetuned");  // a remark in early YaRN configs
+  for (const std::string& key : scaling.unread_keys()) scaling.refuse(key);
+  return rope;
+}
+
+std::vector<float> Rope::angles(std::span<const SequenceSpan> sequences) const {
+  const std::size_t pairs = frequencies.size();
+  std::vector<float> table;
+  for (const SequenceSpan& sequence : sequences) {
+    for (int token = 0; token < sequence.tokens; ++token) {
+      table.resize(table.size() + 2 * pairs);
+      const std::span row = std::span(table).last(2 * pairs);
+      for (std::size_t pair = 0; pair < pairs; ++pair) {
+        const double angle = static_cast<float>(sequence.first_position + token) * frequencies[pair];
+        row[pair] = static_cast<float>(std::cos(angle)) * amplitude;
+        row[pairs + pair] = static_cast<float>(std::sin(angle)) * amplitude;
+      }
+    }
+  }
+  return table;
+}
+
+}  // namespace cleave

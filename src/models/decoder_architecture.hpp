@@ -1,0 +1,25 @@
+#pragma once
+
+#include <utility>
+
+#include "layers/gated_mlp.hpp"
+#include "models/decoder_spec.hpp"
+#include "models/model.hpp"
+
+namespace cleave {
+
+class DecoderArchitecture final : public Architecture {
+ public:
+  explicit DecoderArchitecture(DecoderSpec spec) : spec_(std::move(spec)) {}
+
+  ModelShape shape() const override;
+  std::unique_ptr<const Model> load_model(const WeightLoader& loader) const override;
+  Expert load_expert(const WeightLoader& loader, int layer, int expert) const override;
+
+ private:
+  StoredMlp find_routed_expert(const WeightLoader& loader, int layer, int expert) const;
+
+  DecoderSpec spec_;
+};
+
+}  // namespace cleave

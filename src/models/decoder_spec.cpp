@@ -1,0 +1,54 @@
+#include "models/decoder_spec.hpp"
+
+#include <cmath>
+
+namespace cleave {
+namespace {
+
+AttentionSpec read_attention(const Config& config, const DecoderDefaults& defaults, int hidden_size) {
+  constexpr int kWidestProjection = 1 << 24;
+  AttentionSpec spec{.heads = config.size("num_attention_heads", defaults.heads)};
+  const bool kv_heads_follow = defaults.kv_heads == 0 || config.is_null("num_key_value_heads");
+  spec.kv_heads = config.size("num_key_value_heads", kv_heads_follow ? spec.heads : defaults.kv_heads);
+  if (spec.heads % spec.kv_heads != 0) {
+    throw config.error("num_key_value_heads", fmt::format("it must divide the {} attention heads", spec.heads));
+  }
+  spec.head_dim = config.size("head_dim", hidden_size / spec.heads);
+  if (spec.head_dim == 0 || spec.head_dim % 2 != 0 || spec.head_dim > kWidestProjection / spec.heads) {
+    throw config.error("head_dim", fmt::format("{} heads of {} values cannot work; heads need an even size",
+                                               spec.heads, spec.head_dim));
+  }
+  spec.scale = static_cast<float>(1 / std::sqrt(spec.head_dim));
+  return spec;
+}
+
+}  // namespace
+
+DecoderSpec DecoderSpec::read(const Config& config, const DecoderDefaults& defaults) {
+  if (config.text("hidden_act", "silu") != "swish") config.refuse("hidden_act", R"("silu")");
+  DecoderSpec spec;
+  spec.vocab_size = config.size("vocab_size", defaults.vocab_size);
+  spec.hidden_size = config.size("hidden_size", defaults.hidden_size);
+  spec.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon));
+  spec.tied_head = config.flag("tie_word_embeddings", false);
+  spec.attention = read_attention(config, defaults, spec.hidden_size);
+  spec.rope = Rope::read(config, spec.attention.head_dim, defaults.rope_theta, defaults.max_positions);
+  spec.sparse.assign(config.size("num_hidden_layers", defaults.layers), false);
+  spec.dense_width = spec.expert_width = config.size("intermediate_size", defaults.intermediate_size);
+  return spec;
+}
+
+void DecoderSpec::read_experts(const Config& config, RouterSpec defaults) {
+  router = defaults;
+  router.experts = config.size("num_experts", config.size("num_local_experts", defaults.experts));
+  if (config.size("num_local_experts", router.experts) != router.experts) {
+    throw config.error("num_local_experts", fmt::format("its synonym num_experts is {}", router.experts));
+  }
+  router.top_k = config.size("num_experts_per_tok", defaults.top_k);
+  if (router.top_k > router.experts) {
+    throw config.error("num_experts_per_tok", fmt::format("there are only {} experts", router.experts));
+  }
+  sparse.assign(sparse.size(), true);
+}
+
+}  // namespace cleave

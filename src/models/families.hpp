@@ -1,0 +1,14 @@
+#pragma once
+
+#include "models/decoder_spec.hpp"
+
+// Each family is a way to read a config.
+namespace cleave {
+
+DecoderSpec read_granite_moe(const Config& config);
+DecoderSpec read_llama(const Config& config);
+DecoderSpec read_mixtral(const Config& config);
+DecoderSpec read_olmoe(const Config& config);
+DecoderSpec read_qwen3_moe(const Config& config);
+
+}  // namespace cleave

@@ -1,0 +1,12 @@
+#include "models/families.hpp"
+
+namespace cleave {
+
+DecoderSpec read_llama(const Config& config) {
+  DecoderSpec spec = DecoderSpec::read(config, {});
+  spec.attention.bias = config.flag("attention_bias", false);
+  spec.dense_bias = config.flag("mlp_bias", false);
+  return spec;
+}
+
+}  // namespace cleave

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "checkpoint/config.hpp"
+#include "models/model.hpp"
+
+namespace cleave {
+
+/// Throws for an unknown architecture, and for an option that changes the maths in a way that we lack.
+std::unique_ptr<const Architecture> read_architecture(const Config& config);
+
+/// After `read_architecture`: the keys that mean nothing to us, nor to transformers for this family.
+std::vector<std::string> unknown_keys(const Config& config);
+
+}  // namespace cleave

@@ -1,0 +1,35 @@
+#include "ranks/request_state.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "ranks/sampler.hpp"
+
+namespace cleave {
+
+RequestState::RequestState(GenerationRequest request, int max_model_len)
+    : request_(std::move(request)),
+      tokens_(request_.prompt),
+      next_position_(request_.score_prompt ? 0 : static_cast<int>(tokens_.size()) - 1),
+      max_length_(static_cast<int>(std::min<std::int64_t>(std::ssize(tokens_) + request_.max_tokens, max_model_len))) {
+  expect(!tokens_.empty() && std::ssize(tokens_) <= max_model_len, "a prompt that fits the context");
+}
+
+void RequestState::consume(std::span<const float> logits, GenerationUpdate& update) {
+  const auto scored = [&](TokenId token) {
+    return request_.logprobs ? score(logits, token, *request_.logprobs) : ScoredToken{token};
+  };
+  if (++next_position_ < std::ssize(tokens_)) {
+    update.prompt.push_back(scored(tokens_[next_position_]));
+    return;
+  }
+  if (std::ssize(tokens_) < max_length_) {
+    const TokenId token = sample(logits, request_, tokens_);
+    tokens_.push_back(token);
+    update.tokens.push_back(scored(token));
+    if (std::ranges::count(request_.stop_tokens, token) > 0) update.finish = FinishReason::stop;
+  }
+  if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_) update.finish = FinishReason::length;
+}
+
+}  // namespace cleave

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "checkpoint/checkpoint.hpp"
+#include "layers/weight_loader.hpp"
+#include "scheduler/scheduler.hpp"
+
+namespace cleave {
+
+/// Where the model is, and how to read it.
+struct ModelSource {
+  std::string folder;
+  std::string overrides;  // a JSON object, or empty
+  bool dummy_weights = false;
+
+  Config read_config() const { return Config::read(folder, overrides); }
+  std::unique_ptr<Checkpoint> open_checkpoint(const Config& config) const {
+    return dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(folder);
+  }
+};
+
+/// What all ranks must agree on. The front end owns it and tells each rank.
+struct Settings {
+  ModelSource model;
+  Numerics numerics;
+  int ffn_ranks = 1;
+  BatchLimits batch{.sequences = 256, .tokens = 1024};
+  int max_model_len = 0;            // 0 is the most that the model and the cache allow
+  std::int64_t kv_cache_bytes = 0;  // 0 leaves it to the front end
+};
+
+}  // namespace cleave

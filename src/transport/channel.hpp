@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+#include <optional>
+#include <span>
+#include <string_view>
+
+namespace cleave {
+
+/// One end of a link between two ranks: kSlots fixed buffers in each direction. It moves bytes and knows
+/// nothing of experts. Its user decides when a slot may be written again. No call blocks.
+class Channel {
+ public:
+  static constexpr int kSlots = 4;
+
+  struct Arrival {
+    int slot = 0;
+    std::span<std::byte> bytes;  // the peer's word: check it before use
+  };
+
+  virtual ~Channel() = default;
+
+  virtual std::string_view transport() const = 0;
+  /// Aligned to a cache line. All slots have one size.
+  virtual std::span<std::byte> outbox(int slot) = 0;
+  virtual void publish(int slot, std::int64_t bytes) = 0;
+  /// Each published slot, once.
+  virtual std::optional<Arrival> receive() = 0;
+  virtual bool has_arrival() const = 0;
+  /// The peer is gone, as of the last wait.
+  virtual bool is_lost() const = 0;
+
+  /// Returns a descriptor that becomes readable at any later arrival, or when the peer goes.
+  virtual int begin_wait() = 0;
+  virtual void end_wait(bool readable) = 0;
+};
+
+using Channels = std::vector<std::unique_ptr<Channel>>;
+
+/// Spins briefly and then sleeps, until a channel has news, `descriptor` is readable or `timeout` is up.
+/// Returns whether `descriptor` is readable.
+bool wait_for_news(const Channels& channels, int descriptor, std::chrono::milliseconds timeout);
+
+}  // namespace cleave

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "base/file_descriptor.hpp"
+#include "transport/channel.hpp"
+
+namespace cleave {
+
+/// What a process needs in order to open its end of a window.
+struct WindowEnd {
+  FileDescriptor memory;
+  FileDescriptor doorbell;  // a socket: it wakes a sleeping peer, and closes when a process dies
+  int side = 0;             // 0 or 1
+};
+
+/// The size of each slot in a window of `window_bytes`.
+std::int64_t slot_bytes_in(std::int64_t window_bytes);
+std::int64_t window_bytes_for(std::int64_t slot_bytes);
+
+/// The memory has no name, so it is freed with its last user however that ends, and takes no room in
+/// /dev/shm. Its pages cost nothing until they are used.
+std::pair<WindowEnd, WindowEnd> make_window(std::int64_t window_bytes);
+
+std::unique_ptr<Channel> open_window(WindowEnd end);
+
+}  // namespace cleave
