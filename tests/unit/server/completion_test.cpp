@@ -29,7 +29,7 @@ class Completing : public ApiFixture {
         for (const Json& cell : column.value()) logprobs[column.key()].push_back(cell);
       }
     }
-    EXPECT_EQ(text, choice["text"]);
+    EXPECT_EQ(choice["text"], text);
     EXPECT_EQ(logprobs, choice["logprobs"]);
     EXPECT_EQ(finish_reason, choice["finish_reason"]);
     return choice;
