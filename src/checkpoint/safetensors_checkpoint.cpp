@@ -15,6 +15,10 @@ namespace fs = std::filesystem;
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 
+bool leaves_its_folder(const fs::path& name) {
+  return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
+}
+
 std::set<std::string> shards_in_index(const fs::path& path) {
   const Json index = read_json_object(path);
   const auto map = index.find("weight_map");
@@ -23,7 +27,7 @@ std::set<std::string> shards_in_index(const fs::path& path) {
   }
   std::set<std::string> shards;
   for (const auto& [tensor, shard] : map->items()) {
-    if (!shard.is_string() || fs::path(shard.get<std::string>()).is_absolute()) {
+    if (!shard.is_string() || leaves_its_folder(shard.get<std::string>())) {
       throw Error("{} maps {} to {}, which is not a file of its folder", path.string(), tensor, shard.dump());
     }
     shards.insert(shard.get<std::string>());
@@ -34,8 +38,10 @@ std::set<std::string> shards_in_index(const fs::path& path) {
 std::set<std::string> weight_files(const fs::path& folder) {
   if (is_listed(folder / kSingleFile)) return {kSingleFile};
   if (is_listed(folder / kIndexFile)) return shards_in_index(folder / kIndexFile);
-  throw Error("{} has neither {} nor {}. Weights must be safetensors, not .bin or .gguf; "
-              "--load-format dummy runs without any", folder.string(), kSingleFile, kIndexFile);
+  throw Error(
+      "{} has neither {} nor {}. Weights must be safetensors, not .bin or .gguf; "
+      "--load-format dummy runs without any",
+      folder.string(), kSingleFile, kIndexFile);
 }
 
 class SafetensorsCheckpoint final : public Checkpoint {

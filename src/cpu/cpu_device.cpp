@@ -41,6 +41,7 @@ class CpuDevice final : public Device {
     for_each_row(out, [&](int row) {
       expect(tokens[row] >= 0 && tokens[row] < table.outputs, "a token of the vocabulary");
       packed(table).kernels->unpack(packed(table).panels, tokens[row], scale, floats(out, row));
+      if (packed(table).mixed) kernels().mix(floats(out, row), out.cols, floats(out, row));
     });
   }
 

@@ -90,6 +90,8 @@ struct KernelTable {
   void (*rotate)(float* head, const float* angles, int head_dim);
   /// gate = silu(gate) * up.
   void (*swiglu)(float* gate, const float* up, int count);
+  /// Rotates each block of inputs, for WeightFormat::mixed. Twice gives the row back. `out` may be `x`.
+  void (*mix)(const float* x, int count, float* out);
 };
 
 }  // namespace cleave::cpu

@@ -27,6 +27,8 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
   weight->kernels =
       (format.exact ? table.exact_products : table.fast_products) + static_cast<int>(format.storage);
 
+  weight->mixed = format.mixed;
+
   const std::int64_t panels = ceil_div(outputs, table.panel_outputs);
   const std::int64_t padded_outputs = panels * table.panel_outputs;
   const std::int64_t matrix_bytes = panels * weight->kernels->panel_bytes(inputs);
@@ -40,6 +42,9 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
     const int count = std::min(table.panel_outputs, outputs - first);
     const std::span rows(workspace.reserve<float>(count * matrix.cols), count * matrix.cols);
     matrix.read(first * matrix.cols, rows);
+    for (float* row = rows.data(); format.mixed && row < rows.data() + rows.size(); row += inputs) {
+      table.mix(row, inputs, row);
+    }
     weight->kernels->pack(rows.data(), first, count, weight->panels);
   });
   return weight;

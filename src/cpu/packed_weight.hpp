@@ -10,6 +10,7 @@ namespace cleave::cpu {
 
 struct PackedWeight final : Weight {
   const ProductKernels* kernels = nullptr;
+  bool mixed = false;
   Panels panels{};
   Mapping memory;
 };

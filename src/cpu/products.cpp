@@ -48,18 +48,21 @@ std::vector<Products::Task> Products::plan(std::span<const Shape> products, int 
   return tasks;
 }
 
+void Products::prepare_values(const PackedWeight& weight, float* values, int count,
+                              std::byte* operand) const {
+  if (weight.mixed) workers_.kernels().mix(values, count, values);
+  weight.kernels->prepare(values, count, operand);
+}
+
 std::vector<const std::byte*> Products::prepare(Tensor x, const PackedWeight& weight) {
   expect(x.cols == weight.inputs, "rows as wide as the weight");
   const std::int64_t stride = operand_stride(weight);
   std::byte* memory = operands_.reserve(x.rows * stride);
   std::vector<const std::byte*> operands(x.rows);
   workers_.for_each_row(x.rows, x.cols, [&](int row, Workspace& workspace) {
-    float* values = floats(x, row);
-    if (x.dtype != DType::float32) {
-      values = workspace.reserve<float>(x.cols);
-      workers_.conversions(x.dtype).widen(x.row(row), x.cols, values);
-    }
-    weight.kernels->prepare(values, x.cols, memory + row * stride);
+    auto* values = workspace.reserve<float>(x.cols);
+    workers_.conversions(x.dtype).widen(x.row(row), x.cols, values);
+    prepare_values(weight, values, x.cols, memory + row * stride);
     operands[row] = memory + row * stride;
   });
   return operands;
@@ -81,7 +84,10 @@ void Products::linear(Tensor x, const Weight& weight, Tensor out) {
 
 void Products::experts(const ExpertArgs& args) {
   expect(args.out.rows == std::ssize(args.row_of_route), "an output row for each route");
-  const auto format_of = [](const ExpertGroup& group) { return packed(*group.expert->gate).kernels; };
+  const auto format_of = [](const ExpertGroup& group) {
+    const PackedWeight& gate = packed(*group.expert->gate);
+    return std::pair(gate.kernels, gate.mixed);
+  };
   for (int first = 0, first_route = 0; first < std::ssize(args.groups);) {
     int end = first;
     int routes = 0;
@@ -132,13 +138,14 @@ void Products::run_alike_experts(const ExpertArgs& args) {
     float* up = gate + values;
     multiply(*expert.gate, task, inputs, gate);
     multiply(*expert.up, task, inputs, up);
-    const ProductKernels& down = *packed(*expert.down).kernels;
-    std::byte* activation = activation_memory + task.first_row * stride +
-                            std::int64_t{task.first_output / kBlockInputs} * down.operand_block_bytes;
+    const PackedWeight& down = packed(*expert.down);
+    std::byte* activation =
+        activation_memory + task.first_row * stride +
+        std::int64_t{task.first_output / kBlockInputs} * down.kernels->operand_block_bytes;
     for (int row = 0; row < task.rows;
          ++row, gate += task.outputs, up += task.outputs, activation += stride) {
       workers_.kernels().swiglu(gate, up, task.outputs);
-      down.prepare(gate, task.outputs, activation);
+      prepare_values(down, gate, task.outputs, activation);
     }
   });
 

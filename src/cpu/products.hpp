@@ -34,6 +34,8 @@ class Products {
   std::vector<Task> plan(std::span<const Shape> products, int granule) const;
   /// The rows of `x` as operands for `weight`, good until the next call.
   std::vector<const std::byte*> prepare(Tensor x, const PackedWeight& weight);
+  /// Whole blocks of a row, or its end. Overwrites `values`.
+  void prepare_values(const PackedWeight& weight, float* values, int count, std::byte* operand) const;
   void run_alike_experts(const ExpertArgs& args);
 
   Workers& workers_;

@@ -16,7 +16,7 @@ struct Numerics {
 
   WeightFormat format_for(DType stored) const {
     const DType storage = int8_weights ? DType::int8 : stored;
-    return {storage, dtype == DType::float32 || (storage != DType::int8 && storage != dtype)};
+    return {storage, dtype == DType::float32 || (storage != DType::int8 && storage != dtype), int8_weights};
   }
 };
 

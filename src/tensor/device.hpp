@@ -19,6 +19,9 @@ struct WeightFormat {
   DType storage = DType::float32;
   /// Multiply in float32. Otherwise a Device may round the other operand to the weight's type.
   bool exact = true;
+  /// Let the Device turn the weight and its operand by one rotation before they are quantised. That leaves
+  /// the product as it was, but spreads an outlier over its neighbours instead of drowning them.
+  bool mixed = false;
 };
 
 /// A linear map, in the layout of the Device that packed it.

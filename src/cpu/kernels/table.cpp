@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, into the namespace CLEAVE_ISA and over CLEAVE_SIMD_HEADER.
 
 #include "cpu/kernels/attention.hpp"
+#include "cpu/kernels/hadamard.hpp"
 #include "cpu/kernels/products.hpp"
 
 namespace cleave::cpu::CLEAVE_ISA {
@@ -20,6 +21,7 @@ extern constexpr KernelTable kKernels = {
     .rms_norm = rms_norm,
     .rotate = rotate,
     .swiglu = swiglu,
+    .mix = mix_row<>,
 };
 
 }  // namespace cleave::cpu::CLEAVE_ISA

@@ -16,8 +16,6 @@ struct Tile {
   const std::byte* ahead;  // a line of this is prefetched at every step
 };
 
-#define CLEAVE_UNROLLED _Pragma("GCC unroll 8")
-
 inline void prefetch_line(const std::byte* start, int line) { __builtin_prefetch(start + line * 64L, 0, 2); }
 
 /// Loads a tile's sums, lets `add_step(step, sums)` add to them, and stores them.

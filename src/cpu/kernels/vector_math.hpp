@@ -5,6 +5,9 @@
 
 #include CLEAVE_SIMD_HEADER
 
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define CLEAVE_UNROLLED _Pragma("GCC unroll 8")
+
 namespace cleave::cpu::CLEAVE_ISA {
 
 // Our own copies of the smallest helpers, for the reason given in kernel_table.hpp.
