@@ -8,7 +8,7 @@
 
 namespace cleave {
 
-/// int8 is for weights only, and comes with a scale for each output.
+/// int8 comes with a scale for each row.
 enum class DType : std::uint8_t { float32, bfloat16, float16, int8 };
 
 constexpr std::int64_t size_of(DType type) {

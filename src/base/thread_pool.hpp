@@ -15,7 +15,7 @@ namespace cleave {
 
 /// Threads claim tasks from a counter, so a job never waits for a thread that has not started on it. That
 /// lets the pools of several ranks share the same cores.
-class ThreadPool {
+class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contended fields are kept apart
  public:
   /// `threads` counts the caller.
   explicit ThreadPool(int threads);

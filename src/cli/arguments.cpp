@@ -25,8 +25,8 @@ CLI::Validator between(double least, double most) {
 }
 
 /// An option whose text goes to `read`, which may refuse it with an Error.
-CLI::Option* add_parsed(CLI::App& app, const std::string& name, const std::string& type, const std::string& help,
-                        const std::function<void(const std::string&)>& read) {
+CLI::Option* add_parsed(CLI::App& app, const std::string& name, const std::string& type,
+                        const std::string& help, const std::function<void(const std::string&)>& read) {
   const auto read_or_refuse = [name, read](const std::string& text) {
     try {
       read(text);
@@ -50,10 +50,13 @@ void add_model_options(CLI::App& app, Arguments& arguments) {
   Settings& settings = arguments.cluster.settings;
   app.option_defaults()->group("Model");
   app.add_option("MODEL", arguments.model, "A folder or a Hugging Face name; by default, a small chat model");
-  app.add_option("--revision", arguments.revision, "A branch, tag or commit on the hub")->capture_default_str();
+  app.add_option("--revision", arguments.revision, "A branch, tag or commit on the hub")
+      ->capture_default_str();
   add_choice(app, "--dtype", {"auto", "bfloat16", "float16", "float32"},
              "The type of the KV cache and of rows between ranks; auto is bfloat16",
-             [&](const std::string& name) { settings.numerics.dtype = dtype_named(name).value_or(DType::bfloat16); });
+             [&](const std::string& name) {
+               settings.numerics.dtype = dtype_named(name).value_or(DType::bfloat16);
+             });
   add_choice(app, "--quantization", {"int8"}, "Quantise the weights as they load",
              [&](const std::string&) { settings.numerics.int8_weights = true; });
   add_choice(app, "--load-format", {"auto", "dummy"}, "dummy makes random weights from config.json alone",
@@ -67,30 +70,64 @@ void add_model_options(CLI::App& app, Arguments& arguments) {
 void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
   constexpr double kLongestWaitSeconds = 1e9;
   app.option_defaults()->group("Ranks");
-  app.add_option("--ffn-ranks", cluster.settings.ffn_ranks, "Processes that hold the experts; 0 leaves them with attention")
-      ->check(between(0, 256))->capture_default_str();
+  app.add_option("--data-parallel-size", cluster.replicas, "Attention ranks, each with its own requests")
+      ->check(between(1, 256))
+      ->capture_default_str();
+  app.add_option("--ffn-ranks", cluster.settings.ffn_ranks,
+                 "Processes that hold the experts; 0 leaves them with attention")
+      ->check(between(0, 256))
+      ->capture_default_str();
   // Options take effect in this order, so the two after this one win over it.
   cluster.attention_threads = cluster.ffn_threads = usable_cores();
-  app.add_option_function<int>("--threads", [&](int threads) { cluster.attention_threads = cluster.ffn_threads = threads; },
-                               "Threads in each rank; by default, the usable cores")->check(between(1, kMostThreads));
-  app.add_option("--attention-threads", cluster.attention_threads, "Threads in the attention rank")->check(between(1, kMostThreads));
-  app.add_option("--ffn-threads", cluster.ffn_threads, "Threads in each FFN rank")->check(between(1, kMostThreads));
-  add_size(app, "--window-size", cluster.window_bytes, "The most memory shared by a pair of ranks; by default, 1GiB");
-  app.add_option("--startup-timeout", cluster.startup_timeout_seconds, "Seconds that the ranks may take to load")
-      ->check(between(0.01, kLongestWaitSeconds))->capture_default_str();
-  app.add_option("--rank-timeout", cluster.rank_timeout_seconds, "Seconds of silence after which a rank counts as lost")
-      ->check(between(0.01, kLongestWaitSeconds))->capture_default_str();
+  app.add_option_function<int>(
+         "--threads", [&](int threads) { cluster.attention_threads = cluster.ffn_threads = threads; },
+         "Threads in each rank; by default, the usable cores")
+      ->check(between(1, kMostThreads));
+  app.add_option("--attention-threads", cluster.attention_threads, "Threads in each attention rank")
+      ->check(between(1, kMostThreads));
+  app.add_option("--ffn-threads", cluster.ffn_threads, "Threads in each FFN rank")
+      ->check(between(1, kMostThreads));
+
+  app.add_option("--startup-timeout", cluster.startup_timeout_seconds,
+                 "Seconds that the ranks may take to load")
+      ->check(between(0.01, kLongestWaitSeconds))
+      ->capture_default_str();
+  app.add_option("--rank-timeout", cluster.rank_timeout_seconds,
+                 "Seconds of silence after which a rank counts as lost")
+      ->check(between(0.01, kLongestWaitSeconds))
+      ->capture_default_str();
+}
+
+void add_exchange_options(CLI::App& app, ClusterOptions& cluster) {
+  Settings& settings = cluster.settings;
+  app.option_defaults()->group("Exchange");
+  app.add_option("--stages", settings.stages,
+                 "Micro-batches in a step; by default, whatever should be fastest")
+      ->check(between(1, kMostTokens));
+  add_choice(app, "--stage-split", {"token", "request"}, "Where a step may be cut; by default, at any token",
+             [&](const std::string& name) {
+               settings.stage_split = name == "token" ? StageSplit::token : StageSplit::request;
+             });
+  add_choice(app, "--wire-quant", {"none", "int8"}, "Quantise each token's row on its way to the experts",
+             [&](const std::string& name) { settings.numerics.int8_wire = name == "int8"; });
+  add_size(app, "--window-size", cluster.window_bytes,
+           "The most memory shared by a pair of ranks; by default, 1GiB");
 }
 
 void add_batch_options(CLI::App& app, Settings& settings) {
   app.option_defaults()->group("Batching");
-  app.add_option("--max-model-len", settings.max_model_len, "Tokens in a prompt and its reply; by default, all that the model and the cache allow")
+  app.add_option("--max-model-len", settings.max_model_len,
+                 "Tokens in a prompt and its reply; by default, all that the model and the cache allow")
       ->check(between(1, kMostTokens));
   app.add_option("--max-num-seqs", settings.batch.sequences, "Requests that run at once")
-      ->check(between(1, kMostTokens))->capture_default_str();
+      ->check(between(1, kMostTokens))
+      ->capture_default_str();
   app.add_option("--max-num-batched-tokens", settings.batch.tokens, "Tokens in one step")
-      ->check(between(1, kMostTokens))->capture_default_str();
-  add_size(app, "--kv-cache-memory", settings.kv_cache_bytes, "The most memory for the KV cache; by default, half of what the weights leave free");
+      ->check(between(1, kMostTokens))
+      ->capture_default_str();
+  add_size(
+      app, "--kv-cache-memory", settings.kv_cache_bytes,
+      "The most memory for each attention rank's KV cache; by default, half of what the weights leave free");
 }
 
 CLI::App& add_command(CLI::App& parent, const std::string& name, Command command, const std::string& help,
@@ -100,6 +137,7 @@ CLI::App& add_command(CLI::App& parent, const std::string& name, Command command
   if (command != Command::rank) {
     add_model_options(app, arguments);
     add_rank_options(app, arguments.cluster);
+    add_exchange_options(app, arguments.cluster);
     add_batch_options(app, arguments.cluster.settings);
     app.option_defaults()->group("Options");
   }
@@ -107,12 +145,16 @@ CLI::App& add_command(CLI::App& parent, const std::string& name, Command command
 }
 
 void add_chat_template_option(CLI::App& app, Arguments& arguments) {
-  app.add_option("--chat-template", arguments.chat_template_file, "A Jinja template to use in place of the model's")->type_name("FILE");
+  app.add_option("--chat-template", arguments.chat_template_file,
+                 "A Jinja template to use in place of the model's")
+      ->type_name("FILE");
 }
 
 void add_serve_options(CLI::App& app, Arguments& arguments) {
   app.add_option("--host", arguments.server.host, "The address to listen on")->capture_default_str();
-  app.add_option("--port", arguments.server.port, "The port to listen on; 0 takes a free one")->check(between(0, 65535))->capture_default_str();
+  app.add_option("--port", arguments.server.port, "The port to listen on; 0 takes a free one")
+      ->check(between(0, 65535))
+      ->capture_default_str();
   app.add_option("--served-model-name", arguments.served_model_name, "The model's name in the API");
   add_parsed(app, "--api-key", "TEXT", "Require this bearer token", [&](const std::string& key) {
     if (key.empty()) throw Error("the key is empty");  // an unset shell variable must not open the server
@@ -124,7 +166,8 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
 void add_reply_options(CLI::App& app, Arguments& arguments) {
   ReplyOptions& reply = arguments.reply;
   app.add_option("--max-tokens", reply.max_tokens, "The longest reply")->check(between(1, kMostTokens));
-  app.add_option("--temperature", reply.temperature, "0 is greedy; by default, the model's")->check(between(0, 100));
+  app.add_option("--temperature", reply.temperature, "0 is greedy; by default, the model's")
+      ->check(between(0, 100));
   app.add_option("--seed", reply.seed, "Makes sampling repeatable");
   app.add_option("--system-prompt", reply.system_prompt, "A system message to start with");
   add_chat_template_option(app, arguments);
@@ -132,14 +175,22 @@ void add_reply_options(CLI::App& app, Arguments& arguments) {
 
 void add_bench_options(CLI::App& app, BenchOptions& bench) {
   const auto add_list = [&](const char* name, std::vector<int>& list, const char* help) {
-    app.add_option(name, list, help)->delimiter(',')->allow_extra_args(false)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->check(between(0, kMostTokens))->capture_default_str();
+    app.add_option(name, list, help)
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->check(between(0, kMostTokens))
+        ->capture_default_str();
   };
   app.get_option("MODEL")->required()->description("A folder or a Hugging Face name");
   add_list("--prefill", bench.prompt_lengths, "Prompt lengths to time; 0 for none");
   add_list("--decode", bench.batch_sizes, "Numbers of sequences to decode together; 0 for none");
-  app.add_option("--decode-steps", bench.decode_steps, "Steps to time in each decode")->check(between(1, kMostTokens))->capture_default_str();
-  app.add_option("--repeats", bench.repeats, "Timed runs of each case")->check(between(1, 1000))->capture_default_str();
+  app.add_option("--decode-steps", bench.decode_steps, "Steps to time in each decode")
+      ->check(between(1, kMostTokens))
+      ->capture_default_str();
+  app.add_option("--repeats", bench.repeats, "Timed runs of each case")
+      ->check(between(1, 1000))
+      ->capture_default_str();
   app.add_flag("--json", bench.as_json, "Print the figures as one JSON object");
 }
 
@@ -147,20 +198,27 @@ void add_bench_options(CLI::App& app, BenchOptions& bench) {
 
 std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) {
   Arguments arguments;
-  CLI::App app("Serves mixture-of-experts language models, with attention and experts in separate processes.", "cleave");
+  CLI::App app("Serves mixture-of-experts language models, with attention and experts in separate processes.",
+               "cleave");
   app.set_version_flag("--version", "cleave " CLEAVE_VERSION);
   app.require_subcommand(0, 1);
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 
-  add_serve_options(add_command(app, "serve", Command::serve, "Serve the OpenAI-compatible API", arguments), arguments);
+  add_serve_options(add_command(app, "serve", Command::serve, "Serve the OpenAI-compatible API", arguments),
+                    arguments);
   CLI::App& generate = add_command(app, "generate", Command::generate, "Print one reply", arguments);
   generate.add_option("--prompt", arguments.prompt, "The user's message")->required();
   add_reply_options(generate, arguments);
-  add_reply_options(add_command(app, "chat", Command::chat, "Talk to the model in the terminal", arguments), arguments);
+  add_reply_options(add_command(app, "chat", Command::chat, "Talk to the model in the terminal", arguments),
+                    arguments);
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed and memory")->require_subcommand(1);
-  add_bench_options(add_command(bench, "model", Command::bench_model, "Time prefill and decode", arguments), arguments.bench);
+  add_bench_options(add_command(bench, "model", Command::bench_model, "Time prefill and decode", arguments),
+                    arguments.bench);
   // Internal, and so hidden from the help: how the front end starts a rank.
-  add_command(app, "rank", Command::rank, "", arguments).group("")->add_option("LINK", arguments.rank_link)->required();
+  add_command(app, "rank", Command::rank, "", arguments)
+      .group("")
+      ->add_option("LINK", arguments.rank_link)
+      ->required();
 
   try {
     app.parse(argc, argv);

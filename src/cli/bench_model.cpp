@@ -84,13 +84,15 @@ std::int64_t pages_for(const Workload& workload) {
 std::vector<Workload> choose_workloads(const Cluster& cluster, const BenchOptions& options) {
   std::vector<Workload> workloads;
   for (const int tokens : options.prompt_lengths) workloads.push_back({1, tokens, 0});
-  for (const int sequences : options.batch_sizes) workloads.push_back({sequences, kDecodePromptTokens, options.decode_steps});
+  for (const int sequences : options.batch_sizes)
+    workloads.push_back({sequences, kDecodePromptTokens, options.decode_steps});
   const protocol::CacheSize cache = cluster.cache_size();
   std::erase_if(workloads, [&](const Workload& workload) {
     const bool fits = workload.length() <= cache.max_model_len && pages_for(workload) <= cache.pages &&
                       workload.sequences <= cluster.plan().settings.batch.sequences;
     if (!fits) {
-      log::warning("skipping {}: it exceeds --max-model-len, --max-num-seqs or --kv-cache-memory", workload.name());
+      log::warning("skipping {}: it exceeds --max-model-len, --max-num-seqs or --kv-cache-memory",
+                   workload.name());
     }
     return !fits || workload.sequences == 0 || workload.prompt_tokens == 0;
   });
@@ -128,15 +130,17 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
     cases.push_back(measure(cluster, workload, options.repeats, random));
     most_pages = std::max(most_pages, pages_for(workload));
     if (!options.as_json) {
-      fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(), cases.back()["tokens_per_second"].get<double>());
+      fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(),
+                 cases.back()["tokens_per_second"].get<double>());
     }
   }
 
   const ClusterPlan& plan = cluster.plan();
   const std::int64_t cache_bytes = most_pages * cluster.cache_size().page_bytes;
   if (!options.as_json) {
-    fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory", format_byte_size(peak_memory_of(cluster)),
-               format_byte_size(plan.weight_bytes), format_byte_size(cache_bytes));
+    fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory",
+               format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes),
+               format_byte_size(cache_bytes));
     return;
   }
   const OrderedJson report = {
@@ -144,6 +148,7 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
       {"isa", cluster.ranks().front().isa},
       {"dtype", name_of(plan.settings.numerics.dtype)},
       {"quantization", plan.settings.numerics.int8_weights ? OrderedJson("int8") : OrderedJson()},
+      {"data_parallel_size", plan.replicas},
       {"ffn_ranks", plan.settings.ffn_ranks},
       {"attention_threads", plan.attention_threads},
       {"ffn_threads", plan.ffn_threads},

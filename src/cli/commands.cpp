@@ -24,11 +24,12 @@ Launch prepare(const Arguments& arguments) {
   ClusterOptions options = arguments.cluster;
   ModelSource& source = options.settings.model;
   const LocateOptions locate{arguments.revision, !source.dummy_weights};
-  const ModelLocation location = arguments.model ? locate_model(*arguments.model, locate) : locate_quick_start_model(locate);
+  const ModelLocation location =
+      arguments.model ? locate_model(*arguments.model, locate) : locate_quick_start_model(locate);
   source.folder = location.folder;
 
   const Config config = source.read_config();
-  Launch launch{plan_cluster(options, config, available_memory_bytes()), {location.name}};
+  Launch launch{plan_cluster(options, config, usable_cores(), available_memory_bytes()), {location.name}};
   if (arguments.command != Command::bench_model) {
     launch.model = load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
                                      config.json(), arguments.chat_template_file, !source.dummy_weights);
@@ -39,14 +40,15 @@ Launch prepare(const Arguments& arguments) {
 /// False if the cluster was stopped first.
 bool load(Cluster& cluster, const std::string& model_name) {
   const ClusterPlan& plan = cluster.plan();
-  log::info("loading {}: {} of weights, on 1 attention rank and {} FFN rank{}", model_name,
-            format_byte_size(plan.weight_bytes), plan.settings.ffn_ranks, plan.settings.ffn_ranks == 1 ? "" : "s");
+  log::info("loading {}: {} of weights, on {} attention and {} FFN ranks", model_name,
+            format_byte_size(plan.weight_bytes), plan.replicas, plan.settings.ffn_ranks);
   cluster.start();
   if (!cluster.wait_until_ready()) return false;
 
   const protocol::CacheSize cache = cluster.cache_size();
-  log::info("ready: {} kernels, a context of {} tokens, and a KV cache of up to {}", cluster.ranks().front().isa,
-            cache.max_model_len, format_byte_size(cache.pages * cache.page_bytes));
+  log::info("ready: {} kernels, a context of {} tokens, and a KV cache of up to {}",
+            cluster.ranks().front().isa, cache.max_model_len,
+            format_byte_size(cache.pages * cache.page_bytes));
   if (plan.settings.max_model_len == 0 && cache.max_model_len < plan.shape.max_positions) {
     log::info("the model's full context of {} tokens needs more --kv-cache-memory", plan.shape.max_positions);
   }
@@ -55,10 +57,13 @@ bool load(Cluster& cluster, const std::string& model_name) {
 
 void print_invitation(const std::string& url, const ServedModel& model, bool needs_key) {
   const bool can_chat = model.tokenizer && model.chat_template;
-  const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})" : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
-  fmt::print("Serving {} at {}\nTry it:\n  curl {}/v1/{}completions -H 'Content-Type: application/json'{} -d '{}'\n",
-             model.name, url, url, can_chat ? "chat/" : "", needs_key ? R"( -H "Authorization: Bearer $KEY")" : "",
-             can_chat ? R"({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 100})" : prompt);
+  const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})"
+                                       : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
+  fmt::print(
+      "Serving {} at {}\nTry it:\n  curl {}/v1/{}completions -H 'Content-Type: application/json'{} -d '{}'\n",
+      model.name, url, url, can_chat ? "chat/" : "", needs_key ? R"( -H "Authorization: Bearer $KEY")" : "",
+      can_chat ? R"({"messages": [{"role": "user", "content": "Why is the sky blue?"}], "max_tokens": 100})"
+               : prompt);
   static_cast<void>(std::fflush(stdout));
 }
 

@@ -43,7 +43,7 @@ void Cluster::wait_until_stopped() {
 
 protocol::CacheSize Cluster::cache_size() const {
   const std::lock_guard lock(mutex_);
-  return attention_rank().ready.value_or(protocol::Ready{}).cache;
+  return attention_rank(0).ready.value_or(protocol::Ready{}).cache;
 }
 
 bool Cluster::is_ready() const {
@@ -57,10 +57,15 @@ std::vector<RankStatus> Cluster::ranks() const {
   for (const auto& rank : ranks_) {
     const protocol::Ready ready = rank->ready.value_or(protocol::Ready{});
     const char* state = rank->ready ? "ready" : "loading";
-    statuses.push_back({rank->role, rank->index, host_name(), rank->process.pid(), has_ended() ? "failed" : state,
-                        ready.transports, rank->threads, ready.device});
+    statuses.push_back({rank->role, rank->index, host_name(), rank->process.pid(),
+                        has_ended() ? "failed" : state, ready.transports, rank->threads, ready.device});
+    if (rank->role == "attention") {
+      statuses.back().requests = requests_.load(rank->index).requests;
+      statuses.back().queued_tokens = requests_.load(rank->index).queued_tokens;
+    }
   }
-  std::ranges::stable_sort(statuses, {}, &RankStatus::role);
+  std::ranges::sort(statuses, {},
+                    [](const RankStatus& status) { return std::tie(status.role, status.index); });
   return statuses;
 }
 
@@ -68,9 +73,9 @@ RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
   std::unique_lock lock(mutex_);
   const RequestId id = ++last_id_;
   if (state_ == State::ready) {
-    listeners_[id] = std::make_shared<const Listener>(std::move(listener));
+    const int replica = requests_.open(id, request, std::move(listener));
     lock.unlock();
-    attention_rank().link.send(protocol::encode(protocol::Submit{id, request}));
+    attention_rank(replica).link.send(protocol::encode(protocol::Submit{id, request}));
   } else {
     const std::string cause = state_ == State::loading ? "the ranks are still loading" : cause_of_end_;
     lock.unlock();
@@ -81,9 +86,9 @@ RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
 
 void Cluster::cancel(RequestId id) {
   std::unique_lock lock(mutex_);
-  const auto listener = listeners_.extract(id);
+  const std::optional<int> replica = requests_.close(id);
   lock.unlock();
-  if (listener) attention_rank().link.send(protocol::encode(protocol::Cancel{id}));
+  if (replica) attention_rank(*replica).link.send(protocol::encode(protocol::Cancel{id}));
 }
 
 void Cluster::supervise() {
@@ -100,9 +105,9 @@ void Cluster::supervise() {
   std::unique_lock lock(mutex_);
   state_ = outcome;
   cause_of_end_ = cause;
-  const auto listeners = std::exchange(listeners_, {});
+  const auto listeners = requests_.close_all();
   lock.unlock();
-  for (const auto& [id, listener] : listeners) (*listener)({.finish = FinishReason::error, .error = cause});
+  for (const auto& listener : listeners) (*listener)({.finish = FinishReason::error, .error = cause});
   state_changed_.notify_all();
 }
 
@@ -119,7 +124,8 @@ void Cluster::watch_ranks() {
     ::poll(watched.data(), watched.size(), static_cast<int>(tick_seconds * 1000) + 1);
     if (watched.front().revents != 0) return;
     // Time in which we were suspended ourselves, as by Ctrl-Z, is not held against the ranks.
-    const double seconds = std::min(std::chrono::duration<double>(Clock::now() - before).count(), tick_seconds);
+    const double seconds =
+        std::min(std::chrono::duration<double>(Clock::now() - before).count(), tick_seconds);
     seconds_since_start += seconds;
     // FFN ranks come first, so that a death is reported ahead of the attention rank's complaint about it.
     for (const auto& rank : ranks_) {
@@ -134,13 +140,15 @@ void Cluster::read_reports(LocalRank& rank) {
   while (const std::optional<std::string> message = rank.link.receive()) {
     rank.silent_seconds = 0;
     protocol::Report report = protocol::decode_report(*message);
-    if (auto* failure = std::get_if<protocol::Failure>(&report)) throw Error("{}: {}", rank.name(), failure->cause);
+    if (auto* failure = std::get_if<protocol::Failure>(&report))
+      throw Error("{}: {}", rank.name(), failure->cause);
     if (auto* ready = std::get_if<protocol::Ready>(&report)) mark_ready(rank, std::move(*ready));
     if (auto* updates = std::get_if<protocol::Updates>(&report)) {
       for (auto& [id, update] : updates->requests) deliver(id, std::move(update));
     }
   }
-  if (rank.link.is_closed()) throw Error("{} (pid {}) {}", rank.name(), rank.process.pid(), rank.process.end());
+  if (rank.link.is_closed())
+    throw Error("{} (pid {}) {}", rank.name(), rank.process.pid(), rank.process.end());
 }
 
 void Cluster::check_patience(const LocalRank& rank, double seconds_since_start) const {
@@ -165,12 +173,9 @@ void Cluster::mark_ready(LocalRank& rank, protocol::Ready ready) {
 
 void Cluster::deliver(RequestId id, GenerationUpdate update) {
   std::unique_lock lock(mutex_);
-  const auto found = listeners_.find(id);
-  if (found == listeners_.end()) return;  // cancelled
-  const std::shared_ptr<const Listener> listener = found->second;
-  if (update.finish != FinishReason::none) listeners_.erase(found);
+  const OpenRequests::Listener listener = requests_.advance(id, update);
   lock.unlock();
-  (*listener)(std::move(update));
+  if (listener) (*listener)(std::move(update));
 }
 
 }  // namespace cleave

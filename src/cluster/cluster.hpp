@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -10,6 +9,7 @@
 #include "base/wakeup.hpp"
 #include "cluster/engine.hpp"
 #include "cluster/local_rank.hpp"
+#include "cluster/open_requests.hpp"
 
 namespace cleave {
 
@@ -17,7 +17,7 @@ namespace cleave {
 /// silent ends them all, and every open request fails with the cause.
 class Cluster final : public Engine {
  public:
-  explicit Cluster(ClusterPlan plan) : plan_(std::move(plan)) {}
+  explicit Cluster(ClusterPlan plan) : plan_(std::move(plan)), requests_(plan_.replicas) {}
   ~Cluster() override;
 
   /// Starts the ranks, which load in the background. Call it once, from the main thread.
@@ -29,7 +29,7 @@ class Cluster final : public Engine {
   void stop();
 
   const ClusterPlan& plan() const { return plan_; }
-  /// Once ready.
+  /// Each replica's, once ready.
   protocol::CacheSize cache_size() const;
 
   EngineLimits limits() const override { return {plan_.shape.vocab_size, cache_size().max_model_len}; }
@@ -42,7 +42,7 @@ class Cluster final : public Engine {
   enum class State { loading, ready, stopped, failed };
 
   bool has_ended() const { return state_ == State::stopped || state_ == State::failed; }
-  LocalRank& attention_rank() const { return *ranks_.back(); }
+  LocalRank& attention_rank(int replica) const { return *ranks_[plan_.settings.ffn_ranks + replica]; }
   void supervise();
   void watch_ranks();
   void read_reports(LocalRank& rank);
@@ -59,7 +59,7 @@ class Cluster final : public Engine {
   State state_ = State::loading;
   std::string cause_of_end_;
   std::vector<std::unique_ptr<LocalRank>> ranks_;
-  std::map<RequestId, std::shared_ptr<const Listener>> listeners_;
+  OpenRequests requests_;
   RequestId last_id_ = 0;
 };
 

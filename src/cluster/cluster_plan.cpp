@@ -13,47 +13,67 @@ namespace cleave {
 namespace {
 
 void check_window(const ClusterPlan& plan) {
-  const wire::RowFormat format{plan.settings.numerics.dtype, plan.shape.hidden_size};
+  const wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
   for (const ExpertLayer& layer : plan.shape.layers) {
     const std::int64_t least = window_bytes_for(wire::slot_bytes_for(format, layer.routes_per_token));
     if (plan.settings.ffn_ranks > 0 && !layer.stays_on_attention && plan.window_bytes < least) {
-      throw Error("--window-size is {} bytes, but one token of this model needs {}", plan.window_bytes, least);
+      throw Error("--window-size is {} bytes, but one token of this model needs {}", plan.window_bytes,
+                  least);
     }
   }
 }
 
-/// Checks that the weights fit, and by default gives the KV cache half of what they leave.
+/// Over all ranks: each replica has its own copy of whatever the FFN ranks do not hold.
+double parameters_in(const ClusterPlan& plan) {
+  double parameters = plan.replicas * plan.shape.table_parameters;
+  for (const ExpertLayer& layer : plan.shape.layers) {
+    const int copies = plan.settings.ffn_ranks == 0 || layer.stays_on_attention ? plan.replicas : 1;
+    parameters +=
+        plan.replicas * plan.shape.attention_parameters + copies * (layer.experts * layer.expert_parameters);
+  }
+  return parameters;
+}
+
+/// Checks that the weights fit, and by default gives the KV caches half of what they leave.
 void budget_memory(ClusterPlan& plan, DType stored, std::int64_t free_bytes) {
   constexpr std::int64_t kWorkingBytes = 128 * kMiB;
   Settings& settings = plan.settings;
   const auto bytes_each = static_cast<double>(size_of(settings.numerics.format_for(stored).storage));
-  plan.weight_bytes = static_cast<std::int64_t>(std::min(plan.shape.parameters * bytes_each, 0x1p62));
+  plan.weight_bytes = static_cast<std::int64_t>(std::min(parameters_in(plan) * bytes_each, 0x1p62));
   const std::int64_t spare = free_bytes - plan.weight_bytes - kWorkingBytes;
   if (spare <= 0) {
     throw Error("not enough memory: the model needs {}, and {} is free; {}choose a smaller model",
                 format_byte_size(plan.weight_bytes + kWorkingBytes), format_byte_size(free_bytes),
                 settings.numerics.int8_weights ? "" : "use --quantization int8, or ");
   }
-  if (settings.kv_cache_bytes > spare) {
-    throw Error("not enough memory: --kv-cache-memory is {}, and the weights leave {}",
-                format_byte_size(settings.kv_cache_bytes), format_byte_size(spare));
+  if (settings.kv_cache_bytes > spare / plan.replicas) {
+    throw Error(
+        "not enough memory: --kv-cache-memory is {}, and the weights leave {} for each attention rank",
+        format_byte_size(settings.kv_cache_bytes), format_byte_size(spare / plan.replicas));
   }
-  if (settings.kv_cache_bytes == 0) settings.kv_cache_bytes = spare / 2;
+  if (settings.kv_cache_bytes == 0) settings.kv_cache_bytes = spare / 2 / plan.replicas;
 }
 
 }  // namespace
 
-ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, std::int64_t free_memory_bytes) {
+ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, int cores,
+                         std::int64_t free_memory_bytes) {
   ClusterPlan plan{options, read_architecture(config)->shape()};
   if (const std::vector<std::string> keys = unknown_keys(config); !keys.empty()) {
     log::warning("these keys of config.json mean nothing to this architecture: {}", fmt::join(keys, ", "));
   }
   if (plan.settings.max_model_len > plan.shape.max_positions) {
-    throw Error("--max-model-len is {}, but the model has {} positions; --hf-overrides can raise its "
-                "max_position_embeddings", plan.settings.max_model_len, plan.shape.max_positions);
+    throw Error(
+        "--max-model-len is {}, but the model has {} positions; --hf-overrides can raise its "
+        "max_position_embeddings",
+        plan.settings.max_model_len, plan.shape.max_positions);
   }
   budget_memory(plan, plan.settings.model.open_checkpoint(config)->main_dtype(), free_memory_bytes);
   check_window(plan);
+  const int attention_cores = plan.replicas * plan.attention_threads;
+  const int ffn_cores = plan.settings.ffn_ranks * plan.ffn_threads;
+  if (attention_cores + ffn_cores <= cores)
+    plan.settings.ffn_cores_per_core = 1.0 * ffn_cores / attention_cores;
   return plan;
 }
 

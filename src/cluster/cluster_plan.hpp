@@ -10,6 +10,7 @@ namespace cleave {
 
 struct ClusterOptions {
   Settings settings;
+  int replicas = 1;  // attention ranks
   int attention_threads = 1;
   int ffn_threads = 1;
   std::int64_t window_bytes = kGiB;
@@ -23,7 +24,9 @@ struct ClusterPlan : ClusterOptions {
   std::int64_t weight_bytes = 0;  // over all ranks
 };
 
-/// Reads only the config and the tensors' headers, so that what cannot work is refused before any rank starts.
-ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, std::int64_t free_memory_bytes);
+/// Reads only the config and the tensors' headers, so that what cannot work is refused before any rank
+/// starts.
+ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, int cores,
+                         std::int64_t free_memory_bytes);
 
 }  // namespace cleave

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ struct RankStatus {
   std::vector<std::string> transports;
   int threads = 0;
   std::string isa;
+  // Of an attention rank.
+  std::int64_t requests = 0;  // ever routed to it
+  std::int64_t queued_tokens = 0;
 };
 
 /// Token ids in, token ids out: all that the API and the commands know of the ranks. Thread-safe.

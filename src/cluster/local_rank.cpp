@@ -20,7 +20,9 @@ std::unique_ptr<LocalRank> start_rank(const ClusterPlan& plan, protocol::Role ro
   }
 
   // make_unique would have to move the members.
-  std::unique_ptr<LocalRank> rank(new LocalRank{is_ffn ? "ffn" : "attention", index, threads,
+  std::unique_ptr<LocalRank> rank(new LocalRank{is_ffn ? "ffn" : "attention",
+                                                index,
+                                                threads,
                                                 MessageLink(std::move(our_socket)),
                                                 {{"rank", std::to_string(its_socket.number())}, inherited}});
   rank->link.send(protocol::encode(assignment));
@@ -29,17 +31,25 @@ std::unique_ptr<LocalRank> start_rank(const ClusterPlan& plan, protocol::Role ro
 
 }  // namespace
 
-double heartbeat_seconds(const ClusterOptions& options) { return std::min(options.rank_timeout_seconds / 8, 1.0); }
+double heartbeat_seconds(const ClusterOptions& options) {
+  return std::min(options.rank_timeout_seconds / 8, 1.0);
+}
 
 std::vector<std::unique_ptr<LocalRank>> start_ranks(const ClusterPlan& plan) {
   std::vector<std::unique_ptr<LocalRank>> ranks;
-  std::vector<WindowEnd> attention_ends;
+  std::vector<std::vector<WindowEnd>> ends_of_replica(plan.replicas);
   for (int index = 0; index < plan.settings.ffn_ranks; ++index) {
-    auto [attention_end, ffn_end] = make_window(plan.window_bytes);
-    attention_ends.push_back(std::move(attention_end));
-    ranks.push_back(start_rank(plan, protocol::Role::ffn, index, {&ffn_end, 1}));
+    std::vector<WindowEnd> ffn_ends;
+    for (std::vector<WindowEnd>& attention_ends : ends_of_replica) {
+      auto [attention_end, ffn_end] = make_window(plan.window_bytes);
+      attention_ends.push_back(std::move(attention_end));
+      ffn_ends.push_back(std::move(ffn_end));
+    }
+    ranks.push_back(start_rank(plan, protocol::Role::ffn, index, ffn_ends));
   }
-  ranks.push_back(start_rank(plan, protocol::Role::attention, 0, attention_ends));
+  for (int index = 0; index < plan.replicas; ++index) {
+    ranks.push_back(start_rank(plan, protocol::Role::attention, index, ends_of_replica[index]));
+  }
   return ranks;
 }
 

@@ -30,7 +30,7 @@ struct LocalRank {
 /// How often ranks show that they are alive.
 double heartbeat_seconds(const ClusterOptions& options);
 
-/// Starts the FFN ranks and then the attention rank, joined by windows, and gives each its assignment.
+/// Starts the FFN ranks and then the attention ranks, with a window for each pair, and assigns them.
 /// Call it from the main thread: a child dies with the thread that started it.
 std::vector<std::unique_ptr<LocalRank>> start_ranks(const ClusterPlan& plan);
 

@@ -26,7 +26,9 @@ std::unique_ptr<Rank> load_rank(FrontEndLink& front_end, Device& device) {
   const auto checkpoint = settings.model.open_checkpoint(config);
   const WeightLoader loader{*checkpoint, device, settings.numerics};
   if (assignment.role == protocol::Role::ffn) {
-    return std::make_unique<FfnRank>(*architecture, loader, settings, assignment.index, std::move(channels));
+    const double unit_cost = default_unit_cost(static_cast<int>(channels.size()), assignment.threads);
+    return std::make_unique<FfnRank>(*architecture, loader, settings, assignment.index, std::move(channels),
+                                     unit_cost);
   }
   return std::make_unique<AttentionRank>(*architecture, loader, settings, front_end, std::move(channels));
 }
@@ -34,7 +36,8 @@ std::unique_ptr<Rank> load_rank(FrontEndLink& front_end, Device& device) {
 protocol::Ready describe(const Rank& rank, const Device& device) {
   protocol::Ready ready{.device = device.name(), .cache = rank.cache_size()};
   for (const auto& channel : rank.channels()) {
-    if (std::ranges::count(ready.transports, channel->transport()) == 0) ready.transports.emplace_back(channel->transport());
+    if (std::ranges::count(ready.transports, channel->transport()) == 0)
+      ready.transports.emplace_back(channel->transport());
   }
   return ready;
 }

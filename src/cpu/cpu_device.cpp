@@ -4,6 +4,7 @@
 #include "cpu/packed_weight.hpp"
 #include "cpu/paged_attention.hpp"
 #include "cpu/products.hpp"
+#include "cpu/route_rows.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -15,6 +16,11 @@ class CpuDevice final : public Device {
 
   std::string name() const override { return name_; }
   void rest() override { workers_.rest(); }
+
+  int threads_for(std::int64_t values) const override {
+    constexpr std::int64_t kValuesWorthWaking = 1 << 18;  // the other threads may be asleep
+    return static_cast<int>(std::clamp<std::int64_t>(values / kValuesWorthWaking, 1, workers_.threads()));
+  }
 
   Buffer allocate(std::int64_t bytes) override { return map_private(bytes); }
 
@@ -87,19 +93,9 @@ class CpuDevice final : public Device {
 
   void attention(const AttentionArgs& args) override { cpu::attention(workers_, args); }
 
-  void experts(const ExpertArgs& args) override { products_.experts(args); }
-
-  void combine(const CombineArgs& args) override {
-    const Tensor out = args.out;
-    const auto add = workers_.conversions(args.dtype).add_scaled;
-    const std::int64_t routes = std::ssize(args.rows) / out.rows;
-    workers_.for_each_row(out.rows, routes * out.cols, [&](int token, Workspace&) {
-      std::fill_n(floats(out, token), out.cols, 0.0F);
-      for (std::int64_t route = token * routes; route < (token + 1) * routes; ++route) {
-        add(args.rows[route], out.cols, args.weights[route], floats(out, token));
-      }
-    });
-  }
+  void dispatch(const DispatchArgs& args) override { cpu::dispatch(workers_, args); }
+  void experts(std::span<const ExpertGroup> groups) override { products_.experts(groups); }
+  void combine(const CombineArgs& args) override { cpu::combine(workers_, args); }
 
  private:
   const KernelTable& kernels() const { return workers_.kernels(); }

@@ -41,6 +41,8 @@ struct ProductKernels {
   int operand_block_bytes;
   /// Turns a row, or some whole blocks of one, into an operand.
   void (*prepare)(const float* row, int count, std::byte* operand);
+  /// The same for a row that is int8 already. Null if operands are not int8.
+  void (*adopt)(const std::int8_t* row, float scale, int count, std::byte* operand);
   void (*multiply)(const ProductTask& task);
 };
 
@@ -76,6 +78,7 @@ struct ConversionKernels {
   void (*widen)(const std::byte* values, int count, float* out);
   void (*narrow)(const float* values, int count, std::byte* out);
   void (*add_scaled)(const std::byte* values, int count, float scale, float* sum);
+  void (*weighted_sum)(const std::byte* const* rows, const float* weights, int terms, int count, float* out);
 };
 
 struct KernelTable {
@@ -90,6 +93,9 @@ struct KernelTable {
   void (*rotate)(float* head, const float* angles, int head_dim);
   /// gate = silu(gate) * up.
   void (*swiglu)(float* gate, const float* up, int count);
+  /// One scale for the whole row, which it returns.
+  float (*quantize)(const float* x, int count, std::int8_t* out);
+  void (*dequantize)(const std::int8_t* x, float scale, int count, float* out);
   /// Rotates each block of inputs, for WeightFormat::mixed. Twice gives the row back. `out` may be `x`.
   void (*mix)(const float* x, int count, float* out);
 };

@@ -1,5 +1,7 @@
 #include "cpu/products.hpp"
 
+#include <tuple>
+
 #include "base/error.hpp"
 
 namespace cleave::cpu {
@@ -10,13 +12,6 @@ constexpr int kTaskRows = 96;
 constexpr int kTaskOutputs = 1024;
 // Below this many rows, a product costs what it costs to read the weights.
 constexpr int kMemoryBoundRows = 8;
-
-/// An odd number of cache lines, so that the rows of a tile do not compete for one cache set.
-std::int64_t operand_stride(const PackedWeight& weight) {
-  const std::int64_t bytes =
-      std::int64_t{ceil_div(weight.inputs, kBlockInputs)} * weight.kernels->operand_block_bytes;
-  return (ceil_div(bytes, kCacheLineBytes) | 1) * kCacheLineBytes;
-}
 
 }  // namespace
 
@@ -48,30 +43,10 @@ std::vector<Products::Task> Products::plan(std::span<const Shape> products, int 
   return tasks;
 }
 
-void Products::prepare_values(const PackedWeight& weight, float* values, int count,
-                              std::byte* operand) const {
-  if (weight.mixed) workers_.kernels().mix(values, count, values);
-  weight.kernels->prepare(values, count, operand);
-}
-
-std::vector<const std::byte*> Products::prepare(Tensor x, const PackedWeight& weight) {
-  expect(x.cols == weight.inputs, "rows as wide as the weight");
-  const std::int64_t stride = operand_stride(weight);
-  std::byte* memory = operands_.reserve(x.rows * stride);
-  std::vector<const std::byte*> operands(x.rows);
-  workers_.for_each_row(x.rows, x.cols, [&](int row, Workspace& workspace) {
-    auto* values = workspace.reserve<float>(x.cols);
-    workers_.conversions(x.dtype).widen(x.row(row), x.cols, values);
-    prepare_values(weight, values, x.cols, memory + row * stride);
-    operands[row] = memory + row * stride;
-  });
-  return operands;
-}
-
 void Products::linear(Tensor x, const Weight& weight, Tensor out) {
   expect(out.rows == x.rows && out.cols == weight.outputs, "room for the product");
   const PackedWeight& matrix = packed(weight);
-  const std::vector<const std::byte*> operands = prepare(x, matrix);
+  const std::vector<const std::byte*> operands = operands_.of_rows(x, matrix);
   const Shape shape{0, x.rows, weight.outputs};
   const std::vector<Task> tasks = plan({&shape, 1}, workers_.kernels().panel_outputs);
   workers_.run(std::ssize(tasks), [&](int index, Workspace&) {
@@ -82,47 +57,43 @@ void Products::linear(Tensor x, const Weight& weight, Tensor out) {
   });
 }
 
-void Products::experts(const ExpertArgs& args) {
-  expect(args.out.rows == std::ssize(args.row_of_route), "an output row for each route");
+void Products::experts(std::span<const ExpertGroup> groups) {
   const auto format_of = [](const ExpertGroup& group) {
     const PackedWeight& gate = packed(*group.expert->gate);
-    return std::pair(gate.kernels, gate.mixed);
+    return std::tuple(gate.kernels, gate.mixed, group.out.dtype);
   };
-  for (int first = 0, first_route = 0; first < std::ssize(args.groups);) {
-    int end = first;
-    int routes = 0;
-    for (; end < std::ssize(args.groups) && format_of(args.groups[end]) == format_of(args.groups[first]);
-         ++end) {
-      routes += args.groups[end].routes;
-    }
-    run_alike_experts({args.rows, args.groups.subspan(first, end - first),
-                       args.row_of_route.subspan(first_route, routes),
-                       args.out.slice_rows(first_route, routes)});
-    first = end;
-    first_route += routes;
+  while (!groups.empty()) {
+    std::size_t alike = 1;
+    while (alike < groups.size() && format_of(groups[alike]) == format_of(groups.front())) ++alike;
+    run_alike_experts(groups.first(alike));
+    groups = groups.subspan(alike);
   }
 }
 
-// Experts of one format share their prepared rows: a token is quantised once, however many it goes to.
-void Products::run_alike_experts(const ExpertArgs& args) {
-  const std::vector<const std::byte*> rows = prepare(args.rows, packed(*args.groups.front().expert->gate));
+// Two jobs over all the experts: gate, up and activation, and then down.
+void Products::run_alike_experts(std::span<const ExpertGroup> groups) {
+  std::vector<const Expert*> experts;
   std::vector<Shape> ups;
-  std::vector<Shape> downs;
+  std::vector<std::byte*> outputs;
   std::int64_t stride = 0;
-  int routes = 0;
-  for (const auto& [expert, count] : args.groups) {
-    ups.push_back({routes, count, expert->up->outputs});
-    downs.push_back({routes, count, expert->down->outputs});
-    stride = std::max(stride, operand_stride(packed(*expert->down)));
-    routes += count;
+  for (const ExpertGroup& group : groups) {
+    expect(group.out.rows == std::ssize(group.row_of_route), "an output row for each route");
+    if (experts.empty() || experts.back() != group.expert) {
+      experts.push_back(group.expert);
+      ups.push_back({static_cast<int>(outputs.size()), 0, group.expert->up->outputs});
+      stride = std::max(stride, operand_stride(packed(*group.expert->down)));
+    }
+    ups.back().rows += group.out.rows;
+    for (int row = 0; row < group.out.rows; ++row) outputs.push_back(group.out.row(row));
   }
-  std::byte* activation_memory = activations_.reserve(routes * stride);
-  std::vector<const std::byte*> inputs(routes);
-  std::vector<const std::byte*> activations(routes);
-  for (int route = 0; route < routes; ++route) {
-    inputs[route] = rows[args.row_of_route[route]];
+  std::vector<Shape> downs = ups;
+  for (Shape& down : downs) down.outputs = groups.front().out.cols;
+
+  const std::vector<const std::byte*> inputs = operands_.of_routes(groups);
+  std::byte* activation_memory = activations_.reserve(std::ssize(inputs) * stride);
+  std::vector<const std::byte*> activations(inputs.size());
+  for (int route = 0; route < std::ssize(inputs); ++route)
     activations[route] = activation_memory + route * stride;
-  }
 
   const auto multiply = [](const Weight& weight, const Task& task, const auto& operands, float* out) {
     packed(weight).kernels->multiply({&operands[task.first_row], task.rows, &packed(weight).panels,
@@ -132,7 +103,7 @@ void Products::run_alike_experts(const ExpertArgs& args) {
   std::vector<Task> tasks = plan(ups, kBlockInputs);
   workers_.run(std::ssize(tasks), [&](int index, Workspace& workspace) {
     const Task& task = tasks[index];
-    const Expert& expert = *args.groups[task.product].expert;
+    const Expert& expert = *experts[task.product];
     const std::int64_t values = std::int64_t{task.rows} * task.outputs;
     auto* gate = workspace.reserve<float>(2 * values);
     float* up = gate + values;
@@ -145,7 +116,7 @@ void Products::run_alike_experts(const ExpertArgs& args) {
     for (int row = 0; row < task.rows;
          ++row, gate += task.outputs, up += task.outputs, activation += stride) {
       workers_.kernels().swiglu(gate, up, task.outputs);
-      prepare_values(down, gate, task.outputs, activation);
+      prepare_values(workers_.kernels(), down, gate, task.outputs, activation);
     }
   });
 
@@ -153,10 +124,11 @@ void Products::run_alike_experts(const ExpertArgs& args) {
   workers_.run(std::ssize(tasks), [&](int index, Workspace& workspace) {
     const Task& task = tasks[index];
     auto* result = workspace.reserve<float>(std::int64_t{task.rows} * task.outputs);
-    multiply(*args.groups[task.product].expert->down, task, activations, result);
-    const Tensor out = args.out.slice_cols(task.first_output, task.outputs);
+    multiply(*experts[task.product]->down, task, activations, result);
+    const DType dtype = groups.front().out.dtype;
     for (int row = 0; row < task.rows; ++row, result += task.outputs) {
-      workers_.conversions(out.dtype).narrow(result, task.outputs, out.row(task.first_row + row));
+      workers_.conversions(dtype).narrow(result, task.outputs,
+                                         outputs[task.first_row + row] + task.first_output * size_of(dtype));
     }
   });
 }

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "cpu/packed_weight.hpp"
+#include "cpu/operands.hpp"
 
 namespace cleave::cpu {
 
@@ -13,7 +13,7 @@ class Products {
   explicit Products(Workers& workers) : workers_(workers) {}
 
   void linear(Tensor x, const Weight& weight, Tensor out);
-  void experts(const ExpertArgs& args);
+  void experts(std::span<const ExpertGroup> groups);
 
  private:
   /// One product of a job: `rows` consecutive operands, with a weight of `outputs` outputs.
@@ -32,14 +32,10 @@ class Products {
 
   /// Cuts the products into tasks, at multiples of `granule` outputs.
   std::vector<Task> plan(std::span<const Shape> products, int granule) const;
-  /// The rows of `x` as operands for `weight`, good until the next call.
-  std::vector<const std::byte*> prepare(Tensor x, const PackedWeight& weight);
-  /// Whole blocks of a row, or its end. Overwrites `values`.
-  void prepare_values(const PackedWeight& weight, float* values, int count, std::byte* operand) const;
-  void run_alike_experts(const ExpertArgs& args);
+  void run_alike_experts(std::span<const ExpertGroup> groups);
 
   Workers& workers_;
-  Workspace operands_;
+  Operands operands_{workers_};
   Workspace activations_;
 };
 

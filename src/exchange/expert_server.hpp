@@ -1,7 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <optional>
-#include <vector>
+#include <utility>
 
 #include "exchange/placement.hpp"
 #include "exchange/wire.hpp"
@@ -9,38 +10,35 @@
 
 namespace cleave {
 
-/// An item's experts. Throws if one of them is not held.
-std::vector<ExpertGroup> find_groups(const HeldExperts& experts, const wire::Item& item);
-
 /// An FFN rank's side of the exchange. It keeps nothing from one item to the next, and never blocks.
 class ExpertServer {
  public:
-  /// An item, checked. Its rows are read from the window, and its results are written into the window.
-  struct Work {
-    Channel* channel = nullptr;
+  /// An item whose rows lie in the window, and whose results are to be written into the window.
+  struct Work : wire::Received {
+    std::shared_ptr<Channel> peer;  // keeps the window mapped, even if the peer is dropped meanwhile
     int slot = 0;
-    wire::Item item;
-    std::vector<ExpertGroup> groups;
-    Tensor rows;
-    wire::Message reply;
+    wire::Draft reply;
 
-    ExpertArgs args() const { return {rows, groups, item.row_of_route, reply.rows}; }
+    Tensor results() const { return reply.body.rows; }
   };
 
-  ExpertServer(const HeldExperts& experts, wire::RowFormat format, Channels peers) : experts_(experts), format_(format), peers_(std::move(peers)) {}
+  ExpertServer(const Placement& placement, int rank, wire::Format format, Channels peers)
+      : placement_(placement), rank_(rank), format_(format), peers_(std::move(peers)) {}
 
   const Channels& channels() const { return peers_; }
 
-  /// An item from any peer, in rotation. A peer that has gone, or sends a malformed item, loses its link.
+  /// An item from any peer, at any layer. A peer that has gone, or sends a malformed item, loses its link.
   std::optional<Work> dispatch_recv();
-  static void combine_send(const Work& work) { work.channel->publish(work.slot, work.reply.bytes); }
+  /// Items may be answered in any order.
+  static void combine_send(const Work& work) { work.peer->publish(work.slot, work.reply.bytes); }
 
  private:
-  std::optional<Work> receive_from(Channel& channel) const;
+  std::optional<Work> receive_from(const std::shared_ptr<Channel>& peer) const;
 
-  const HeldExperts& experts_;
-  wire::RowFormat format_;
-  Channels peers_;  // next to be served first
+  const Placement& placement_;
+  int rank_;
+  wire::Format format_;
+  Channels peers_;  // in rotation: the next to be asked is first
 };
 
 }  // namespace cleave

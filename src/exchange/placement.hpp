@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <utility>
+#include <span>
 #include <vector>
 
 #include "tensor/device.hpp"
@@ -14,38 +13,35 @@ struct ExpertLayer {
   int experts = 0;
   int routes_per_token = 0;
   bool stays_on_attention = false;
+  double expert_parameters = 0;  // of one, on average
 };
 
-/// Who holds each expert. A rank may hold none.
+/// Who holds each expert. The holders are the FFN ranks, from 0, and then the attention rank itself. Any of
+/// them may hold nothing.
 class Placement {
  public:
-  /// The holder that is the attention rank itself. FFN ranks count from 0.
-  static constexpr int kAttention = -1;
+  Placement(const std::vector<ExpertLayer>& layers, int ffn_ranks);
 
-  Placement(std::vector<ExpertLayer> layers, int ffn_ranks) : layers_(std::move(layers)), ffn_ranks_(ffn_ranks) {}
-
-  const std::vector<ExpertLayer>& layers() const { return layers_; }
+  int layers() const { return static_cast<int>(holders_.size()); }
   int ffn_ranks() const { return ffn_ranks_; }
-
-  /// Equal runs of experts, turned by one rank at each layer so that uneven shares even out.
-  int holder(int layer, int expert) const {
-    if (ffn_ranks_ == 0 || layers_[layer].stays_on_attention) return kAttention;
-    return static_cast<int>((std::int64_t{expert} * ffn_ranks_ / layers_[layer].experts + layer) % ffn_ranks_);
-  }
+  int attention_holder() const { return ffn_ranks_; }
+  /// By expert.
+  std::span<const int> holders(int layer) const { return holders_[layer]; }
+  /// False too for a layer or an expert that does not exist.
+  bool holds(int holder, int layer, int expert) const;
 
  private:
-  std::vector<ExpertLayer> layers_;
   int ffn_ranks_;
+  std::vector<std::vector<int>> holders_;
 };
 
-/// The experts of one holder.
+/// The weights of one holder's experts.
 class HeldExperts {
  public:
   /// Calls `load(layer, expert)` for this holder's experts, and for no others.
   HeldExperts(const Placement& placement, int holder, const std::function<Expert(int, int)>& load);
 
-  /// Null for an expert that is held elsewhere or does not exist.
-  const Expert* find(int layer, int expert) const;
+  const Expert& at(int layer, int expert) const { return layers_[layer][expert]; }
 
  private:
   std::vector<std::vector<Expert>> layers_;

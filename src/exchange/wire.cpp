@@ -15,123 +15,138 @@ constexpr std::int32_t kVersion = 1;
 
 struct Header {
   std::int32_t magic, version, dtype, cols;
-  std::int32_t sequence, layer, rows, groups, routes;
+  std::int32_t transfer, layer, rows, groups, routes;
 
   bool operator==(const Header&) const = default;
 };
 
-Header header_for(std::int32_t magic, RowFormat format, const Item& item) {
-  Header header{magic, kVersion, static_cast<std::int32_t>(format.dtype), format.cols, item.sequence, item.layer};
-  header.rows = magic == kReplyMagic ? item.routes() : item.rows;
-  header.groups = magic == kReplyMagic ? 0 : static_cast<std::int32_t>(item.groups.size());
-  header.routes = magic == kReplyMagic ? 0 : item.routes();
-  return header;
+Header item_header(const Item& item, Format format) {
+  return {kItemMagic, kVersion,  static_cast<std::int32_t>(format.item_dtype()), format.cols, item.transfer,
+          item.layer, item.rows, static_cast<std::int32_t>(item.groups.size()),  item.routes};
+}
+
+Header reply_header(const Item& item, Format format) {
+  return {kReplyMagic, kVersion,   static_cast<std::int32_t>(format.dtype), format.cols, item.transfer,
+          item.layer,  item.routes};
 }
 
 /// Every offset of a message.
 struct Layout {
-  Layout(const Header& header, RowFormat format)
+  explicit Layout(const Header& header)
       : routes(groups + header.groups * std::int64_t{sizeof(Group)}),
         rows(round_up<std::int64_t>(routes + header.routes * sizeof(int), kCacheLineBytes)),
-        end(rows + header.rows * format.bytes()) {}
+        end(rows + header.rows * row_bytes(static_cast<DType>(header.dtype), header.cols)) {}
 
   std::int64_t groups = sizeof(Header);
   std::int64_t routes, rows, end;
 };
 
-Message write_header(const Header& header, RowFormat format, std::span<std::byte> slot) {
-  const Layout layout(header, format);
-  if (layout.end > std::ssize(slot)) {
+Outbox body_of(const Header& header, std::span<std::byte> message) {
+  const Layout layout(header);
+  return {Tensor::contiguous(message.data() + layout.rows, static_cast<DType>(header.dtype), header.rows,
+                             header.cols),
+          {reinterpret_cast<int*>(message.data() + layout.routes), static_cast<std::size_t>(header.routes)}};
+}
+
+Draft write_header(const Header& header, std::span<std::byte> slot) {
+  const std::int64_t bytes = Layout(header).end;
+  if (bytes > std::ssize(slot)) {
     throw Error("a message of {} rows does not fit a slot of {} bytes", header.rows, slot.size());
   }
   std::memcpy(slot.data(), &header, sizeof header);
-  return {layout.end, Tensor::contiguous(slot.data() + layout.rows, format.dtype, header.rows, format.cols)};
+  return {bytes, body_of(header, slot)};
 }
 
-Header read_header(std::span<const std::byte> message, std::int32_t magic, RowFormat format) {
+/// A header of the same kind and row format as `model`, whose sizes add up to the message's.
+Header read_header(std::span<const std::byte> message, const Header& model) {
   Header header{};
   if (message.size() < sizeof header) throw Error("a message of {} bytes is too short", message.size());
   std::memcpy(&header, message.data(), sizeof header);
-  if (header.magic != magic || header.version != kVersion) {
+  if (header.magic != model.magic || header.version != model.version) {
     throw Error("a message has the unknown kind {:#x}, version {}", header.magic, header.version);
   }
-  if (header.dtype != static_cast<std::int32_t>(format.dtype) || header.cols != format.cols) {
+  if (header.dtype != model.dtype || header.cols != model.cols) {
     throw Error("a message has rows of {} values of type {}, not {} of {}", header.cols, header.dtype,
-                format.cols, name_of(format.dtype));
+                model.cols, name_of(static_cast<DType>(model.dtype)));
   }
   if (header.rows < 1 || header.groups < 0 || header.routes < 0 ||
-      Layout(header, format).end != std::ssize(message)) {
+      Layout(header).end != std::ssize(message)) {
     throw Error("a message of {} bytes claims {} rows, {} groups and {} routes", message.size(), header.rows,
                 header.groups, header.routes);
   }
   return header;
 }
 
-void check_routes(const Item& item) {
+void check_routes(const Item& item, std::span<const int> row_of_route) {
   std::int64_t routes = 0;
   int last_expert = -1;
   for (const Group& group : item.groups) {
     if (group.expert <= last_expert || group.routes < 1) {
-      throw Error("an item has a group of {} routes for expert {}, after expert {}", group.routes, group.expert,
-                  last_expert);
+      throw Error("an item has a group of {} routes for expert {}, after expert {}", group.routes,
+                  group.expert, last_expert);
     }
     last_expert = group.expert;
     routes += group.routes;
   }
-  if (routes != item.routes()) throw Error("an item's groups have {} of its {} routes", routes, item.routes());
-  for (const int row : item.row_of_route) {
+  if (routes != item.routes) throw Error("an item's groups have {} of its {} routes", routes, item.routes);
+  for (const int row : row_of_route) {
     if (row < 0 || row >= item.rows) throw Error("an item of {} rows routes row {}", item.rows, row);
   }
 }
 
-// At worst, each route has a group and a row to itself.
 constexpr std::int64_t kFixedBytes = sizeof(Header) + kCacheLineBytes;
-constexpr std::int64_t kBytesBesideRow = sizeof(Group) + sizeof(int);
+
+/// At worst, a route has a group and a row to itself.
+std::int64_t most_route_bytes(Format format) {
+  return sizeof(Group) + sizeof(int) +
+         std::max(row_bytes(format.dtype, format.cols), row_bytes(format.item_dtype(), format.cols));
+}
 
 }  // namespace
 
-std::int64_t slot_bytes_for(RowFormat format, std::int64_t routes) {
-  return kFixedBytes + routes * (kBytesBesideRow + format.bytes());
+std::int64_t slot_bytes_for(Format format, std::int64_t routes) {
+  return kFixedBytes + routes * most_route_bytes(format);
 }
 
-std::int64_t routes_that_fit(RowFormat format, std::int64_t slot_bytes) {
-  return (slot_bytes - kFixedBytes) / (kBytesBesideRow + format.bytes());
+std::int64_t routes_that_fit(Format format, std::int64_t slot_bytes) {
+  return (slot_bytes - kFixedBytes) / most_route_bytes(format);
 }
 
-Message write_item(const Item& item, RowFormat format, std::span<std::byte> slot) {
-  const Header header = header_for(kItemMagic, format, item);
-  const Message message = write_header(header, format, slot);
-  const Layout layout(header, format);
-  std::ranges::copy(std::as_bytes(std::span(item.groups)), slot.data() + layout.groups);
-  std::ranges::copy(std::as_bytes(std::span(item.row_of_route)), slot.data() + layout.routes);
-  return message;
+Draft write_item(const Item& item, Format format, std::span<std::byte> slot) {
+  const Header header = item_header(item, format);
+  const Draft draft = write_header(header, slot);
+  std::memcpy(slot.data() + Layout(header).groups, item.groups.data(), std::span(item.groups).size_bytes());
+  return draft;
 }
 
-Tensor read_item(std::span<std::byte> message, RowFormat format, Item& item) {
-  const Header header = read_header(message, kItemMagic, format);
+Received read_item(std::span<std::byte> message, Format format) {
+  const Header header = read_header(message, item_header({}, format));
   if (header.routes < header.rows || header.groups < 1) {
     throw Error("an item has {} rows but {} routes in {} groups", header.rows, header.routes, header.groups);
   }
-  const Layout layout(header, format);
-  item = {header.sequence, header.layer, header.rows, std::vector<Group>(header.groups),
-          std::vector<int>(header.routes)};
-  std::memcpy(item.groups.data(), message.data() + layout.groups, std::span(item.groups).size_bytes());
-  std::memcpy(item.row_of_route.data(), message.data() + layout.routes, std::span(item.row_of_route).size_bytes());
-  check_routes(item);
-  return Tensor::contiguous(message.data() + layout.rows, format.dtype, header.rows, format.cols);
+  const Outbox body = body_of(header, message);
+  Received received{
+      {header.transfer, header.layer, header.rows, header.routes, std::vector<Group>(header.groups)},
+      {body.row_of_route.begin(), body.row_of_route.end()},
+      body.rows};
+  const std::span groups(received.item.groups);
+  std::memcpy(groups.data(), message.data() + Layout(header).groups, groups.size_bytes());
+  check_routes(received.item, received.row_of_route);
+  return received;
 }
 
-Message write_reply(const Item& item, RowFormat format, std::span<std::byte> slot) {
-  return write_header(header_for(kReplyMagic, format, item), format, slot);
+Draft write_reply(const Item& item, Format format, std::span<std::byte> slot) {
+  return write_header(reply_header(item, format), slot);
 }
 
-Tensor read_reply(std::span<std::byte> message, RowFormat format, const Item& item) {
-  const Header header = read_header(message, kReplyMagic, format);
-  if (header != header_for(kReplyMagic, format, item)) {
-    throw Error("a reply with {} rows for item {} came in place of one with {} for item {}", header.rows,
-                header.sequence, item.routes(), item.sequence);
+Tensor read_reply(std::span<std::byte> message, Format format, const Item& item) {
+  const Header awaited = reply_header(item, format);
+  const Header header = read_header(message, awaited);
+  if (header != awaited) {
+    throw Error("a reply with {} rows for transfer {} came in place of one with {} for transfer {}",
+                header.rows, header.transfer, awaited.rows, awaited.transfer);
   }
-  return Tensor::contiguous(message.data() + Layout(header, format).rows, format.dtype, header.rows, format.cols);
+  return body_of(header, message).rows;
 }
 
 }  // namespace cleave::wire

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tensor/tensor.hpp"
+#include "tensor/device.hpp"
 
 // The messages of the exchange. An item describes itself, so an FFN rank needs no other word from anyone:
 //
@@ -13,11 +13,13 @@
 //   reply:  header | rows, one for each route, unweighted
 namespace cleave::wire {
 
-struct RowFormat {
-  DType dtype = DType::bfloat16;
+struct Format {
   int cols = 0;
+  DType dtype = DType::bfloat16;
+  bool int8_items = false;  // replies always have `dtype`
+  bool mixed = false;       // int8 rows are rotated as the experts' weights were
 
-  std::int64_t bytes() const { return cols * size_of(dtype); }
+  DType item_dtype() const { return int8_items ? DType::int8 : dtype; }
 };
 
 struct Group {
@@ -25,32 +27,36 @@ struct Group {
   int routes = 0;
 };
 
-/// Work for one holder at one layer, less the rows themselves.
+/// Work for one holder at one layer, less its rows and their indices.
 struct Item {
-  int sequence = 0;  // the reply repeats it
+  int transfer = 0;  // a serial number, which the chunks of one transfer share and the reply repeats
   int layer = 0;
   int rows = 0;
-  std::vector<Group> groups;      // by rising expert
-  std::vector<int> row_of_route;  // group after group
-
-  int routes() const { return static_cast<int>(row_of_route.size()); }
+  int routes = 0;
+  std::vector<Group> groups;  // by rising expert
 };
 
-/// A message in a slot: its size, and the part that holds rows.
-struct Message {
+/// A message in a slot, with the parts that its writer has still to fill.
+struct Draft {
   std::int64_t bytes = 0;
+  Outbox body;  // a reply has only rows
+};
+
+/// An item that has been checked. All but the rows is a copy, since the peer can still write to the slot.
+struct Received {
+  Item item;
+  std::vector<int> row_of_route;  // group after group
   Tensor rows;
 };
 
 /// A slot of this size takes any item with so many routes, and its reply.
-std::int64_t slot_bytes_for(RowFormat format, std::int64_t routes);
-std::int64_t routes_that_fit(RowFormat format, std::int64_t slot_bytes);
+std::int64_t slot_bytes_for(Format format, std::int64_t routes);
+std::int64_t routes_that_fit(Format format, std::int64_t slot_bytes);
 
-// The writers leave the rows to their caller. The readers trust no field, and copy what they check, as the
-// peer can still write to the slot; they throw an Error for a malformed message.
-Message write_item(const Item& item, RowFormat format, std::span<std::byte> slot);
-Tensor read_item(std::span<std::byte> message, RowFormat format, Item& item);
-Message write_reply(const Item& item, RowFormat format, std::span<std::byte> slot);
-Tensor read_reply(std::span<std::byte> message, RowFormat format, const Item& item);
+// The readers trust no field, and throw an Error for a malformed message.
+Draft write_item(const Item& item, Format format, std::span<std::byte> slot);
+Received read_item(std::span<std::byte> message, Format format);
+Draft write_reply(const Item& item, Format format, std::span<std::byte> slot);
+Tensor read_reply(std::span<std::byte> message, Format format, const Item& item);
 
 }  // namespace cleave::wire

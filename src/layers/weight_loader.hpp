@@ -13,6 +13,7 @@ namespace cleave {
 struct Numerics {
   DType dtype = DType::bfloat16;  // of the KV cache and of rows on the wire
   bool int8_weights = false;
+  bool int8_wire = false;  // for rows on their way to the experts
 
   WeightFormat format_for(DType stored) const {
     const DType storage = int8_weights ? DType::int8 : stored;

@@ -32,7 +32,8 @@ struct ModelShape {
   int kv_heads = 0;
   int head_dim = 0;
   std::vector<ExpertLayer> layers;
-  double parameters = 0;
+  double attention_parameters = 0;  // of one layer
+  double table_parameters = 0;      // of the embedding and the head
 
   KvShape kv_shape(DType dtype) const { return {kv_heads, head_dim, dtype}; }
 };

@@ -18,14 +18,16 @@ protocol::CacheSize size_cache(const Device& device, const ModelShape& shape, co
   const std::int64_t affordable = settings.kv_cache_bytes / page_bytes;
   const std::int64_t needed = std::max(ceil_div(settings.max_model_len, kPageTokens), 1);
   if (affordable < needed) {
-    throw Error("a KV cache of {} holds {} tokens, and {} need {}; raise --kv-cache-memory or lower --max-model-len",
-                format_byte_size(settings.kv_cache_bytes), affordable * kPageTokens, needed * kPageTokens,
-                format_byte_size(needed * page_bytes));
+    throw Error(
+        "a KV cache of {} holds {} tokens, and {} need {}; raise --kv-cache-memory or lower --max-model-len",
+        format_byte_size(settings.kv_cache_bytes), affordable * kPageTokens, needed * kPageTokens,
+        format_byte_size(needed * page_bytes));
   }
   const int wanted = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   const std::int64_t usable = std::int64_t{settings.batch.sequences} * ceil_div(wanted, kPageTokens);
   const std::int64_t pages = std::min({affordable, usable, std::int64_t{1} << 24});
-  return {static_cast<int>(pages), page_bytes, static_cast<int>(std::min<std::int64_t>(wanted, pages * kPageTokens))};
+  return {static_cast<int>(pages), page_bytes,
+          static_cast<int>(std::min<std::int64_t>(wanted, pages * kPageTokens))};
 }
 
 }  // namespace
@@ -34,26 +36,28 @@ AttentionRank::AttentionRank(const Architecture& architecture, const WeightLoade
                              const Settings& settings, FrontEnd& front_end, Channels channels)
     : device_(loader.device),
       front_end_(front_end),
+      settings_(settings),
       shape_(architecture.shape()),
       cache_size_(size_cache(device_, shape_, settings)),
-      cache_(device_, shape_.kv_shape(settings.numerics.dtype), static_cast<int>(shape_.layers.size()), cache_size_.pages),
+      cache_(device_, shape_.kv_shape(settings.numerics.dtype), static_cast<int>(shape_.layers.size()),
+             cache_size_.pages),
       scheduler_(settings.batch, cache_size_.pages),
       model_(architecture.load_model(loader)),
       placement_(shape_.layers, settings.ffn_ranks),
-      local_experts_(placement_, Placement::kAttention, std::bind_front(&Architecture::load_expert, &architecture, loader)),
-      experts_(device_, placement_, local_experts_, {settings.numerics.dtype, shape_.hidden_size}, std::move(channels)) {}
+      local_experts_(placement_, placement_.attention_holder(),
+                     std::bind_front(&Architecture::load_expert, &architecture, loader)),
+      experts_(device_, placement_, local_experts_, settings.wire_format(shape_.hidden_size),
+               std::move(channels)) {}
 
 bool AttentionRank::step() {
-  if (!pass_) {
-    take_commands();  // only between passes, so that no cancellation frees a page in use
-    if (!schedule_stage()) return false;
-    pass_.emplace(*model_, static_cast<int>(shape_.layers.size()), cache_, experts_, stage_);
+  if (!pipeline_) {
+    take_commands();  // only between steps, so that no cancellation frees a page in use
+    const std::vector<Scheduler::Slice> slices = schedule();
+    if (slices.empty()) return false;
+    pipeline_.emplace(*model_, placement_.layers(), cache_, experts_, fill_stages(slices));
   }
-  const bool advanced = pass_->advance();
-  if (pass_->is_done()) {
-    pass_.reset();
-    sample_outputs();
-  }
+  const bool advanced = pipeline_->advance();
+  if (pipeline_->is_done()) finish_step();
   return advanced;
 }
 
@@ -73,39 +77,64 @@ void AttentionRank::forget(RequestId id) {
   if (requests_.erase(id) > 0) scheduler_.remove(id);
 }
 
-bool AttentionRank::schedule_stage() {
-  stage_.clear();
-  owner_of_output_.clear();
+std::vector<Scheduler::Slice> AttentionRank::schedule() {
   const std::uint64_t preemptions_before = scheduler_.preemptions();
-  for (const Scheduler::Slice& slice : scheduler_.schedule()) {
-    const RequestState& request = requests_.at(slice.id);
-    const int outputs = std::clamp(slice.first_position + slice.tokens - request.next_position(), 0, slice.tokens);
-    stage_.append(request.tokens().subspan(slice.first_position, slice.tokens), slice.first_position, slice.pages, outputs);
-    owner_of_output_.insert(owner_of_output_.end(), outputs, slice.id);
-  }
+  std::vector<Scheduler::Slice> slices = scheduler_.schedule();
   // Each time that the count doubles, so that a long shortage does not fill the log.
   if (std::bit_width(scheduler_.preemptions()) > std::bit_width(preemptions_before)) {
     log::warning("the KV cache is full, and preempts requests ({} so far); --kv-cache-memory makes it larger",
                  scheduler_.preemptions());
   }
-  return !stage_.tokens.empty();
+  return slices;
 }
 
-void AttentionRank::sample_outputs() {
+std::span<Stage> AttentionRank::fill_stages(std::span<const Scheduler::Slice> step) {
+  int tokens = 0;
+  for (const Scheduler::Slice& slice : step) tokens += slice.tokens;
+  const StepCosts costs{shape_.layers, shape_.attention_parameters, settings_.ffn_cores_per_core};
+  const int wanted = settings_.stages > 0 ? settings_.stages : choose_stage_count(tokens, costs);
+  const auto parts = split_step(step, wanted, settings_.stage_split);
+
+  stages_.resize(std::max(stages_.size(), parts.size()));
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    for (const auto& [id, first_position, count, pages] : parts[index]) {
+      const RequestState& request = requests_.at(id);
+      const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
+      stages_[index].append(request.tokens().subspan(first_position, count), first_position, pages, outputs);
+      owner_of_output_.insert(owner_of_output_.end(), outputs, id);
+    }
+  }
+  return std::span(stages_).first(parts.size());
+}
+
+void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, protocol::Updates& updates) {
   constexpr int kRowsAtOnce = 48;  // all logits of a scored prompt could take gigabytes
   const std::size_t vocab_size = shape_.vocab_size;
-  protocol::Updates updates;
-  for (int first = 0; first < stage_.outputs.count; first += kRowsAtOnce) {
-    const int rows = std::min(kRowsAtOnce, stage_.outputs.count - first);
-    model_->logits(stage_, first, logits_.reshape(device_, rows, shape_.vocab_size));
+  for (int first = 0; first < stage.outputs.count; first += kRowsAtOnce) {
+    const int rows = std::min(kRowsAtOnce, stage.outputs.count - first);
+    model_->logits(stage, first, logits_.reshape(device_, rows, shape_.vocab_size));
     host_logits_.resize(rows * vocab_size);
     device_.download(logits_, host_logits_);
     for (int row = 0; row < rows; ++row) {
-      const RequestId id = owner_of_output_[first + row];
-      if (updates.requests.empty() || updates.requests.back().first != id) updates.requests.push_back({id, {}});
-      requests_.at(id).consume(std::span(host_logits_).subspan(row * vocab_size, vocab_size), updates.requests.back().second);
+      const RequestId id = owners[first + row];
+      if (updates.requests.empty() || updates.requests.back().first != id)
+        updates.requests.push_back({id, {}});
+      requests_.at(id).consume(std::span(host_logits_).subspan(row * vocab_size, vocab_size),
+                               updates.requests.back().second);
     }
   }
+}
+
+void AttentionRank::finish_step() {
+  pipeline_.reset();
+  protocol::Updates updates;
+  std::span<const RequestId> owners = owner_of_output_;
+  for (Stage& stage : stages_) {
+    sample(stage, owners, updates);
+    owners = owners.subspan(stage.outputs.count);
+    stage.clear();
+  }
+  owner_of_output_.clear();
 
   for (const auto& [id, update] : updates.requests) {
     if (update.finish != FinishReason::none) {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ranks/forward_pass.hpp"
+#include "ranks/pipeline.hpp"
 #include "ranks/rank.hpp"
 #include "ranks/request_state.hpp"
 #include "scheduler/scheduler.hpp"
@@ -25,12 +25,15 @@ class AttentionRank final : public Rank {
 
  private:
   void take_commands();
-  bool schedule_stage();
-  void sample_outputs();
+  std::vector<Scheduler::Slice> schedule();
+  std::span<Stage> fill_stages(std::span<const Scheduler::Slice> step);
+  void sample(Stage& stage, std::span<const RequestId> owners, protocol::Updates& updates);
+  void finish_step();
   void forget(RequestId id);
 
   Device& device_;
   FrontEnd& front_end_;
+  Settings settings_;
   ModelShape shape_;
   protocol::CacheSize cache_size_;
   KvCache cache_;
@@ -41,9 +44,9 @@ class AttentionRank final : public Rank {
   ExpertClient experts_;
 
   std::map<RequestId, RequestState> requests_;
-  Stage stage_;
-  std::vector<RequestId> owner_of_output_;
-  std::optional<ForwardPass> pass_;
+  std::vector<Stage> stages_;               // the step's come first; the rest keep their memory
+  std::vector<RequestId> owner_of_output_;  // stage after stage
+  std::optional<Pipeline> pipeline_;
   Scratch logits_;
   std::vector<float> host_logits_;
 };

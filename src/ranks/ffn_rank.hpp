@@ -1,39 +1,37 @@
 #pragma once
 
-#include <functional>
-#include <utility>
+#include <map>
 
 #include "exchange/expert_server.hpp"
 #include "models/model.hpp"
 #include "ranks/rank.hpp"
+#include "scheduler/expert_queue.hpp"
 
 namespace cleave {
 
-/// Holds some experts, and runs them on whatever arrives. It knows nothing of requests.
+/// Holds some experts, and runs them on whatever arrives from any attention rank. It knows nothing of
+/// requests.
 class FfnRank final : public Rank {
  public:
+  /// `unit_cost` is the multiply-adds after which it looks for new items.
   FfnRank(const Architecture& architecture, const WeightLoader& loader, const Settings& settings, int index,
-          Channels channels)
-      : device_(loader.device),
-        experts_(Placement(architecture.shape().layers, settings.ffn_ranks), index,
-                 std::bind_front(&Architecture::load_expert, &architecture, loader)),
-        server_(experts_, {settings.numerics.dtype, architecture.shape().hidden_size}, std::move(channels)) {}
+          Channels channels, double unit_cost);
 
-  bool step() override {
-    const std::optional<ExpertServer::Work> work = server_.dispatch_recv();
-    if (!work) return false;
-    device_.experts(work->args());
-    device_.rest();
-    ExpertServer::combine_send(*work);
-    return true;
-  }
-
+  bool step() override;
   const Channels& channels() const override { return server_.channels(); }
 
  private:
   Device& device_;
+  ModelShape shape_;
+  Placement placement_;
   HeldExperts experts_;
   ExpertServer server_;
+  ExpertQueue queue_;
+  std::map<ExpertQueue::ItemId, ExpertServer::Work> work_;
+  ExpertQueue::ItemId last_id_ = 0;
 };
+
+/// A few milliseconds' worth, or no limit if there is no second attention rank to keep waiting.
+double default_unit_cost(int attention_ranks, int threads);
 
 }  // namespace cleave

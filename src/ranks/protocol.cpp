@@ -15,11 +15,14 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 namespace cleave {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSource, folder, overrides, dummy_weights)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, dtype, int8_weights)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, dtype, int8_weights, int8_wire)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchLimits, sequences, tokens)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, ffn_ranks, batch, max_model_len, kv_cache_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SamplingOptions, temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty, logit_bias, seed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationRequest, prompt, max_tokens, min_tokens, stop_tokens, sampling, logprobs, score_prompt)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, ffn_ranks, batch, max_model_len, kv_cache_bytes,
+                                   stages, stage_split, ffn_cores_per_core)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SamplingOptions, temperature, top_k, top_p, min_p, repetition_penalty,
+                                   presence_penalty, frequency_penalty, logit_bias, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationRequest, prompt, max_tokens, min_tokens, stop_tokens, sampling,
+                                   logprobs, score_prompt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenLogprob, id, logprob)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScoredToken, id, logprob, top)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationUpdate, prompt, tokens, finish, error)
@@ -43,7 +46,9 @@ namespace {
 template <typename Variant>
 std::string encode_variant(const Variant& message) {
   std::string bytes;
-  Json::to_cbor(Json::array({message.index(), std::visit([](const auto& kind) { return Json(kind); }, message)}), bytes);
+  Json::to_cbor(
+      Json::array({message.index(), std::visit([](const auto& kind) { return Json(kind); }, message)}),
+      bytes);
   return bytes;
 }
 

@@ -5,8 +5,9 @@
 #include <string>
 
 #include "checkpoint/checkpoint.hpp"
+#include "exchange/wire.hpp"
 #include "layers/weight_loader.hpp"
-#include "scheduler/scheduler.hpp"
+#include "scheduler/stages.hpp"
 
 namespace cleave {
 
@@ -27,9 +28,16 @@ struct Settings {
   ModelSource model;
   Numerics numerics;
   int ffn_ranks = 1;
-  BatchLimits batch{.sequences = 256, .tokens = 1024};
+  BatchLimits batch{.sequences = 256, .tokens = 2048};
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
-  std::int64_t kv_cache_bytes = 0;  // 0 leaves it to the front end
+  std::int64_t kv_cache_bytes = 0;  // for each replica; 0 leaves it to the front end
+  int stages = 0;                   // 0 is chosen for each step
+  StageSplit stage_split = StageSplit::token;
+  double ffn_cores_per_core = 0;  // as in StepCosts
+
+  wire::Format wire_format(int hidden_size) const {
+    return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.int8_weights};
+  }
 };
 
 }  // namespace cleave

@@ -202,6 +202,8 @@ std::string cluster_body(const std::vector<RankStatus>& ranks) {
                     {"transports", rank.transports},
                     {"threads", rank.threads},
                     {"isa", rank.isa}});
+    if (rank.role == "attention")
+      list.back().update({{"requests", rank.requests}, {"queued_tokens", rank.queued_tokens}});
   }
   return dump({{"ranks", std::move(list)}});
 }

@@ -7,6 +7,7 @@
 
 #include "base/token.hpp"
 #include "tensor/page.hpp"
+#include "tensor/route_table.hpp"
 #include "tensor/stored_matrix.hpp"
 #include "tensor/tensor.hpp"
 
@@ -36,22 +37,31 @@ struct Expert {
   std::unique_ptr<const Weight> gate, up, down;
 };
 
+/// Some rows for one expert.
 struct ExpertGroup {
   const Expert* expert = nullptr;
-  int routes = 0;
+  Tensor rows;  // of any type; int8 rows are mixed already if the expert's gate is
+  std::span<const int> row_of_route;
+  Tensor out;  // of any floating type, one row for each route
 };
 
-struct ExpertArgs {
+/// Where dispatch writes one holder's share.
+struct Outbox {
+  Tensor rows;  // of any type
+  std::span<int> row_of_route;
+};
+
+struct DispatchArgs {
   Tensor rows;
-  std::span<const ExpertGroup> groups;
-  std::span<const int> row_of_route;  // group after group
-  Tensor out;                         // one row for each route
+  const RouteTable& table;
+  std::span<const Outbox> outboxes;  // by holder
+  bool mixed = false;                // rotate rows that become int8, as for WeightFormat::mixed
 };
 
 struct CombineArgs {
-  std::span<const std::byte* const> rows;  // [tokens, routes of a token]
-  std::span<const float> weights;          // the same shape
-  DType dtype = DType::float32;            // of `rows`
+  const RouteTable& table;
+  std::span<const Tensor> results;  // by holder, of one floating type
+  std::span<const float> weights;   // [tokens, routes of a token]
   Tensor out;
 };
 
@@ -92,6 +102,8 @@ class Device {
 
   /// What decides the bits: for a CPU, its instruction set.
   virtual std::string name() const = 0;
+  /// How many threads are worth using to move so many values.
+  virtual int threads_for(std::int64_t values) const = 0;
   /// No work follows soon, so cores may be given up.
   virtual void rest() = 0;
 
@@ -119,9 +131,11 @@ class Device {
   /// Causal attention over the cache, which must hold the batch's own keys already.
   virtual void attention(const AttentionArgs& args) = 0;
 
-  /// Rows in and out may have any floating type.
-  virtual void experts(const ExpertArgs& args) = 0;
-  /// Each token's weighted sum, added in route order.
+  /// Writes each token's row once for each holder that it has a route to.
+  virtual void dispatch(const DispatchArgs& args) = 0;
+  /// Neighbouring groups of one expert run together, and read its weights once.
+  virtual void experts(std::span<const ExpertGroup> groups) = 0;
+  /// Each token's weighted sum: from zero, in route order, with every product and sum rounded to float32.
   virtual void combine(const CombineArgs& args) = 0;
 };
 

@@ -3,9 +3,17 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/arithmetic.hpp"
 #include "base/dtype.hpp"
 
 namespace cleave {
+
+/// A row of int8 is followed by its float32 scale, at this offset.
+constexpr std::int64_t scale_offset(int cols) { return round_up(cols, sizeof(float)); }
+
+constexpr std::int64_t row_bytes(DType dtype, int cols) {
+  return dtype == DType::int8 ? scale_offset(cols) + size_of(DType::float32) : cols * size_of(dtype);
+}
 
 /// A view of a matrix in a Device's memory. Only that Device may look behind `data`.
 struct Tensor {
@@ -16,7 +24,7 @@ struct Tensor {
   std::int64_t stride_bytes = 0;
 
   static Tensor contiguous(std::byte* data, DType dtype, int rows, int cols) {
-    return {data, dtype, rows, cols, cols * size_of(dtype)};
+    return {data, dtype, rows, cols, row_bytes(dtype, cols)};
   }
 
   std::byte* row(int index) const { return data + index * stride_bytes; }

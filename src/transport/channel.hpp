@@ -4,10 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace cleave {
 
@@ -39,7 +39,7 @@ class Channel {
   virtual void end_wait(bool readable) = 0;
 };
 
-using Channels = std::vector<std::unique_ptr<Channel>>;
+using Channels = std::vector<std::shared_ptr<Channel>>;
 
 /// Spins briefly and then sleeps, until a channel has news, `descriptor` is readable or `timeout` is up.
 /// Returns whether `descriptor` is readable.

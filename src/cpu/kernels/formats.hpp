@@ -53,17 +53,18 @@ struct Int8 {
   static constexpr int kDepth = 4;
   static constexpr float kLargest = 127;
 
-  static Floats widen(Plain values) {
-    const auto bytes = bits_as<Words>(__builtin_convertvector(values, Ints));
-    return top_bytes(bytes << 24);
-  }
+  static Floats widen(Plain values) { return top_bytes(bits_as<Words>(to_ints(values)) << 24); }
   static Plain narrow(Floats values) { return low_bytes(round_to_ints(values) + kInt8WeightOffset); }
   static Floats column(const std::byte* vector, int i) {
     return top_bytes(load<Words>(vector) << (24 - 8 * i));
   }
 
+  // By way of 16 bits, because g++ would convert lane by lane.
   static Bytes low_bytes(Ints values) {
-    return __builtin_convertvector(__builtin_convertvector(values, Halves), Bytes);  // one step is scalarised
+    return __builtin_convertvector(__builtin_convertvector(values, Halves), Bytes);
+  }
+  static Ints to_ints(Bytes values) {
+    return bits_as<Ints>(__builtin_convertvector(__builtin_convertvector(values, Halves), Words) << 24) >> 24;
   }
 
  private:

@@ -74,8 +74,8 @@ void multiply(const ProductTask& task) {
 
 template <typename Arithmetic, typename Format = typename Arithmetic::Format>
 constexpr ProductKernels kProducts = {
-    panel_bytes<Format>, pack_panel<Format>,   unpack_output<Format>, Arithmetic::kOperandBlockBytes,
-    Arithmetic::prepare, multiply<Arithmetic>,
+    panel_bytes<Format>, pack_panel<Format>, unpack_output<Format>, Arithmetic::kOperandBlockBytes,
+    Arithmetic::prepare, Arithmetic::adopt,  multiply<Arithmetic>,
 };
 
 }  // namespace cleave::cpu::CLEAVE_ISA

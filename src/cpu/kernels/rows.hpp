@@ -33,6 +33,29 @@ void add_scaled_row(const std::byte* values, int count, float scale, float* sum)
   });
 }
 
+template <typename Format>
+void weighted_sum(const std::byte* const* rows, const float* weights, int terms, int count, float* out) {
+  // Several vectors at a time, as each sum must wait for its last addition.
+  constexpr int kVectors = 4;
+  int done = 0;
+  for (; done + kVectors * kLanes <= count; done += kVectors * kLanes) {
+    Floats sums[kVectors] = {};
+    for (int term = 0; term < terms; ++term) {
+      CLEAVE_UNROLLED for (int v = 0, first = done; v < kVectors; ++v, first += kLanes) {
+        sums[v] += load_widened<Format>(rows[term], first, kLanes) * weights[term];
+      }
+    }
+    CLEAVE_UNROLLED for (int v = 0, first = done; v < kVectors; ++v, first += kLanes)
+        store(out + first, sums[v]);
+  }
+  for_each_vector(count - done, [&](int first, int lanes) {
+    Floats sum{};
+    for (int term = 0; term < terms; ++term)
+      sum += load_widened<Format>(rows[term], done + first, lanes) * weights[term];
+    store_lanes(out + done + first, lanes, sum);
+  });
+}
+
 inline float largest_magnitude(const float* values, int count) {
   Floats largest{};
   for_each_vector(count, [&](int first, int lanes) {
@@ -43,6 +66,21 @@ inline float largest_magnitude(const float* values, int count) {
 
 /// What stretches values up to `largest` over the range of int8. Those too small for that become zero.
 inline float int8_multiplier(float largest) { return largest > 0x1p-100F ? Int8::kLargest / largest : 0; }
+
+inline float quantize_row(const float* x, int count, std::int8_t* out) {
+  const float multiplier = int8_multiplier(largest_magnitude(x, count));
+  for_each_vector(count, [&](int first, int lanes) {
+    store_lanes(out + first, lanes,
+                Int8::low_bytes(round_to_ints(load_lanes<Floats>(x + first, lanes) * multiplier)));
+  });
+  return multiplier > 0 ? 1 / multiplier : 0;
+}
+
+inline void dequantize_row(const std::int8_t* x, float scale, int count, float* out) {
+  for_each_vector(count, [&](int first, int lanes) {
+    store_lanes(out + first, lanes, to_floats(Int8::to_ints(load_lanes<Bytes>(x + first, lanes))) * scale);
+  });
+}
 
 inline void rms_norm(const float* x, const float* gain, int count, float epsilon, float* out) {
   Floats squares{};

@@ -7,7 +7,8 @@
 namespace cleave::cpu::CLEAVE_ISA {
 
 template <typename Format>
-constexpr ConversionKernels kConversions = {widen_row<Format>, narrow_row<Format>, add_scaled_row<Format>};
+constexpr ConversionKernels kConversions = {widen_row<Format>, narrow_row<Format>, add_scaled_row<Format>,
+                                            weighted_sum<Format>};
 
 extern constexpr KernelTable kKernels = {
     .panel_outputs = kPanelOutputs,
@@ -21,6 +22,8 @@ extern constexpr KernelTable kKernels = {
     .rms_norm = rms_norm,
     .rotate = rotate,
     .swiglu = swiglu,
+    .quantize = quantize_row,
+    .dequantize = dequantize_row,
     .mix = mix_row<>,
 };
 

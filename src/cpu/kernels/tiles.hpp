@@ -43,6 +43,7 @@ struct RoundedOperands {
   using Operand = Rounded;
   static constexpr int kTileRows = 6;
   static constexpr int kOperandBlockBytes = kBlockInputs * kElementBytes<Operand>;
+  static constexpr std::nullptr_t adopt = nullptr;  // NOLINT(readability-identifier-naming): as the function
 
   static void prepare(const float* row, int count, std::byte* operand) {
     narrow_row<Operand>(row, count, operand);
@@ -119,18 +120,31 @@ struct Int8Arithmetic {
   static constexpr int kBlockSteps = kBlockInputs / Int8::kDepth;
 
   static void prepare(const float* row, int count, std::byte* operand) {
+    for_each_block(count, operand, [&](int first, int inputs, Block& block) {
+      block.scale = quantize_row(row + first, inputs, block.values);
+    });
+  }
+
+  static void adopt(const std::int8_t* row, float scale, int count, std::byte* operand) {
+    for_each_block(count, operand, [&](int first, int inputs, Block& block) {
+      __builtin_memcpy(block.values, row + first, inputs);
+      block.scale = scale;
+    });
+  }
+
+  /// Lets `fill(first, inputs, block)` set each block's values and scale, and does the rest.
+  template <typename Fill>
+  [[gnu::flatten]] static void for_each_block(int count, std::byte* operand, const Fill& fill) {
     auto* block = reinterpret_cast<Block*>(operand);
-    for (; count > 0; count -= kBlockInputs, row += kBlockInputs, ++block) {
-      const int inputs = lesser(count, kBlockInputs);
-      const float largest = largest_magnitude(row, inputs);
-      const float multiplier = int8_multiplier(largest);
+    for (int first = 0; first < count; first += kBlockInputs, ++block) {
+      if (count - first >= kBlockInputs) {
+        fill(first, kBlockInputs, *block);
+      } else {
+        *block = {};
+        fill(first, count - first, *block);
+      }
       Ints total{};
-      for_each_vector(inputs, [&](int first, int lanes) {
-        const Ints values = round_to_ints(load_lanes<Floats>(row + first, lanes) * multiplier);
-        store(block->values + first, Int8::low_bytes(values));
-        total += bits_as<Ints>(bits_as<Words>(values) << 24) >> 24;  // as stored, even for a NaN
-      });
-      block->scale = largest / Int8::kLargest;
+      for (int i = 0; i < kBlockInputs; i += kLanes) total += Int8::to_ints(load<Bytes>(block->values + i));
       block->start = -kInt8WeightOffset * sum_of_lanes(total);
     }
   }

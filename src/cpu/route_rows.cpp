@@ -1,0 +1,49 @@
+#include "cpu/route_rows.hpp"
+
+#include <cstring>
+
+namespace cleave::cpu {
+namespace {
+
+using Stops = std::span<const RouteTable::Stop>;
+
+void encode(const Workers& workers, const DispatchArgs& args, int token, Tensor out, Workspace& workspace) {
+  const float* values = floats(args.rows, token);
+  if (out.dtype != DType::int8) return workers.conversions(out.dtype).narrow(values, out.cols, out.data);
+  if (args.mixed) {
+    auto* mixed = workspace.reserve<float>(out.cols);
+    workers.kernels().mix(values, out.cols, mixed);
+    values = mixed;
+  }
+  const float scale = workers.kernels().quantize(values, out.cols, reinterpret_cast<std::int8_t*>(out.data));
+  std::memcpy(out.data + scale_offset(out.cols), &scale, sizeof scale);
+}
+
+}  // namespace
+
+void dispatch(Workers& workers, const DispatchArgs& args) {
+  workers.run(args.table.ranges(), [&](int range, Workspace& workspace) {
+    args.table.walk(range, [&](int token, Stops stops) {
+      for (const RouteTable::Stop& stop : stops) {
+        const Outbox& outbox = args.outboxes[stop.holder];
+        outbox.row_of_route[stop.route] = stop.row;
+        if (stop.opens_row) encode(workers, args, token, outbox.rows.slice_rows(stop.row, 1), workspace);
+      }
+    });
+  });
+}
+
+void combine(Workers& workers, const CombineArgs& args) {
+  const int per_token = args.table.per_token();
+  workers.run(args.table.ranges(), [&](int range, Workspace& workspace) {
+    auto* rows = workspace.reserve<const std::byte*>(per_token);
+    args.table.walk(range, [&](int token, Stops stops) {
+      for (int k = 0; k < per_token; ++k) rows[k] = args.results[stops[k].holder].row(stops[k].route);
+      workers.conversions(args.results[stops.front().holder].dtype)
+          .weighted_sum(rows, &args.weights[std::int64_t{token} * per_token], per_token, args.out.cols,
+                        floats(args.out, token));
+    });
+  });
+}
+
+}  // namespace cleave::cpu

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cpu/workers.hpp"
+#include "tensor/device.hpp"
+
+// Moves rows to and from the experts, with one thread for each range of a RouteTable.
+namespace cleave::cpu {
+
+void dispatch(Workers& workers, const DispatchArgs& args);
+void combine(Workers& workers, const CombineArgs& args);
+
+}  // namespace cleave::cpu

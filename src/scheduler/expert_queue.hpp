@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <vector>
+
+#include "exchange/wire.hpp"
+
+namespace cleave {
+
+/// Below this many rows, a product takes as long as reading its weights.
+constexpr int kMemoryBoundRows = 12;
+
+/// Decides what an FFN rank runs next, on numbers alone. Work is cut into units of whole experts, so that a
+/// small item waits for one unit of a long prefill and not for all of it.
+///
+/// The item with the least left to do leads a unit, unless another has been passed over for too long. Items
+/// of like size at the same layer ride along on the lead's experts, whose weights are then read once.
+class ExpertQueue {
+ public:
+  using ItemId = std::int64_t;
+
+  /// One item's routes to one expert.
+  struct Piece {
+    ItemId item = 0;
+    int expert = 0;
+    int first_route = 0;
+    int routes = 0;
+  };
+
+  struct Unit {
+    std::vector<Piece> pieces;  // of one layer, by rising expert
+    std::vector<ItemId> finished;
+  };
+
+  /// Costs count multiply-adds. A unit ends with the expert that brings it to `unit_cost`.
+  explicit ExpertQueue(double unit_cost) : unit_cost_(unit_cost) {}
+
+  bool empty() const { return items_.empty(); }
+  /// `peer` tells the senders apart.
+  void add(ItemId id, const void* peer, const wire::Item& item, double expert_parameters);
+  Unit take_unit();
+
+ private:
+  struct Item {
+    ItemId id = 0;
+    const void* peer = nullptr;
+    int transfer = 0;
+    int layer = 0;
+    double expert_parameters = 0;
+    std::vector<Piece> pieces;  // those still to run
+    double whole_cost = 0;
+    double cost_left = 0;
+    double cost_waited = 0;  // what has run since it last did
+
+    double cost_of(const Piece& piece) const;
+  };
+
+  bool is_in_turn(const Item& item) const;
+  Item& choose_lead();
+  bool rides_with(const Item& item, const Item& lead) const;
+
+  double unit_cost_;
+  std::list<Item> items_;  // in order of arrival
+};
+
+}  // namespace cleave

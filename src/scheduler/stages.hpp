@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "exchange/placement.hpp"
+#include "scheduler/scheduler.hpp"
+
+// Cuts a step into stages, so that attention can work on one while the experts have another.
+namespace cleave {
+
+enum class StageSplit { token, request };
+
+/// Up to `stages` parts in order, as equal in tokens as `split` allows, and none of them empty.
+std::vector<std::vector<Scheduler::Slice>> split_step(std::span<const Scheduler::Slice> step, int stages,
+                                                      StageSplit split);
+
+/// What a step costs on each side.
+struct StepCosts {
+  std::span<const ExpertLayer> layers;
+  double attention_parameters = 0;  // of one layer
+  /// The FFN ranks' cores for each core of the attention rank, or 0 if the two sides compete for theirs.
+  double ffn_cores_per_core = 0;
+};
+
+/// The number of stages that should be fastest. More of them hide more of the wait, but each reads the
+/// weights.
+int choose_stage_count(int tokens, const StepCosts& costs);
+
+}  // namespace cleave
