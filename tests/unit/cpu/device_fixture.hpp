@@ -46,6 +46,7 @@ class DeviceOps : public testing::TestWithParam<cpu::InstructionSet> {
   std::unique_ptr<const Weight> pack(const Matrix& matrix, WeightFormat format,
                                      std::span<const float> bias = {});
   Matrix linear(const Matrix& x, const Weight& weight);
+  void run_expert(const ExpertGroup& group) { device_->experts({&group, 1}); }
 
  private:
   struct Allocation {

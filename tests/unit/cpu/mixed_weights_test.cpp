@@ -72,16 +72,17 @@ TEST_P(DeviceOps, MixedExpertsMatchFloat64BesideUnmixedOnes) {
       const WeightFormat unmixed{format.storage, format.exact};
       const Expert other{pack(gates, unmixed), pack(gates, unmixed), pack(downs, unmixed)};
       const Expert expert{pack(gates, format), pack(random(width, x.cols), format), pack(downs, format)};
-      const Tensor out = blank(3, x.cols);
-      device().experts(
-          {upload(x), std::array<ExpertGroup, 2>{{{&other, 1}, {&expert, 2}}}, std::array{1, 0, 1}, out});
+      const Tensor out = blank(x.rows, x.cols);
+      const Tensor in = upload(x);
+      device().experts(std::array{ExpertGroup{&other, in, std::array{1}, blank(1, x.cols)},
+                                  ExpertGroup{&expert, in, std::array{0, 1}, out}});
 
       const Matrix gate = linear(x, *expert.gate);
       const Matrix up = linear(x, *expert.up);
       const Matrix activation = Matrix::of(x.rows, width, [&](int row, int col) {
         return static_cast<float>(gate(row, col) / (1 + std::exp(-double{gate(row, col)})) * up(row, col));
       });
-      ASSERT_TRUE(is_within(download(out.slice_rows(1, 2)), product(activation, downs, format)))
+      ASSERT_TRUE(is_within(download(out), product(activation, downs, format)))
           << name_of(format.storage) << " " << width;
     }
   }

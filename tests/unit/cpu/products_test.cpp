@@ -178,7 +178,7 @@ TEST_P(DeviceOps, ExpertsMatchFloat64) {
           pack(down, format, down_bias.values)};
       const std::vector<int> rows = {6, 0, 3, 3, 1};
       const Tensor out = blank(std::ssize(rows), hidden, type);
-      device().experts({upload(x, type), std::array{ExpertGroup{&expert, out.rows}}, rows, out});
+      run_expert({&expert, upload(x, type), rows, out});
 
       // A bound carried through both layers would be too wide to catch much, so linear supplies the first.
       const Matrix gate = linear(x, *expert.gate);
@@ -201,8 +201,7 @@ TEST_P(DeviceOps, ExpertsSaturateWithoutOverflow) {
   Matrix x(7, 1);
   x.values = {-1e4F, -100, -88, 0, 88, 100, 1e4F};
   const Tensor out = blank(x.rows, 1);
-  device().experts(
-      {upload(x), std::array{ExpertGroup{&expert, x.rows}}, std::array{0, 1, 2, 3, 4, 5, 6}, out});
+  run_expert({&expert, upload(x), std::array{0, 1, 2, 3, 4, 5, 6}, out});
   EXPECT_TRUE(is_within(download(out), Reference::of(x.rows, 1, [&](int row, int) {
                           const double value = std::pow(std::max(x(row, 0), 0.0F), 2);
                           return Bounded{value, 1e-20 + 4 * kRoundoff * value};
@@ -224,34 +223,36 @@ TEST_P(DeviceOps, ExpertsOfMixedFormatsGiveTheBitsOfEachRouteAlone) {
                                            {6, 1, 13},
                                            {3, 200, 5},
                                            {7, 64, 6}}};
+  constexpr std::array kSecondRoutes = {2, 0};
   for (const int threads : {1, 2, 5}) {
     use_threads(threads);
     const Tensor x = upload(random(100, 71), DType::bfloat16);
+    const Tensor second_sender = upload(random(3, x.cols));
+    const std::vector<int> order = shuffled(x.rows);
     std::vector<Expert> experts;
     experts.reserve(kKinds.size());
     std::vector<ExpertGroup> groups;
-    std::vector<int> rows;
     for (const auto& [format, width, routes] : kKinds) {
       experts.push_back({pack(random(width, x.cols), kFormats[format]),
                          pack(random(width, x.cols), kFormats[format]),
                          pack(random(x.cols, width), kFormats[format])});
-      groups.push_back({&experts.back(), routes});
-      std::copy_n(shuffled(x.rows).begin(), routes, std::back_inserter(rows));
+      groups.push_back({&experts.back(), x, std::span(order).last(routes), blank(routes, x.cols)});
+      const DType reply = width == 64 ? DType::bfloat16 : DType::float32;
+      groups.push_back({&experts.back(), second_sender, kSecondRoutes, blank(2, x.cols, reply)});
     }
-    const Tensor together = blank(std::ssize(rows), x.cols);
-    device().experts({x, groups, rows, together});
+    device().experts(groups);
 
-    const Tensor alone = blank(together.rows, x.cols);
-    int route = 0;
-    for (const auto& [expert, routes] : groups) {
-      for (const int end = route + routes; route < end; ++route) {
-        device().experts({x.slice_rows(rows[route], 1), std::array{ExpertGroup{expert, 1}}, std::array{0},
-                          alone.slice_rows(route, 1)});
+    for (const auto& [expert, rows, row_of_route, together] : groups) {
+      const Tensor alone = blank(together.rows, x.cols, together.dtype);
+      for (int route = 0; route < alone.rows; ++route) {
+        run_expert(
+            {expert, rows.slice_rows(row_of_route[route], 1), std::array{0}, alone.slice_rows(route, 1)});
       }
+      const Matrix result = download(together);
+      ASSERT_TRUE(std::ranges::all_of(result.values, [](float value) { return std::isfinite(value); }));
+      ASSERT_TRUE(same_bits(result, download(alone)))
+          << threads << " threads, expert " << expert - experts.data();
     }
-    const Matrix result = download(together);
-    EXPECT_TRUE(std::ranges::all_of(result.values, [](float value) { return std::isfinite(value); }));
-    EXPECT_TRUE(same_bits(result, download(alone))) << threads << " threads";
   }
 }
 
@@ -263,8 +264,8 @@ TEST_P(DeviceOps, ProductsOfNoRowsWriteNothing) {
     const Tensor none = out.slice_rows(0, 0);
     device().linear(x.slice_rows(0, 0), *expert.up, none);
     device().embed(*expert.up, {}, 1, none);
-    device().experts({x, {}, {}, none});
-    device().experts({x.slice_rows(0, 0), std::array{ExpertGroup{&expert, 0}}, {}, none});
+    device().experts({});
+    run_expert({&expert, x.slice_rows(0, 0), {}, none});
     EXPECT_TRUE(same_bits(download(out), Matrix(1, 7, NAN)));
   }
 }

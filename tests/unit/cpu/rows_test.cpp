@@ -124,44 +124,6 @@ TEST_P(DeviceOps, NarrowsEveryHalfAndEveryTie) {
   }
 }
 
-std::vector<const std::byte*> row_addresses(Tensor x, const std::vector<int>& rows) {
-  std::vector<const std::byte*> addresses(rows.size());
-  std::ranges::transform(rows, addresses.begin(), [&](int row) { return x.row(row); });
-  return addresses;
-}
-
-TEST_P(DeviceOps, CombineMatchesFloat64) {
-  for (const DType type : kFloatingTypes) {
-    for (const int width : kSizes) {
-      const Matrix weights = random(3, 1 + width % 9);
-      const std::vector<int> order = shuffled(weights.rows * weights.cols);
-      const Matrix replies = rounded(random(std::ssize(order), width), type);
-      const Tensor out = blank(weights.rows, width);
-      device().combine({row_addresses(upload(replies, type), order), weights.values, type, out});
-      const Reference expected = Reference::of(out.rows, width, [&](int token, int col) {
-        Bounded sum;
-        for (int route = 0; route < weights.cols; ++route) {
-          const double term =
-              double{weights(token, route)} * replies(order[token * weights.cols + route], col);
-          sum.value += term;
-          sum.error += (weights.cols + 1) * kRoundoff * std::abs(term);
-        }
-        return sum;
-      });
-      ASSERT_TRUE(is_within(download(out), expected)) << name_of(type) << " " << width;
-    }
-  }
-}
-
-TEST_P(DeviceOps, CombineAddsInRouteOrder) {
-  Matrix weights(2, 4);
-  weights.values = {1e30F, 1, -1e30F, 2, 1e30F, -1e30F, 1, 2};  // the first token loses its 1
-  const Tensor out = blank(2, 65);
-  const auto rows = row_addresses(upload(Matrix(1, out.cols, 1)), std::vector(weights.values.size(), 0));
-  device().combine({rows, weights.values, DType::float32, out});
-  EXPECT_TRUE(same_bits(download(out), Matrix::of(2, out.cols, [](int token, int) { return 2 + token; })));
-}
-
 TEST_P(DeviceOps, RowOpsGiveARowTheSameBitsInAnyBatchOnAnyThreads) {
   const Matrix x = random(101, 9 * 130);  // enough for several tasks
   const Matrix angles = random(x.rows, 130);
@@ -169,13 +131,11 @@ TEST_P(DeviceOps, RowOpsGiveARowTheSameBitsInAnyBatchOnAnyThreads) {
     use_threads(threads);
     const Tensor rows = upload(x.slice_rows(first, count));
     const Tensor sum = blank(count, x.cols);
-    const Tensor halves = blank(count, x.cols, DType::bfloat16);
     const std::vector<int> order = Grid<int>::of(1, count, [](int, int col) { return col; }).values;
     device().rms_norm(rows, upload(angles.slice_rows(0, 1)), 1e-6F, rows);
     device().rotate(rows, upload(angles.slice_rows(first, count)));
     device().clamp(rows, 2);
-    device().gather(rows, order, halves);
-    device().combine({row_addresses(halves, order), std::vector(count, 0.3F), halves.dtype, sum});
+    device().gather(rows, order, sum);
     device().add_scaled(rows, 0.7F, sum);
     return download(sum);
   };
@@ -196,12 +156,6 @@ TEST_P(DeviceOps, RowOpsOnNoRowsWriteNothing) {
   device().add_scaled(none, 1, none);
   device().gather(row, {}, none);
   EXPECT_TRUE(same_bits(download(row), before));
-}
-
-TEST_P(DeviceOps, CombineOfNoTokensWritesNothing) {
-  const Tensor row = blank(1, 8);
-  device().combine({{}, {}, DType::float32, row.slice_rows(0, 0)});
-  EXPECT_TRUE(same_bits(download(row), Matrix(1, 8, NAN)));
 }
 
 }  // namespace
