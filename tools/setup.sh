@@ -11,7 +11,8 @@ product_packages=(
 )
 test_packages=(
   "${product_packages[@]}"
-  binutils libgmock-dev libgtest-dev librapidcheck-dev libsimde-dev openssl python3-venv qemu-user
+  binutils libgmock-dev libgtest-dev libopenmpi-dev librapidcheck-dev libsimde-dev openmpi-bin openssl
+  python3-venv qemu-user
 )
 # shellcheck disable=SC2034 # tools/lint reads it.
 lint_packages=("${test_packages[@]}" clang-format-19 clang-tidy-19 shellcheck)

@@ -29,6 +29,8 @@ Mapping map_private(std::int64_t bytes) {
   return memory;
 }
 
-Mapping map_shared(int descriptor, std::int64_t bytes) { return map(bytes, MAP_SHARED, descriptor); }
+Mapping map_shared(std::int64_t bytes, int descriptor) {
+  return map(bytes, descriptor < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_SHARED, descriptor);
+}
 
 }  // namespace cleave

@@ -11,6 +11,7 @@ using Mapping = std::shared_ptr<std::byte>;
 
 /// Asks for huge pages where the size allows.
 Mapping map_private(std::int64_t bytes);
-Mapping map_shared(int descriptor, std::int64_t bytes);
+/// Of a file, or without one, shared with the processes that this one forks.
+Mapping map_shared(std::int64_t bytes, int descriptor = -1);
 
 }  // namespace cleave

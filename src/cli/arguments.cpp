@@ -134,7 +134,7 @@ CLI::App& add_command(CLI::App& parent, const std::string& name, Command command
                       Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand(name, help);
   app.callback([&arguments, command] { arguments.command = command; });
-  if (command != Command::rank) {
+  if (command != Command::rank && command != Command::bench_exchange) {
     add_model_options(app, arguments);
     add_rank_options(app, arguments.cluster);
     add_exchange_options(app, arguments.cluster);
@@ -191,7 +191,18 @@ void add_bench_options(CLI::App& app, BenchOptions& bench) {
   app.add_option("--repeats", bench.repeats, "Timed runs of each case")
       ->check(between(1, 1000))
       ->capture_default_str();
-  app.add_flag("--json", bench.as_json, "Print the figures as one JSON object");
+}
+
+void add_exchange_bench_options(CLI::App& app, ExchangeBenchOptions& bench) {
+  bench.threads = usable_cores();
+  app.add_option("--ffn-ranks", bench.ffn_ranks, "Processes that hold the experts")
+      ->check(between(1, 64))
+      ->capture_default_str();
+  app.add_option("--threads", bench.threads, "Threads in each rank; by default, the usable cores")
+      ->check(between(1, kMostThreads));
+  app.add_option("--rounds", bench.rounds, "Timed round trips at each shape")
+      ->check(between(1, 1'000'000))
+      ->capture_default_str();
 }
 
 }  // namespace
@@ -214,6 +225,11 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed and memory")->require_subcommand(1);
   add_bench_options(add_command(bench, "model", Command::bench_model, "Time prefill and decode", arguments),
                     arguments.bench);
+  add_exchange_bench_options(
+      add_command(bench, "exchange", Command::bench_exchange, "Time dispatch and combine", arguments),
+      arguments.exchange_bench);
+  for (CLI::App* benchmark : bench.get_subcommands({}))
+    benchmark->add_flag("--json", arguments.as_json, "Print the figures as one JSON object");
   // Internal, and so hidden from the help: how the front end starts a rank.
   add_command(app, "rank", Command::rank, "", arguments)
       .group("")

@@ -4,6 +4,7 @@
 #include <string>
 #include <variant>
 
+#include "cli/bench_exchange.hpp"
 #include "cli/bench_model.hpp"
 #include "cli/conversation.hpp"
 #include "cluster/cluster_plan.hpp"
@@ -11,7 +12,7 @@
 
 namespace cleave {
 
-enum class Command { serve, generate, chat, bench_model, rank };
+enum class Command { serve, generate, chat, bench_model, bench_exchange, rank };
 
 struct Arguments {
   Command command = Command::serve;
@@ -25,6 +26,8 @@ struct Arguments {
   std::string prompt;
   ReplyOptions reply;
   BenchOptions bench;
+  ExchangeBenchOptions exchange_bench;
+  bool as_json = false;
   int rank_link = -1;
 };
 

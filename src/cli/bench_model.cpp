@@ -10,11 +10,10 @@
 #include "base/arithmetic.hpp"
 #include "base/host.hpp"
 #include "base/log.hpp"
+#include "base/timing.hpp"
 
 namespace cleave {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr int kDecodePromptTokens = 8;
 
@@ -103,13 +102,12 @@ OrderedJson measure(Engine& engine, const Workload& workload, int repeats, std::
   Trial(engine, workload, random).tokens_per_second();  // the first run also pays for fresh memory
   std::vector<double> samples(repeats);
   std::ranges::generate(samples, [&] { return Trial(engine, workload, random).tokens_per_second(); });
-  std::vector<double> sorted = samples;
-  std::ranges::sort(sorted);
+
   return {{"name", workload.name()},
           {"sequences", workload.sequences},
           {"prompt_tokens", workload.prompt_tokens},
           {"decode_steps", workload.decode_steps},
-          {"tokens_per_second", std::midpoint(sorted[(repeats - 1) / 2], sorted[repeats / 2])},
+          {"tokens_per_second", median(samples)},
           {"samples", samples}};
 }
 
@@ -122,14 +120,14 @@ std::int64_t peak_memory_of(const Cluster& cluster) {
 
 }  // namespace
 
-void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options) {
+void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options, bool as_json) {
   std::mt19937 random;
   OrderedJson cases = OrderedJson::array();
   std::int64_t most_pages = 0;
   for (const Workload& workload : choose_workloads(cluster, options)) {
     cases.push_back(measure(cluster, workload, options.repeats, random));
     most_pages = std::max(most_pages, pages_for(workload));
-    if (!options.as_json) {
+    if (!as_json) {
       fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(),
                  cases.back()["tokens_per_second"].get<double>());
     }
@@ -137,7 +135,7 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
 
   const ClusterPlan& plan = cluster.plan();
   const std::int64_t cache_bytes = most_pages * cluster.cache_size().page_bytes;
-  if (!options.as_json) {
+  if (!as_json) {
     fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory",
                format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes),
                format_byte_size(cache_bytes));

@@ -12,10 +12,9 @@ struct BenchOptions {
   std::vector<int> batch_sizes = {1, 8, 32};
   int decode_steps = 32;
   int repeats = 3;
-  bool as_json = false;
 };
 
 /// Times requests of random tokens through a ready cluster, and prints the rates and the peak memory.
-void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options);
+void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options, bool as_json);
 
 }  // namespace cleave

@@ -95,12 +95,19 @@ int run_command(const Arguments& arguments) {
     return EXIT_FAILURE;
   }
 
+  if (arguments.command == Command::bench_exchange) {
+    bench_exchange(arguments.exchange_bench, arguments.as_json);
+    return EXIT_SUCCESS;
+  }
+
   const Launch launch = prepare(arguments);
   const ServedModel& model = launch.model;
   if (arguments.command == Command::serve) {
     serve(arguments, launch);
   } else if (arguments.command == Command::bench_model) {
-    with_cluster(launch, [&](Cluster& cluster) { bench_model(cluster, model.name, arguments.bench); });
+    with_cluster(launch, [&](Cluster& cluster) {
+      bench_model(cluster, model.name, arguments.bench, arguments.as_json);
+    });
   } else {
     model.require_tokenizer();
     model.require_chat_template();

@@ -1,5 +1,6 @@
 #include "cluster/child_process.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -9,10 +10,12 @@
 #include <sstream>
 
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 
 namespace cleave {
 namespace {
@@ -50,6 +53,30 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, std::span<
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) throw Error("cannot start {} as a rank: {}", words[0], std::strerror(failure));
+}
+
+ChildProcess::ChildProcess(const std::function<void()>& body) : pid_(::fork()) {
+  if (pid_ < 0) throw Error("cannot start a rank: {}", errno_text());
+  if (pid_ > 0) return;
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  try {
+    body();
+  } catch (const std::exception& error) {
+    log::warning("{}", describe_failure(error));
+    std::_Exit(EXIT_FAILURE);
+  }
+  std::_Exit(EXIT_SUCCESS);
+}
+
+void ChildProcess::await_success_of_one(std::list<ChildProcess>& children) {
+  siginfo_t ended{};
+  while (::waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT) < 0 && errno == EINTR) {
+  }
+  const auto child = std::ranges::find(children, ended.si_pid, &ChildProcess::pid);
+  expect(child != children.end(), "a child of ours to end");
+  const std::string ending = child->end();
+  if (ended.si_code != CLD_EXITED || ended.si_status != EXIT_SUCCESS)
+    throw Error("a rank (pid {}) {}", child->pid(), ending);
 }
 
 std::string ChildProcess::end() {

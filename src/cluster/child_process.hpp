@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <list>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +14,8 @@ class ChildProcess {
   /// The child keeps the `inherited` descriptors under the same numbers. It ignores Ctrl-C, which a terminal
   /// sends to every process at once: its owner decides when it ends.
   ChildProcess(const std::vector<std::string>& arguments, std::span<const int> inherited);
+  /// A fork that runs `body`. This process must have no other threads.
+  explicit ChildProcess(const std::function<void()>& body);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess() { end(); }
@@ -19,6 +23,9 @@ class ChildProcess {
   int pid() const { return pid_; }
   /// Kills the child if it still runs, and says how it ended: "exited with status 1".
   std::string end();
+
+  /// Waits until one of `children`, which must be all that we have, ends. Throws unless it succeeded.
+  static void await_success_of_one(std::list<ChildProcess>& children);
 
  private:
   int pid_ = 0;

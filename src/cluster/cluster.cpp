@@ -1,11 +1,11 @@
 #include "cluster/cluster.hpp"
 
 #include <algorithm>
-#include <chrono>
 
 #include <poll.h>
 
 #include "base/host.hpp"
+#include "base/timing.hpp"
 
 namespace cleave {
 
@@ -113,7 +113,6 @@ void Cluster::supervise() {
 
 /// Returns when asked to stop, and throws at the first failure.
 void Cluster::watch_ranks() {
-  using Clock = std::chrono::steady_clock;
   const double tick_seconds = heartbeat_seconds(plan_);
   std::vector<pollfd> watched = {{stopping_.descriptor(), POLLIN, 0}};
   for (const auto& rank : ranks_) watched.push_back({rank->link.descriptor(), POLLIN, 0});
@@ -124,8 +123,7 @@ void Cluster::watch_ranks() {
     ::poll(watched.data(), watched.size(), static_cast<int>(tick_seconds * 1000) + 1);
     if (watched.front().revents != 0) return;
     // Time in which we were suspended ourselves, as by Ctrl-Z, is not held against the ranks.
-    const double seconds =
-        std::min(std::chrono::duration<double>(Clock::now() - before).count(), tick_seconds);
+    const double seconds = std::min(microseconds_since(before) / 1e6, tick_seconds);
     seconds_since_start += seconds;
     // FFN ranks come first, so that a death is reported ahead of the attention rank's complaint about it.
     for (const auto& rank : ranks_) {

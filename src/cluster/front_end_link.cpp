@@ -6,16 +6,17 @@
 
 #include <poll.h>
 
+#include "base/timing.hpp"
+
 namespace cleave {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kLongestSleep{1000};
 
 protocol::Assignment await_assignment(MessageLink& link) {
   while (!link.is_closed()) {
-    if (const auto message = link.receive()) return std::get<protocol::Assignment>(protocol::decode_command(*message));
+    if (const auto message = link.receive())
+      return std::get<protocol::Assignment>(protocol::decode_command(*message));
     pollfd watched{link.descriptor(), POLLIN, 0};
     ::poll(&watched, 1, kLongestSleep.count());
   }
@@ -46,7 +47,8 @@ void FrontEndLink::wait(const Channels& channels) {
 }
 
 void FrontEndLink::listen() {
-  const auto period = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(assignment_.heartbeat_seconds));
+  const auto period = std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(assignment_.heartbeat_seconds));
   std::array<pollfd, 2> watched = {{{link_.descriptor(), POLLIN, 0}, {stopping_.descriptor(), POLLIN, 0}}};
   for (Clock::time_point next_heartbeat = Clock::now(); watched[1].revents == 0;) {
     while (std::optional<std::string> message = link_.receive()) {

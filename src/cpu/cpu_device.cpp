@@ -17,10 +17,7 @@ class CpuDevice final : public Device {
   std::string name() const override { return name_; }
   void rest() override { workers_.rest(); }
 
-  int threads_for(std::int64_t values) const override {
-    constexpr std::int64_t kValuesWorthWaking = 1 << 18;  // the other threads may be asleep
-    return static_cast<int>(std::clamp<std::int64_t>(values / kValuesWorthWaking, 1, workers_.threads()));
-  }
+  int threads_for(std::int64_t values) const override { return workers_.threads_for(values); }
 
   Buffer allocate(std::int64_t bytes) override { return map_private(bytes); }
 

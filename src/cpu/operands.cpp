@@ -49,10 +49,10 @@ std::vector<const std::byte*> Operands::of_rows(Tensor x, const PackedWeight& we
 std::vector<const std::byte*> Operands::of_routes(std::span<const ExpertGroup> groups) {
   std::vector<Tensor> rows;  // those that some route uses
   std::vector<int> place_of_route;
-  std::map<const std::byte*, std::vector<int>> places_by_tensor;
+  std::map<std::pair<const std::byte*, int>, std::vector<int>> places_by_tensor;
   for (const ExpertGroup& group : groups) {
     std::vector<int>& places =
-        places_by_tensor.try_emplace(group.rows.data, group.rows.rows, -1).first->second;
+        places_by_tensor.try_emplace({group.rows.data, group.rows.rows}, group.rows.rows, -1).first->second;
     for (const int row : group.row_of_route) {
       if (places[row] < 0) {
         places[row] = static_cast<int>(rows.size());

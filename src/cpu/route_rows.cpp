@@ -34,15 +34,18 @@ void dispatch(Workers& workers, const DispatchArgs& args) {
 }
 
 void combine(Workers& workers, const CombineArgs& args) {
+  workers.run(args.table.ranges(),
+              [&](int range, Workspace& workspace) { combine_range(workers, args, range, workspace); });
+}
+
+void combine_range(const Workers& workers, const CombineArgs& args, int range, Workspace& workspace) {
   const int per_token = args.table.per_token();
-  workers.run(args.table.ranges(), [&](int range, Workspace& workspace) {
-    auto* rows = workspace.reserve<const std::byte*>(per_token);
-    args.table.walk(range, [&](int token, Stops stops) {
-      for (int k = 0; k < per_token; ++k) rows[k] = args.results[stops[k].holder].row(stops[k].route);
-      workers.conversions(args.results[stops.front().holder].dtype)
-          .weighted_sum(rows, &args.weights[std::int64_t{token} * per_token], per_token, args.out.cols,
-                        floats(args.out, token));
-    });
+  auto* rows = workspace.reserve<const std::byte*>(per_token);
+  args.table.walk(range, [&](int token, Stops stops) {
+    for (int k = 0; k < per_token; ++k) rows[k] = args.results[stops[k].holder].row(stops[k].route);
+    workers.conversions(args.results[stops.front().holder].dtype)
+        .weighted_sum(rows, &args.weights[std::int64_t{token} * per_token], per_token, args.out.cols,
+                      floats(args.out, token));
   });
 }
 

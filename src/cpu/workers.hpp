@@ -47,6 +47,12 @@ class Workers {
   int threads() const { return pool_.size(); }
   void rest() { pool_.rest(); }
 
+  /// How many threads are worth using to move so many values, given that the others may be asleep.
+  int threads_for(std::int64_t values) const {
+    constexpr std::int64_t kValuesWorthWaking = 1 << 18;
+    return static_cast<int>(std::clamp<std::int64_t>(values / kValuesWorthWaking, 1, threads()));
+  }
+
   /// Calls `task(index, workspace)` for each index below `count`.
   template <typename Task>
   void run(std::int64_t count, const Task& task) {

@@ -105,7 +105,7 @@ void Api::run(Handler handler, const Call& call) {
     call.reply->send(error_response({400, error.what()}));
   } catch (const std::exception& error) {
     log::warning("{} failed: {}", call.request.path, error.what());
-    call.reply->send(error_response({500, error.what()}));
+    call.reply->send(error_response({500, describe_failure(error)}));
   }
 }
 

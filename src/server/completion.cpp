@@ -57,7 +57,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
       try {
         step();
       } catch (const std::exception& error) {
-        self->fail({500, error.what()});
+        self->fail({500, describe_failure(error)});
       }
     });
   }

@@ -7,14 +7,14 @@
 namespace cleave {
 
 StoredMatrix StoredMatrix::slice_rows(std::int64_t first_row, std::int64_t count) const {
-  expect(first_row >= 0 && first_row + count <= rows, "rows inside the matrix");
+  expect(first_row >= 0 && count >= 0 && first_row + count <= rows, "rows inside the matrix");
   return {count, cols, dtype, [whole = *this, first_row](std::int64_t first, std::span<float> out) {
             whole.read(first_row * whole.cols + first, out);
           }};
 }
 
 StoredMatrix StoredMatrix::slice_cols(std::int64_t first_col, std::int64_t count) const {
-  expect(first_col >= 0 && first_col + count <= cols, "columns inside the matrix");
+  expect(first_col >= 0 && count >= 0 && first_col + count <= cols, "columns inside the matrix");
   if (count == cols) return *this;
   return {rows, count, dtype, [whole = *this, first_col, count](std::int64_t first, std::span<float> out) {
             while (!out.empty()) {

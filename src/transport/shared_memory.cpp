@@ -32,7 +32,7 @@ constexpr std::int64_t kSignalBytes = 2 * sizeof(Signals);
 class SharedMemoryChannel final : public Channel {
  public:
   SharedMemoryChannel(WindowEnd end, std::int64_t window_bytes)
-      : memory_(map_shared(end.memory.number(), window_bytes)),
+      : memory_(map_shared(window_bytes, end.memory.number())),
         doorbell_(std::move(end.doorbell)),
         side_(end.side),
         slot_bytes_(slot_bytes_in(window_bytes)) {}
@@ -102,7 +102,8 @@ class SharedMemoryChannel final : public Channel {
 }  // namespace
 
 std::int64_t slot_bytes_in(std::int64_t window_bytes) {
-  return std::max<std::int64_t>(window_bytes - kSignalBytes, 0) / 2 / kSlots / kCacheLineBytes * kCacheLineBytes;
+  return std::max<std::int64_t>(window_bytes - kSignalBytes, 0) / 2 / kSlots / kCacheLineBytes *
+         kCacheLineBytes;
 }
 
 std::int64_t window_bytes_for(std::int64_t slot_bytes) {
@@ -115,7 +116,8 @@ std::pair<WindowEnd, WindowEnd> make_window(std::int64_t window_bytes) {
   FileDescriptor twin(sized ? ::fcntl(memory.number(), F_DUPFD_CLOEXEC, 0) : -1);
   if (!twin.is_open()) {
     const std::string cause = errno_text();
-    throw Error("cannot make {} of shared memory for --window-size: {}", format_byte_size(window_bytes), cause);
+    throw Error("cannot make {} of shared memory for --window-size: {}", format_byte_size(window_bytes),
+                cause);
   }
   auto [first_doorbell, second_doorbell] = make_socket_pair();
   return {WindowEnd{std::move(memory), std::move(first_doorbell), 0},

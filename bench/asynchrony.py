@@ -1,0 +1,115 @@
+#!/usr/bin/env python3
+"""Measures what asynchrony is for: overlapping stages, independent replicas, and idle sleep."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import statistics
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from measuring import INT8_DUMMY, argument_parser, bench_model, interleave, print_table
+
+SHORT_TOKENS = 64
+LONG_TOKENS = 4096
+
+
+def call(url: str, body: object = None) -> dict[str, Any]:
+    data = None if body is None else json.dumps(body).encode()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(urllib.request.Request(url, data, {"Content-Type": "application/json"})) as response:
+        answer: dict[str, Any] = json.load(response)
+    return answer
+
+
+@contextlib.contextmanager
+def two_replicas(build: Path, model: Path) -> Iterator[tuple[str, int]]:
+    """Yields the server's address and process id."""
+    command = [str(build / "cleave"), "serve", str(model), *INT8_DUMMY, "--port=0", "--data-parallel-size=2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            address = re.search(r"http://\S+", server.stdout.readline() if server.stdout else "")
+            if not address:
+                raise SystemExit(f"error: this did not start: {' '.join(command)}")
+            yield address.group(), server.pid
+        finally:
+            server.terminate()
+
+
+def seconds_to_answer(url: str, tokens: int) -> float:
+    body = {"prompt": random.choices(range(256), k=tokens), "max_tokens": 1}
+    start = time.perf_counter()
+    call(f"{url}/v1/completions", body)
+    return time.perf_counter() - start
+
+
+def short_times_beside_a_long_prefill(url: str) -> list[float]:
+    """Of the short requests that began and ended during the long one."""
+    with ThreadPoolExecutor(1) as pool:
+        long_request = pool.submit(seconds_to_answer, url, LONG_TOKENS)
+        times = []
+        while not long_request.done():
+            time.sleep(0.1)
+            times.append(seconds_to_answer(url, SHORT_TOKENS))
+        long_request.result()
+    return times[:-1] or times
+
+
+def cpu_seconds(pids: list[int]) -> float:
+    threads = (thread for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir())
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def print_stage_gain(build: Path, model: Path, runs: int) -> None:
+    threads = max(len(os.sched_getaffinity(0)) // 2, 1)
+    flags = ["--threads", threads, "--prefill", 2048, "--decode", "8,32", "--repeats", 1]
+    sides = {
+        "1": lambda: bench_model(build, model, *flags, "--stages", 1),
+        "2": lambda: bench_model(build, model, *flags, "--stages", 2),
+        "default": lambda: bench_model(build, model, *flags),
+    }
+    rates = interleave(runs, sides)
+    cases = ["prefill 2048", "decode 8", "decode 32"]
+    print_table(
+        ["Stages", *cases],
+        (
+            [stages, *(f"{rate[case]:.0f} (× {rate[case] / rates['1'][case]:.2f})" for case in cases)]
+            for stages, rate in rates.items()
+        ),
+    )
+
+
+def print_isolation_and_idling(build: Path, model: Path, runs: int) -> None:
+    with two_replicas(build, model) as (url, front_end_pid):
+        alone, beside = [], []
+        for _ in range(runs):
+            alone += [seconds_to_answer(url, SHORT_TOKENS) for _ in range(5)]
+            beside += short_times_beside_a_long_prefill(url)
+        usual = statistics.median(alone)
+        print(f"{SHORT_TOKENS} tokens alone: {usual * 1000:.0f} ms.")
+        print(f"Beside a prefill of {LONG_TOKENS}, over {len(beside)} requests:", end=" ")
+        print(
+            f"× {statistics.median(beside) / usual:.2f} at the median, × {max(beside) / usual:.2f} at worst."
+        )
+
+        pids = [front_end_pid, *(rank["pid"] for rank in call(f"{url}/v1/cluster")["ranks"])]
+        before = cpu_seconds(pids)
+        time.sleep(runs)
+        print(f"Idle: {(cpu_seconds(pids) - before) / runs:.3%} of a core.")
+
+
+def main() -> None:
+    args = argument_parser(__doc__, with_model=True).parse_args()
+    print_stage_gain(args.build, args.model, args.runs)
+    print_isolation_and_idling(args.build, args.model, args.runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""What the benchmark scripts share."""
+
+import argparse
+import json
+import statistics
+import subprocess
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+INT8_DUMMY = ["--load-format", "dummy", "--quantization", "int8"]
+
+Figures = dict[str, float]
+
+
+def argument_parser(description: str | None, *, with_model: bool) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
+    parser.add_argument("--runs", type=int, default=5, help="interleaved runs of each side")
+    if with_model:
+        default = ROOT / "bench" / "qwen3_30b_slice"
+        parser.add_argument("--model", type=Path, default=default, help="a folder with a config.json")
+    return parser
+
+
+def output_of(*command: object) -> str:
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(f"error: {command[0]} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def bench_model(build: Path, model: Path, *flags: object) -> Figures:
+    """Tokens per second by case, and the memory figures."""
+    report: dict[str, Any] = json.loads(
+        output_of(build / "cleave", "bench", "model", model, "--json", *INT8_DUMMY, *flags)
+    )
+    memory = {key: value for key, value in report.items() if key.endswith("_bytes")}
+    return {case["name"]: case["tokens_per_second"] for case in report["cases"]} | memory
+
+
+def interleave(runs: int, sides: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:
+    """Each side's median figures. The sides take turns, as a machine's speed drifts from minute to minute."""
+    rounds = [{name: measure() for name, measure in sides.items()} for _ in range(runs)]
+    return {
+        name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]}
+        for name in sides
+    }
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |")
+    print()
