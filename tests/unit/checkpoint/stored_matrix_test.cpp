@@ -48,7 +48,7 @@ TEST(StoredMatrix, IsSlicedEitherWay) {
 
 TEST(StoredMatrix, RefusesASliceOutsideIt) {
   const StoredMatrix matrix = counting(4, 5);
-  for (const auto& [first, count] : {std::pair{-1, 2}, {3, 3}}) {
+  for (const auto& [first, count] : {std::pair{-1, 2}, {3, 3}, {2, -1}}) {
     EXPECT_THROW(matrix.slice_rows(first, count), std::logic_error) << first << " " << count;
     EXPECT_THROW(matrix.slice_cols(first, count), std::logic_error) << first << " " << count;
   }
