@@ -10,7 +10,9 @@ namespace cleave {
 class KvCache {
  public:
   KvCache(Device& device, KvShape shape, int layers, int pages)
-      : shape_(shape), layer_bytes_(device.page_bytes(shape) * pages), memory_(device.allocate(layer_bytes_ * layers)) {}
+      : shape_(shape),
+        layer_bytes_(device.page_bytes(shape) * pages),
+        memory_(device.allocate(layer_bytes_ * layers)) {}
 
   PagedKv view(int layer, std::span<const SequenceSpan> sequences) const {
     return {memory_.get() + layer * layer_bytes_, shape_, sequences};

@@ -63,7 +63,8 @@ std::string Config::text(const std::string& key, const std::string& fallback) co
 std::vector<int> Config::integers(const std::string& key) const {
   const Json* value = find(key);
   if (value == nullptr) return {};
-  if (!value->is_array() || !std::all_of(value->begin(), value->end(), std::mem_fn(&Json::is_number_integer))) {
+  if (!value->is_array() ||
+      !std::all_of(value->begin(), value->end(), std::mem_fn(&Json::is_number_integer))) {
     throw error(key, "it must be a list of whole numbers");
   }
   return value->get<std::vector<int>>();

@@ -34,7 +34,9 @@ Levels levels_for(const std::string& name, const Shape& shape, DType dtype) {
 /// Each value depends on its index alone, so every rank sees the same tensor however it is cut.
 void fill(std::uint64_t key, const Levels& levels, std::uint64_t first, std::span<float> out) {
   constexpr std::uint64_t kBytes = sizeof(std::uint64_t);
-  const auto value_at = [&](std::uint64_t bits, std::uint64_t byte) { return levels[(bits >> 8 * byte) & 0xFF]; };
+  const auto value_at = [&](std::uint64_t bits, std::uint64_t byte) {
+    return levels[(bits >> 8 * byte) & 0xFF];
+  };
   for (std::size_t done = 0; done < out.size();) {
     const std::uint64_t index = first + done;
     const std::uint64_t bits = random_bits(key, index / kBytes);

@@ -44,7 +44,8 @@ std::optional<Shape> counts_in(const Json& fields, const char* key) {
     return value.is_number_unsigned() && value.get<std::uint64_t>() < std::uint64_t{1} << 60;
   };
   const auto list = fields.find(key);
-  if (list == fields.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_count)) return {};
+  if (list == fields.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_count))
+    return {};
   return list->get<Shape>();
 }
 
@@ -74,7 +75,8 @@ void TensorEntry::read(std::int64_t first, std::span<float> out) const {
   std::array<std::byte, kValuesPerRead * sizeof(float)> buffer;
   for (std::size_t done = 0; done < out.size(); done += kValuesPerRead) {
     const std::span<float> part = out.subspan(done, std::min(kValuesPerRead, out.size() - done));
-    file->read_at(offset + (first + done) * size_of(type), std::span(buffer).first(part.size() * size_of(type)));
+    file->read_at(offset + (first + done) * size_of(type),
+                  std::span(buffer).first(part.size() * size_of(type)));
     widen(type, buffer.data(), part);
   }
 }

@@ -31,7 +31,8 @@ InterruptWatcher::InterruptWatcher(std::function<void(int)> on_signal) {
     while (watched[1].revents == 0) {
       ::poll(watched.data(), watched.size(), -1);
       signalfd_siginfo info{};
-      if (::read(signals_.number(), &info, sizeof info) > 0) return on_signal(static_cast<int>(info.ssi_signo));
+      if (::read(signals_.number(), &info, sizeof info) > 0)
+        return on_signal(static_cast<int>(info.ssi_signo));
     }
   });
 }

@@ -44,12 +44,9 @@ StoredMlp StoredMlp::slice(int index) const {
   };
   const int first = edge(index);
   const int end = edge(index + 1);
-  return {gate.slice_rows(first, end - first),
-          up.slice_rows(first, end - first),
-          down.slice_cols(first, end - first),
-          part_of(gate_bias, first, end),
-          part_of(up_bias, first, end),
-          index == 0 ? down_bias : std::vector<float>{}};
+  return {gate.slice_rows(first, end - first), up.slice_rows(first, end - first),
+          down.slice_cols(first, end - first), part_of(gate_bias, first, end),
+          part_of(up_bias, first, end),        index == 0 ? down_bias : std::vector<float>{}};
 }
 
 Expert StoredMlp::pack(const WeightLoader& loader) const {

@@ -13,7 +13,8 @@ struct StoredMlp {
   std::vector<float> gate_bias, up_bias, down_bias;
 
   /// From `<name>.gate_proj`, `.up_proj` and `.down_proj`.
-  static StoredMlp find(const WeightLoader& loader, const std::string& name, int hidden_size, int width, bool bias);
+  static StoredMlp find(const WeightLoader& loader, const std::string& name, int hidden_size, int width,
+                        bool bias);
   /// One expert of two tensors that hold them all: [experts, gate and then up, hidden] and
   /// [experts, hidden, width].
   static StoredMlp cut_from(const StoredMatrix& gates_and_ups, const StoredMatrix& downs, int expert);

@@ -52,7 +52,8 @@ void scale_as_yarn(Rope& rope, const Config& scaling, double original_positions,
     frequency = slowed(frequency, factor, (pair++ - first) / span);
   }
   // Published recipes add YaRN to a config and leave its max_position_embeddings as it was.
-  rope.max_positions = std::max(rope.max_positions, static_cast<int>(std::min(original_positions * factor, 0x1p24)));
+  rope.max_positions =
+      std::max(rope.max_positions, static_cast<int>(std::min(original_positions * factor, 0x1p24)));
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ Routes choose_experts(std::span<const float> logits, RouterSpec spec) {
 Routes choose_all_experts(int tokens, int experts) {
   const std::int64_t count = std::int64_t{tokens} * experts;
   Routes routes{experts, std::vector<int>(count), std::vector<float>(count, 1)};
-  for (std::int64_t route = 0; route < count; ++route) routes.experts[route] = static_cast<int>(route % experts);
+  for (std::int64_t route = 0; route < count; ++route)
+    routes.experts[route] = static_cast<int>(route % experts);
   return routes;
 }
 

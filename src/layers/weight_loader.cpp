@@ -10,7 +10,8 @@ std::vector<float> WeightLoader::bias(const std::string& name, int outputs, bool
   return present ? checkpoint.tensor(name + ".bias", {outputs}).read_all() : std::vector<float>{};
 }
 
-std::unique_ptr<const Weight> WeightLoader::pack(const StoredMatrix& matrix, std::span<const float> bias) const {
+std::unique_ptr<const Weight> WeightLoader::pack(const StoredMatrix& matrix,
+                                                 std::span<const float> bias) const {
   return device.pack(matrix, bias, numerics.format_for(matrix.dtype));
 }
 

@@ -22,9 +22,11 @@ Layer load_layer(const DecoderSpec& spec, const WeightLoader& loader, int index)
               loader.gain(prefix + "post_attention_layernorm", spec.hidden_size)};
   if (spec.sparse[index]) {
     const std::vector<std::string>& names = spec.expert_names.routers;
-    const auto found = std::ranges::find_if(names, [&](auto& name) { return loader.checkpoint.contains(prefix + name); });
+    const auto found =
+        std::ranges::find_if(names, [&](auto& name) { return loader.checkpoint.contains(prefix + name); });
     const std::string name = prefix + (found != names.end() ? *found : names.front());
-    layer.router.emplace(loader.device, loader.checkpoint.tensor(name, {spec.router.experts, spec.hidden_size}), spec.router);
+    layer.router.emplace(
+        loader.device, loader.checkpoint.tensor(name, {spec.router.experts, spec.hidden_size}), spec.router);
   }
   return layer;
 }
@@ -36,7 +38,8 @@ class Decoder final : public Model {
       return loader.pack(loader.matrix(name, spec.vocab_size, spec.hidden_size));
     };
     embedding_ = load_table("model.embed_tokens");
-    for (int layer = 0; layer < std::ssize(spec.sparse); ++layer) layers_.push_back(load_layer(spec, loader, layer));
+    for (int layer = 0; layer < std::ssize(spec.sparse); ++layer)
+      layers_.push_back(load_layer(spec, loader, layer));
     final_gain_ = loader.gain("model.norm", spec.hidden_size, spec.logit_scale);
     head_ = spec.tied_head ? embedding_ : load_table("lm_head");
   }

@@ -11,7 +11,8 @@ AttentionSpec read_attention(const Config& config, const DecoderDefaults& defaul
   const bool kv_heads_follow = defaults.kv_heads == 0 || config.is_null("num_key_value_heads");
   spec.kv_heads = config.size("num_key_value_heads", kv_heads_follow ? spec.heads : defaults.kv_heads);
   if (spec.heads % spec.kv_heads != 0) {
-    throw config.error("num_key_value_heads", fmt::format("it must divide the {} attention heads", spec.heads));
+    throw config.error("num_key_value_heads",
+                       fmt::format("it must divide the {} attention heads", spec.heads));
   }
   spec.head_dim = config.size("head_dim", hidden_size / spec.heads);
   if (spec.head_dim == 0 || spec.head_dim % 2 != 0 || spec.head_dim > kWidestProjection / spec.heads) {

@@ -3,10 +3,18 @@
 namespace cleave {
 
 DecoderSpec read_mixtral(const Config& config) {
-  DecoderSpec spec = DecoderSpec::read(config, {.intermediate_size = 14336, .kv_heads = 8, .max_positions = 131072, .norm_epsilon = 1e-5, .rope_theta = 1e6});
+  DecoderSpec spec = DecoderSpec::read(config, {.intermediate_size = 14336,
+                                                .kv_heads = 8,
+                                                .max_positions = 131072,
+                                                .norm_epsilon = 1e-5,
+                                                .rope_theta = 1e6});
   spec.attention.window = config.size("sliding_window", 0);
   spec.read_experts(config, {.experts = 8, .top_k = 2});
-  spec.expert_names = {.routers = {"block_sparse_moe.gate.weight", "mlp.gate.weight"}, .separate = "block_sparse_moe.experts", .gate = "w1", .up = "w3", .down = "w2"};
+  spec.expert_names = {.routers = {"block_sparse_moe.gate.weight", "mlp.gate.weight"},
+                       .separate = "block_sparse_moe.experts",
+                       .gate = "w1",
+                       .up = "w3",
+                       .down = "w2"};
   return spec;
 }
 

@@ -3,7 +3,13 @@
 namespace cleave {
 
 DecoderSpec read_olmoe(const Config& config) {
-  DecoderSpec spec = DecoderSpec::read(config, {.vocab_size = 50304, .hidden_size = 2048, .intermediate_size = 2048, .layers = 16, .heads = 16, .max_positions = 4096, .norm_epsilon = 1e-5});
+  DecoderSpec spec = DecoderSpec::read(config, {.vocab_size = 50304,
+                                                .hidden_size = 2048,
+                                                .intermediate_size = 2048,
+                                                .layers = 16,
+                                                .heads = 16,
+                                                .max_positions = 4096,
+                                                .norm_epsilon = 1e-5});
   spec.attention.bias = config.flag("attention_bias", false);
   spec.attention.norm = QueryKeyNorm::all_heads;
   spec.attention.clip = static_cast<float>(config.positive("clip_qkv", 0));

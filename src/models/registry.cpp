@@ -30,27 +30,69 @@ struct Option {
 
 /// Options that change the maths of some model. One that the family has not read must be neutral.
 constexpr auto kMathsOptions = std::to_array<Option>({
-    {"quantization_config"}, {"compression_config"}, {"quantization"}, {"is_causal", "true"},
-    {"attention_bias", "false"}, {"qkv_bias", "false"}, {"mlp_bias", "false"}, {"lm_head_bias", "false"},
-    {"sliding_window"}, {"use_sliding_window", "false"}, {"attention_chunk_size"},
-    {"dual_chunk_attention_config"}, {"clip_qkv"}, {"use_qk_norm", "false"}, {"qk_layernorm", "false"},
-    {"attn_logit_softcapping"}, {"final_logit_softcapping"}, {"query_pre_attn_scalar"},
-    {"attention_multiplier"}, {"embedding_multiplier", "1"}, {"residual_multiplier", "1"},
-    {"logits_scaling", "1"}, {"logit_scale", "1"}, {"hidden_activation", R"("silu")"}, {"swiglu_limit"},
-    {"rope_interleaved", "false"}, {"rope_interleave", "false"}, {"rotary_pct", "1"}, {"no_rope_layers"},
-    {"alibi", "false"}, {"position_embedding_type", R"("rope")"}, {"norm_topk_prob", "true"},
-    {"scoring_func", R"("softmax")"}, {"routed_scaling_factor", "1"}, {"n_group", "1"},
-    {"n_shared_experts", "0"}, {"shared_intermediate_size", "0"}, {"shared_expert_intermediate_size", "0"},
-    {"first_k_dense_replace", "0"}, {"mlp_only_layers", "[]"}, {"decoder_sparse_step", "1"},
+    {"quantization_config"},
+    {"compression_config"},
+    {"quantization"},
+    {"is_causal", "true"},
+    {"attention_bias", "false"},
+    {"qkv_bias", "false"},
+    {"mlp_bias", "false"},
+    {"lm_head_bias", "false"},
+    {"sliding_window"},
+    {"use_sliding_window", "false"},
+    {"attention_chunk_size"},
+    {"dual_chunk_attention_config"},
+    {"clip_qkv"},
+    {"use_qk_norm", "false"},
+    {"qk_layernorm", "false"},
+    {"attn_logit_softcapping"},
+    {"final_logit_softcapping"},
+    {"query_pre_attn_scalar"},
+    {"attention_multiplier"},
+    {"embedding_multiplier", "1"},
+    {"residual_multiplier", "1"},
+    {"logits_scaling", "1"},
+    {"logit_scale", "1"},
+    {"hidden_activation", R"("silu")"},
+    {"swiglu_limit"},
+    {"rope_interleaved", "false"},
+    {"rope_interleave", "false"},
+    {"rotary_pct", "1"},
+    {"no_rope_layers"},
+    {"alibi", "false"},
+    {"position_embedding_type", R"("rope")"},
+    {"norm_topk_prob", "true"},
+    {"scoring_func", R"("softmax")"},
+    {"routed_scaling_factor", "1"},
+    {"n_group", "1"},
+    {"n_shared_experts", "0"},
+    {"shared_intermediate_size", "0"},
+    {"shared_expert_intermediate_size", "0"},
+    {"first_k_dense_replace", "0"},
+    {"mlp_only_layers", "[]"},
+    {"decoder_sparse_step", "1"},
     {"use_parallel_residual", "false"},
 });
 
 /// Keys for training, bookkeeping or other programs.
 constexpr auto kInertKeys = std::to_array<std::string_view>({
-    "attention_dropout", "auto_map", "bos_token_id", "dtype", "eos_token_id", "initializer_range",
-    "is_llama_config", "max_window_layers", "output_router_logits", "pad_token_id", "pretraining_tp",
-    "router_aux_loss_coef", "router_jitter_noise", "torch_dtype", "transformers.js_config",
-    "transformers_version", "use_cache",
+    "attention_dropout",
+    "auto_map",
+    "bos_token_id",
+    "dtype",
+    "eos_token_id",
+    "initializer_range",
+    "is_llama_config",
+    "max_window_layers",
+    "output_router_logits",
+    "pad_token_id",
+    "pretraining_tp",
+    "router_aux_loss_coef",
+    "router_jitter_noise",
+    "torch_dtype",
+    "transformers.js_config",
+    "transformers_version",
+    "use_cache",
 });
 
 const Family& find_family(const Config& config) {
@@ -60,7 +102,8 @@ const Family& find_family(const Config& config) {
   for (const Family& family : kFamilies) {
     const bool listed = std::ranges::count(classes, family.class_name) > 0;
     if (model_type == family.model_type && !listed && !classes.empty()) {
-      throw config.error("architectures", fmt::format("Cleave runs {} only as {}", model_type, family.class_name));
+      throw config.error("architectures",
+                         fmt::format("Cleave runs {} only as {}", model_type, family.class_name));
     }
     if (model_type == family.model_type || (model_type.empty() && listed)) return family;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
@@ -76,7 +119,8 @@ void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
   }
   const std::string every_layer = spec.attention.window > 0 ? "sliding_attention" : "full_attention";
   for (const std::string& type : config.texts("layer_types")) {
-    if (type != every_layer) throw config.error("layer_types", "every layer of this model has " + every_layer);
+    if (type != every_layer)
+      throw config.error("layer_types", "every layer of this model has " + every_layer);
   }
 }
 

@@ -11,7 +11,8 @@ RequestState::RequestState(GenerationRequest request, int max_model_len)
     : request_(std::move(request)),
       tokens_(request_.prompt),
       next_position_(request_.score_prompt ? 0 : static_cast<int>(tokens_.size()) - 1),
-      max_length_(static_cast<int>(std::min<std::int64_t>(std::ssize(tokens_) + request_.max_tokens, max_model_len))) {
+      max_length_(static_cast<int>(
+          std::min<std::int64_t>(std::ssize(tokens_) + request_.max_tokens, max_model_len))) {
   expect(!tokens_.empty() && std::ssize(tokens_) <= max_model_len, "a prompt that fits the context");
 }
 
@@ -29,7 +30,8 @@ void RequestState::consume(std::span<const float> logits, GenerationUpdate& upda
     update.tokens.push_back(scored(token));
     if (std::ranges::count(request_.stop_tokens, token) > 0) update.finish = FinishReason::stop;
   }
-  if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_) update.finish = FinishReason::length;
+  if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_)
+    update.finish = FinishReason::length;
 }
 
 }  // namespace cleave

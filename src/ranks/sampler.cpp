@@ -95,7 +95,8 @@ TokenId draw(std::span<const float> logits, const SamplingOptions& options, std:
 
 }  // namespace
 
-TokenId sample(std::span<const float> logits, const GenerationRequest& request, std::span<const TokenId> tokens) {
+TokenId sample(std::span<const float> logits, const GenerationRequest& request,
+               std::span<const TokenId> tokens) {
   std::vector<float> adjusted(logits.begin(), logits.end());
   adjust(adjusted, request, tokens);
   return draw(adjusted, request.sampling, tokens.size());

@@ -8,7 +8,8 @@ namespace cleave {
 
 /// The token that follows `tokens`, which begin with the request's prompt. The draw is keyed by the seed and
 /// the position, so it does not depend on the batch or on any earlier draw.
-TokenId sample(std::span<const float> logits, const GenerationRequest& request, std::span<const TokenId> tokens);
+TokenId sample(std::span<const float> logits, const GenerationRequest& request,
+               std::span<const TokenId> tokens);
 
 /// The log-probabilities of `token` and of the `alternatives` likeliest tokens.
 ScoredToken score(std::span<const float> logits, TokenId token, int alternatives);

@@ -17,8 +17,8 @@ bool wait_for_news(const Channels& channels, int descriptor, std::chrono::millis
 
   std::vector<pollfd> watched;
   for (const auto& channel : channels) {
- watched.push_back({channel->is_lost() ? -1 : channel->begin_wait(), POLLIN, 0});
-}
+    watched.push_back({channel->is_lost() ? -1 : channel->begin_wait(), POLLIN, 0});
+  }
   watched.push_back({descriptor, POLLIN, 0});
   if (!has_arrival()) ::poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
   for (std::size_t i = 0; i < channels.size(); ++i) channels[i]->end_wait(watched[i].revents != 0);

@@ -10,7 +10,6 @@
 
 #include "base/arithmetic.hpp"
 #include "base/byte_size.hpp"
-#include "base/mapping.hpp"
 #include "transport/socket_pair.hpp"
 
 namespace cleave {
@@ -31,8 +30,8 @@ constexpr std::int64_t kSignalBytes = 2 * sizeof(Signals);
 
 class SharedMemoryChannel final : public Channel {
  public:
-  SharedMemoryChannel(WindowEnd end, std::int64_t window_bytes)
-      : memory_(map_shared(window_bytes, end.memory.number())),
+  SharedMemoryChannel(WindowEnd end, Mapping memory, std::int64_t window_bytes)
+      : memory_(std::move(memory)),
         doorbell_(std::move(end.doorbell)),
         side_(end.side),
         slot_bytes_(slot_bytes_in(window_bytes)) {}
@@ -124,10 +123,11 @@ std::pair<WindowEnd, WindowEnd> make_window(std::int64_t window_bytes) {
           WindowEnd{std::move(twin), std::move(second_doorbell), 1}};
 }
 
-std::unique_ptr<Channel> open_window(WindowEnd end) {
+std::unique_ptr<Channel> open_window(WindowEnd end, Mapping memory) {
   const std::int64_t window_bytes = ::lseek(end.memory.number(), 0, SEEK_END);
   expect(slot_bytes_in(window_bytes) > 0, "a window with room for its slots");
-  return std::make_unique<SharedMemoryChannel>(std::move(end), window_bytes);
+  if (!memory) memory = map_shared(window_bytes, end.memory.number());
+  return std::make_unique<SharedMemoryChannel>(std::move(end), std::move(memory), window_bytes);
 }
 
 }  // namespace cleave

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/file_descriptor.hpp"
+#include "base/mapping.hpp"
 #include "transport/channel.hpp"
 
 namespace cleave {
@@ -24,6 +25,8 @@ std::int64_t window_bytes_for(std::int64_t slot_bytes);
 /// /dev/shm. Its pages cost nothing until they are used.
 std::pair<WindowEnd, WindowEnd> make_window(std::int64_t window_bytes);
 
-std::unique_ptr<Channel> open_window(WindowEnd end);
+/// Maps the window, unless `memory` is a mapping of it already. ThreadSanitizer knows memory by its address,
+/// so it can check two ends in one process only if they share a mapping.
+std::unique_ptr<Channel> open_window(WindowEnd end, Mapping memory = nullptr);
 
 }  // namespace cleave
