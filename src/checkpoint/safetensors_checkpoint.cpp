@@ -89,7 +89,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder) {
+std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& /*config*/) {
   return std::make_unique<SafetensorsCheckpoint>(folder);
 }
 

@@ -57,8 +57,10 @@ void add_model_options(CLI::App& app, Arguments& arguments) {
              [&](const std::string& name) {
                settings.numerics.dtype = dtype_named(name).value_or(DType::bfloat16);
              });
-  add_choice(app, "--quantization", {"int8"}, "Quantise the weights as they load",
-             [&](const std::string&) { settings.numerics.int8_weights = true; });
+  add_choice(app, "--quantization", {"int8", "mxfp4"}, "Quantise the weights as they load",
+             [&](const std::string& name) {
+               settings.numerics.quantization = name == "int8" ? Quantization::int8 : Quantization::mxfp4;
+             });
   add_choice(app, "--load-format", {"auto", "dummy"}, "dummy makes random weights from config.json alone",
              [&](const std::string& name) { settings.model.dummy_weights = name == "dummy"; });
   add_parsed(app, "--hf-overrides", "JSON", "Values to merge into config.json", [&](const std::string& text) {

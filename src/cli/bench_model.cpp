@@ -141,11 +141,13 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
                format_byte_size(cache_bytes));
     return;
   }
+  const Quantization quantization = plan.settings.numerics.quantization;
   const OrderedJson report = {
       {"model", model_name},
       {"isa", cluster.ranks().front().isa},
       {"dtype", name_of(plan.settings.numerics.dtype)},
-      {"quantization", plan.settings.numerics.int8_weights ? OrderedJson("int8") : OrderedJson()},
+      {"quantization",
+       quantization == Quantization::none ? OrderedJson() : OrderedJson(name_of(quantization))},
       {"data_parallel_size", plan.replicas},
       {"ffn_ranks", plan.settings.ffn_ranks},
       {"attention_threads", plan.attention_threads},

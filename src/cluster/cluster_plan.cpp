@@ -38,13 +38,14 @@ double parameters_in(const ClusterPlan& plan) {
 void budget_memory(ClusterPlan& plan, DType stored, std::int64_t free_bytes) {
   constexpr std::int64_t kWorkingBytes = 128 * kMiB;
   Settings& settings = plan.settings;
-  const auto bytes_each = static_cast<double>(size_of(settings.numerics.format_for(stored).storage));
+  const bool quantized = settings.numerics.quantization != Quantization::none;
+  const auto bytes_each = static_cast<double>(size_of(quantized ? DType::int8 : stored));
   plan.weight_bytes = static_cast<std::int64_t>(std::min(parameters_in(plan) * bytes_each, 0x1p62));
   const std::int64_t spare = free_bytes - plan.weight_bytes - kWorkingBytes;
   if (spare <= 0) {
     throw Error("not enough memory: the model needs {}, and {} is free; {}choose a smaller model",
                 format_byte_size(plan.weight_bytes + kWorkingBytes), format_byte_size(free_bytes),
-                settings.numerics.int8_weights ? "" : "use --quantization int8, or ");
+                quantized ? "" : "use --quantization int8, or ");
   }
   if (settings.kv_cache_bytes > spare / plan.replicas) {
     throw Error(

@@ -1,5 +1,7 @@
 #include "cpu/cpu_device.hpp"
 
+#include <array>
+
 #include "base/error.hpp"
 #include "cpu/packed_weight.hpp"
 #include "cpu/paged_attention.hpp"
@@ -48,7 +50,17 @@ class CpuDevice final : public Device {
     });
   }
 
-  void linear(Tensor x, const Weight& weight, Tensor out) override { products_.linear(x, weight, out); }
+  void linear(Tensor x, const Weight& weight, Tensor out) override {
+    expect(x.cols == weight.inputs && out.cols == weight.outputs, "rows as wide as the weight");
+    products_.linear(x, std::array{&packed(weight)}, out);
+  }
+
+  void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
+                       Tensor out) override {
+    std::vector<const PackedWeight*> group(weights.size());
+    std::ranges::transform(weights, group.begin(), [](const auto& weight) { return &packed(*weight); });
+    products_.linear(x, group, out);
+  }
 
   void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) override {
     for_each_row(x, [&](int row) {

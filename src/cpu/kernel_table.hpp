@@ -91,8 +91,8 @@ struct KernelTable {
 
   void (*rms_norm)(const float* x, const float* gain, int count, float epsilon, float* out);
   void (*rotate)(float* head, const float* angles, int head_dim);
-  /// gate = silu(gate) * up.
-  void (*swiglu)(float* gate, const float* up, int count);
+  /// gate = silu(min(gate, limit)) * clamp(up, -limit, limit).
+  void (*swiglu)(float* gate, const float* up, int count, float limit);
   /// One scale for the whole row, which it returns.
   float (*quantize)(const float* x, int count, std::int8_t* out);
   void (*dequantize)(const std::int8_t* x, float scale, int count, float* out);

@@ -35,13 +35,21 @@ void Operands::prepare(Tensor row, const PackedWeight& weight, std::byte* operan
   weight.kernels->prepare(values, row.cols, operand);
 }
 
-std::vector<const std::byte*> Operands::of_rows(Tensor x, const PackedWeight& weight) {
-  const std::int64_t stride = operand_stride(weight);
-  std::byte* memory = memory_.reserve(x.rows * stride);
-  std::vector<const std::byte*> operands(x.rows);
-  workers_.for_each_row(x.rows, x.cols, [&](int row, Workspace& workspace) {
-    prepare(x.slice_rows(row, 1), weight, memory + row * stride, workspace);
-    operands[row] = memory + row * stride;
+std::vector<const std::byte*> Operands::of_rows(Tensor x, std::span<const PackedWeight* const> weights) {
+  const int groups = static_cast<int>(weights.size());
+  const int run_cols = x.cols / groups;
+  std::int64_t stride = 0;
+  for (const PackedWeight* weight : weights) {
+    expect(weight->inputs <= run_cols, "a column for each input");
+    stride = std::max(stride, operand_stride(*weight));
+  }
+  std::vector<const std::byte*> operands(weights.size() * x.rows);
+  std::byte* memory = memory_.reserve(std::ssize(operands) * stride);
+  workers_.for_each_row(groups * x.rows, run_cols, [&](int index, Workspace& workspace) {
+    const int group = index / x.rows;
+    const Tensor run = x.slice_rows(index % x.rows, 1).slice_cols(group * run_cols, weights[group]->inputs);
+    prepare(run, *weights[group], memory + index * stride, workspace);
+    operands[index] = memory + index * stride;
   });
   return operands;
 }

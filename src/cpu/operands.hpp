@@ -20,8 +20,8 @@ class Operands {
  public:
   explicit Operands(Workers& workers) : workers_(workers) {}
 
-  /// One for each row.
-  std::vector<const std::byte*> of_rows(Tensor x, const PackedWeight& weight);
+  /// [weights, rows]. Each weight has an equal run of the columns.
+  std::vector<const std::byte*> of_rows(Tensor x, std::span<const PackedWeight* const> weights);
   /// One for each route. The groups' experts have one format, so a token is prepared once for them all.
   std::vector<const std::byte*> of_routes(std::span<const ExpertGroup> groups);
 

@@ -1,5 +1,6 @@
 #include "cpu/products.hpp"
 
+#include <cmath>
 #include <tuple>
 
 #include "base/error.hpp"
@@ -43,16 +44,22 @@ std::vector<Products::Task> Products::plan(std::span<const Shape> products, int 
   return tasks;
 }
 
-void Products::linear(Tensor x, const Weight& weight, Tensor out) {
-  expect(out.rows == x.rows && out.cols == weight.outputs, "room for the product");
-  const PackedWeight& matrix = packed(weight);
-  const std::vector<const std::byte*> operands = operands_.of_rows(x, matrix);
-  const Shape shape{0, x.rows, weight.outputs};
-  const std::vector<Task> tasks = plan({&shape, 1}, workers_.kernels().panel_outputs);
+void Products::linear(Tensor x, std::span<const PackedWeight* const> weights, Tensor out) {
+  const int groups = static_cast<int>(weights.size());
+  const int run_outputs = out.cols / groups;
+  std::vector<Shape> shapes;
+  for (const PackedWeight* weight : weights) {
+    expect(out.rows == x.rows && weight->outputs <= run_outputs, "room for the product");
+    shapes.push_back({static_cast<int>(shapes.size()) * x.rows, x.rows, weight->outputs});
+  }
+  const std::vector<const std::byte*> operands = operands_.of_rows(x, weights);
+  const std::vector<Task> tasks = plan(shapes, workers_.kernels().panel_outputs);
   workers_.run(std::ssize(tasks), [&](int index, Workspace&) {
     const Task& task = tasks[index];
-    matrix.kernels->multiply({&operands[task.first_row], task.rows, &matrix.panels, task.first_output,
-                              task.outputs, floats(out, task.first_row) + task.first_output,
+    const PackedWeight& weight = *weights[task.product];
+    const Tensor run = out.slice_cols(task.product * run_outputs, run_outputs);
+    weight.kernels->multiply({&operands[task.first_row], task.rows, &weight.panels, task.first_output,
+                              task.outputs, floats(run, task.first_row % x.rows) + task.first_output,
                               float_stride(out)});
   });
 }
@@ -115,7 +122,7 @@ void Products::run_alike_experts(std::span<const ExpertGroup> groups) {
         std::int64_t{task.first_output / kBlockInputs} * down.kernels->operand_block_bytes;
     for (int row = 0; row < task.rows;
          ++row, gate += task.outputs, up += task.outputs, activation += stride) {
-      workers_.kernels().swiglu(gate, up, task.outputs);
+      workers_.kernels().swiglu(gate, up, task.outputs, expert.limit > 0 ? expert.limit : INFINITY);
       prepare_values(workers_.kernels(), down, gate, task.outputs, activation);
     }
   });

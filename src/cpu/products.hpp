@@ -12,7 +12,8 @@ class Products {
  public:
   explicit Products(Workers& workers) : workers_(workers) {}
 
-  void linear(Tensor x, const Weight& weight, Tensor out);
+  /// As Device::linear_by_group.
+  void linear(Tensor x, std::span<const PackedWeight* const> weights, Tensor out);
   void experts(std::span<const ExpertGroup> groups);
 
  private:

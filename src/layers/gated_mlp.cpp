@@ -50,9 +50,9 @@ StoredMlp StoredMlp::slice(int index) const {
 }
 
 Expert StoredMlp::pack(const WeightLoader& loader) const {
-  const WeightFormat shared_format = loader.numerics.format_for(common_dtype(gate.dtype, up.dtype));
+  const WeightFormat shared_format = loader.numerics.format_for(stack(gate, up), WeightUse::expert);
   return {loader.device.pack(gate, gate_bias, shared_format), loader.device.pack(up, up_bias, shared_format),
-          loader.pack(down, down_bias)};
+          loader.pack(down, WeightUse::expert, down_bias)};
 }
 
 }  // namespace cleave

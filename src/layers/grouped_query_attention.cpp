@@ -12,8 +12,8 @@ GroupedQueryAttention::GroupedQueryAttention(const WeightLoader& loader, const s
     const std::vector<float> bias = loader.bias(name + part, spec.key_cols(), spec.bias);
     qkv_bias.insert(qkv_bias.end(), bias.begin(), bias.end());
   }
-  qkv_ = loader.pack(qkv, qkv_bias);
-  output_ = loader.pack(loader.matrix(name + ".o_proj", hidden_size, spec.query_cols()),
+  qkv_ = loader.pack(qkv, WeightUse::dense, qkv_bias);
+  output_ = loader.pack(loader.matrix(name + ".o_proj", hidden_size, spec.query_cols()), WeightUse::dense,
                         loader.bias(name + ".o_proj", hidden_size, spec.bias));
   if (spec.norm != QueryKeyNorm::none) {
     const bool each_head = spec.norm == QueryKeyNorm::each_head;

@@ -3,16 +3,16 @@
 namespace cleave {
 
 StoredMatrix WeightLoader::matrix(const std::string& name, int outputs, int inputs) const {
-  return checkpoint.tensor(name + ".weight", {outputs, inputs});
+  return checkpoint.weight(name, outputs, inputs);
 }
 
 std::vector<float> WeightLoader::bias(const std::string& name, int outputs, bool present) const {
   return present ? checkpoint.tensor(name + ".bias", {outputs}).read_all() : std::vector<float>{};
 }
 
-std::unique_ptr<const Weight> WeightLoader::pack(const StoredMatrix& matrix,
+std::unique_ptr<const Weight> WeightLoader::pack(const StoredMatrix& matrix, WeightUse use,
                                                  std::span<const float> bias) const {
-  return device.pack(matrix, bias, numerics.format_for(matrix.dtype));
+  return device.pack(matrix, bias, numerics.format_for(matrix, use));
 }
 
 Scratch WeightLoader::gain(const std::string& name, int size, float scale) const {

@@ -35,7 +35,7 @@ class Decoder final : public Model {
  public:
   Decoder(const DecoderSpec& spec, const WeightLoader& loader) : spec_(spec), device_(loader.device) {
     const auto load_table = [&](const char* name) {
-      return loader.pack(loader.matrix(name, spec.vocab_size, spec.hidden_size));
+      return loader.pack(loader.matrix(name, spec.vocab_size, spec.hidden_size), WeightUse::dense);
     };
     embedding_ = load_table("model.embed_tokens");
     for (int layer = 0; layer < std::ssize(spec.sparse); ++layer)

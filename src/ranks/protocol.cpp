@@ -15,7 +15,7 @@ struct nlohmann::adl_serializer<std::optional<T>> {
 namespace cleave {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSource, folder, overrides, dummy_weights)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, dtype, int8_weights, int8_wire)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, dtype, quantization, int8_wire)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchLimits, sequences, tokens)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, ffn_ranks, batch, max_model_len, kv_cache_bytes,
                                    stages, stage_split, ffn_cores_per_core)

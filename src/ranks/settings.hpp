@@ -19,7 +19,7 @@ struct ModelSource {
 
   Config read_config() const { return Config::read(folder, overrides); }
   std::unique_ptr<Checkpoint> open_checkpoint(const Config& config) const {
-    return dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(folder);
+    return dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(folder, config);
   }
 };
 
@@ -36,7 +36,7 @@ struct Settings {
   double ffn_cores_per_core = 0;  // as in StepCosts
 
   wire::Format wire_format(int hidden_size) const {
-    return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.int8_weights};
+    return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.mixes()};
   }
 };
 

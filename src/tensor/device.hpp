@@ -8,34 +8,13 @@
 #include "base/token.hpp"
 #include "tensor/page.hpp"
 #include "tensor/route_table.hpp"
-#include "tensor/stored_matrix.hpp"
 #include "tensor/tensor.hpp"
+#include "tensor/weight.hpp"
 
 namespace cleave {
 
 /// A Device's memory, freed with its last copy.
 using Buffer = std::shared_ptr<std::byte>;
-
-struct WeightFormat {
-  DType storage = DType::float32;
-  /// Multiply in float32. Otherwise a Device may round the other operand to the weight's type.
-  bool exact = true;
-  /// Let the Device turn the weight and its operand by one rotation before they are quantised. That leaves
-  /// the product as it was, but spreads an outlier over its neighbours instead of drowning them.
-  bool mixed = false;
-};
-
-/// A linear map, in the layout of the Device that packed it.
-struct Weight {
-  virtual ~Weight() = default;
-  int outputs = 0;
-  int inputs = 0;
-};
-
-/// down(silu(gate x) * up x). `gate` and `up` have one format.
-struct Expert {
-  std::unique_ptr<const Weight> gate, up, down;
-};
 
 /// Some rows for one expert.
 struct ExpertGroup {
@@ -116,6 +95,11 @@ class Device {
 
   virtual void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) = 0;
   virtual void linear(Tensor x, const Weight& weight, Tensor out) = 0;
+  /// Cuts the columns of `x` and of `out` into equal runs, one for each weight. A weight maps the start of
+  /// its run of `x` to the start of its run of `out`; the rest of a run is left alone. The weights have one
+  /// shape.
+  virtual void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
+                               Tensor out) = 0;
   /// Normalises each run of `gain.cols` columns on its own. `out` may be `x`.
   virtual void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) = 0;
   virtual void clamp(Tensor x, float limit) = 0;

@@ -1,6 +1,7 @@
 #include "tensor/stored_matrix.hpp"
 
 #include <algorithm>
+#include <future>
 
 #include "base/error.hpp"
 
@@ -42,6 +43,18 @@ StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom) {
             const std::int64_t above = std::clamp<std::int64_t>(seam - first, 0, std::ssize(out));
             if (above > 0) top.read(first, out.first(above));
             if (above < std::ssize(out)) bottom.read(first + above - seam, out.subspan(above));
+          }};
+}
+
+StoredMatrix transpose(const StoredMatrix& matrix) {
+  const auto values = std::async(std::launch::deferred, &StoredMatrix::read_all, matrix).share();
+  return {matrix.cols, matrix.rows, matrix.dtype,
+          [values, rows = matrix.rows, cols = matrix.cols](std::int64_t first, std::span<float> out) {
+            const std::vector<float>& all = values.get();
+            for (float& value : out) {
+              value = all[first % rows * cols + first / rows];
+              ++first;
+            }
           }};
 }
 

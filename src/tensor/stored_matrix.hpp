@@ -28,4 +28,7 @@ DType common_dtype(DType a, DType b);
 /// `top` above `bottom`.
 StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom);
 
+/// For small matrices: the first read brings all of `matrix` into memory.
+StoredMatrix transpose(const StoredMatrix& matrix);
+
 }  // namespace cleave

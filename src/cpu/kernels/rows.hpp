@@ -107,10 +107,11 @@ inline void rotate(float* head, const float* angles, int head_dim) {
   });
 }
 
-inline void swiglu(float* gate, const float* up, int count) {
+inline void swiglu(float* gate, const float* up, int count, float limit) {
   for_each_vector(count, [&](int first, int lanes) {
-    const auto x = load_lanes<Floats>(gate + first, lanes);
-    store_lanes(gate + first, lanes, x / (exponential(-x) + 1) * load_lanes<Floats>(up + first, lanes));
+    const Floats x = lesser(splat(limit), load_lanes<Floats>(gate + first, lanes));
+    const Floats y = greater(splat(-limit), lesser(splat(limit), load_lanes<Floats>(up + first, lanes)));
+    store_lanes(gate + first, lanes, x / (exponential(-x) + 1) * y);
   });
 }
 

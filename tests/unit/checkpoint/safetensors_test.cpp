@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
 
 #include "base/temporary_folder.hpp"
 #include "checkpoint/checkpoint.hpp"
@@ -45,7 +46,9 @@ testing::AssertionResult fails_with(const Action& action, std::initializer_list<
 
 class Safetensors : public testing::Test {
  protected:
-  std::unique_ptr<Checkpoint> open() const { return open_safetensors(folder.path()); }
+  std::unique_ptr<Checkpoint> open() const {
+    return open_safetensors(folder.path(), {Json::object(), "config.json"});
+  }
 
   testing::AssertionResult is_refused(std::initializer_list<std::string_view> parts) const {
     return fails_with([this] { open(); }, parts);
@@ -163,7 +166,9 @@ TEST_F(Safetensors, RefusesAShardOutsideItsFolder) {
   for (const std::string& shard : {(folder.path() / "outside").string(), std::string("../outside")}) {
     folder.write(std::filesystem::path("model") / kIndex,
                  fmt::format(R"({{"weight_map": {{"a": "{}"}}}})", shard));
-    EXPECT_TRUE(fails_with([&] { open_safetensors(folder.path() / "model"); }, {"not a file of its folder"}))
+    EXPECT_TRUE(
+        fails_with([&] { open_safetensors(folder.path() / "model", {Json::object(), "config.json"}); },
+                   {"not a file of its folder"}))
         << shard;
   }
 }

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "tensor/weight.hpp"
+
+namespace cleave {
+
+/// What is done to floating weights as they load. mxfp4 is for experts, and leaves the rest to int8.
+enum class Quantization : std::uint8_t { none, int8, mxfp4 };
+
+std::string_view name_of(Quantization quantization);
+
+enum class WeightUse : std::uint8_t {
+  dense,
+  expert,  // or a slice of a dense MLP
+  exact,   // never quantised, and multiplied in float32
+};
+
+/// The options that decide the bits of the output.
+struct Numerics {
+  DType dtype = DType::bfloat16;  // of the KV cache and of rows on the wire
+  Quantization quantization = Quantization::none;
+  bool int8_wire = false;  // for rows on their way to the experts
+
+  /// Throws if that would quantise `stored` a second time.
+  WeightFormat format_for(const StoredMatrix& stored, WeightUse use) const;
+  /// Whether every expert is `WeightFormat::mixed`. If not, none is.
+  bool mixes() const { return quantization != Quantization::none; }
+};
+
+}  // namespace cleave
