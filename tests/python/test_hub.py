@@ -86,6 +86,32 @@ def test_only_the_needed_files_are_fetched_and_only_once(client, hub, mirror, mo
     assert len(hub.downloads()) == len(set(model.values()) - {b""})
 
 
+@pytest.mark.parametrize("count", [46, 163])
+def test_deepseeks_shards_and_encoding_are_fetched(client, hub, count):
+    shards = [f"model-{i:05}-of-{count:06}.safetensors" for i in range(1, count + 1)]
+    model = sharded_model(*shards) | {"encoding/encoding_dsv4.py": b"A = 'a'"}
+    hub.push(REPO, model | dict.fromkeys(("encoding/README.md", "inference/model.py"), b"stray"))
+    assert "encoding/encoding_dsv4.py" in contents(client.locate(REPO, "--no-weights"))
+    assert contents(client.locate(REPO)) == contents(client.locate(REPO, HF_HUB_OFFLINE=1)) == model
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_modelslim_checkpoint_is_fetched(client, hub, count):
+    if count == 1:
+        shards = ["quant_model_weights.safetensors"]
+        model = SMALL_FILES | {shards[0]: b"weights"}
+    else:
+        shards = [f"quant_model_weights-{i:05}-of-{count:05}.safetensors" for i in range(1, count + 1)]
+        model = sharded_model(*shards)
+        model["quant_model_weights.safetensors.index.json"] = model.pop(INDEX)
+    model["quant_model_description.json"] = b'{"version": "1.0.0"}'
+    hub.push(REPO, model | {"optional/quarot.safetensors": b"stray"})
+    folder = client.locate(REPO)
+    assert contents(folder) == contents(client.locate(REPO, HF_HUB_OFFLINE=1)) == model
+    (folder / shards[0]).unlink()
+    assert f"lacks {shards[0]};" in client.error(REPO, HF_HUB_OFFLINE=1)
+
+
 def test_revisions_and_renamed_repositories(client, hub):
     other = MODEL | {"config.json": b'{"v": 2}'}
     commit = hub.push(REPO, other, "refs/pr/1")

@@ -13,19 +13,34 @@
 namespace cleave::hub {
 namespace {
 
-std::vector<std::string> missing_weights(const CachedRepo& cached, const std::string& commit) {
-  if (cached.has(commit, kWeightsFile)) return {};
-  if (!cached.has(commit, kShardIndexFile)) {
-    return {cached.is_known_absent(commit, kWeightsFile) ? kShardIndexFile : kWeightsFile};
-  }
+std::vector<std::string> missing_shards(const CachedRepo& cached, const std::string& commit,
+                                        const char* index) {
   try {
-    std::vector<std::string> shards = shard_names(cached.snapshot(commit) / kShardIndexFile);
+    std::vector<std::string> shards = shard_names(cached.snapshot(commit) / index);
     std::erase_if(shards, [&](const std::string& shard) { return cached.has(commit, shard); });
     return shards;
   } catch (const Error&) {
     // A broken index must not stand in the way of fetching the commit that mends it.
-    return {fmt::format("a valid {}", kShardIndexFile)};
+    return {fmt::format("a valid {}", index)};
   }
+}
+
+/// Of a snapshot that has neither weights nor an index: the first of them that may exist.
+std::string likely_weights(const CachedRepo& cached, const std::string& commit) {
+  for (const WeightLayout& layout : kWeightLayouts) {
+    for (const char* file : {layout.single_file, layout.shard_index}) {
+      if (!cached.is_known_absent(commit, file)) return file;
+    }
+  }
+  return kWeightLayouts.front().single_file;
+}
+
+std::vector<std::string> missing_weights(const CachedRepo& cached, const std::string& commit) {
+  for (const auto& [single_file, shard_index] : kWeightLayouts) {
+    if (cached.has(commit, single_file)) return {};
+    if (cached.has(commit, shard_index)) return missing_shards(cached, commit, shard_index);
+  }
+  return {likely_weights(cached, commit)};
 }
 
 }  // namespace

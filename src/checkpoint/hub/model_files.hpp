@@ -11,12 +11,22 @@
 namespace cleave::hub {
 
 constexpr const char* kConfigFile = "config.json";
-constexpr const char* kWeightsFile = "model.safetensors";
-constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 /// Fetched where the repository has them.
-inline constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer.json",
-                                              "tokenizer_config.json",  "special_tokens_map.json",
-                                              "chat_template.jinja",    "chat_template.json"};
+inline constexpr std::array kOptionalFiles = {"generation_config.json",    "tokenizer.json",
+                                              "tokenizer_config.json",     "special_tokens_map.json",
+                                              "chat_template.jinja",       "chat_template.json",
+                                              "encoding/encoding_dsv4.py", "quant_model_description.json"};
+
+/// The weights are one file, or else the shards that an index names.
+struct WeightLayout {
+  const char* single_file;
+  const char* shard_index;
+};
+
+/// transformers' layout, and ModelSlim's. The first that a repository has is used.
+inline constexpr std::array kWeightLayouts = {
+    WeightLayout{"model.safetensors", "model.safetensors.index.json"},
+    WeightLayout{"quant_model_weights.safetensors", "quant_model_weights.safetensors.index.json"}};
 
 /// The files that a shard index names, each once. None of them leads out of the index's folder.
 std::vector<std::string> shard_names(const std::filesystem::path& index);

@@ -82,7 +82,7 @@ class Update {
   void download_queued() { download(remote_, cached_, std::exchange(queued_, {}), show_progress_); }
 
   void download_weights() {
-    if (!queue(kWeightsFile)) queue_shards();
+    queue_weights();
     if (queued_.empty()) return;
     std::int64_t bytes = 0;
     for (const RemoteFile& file : queued_) bytes += file.size;
@@ -91,15 +91,21 @@ class Update {
     download_queued();
   }
 
-  void queue_shards() {
-    if (!queue(kShardIndexFile)) {
-      throw Refused("{} has neither {} nor {}; choose a version of the model in safetensors format", name_,
-                    kWeightsFile, kShardIndexFile);
+  void queue_weights() {
+    for (const WeightLayout& layout : kWeightLayouts) {
+      if (queue(layout.single_file) || queue_shards(layout.shard_index)) return;
     }
+    const WeightLayout& usual = kWeightLayouts.front();
+    throw Refused("{} has neither {} nor {}; choose a version of the model in safetensors format", name_,
+                  usual.single_file, usual.shard_index);
+  }
+
+  /// False if the commit has no such index.
+  bool queue_shards(const char* index) {
+    if (!queue(index)) return false;
     download_queued();
-    for (const std::string& shard : shard_names(cached_.snapshot(commit_) / kShardIndexFile)) {
-      queue_required(shard);
-    }
+    for (const std::string& shard : shard_names(cached_.snapshot(commit_) / index)) queue_required(shard);
+    return true;
   }
 
   RemoteRepo remote_;
