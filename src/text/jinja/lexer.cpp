@@ -1,11 +1,10 @@
 #include "text/jinja/lexer.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <cstdint>
 #include <optional>
 
 #include "base/error.hpp"
+#include "text/jinja/escapes.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/jinja/unicode.hpp"
 
@@ -200,32 +199,14 @@ class Lexer {
   }
 
   std::string read_escape() {
-    constexpr std::string_view kLetters = "\\'\"abfnrtv";
-    constexpr std::string_view kMeanings = "\\'\"\a\b\f\n\r\t\v";
-    const char letter = rest_.front();
-    if (letter >= '0' && letter <= '7') {
-      return read_character_code(
-          std::min({rest_.find_first_not_of("01234567"), rest_.size(), std::size_t{3}}), 8);
+    std::string_view after = rest_;
+    try {
+      std::string meaning = take_escape(after);
+      skip(rest_.size() - after.size());
+      return meaning;
+    } catch (const Error& error) {
+      throw_syntax_error(line_, error.what());
     }
-    skip(1);
-    if (letter == '\n') return "";
-    if (letter == 'x') return read_character_code(2, 16);
-    if (letter == 'u') return read_character_code(4, 16);
-    if (letter == 'U') return read_character_code(8, 16);
-    if (letter == 'N') throw_syntax_error(line_, "the escape \\N is not supported; use \\u");
-    const std::size_t at = kLetters.find(letter);
-    return at == kNowhere ? std::string{'\\', letter} : std::string(1, kMeanings[at]);
-  }
-
-  std::string read_character_code(std::size_t digit_count, int base) {
-    const std::string_view digits = rest_.substr(0, digit_count);
-    std::uint32_t code = 0;
-    const bool is_whole = std::from_chars(digits.begin(), digits.end(), code, base).ptr == digits.end();
-    if (digits.size() < digit_count || !is_whole || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) {
-      throw_syntax_error(line_, "an escape in a string does not stand for a character");
-    }
-    skip(digit_count);
-    return encode(std::u32string(1, code));
   }
 
   std::string_view source_;
