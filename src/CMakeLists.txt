@@ -3,6 +3,7 @@ cleave_library(base fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog Threads
 
 cleave_library(tensor cleave_base)
 cleave_library(text/jinja cleave_base PkgConfig::utf8proc)
+cleave_library(text/chat cleave_jinja)
 cleave_library(text/tokenizer cleave_base PkgConfig::pcre2 PkgConfig::utf8proc)
 cleave_library(transport cleave_base)
 
@@ -22,7 +23,7 @@ cleave_library(models cleave_layers)
 cleave_library(ranks cleave_models cleave_scheduler)
 cleave_library(cluster cleave_ranks)
 
-cleave_library(server cleave_jinja cleave_tokenizer Boost::headers)
+cleave_library(server cleave_chat cleave_tokenizer Boost::headers)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(cleave ${cli_sources})

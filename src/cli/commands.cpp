@@ -56,7 +56,7 @@ bool load(Cluster& cluster, const std::string& model_name) {
 }
 
 void print_invitation(const std::string& url, const ServedModel& model, bool needs_key) {
-  const bool can_chat = model.tokenizer && model.chat_template;
+  const bool can_chat = model.tokenizer && model.chat_encoder;
   const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})"
                                        : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
   fmt::print(
@@ -109,8 +109,7 @@ int run_command(const Arguments& arguments) {
       bench_model(cluster, model.name, arguments.bench, arguments.as_json);
     });
   } else {
-    model.require_tokenizer();
-    model.require_chat_template();
+    check_reply_options(model, arguments.reply);
     with_cluster(launch, [&](Cluster& cluster) {
       if (arguments.command == Command::chat) return chat_in_terminal(cluster, model, arguments.reply);
       generate_reply(cluster, model, arguments.prompt, arguments.reply);

@@ -69,23 +69,11 @@ OrderedJson message(const char* role, std::string_view content) {
   return {{"role", role}, {"content", replace_invalid_utf8(content)}};
 }
 
-void check_options(const ReplyOptions& options) {
-  if (const int tokens = options.max_tokens.value_or(1); tokens < 1) {
-    throw Error("--max-tokens must be at least 1, but is {}", tokens);
-  }
-  const float temperature = options.temperature.value_or(0);
-  const bool in_range = temperature >= 0 && temperature <= kMaxTemperature;  // false for NaN
-  if (!in_range) throw Error("--temperature must be from 0 to {}, but is {}", kMaxTemperature, temperature);
-}
-
 class Conversation {
  public:
   Conversation(Engine& engine, const ServedModel& model, const ReplyOptions& options)
       : engine_(engine), model_(model), options_(options), limits_(engine.limits()) {
-    check_options(options);
-    // Before the user has typed anything.
-    model.require_tokenizer();
-    model.require_chat_template();
+    check_reply_options(model, options);
   }
 
   /// Prints the reply. Returns false, and changes nothing, if even `question` alone overfills the context.
@@ -130,7 +118,9 @@ class Conversation {
       messages.push_back(message("assistant", turns_[i].reply));
     }
     messages.push_back(message("user", question));
-    Prompt prompt = chat_prompt(model_, messages, OrderedJson::object());
+    OrderedJson variables = OrderedJson::object();
+    if (options_.reasoning_effort) variables["reasoning_effort"] = *options_.reasoning_effort;
+    Prompt prompt = chat_prompt(model_, messages, variables);
     check_within_vocabulary(prompt, limits_.vocab_size);
     if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");
     return prompt;
@@ -185,6 +175,21 @@ std::string_view trimmed(std::string_view line) {
 }
 
 }  // namespace
+
+void check_reply_options(const ServedModel& model, const ReplyOptions& options) {
+  model.require_tokenizer();
+  model.require_chat_encoder();
+  if (const int tokens = options.max_tokens.value_or(1); tokens < 1) {
+    throw Error("--max-tokens must be at least 1, but is {}", tokens);
+  }
+  const float temperature = options.temperature.value_or(0);
+  const bool in_range = temperature >= 0 && temperature <= kMaxTemperature;  // false for NaN
+  if (!in_range) throw Error("--temperature must be from 0 to {}, but is {}", kMaxTemperature, temperature);
+  if (!options.reasoning_effort) return;
+  if (const auto complaint = effort_complaint(model, *options.reasoning_effort)) {
+    throw Error("--reasoning-effort {}", *complaint);
+  }
+}
 
 void generate_reply(Engine& engine, const ServedModel& model, const std::string& prompt,
                     const ReplyOptions& options) {

@@ -15,7 +15,11 @@ struct ReplyOptions {
   std::optional<float> temperature;   // by default, the model's
   std::optional<std::uint64_t> seed;  // by default, a random one
   std::optional<std::string> system_prompt;
+  std::optional<std::string> reasoning_effort;  // by default, no thinking
 };
+
+/// Throws if the model cannot chat with these options. It needs no engine, so it can precede a long load.
+void check_reply_options(const ServedModel& model, const ReplyOptions& options);
 
 /// Prints the model's reply to one message.
 void generate_reply(Engine& engine, const ServedModel& model, const std::string& prompt,

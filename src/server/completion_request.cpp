@@ -35,7 +35,6 @@ constexpr Unimplemented kUnimplemented[] = {
     {"modalities", R"(["text"])"},
     {"audio"},
     {"prediction"},
-    {"reasoning_effort"},
     {"verbosity"},
     {"web_search_options"},
     {"store"},

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.hpp"
@@ -22,6 +23,9 @@ Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_
 /// A template writes its own BOS, so `add_special_tokens` adds one only where it has not.
 Prompt chat_prompt(const ServedModel& model, const OrderedJson& messages, const OrderedJson& variables,
                    const ChatOptions& options = {}, bool add_special_tokens = false);
+
+/// Why the model cannot be given this `reasoning_effort`, in words that follow the option's name.
+std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort);
 
 /// Throws if the tokenizer gave an id that the model has no embedding for.
 void check_within_vocabulary(const Prompt& prompt, int vocab_size);

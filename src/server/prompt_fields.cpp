@@ -1,5 +1,6 @@
 #include "server/prompt_fields.hpp"
 
+#include <algorithm>
 #include <string>
 
 #include <nlohmann/json.hpp>
@@ -8,6 +9,12 @@
 
 namespace cleave {
 namespace {
+
+constexpr const char* kEffort = "reasoning_effort";
+
+ApiError unsupported_effort(std::string_view complaint) {
+  return {400, fmt::format("'{}' {}", kEffort, complaint), kEffort, "unsupported_parameter"};
+}
 
 /// Blames `param` for whatever the tokenizer or the template refuses.
 template <typename Build>
@@ -23,6 +30,11 @@ const OrderedJson& require(Fields& fields, std::string_view name) {
   const OrderedJson* value = fields.find(name);
   if (value == nullptr) throw invalid_parameter(name, "is required");
   return *value;
+}
+
+const OrderedJson& require_prompt(Fields& fields) {
+  if (fields.asks_for(kEffort)) throw unsupported_effort("is not implemented for 'prompt'; send 'messages'");
+  return require(fields, "prompt");
 }
 
 bool read_add_special_tokens(Fields& fields) { return fields.boolean("add_special_tokens").value_or(true); }
@@ -41,8 +53,9 @@ std::string read_string_member(const OrderedJson& object, const std::string& pat
   return member->get<std::string>();
 }
 
-std::string read_role(const OrderedJson& message, const std::string& path) {
+std::string read_role(const OrderedJson& message, const std::string& path, const ServedModel& model) {
   std::string role = read_string_member(message, path, "role");
+  if (model.chat_encoder && std::ranges::count(model.chat_encoder->extra_roles(), role) > 0) return role;
   if (role == "developer") return "system";  // OpenAI's newer name, which few templates know
   if (role == "system" || role == "user" || role == "assistant") return role;
   if (role == "tool" || role == "function") {
@@ -66,8 +79,8 @@ std::string read_content(const OrderedJson& content, const std::string& path) {
 }
 
 /// The message as templates expect it: its content one string, and no member null.
-OrderedJson read_message(const OrderedJson& message, const std::string& path) {
-  const std::string role = read_role(message, path);
+OrderedJson read_message(const OrderedJson& message, const std::string& path, const ServedModel& model) {
+  const std::string role = read_role(message, path, model);
   OrderedJson plain = {{"role", role}, {"content", nullptr}};
   for (const auto& [key, value] : message.get_ref<const OrderedJson::object_t&>()) {
     if (key == "role" || value.is_null()) continue;
@@ -82,21 +95,26 @@ OrderedJson read_message(const OrderedJson& message, const std::string& path) {
   return plain;
 }
 
-OrderedJson read_messages(Fields& fields) {
+OrderedJson read_messages(Fields& fields, const ServedModel& model) {
   const OrderedJson& list = require(fields, "messages");
   if (!list.is_array() || list.empty()) refuse_value("messages", "a list of one or more messages", list);
   OrderedJson messages = OrderedJson::array();
   for (const OrderedJson& message : list) {
-    messages.push_back(read_message(message, fmt::format("messages[{}]", messages.size())));
+    messages.push_back(read_message(message, fmt::format("messages[{}]", messages.size()), model));
   }
   return messages;
 }
 
-OrderedJson read_template_variables(Fields& fields) {
-  const OrderedJson* variables = fields.find("chat_template_kwargs");
-  if (variables == nullptr) return OrderedJson::object();
-  if (!variables->is_object()) refuse_value("chat_template_kwargs", "an object", *variables);
-  return *variables;
+OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
+  const OrderedJson* given = fields.find("chat_template_kwargs");
+  OrderedJson variables = given == nullptr ? OrderedJson::object() : *given;
+  if (!variables.is_object()) refuse_value("chat_template_kwargs", "an object", variables);
+  if (fields.asks_for(kEffort)) {
+    const std::string effort = fields.string(kEffort).value_or("");
+    if (const auto complaint = effort_complaint(model, effort)) throw unsupported_effort(*complaint);
+    variables[kEffort] = effort;
+  }
+  return variables;
 }
 
 ChatOptions read_chat_options(Fields& fields) {
@@ -112,7 +130,7 @@ ChatOptions read_chat_options(Fields& fields) {
 
 std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size) {
   constexpr std::string_view kWanted = "a string, a list of token ids, or a list of either";
-  const OrderedJson& value = require(fields, "prompt");
+  const OrderedJson& value = require_prompt(fields);
   const bool add_special_tokens = read_add_special_tokens(fields);
   const auto read_one = [&](const OrderedJson& prompt) -> Prompt {
     if (prompt.is_string()) return encode(prompt, model, add_special_tokens);
@@ -129,14 +147,14 @@ std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int v
 }
 
 Prompt read_text_prompt(Fields& fields, const ServedModel& model) {
-  const OrderedJson& value = require(fields, "prompt");
+  const OrderedJson& value = require_prompt(fields);
   if (!value.is_string()) refuse_value("prompt", "a string", value);
   return encode(value, model, read_add_special_tokens(fields));
 }
 
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model) {
-  const OrderedJson messages = read_messages(fields);
-  const OrderedJson variables = read_template_variables(fields);
+  const OrderedJson messages = read_messages(fields, model);
+  const OrderedJson variables = read_template_variables(fields, model);
   const ChatOptions options = read_chat_options(fields);
   const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
   return build_from("messages",

@@ -40,6 +40,11 @@ std::optional<std::string> read_eos_token(const fs::path& folder) {
   return std::nullopt;
 }
 
+std::string model_type(const Json& config) {
+  const auto type = config.find("model_type");
+  return type != config.end() && type->is_string() ? type->get<std::string>() : "";
+}
+
 SamplingOptions read_sampling_defaults(const fs::path& file) {
   Fields fields = Fields::parse(read_text_file(file), file.string());
   try {
@@ -66,7 +71,7 @@ ServedModel load_served_model(std::string name, const fs::path& folder, const Js
     const auto text = read_eos_token(folder);
     if (const auto id = text ? tokenizer.find(*text) : std::nullopt) stops.push_back(*id);
   }
-  model.chat_template = ChatTemplate::load(folder, chat_template_file);
+  model.chat_encoder = load_chat_encoder(folder, model_type(config), chat_template_file);
 
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
@@ -86,9 +91,9 @@ const Tokenizer& ServedModel::require_tokenizer() const {
   return *tokenizer;
 }
 
-const ChatTemplate& ServedModel::require_chat_template() const {
-  if (!chat_template) throw Error("{} has no chat template; give it one with --chat-template FILE", name);
-  return *chat_template;
+const ChatEncoder& ServedModel::require_chat_encoder() const {
+  if (!chat_encoder) throw Error("{} has no chat template; give it one with --chat-template FILE", name);
+  return *chat_encoder;
 }
 
 }  // namespace cleave

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,7 +9,7 @@
 #include "base/json.hpp"
 #include "base/token.hpp"
 #include "ranks/generation.hpp"
-#include "text/jinja/chat_template.hpp"
+#include "text/chat/chat_encoder.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace cleave {
@@ -16,8 +17,8 @@ namespace cleave {
 /// The side of a model that turns text into tokens and back; the ranks hold the rest.
 struct ServedModel {
   std::string name;
-  std::optional<Tokenizer> tokenizer;  // a folder for dummy weights may have none
-  std::optional<ChatTemplate> chat_template;
+  std::optional<Tokenizer> tokenizer;               // a folder for dummy weights may have none
+  std::shared_ptr<const ChatEncoder> chat_encoder;  // null if the model cannot chat
   std::vector<TokenId> stop_tokens;
   SamplingOptions sampling_defaults;
 
@@ -25,7 +26,7 @@ struct ServedModel {
   std::vector<TokenId> stop_tokens_below(int vocab_size) const;
   /// Each throws an Error that says what to do if the model lacks the part.
   const Tokenizer& require_tokenizer() const;
-  const ChatTemplate& require_chat_template() const;
+  const ChatEncoder& require_chat_encoder() const;
 };
 
 /// `config` is config.json after overrides. `chat_template_file` replaces the folder's own template.

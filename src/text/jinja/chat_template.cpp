@@ -41,6 +41,12 @@ void add_request_variables(const Value& requested, Dict& variables) {
 
 }  // namespace
 
+void ChatOptions::check() const {
+  if (continue_final_message && add_generation_prompt) {
+    throw Error("continue_final_message needs add_generation_prompt to be false");
+  }
+}
+
 struct ChatTemplate::Contents {
   std::optional<Body> plain;
   std::optional<Body> tool_use;
@@ -76,9 +82,7 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& mode
 
 std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson& variables,
                                  const ChatOptions& options) const {
-  if (options.continue_final_message && options.add_generation_prompt) {
-    throw Error("continue_final_message needs add_generation_prompt to be false");
-  }
+  options.check();
   const Value conversation = jinja::from_json(messages);
   if (!conversation.is(Kind::list)) throw Error("messages must be an array");
   std::optional<jinja::Continuation> continuation;

@@ -14,6 +14,8 @@ struct ChatOptions {
   bool add_generation_prompt = true;
   /// Ends the prompt inside the last message instead. Setting both is an Error.
   bool continue_final_message = false;
+
+  void check() const;
 };
 
 /// Turns a conversation into a prompt, as transformers' apply_chat_template does.

@@ -83,14 +83,29 @@ TEST_F(Terminal, AReplyThatTheContextCutsSaysSo) {
   EXPECT_THAT(err.buffer.str(), HasSubstr("was cut"));
 }
 
+TEST_F(Terminal, DeepSeekV4ThinksAloudAndForgetsItsThoughts) {
+  model = folder.load_without_template("deepseek_v4");
+  engine.max_model_len = 256;
+  std::vector<TokenId> reply = byte_tokens("hm</think>so");
+  reply.push_back(kEos);
+  engine.set_script(reply);
+  chat("one\ntwo\n", {.reasoning_effort = "low"});
+  EXPECT_EQ(out.buffer.str(), "hm</think>so\nhm</think>so\n");
+  // This tokenizer decodes ▁ as a space.
+  EXPECT_EQ(prompt(1),
+            "<｜begin of sentence｜><｜User｜>one<｜Assistant｜></think>so<｜end of sentence｜>"
+            "<｜User｜>two<｜Assistant｜><think>");
+}
+
 TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {
   const auto fails = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
   EXPECT_THAT([&] { generate_reply(engine, model, std::string(58, 'x'), {}); }, fails("--max-model-len"));
   EXPECT_THAT([&] { chat("", {.max_tokens = 0}); }, fails("--max-tokens"));
   EXPECT_THAT([&] { chat("", {.temperature = -1}); }, fails("--temperature"));
+  EXPECT_THAT([&] { chat("", {.reasoning_effort = "low"}); }, fails("--reasoning-effort is not implemented"));
   engine.set_script({kHi});
   EXPECT_THAT([&] { chat("x"); }, fails("the script ran out"));
-  model.chat_template.reset();
+  model.chat_encoder.reset();
   EXPECT_THAT([&] { chat(""); }, fails("--chat-template"));
 }
 

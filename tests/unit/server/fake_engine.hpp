@@ -26,7 +26,7 @@ class FakeEngine : public Engine {
     if (!ready) throw std::logic_error("the limits were read before the engine was ready");
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return !stalled_; });
-    return kLimits;
+    return {.vocab_size = kLimits.vocab_size, .max_model_len = max_model_len};
   }
   bool is_ready() const override { return ready; }
   std::vector<RankStatus> ranks() const override { return {{"ffn", 1, "here", 42, "loading", {"shm"}}}; }
@@ -75,6 +75,7 @@ class FakeEngine : public Engine {
     return submissions_.size();
   }
 
+  std::atomic<int> max_model_len = kLimits.max_model_len;
   std::atomic<bool> ready = true;
 
  private:

@@ -55,11 +55,17 @@ ModelFolder::~ModelFolder() {
 }
 
 void ModelFolder::write(const std::string& name, std::string_view text) const {
+  std::filesystem::create_directories((path_ / name).parent_path());
   std::ofstream(path_ / name) << text;
 }
 
 ServedModel ModelFolder::load(std::string_view config, bool tokenizer_required) const {
   return load_served_model("tiny", path_, parse_json(config, "the config"), std::nullopt, tokenizer_required);
+}
+
+ServedModel ModelFolder::load_without_template(std::string_view model_type) const {
+  remove("chat_template.jinja");
+  return load(Json{{"model_type", model_type}}.dump());
 }
 
 }  // namespace cleave

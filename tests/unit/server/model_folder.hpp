@@ -30,6 +30,7 @@ class ModelFolder {
   void write(const std::string& name, std::string_view text) const;
   void remove(const std::string& name) const { std::filesystem::remove(path_ / name); }
   ServedModel load(std::string_view config = "{}", bool tokenizer_required = true) const;
+  ServedModel load_without_template(std::string_view model_type) const;
 
  private:
   std::filesystem::path path_;

@@ -172,7 +172,7 @@ TEST_F(Requests, ABodyThatIsNoObjectIsRefused) {
 TEST_F(Requests, WhatIsNotImplementedIsRefusedUnlessItAsksForNothing) {
   for (const char* members : {R"("tools": [{}])", R"("tool_choice": "required")", R"("suffix": "x")",
                               R"("response_format": {"type": "json_object"})", R"("best_of": 2)",
-                              R"("echo": true)", R"("prompt_logprobs": 0)"}) {
+                              R"("echo": true)", R"("prompt_logprobs": 0)", R"("reasoning_effort": "low")"}) {
     EXPECT_THAT(refusal(kChat, members), HasSubstr("not implemented"));
   }
   submitted(kChat, R"("tools": [], "tool_choice": "none", "suffix": "", "response_format": {"type": "text"},
@@ -212,6 +212,57 @@ TEST_F(Requests, AMissingOrRefusingTemplateSaysSo) {
   folder.remove("chat_template.jinja");
   restart(folder.load());
   EXPECT_THAT(refusal(kChat, "", "messages"), HasSubstr("--chat-template"));
+}
+
+TEST_F(Requests, DeepSeekV32NeedsATemplate) {
+  restart(folder.load_without_template("deepseek_v32"));
+  EXPECT_THAT(refusal(kChat, "", "messages"), HasSubstr("--chat-template"));
+}
+
+class DeepSeekV4Requests : public Requests {
+ protected:
+  static constexpr const char* kBosText = "<｜begin of sentence｜>";  // this tokenizer decodes ▁ as a space
+
+  DeepSeekV4Requests() {
+    engine.max_model_len = 256;
+    restart(folder.load_without_template("deepseek_v4"));
+  }
+
+  std::string after_bos(std::string_view members) {
+    const std::string prompt = rendered(members);
+    EXPECT_THAT(prompt, testing::StartsWith(kBosText));
+    return prompt.substr(std::string_view(kBosText).size());
+  }
+};
+
+TEST_F(DeepSeekV4Requests, ChooseTheModeAndKeepTheirRoles) {
+  EXPECT_EQ(after_bos(""), "<｜User｜>x<｜Assistant｜></think>");
+  for (const char* members :
+       {R"("chat_template_kwargs": {"thinking": true})", R"("reasoning_effort": "low")",
+        R"("reasoning_effort": "low", "chat_template_kwargs": {"reasoning_effort": "none"})"}) {
+    EXPECT_EQ(after_bos(members), "<｜User｜>x<｜Assistant｜><think>");
+  }
+  EXPECT_EQ(
+      after_bos(R"("continue_final_message": true, "messages": [{"role": "latest_reminder", "content": "r"},
+      {"role": "developer", "content": "d"}, {"role": "assistant", "content": "a"}])"),
+      "<｜latest_reminder｜>r<｜User｜>d<｜Assistant｜></think>a");
+  EXPECT_THAT(refusal(kChat, R"("reasoning_effort": "huge")"), HasSubstr("one of none, "));
+  refusal(kChat, R"("reasoning_effort": 5)");
+  refusal(kText, R"("reasoning_effort": "low")");
+  refusal(kChat, R"("tools": [{}])");
+}
+
+TEST_F(DeepSeekV4Requests, TakeTheirParagraphsFromTheCheckpoint) {
+  const char* const effort = R"("reasoning_effort": "max")";
+  const char* const tools = R"("chat_template_kwargs": {"tools": [{"function": {"name": "f"}}]})";
+  for (const char* members : {effort, tools}) {
+    EXPECT_THAT(refusal(kChat, members, "messages"), HasSubstr("encoding/encoding_dsv4.py"));
+  }
+  folder.write("encoding/encoding_dsv4.py",
+               "REASONING_EFFORT_MAX = 'Ponder.'\nTOOLS_TEMPLATE = '{tool_schemas}'");
+  restart(folder.load_without_template("deepseek_v4"));
+  EXPECT_EQ(after_bos(effort), "Ponder.<｜User｜>x<｜Assistant｜><think>");
+  EXPECT_EQ(after_bos(tools), "\n\n{\"name\": \"f\"}<｜User｜>x<｜Assistant｜></think>");
 }
 
 TEST_F(Requests, ATokenizerWiderThanTheModelCannotReachTheEngine) {

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/json.hpp"
+#include "text/jinja/chat_template.hpp"
+
+namespace cleave {
+
+/// Turns a conversation into a prompt: by a Jinja template, or by the rules of a family that ships none.
+/// Safe to share between threads.
+class ChatEncoder {
+ public:
+  virtual ~ChatEncoder() = default;
+
+  /// As ChatTemplate::render.
+  virtual std::string render(const OrderedJson& messages, const OrderedJson& variables,
+                             const ChatOptions& options) const = 0;
+  /// The roles beyond OpenAI's system, user, assistant and tool that it is known to understand.
+  virtual std::span<const std::string_view> extra_roles() const { return {}; }
+  /// The values of the variable `reasoning_effort` that it is known to understand.
+  virtual std::span<const std::string_view> reasoning_efforts() const { return {}; }
+};
+
+/// The template in `override_file`, else the model's own, else its family's encoding, else null.
+std::shared_ptr<const ChatEncoder> load_chat_encoder(
+    const std::filesystem::path& model_folder, std::string_view model_type,
+    const std::optional<std::filesystem::path>& override_file);
+
+}  // namespace cleave

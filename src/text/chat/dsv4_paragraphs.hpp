@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "text/chat/python_constants.hpp"
+
+namespace cleave::dsv4 {
+
+/// The prompt's fixed paragraphs. They differ between releases, so they come from the checkpoint.
+/// Most prompts need none: a missing or broken file is an Error only once a paragraph is asked for.
+class Paragraphs {
+ public:
+  explicit Paragraphs(const std::filesystem::path& model_folder);
+
+  /// `schemas` has a line of JSON for each tool.
+  std::string tools(std::string_view schemas) const;
+  std::string response_format(std::string_view schema) const;
+  /// `level` is low, high or max. Not every level has a paragraph.
+  std::string effort(std::string_view level) const;
+
+ private:
+  template <typename Read>
+  std::string read(std::string_view purpose, const Read& from_constants) const;
+
+  std::optional<PythonConstants> constants_;
+  std::string failure_;  // why there are none
+};
+
+}  // namespace cleave::dsv4

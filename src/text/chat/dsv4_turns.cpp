@@ -1,0 +1,166 @@
+#include "text/chat/dsv4_turns.hpp"
+
+#include <array>
+#include <map>
+#include <utility>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "text/chat/dsv4_tokens.hpp"
+#include "text/jinja/from_json.hpp"
+#include "text/jinja/printing.hpp"
+
+namespace cleave::dsv4 {
+namespace {
+
+using jinja::Dict;
+using jinja::Kind;
+using jinja::Value;
+
+/// In the order of Role.
+constexpr std::array<std::string_view, 6> kRoles = {"system",    "developer",       "user",
+                                                    "assistant", "latest_reminder", "tool"};
+
+std::string join(const std::vector<std::string>& pieces, std::string_view separator) {
+  return fmt::format("{}", fmt::join(pieces, separator));
+}
+
+std::string read_text(const Member& content) {
+  if (!content.value().is(Kind::list)) return content.string_or_empty();
+  std::vector<std::string> parts;
+  for (const Member& part : content.items()) {
+    if (part["type"].string() != "text") part["type"].refuse("\"text\"");
+    parts.push_back(part["text"].string());
+  }
+  return join(parts, "\n\n");
+}
+
+/// Text that is no JSON, as a model may write, becomes the one argument "arguments".
+Value parse_arguments(const std::string& text) {
+  try {
+    return jinja::from_json(parse_json<OrderedJson>(text, "the arguments"));
+  } catch (const Error&) {
+    Dict wrapped;
+    wrapped.set("arguments", text);
+    return wrapped;
+  }
+}
+
+Dict read_arguments(const Member& arguments) {
+  const Value& given = arguments.value();
+  if (arguments.is_absent() || given == "") return {};
+  const Value parsed = given.is_string() ? parse_arguments(given.as_string()) : given;
+  if (!parsed.is(Kind::dict)) arguments.refuse("an object, or the JSON text of one");
+  return parsed.as_dict();
+}
+
+std::string write_call(const Member& function) {
+  std::vector<std::string> lines;
+  for (const auto& [name, value] : read_arguments(function["arguments"])) {
+    const std::string text = value.is_string() ? value.as_string() : jinja::to_json(value, {});
+    lines.push_back(fmt::format(R"(<{0}parameter name="{1}" string="{2}">{3}</{0}parameter>)", kDsml,
+                                name.as_string(), value.is_string(), text));
+  }
+  return fmt::format("<{0}invoke name=\"{1}\">\n{2}\n</{0}invoke>", kDsml, function["name"].string(),
+                     join(lines, "\n"));
+}
+
+class TurnReader {
+ public:
+  void add(const Member& message) {
+    const auto role = static_cast<Role>(message["role"].choice(kRoles));
+    if (role == Role::tool) return add_result(message);
+    Turn turn{.role = role, .text = read_text(message["content"])};
+    if (const Member task = message["task"]; !task.is_absent()) turn.task = kTasks[task.choice(kTasks)];
+    if (role == Role::user) return add_question(std::move(turn));
+    finish_user_turn();
+    if (role == Role::assistant) read_reply(message, turn);
+    if (role == Role::system || role == Role::developer) read_declarations(message, turn.declared);
+    turns_.push_back(std::move(turn));
+  }
+
+  std::vector<Turn> finish() {
+    finish_user_turn();
+    return std::move(turns_);
+  }
+
+ private:
+  /// A task ends its turn. As in DeepSeek's encoder, only a turn's first message can set one.
+  void add_question(Turn turn) {
+    if (!parts_.empty() && !turns_.back().task.empty()) finish_user_turn();
+    if (parts_.empty()) turns_.push_back({.role = Role::user, .task = std::move(turn.task)});
+    parts_.emplace_back(std::move(turn.text));
+  }
+
+  void add_result(const Member& message) {
+    if (parts_.empty()) turns_.push_back({.role = Role::user});
+    const auto call = call_order_.find(message["tool_call_id"].string_or_empty());
+    results_.emplace(call == call_order_.end() ? 0 : call->second, read_text(message["content"]));
+    parts_.emplace_back();
+  }
+
+  void finish_user_turn() {
+    if (parts_.empty()) return;
+    std::vector<std::string> texts;
+    texts.reserve(parts_.size());
+    auto result = results_.begin();
+    for (std::optional<std::string>& part : parts_) {
+      texts.push_back(part ? std::move(*part)
+                           : fmt::format("<tool_result>{}</tool_result>", (result++)->second));
+    }
+    turns_.back().text = join(texts, "\n\n");
+    parts_.clear();
+    results_.clear();
+  }
+
+  void read_reply(const Member& message, Turn& turn) {
+    for (const char* name : {"reasoning", "reasoning_content"}) {  // vLLM's name, and DeepSeek's
+      if (!message[name].is_absent()) turn.reasoning = message[name].string();
+    }
+    turn.has_eos = !message["wo_eos"].boolean().value_or(false);
+
+    const std::vector<Member> calls = message["tool_calls"].items();
+    if (calls.empty()) return;
+    call_order_.clear();
+    std::vector<std::string> written;
+    for (const Member& call : calls) {
+      if (const std::string id = call["id"].string_or_empty(); !id.empty()) call_order_[id] = written.size();
+      written.push_back(write_call(call["function"]));
+    }
+    turn.tool_calls = fmt::format("\n\n<{0}tool_calls>\n{1}\n</{0}tool_calls>", kDsml, join(written, "\n"));
+  }
+
+  std::vector<Turn> turns_;
+  std::map<std::string, std::size_t> call_order_;  // by id, in the last turn that made calls
+  // Of the user turn in progress: its texts with a gap for each result, and the results by the order of their
+  // calls.
+  std::vector<std::optional<std::string>> parts_;
+  std::multimap<std::size_t, std::string> results_;
+};
+
+}  // namespace
+
+std::vector<Turn> read_turns(const Member& messages) {
+  TurnReader reader;
+  for (const Member& message : messages.items()) reader.add(message);
+  std::vector<Turn> turns = reader.finish();
+  if (turns.empty()) messages.refuse("a list of one or more messages");
+  return turns;
+}
+
+void read_declarations(const Member& object, Declarations& declared) {
+  std::vector<std::string> schemas;
+  for (const Member& tool : object["tools"].items()) {
+    const Member function = tool["function"];
+    if (!function.value().is(Kind::dict)) function.refuse("an object");
+    schemas.push_back(function.json());
+  }
+  if (!schemas.empty()) declared.tool_schemas = join(schemas, "\n");
+  if (const Member format = object["response_format"]; format.value().is_true()) {
+    declared.response_schema = format.json();
+  }
+}
+
+}  // namespace cleave::dsv4

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/chat/member.hpp"
+
+namespace cleave::dsv4 {
+
+/// Tool messages become parts of a user's turn.
+enum class Role { system, developer, user, assistant, latest_reminder, tool };
+
+/// What a system or developer turn tells the model about its reply. Either may be empty.
+struct Declarations {
+  std::string tool_schemas;     // a line of JSON for each
+  std::string response_schema;  // JSON
+};
+
+struct Turn {
+  Role role;
+  std::string text;
+  Declarations declared;
+  std::optional<std::string> reasoning;
+  std::string tool_calls;  // in DSML
+  std::string task;        // one of kTasks, or empty
+  bool has_eos = true;
+
+  bool asks() const { return role == Role::user || role == Role::developer; }
+};
+
+/// Adjacent user and tool messages make one turn, with the results in the order of their calls.
+std::vector<Turn> read_turns(const Member& messages);
+
+/// Reads `tools` and `response_format` of `object`, where it has them.
+void read_declarations(const Member& object, Declarations& declared);
+
+}  // namespace cleave::dsv4
