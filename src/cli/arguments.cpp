@@ -172,6 +172,7 @@ void add_reply_options(CLI::App& app, Arguments& arguments) {
       ->check(between(0, 100));
   app.add_option("--seed", reply.seed, "Makes sampling repeatable");
   app.add_option("--system-prompt", reply.system_prompt, "A system message to start with");
+  app.add_option("--reasoning-effort", reply.reasoning_effort, "Has DeepSeek-V4 think: low, high or max");
   add_chat_template_option(app, arguments);
 }
 
