@@ -29,7 +29,11 @@ void ExpertQueue::add(ItemId id, const void* peer, const wire::Item& item, doubl
 // A peer's transfers are the stages of its pipeline. Answering them together, or out of order, would leave
 // that peer with nothing to do in the meantime.
 bool ExpertQueue::is_in_turn(const Item& item) const {
-  return std::ranges::find(items_, item.peer, &Item::peer)->transfer == item.transfer;
+  return std::ranges::none_of(items_, [&](const Item& other) {
+    const auto lead =
+        static_cast<int>(static_cast<unsigned>(item.transfer) - other.transfer);  // serials wrap
+    return other.peer == item.peer && lead > 0;
+  });
 }
 
 ExpertQueue::Item& ExpertQueue::choose_lead() {
