@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "exchange/expert_client.hpp"
+#include "exchange/expert_server.hpp"
+#include "exchange/reference.hpp"
+
+namespace cleave {
+
+struct RigShape {
+  wire::Format format;
+  int experts = 8;
+  int slot_routes = 4096;  // what a slot of a window must hold
+  int attention_ranks = 2;
+  int ffn_ranks = 2;
+};
+
+/// Clients and servers over real windows, all driven from one thread, with fake experts.
+class Rig {
+ public:
+  static constexpr int kLayers = 3;
+  static constexpr int kThreads = 3;
+
+  struct Outcome {
+    std::string mismatches;  // with the reference, one on each line
+    std::vector<int> items;  // that each FFN rank got
+  };
+
+  explicit Rig(RigShape shape, std::uint64_t seed = 0);
+
+  Device& device() { return *device_; }
+  ExpertClient& client(int rank) { return *clients_[rank]; }
+  ExpertServer& server(int rank) { return *servers_[rank]; }
+  void end_client(int rank) { clients_[rank].reset(); }
+  void end_server(int rank) { servers_[rank].reset(); }
+
+  /// Exchanges all the batches at once. Items are answered late, and in a random order.
+  Outcome exchange(const std::vector<reference::Batch>& batches);
+
+ private:
+  /// A batch under way.
+  struct Flight {
+    const reference::Batch* batch = nullptr;
+    std::vector<float> out;
+    Transfer transfer;
+    std::vector<std::vector<int>> tokens_due;  // at each FFN rank
+  };
+
+  Flight start(const reference::Batch& batch) const;
+  void receive(int rank);
+  void check_and_compute(const ExpertServer::Work& work, int rank, Flight& flight);
+  bool answer_some();
+
+  RigShape shape_;
+  std::mt19937_64 random_;
+  std::unique_ptr<Device> device_;
+  Placement placement_;
+  HeldExperts no_experts_;
+  std::vector<std::unique_ptr<ExpertClient>> clients_;
+  std::vector<std::unique_ptr<ExpertServer>> servers_;
+  std::map<const Channel*, int> sender_of_peer_;
+
+  std::vector<Flight> flights_;
+  std::vector<ExpertServer::Work> unanswered_;
+  Outcome outcome_;
+};
+
+}  // namespace cleave

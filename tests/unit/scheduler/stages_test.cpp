@@ -1,0 +1,150 @@
+#include "scheduler/stages.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <tuple>
+
+#include <gtest/gtest.h>
+
+namespace cleave {
+namespace {
+
+using Slices = std::vector<Scheduler::Slice>;
+using Sizes = std::vector<std::vector<int>>;
+
+Slices step_of(const std::vector<int>& requests) {
+  Slices step;
+  for (int id = 0; id < std::ssize(requests); ++id) step.push_back({id, 7 * id, requests[id]});
+  return step;
+}
+
+/// The tokens of each slice of each stage.
+Sizes split(const std::vector<int>& requests, int stages, StageSplit how) {
+  Sizes sizes;
+  for (const Slices& stage : split_step(step_of(requests), stages, how)) {
+    sizes.emplace_back();
+    for (const Scheduler::Slice& slice : stage) sizes.back().push_back(slice.tokens);
+  }
+  return sizes;
+}
+
+int sum(std::span<const int> values) { return std::accumulate(values.begin(), values.end(), 0); }
+
+std::vector<int> random_requests(std::mt19937& random) {
+  std::vector<int> requests(1 + random() % 9);
+  const auto longest = 1 + random() % 12;
+  for (int& tokens : requests) tokens = 1 + random() % longest;
+  return requests;
+}
+
+TEST(SplitStep, CutsInsideARequestAndKeepsItsPositionsAndPages) {
+  const std::vector pages = {5, 9};
+  const auto stages = split_step(Slices{{4, 10, 105, pages}}, 2, StageSplit::token);
+  ASSERT_EQ(stages.size(), 2U);
+  const auto fields = [](const Scheduler::Slice& slice) {
+    return std::tuple(slice.id, slice.first_position, slice.tokens, slice.pages.data(), slice.pages.size());
+  };
+  EXPECT_TRUE(fields(stages[0].at(0)) == fields({4, 10, 53, pages}));
+  EXPECT_TRUE(fields(stages[1].at(0)) == fields({4, 63, 52, pages}));
+}
+
+TEST(SplitStep, CutsAtTheRequestNearestTheMiddle) {
+  EXPECT_EQ(split({100, 3, 2}, 2, StageSplit::request), (Sizes{{100}, {3, 2}}));
+  EXPECT_EQ(split({2, 3, 100}, 2, StageSplit::request), (Sizes{{2, 3}, {100}}));
+  EXPECT_EQ(split({1, 1, 1, 100}, 3, StageSplit::request), (Sizes{{1, 1}, {1}, {100}}));
+}
+
+TEST(SplitStep, BreaksATieByTheNumberOfRequestsAndThenTakesTheEarlier) {
+  EXPECT_EQ(split({4, 2, 2, 2}, 2, StageSplit::request), (Sizes{{4, 2}, {2, 2}}));
+  EXPECT_EQ(split({2, 2, 2, 4}, 2, StageSplit::request), (Sizes{{2, 2}, {2, 4}}));
+  EXPECT_EQ(split({4, 2, 4}, 2, StageSplit::request), (Sizes{{4}, {2, 4}}));
+}
+
+TEST(SplitStep, FollowsTheRequestRuleOfAfdPluginForTwoStages) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 2000; ++trial) {
+    const std::vector<int> requests = random_requests(random);
+    const auto count = static_cast<int>(requests.size());
+    std::tuple best(sum(requests), count, count);
+    for (int cut = 1; cut < count; ++cut) {
+      const int before = sum(std::span(requests).first(cut));
+      best = std::min(best, {std::abs(2 * before - sum(requests)), std::abs(2 * cut - count), cut});
+    }
+    ASSERT_EQ(std::ssize(split(requests, 2, StageSplit::request)[0]), std::get<2>(best)) << trial;
+  }
+}
+
+TEST(SplitStep, MakesFewerStagesOfAStepThatIsTooSmall) {
+  EXPECT_EQ(split({1}, 2, StageSplit::token), (Sizes{{1}}));
+  EXPECT_EQ(split({2, 1}, 8, StageSplit::token), (Sizes{{1}, {1}, {1}}));
+  EXPECT_EQ(split({105}, 2, StageSplit::request), (Sizes{{105}}));
+  EXPECT_EQ(split({105, 1}, 8, StageSplit::request), (Sizes{{105}, {1}}));
+}
+
+using Tokens = std::vector<std::pair<SequenceId, int>>;
+
+Tokens tokens_of(const std::vector<Slices>& stages) {
+  Tokens tokens;
+  for (const Slices& stage : stages) {
+    for (const Scheduler::Slice& slice : stage) {
+      for (int i = 0; i < slice.tokens; ++i) tokens.emplace_back(slice.id, slice.first_position + i);
+    }
+  }
+  return tokens;
+}
+
+TEST(SplitStep, KeepsEveryTokenInOrderForAnyNumberOfStages) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 2000; ++trial) {
+    SCOPED_TRACE(trial);
+    const std::vector<int> requests = random_requests(random);
+    const Slices step = step_of(requests);
+    const int wanted = 1 + trial % 12;
+
+    const auto by_token = split_step(step, wanted, StageSplit::token);
+    ASSERT_EQ(tokens_of(by_token), tokens_of({step}));
+    ASSERT_EQ(std::ssize(by_token), std::min(wanted, sum(requests)));
+    for (const Slices& stage : by_token) {
+      ASSERT_LT(std::abs(std::ssize(tokens_of({stage})) * std::ssize(by_token) - sum(requests)),
+                std::ssize(by_token));
+    }
+
+    const auto by_request = split_step(step, wanted, StageSplit::request);
+    ASSERT_EQ(tokens_of(by_request), tokens_of({step}));
+    ASSERT_EQ(by_request.size(), std::min<std::size_t>(wanted, step.size()));
+    for (const Slices& stage : by_request) {
+      ASSERT_FALSE(stage.empty());
+      for (const Scheduler::Slice& slice : stage) ASSERT_EQ(slice.tokens, requests[slice.id]);
+    }
+  }
+}
+
+// Qwen3-30B-A3B's proportions.
+constexpr ExpertLayer kLayer{.experts = 128, .routes_per_token = 8, .expert_parameters = 4.7e6};
+constexpr double kAttentionParameters = 19e6;
+
+int stage_count(int tokens, double ffn_cores_per_core, ExpertLayer layer = kLayer) {
+  const std::vector layers(48, layer);
+  return choose_stage_count(tokens, {layers, kAttentionParameters, ffn_cores_per_core});
+}
+
+TEST(ChooseStageCount, CutsALongPrefillInTwo) {
+  EXPECT_EQ(stage_count(2048, 1), 2);
+  EXPECT_EQ(stage_count(8192, 2), 2);
+}
+
+TEST(ChooseStageCount, LeavesAStepWholeWhenEachStageWouldReadEveryExpertAgain) {
+  EXPECT_EQ(stage_count(128, 1), 1);
+}
+
+TEST(ChooseStageCount, LeavesAStepWholeWhenNothingCanOverlap) {
+  ExpertLayer local = kLayer;
+  local.stays_on_attention = true;
+  EXPECT_EQ(stage_count(2048, 1, local), 1);
+  EXPECT_EQ(stage_count(2048, 0), 1);
+  EXPECT_EQ(stage_count(1, 1), 1);
+}
+
+}  // namespace
+}  // namespace cleave

@@ -1,0 +1,106 @@
+#include "simulation/scenario.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include <nlohmann/json.hpp>
+
+#include "base/arithmetic.hpp"
+#include "models/registry.hpp"
+#include "transport/channel.hpp"
+
+namespace cleave::simulation {
+namespace {
+
+constexpr const char* kSparseModel = R"({
+  "architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "torch_dtype": "bfloat16",
+  "vocab_size": 97, "hidden_size": 40, "num_hidden_layers": 3, "mlp_only_layers": [1],
+  "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16,
+  "intermediate_size": 136, "moe_intermediate_size": 16, "num_experts": 7, "num_experts_per_tok": 3
+})";
+constexpr const char* kDenseModel = R"({
+  "architectures": ["LlamaForCausalLM"], "model_type": "llama", "torch_dtype": "bfloat16",
+  "vocab_size": 97, "hidden_size": 32, "num_hidden_layers": 2,
+  "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 264
+})";
+constexpr int kContextPages = 3;
+
+Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device) {
+  Settings settings;
+  settings.numerics = {dice.pick({DType::bfloat16, DType::float16, DType::float32}),
+                       dice.pick({Quantization::none, Quantization::none, Quantization::int8}),
+                       dice.one_in(2)};
+  settings.ffn_ranks = dice.pick({0, 1, 1, 2, 2, 3, 4});
+  settings.batch = {dice.pick({1, 2, 3, 16, 16}), dice.pick({1, 5, 37, 64, 512, 512})};
+  settings.max_model_len = kContextPages * kPageTokens;
+  const int pages = kContextPages + dice.pick({0, 0, 1, 2, 20});
+  settings.kv_cache_bytes =
+      pages * device.page_bytes(shape.kv_shape(settings.numerics.dtype)) * std::ssize(shape.layers);
+  settings.stages = dice.pick({0, 1, 2, 3, Channel::kSlots + 1, 7});
+  settings.stage_split = dice.pick({StageSplit::token, StageSplit::token, StageSplit::request});
+  settings.ffn_cores_per_core = dice.pick({0.0, 0.5, 1.0, 3.0});
+  return settings;
+}
+
+std::int64_t draw_slot_bytes(Dice& dice, const ModelShape& shape, const Settings& settings) {
+  const std::int64_t per_token =
+      std::ranges::max(shape.layers, {}, &ExpertLayer::routes_per_token).routes_per_token;
+  const std::int64_t routes = per_token * dice.pick({1, 2, 3, 10, 50});
+  return round_up(wire::slot_bytes_for(settings.wire_format(shape.hidden_size), routes), kCacheLineBytes);
+}
+
+/// Many end just short of a page's edge, so that the reply needs a page that may have to be taken from
+/// another.
+int draw_prompt_length(Dice& dice) {
+  if (dice.one_in(2)) return dice.magnitude(6);
+  const int edge = kPageTokens * dice.pick({1, 1, 1, 1, 2, kContextPages});
+  return std::min(edge + dice.between(-6, 1), kContextPages * kPageTokens);
+}
+
+GenerationRequest draw_request(Dice& dice, int vocab_size) {
+  GenerationRequest request;
+  request.prompt.resize(draw_prompt_length(dice));
+  for (TokenId& token : request.prompt) token = dice.between(0, vocab_size - 1);
+  request.max_tokens = dice.between(0, 14);
+  request.stop_tokens = {dice.between(0, vocab_size - 1), dice.between(0, vocab_size - 1)};
+  request.sampling.temperature = dice.pick({0.0F, 1.5F});
+  request.sampling.repetition_penalty = dice.pick({1.0F, 1.3F});
+  request.sampling.seed = dice.between(0, 1000);
+  if (!dice.one_in(8)) {
+    request.logprobs = dice.between(0, 2);
+    request.score_prompt = dice.one_in(3);
+  }
+  return request;
+}
+
+}  // namespace
+
+Scenario::Scenario(Dice& dice, const Device& device)
+    : config(parse_json(dice.one_in(4) ? kDenseModel : kSparseModel, "the model"), "the model"),
+      architecture(read_architecture(config)) {
+  const ModelShape shape = architecture->shape();
+  settings = draw_settings(dice, shape, device);
+  replicas = dice.pick({1, 1, 2, 2, 3, 4});
+  slot_bytes = draw_slot_bytes(dice, shape, settings);
+  unit_cost = dice.pick({1.0, 5e4, 5e5, std::numeric_limits<double>::infinity()});
+
+  const int last_arrival = dice.magnitude(12);
+  visits.resize(dice.between(1, 4 + 2 * replicas));
+  for (Visit& visit : visits) {
+    visit = {draw_request(dice, shape.vocab_size), dice.between(0, replicas - 1),
+             dice.between(0, last_arrival)};
+    if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
+  }
+}
+
+std::string Scenario::describe() const {
+  return fmt::format(
+      "{} in {}, quantization {}, int8 wire {}; {} replicas, {} FFN ranks, {} stages by {}; slots of {} "
+      "bytes, units of {}; batches of {} sequences and {} tokens, a cache of {} bytes; {} requests",
+      config.text("model_type", ""), name_of(settings.numerics.dtype),
+      name_of(settings.numerics.quantization), settings.numerics.int8_wire, replicas, settings.ffn_ranks,
+      settings.stages, settings.stage_split == StageSplit::token ? "token" : "request", slot_bytes, unit_cost,
+      settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes, visits.size());
+}
+
+}  // namespace cleave::simulation
