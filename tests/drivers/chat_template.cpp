@@ -1,8 +1,6 @@
 // Answers each line of JSON on standard input with one on standard output:
-// {folder, override, messages, variables, add_generation_prompt, continue_final_message, threads}
+// {folder, model_type, override, messages, variables, add_generation_prompt, continue_final_message, threads}
 // gives {prompt}, {error} or, for a model without a template, {}.
-#include "text/jinja/chat_template.hpp"
-
 #include <exception>
 #include <future>
 #include <iostream>
@@ -12,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "text/chat/chat_encoder.hpp"
 
 namespace cleave {
 namespace {
@@ -19,13 +18,14 @@ namespace {
 OrderedJson answer(const OrderedJson& request) {
   std::optional<std::filesystem::path> override_file;
   if (request.contains("override")) override_file = request.at("override").get<std::string>();
-  const auto chat_template = ChatTemplate::load(request.at("folder").get<std::string>(), override_file);
-  if (!chat_template) return OrderedJson::object();
+  const auto encoder = load_chat_encoder(request.at("folder").get<std::string>(),
+                                         request.value("model_type", ""), override_file);
+  if (!encoder) return OrderedJson::object();
 
   const ChatOptions options{request.value("add_generation_prompt", true),
                             request.value("continue_final_message", false)};
-  const auto render = [&, copy = *chat_template] {
-    return copy.render(request.at("messages"), request.at("variables"), options);
+  const auto render = [&] {
+    return encoder->render(request.at("messages"), request.at("variables"), options);
   };
   std::vector<std::future<std::string>> others(request.value("threads", 1) - 1);
   for (auto& other : others) other = std::async(std::launch::async, render);
