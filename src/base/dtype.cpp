@@ -11,7 +11,8 @@
 namespace cleave {
 namespace {
 
-constexpr std::array<std::string_view, 4> kNames = {"float32", "bfloat16", "float16", "int8"};
+constexpr std::array<std::string_view, 6> kNames = {"float32", "bfloat16", "float16",
+                                                    "int8",    "float8",   "mxfp4"};
 
 std::uint32_t shift_right_rounding(std::uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
@@ -60,15 +61,33 @@ std::uint16_t to_float16(float value) {
   return sign | std::min(shift_right_rounding(rebiased, 13), 0x7C00U);
 }
 
+float from_float8(std::uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return NAN;
+  // Moved into a float16, whose exponent is biased by 8 more, subnormals stay subnormal.
+  return from_float16((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 0x1p8F;
+}
+
+float from_float4(std::uint8_t bits) {
+  constexpr std::array<float, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  return (bits & 8) != 0 ? -kMagnitudes[bits & 7] : kMagnitudes[bits & 7];
+}
+
+float from_exponent(std::uint8_t bits) {
+  if (bits == 0xFF) return NAN;
+  return bits == 0 ? 0x1p-127F : std::bit_cast<float>(std::uint32_t{bits} << 23);
+}
+
+bool is_exponent(float value) { return from_exponent(std::bit_cast<std::uint32_t>(value) >> 23) == value; }
+
 void widen(DType type, const std::byte* values, std::span<float> out) {
-  expect(type != DType::int8, "a floating type");
+  expect(!is_quantized(type), "a floating type");
   if (type == DType::float32) std::memcpy(out.data(), values, out.size_bytes());
   if (type == DType::bfloat16) widen_halves<from_bfloat16>(values, out);
   if (type == DType::float16) widen_halves<from_float16>(values, out);
 }
 
 float round_to(DType type, float value) {
-  expect(type != DType::int8, "a floating type");
+  expect(!is_quantized(type), "a floating type");
   if (type == DType::bfloat16) return from_bfloat16(to_bfloat16(value));
   if (type == DType::float16) return from_float16(to_float16(value));
   return value;

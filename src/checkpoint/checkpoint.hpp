@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,11 @@ namespace cleave {
 
 using Shape = std::vector<std::int64_t>;
 
+/// The product of all axes but the last.
+inline std::int64_t rows_in(const Shape& shape) {
+  return std::reduce(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies{});
+}
+
 /// A model's tensors by name. Opening one reads no values.
 class Checkpoint {
  public:
@@ -20,8 +27,9 @@ class Checkpoint {
 
   virtual bool contains(const std::string& name) const = 0;
   /// The tensor as a matrix whose rows run along its last axis. Throws unless it exists with this shape.
+  /// A quantised one comes with its scales, and a table of integers is read as float32.
   virtual StoredMatrix tensor(const std::string& name, const Shape& shape) const = 0;
-  /// `<module>.weight`, with its scales if it is quantised.
+  /// `<module>.weight`.
   StoredMatrix weight(const std::string& module, std::int64_t outputs, std::int64_t inputs) const {
     return tensor(module + ".weight", {outputs, inputs});
   }
@@ -29,10 +37,11 @@ class Checkpoint {
   virtual DType main_dtype() const = 0;
 };
 
-/// `model.safetensors`, or the shards that `model.safetensors.index.json` lists. Other files are left alone.
+/// `model.safetensors`, or the shards that `model.safetensors.index.json` lists, or the same under
+/// ModelSlim's names. Other files are left alone.
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder, const Config& config);
 
-/// Seeded random tensors of any name and shape, in the type that the config names.
+/// Seeded random tensors of any name and shape, in the types that the config implies.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);
 
 }  // namespace cleave

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -5,30 +6,41 @@
 
 #include "base/arithmetic.hpp"
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/quantization_config.hpp"
 
 namespace cleave {
 namespace {
 
-/// One value for each random byte.
-using Levels = std::array<float, 256>;
+constexpr double kDeviationOfBytes = 73.9;
 
-Levels uniform_levels(double mean, double deviation, DType dtype) {
-  constexpr double kDeviationOfBytes = 73.9;
-  Levels levels{};
-  for (int byte = 0; byte < std::ssize(levels); ++byte) {
-    levels[byte] = round_to(dtype, static_cast<float>(mean + deviation * (byte - 127.5) / kDeviationOfBytes));
-  }
-  return levels;
+struct Spread {
+  double mean = 0;
+  double deviation = 0;
+};
+
+bool mentions(std::string_view name, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return name.find(part) != name.npos; });
 }
 
 // Embeddings have unit variance and attention adds little, so that what a router sees depends on the token.
 // Were attention to dominate, every token would choose the same few experts.
-Levels levels_for(const std::string& name, const Shape& shape, DType dtype) {
-  if (name.ends_with(".bias")) return uniform_levels(0, 0.02, dtype);
-  if (shape.size() == 1) return uniform_levels(1, 0, dtype);
-  if (name.ends_with("embed_tokens.weight")) return uniform_levels(0, 1, dtype);
-  const double gain = name.ends_with("o_proj.weight") ? 0.3 : 1;
-  return uniform_levels(0, gain / std::sqrt(shape.back()), dtype);
+Spread spread_for(std::string_view name, const Shape& shape) {
+  if (mentions(name, {"bias", "base", "sink", ".ape"})) return {0, 0.02};
+  if (shape.size() == 1) return {1, 0};
+  if (mentions(name, {"embed"})) return {0, 1};
+  return {0, (mentions(name, {".o_proj.", ".wo_b."}) ? 0.3 : 1) / std::sqrt(shape.back())};
+}
+
+/// One value for each random byte.
+using Levels = std::array<float, 256>;
+
+Levels uniform_levels(Spread spread, DType dtype) {
+  Levels levels{};
+  for (int byte = 0; byte < std::ssize(levels); ++byte) {
+    const double value = spread.mean + spread.deviation * (byte - 127.5) / kDeviationOfBytes;
+    levels[byte] = round_to(dtype, static_cast<float>(value));
+  }
+  return levels;
 }
 
 /// Each value depends on its index alone, so every rank sees the same tensor however it is cut.
@@ -49,21 +61,81 @@ void fill(std::uint64_t key, const Levels& levels, std::uint64_t first, std::spa
   }
 }
 
+/// Random codes, with one scale that gives the values about this deviation.
+StoredMatrix random_codes(std::uint64_t key, const Shape& shape, DType dtype, double deviation) {
+  // Of float8's codes, only those from 2 to 30 are drawn.
+  const std::uint64_t kept = dtype == DType::float8 ? 0x9F9F9F9F9F9F9F9F : ~std::uint64_t{0};
+  const std::uint64_t added = dtype == DType::float8 ? 0x4040404040404040 : 0;
+  const double deviation_of_codes = dtype == DType::float8  ? 13.6
+                                    : dtype == DType::mxfp4 ? 2.93
+                                                            : kDeviationOfBytes;
+  const auto scale = static_cast<float>(std::exp2(std::round(std::log2(deviation / deviation_of_codes))));
+
+  CodeSource source{scale_block(DType::float8), scale_block(dtype)};
+  source.read = [=](const Region& region) {
+    constexpr std::int64_t kBytes = sizeof(std::uint64_t);
+    const std::int64_t first = value_bytes(dtype, region.first_col);
+    const std::int64_t width = value_bytes(dtype, region.cols);
+    Codes codes{{}, std::vector(region.rows * source.scales_in(region.cols), scale)};
+    codes.bytes.reserve(region.rows * width);
+    std::vector<std::uint64_t> words(ceil_div(first % kBytes + width, kBytes));
+    const auto* start = reinterpret_cast<const std::uint8_t*>(words.data()) + first % kBytes;
+    for (std::int64_t row = region.first_row; row < region.first_row + region.rows; ++row) {
+      const std::uint64_t row_key = random_bits(key, row);
+      std::uint64_t index = first / kBytes;
+      for (std::uint64_t& word : words) word = (random_bits(row_key, index++) & kept) | added;
+      codes.bytes.insert(codes.bytes.end(), start, start + width);
+    }
+    return codes;
+  };
+  return StoredMatrix::quantized(rows_in(shape), shape.back(), dtype, std::move(source));
+}
+
+/// A hash-routed layer's table: for each token, distinct experts at equal steps from a random one.
+StoredMatrix random_routes(std::uint64_t key, const Shape& shape, std::uint64_t experts) {
+  const std::uint64_t top_k = shape.back();
+  return {rows_in(shape), shape.back(), DType::float32, [=](std::uint64_t first, std::span<float> out) {
+            for (float& expert : out) {
+              const std::uint64_t bits = random_bits(key, first / top_k);
+              const std::uint64_t step = 1 + (bits >> 32) % std::max<std::uint64_t>(experts / top_k, 1);
+              expert = static_cast<float>((bits % experts + first++ % top_k * step) % experts);
+            }
+          }};
+}
+
 class DummyCheckpoint final : public Checkpoint {
  public:
-  explicit DummyCheckpoint(DType dtype) : dtype_(dtype) {}
+  DummyCheckpoint(DType dtype, const Config& config)
+      : dtype_(dtype),
+        quantization_(read_quantization(config)),
+        experts_(config.size("n_routed_experts", config.size("num_local_experts", 1))) {}
 
   bool contains(const std::string& /*name*/) const override { return true; }
   DType main_dtype() const override { return dtype_; }
 
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
     const std::uint64_t key = std::accumulate(name.begin(), name.end(), std::uint64_t{0}, random_bits);
-    const std::int64_t rows = std::reduce(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies{});
-    return {rows, shape.back(), dtype_, std::bind_front(fill, key, levels_for(name, shape, dtype_))};
+    if (name.ends_with("tid2eid")) return random_routes(key, shape, experts_);
+    const DType dtype = dtype_for(name, shape);
+    const Spread spread = spread_for(name, shape);
+    if (is_quantized(dtype)) return random_codes(key, shape, dtype, spread.deviation);
+    return {rows_in(shape), shape.back(), dtype, std::bind_front(fill, key, uniform_levels(spread, dtype))};
   }
 
  private:
+  /// As DeepSeek's and Qwen's checkpoints have it.
+  DType dtype_for(std::string_view name, const Shape& shape) const {
+    if (mentions(name, {"hc_", "attn_sink", ".ape", "gate.bias", "correction_bias"})) return DType::float32;
+    if (shape.size() == 1 ||
+        mentions(name, {"embed", "head.", ".gate.", "router", "compressor", "weights_proj"})) {
+      return dtype_;
+    }
+    return (mentions(name, {".experts."}) ? quantization_.experts : quantization_.dense).value_or(dtype_);
+  }
+
   DType dtype_;
+  QuantizationConfig quantization_;
+  int experts_;
 };
 
 }  // namespace
@@ -71,8 +143,8 @@ class DummyCheckpoint final : public Checkpoint {
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config) {
   const std::string key = config.has("dtype") ? "dtype" : "torch_dtype";
   const std::optional<DType> dtype = dtype_named(config.text(key, "float32"));
-  if (!dtype || dtype == DType::int8) throw config.error(key, "it must be float32, bfloat16 or float16");
-  return std::make_unique<DummyCheckpoint>(*dtype);
+  if (!dtype || is_quantized(*dtype)) throw config.error(key, "it must be float32, bfloat16 or float16");
+  return std::make_unique<DummyCheckpoint>(*dtype, config);
 }
 
 }  // namespace cleave

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/checkpoint.hpp"
-#include "checkpoint/safetensors_file.hpp"
+#include "checkpoint/quantized_tensor.hpp"
 
 namespace cleave {
 namespace {
@@ -13,7 +13,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr const char* kModelSlimFile = "quant_model_weights.safetensors";
+constexpr const char* kIndexSuffix = ".index.json";
 
 bool leaves_its_folder(const fs::path& name) {
   return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
@@ -36,17 +37,22 @@ std::set<std::string> shards_in_index(const fs::path& path) {
 }
 
 std::set<std::string> weight_files(const fs::path& folder) {
-  if (is_listed(folder / kSingleFile)) return {kSingleFile};
-  if (is_listed(folder / kIndexFile)) return shards_in_index(folder / kIndexFile);
+  for (const std::string name : {kSingleFile, kModelSlimFile}) {
+    if (is_listed(folder / name)) return {name};
+    if (const fs::path index = folder / (name + kIndexSuffix); is_listed(index))
+      return shards_in_index(index);
+  }
   throw Error(
-      "{} has neither {} nor {}. Weights must be safetensors, not .bin or .gguf; "
+      "{} has neither {} nor {}{}. Weights must be safetensors, not .bin or .gguf; "
       "--load-format dummy runs without any",
-      folder.string(), kSingleFile, kIndexFile);
+      folder.string(), kSingleFile, kSingleFile, kIndexSuffix);
 }
 
 class SafetensorsCheckpoint final : public Checkpoint {
  public:
-  explicit SafetensorsCheckpoint(const fs::path& folder) : folder_(folder.string()) {
+  SafetensorsCheckpoint(const fs::path& folder, const Config& config)
+      : folder_(folder.string()), quantization_(read_quantization(config)) {
+    check_model_slim_description(folder);
     for (const std::string& name : weight_files(folder)) {
       auto shard = read_safetensors_header(folder / name);
       tensors_.merge(shard);
@@ -62,35 +68,32 @@ class SafetensorsCheckpoint final : public Checkpoint {
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
     if (!contains(name)) throw Error("the checkpoint in {} has no tensor {}", folder_, name);
     const TensorEntry& entry = tensors_.at(name);
-    const std::string file = entry.file->path().string();
-    if (!entry.dtype) {
-      throw Error("{} in {} has the type {}; Cleave reads F32, BF16 and F16", name, file, entry.dtype_name);
-    }
-    if (entry.shape != shape) {
-      throw Error("{} in {} has the shape [{}], but config.json implies [{}]", name, file,
-                  fmt::join(entry.shape, ", "), fmt::join(shape, ", "));
-    }
-    return {entry.bytes / size_of(*entry.dtype) / shape.back(), shape.back(), *entry.dtype,
+    if (holds_codes(entry)) return quantized_tensor(tensors_, name, shape, quantization_);
+    if (name.ends_with(".weight")) entry.check_type({"F32", "BF16", "F16", "F8_E4M3", "I8", "U8"});
+    entry.check_type({"F32", "BF16", "F16", "I64", "I32"});
+    entry.check_shape(shape);
+    return {rows_in(shape), shape.back(), entry.floating_type(),
             [entry](std::int64_t first, std::span<float> out) { entry.read(first, out); }};
   }
 
   DType main_dtype() const override {
     std::map<DType, std::int64_t> bytes = {{DType::bfloat16, 0}};
     for (const auto& [name, entry] : tensors_) {
-      if (entry.dtype) bytes[*entry.dtype] += entry.bytes;
+      bytes[holds_codes(entry) ? DType::int8 : entry.floating_type()] += entry.bytes;
     }
     return std::ranges::max_element(bytes, {}, [](const auto& total) { return total.second; })->first;
   }
 
  private:
   std::string folder_;
-  std::map<std::string, TensorEntry> tensors_;
+  QuantizationConfig quantization_;
+  TensorEntries tensors_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& /*config*/) {
-  return std::make_unique<SafetensorsCheckpoint>(folder);
+std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& config) {
+  return std::make_unique<SafetensorsCheckpoint>(folder, config);
 }
 
 }  // namespace cleave

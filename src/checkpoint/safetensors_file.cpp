@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 namespace cleave {
@@ -14,11 +16,45 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 constexpr std::int64_t kLengthBytes = 8;
 constexpr std::uint64_t kLargestHeaderBytes = 100'000'000;  // the format's own limit
 
-std::optional<DType> dtype_of(std::string_view name) {
-  if (name == "F32") return DType::float32;
-  if (name == "BF16") return DType::bfloat16;
-  if (name == "F16") return DType::float16;
-  return std::nullopt;
+template <DType type>
+void widen_floats(const std::byte* values, std::span<float> out) {
+  widen(type, values, out);
+}
+
+template <typename Integer>
+void widen_integers(const std::byte* values, std::span<float> out) {
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    Integer value = 0;
+    std::memcpy(&value, values + i * sizeof value, sizeof value);
+    out[i] = static_cast<float>(value);
+  }
+}
+
+void widen_exponents(const std::byte* values, std::span<float> out) {
+  for (float& value : out) value = from_exponent(std::to_integer<std::uint8_t>(*values++));
+}
+
+struct ElementType {
+  std::string_view name;
+  std::int64_t bytes;
+  void (*widen)(const std::byte* values, std::span<float> out) = nullptr;
+};
+
+constexpr auto kElementTypes = std::to_array<ElementType>({
+    {"F32", 4, widen_floats<DType::float32>},
+    {"BF16", 2, widen_floats<DType::bfloat16>},
+    {"F16", 2, widen_floats<DType::float16>},
+    {"I64", 8, widen_integers<std::int64_t>},
+    {"I32", 4, widen_integers<std::int32_t>},
+    {"I8", 1, widen_integers<std::int8_t>},
+    {"F8_E8M0", 1, widen_exponents},
+    {"F8_E4M3", 1},
+    {"U8", 1},
+});
+
+const ElementType* find_type(std::string_view name) {
+  const auto* found = std::ranges::find(kElementTypes, name, &ElementType::name);
+  return found == kElementTypes.end() ? nullptr : found;
 }
 
 std::string read_header_text(const InputFile& file) {
@@ -56,11 +92,10 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
   if (dtype == fields.end() || !dtype->is_string() || !shape || !range || range->size() != 2) return {};
 
   TensorEntry entry{.dtype_name = *dtype, .shape = *shape, .offset = range->front()};
-  entry.dtype = dtype_of(entry.dtype_name);
   entry.bytes = range->back() - range->front();
   if (entry.bytes < 0) return {};
-  if (entry.dtype) {
-    std::int64_t bytes = size_of(*entry.dtype);
+  if (const ElementType* type = find_type(entry.dtype_name)) {
+    std::int64_t bytes = type->bytes;
     const auto overflows = [&](std::int64_t extent) { return __builtin_mul_overflow(bytes, extent, &bytes); };
     if (std::ranges::any_of(entry.shape, overflows) || bytes != entry.bytes) return {};
   }
@@ -69,31 +104,52 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
 
 }  // namespace
 
+DType TensorEntry::floating_type() const {
+  if (dtype_name == "BF16") return DType::bfloat16;
+  return dtype_name == "F16" ? DType::float16 : DType::float32;
+}
+
 void TensorEntry::read(std::int64_t first, std::span<float> out) const {
-  constexpr std::size_t kValuesPerRead = 32768;
-  const DType type = dtype.value_or(DType::int8);  // which widen() refuses
-  std::array<std::byte, kValuesPerRead * sizeof(float)> buffer;
-  for (std::size_t done = 0; done < out.size(); done += kValuesPerRead) {
-    const std::span<float> part = out.subspan(done, std::min(kValuesPerRead, out.size() - done));
-    file->read_at(offset + (first + done) * size_of(type),
-                  std::span(buffer).first(part.size() * size_of(type)));
-    widen(type, buffer.data(), part);
+  const ElementType* type = find_type(dtype_name);
+  expect(type != nullptr && type->widen != nullptr, "a type whose values stand alone");
+  std::array<std::byte, 1 << 17> buffer;
+  const std::size_t values_per_read = buffer.size() / type->bytes;
+  for (std::size_t done = 0; done < out.size(); done += values_per_read) {
+    const std::span<float> part = out.subspan(done, std::min(values_per_read, out.size() - done));
+    file->read_at(offset + (first + done) * type->bytes, std::span(buffer).first(part.size() * type->bytes));
+    type->widen(buffer.data(), part);
   }
 }
 
-std::map<std::string, TensorEntry> read_safetensors_header(const std::filesystem::path& path) {
+void TensorEntry::check_type(std::initializer_list<std::string_view> known) const {
+  if (std::ranges::count(known, dtype_name) > 0) return;
+  throw error(fmt::format("has the type {}; Cleave reads {} there", dtype_name, fmt::join(known, ", ")));
+}
+
+void TensorEntry::check_shape(const Shape& implied) const {
+  if (shape == implied) return;
+  throw error(fmt::format("has the shape [{}], but config.json implies [{}]", fmt::join(shape, ", "),
+                          fmt::join(implied, ", ")));
+}
+
+Error TensorEntry::error(std::string_view complaint) const {
+  return Error("{} in {} {}", name, file->path().string(), complaint);
+}
+
+TensorEntries read_safetensors_header(const std::filesystem::path& path) {
   const auto file = std::make_shared<const InputFile>(path);
   const std::string text = read_header_text(*file);
   const Json header = parse_json(text, "the header of " + path.string());
   if (!header.is_object()) throw Error("the header of {} is not a JSON object", path.string());
 
-  std::map<std::string, TensorEntry> tensors;
+  TensorEntries tensors;
   std::int64_t end = 0;
   for (const auto& [name, fields] : header.items()) {
     if (name == "__metadata__") continue;
     std::optional<TensorEntry> entry = parse_entry(fields);
     if (!entry) throw Error("{} has a malformed entry for {}: {:.200}", path.string(), name, fields.dump());
     entry->file = file;
+    entry->name = name;
     entry->offset += kLengthBytes + std::ssize(text);
     end = std::max(end, entry->offset + entry->bytes);
     tensors.emplace(name, std::move(*entry));

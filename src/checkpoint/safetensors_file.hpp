@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "base/file.hpp"
@@ -16,16 +15,26 @@ namespace cleave {
 /// and not a signal, and weights are never resident twice.
 struct TensorEntry {
   std::shared_ptr<const InputFile> file;
+  std::string name;
   std::string dtype_name;
-  std::optional<DType> dtype;  // unless it is one that we cannot read
   Shape shape;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
 
+  /// The narrowest floating type that holds the values.
+  DType floating_type() const;
+  /// For a floating or signed type, or F8_E8M0.
   void read(std::int64_t first, std::span<float> out) const;
+
+  void check_type(std::initializer_list<std::string_view> known) const;
+  void check_shape(const Shape& implied) const;
+  /// "<name> in <file> <complaint>".
+  Error error(std::string_view complaint) const;
 };
 
+using TensorEntries = std::map<std::string, TensorEntry>;
+
 /// Reads a file's header, and checks that every tensor lies inside the file.
-std::map<std::string, TensorEntry> read_safetensors_header(const std::filesystem::path& path);
+TensorEntries read_safetensors_header(const std::filesystem::path& path);
 
 }  // namespace cleave

@@ -11,6 +11,8 @@ namespace cleave::cpu {
 
 /// The inputs that share one scale when a row is quantised to int8. Rows are prepared in whole blocks.
 constexpr int kBlockInputs = 128;
+/// The most rows in a ProductTask. Their operands and two panels should fit in a core's own cache.
+constexpr int kMostProductRows = 96;
 
 /// A weight as panels of `panel_outputs` outputs, each contiguous and in the order that it is read.
 struct Panels {
@@ -34,8 +36,11 @@ struct ProductTask {
 /// Matrix products for one weight format.
 struct ProductKernels {
   std::int64_t (*panel_bytes)(int inputs);
-  /// Packs one panel's outputs from rows of `weight.inputs` values.
+  /// Packs one panel's outputs from rows of `weight.inputs` values. Null if nothing is rounded to the format.
   void (*pack)(const float* rows, int first_output, int outputs, const Panels& weight);
+  /// The same from `Codes` of the format. Null if it is not quantised.
+  void (*pack_codes)(const std::uint8_t* codes, const float* scales, int first_output, int outputs,
+                     const Panels& weight);
   void (*unpack)(const Panels& weight, int output, float scale, float* row);
 
   int operand_block_bytes;
@@ -84,8 +89,8 @@ struct ConversionKernels {
 struct KernelTable {
   int panel_outputs;
   // Indexed by DType.
-  ProductKernels exact_products[4];
-  ProductKernels fast_products[4];
+  ProductKernels exact_products[6];
+  ProductKernels fast_products[6];
   AttentionKernels attention[3];
   ConversionKernels conversions[3];
 

@@ -37,9 +37,16 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
   weight->panels = {weight->memory.get(), scales, scales + padded_outputs, outputs, inputs};
   std::ranges::copy(bias, weight->panels.bias);
 
+  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.mixed;
+  expect(keeps_codes || weight->kernels->pack != nullptr, "a format that values can be rounded to");
   workers_.run(panels, [&](int panel, Workspace& workspace) {
     const int first = panel * table.panel_outputs;
     const int count = std::min(table.panel_outputs, outputs - first);
+    if (keeps_codes) {
+      const Codes codes = matrix.codes.read({first, count, 0, inputs});
+      return weight->kernels->pack_codes(codes.bytes.data(), codes.scales.data(), first, count,
+                                         weight->panels);
+    }
     const std::span rows(workspace.reserve<float>(count * matrix.cols), count * matrix.cols);
     matrix.read(first * matrix.cols, rows);
     for (float* row = rows.data(); format.mixed && row < rows.data() + rows.size(); row += inputs) {

@@ -8,8 +8,6 @@
 namespace cleave::cpu {
 namespace {
 
-// A task's operands and two panels should fit in a core's own cache.
-constexpr int kTaskRows = 96;
 constexpr int kTaskOutputs = 1024;
 // Below this many rows, a product costs what it costs to read the weights.
 constexpr int kMemoryBoundRows = 8;
@@ -22,7 +20,7 @@ std::vector<Products::Task> Products::plan(std::span<const Shape> products, int 
   std::int64_t work_left = 0;
   for (int product = 0; product < std::ssize(products); ++product) {
     const Shape& shape = products[product];
-    for (int done = 0, left = ceil_div(shape.rows, kTaskRows); left > 0; --left) {
+    for (int done = 0, left = ceil_div(shape.rows, kMostProductRows); left > 0; --left) {
       const int rows = ceil_div(shape.rows - done, left);
       strips.push_back({product, shape.first_row + done, rows, 0, shape.outputs});
       work_left += std::int64_t{std::max(rows, kMemoryBoundRows)} * shape.outputs;

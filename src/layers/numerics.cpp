@@ -13,8 +13,17 @@ std::string_view name_of(Quantization quantization) {
 
 WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) const {
   if (use == WeightUse::exact) return {stored.dtype, /*exact=*/true};
-  const DType storage = quantization == Quantization::none ? stored.dtype : DType::int8;
-  return {storage, dtype == DType::float32 || (storage != DType::int8 && storage != dtype), mixes()};
+  DType storage = stored.dtype;
+  if (quantization != Quantization::none) {
+    if (is_quantized(stored.dtype)) {
+      throw Error("--quantization is {}, but the checkpoint is quantised already, to {}; leave the flag out",
+                  name_of(quantization), name_of(stored.dtype));
+    }
+    storage = quantization == Quantization::mxfp4 && use == WeightUse::expert ? DType::mxfp4 : DType::int8;
+  }
+  // float8 is multiplied as bfloat16, which holds all its values.
+  const DType operand = storage == DType::float8 ? DType::bfloat16 : storage;
+  return {storage, dtype == DType::float32 || (!is_quantized(operand) && operand != dtype), mixes()};
 }
 
 }  // namespace cleave

@@ -21,6 +21,24 @@ void pack_panel(const float* rows, int first_output, int outputs, const Panels& 
   }
 }
 
+inline void pack_int8_codes(const std::uint8_t* codes, const float* scales, int first_output, int outputs,
+                            const Panels& weight) {
+  constexpr std::uint32_t kOffsets =
+      kInt8WeightOffset * 0x01010101U;  // adding 128 to a byte flips its top bit
+  for (int output = first_output; output < first_output + outputs; ++output, codes += weight.inputs) {
+    weight.scales[output] = *scales++;
+    std::byte* group = weight.data + packed_offset<Int8>(weight.inputs, output, 0);
+    int first = 0;
+    for (; first + Int8::kDepth <= weight.inputs; first += Int8::kDepth, group += kStepBytes<Int8>) {
+      store(group, load<std::uint32_t>(codes + first) ^ kOffsets);
+    }
+    if (first == weight.inputs) continue;
+    std::uint32_t rest = 0;
+    __builtin_memcpy(&rest, codes + first, weight.inputs - first);
+    store(group, rest ^ kOffsets);
+  }
+}
+
 template <typename Format>
 void unpack_output(const Panels& weight, int output, float scale, float* row) {
   const std::byte* group = weight.data + packed_offset<Format>(weight.inputs, output, 0);
@@ -74,8 +92,14 @@ void multiply(const ProductTask& task) {
 
 template <typename Arithmetic, typename Format = typename Arithmetic::Format>
 constexpr ProductKernels kProducts = {
-    panel_bytes<Format>, pack_panel<Format>, unpack_output<Format>, Arithmetic::kOperandBlockBytes,
-    Arithmetic::prepare, Arithmetic::adopt,  multiply<Arithmetic>,
+    panel_bytes<Format>,
+    pack_panel<Format>,
+    std::is_same_v<Format, Int8> ? pack_int8_codes : nullptr,
+    unpack_output<Format>,
+    Arithmetic::kOperandBlockBytes,
+    Arithmetic::prepare,
+    Arithmetic::adopt,
+    multiply<Arithmetic>,
 };
 
 }  // namespace cleave::cpu::CLEAVE_ISA

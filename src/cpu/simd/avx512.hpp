@@ -1,6 +1,7 @@
 #pragma once
 
 #define CLEAVE_VECTOR_BYTES 64
+#define CLEAVE_HAS_FLOAT16_CONVERSION
 #define CLEAVE_HAS_INT8_DOT
 
 #include <immintrin.h>
@@ -13,7 +14,7 @@ constexpr int kRegisters = 32;
 
 inline Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
 
-// g++ 12 warns of an uninitialised value inside the unmasked forms of these two.
+// g++ 12 warns of an uninitialised value inside the unmasked forms of some intrinsics.
 constexpr __mmask16 kAllLanes = 0xFFFF;
 
 inline Floats widen_float16(Halves halves) {
@@ -31,6 +32,16 @@ constexpr int kInt8WeightOffset = 128;
 inline Ints dot_int8(Ints weights, Ints inputs, Ints sum) {
   return bits_as<Ints>(
       _mm512_dpbusd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(weights), bits_as<__m512i>(inputs)));
+}
+
+// Small weights gain nothing here.
+inline Ints dot_small(Ints weights, Ints inputs, Ints sum) { return dot_int8(weights, inputs, sum); }
+inline Ints total_of_small(Ints sum) { return sum; }
+
+/// Replaces each byte, which is below 16, by that entry of the table.
+inline Ints look_up_bytes(ByteTable table, Words indices) {
+  const __m512i tables = _mm512_maskz_broadcast_i32x4(kAllLanes, bits_as<__m128i>(table));
+  return bits_as<Ints>(_mm512_shuffle_epi8(tables, bits_as<__m512i>(indices)));
 }
 
 }  // namespace cleave::cpu::CLEAVE_ISA

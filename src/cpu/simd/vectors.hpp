@@ -13,6 +13,7 @@ using Ints = std::int32_t __attribute__((vector_size(CLEAVE_VECTOR_BYTES)));
 using Words = std::uint32_t __attribute__((vector_size(CLEAVE_VECTOR_BYTES)));
 using Halves = std::uint16_t __attribute__((vector_size(CLEAVE_VECTOR_BYTES / 2)));
 using Bytes = std::int8_t __attribute__((vector_size(CLEAVE_VECTOR_BYTES / 4)));
+using ByteTable = std::int8_t __attribute__((vector_size(16)));
 
 template <typename To, typename From>
 inline To bits_as(From value) {

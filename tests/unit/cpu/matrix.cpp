@@ -33,4 +33,23 @@ Matrix rounded(const Matrix& matrix, DType type) {
   return result;
 }
 
+Reference bounded_product(const Matrix& x, const Matrix& weight, DType operand, std::span<const float> bias) {
+  const double sum_error = (x.cols + 16) * kRoundoff;
+  Reference result(x.rows, weight.rows);
+  for (int row = 0; row < x.rows; ++row) {
+    const double largest = largest_magnitude(x, row);
+    for (int output = 0; output < weight.rows; ++output) {
+      Bounded& sum = result(row, output);
+      if (!bias.empty()) sum = {bias[output], sum_error * std::abs(bias[output])};
+      for (int input = 0; input < x.cols; ++input) {
+        const double value = x(row, input);
+        sum.value += value * weight(output, input);
+        sum.error += std::abs(weight(output, input)) *
+                     (rounding_error(operand, value, largest) + sum_error * std::abs(value));
+      }
+    }
+  }
+  return result;
+}
+
 }  // namespace cleave

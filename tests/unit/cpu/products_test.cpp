@@ -23,26 +23,10 @@ std::string describe(WeightFormat format) {
   return fmt::format("{} {}", format.exact ? "exact" : "fast", name_of(format.storage));
 }
 
-/// For a `weight` that `format` holds exactly. Inputs may be off by a few roundings, as an activation is.
+/// For a `weight` that `format` holds exactly.
 Reference product(const Matrix& x, const Matrix& weight, WeightFormat format,
                   std::span<const float> bias = {}) {
-  const DType operand = format.exact ? DType::float32 : format.storage;
-  const double sum_error = (x.cols + 16) * kRoundoff;
-  Reference result(x.rows, weight.rows);
-  for (int row = 0; row < x.rows; ++row) {
-    const double largest = largest_magnitude(x, row);
-    for (int output = 0; output < weight.rows; ++output) {
-      Bounded& sum = result(row, output);
-      if (!bias.empty()) sum = {bias[output], sum_error * std::abs(bias[output])};
-      for (int input = 0; input < x.cols; ++input) {
-        const double value = x(row, input);
-        sum.value += value * weight(output, input);
-        sum.error += std::abs(weight(output, input)) *
-                     (rounding_error(operand, value, largest) + sum_error * std::abs(value));
-      }
-    }
-  }
-  return result;
+  return bounded_product(x, weight, format.exact ? DType::float32 : format.storage, bias);
 }
 
 TEST_P(DeviceOps, LinearMatchesFloat64) {
@@ -206,6 +190,43 @@ TEST_P(DeviceOps, ExpertsSaturateWithoutOverflow) {
                           const double value = std::pow(std::max(x(row, 0), 0.0F), 2);
                           return Bounded{value, 1e-20 + 4 * kRoundoff * value};
                         })));
+}
+
+TEST_P(DeviceOps, ExpertsLimitTheGateFromAboveAndUpFromBothSides) {
+  const auto pick = [&](int input) {
+    return pack(Matrix::of(1, 2, [&](int, int col) { return col == input; }), {});
+  };
+  const Expert expert{pick(0), pick(1), pack(Matrix(2, 1, 1), {}), 3};
+  Matrix x(5, 2);
+  x.values = {1, 2, 5, 2, -5, 2, 1, 5, 1, -5};
+  const Tensor out = blank(x.rows, 2);
+  run_expert({&expert, upload(x), std::array{0, 1, 2, 3, 4}, out});
+  EXPECT_TRUE(is_within(download(out), Reference::of(x.rows, 2, [&](int row, int) {
+                          const double gate = std::min(x(row, 0), 3.0F);
+                          const double value =
+                              gate / (1 + std::exp(-gate)) * std::clamp(x(row, 1), -3.0F, 3.0F);
+                          return Bounded{value, 8 * kRoundoff * std::abs(value)};
+                        })));
+}
+
+TEST_P(DeviceOps, LinearByGroupGivesEachRunTheBitsOfItsOwnProduct) {
+  constexpr int kInputs = 70;
+  constexpr int kOutputs = 65;
+  use_threads(3);
+  std::vector<std::unique_ptr<const Weight>> weights;
+  for (const int format : {0, 5, 5, 7}) weights.push_back(pack(random(kOutputs, kInputs), kFormats[format]));
+  const int groups = static_cast<int>(weights.size());
+  for (const auto& [rows, spare] : {std::pair{0, 0}, {1, 0}, {7, 3}, {100, 0}}) {
+    const Tensor x = upload(random(rows, groups * (kInputs + spare)));
+    const Tensor together = blank(rows, groups * (kOutputs + spare));
+    const Tensor alone = blank(rows, together.cols);
+    device().linear_by_group(x, weights, together);
+    for (int group = 0; group < groups; ++group) {
+      device().linear(x.slice_cols(group * (kInputs + spare), kInputs), *weights[group],
+                      alone.slice_cols(group * (kOutputs + spare), kOutputs));
+    }
+    ASSERT_TRUE(same_bits(download(together), download(alone))) << rows << " rows";
+  }
 }
 
 TEST_P(DeviceOps, ExpertsOfMixedFormatsGiveTheBitsOfEachRouteAlone) {

@@ -1,0 +1,93 @@
+#include "checkpoint/quantization_config.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/file.hpp"
+
+namespace cleave {
+namespace {
+
+/// The key's value, which must be one of `known`. The first of them stands in for none.
+std::string_view one_of(const Config& config, const std::string& key,
+                        std::initializer_list<std::string_view> known) {
+  const auto* found = std::ranges::find(known, config.text(key, std::string(*known.begin())));
+  if (found == known.end())
+    throw config.error(key, fmt::format("Cleave reads only {}", fmt::join(known, " or ")));
+  return *found;
+}
+
+QuantizationConfig read_float8(const Config& config, const Config& scheme) {
+  one_of(scheme, "fmt", {"e4m3"});
+  one_of(scheme, "activation_scheme", {"dynamic"});
+  one_of(scheme, "scale_fmt", {"float", "ue8m0"});
+  // transformers copies this key into the section.
+  const bool has_4_bits =
+      one_of(config.has("expert_dtype") ? config : scheme, "expert_dtype", {"fp8", "fp4"}) == "fp4";
+  QuantizationConfig result{DType::float8, has_4_bits ? DType::mxfp4 : DType::float8};
+  if (scheme.json().contains("weight_block_size")) {
+    const std::vector<int> block = scheme.integers("weight_block_size");
+    if (block.size() != 2 || std::ranges::min(block) < 1) {
+      throw scheme.error("weight_block_size", "Cleave reads FP8 only in blocks, such as [128, 128]");
+    }
+    result.block_rows = block[0];
+    result.block_cols = block[1];
+  }
+  return result;
+}
+
+void check_int8(const Config& numbers) {
+  one_of(numbers, "type", {"int"});
+  if (numbers.number("num_bits", 8) != 8) throw numbers.error("num_bits", "Cleave reads only 8");
+  if (!numbers.flag("symmetric", true)) throw numbers.error("symmetric", "Cleave reads only symmetric int8");
+}
+
+void check_group(const Config& group) {
+  const Config weights = group.section("weights");
+  check_int8(weights);
+  one_of(weights, "strategy", {"channel"});
+  const Config inputs = group.section("input_activations");
+  check_int8(inputs);
+  if (!inputs.flag("dynamic", true)) throw inputs.error("dynamic", "Cleave scales activations as it runs");
+  group.refuse("output_activations");
+}
+
+QuantizationConfig read_compressed_tensors(const Config& scheme) {
+  const Config groups = scheme.section("config_groups");
+  for (const auto& [name, group] : groups.json().items()) check_group(groups.section(name));
+  one_of(scheme, "format", {"int-quantized"});
+  scheme.refuse("kv_cache_scheme");
+  scheme.refuse("transform_config", "{}");
+  one_of(scheme.section("sparsity_config"), "format", {"dense"});
+  return {DType::int8, DType::int8};
+}
+
+}  // namespace
+
+QuantizationConfig read_quantization(const Config& config) {
+  config.has("expert_dtype");  // left behind in checkpoints that were converted from FP8
+  if (!config.has("quantization_config")) return {};
+  const Config scheme = config.section("quantization_config");
+  const std::string method = scheme.text("quant_method", "");
+  if (method == "fp8") return read_float8(config, scheme);
+  if (method == "compressed-tensors") return read_compressed_tensors(scheme);
+  throw scheme.error("quant_method", "Cleave reads only fp8 or compressed-tensors");
+}
+
+void check_model_slim_description(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "quant_model_description.json";
+  if (!is_listed(path)) return;
+  const Json description = read_json_object(path);
+  for (const auto& [name, label] : description.items()) {
+    // The model's own label only sums up those of its tensors.
+    if (!label.is_string() || name == "version" || name == "model_quant_type") continue;
+    if (label != "W8A8_DYNAMIC" && label != "FLOAT") {
+      throw Error("{} labels {} as {}, but Cleave reads only W8A8_DYNAMIC or FLOAT", path.string(), name,
+                  label.get<std::string>());
+    }
+  }
+}
+
+}  // namespace cleave

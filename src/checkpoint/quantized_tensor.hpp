@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/quantization_config.hpp"
+#include "checkpoint/safetensors_file.hpp"
+
+namespace cleave {
+
+/// Whether the tensor's type is one that needs scales.
+bool holds_codes(const TensorEntry& entry);
+
+/// The tensor of codes `name` together with its scales. `shape` is that of the values. Shapes are checked
+/// now, and the scales, the offsets and the codes as they are read.
+StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& name, const Shape& shape,
+                              const QuantizationConfig& config);
+
+}  // namespace cleave

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "cpu/kernels/block_formats.hpp"
+
+// How a block of weights meets a block of a row. A vector of groups decodes to kParts vectors, each of which
+// `dot` multiplies by the next four bytes of the row's `Operand`. A block is summed on its own, from `start`,
+// and `finish` scales it and adds it to the blocks before.
+namespace cleave::cpu::CLEAVE_ISA {
+
+template <typename Stored, typename Rounded>
+struct FloatingBlocks {
+  using Format = Stored;
+  using Sum = Floats;
+  struct Operand {
+    typename Rounded::Element values[Format::kInputs];
+  };
+  static constexpr int kParts = Format::kDepth / Rounded::kDepth;
+  static constexpr std::nullptr_t adopt = nullptr;  // NOLINT(readability-identifier-naming): as the function
+
+  static void prepare(const float* row, int count, std::byte* operand) {
+    narrow_row<Rounded>(row, count, operand);
+    const int padding = whole_units(count, Format::kInputs) * Format::kInputs - count;
+    __builtin_memset(operand + count * kElementBytes<Rounded>, 0, padding * kElementBytes<Rounded>);
+  }
+
+  static Sum start(const Operand& /*operand*/) { return Sum{}; }
+  static Floats finish(Sum sum, Floats scales, const Operand& /*operand*/, Floats total) {
+    return multiply_add(sum, scales, total);
+  }
+};
+
+/// Widens the weights and multiplies in float32.
+template <typename Format>
+struct FloatBlocks : FloatingBlocks<Format, Float32> {
+  static Ints decode(const std::byte* vector, int part) {
+    return bits_as<Ints>(Format::column(vector, part));
+  }
+  static Floats dot(Ints weights, Ints inputs, Floats sum) {
+    return multiply_add(bits_as<Floats>(weights), bits_as<Floats>(inputs), sum);
+  }
+};
+
+#ifdef CLEAVE_HAS_BFLOAT16_DOT
+struct Float8Arithmetic : FloatingBlocks<Float8, Bfloat16> {
+  static Ints decode(const std::byte* vector, int /*part*/) {
+    return float8_to_bfloat16(load<Halves>(vector));
+  }
+  static Floats dot(Ints weights, Ints inputs, Floats sum) { return dot_bfloat16(weights, inputs, sum); }
+};
+#else
+using Float8Arithmetic = FloatBlocks<Float8>;
+#endif
+
+#ifdef CLEAVE_HAS_INT8_DOT
+/// Quantises rows to int8 in the weights' own blocks, and sums each block exactly in integers.
+struct Mxfp4Arithmetic {
+  using Format = Mxfp4;
+  using Sum = Ints;
+  struct Operand {
+    std::int8_t values[Format::kInputs];
+    float scale;
+    std::int32_t start;  // cancels kOffset
+  };
+  static constexpr int kParts = 2;
+  static constexpr int kOffset = 12;  // which makes the weights unsigned
+
+  static void prepare(const float* row, int count, std::byte* operand) {
+    for_each_block(count, operand, [&](int first, int inputs, Operand& block) {
+      block.scale = quantize_row(row + first, inputs, block.values);
+    });
+  }
+
+  static void adopt(const std::int8_t* row, float scale, int count, std::byte* operand) {
+    for_each_block(count, operand, [&](int first, int inputs, Operand& block) {
+      __builtin_memcpy(block.values, row + first, inputs);
+      block.scale = scale;
+    });
+  }
+
+  static Ints decode(const std::byte* vector, int part) {
+    constexpr ByteTable kValues = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    return look_up_bytes(kValues + kOffset, load<Words>(vector) >> 4 * part & 0x0F0F0F0F);
+  }
+
+  static Sum start(const Operand& operand) { return splat(operand.start); }
+  static Sum dot(Ints weights, Ints inputs, Sum sum) { return dot_small(weights, inputs, sum); }
+  static Floats finish(Sum sum, Floats scales, const Operand& operand, Floats total) {
+    return multiply_add(to_floats(total_of_small(sum)), scales * operand.scale, total);
+  }
+
+ private:
+  /// Lets `fill(first, inputs, block)` set each block's values and scale, and does the rest.
+  template <typename Fill>
+  [[gnu::flatten]] static void for_each_block(int count, std::byte* operand, const Fill& fill) {
+    auto* block = reinterpret_cast<Operand*>(operand);
+    for (int first = 0; first < count; first += Format::kInputs, ++block) {
+      if (count - first >= Format::kInputs) {
+        fill(first, Format::kInputs, *block);
+      } else {
+        *block = {};
+        fill(first, count - first, *block);
+      }
+      using Signed = std::int8_t __attribute__((vector_size(sizeof(Ints))));
+      Sum sum{};
+      for (int i = 0; i < Format::kInputs; i += 4) {
+        const Signed negated = -bits_as<Signed>(splat(load<std::int32_t>(block->values + i)));
+        sum = dot(splat(kOffset * 0x01010101), bits_as<Ints>(negated), sum);
+      }
+      block->start = sum[0];
+    }
+  }
+};
+#else
+using Mxfp4Arithmetic = FloatBlocks<Mxfp4>;
+#endif
+
+}  // namespace cleave::cpu::CLEAVE_ISA
