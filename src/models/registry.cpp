@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "checkpoint/quantization_config.hpp"
 #include "models/decoder_architecture.hpp"
 #include "models/families.hpp"
 
@@ -30,7 +31,6 @@ struct Option {
 
 /// Options that change the maths of some model. One that the family has not read must be neutral.
 constexpr auto kMathsOptions = std::to_array<Option>({
-    {"quantization_config"},
     {"compression_config"},
     {"quantization"},
     {"is_causal", "true"},
@@ -127,6 +127,7 @@ void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
 }  // namespace
 
 std::unique_ptr<const Architecture> read_architecture(const Config& config) {
+  read_quantization(config);
   DecoderSpec spec = find_family(config).read(config);
   refuse_other_maths(config, spec);
   return std::make_unique<DecoderArchitecture>(std::move(spec));
