@@ -1,7 +1,8 @@
 """Records what transformers computes in float32, for the tiny models and the real ones. Run by tools/oracle.
 
-A router's top-k is a step at which two correct programs may part. Prompts are therefore redrawn until no
-choice is near a tie, so the recorded values depend on neither tie-breaking nor the order of sums.
+A router's or an indexer's top-k is a step at which two correct programs may part. Prompts are therefore
+redrawn until no choice is near a tie, so the recorded values depend on neither tie-breaking nor the order of
+sums.
 """
 
 import argparse
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import safetensors.numpy
+import tiny_deepseek
 import tiny_models
 import torch
 import transformers
@@ -22,9 +25,12 @@ REAL_MODELS = ["ibm-granite/granite-3.1-1b-a400m-instruct", "HuggingFaceTB/SmolL
 PERPLEXITY_TOKENS = 2000
 
 PROMPT_LENGTHS = (1, 60, 200)  # the second crosses into a new KV page while decoding
+V4_EDGE_LENGTHS = (3, 4, 5, 127, 128, 129, 252, 300)  # around the ends of the compressors' blocks
+DEEPSEEK_LENGTHS = (1, 125, 300)  # the second closes a block of 128 while decoding
 NEW_TOKENS = 8
 TOP = 3
 MIN_ROUTER_GAP = 1e-3  # between the logits of the last expert chosen and the first left out
+MIN_SCORE_GAP = 2e-4  # the same for DeepSeek's scores, as a share of the largest
 MIN_TOKEN_GAP = 2e-3  # between neighbours among the likeliest tokens
 MAX_REDRAWS = 1000
 
@@ -44,20 +50,56 @@ def load(source: Path | str) -> Any:
     return model
 
 
-def forward(model: Any, ids: list[int]) -> tuple[Any, int | None]:
-    """The log-probabilities after each token, and the first position where a router is near a tie."""
+def close_routers(model: Any, inputs: Any) -> Any:
+    """For each position, whether a router's logits are near a tie."""
     top_k = getattr(model.config, "num_experts_per_tok", 0)
     options = {"output_router_logits": True} if top_k else {}
-    inputs = torch.tensor([ids])
     routers = getattr(model.model(inputs, use_cache=False, **options), "router_logits", None) or []
     if top_k and not routers:
         raise SystemExit("transformers no longer reports router logits, so ties would go unseen")
-    is_close = torch.zeros(len(ids), dtype=torch.bool)
+    is_close = torch.zeros(inputs.numel(), dtype=torch.bool)
     for logits in routers:
         if top_k < logits.shape[-1]:
             best = logits.topk(top_k + 1).values
             is_close |= best[:, -2] - best[:, -1] < MIN_ROUTER_GAP
-    logprobs = model(inputs, use_cache=False).logits[0].double().log_softmax(-1)
+    return is_close
+
+
+class TopKWatch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Sees every top-k of a forward pass, for DeepSeek also chooses among groups of experts and among keys."""
+
+    def __init__(self, positions: int) -> None:
+        super().__init__()
+        self.is_close = torch.zeros(positions, dtype=torch.bool)
+        self.sizes: set[int] = set()
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        # Any other shape is V3's sum of each group's best two, which no tie can change.
+        if function in (torch.topk, torch.Tensor.topk) and args[0].shape[:-1].numel() == len(self.is_close):
+            self.watch(args[0].flatten(0, -2), result.values.shape[-1])
+        return result
+
+    def watch(self, scores: Any, k: int) -> None:
+        self.sizes.add(k)
+        if k < scores.shape[-1]:
+            best = scores.topk(k + 1).values
+            largest = scores.nan_to_num(neginf=0).abs().amax(-1)
+            self.is_close |= best[:, -2] - best[:, -1] <= MIN_SCORE_GAP * largest
+
+
+def forward(model: Any, ids: list[int]) -> tuple[Any, int | None]:
+    """The log-probabilities after each token, and the first position where a choice is near a tie."""
+    config, inputs = model.config, torch.tensor([ids])
+    with TopKWatch(len(ids)) as watch:
+        logprobs = model(inputs, use_cache=False).logits[0].double().log_softmax(-1)
+    if config.model_type.startswith("deepseek"):
+        has_selected = hasattr(config, "index_topk") and len(ids) > 4 * config.index_topk
+        if not watch.sizes >= {config.num_experts_per_tok, *([config.index_topk] if has_selected else [])}:
+            raise SystemExit("transformers no longer chooses with topk, so ties would go unseen")
+        is_close = watch.is_close
+    else:
+        is_close = close_routers(model, inputs)
     return logprobs, int(is_close.nonzero()[0]) if is_close.any() else None
 
 
@@ -103,6 +145,36 @@ def tiny_record(name: str) -> Record:
     return {"fingerprint": tiny_models.fingerprint(name), "cases": cases}
 
 
+def check_v4_forms(name: str, model: Any, folder: Path) -> None:
+    """Holds our renderings of transformers' config and tensor names to what it writes."""
+
+    def contents(checkpoint: Path) -> Record:
+        config = json.loads((checkpoint / "config.json").read_text())
+        config.pop("transformers_version", None)
+        tensors = safetensors.numpy.load_file(checkpoint / "model.safetensors")
+        return config | {key: (values.shape, values.tobytes()) for key, values in tensors.items()}
+
+    for naming in "saved", "stacked":
+        model.save_pretrained(folder / naming, save_original_format=naming == "saved")
+        tiny_deepseek.build(name, folder, storage="F32", shards=1, spelling="transformers", naming=naming)
+        theirs, ours = contents(folder / naming), contents(folder)
+        if unlike := [key for key in theirs | ours if theirs.get(key, ...) != ours.get(key, ...)]:
+            raise SystemExit(f"transformers writes the {naming} form of {name} differently: {unlike}")
+
+
+def deepseek_record(name: str) -> Record:
+    is_float_v4 = name.startswith("deepseek_v4") and name not in tiny_deepseek.QUANTIZED_MODELS
+    with tempfile.TemporaryDirectory() as folder:
+        model = load(tiny_deepseek.build_dequantized(name, Path(folder)))
+        if is_float_v4:
+            check_v4_forms(name, model, Path(folder, "forms"))
+        cases = [tie_free_case(model, n) for n in (V4_EDGE_LENGTHS if is_float_v4 else DEEPSEEK_LENGTHS)]
+        values, ids = forward(model, cases[-1]["prompt"][:-1])[0].max(-1)
+    # The top token at each place of the last prompt, for the modes that round.
+    likeliest = {"ids": ids.tolist(), "logprobs": [round(value, 3) for value in values.tolist()]}
+    return {"fingerprint": tiny_deepseek.fingerprint(name), "cases": cases, "likeliest": likeliest}
+
+
 def real_record(repo: str) -> Record:
     commit = Path(huggingface_hub.hf_hub_download(repo, "config.json")).parent.name
     text = (DATA / "prose.txt").read_text(encoding="utf-8")
@@ -116,7 +188,12 @@ def real_record(repo: str) -> Record:
 
 
 def main() -> None:
-    names = [*CONFIGS, *REAL_MODELS]
+    recorders = (
+        dict.fromkeys(CONFIGS, tiny_record)
+        | dict.fromkeys(tiny_deepseek.MODELS, deepseek_record)
+        | dict.fromkeys(REAL_MODELS, real_record)
+    )
+    names = list(recorders)
     parser = argparse.ArgumentParser(prog="tools/oracle", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(names)}")
     chosen = parser.parse_args().names or names
@@ -127,8 +204,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
     for name in chosen:
-        record = tiny_record(name) if name in CONFIGS else real_record(name)
-        record = {"transformers": transformers.__version__} | record
+        record = {"transformers": transformers.__version__} | recorders[name](name)
         path = DATA / "oracle" / f"{name.split('/')[-1]}.json"
         path.write_text(json.dumps(record, separators=(",", ":")) + "\n", encoding="utf-8")
         print(path, flush=True)

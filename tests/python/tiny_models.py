@@ -9,7 +9,8 @@ import hashlib
 import json
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -140,20 +141,32 @@ def fingerprint(name: str) -> str:
     return digest.hexdigest()[:16]
 
 
-def encode(values: Array, storage: str) -> bytes:
+@dataclass(frozen=True)
+class Stored:
+    """A tensor as a file holds it. Types that NumPy lacks are kept as unsigned integers."""
+
+    dtype: str
+    data: NDArray[Any]
+
+
+Tensors = Mapping[str, Array | Stored]
+
+
+def encode(values: Array, storage: str) -> Stored:
     if storage == "BF16":
-        return (values.view(np.uint32) >> 16).astype("<u2").tobytes()
-    return values.astype(STORAGE_TYPES[storage]).tobytes()
+        return Stored(storage, (values.view(np.uint32) >> 16).astype("<u2"))
+    return Stored(storage, values.astype(STORAGE_TYPES[storage]))
 
 
-def write_safetensors(path: Path, tensors: Weights, storage: str = "F32") -> int:
+def write_safetensors(path: Path, tensors: Tensors, storage: str = "F32") -> int:
     """Returns the size of the data. The safetensors package cannot write bfloat16 from NumPy."""
     header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
     data = bytearray()
     for name, values in tensors.items():
+        stored = values if isinstance(values, Stored) else encode(values, storage)
         start = len(data)
-        data += encode(values, storage)
-        header[name] = {"dtype": storage, "shape": values.shape, "data_offsets": [start, len(data)]}
+        data += stored.data.tobytes()
+        header[name] = {"dtype": stored.dtype, "shape": stored.data.shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
@@ -164,17 +177,32 @@ def write_json(path: Path, value: Any) -> None:
     path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def write_shards(folder: Path, tensors: Weights, storage: str, shards: int) -> None:
+def write_shards(folder: Path, tensors: Tensors, storage: str, shards: int, stem: str) -> None:
     """Deals the tensors out in turn, so that even one expert's are in different files."""
     weight_map: dict[str, str] = {}
     total_size = 0
     for shard in range(shards):
-        file = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
+        file = f"{stem}-{shard + 1:05}-of-{shards:05}.safetensors"
         part = dict(list(tensors.items())[shard::shards])
         total_size += write_safetensors(folder / file, part, storage)
         weight_map |= dict.fromkeys(part, file)
     index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
-    write_json(folder / "model.safetensors.index.json", index)
+    write_json(folder / f"{stem}.safetensors.index.json", index)
+
+
+def write_checkpoint(
+    folder: Path, config: Config, tensors: Tensors, storage: str, shards: int, stem: str = "model"
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    dtype_key = "dtype" if "rope_parameters" in config else "torch_dtype"
+    write_json(folder / "config.json", config | {dtype_key: STORAGE_TYPES[storage]})
+    write_json(folder / "generation_config.json", {"bos_token_id": 0, "eos_token_id": config["eos_token_id"]})
+    write_json(folder / "tokenizer.json", tokenizer_json(config["vocab_size"]))
+    write_json(folder / "tokenizer_config.json", TOKENIZER_CONFIG)
+    if shards == 1:
+        write_safetensors(folder / f"{stem}.safetensors", tensors, storage)
+    else:
+        write_shards(folder, tensors, storage, shards, stem)
 
 
 def build(
@@ -194,14 +222,5 @@ def build(
     tensors = weights(config)
     if edit:
         edit(tensors)
-    folder.mkdir(parents=True, exist_ok=True)
-    dtype_key = "dtype" if "rope_parameters" in config else "torch_dtype"
-    write_json(folder / "config.json", config | {dtype_key: STORAGE_TYPES[storage]})
-    write_json(folder / "generation_config.json", {"bos_token_id": 0, "eos_token_id": config["eos_token_id"]})
-    write_json(folder / "tokenizer.json", tokenizer_json(config["vocab_size"]))
-    write_json(folder / "tokenizer_config.json", TOKENIZER_CONFIG)
-    if shards == 1:
-        write_safetensors(folder / "model.safetensors", tensors, storage)
-    else:
-        write_shards(folder, tensors, storage, shards)
+    write_checkpoint(folder, config, tensors, storage, shards)
     return folder
