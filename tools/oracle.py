@@ -66,7 +66,7 @@ def close_routers(model: Any, inputs: Any) -> Any:
 
 
 class TopKWatch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Sees every top-k of a forward pass, for DeepSeek also chooses among groups of experts and among keys."""
+    """Sees every top-k of a forward pass, for DeepSeek also chooses among groups and among keys."""
 
     def __init__(self, positions: int) -> None:
         super().__init__()
@@ -94,7 +94,8 @@ def forward(model: Any, ids: list[int]) -> tuple[Any, int | None]:
     with TopKWatch(len(ids)) as watch:
         logprobs = model(inputs, use_cache=False).logits[0].double().log_softmax(-1)
     if config.model_type.startswith("deepseek"):
-        has_selected = hasattr(config, "index_topk") and len(ids) > 4 * config.index_topk
+        tokens_per_key = 4 if config.model_type == "deepseek_v4" else 1
+        has_selected = len(ids) > tokens_per_key * getattr(config, "index_topk", math.inf)
         if not watch.sizes >= {config.num_experts_per_tok, *([config.index_topk] if has_selected else [])}:
             raise SystemExit("transformers no longer chooses with topk, so ties would go unseen")
         is_close = watch.is_close
@@ -149,7 +150,7 @@ def check_v4_forms(name: str, model: Any, folder: Path) -> None:
     """Holds our renderings of transformers' config and tensor names to what it writes."""
 
     def contents(checkpoint: Path) -> Record:
-        config = json.loads((checkpoint / "config.json").read_text())
+        config: Record = json.loads((checkpoint / "config.json").read_text())
         config.pop("transformers_version", None)
         tensors = safetensors.numpy.load_file(checkpoint / "model.safetensors")
         return config | {key: (values.shape, values.tobytes()) for key, values in tensors.items()}

@@ -5,6 +5,8 @@
 tools/oracle records in data/oracle/ what transformers makes of each, on the dequantised weights.
 """
 
+import copy
+import functools
 import hashlib
 import json
 from collections.abc import Callable
@@ -48,7 +50,7 @@ def unquantized(name: str, values: Array, storage: str) -> Stored:
 
 def stored_tensors(config: Config, layout: layouts.Layout, storage: str) -> Checkpoint:
     is_modelslim = layout is layouts.V4_MODELSLIM
-    tensors = {}
+    tensors: Checkpoint = {}
     for name, values in weights(config, mtp=True).items():
         if quantized := layout.quantize(name, values):
             module = name.removesuffix(".weight")
@@ -58,6 +60,12 @@ def stored_tensors(config: Config, layout: layouts.Layout, storage: str) -> Chec
         else:
             tensors[name] = unquantized(name, values, "F32" if is_modelslim and "norm" in name else storage)
     return tensors
+
+
+@functools.cache
+def usual_tensors(name: str, storage: str) -> Checkpoint:
+    """Quantising takes longer than most tests do."""
+    return stored_tensors(MODELS[name].config, MODELS[name].layout, storage)
 
 
 def dequantized_tensors(config: Config, layout: layouts.Layout) -> Checkpoint:
@@ -97,7 +105,8 @@ def build(
     """
     model = MODELS[name]
     config = model.config | model.layout.config_keys | (overrides or {})
-    tensors = NAMINGS[naming](stored_tensors(config, model.layout, storage))
+    tensors = stored_tensors(config, model.layout, storage) if overrides else usual_tensors(name, storage)
+    tensors = NAMINGS[naming](copy.deepcopy(tensors))
     if edit:
         edit(tensors)
     is_modelslim = model.layout is layouts.V4_MODELSLIM

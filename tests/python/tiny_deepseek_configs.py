@@ -104,7 +104,7 @@ V32 = published(
     # An indexer's score is exactly 0 where every head's ReLU is off, so few heads would mean ties.
     index_n_heads=14,
     index_head_dim=24,
-    index_topk=37,
+    index_topk=101,
 )
 V3 = published(
     "V3",
@@ -161,7 +161,9 @@ FLOAT_CONFIGS: dict[str, Config] = {
     },
     "deepseek_v3": V3 | {"num_hidden_layers": 4, "first_k_dense_replace": 2},
     # As transformers writes a model of its own: no topk_method, no scoring_func.
-    "deepseek_v3_options": without(V3, "rope_theta", "rope_scaling", "topk_method", "scoring_func", "auto_map")
+    "deepseek_v3_options": without(
+        V3, "rope_theta", "rope_scaling", "topk_method", "scoring_func", "auto_map"
+    )
     | AWKWARD_LATENT
     | {
         "num_hidden_layers": 2,

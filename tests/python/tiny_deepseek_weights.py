@@ -51,7 +51,11 @@ def latent_attention_shapes(config: Config) -> Shapes:
 
 
 def latent_layer_shapes(config: Config, layer: int) -> Shapes:
-    hidden, width, experts = config["hidden_size"], config["moe_intermediate_size"], config["n_routed_experts"]
+    hidden, width, experts = (
+        config["hidden_size"],
+        config["moe_intermediate_size"],
+        config["n_routed_experts"],
+    )
     yield from norms(hidden, "input_layernorm", "post_attention_layernorm")
     yield from under("self_attn.", latent_attention_shapes(config))
     if layer < config["first_k_dense_replace"]:
@@ -120,7 +124,11 @@ def v4_attention_shapes(config: Config, ratio: int) -> Shapes:
 
 
 def v4_layer_shapes(config: Config, layer: int) -> Shapes:
-    hidden, width, experts = config["hidden_size"], config["moe_intermediate_size"], config["n_routed_experts"]
+    hidden, width, experts = (
+        config["hidden_size"],
+        config["moe_intermediate_size"],
+        config["n_routed_experts"],
+    )
     yield from mixer_shapes(config, "attn")
     yield from mixer_shapes(config, "ffn")
     yield from norms(hidden, "attn_norm", "ffn_norm")
@@ -167,7 +175,10 @@ def tensor_shapes(config: Config, *, mtp: bool) -> Shapes:
 def matrix_gain(module: str, config: Config) -> float:
     """Scaled so that the embedding, attention and the experts all weigh on the logits."""
     limit = float(config.get("swiglu_limit", 1))
-    return {
+    # A random indexer, unlike a trained one, drops keys that matter: sharp attention would be chaotic.
+    query = 0.5 if config["model_type"] == "deepseek_v32" else 1
+    gains: dict[str, float] = {
+        "q_b_proj": query,
         "head": LOGIT_STD,
         "lm_head": LOGIT_STD,
         "o_proj": RESIDUAL_STD,
@@ -175,8 +186,9 @@ def matrix_gain(module: str, config: Config) -> float:
         "wo_b": 2 * RESIDUAL_STD,
         "w1": 0.6 * limit,  # so that 5% of gates and 10% of up values meet the clamp
         "w3": 0.6 * limit,
-        "w2": 2 * RESIDUAL_STD / limit**2,
-    }.get(module, 1)
+        "w2": 3 * RESIDUAL_STD / (limit**2 * config["routed_scaling_factor"]),
+    }
+    return gains.get(module, 1)
 
 
 def draw(name: str, shape: tuple[int, ...], config: Config) -> Any:

@@ -14,7 +14,9 @@ FP8_BLOCK = 128
 FP4_BLOCK = 32
 # The magnitudes in the order of their codes. The next bit up is the sign, and E4M3's code 127 is NaN.
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
-E4M3 = np.array([m * 2.0**-9 for m in range(8)] + [(8 + c % 8) * 2.0 ** (c // 8 - 10) for c in range(8, 127)], np.float32)
+E4M3 = np.array(
+    [m * 2.0**-9 for m in range(8)] + [(8 + c % 8) * 2.0 ** (c // 8 - 10) for c in range(8, 127)], np.float32
+)
 
 
 class Quantized(NamedTuple):
@@ -91,7 +93,7 @@ FP8_CONFIG = {
     "weight_block_size": [FP8_BLOCK, FP8_BLOCK],
 }
 UE8M0_CONFIG = FP8_CONFIG | {"scale_fmt": "ue8m0"}
-SYMMETRIC_INT8 = {
+SYMMETRIC_INT8: Config = {
     "actorder": None,
     "block_structure": None,
     "group_size": None,

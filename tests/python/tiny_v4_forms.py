@@ -1,4 +1,4 @@
-"""DeepSeek-V4's other config spellings and tensor names. tools/oracle holds transformers' to what it writes."""
+"""DeepSeek-V4's other config spellings and tensor names. tools/oracle checks those of transformers."""
 
 import re
 from collections.abc import Callable
@@ -46,20 +46,26 @@ def transformers_spelling(config: Config) -> Config:
     layers = range(config["num_hidden_layers"])
     rotary = {"partial_rotary_factor": config["qk_rope_head_dim"] / config["head_dim"]}
     yarn = {"rope_type": "yarn", "rope_theta": config["compress_rope_theta"], "attention_factor": 1.0}
-    return without(config, "compress_ratios", "num_hash_layers", "rope_scaling") | rotary | {
-        "layer_types": [LAYER_TYPES[config["compress_ratios"][layer]] for layer in layers],
-        "compress_rates": {kind: ratio for ratio, kind in LAYER_TYPES.items() if ratio},
-        "mlp_layer_types": ["hash_moe" if layer < config["num_hash_layers"] else "moe" for layer in layers],
-        "rope_parameters": {
-            "main": {"rope_type": "default", "rope_theta": config["rope_theta"]} | rotary,
-            "compress": config["rope_scaling"] | yarn | rotary,
-        },
-        "mlp_bias": False,
-        "output_router_logits": False,
-        "pad_token_id": None,
-        "router_aux_loss_coef": 0.001,
-        "router_jitter_noise": 0.0,
-    }
+    return (
+        without(config, "compress_ratios", "num_hash_layers", "rope_scaling")
+        | rotary
+        | {
+            "layer_types": [LAYER_TYPES[config["compress_ratios"][layer]] for layer in layers],
+            "compress_rates": {kind: ratio for ratio, kind in LAYER_TYPES.items() if ratio},
+            "mlp_layer_types": [
+                "hash_moe" if layer < config["num_hash_layers"] else "moe" for layer in layers
+            ],
+            "rope_parameters": {
+                "main": {"rope_type": "default", "rope_theta": config["rope_theta"]} | rotary,
+                "compress": config["rope_scaling"] | yarn | rotary,
+            },
+            "mlp_bias": False,
+            "output_router_logits": False,
+            "pad_token_id": None,
+            "router_aux_loss_coef": 0.001,
+            "router_jitter_noise": 0.0,
+        }
+    )
 
 
 def npu_spelling(config: Config) -> Config:
