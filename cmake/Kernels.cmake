@@ -1,7 +1,8 @@
 # Compiles the kernels into the namespace cleave::cpu::<name>, over src/cpu/simd/<simd>.hpp, and adds them to
 # `target`. Further arguments are compiler flags.
 function(cleave_add_kernels target name simd)
-  add_library(kernels_${name} OBJECT ${PROJECT_SOURCE_DIR}/src/cpu/kernels/table.cpp)
+  file(GLOB tables CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/kernels/*.cpp)
+  add_library(kernels_${name} OBJECT ${tables})
   target_include_directories(kernels_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(kernels_${name} PRIVATE CLEAVE_ISA=${name} CLEAVE_SIMD_HEADER="cpu/simd/${simd}.hpp")
   target_compile_options(kernels_${name} PRIVATE -O2 ${ARGN})

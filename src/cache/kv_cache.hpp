@@ -1,27 +1,30 @@
 #pragma once
 
-#include <cstdint>
+#include <vector>
 
-#include "tensor/device.hpp"
+#include "cache/cache_layout.hpp"
 
 namespace cleave {
 
-/// The memory behind the pages. A page number means the same place in every layer.
+struct LayerCache {
+  PagedKv keys_and_values;      // with no sequences
+  std::vector<Stream> streams;  // in the order of the LayerState
+  std::vector<Stream> tails;    // those of them that are in the tail
+
+  void copy_tail(Device& device, int from, int to) const;
+};
+
+/// The memory behind the pages and the tails. A number means the same place in every layer.
 class KvCache {
  public:
-  KvCache(Device& device, KvShape shape, int layers, int pages)
-      : shape_(shape),
-        layer_bytes_(device.page_bytes(shape) * pages),
-        memory_(device.allocate(layer_bytes_ * layers)) {}
+  KvCache(Device& device, const CacheLayout& layout, DType dtype, int pages, int tails);
 
-  PagedKv view(int layer, std::span<const SequenceSpan> sequences) const {
-    return {memory_.get() + layer * layer_bytes_, shape_, sequences};
-  }
+  const LayerCache& layer(int index) const { return layers_[index]; }
+  void copy_tail(Device& device, int from, int to) const;
 
  private:
-  KvShape shape_;
-  std::int64_t layer_bytes_;
-  Buffer memory_;
+  std::vector<Buffer> memory_;
+  std::vector<LayerCache> layers_;
 };
 
 }  // namespace cleave

@@ -79,6 +79,9 @@ void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
                  "Processes that hold the experts; 0 leaves them with attention")
       ->check(between(0, 256))
       ->capture_default_str();
+  add_choice(app, "--shared-experts", {"attention", "ffn"},
+             "The side that runs shared experts; by default, attention",
+             [&](const std::string& side) { cluster.settings.shared_experts_on_ffn = side == "ffn"; });
   // Options take effect in this order, so the two after this one win over it.
   cluster.attention_threads = cluster.ffn_threads = usable_cores();
   app.add_option_function<int>(
@@ -130,6 +133,8 @@ void add_batch_options(CLI::App& app, Settings& settings) {
   add_size(
       app, "--kv-cache-memory", settings.kv_cache_bytes,
       "The most memory for each attention rank's KV cache; by default, half of what the weights leave free");
+  app.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", settings.prefix_caching,
+               "Reuse what earlier requests computed for the same first tokens; on by default");
 }
 
 CLI::App& add_command(CLI::App& parent, const std::string& name, Command command, const std::string& help,

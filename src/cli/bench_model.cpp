@@ -76,8 +76,9 @@ class Trial {
   std::string error_;
 };
 
-std::int64_t pages_for(const Workload& workload) {
-  return std::int64_t{workload.sequences} * ceil_div(workload.length(), kPageTokens);
+std::int64_t pages_for(const Workload& workload, const Cluster& cluster) {
+  return std::int64_t{workload.sequences} *
+         ceil_div(workload.length(), cluster.plan().shape.cache.page_tokens);
 }
 
 std::vector<Workload> choose_workloads(const Cluster& cluster, const BenchOptions& options) {
@@ -87,7 +88,8 @@ std::vector<Workload> choose_workloads(const Cluster& cluster, const BenchOption
     workloads.push_back({sequences, kDecodePromptTokens, options.decode_steps});
   const protocol::CacheSize cache = cluster.cache_size();
   std::erase_if(workloads, [&](const Workload& workload) {
-    const bool fits = workload.length() <= cache.max_model_len && pages_for(workload) <= cache.pages &&
+    const bool fits = workload.length() <= cache.max_model_len &&
+                      pages_for(workload, cluster) <= cache.pages &&
                       workload.sequences <= cluster.plan().settings.batch.sequences;
     if (!fits) {
       log::warning("skipping {}: it exceeds --max-model-len, --max-num-seqs or --kv-cache-memory",
@@ -123,10 +125,12 @@ std::int64_t peak_memory_of(const Cluster& cluster) {
 void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options, bool as_json) {
   std::mt19937 random;
   OrderedJson cases = OrderedJson::array();
-  std::int64_t most_pages = 0;
+  const protocol::CacheSize cache = cluster.cache_size();
+  std::int64_t cache_bytes = 0;
   for (const Workload& workload : choose_workloads(cluster, options)) {
     cases.push_back(measure(cluster, workload, options.repeats, random));
-    most_pages = std::max(most_pages, pages_for(workload));
+    cache_bytes = std::max(
+        cache_bytes, pages_for(workload, cluster) * cache.page_bytes + workload.sequences * cache.tail_bytes);
     if (!as_json) {
       fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(),
                  cases.back()["tokens_per_second"].get<double>());
@@ -134,7 +138,6 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
   }
 
   const ClusterPlan& plan = cluster.plan();
-  const std::int64_t cache_bytes = most_pages * cluster.cache_size().page_bytes;
   if (!as_json) {
     fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory",
                format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes),

@@ -28,6 +28,8 @@ Launch prepare(const Arguments& arguments) {
       arguments.model ? locate_model(*arguments.model, locate) : locate_quick_start_model(locate);
   source.folder = location.folder;
 
+  if (arguments.command == Command::bench_model)
+    options.settings.prefix_caching = false;  // its prompts never repeat
   const Config config = source.read_config();
   Launch launch{plan_cluster(options, config, usable_cores(), available_memory_bytes()), {location.name}};
   if (arguments.command != Command::bench_model) {
@@ -47,8 +49,7 @@ bool load(Cluster& cluster, const std::string& model_name) {
 
   const protocol::CacheSize cache = cluster.cache_size();
   log::info("ready: {} kernels, a context of {} tokens, and a KV cache of up to {}",
-            cluster.ranks().front().isa, cache.max_model_len,
-            format_byte_size(cache.pages * cache.page_bytes));
+            cluster.ranks().front().isa, cache.max_model_len, format_byte_size(cache.bytes()));
   if (plan.settings.max_model_len == 0 && cache.max_model_len < plan.shape.max_positions) {
     log::info("the model's full context of {} tokens needs more --kv-cache-memory", plan.shape.max_positions);
   }

@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "exchange/wire.hpp"
 #include "models/registry.hpp"
+#include "models/weighing.hpp"
 #include "transport/shared_memory.hpp"
 
 namespace cleave {
@@ -15,7 +16,7 @@ namespace {
 void check_window(const ClusterPlan& plan) {
   const wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
   for (const ExpertLayer& layer : plan.shape.layers) {
-    const std::int64_t least = window_bytes_for(wire::slot_bytes_for(format, layer.routes_per_token));
+    const std::int64_t least = window_bytes_for(wire::slot_bytes_for(format, layer.all_routes_per_token()));
     if (plan.settings.ffn_ranks > 0 && !layer.stays_on_attention && plan.window_bytes < least) {
       throw Error("--window-size is {} bytes, but one token of this model needs {}", plan.window_bytes,
                   least);
@@ -23,24 +24,11 @@ void check_window(const ClusterPlan& plan) {
   }
 }
 
-/// Over all ranks: each replica has its own copy of whatever the FFN ranks do not hold.
-double parameters_in(const ClusterPlan& plan) {
-  double parameters = plan.replicas * plan.shape.table_parameters;
-  for (const ExpertLayer& layer : plan.shape.layers) {
-    const int copies = plan.settings.ffn_ranks == 0 || layer.stays_on_attention ? plan.replicas : 1;
-    parameters +=
-        plan.replicas * plan.shape.attention_parameters + copies * (layer.experts * layer.expert_parameters);
-  }
-  return parameters;
-}
-
 /// Checks that the weights fit, and by default gives the KV caches half of what they leave.
-void budget_memory(ClusterPlan& plan, DType stored, std::int64_t free_bytes) {
+void budget_memory(ClusterPlan& plan, std::int64_t free_bytes) {
   constexpr std::int64_t kWorkingBytes = 128 * kMiB;
   Settings& settings = plan.settings;
   const bool quantized = settings.numerics.quantization != Quantization::none;
-  const auto bytes_each = static_cast<double>(size_of(quantized ? DType::int8 : stored));
-  plan.weight_bytes = static_cast<std::int64_t>(std::min(parameters_in(plan) * bytes_each, 0x1p62));
   const std::int64_t spare = free_bytes - plan.weight_bytes - kWorkingBytes;
   if (spare <= 0) {
     throw Error("not enough memory: the model needs {}, and {} is free; {}choose a smaller model",
@@ -59,7 +47,8 @@ void budget_memory(ClusterPlan& plan, DType stored, std::int64_t free_bytes) {
 
 ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, int cores,
                          std::int64_t free_memory_bytes) {
-  ClusterPlan plan{options, read_architecture(config)->shape()};
+  const std::unique_ptr<const Architecture> architecture = read_architecture(config);
+  ClusterPlan plan{options, architecture->shape()};
   if (const std::vector<std::string> keys = unknown_keys(config); !keys.empty()) {
     log::warning("these keys of config.json mean nothing to this architecture: {}", fmt::join(keys, ", "));
   }
@@ -69,7 +58,11 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, in
         "max_position_embeddings",
         plan.settings.max_model_len, plan.shape.max_positions);
   }
-  budget_memory(plan, plan.settings.model.open_checkpoint(config)->main_dtype(), free_memory_bytes);
+  const Settings& settings = plan.settings;
+  const WeightBytes weights = weigh(*architecture, *settings.model.open_checkpoint(config), settings.numerics,
+                                    settings.placement(plan.shape.layers));
+  plan.weight_bytes = weights.of_ffn_ranks + plan.replicas * weights.of_attention_rank;
+  budget_memory(plan, free_memory_bytes);
   check_window(plan);
   const int attention_cores = plan.replicas * plan.attention_threads;
   const int ffn_cores = plan.settings.ffn_ranks * plan.ffn_threads;

@@ -24,13 +24,13 @@ std::unique_ptr<Rank> load_rank(FrontEndLink& front_end, Device& device) {
   const Config config = settings.model.read_config();
   const auto architecture = read_architecture(config);
   const auto checkpoint = settings.model.open_checkpoint(config);
-  const WeightLoader loader{*checkpoint, device, settings.numerics};
   if (assignment.role == protocol::Role::ffn) {
     const double unit_cost = default_unit_cost(static_cast<int>(channels.size()), assignment.threads);
-    return std::make_unique<FfnRank>(*architecture, loader, settings, assignment.index, std::move(channels),
-                                     unit_cost);
+    return std::make_unique<FfnRank>(*architecture, *checkpoint, device, settings, assignment.index,
+                                     std::move(channels), unit_cost);
   }
-  return std::make_unique<AttentionRank>(*architecture, loader, settings, front_end, std::move(channels));
+  return std::make_unique<AttentionRank>(*architecture, *checkpoint, device, settings, front_end,
+                                         std::move(channels));
 }
 
 protocol::Ready describe(const Rank& rank, const Device& device) {

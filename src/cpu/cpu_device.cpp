@@ -1,20 +1,38 @@
 #include "cpu/cpu_device.hpp"
 
 #include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
 
 #include "base/error.hpp"
+#include "cpu/latent_attention.hpp"
 #include "cpu/packed_weight.hpp"
 #include "cpu/paged_attention.hpp"
+#include "cpu/pooling.hpp"
 #include "cpu/products.hpp"
 #include "cpu/route_rows.hpp"
+#include "cpu/stream_mixing.hpp"
 
 namespace cleave::cpu {
 namespace {
 
+void rotate_neighbours(float* pair, const float* angles, int cols, float direction) {
+  for (int i = 0; i < cols / 2; ++i, pair += 2) {
+    const float cosine = angles[i];
+    const float sine = angles[cols / 2 + i] * direction;
+    const float x = pair[0];
+    pair[0] = x * cosine - pair[1] * sine;
+    pair[1] = pair[1] * cosine + x * sine;
+  }
+}
+
 class CpuDevice final : public Device {
  public:
   CpuDevice(const InstructionSet& instruction_set, int threads)
-      : workers_(*instruction_set.kernels, threads), name_(instruction_set.name) {}
+      : workers_(*instruction_set.kernels, threads),
+        latent_kernels_(*instruction_set.latent_kernels),
+        name_(instruction_set.name) {}
 
   std::string name() const override { return name_; }
   void rest() override { workers_.rest(); }
@@ -35,6 +53,10 @@ class CpuDevice final : public Device {
     for (int row = 0; row < x.rows; ++row) {
       workers_.conversions(x.dtype).widen(x.row(row), x.cols, &values[std::int64_t{row} * x.cols]);
     }
+  }
+
+  void copy(Tensor x, Tensor out) override {
+    for_each_row(x, [&](int row) { copy_row(x, row, out.row(row), out.dtype); });
   }
 
   std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
@@ -76,10 +98,25 @@ class CpuDevice final : public Device {
     });
   }
 
-  void rotate(Tensor heads, Tensor angles) override {
+  void layer_norm(Tensor x, Tensor gain_and_bias, float epsilon) override {
+    for_each_row(x, [&](int row) {
+      const std::span values(floats(x, row), x.cols);
+      const float mean = std::accumulate(values.begin(), values.end(), 0.0F) / static_cast<float>(x.cols);
+      for (float& value : values) value -= mean;
+      kernels().rms_norm(values.data(), floats(gain_and_bias, 0), x.cols, epsilon, values.data());
+      workers_.conversions(DType::float32).add_scaled(gain_and_bias.row(1), x.cols, 1, values.data());
+    });
+  }
+
+  void rotate(Tensor heads, Tensor angles, Pairing pairing) override {
     for_each_row(heads, [&](int row) {
-      for (int col = 0; col < heads.cols; col += angles.cols) {
-        kernels().rotate(floats(heads, row) + col, floats(angles, row), angles.cols);
+      const float* turns = floats(angles, row / (heads.rows / angles.rows));
+      for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += angles.cols) {
+        if (pairing == Pairing::halves) {
+          kernels().rotate(head, turns, angles.cols);
+        } else {
+          rotate_neighbours(head, turns, angles.cols, pairing == Pairing::neighbours ? 1 : -1);
+        }
       }
     });
   }
@@ -90,8 +127,7 @@ class CpuDevice final : public Device {
   }
 
   void gather(Tensor x, std::span<const int> rows, Tensor out) override {
-    const auto narrow = workers_.conversions(out.dtype).narrow;
-    for_each_row(out, [&](int row) { narrow(floats(x, rows[row]), x.cols, out.row(row)); });
+    for_each_row(out, [&](int row) { copy_row(x, rows[row], out.row(row), out.dtype); });
   }
 
   std::int64_t page_bytes(KvShape shape) const override { return cpu::page_bytes(kernels(), shape); }
@@ -102,12 +138,53 @@ class CpuDevice final : public Device {
 
   void attention(const AttentionArgs& args) override { cpu::attention(workers_, args); }
 
+  void store_entries(Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences) override {
+    for (int row = 0; const SequenceSpan& sequence : sequences) {
+      const int end = stream.entries_before(sequence.end_position());
+      for (int entry = stream.entries_before(sequence.first_position); entry < end; ++entry) {
+        copy_row(rows, row++, stream.entry(sequence, entry).data, stream.rows.dtype);
+      }
+    }
+  }
+
+  void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) override {
+    for (const SequenceSpan& sequence : sequences) {
+      for (int token = std::max(sequence.tokens - recent.ring.block_rows, 0); token < sequence.tokens;
+           ++token) {
+        const Tensor place = recent.ring.recent(sequence, sequence.first_position + token);
+        copy_row(recent.fresh, sequence.first_row + token, place.data, place.dtype);
+      }
+    }
+  }
+
+  void pool(const PoolArgs& args) override { cpu::pool(workers_, latent_kernels_, args); }
+
+  void latent_attention(const LatentAttentionArgs& args) override {
+    cpu::latent_attention(workers_, latent_kernels_, args);
+  }
+
+  void read_streams(const StreamMixArgs& args) override {
+    cpu::read_streams(workers_, latent_kernels_, args);
+  }
+
+  void write_streams(Tensor update, Tensor coefficients, Tensor streams) override {
+    cpu::write_streams(workers_, update, coefficients, streams);
+  }
+
   void dispatch(const DispatchArgs& args) override { cpu::dispatch(workers_, args); }
   void experts(std::span<const ExpertGroup> groups) override { products_.experts(groups); }
   void combine(const CombineArgs& args) override { cpu::combine(workers_, args); }
 
  private:
   const KernelTable& kernels() const { return workers_.kernels(); }
+
+  void copy_row(Tensor x, int row, std::byte* out, DType type) const {
+    if (x.dtype == type) {
+      std::memmove(out, x.row(row), row_bytes(type, x.cols));
+    } else {
+      workers_.conversions(type).narrow(floats(x, row), x.cols, out);
+    }
+  }
 
   template <typename Visit>
   void for_each_row(Tensor x, const Visit& visit) {
@@ -117,6 +194,7 @@ class CpuDevice final : public Device {
   Workers workers_;
   WeightPacker packer_{workers_};
   Products products_{workers_};
+  const LatentKernels& latent_kernels_;
   std::string name_;
 };
 

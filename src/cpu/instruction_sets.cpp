@@ -12,14 +12,14 @@
 namespace cleave::cpu {
 
 // clang-format off
-namespace portable { extern const KernelTable kKernels; }
-namespace avx2 { extern const KernelTable kKernels; }
-namespace avx512 { extern const KernelTable kKernels; }
-namespace avx512bf16 { extern const KernelTable kKernels; }
+namespace portable { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace avx2 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace avx512 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace avx512bf16 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
 // clang-format on
 
 std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets = {{"portable", &portable::kKernels, true}};
+  std::vector<InstructionSet> sets = {{"portable", &portable::kKernels, &portable::kLatentKernels, true}};
 #ifdef __x86_64__
   unsigned features = 0;
   unsigned unused = 0;
@@ -28,9 +28,10 @@ std::vector<InstructionSet> instruction_sets() {
   const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
-  sets.push_back({"avx2", &avx2::kKernels, has_avx2});
-  sets.push_back({"avx512", &avx512::kKernels, has_avx512});
-  sets.push_back({"avx512bf16", &avx512bf16::kKernels, has_avx512 && __builtin_cpu_supports("avx512bf16")});
+  sets.push_back({"avx2", &avx2::kKernels, &avx2::kLatentKernels, has_avx2});
+  sets.push_back({"avx512", &avx512::kKernels, &avx512::kLatentKernels, has_avx512});
+  sets.push_back({"avx512bf16", &avx512bf16::kKernels, &avx512bf16::kLatentKernels,
+                  has_avx512 && __builtin_cpu_supports("avx512bf16")});
 #endif
   return sets;
 }

@@ -4,12 +4,14 @@
 #include <vector>
 
 #include "cpu/kernel_table.hpp"
+#include "cpu/latent_kernel_table.hpp"
 
 namespace cleave::cpu {
 
 struct InstructionSet {
   std::string_view name;
   const KernelTable* kernels = nullptr;
+  const LatentKernels* latent_kernels = nullptr;
   bool runs_here = false;
 };
 

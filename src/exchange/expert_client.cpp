@@ -48,8 +48,10 @@ int ExpertClient::chunk_tokens(const Transfer& transfer) const {
 void ExpertClient::count_routes(Chunk& chunk) const {
   const Transfer& transfer = *chunk.transfer;
   const std::int64_t per_token = transfer.routes->per_token;
-  const auto experts =
-      std::span(transfer.routes->experts).subspan(chunk.first_token * per_token, chunk.tokens * per_token);
+  const auto first = transfer.routes->experts.begin() + chunk.first_token * per_token;
+  std::vector<int>& experts = chunk.experts;
+  experts.assign(first, first + chunk.tokens * per_token);
+  placement_.spread_shared_expert(transfer.layer, experts, transfer.routes->per_token);
   const std::span<const int> holder_of_expert = placement_.holders(transfer.layer);
   const int holders = placement_.ffn_ranks() + 1;
   chunk.table.count(experts, transfer.routes->per_token, holder_of_expert, holders,

@@ -49,6 +49,7 @@ class ExpertClient {
     Transfer* transfer = nullptr;  // null while the slot is free
     int first_token = 0;
     int tokens = 0;
+    std::vector<int> experts;
     RouteTable table;
     // By holder.
     std::vector<wire::Item> items;

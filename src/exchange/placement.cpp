@@ -4,14 +4,31 @@
 
 namespace cleave {
 
-Placement::Placement(const std::vector<ExpertLayer>& layers, int ffn_ranks) : ffn_ranks_(ffn_ranks) {
-  for (int layer = 0; layer < std::ssize(layers); ++layer) {
-    std::vector<int>& holders = holders_.emplace_back(layers[layer].experts, attention_holder());
-    if (ffn_ranks == 0 || layers[layer].stays_on_attention) continue;
+Placement::Placement(const std::vector<ExpertLayer>& layers, int ffn_ranks, bool shared_on_ffn)
+    : ffn_ranks_(ffn_ranks) {
+  for (int index = 0; const ExpertLayer& layer : layers) {
+    const bool is_remote = ffn_ranks > 0 && !layer.stays_on_attention;
+    std::vector<int>& holders = holders_.emplace_back();
     // Equal runs of experts, turned by one rank at each layer so that uneven shares even out.
-    for (std::int64_t expert = 0; expert < std::ssize(holders); ++expert) {
-      holders[expert] = static_cast<int>((expert * ffn_ranks / std::ssize(holders) + layer) % ffn_ranks);
-    }
+    const auto deal = [&](int count, bool to_ffn) {
+      for (std::int64_t expert = 0; expert < count; ++expert) {
+        holders.push_back(to_ffn ? static_cast<int>((expert * ffn_ranks / count + index) % ffn_ranks)
+                                 : attention_holder());
+      }
+    };
+    deal(layer.experts, is_remote);
+    if (layer.has_shared_expert())
+      deal(is_remote && shared_on_ffn ? ffn_ranks : 1, is_remote && shared_on_ffn);
+    shared_experts_.push_back(layer.experts);
+    ++index;
+  }
+}
+
+void Placement::spread_shared_expert(int layer, std::span<int> experts, int per_token) const {
+  const std::int64_t copies = std::ssize(holders_[layer]) - shared_experts_[layer];
+  const std::int64_t tokens = std::ssize(experts) / per_token;
+  for (std::int64_t token = 0; copies > 1 && token < tokens; ++token) {
+    experts[(token + 1) * per_token - 1] += static_cast<int>(token * copies / tokens);
   }
 }
 
@@ -25,7 +42,8 @@ HeldExperts::HeldExperts(const Placement& placement, int holder,
   for (int layer = 0; layer < placement.layers(); ++layer) {
     std::vector<Expert>& experts = layers_.emplace_back(placement.holders(layer).size());
     for (int expert = 0; expert < std::ssize(experts); ++expert) {
-      if (placement.holds(holder, layer, expert)) experts[expert] = load(layer, expert);
+      if (placement.holds(holder, layer, expert))
+        experts[expert] = load(layer, placement.original(layer, expert));
     }
   }
 }

@@ -49,10 +49,10 @@ StoredMlp StoredMlp::slice(int index) const {
           part_of(up_bias, first, end),        index == 0 ? down_bias : std::vector<float>{}};
 }
 
-Expert StoredMlp::pack(const WeightLoader& loader) const {
+Expert StoredMlp::pack(const WeightLoader& loader, float limit) const {
   const WeightFormat shared_format = loader.numerics.format_for(stack(gate, up), WeightUse::expert);
-  return {loader.device.pack(gate, gate_bias, shared_format), loader.device.pack(up, up_bias, shared_format),
-          loader.pack(down, WeightUse::expert, down_bias)};
+  return {loader.memory.pack(gate, gate_bias, shared_format), loader.memory.pack(up, up_bias, shared_format),
+          loader.pack(down, WeightUse::expert, down_bias), limit};
 }
 
 }  // namespace cleave

@@ -21,7 +21,7 @@ struct StoredMlp {
 
   /// One of the `dense_slices(width)` smaller MLPs that add up to this one.
   StoredMlp slice(int index) const;
-  Expert pack(const WeightLoader& loader) const;
+  Expert pack(const WeightLoader& loader, float limit) const;
 };
 
 /// How many always-chosen experts a dense MLP is cut into. It depends on the config alone, never on the

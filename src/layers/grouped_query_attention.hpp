@@ -1,17 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <string>
-
-#include "cache/kv_cache.hpp"
-#include "layers/stage.hpp"
-#include "layers/weight_loader.hpp"
+#include "layers/attention.hpp"
 
 namespace cleave {
 
 enum class QueryKeyNorm { none, each_head, all_heads };
 
-struct AttentionSpec {
+struct GroupedQuerySpec {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
@@ -23,23 +18,12 @@ struct AttentionSpec {
 
   int query_cols() const { return heads * head_dim; }
   int key_cols() const { return kv_heads * head_dim; }
-};
 
-class GroupedQueryAttention {
- public:
-  GroupedQueryAttention(const WeightLoader& loader, const std::string& name, const AttentionSpec& spec,
-                        int hidden_size, float norm_epsilon);
-
-  /// Stores the keys and values of `stage.normed`, and returns its queries.
-  Tensor project(Device& device, Stage& stage, const PagedKv& cache) const;
-  /// Fills `stage.update`.
-  void attend(Device& device, Stage& stage, Tensor queries, const PagedKv& cache) const;
-
- private:
-  AttentionSpec spec_;
-  float norm_epsilon_;
-  std::unique_ptr<const Weight> qkv_, output_;
-  Scratch query_gain_, key_gain_;
+  double parameters(double hidden_size) const { return 2 * hidden_size * (query_cols() + key_cols()); }
+  CacheLayout cache_layout(int layers) const {
+    return {.layers = std::vector(layers, LayerState{kv_heads, head_dim})};
+  }
+  std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 
 }  // namespace cleave

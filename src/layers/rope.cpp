@@ -8,6 +8,7 @@ namespace cleave {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr const char* kOriginalKey = "original_max_position_embeddings";
 
 /// `share` of the way from a frequency to the same one slowed by `factor`.
 float slowed(float frequency, double factor, double share) {
@@ -32,6 +33,7 @@ void scale_as_yarn(Rope& rope, const Config& scaling, double original_positions,
   const double mscale_all = scaling.number("mscale_all_dim", 0);
   const double amplitude = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
   rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));
+  rope.score_gain = static_cast<float>(gain(mscale_all) * gain(mscale_all));
 
   // The pair that turns so many times over the original context.
   const auto pairs = static_cast<double>(rope.frequencies.size());
@@ -64,16 +66,23 @@ Rope Rope::read(const Config& config, int head_dim, double default_theta, int de
   const Config& scaling = old_scaling.unread_keys().empty() ? parameters : old_scaling;
   const double theta = scaling.positive(
       "rope_theta", config.positive("rope_theta", parameters.positive("rope_theta", default_theta)));
+  config.refuse("partial_rotary_factor", "1");
+  scaling.refuse("partial_rotary_factor", "1");
+  return scaled(scaling, head_dim, theta, config.size("max_position_embeddings", default_max_positions),
+                config.size(kOriginalKey, 0));
+}
 
-  Rope rope{.max_positions = config.size("max_position_embeddings", default_max_positions)};
+Rope Rope::scaled(const Config& scaling, int head_dim, double theta, int max_positions,
+                  int original_positions) {
+  Rope rope{.max_positions = max_positions};
   // Rounded where transformers rounds, since an error here grows with the position.
   for (int dim = 0; dim < head_dim; dim += 2) {
     const float exponent = static_cast<float>(dim) / static_cast<float>(head_dim);
     rope.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
   }
 
-  const std::string original_key = "original_max_position_embeddings";
-  const int original_positions = config.size(original_key, scaling.size(original_key, rope.max_positions));
+  const int stated_positions = scaling.size(kOriginalKey, max_positions);
+  if (original_positions == 0) original_positions = stated_positions;
   const std::string type = scaling.text("rope_type", scaling.text("type", "default"));
   if (type == "linear") {
     for (float& frequency : rope.frequencies) frequency = slowed(frequency, scaling.positive("factor"), 1);
@@ -86,26 +95,21 @@ Rope Rope::read(const Config& config, int head_dim, double default_theta, int de
                         "Cleave implements only default, linear, llama3 and yarn");
   }
 
-  config.refuse("partial_rotary_factor", "1");
-  scaling.refuse("partial_rotary_factor", "1");
   scaling.has("finetuned");  // a remark in early YaRN configs
   for (const std::string& key : scaling.unread_keys()) scaling.refuse(key);
   return rope;
 }
 
-std::vector<float> Rope::angles(std::span<const SequenceSpan> sequences) const {
+std::vector<float> Rope::angles(std::span<const int> positions) const {
   const std::size_t pairs = frequencies.size();
-  std::vector<float> table;
-  for (const SequenceSpan& sequence : sequences) {
-    for (int token = 0; token < sequence.tokens; ++token) {
-      table.resize(table.size() + 2 * pairs);
-      const std::span row = std::span(table).last(2 * pairs);
-      for (std::size_t pair = 0; pair < pairs; ++pair) {
-        const double angle = static_cast<float>(sequence.first_position + token) * frequencies[pair];
-        row[pair] = static_cast<float>(std::cos(angle)) * amplitude;
-        row[pairs + pair] = static_cast<float>(std::sin(angle)) * amplitude;
-      }
+  std::vector<float> table(positions.size() * 2 * pairs);
+  for (float* row = table.data(); const int position : positions) {
+    for (std::size_t pair = 0; pair < pairs; ++pair) {
+      const double angle = static_cast<float>(position) * frequencies[pair];
+      row[pair] = static_cast<float>(std::cos(angle)) * amplitude;
+      row[pairs + pair] = static_cast<float>(std::sin(angle)) * amplitude;
     }
+    row += 2 * pairs;
   }
   return table;
 }

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "checkpoint/config.hpp"
-#include "tensor/device.hpp"
 
 namespace cleave {
 
@@ -12,13 +11,18 @@ namespace cleave {
 struct Rope {
   std::vector<float> frequencies;  // head_dim / 2
   float amplitude = 1;
+  float score_gain = 1;   // for DeepSeek V2 and V3, which put part of YaRN's gain on the attention scores
   int max_positions = 0;  // the config's, or more where the scaling stretches it
 
   /// Reads either spelling: `rope_scaling` beside `rope_theta`, or `rope_parameters`.
   static Rope read(const Config& config, int head_dim, double default_theta, int default_max_positions);
+  /// From one such section, all of whose other keys it refuses. `original_positions` overrides it, unless 0.
+  static Rope scaled(const Config& scaling, int head_dim, double theta, int max_positions,
+                     int original_positions);
 
-  /// A row of [cosines, sines] for each token.
-  std::vector<float> angles(std::span<const SequenceSpan> sequences) const;
+  int cols() const { return 2 * static_cast<int>(frequencies.size()); }
+  /// A row of [cosines, sines] for each position.
+  std::vector<float> angles(std::span<const int> positions) const;
 };
 
 }  // namespace cleave

@@ -1,38 +1,100 @@
 #include "layers/router.hpp"
 
 #include <cmath>
+#include <functional>
 
 #include "base/top_k.hpp"
 
 namespace cleave {
+namespace {
 
-void Router::route(Device& device, Stage& stage) const {
-  const Tensor logits = stage.gate_logits.reshape(device, stage.normed.rows, spec_.experts);
-  device.linear(stage.normed, *gate_, logits);
-  std::vector<float> values(std::int64_t{logits.rows} * logits.cols);
-  device.download(logits, values);
-  stage.routes = choose_experts(values, spec_);
+/// Softmax keeps its logits, which are in the same order.
+float score_of(float logit, Scoring scoring) {
+  constexpr float kSoftplusIsLinear = 20;
+  switch (scoring) {
+    case Scoring::sigmoid: return 1 / (1 + std::exp(-logit));
+    case Scoring::sqrt_softplus:
+      return std::sqrt(logit > kSoftplusIsLinear ? logit : std::log1p(std::exp(logit)));
+    default: return logit;
+  }
 }
 
-Routes choose_experts(std::span<const float> logits, RouterSpec spec) {
-  const std::size_t tokens = logits.size() / spec.experts;
-  Routes routes{spec.top_k, std::vector<int>(tokens * spec.top_k), std::vector<float>(tokens * spec.top_k)};
-  for (std::size_t token = 0; token < tokens; ++token) {
-    const std::span row = logits.subspan(token * spec.experts, spec.experts);
-    const std::span best = std::span(routes.experts).subspan(token * spec.top_k, spec.top_k);
-    const std::span weights = std::span(routes.weights).subspan(token * spec.top_k, spec.top_k);
-    find_largest(row, best);
-
-    const auto odds = [peak = row[best.front()]](float logit) { return std::exp(logit - peak); };
-    float total = 0;
-    for (int k = 0; k < spec.top_k; ++k) total += weights[k] = odds(row[best[k]]);
-    if (!spec.normalize) {
-      total = 0;
-      for (const float logit : row) total += odds(logit);
-    }
-    for (float& weight : weights) weight /= total;
+void keep_best_groups(std::span<float> merits, const RouterSpec& spec) {
+  const std::size_t size = merits.size() / spec.groups;
+  std::vector<int> best(spec.scoring == Scoring::softmax ? 1 : 2);
+  std::vector<float> totals(spec.groups);
+  for (int group = 0; group < spec.groups; ++group) {
+    find_largest(merits.subspan(group * size, size), best);
+    for (const int member : best) totals[group] += merits[group * size + member];
   }
-  return routes;
+  best.resize(spec.chosen_groups);
+  find_largest(totals, best);
+  for (int group = 0; group < spec.groups; ++group) {
+    if (std::ranges::count(best, group) == 0)
+      std::ranges::fill(merits.subspan(group * size, size), -INFINITY);
+  }
+}
+
+}  // namespace
+
+Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
+               int vocab_size)
+    : spec_(spec), gate_(loader.pack(loader.matrix(name, spec.experts, hidden_size), WeightUse::exact)) {
+  if (vocab_size > 0) {
+    for (const float expert : loader.tensor(name + ".tid2eid", {vocab_size, spec.top_k}).read_all()) {
+      if (!(expert >= 0 && expert < static_cast<float>(spec.experts))) {
+        throw Error("{} names the expert {}, but there are {}", loader.spell(name + ".tid2eid"), expert,
+                    spec.experts);
+      }
+      experts_of_token_.push_back(static_cast<int>(expert));
+    }
+  } else if (spec.scoring != Scoring::softmax) {
+    bias_ = loader.tensor(name + ".e_score_correction_bias", {spec.experts}).read_all();
+  }
+}
+
+void Router::route(Device& device, Stage& stage) const {
+  const Tensor logits = stage.update.reshape(device, stage.rows(), spec_.experts);
+  device.linear(stage.normed, *gate_, logits);
+  const std::size_t per_token = spec_.top_k + (spec_.has_shared_expert ? 1 : 0);
+  stage.routes = {static_cast<int>(per_token), std::vector(stage.rows() * per_token, spec_.experts),
+                  std::vector(stage.rows() * per_token, 1.0F)};
+
+  std::vector<float> all_scores(std::int64_t{logits.rows} * logits.cols);
+  device.download(logits, all_scores);
+  for (float& score : all_scores) score = score_of(score, spec_.scoring);
+  for (std::size_t row = 0; row < stage.tokens.size(); ++row) {
+    const std::span scores = std::span(all_scores).subspan(row * spec_.experts, spec_.experts);
+    const std::span chosen = std::span(stage.routes.experts).subspan(row * per_token, spec_.top_k);
+    if (experts_of_token_.empty()) {
+      choose(scores, chosen);
+    } else {
+      std::copy_n(&experts_of_token_[stage.tokens[row] * chosen.size()], chosen.size(), chosen.begin());
+    }
+    weigh(scores, chosen, std::span(stage.routes.weights).subspan(row * per_token, spec_.top_k));
+  }
+}
+
+void Router::choose(std::span<const float> scores, std::span<int> chosen) const {
+  std::vector merits(scores.begin(), scores.end());
+  std::ranges::transform(bias_, scores, merits.begin(), std::plus{});
+  if (spec_.chosen_groups < spec_.groups) keep_best_groups(merits, spec_);
+  find_largest(merits, chosen);
+}
+
+void Router::weigh(std::span<const float> scores, std::span<const int> chosen,
+                   std::span<float> weights) const {
+  const bool is_softmax = spec_.scoring == Scoring::softmax;
+  const float peak = is_softmax ? std::ranges::max(scores) : 0;
+  const auto odds = [&](float score) { return is_softmax ? std::exp(score - peak) : score; };
+  float total = 1e-20F;  // all the chosen scores may have rounded to zero
+  for (std::size_t k = 0; k < chosen.size(); ++k) total += weights[k] = odds(scores[chosen[k]]);
+  if (!spec_.normalize) {
+    total = is_softmax ? 0 : 1;
+    for (std::size_t expert = 0; is_softmax && expert < scores.size(); ++expert)
+      total += odds(scores[expert]);
+  }
+  for (float& weight : weights) weight = weight / total * spec_.scale;
 }
 
 Routes choose_all_experts(int tokens, int experts) {

@@ -2,59 +2,50 @@
 
 #include <vector>
 
+#include "cache/cache_manager.hpp"
 #include "exchange/routes.hpp"
 #include "tensor/scratch.hpp"
 
 namespace cleave {
 
-/// Rows of a batch, and the sequences that they belong to.
-struct BatchRows {
-  std::vector<SequenceSpan> sequences;
-  int count = 0;
-
-  void append(int tokens, int first_position, std::span<const int> pages) {
-    sequences.push_back({count, tokens, first_position, pages});
-    count += tokens;
-  }
-};
-
 /// A batch on its way through the layers. It owns all that changes, so the model itself is const.
 struct Stage {
   std::vector<TokenId> tokens;
-  BatchRows inputs;
-  /// The tokens whose logits are wanted. Once the last layer has stored its keys, only these go on.
-  BatchRows outputs;
-  std::vector<int> input_of_output;
+  std::vector<SequenceSpan> sequences;
+  /// For each span, how many of its last tokens are outputs: those whose logits are wanted.
+  std::vector<int> wanted;
+  std::vector<Snapshot> snapshots;
 
-  Scratch residual;  // [tokens, hidden]
+  Scratch residual;  // [tokens, streams * hidden]
+  Scratch angles;    // [tokens, rotary columns]
   Scratch normed;    // [tokens, hidden]: the input of attention, and then of the experts
   Scratch update;    // [tokens, hidden]: their output
+  Scratch stream_coefficients;
   Routes routes;
 
-  // Reused by every layer.
-  Scratch angles, projections, heads, gate_logits, spare;
+  int rows() const { return static_cast<int>(tokens.size()); }
 
   /// Empties the batch, and keeps the memory.
-  void clear() {
-    tokens.clear();
-    inputs = outputs = {};
-    input_of_output.clear();
-  }
-
-  /// Adds consecutive tokens of one sequence, of which the last `wanted` are outputs.
-  void append(std::span<const TokenId> ids, int first_position, std::span<const int> pages, int wanted) {
-    const int count = static_cast<int>(ids.size());
-    tokens.insert(tokens.end(), ids.begin(), ids.end());
-    inputs.append(count, first_position, pages);
-    outputs.append(wanted, first_position + count - wanted, pages);
-    for (int row = inputs.count - wanted; row < inputs.count; ++row) input_of_output.push_back(row);
-  }
-
-  /// Drops the rows of `x` that are no outputs, into `spare`.
-  Tensor keep_outputs(Device& device, Tensor x) {
-    device.gather(x, input_of_output, spare.reshape(device, outputs.count, x.cols));
-    return spare;
-  }
+  void clear();
+  /// Adds consecutive tokens of one sequence.
+  void append(std::span<const TokenId> ids, int first_position, const Lease& lease, int outputs);
+  /// The spans of the tokens that are no outputs.
+  std::vector<SequenceSpan> context() const;
+  /// Drops those tokens. Only the residual and the angles are kept of the others.
+  void keep_only_outputs(Device& device);
 };
+
+/// Consecutive rows of a stage that attend together.
+struct RowBlock {
+  int first_row = 0;
+  int rows = 0;
+  std::vector<SequenceSpan> sequences;  // with rows counted from the block's first
+  std::vector<Snapshot> snapshots;      // due once it has run
+};
+
+/// Attention runs a block at a time, so its scratch has a bound. A sequence with a snapshot to take is cut
+/// there.
+std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,
+                                      std::span<const Snapshot> snapshots, int most_rows);
 
 }  // namespace cleave

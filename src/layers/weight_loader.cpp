@@ -3,24 +3,37 @@
 namespace cleave {
 
 StoredMatrix WeightLoader::matrix(const std::string& name, int outputs, int inputs) const {
-  return checkpoint.weight(name, outputs, inputs);
+  return checkpoint.weight(spell(name), outputs, inputs);
 }
 
 std::vector<float> WeightLoader::bias(const std::string& name, int outputs, bool present) const {
-  return present ? checkpoint.tensor(name + ".bias", {outputs}).read_all() : std::vector<float>{};
+  return present ? tensor(name + ".bias", {outputs}).read_all() : std::vector<float>{};
 }
 
-std::unique_ptr<const Weight> WeightLoader::pack(const StoredMatrix& matrix, WeightUse use,
-                                                 std::span<const float> bias) const {
-  return device.pack(matrix, bias, numerics.format_for(matrix, use));
+WeightPtr WeightLoader::pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias) const {
+  return memory.pack(matrix, bias, numerics.format_for(matrix, use));
+}
+
+WeightPtr WeightLoader::linear(const std::string& name, int outputs, int inputs, bool has_bias) const {
+  const StoredMatrix weights = matrix(name, outputs, inputs);
+  return pack(weights, WeightUse::dense, bias(name, outputs, has_bias));
+}
+
+Scratch WeightLoader::upload(std::span<const float> values, int rows) const {
+  Scratch matrix;
+  memory.upload(values, matrix.reshape(memory, rows, static_cast<int>(values.size() / rows)));
+  return matrix;
+}
+
+Scratch WeightLoader::floats(const std::string& name, const Shape& shape) const {
+  const StoredMatrix values = tensor(name, shape);
+  return upload(values.read_all(), static_cast<int>(values.rows));
 }
 
 Scratch WeightLoader::gain(const std::string& name, int size, float scale) const {
-  std::vector<float> values = checkpoint.tensor(name + ".weight", {size}).read_all();
+  std::vector<float> values = tensor(name + ".weight", {size}).read_all();
   for (float& value : values) value *= scale;
-  Scratch row;
-  device.upload(values, row.reshape(device, 1, size));
-  return row;
+  return upload(values);
 }
 
 }  // namespace cleave

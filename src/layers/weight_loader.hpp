@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,18 +11,31 @@
 
 namespace cleave {
 
-/// Brings a checkpoint's tensors to a Device.
+using WeightPtr = std::unique_ptr<const Weight>;
+
+/// Brings a checkpoint's tensors to a Device. They are asked for by the names of transformers' modules.
 struct WeightLoader {
   const Checkpoint& checkpoint;
-  Device& device;
+  DeviceMemory& memory;
   Numerics numerics;
+  /// The checkpoint's own spelling of a name.
+  std::function<std::string(std::string)> spell = std::identity{};
 
+  bool contains(const std::string& name) const { return checkpoint.contains(spell(name)); }
+  StoredMatrix tensor(const std::string& name, const Shape& shape) const {
+    return checkpoint.tensor(spell(name), shape);
+  }
   /// `<name>.weight` with its scales, unread.
   StoredMatrix matrix(const std::string& name, int outputs, int inputs) const;
   /// `<name>.bias` if the model has one, and otherwise nothing.
   std::vector<float> bias(const std::string& name, int outputs, bool present) const;
-  std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, WeightUse use,
-                                     std::span<const float> bias = {}) const;
+
+  WeightPtr pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias = {}) const;
+  WeightPtr linear(const std::string& name, int outputs, int inputs, bool has_bias = false) const;
+
+  Scratch upload(std::span<const float> values, int rows = 1) const;
+  /// A small tensor, in float32.
+  Scratch floats(const std::string& name, const Shape& shape) const;
   /// A norm's `<name>.weight`, as one row.
   Scratch gain(const std::string& name, int size, float scale = 1) const;
 };

@@ -1,6 +1,7 @@
 #include "models/decoder.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "layers/gated_mlp.hpp"
@@ -8,94 +9,128 @@
 namespace cleave {
 namespace {
 
+// Enough to repay reading the weights.
+constexpr int kBlockRows = 512;
+
 struct Layer {
-  Scratch attention_gain;
-  GroupedQueryAttention attention;
-  Scratch ffn_gain;
+  Connection to_attention;
+  std::unique_ptr<const Attention> attention;
+  Connection to_ffn;
   std::optional<Router> router;  // a dense layer has none
 };
 
 Layer load_layer(const DecoderSpec& spec, const WeightLoader& loader, int index) {
   const std::string prefix = layer_prefix(index);
-  Layer layer{loader.gain(prefix + "input_layernorm", spec.hidden_size),
-              {loader, prefix + "self_attn", spec.attention, spec.hidden_size, spec.norm_epsilon},
-              loader.gain(prefix + "post_attention_layernorm", spec.hidden_size)};
+  const int hidden_size = spec.residual.hidden_size;
+  const auto connect = [&](const char* norm, const char* hyper) {
+    return Connection(spec.residual, loader, loader.gain(prefix + norm, hidden_size), prefix + hyper,
+                      /*writes=*/true);
+  };
+  const AttentionSite site{prefix + "self_attn.", index, hidden_size, spec.residual.norm_epsilon};
+  Layer layer{connect("input_layernorm", "attn_hc."),
+              std::visit([&](const auto& attention) { return attention.load(loader, site); }, spec.attention),
+              connect("post_attention_layernorm", "ffn_hc.")};
   if (spec.sparse[index]) {
     const std::vector<std::string>& names = spec.expert_names.routers;
     const auto found =
-        std::ranges::find_if(names, [&](auto& name) { return loader.checkpoint.contains(prefix + name); });
-    const std::string name = prefix + (found != names.end() ? *found : names.front());
-    layer.router.emplace(
-        loader.device, loader.checkpoint.tensor(name, {spec.router.experts, spec.hidden_size}), spec.router);
+        std::ranges::find_if(names, [&](auto& name) { return loader.contains(prefix + name + ".weight"); });
+    layer.router.emplace(spec.router, loader, prefix + (found != names.end() ? *found : names.front()),
+                         hidden_size, spec.hashed[index] ? spec.vocab_size : 0);
   }
   return layer;
 }
 
 class Decoder final : public Model {
  public:
-  Decoder(const DecoderSpec& spec, const WeightLoader& loader) : spec_(spec), device_(loader.device) {
-    const auto load_table = [&](const char* name) {
-      return loader.pack(loader.matrix(name, spec.vocab_size, spec.hidden_size), WeightUse::dense);
-    };
-    embedding_ = load_table("model.embed_tokens");
-    for (int layer = 0; layer < std::ssize(spec.sparse); ++layer)
-      layers_.push_back(load_layer(spec, loader, layer));
-    final_gain_ = loader.gain("model.norm", spec.hidden_size, spec.logit_scale);
-    head_ = spec.tied_head ? embedding_ : load_table("lm_head");
+  Decoder(const DecoderSpec& spec, const WeightLoader& loader)
+      : spec_(spec),
+        hidden_size_(spec.residual.hidden_size),
+        embedding_(loader.linear("model.embed_tokens", spec.vocab_size, hidden_size_)),
+        head_(spec.tied_head ? embedding_ : loader.linear("lm_head", spec.vocab_size, hidden_size_)),
+        to_head_(spec.residual, loader, loader.gain("model.norm", hidden_size_, spec.logit_scale),
+                 "model.hc_head.hc_", /*writes=*/false) {
+    for (int layer = 0; layer < spec.layers(); ++layer) layers_.push_back(load_layer(spec, loader, layer));
   }
 
-  void embed(Stage& stage) const override {
-    const int tokens = stage.inputs.count;
-    device_.embed(*embedding_, stage.tokens, spec_.embedding_scale,
-                  stage.residual.reshape(device_, tokens, spec_.hidden_size));
-    device_.upload(spec_.rope.angles(stage.inputs.sequences),
-                   stage.angles.reshape(device_, tokens, spec_.attention.head_dim));
-  }
+  void embed(ModelContext& context, Stage& stage) const override {
+    Device& device = context.device;
+    const Tensor streams =
+        stage.residual.reshape(device, stage.rows(), spec_.residual.streams * hidden_size_);
+    const Tensor first = streams.slice_cols(0, hidden_size_);
+    device.embed(*embedding_, stage.tokens, spec_.embedding_scale, first);
+    for (int col = first.cols; col < streams.cols; col += first.cols)
+      device.copy(first, streams.slice_cols(col, first.cols));
 
-  void attend(int index, Stage& stage, const KvCache& cache) const override {
-    const Layer& layer = layers_[index];
-    PagedKv kv = cache.view(index, stage.inputs.sequences);
-    normalize(stage.residual, layer.attention_gain, stage);
-    Tensor queries = layer.attention.project(device_, stage, kv);
-    if (&layer == &layers_.back() && stage.outputs.count < stage.inputs.count) {
-      stage.keep_outputs(device_, stage.residual);
-      std::swap(stage.residual, stage.spare);
-      queries = stage.keep_outputs(device_, queries);
-      kv.sequences = stage.outputs.sequences;
+    std::vector<int> positions;
+    for (const SequenceSpan& span : stage.sequences) {
+      for (int position = span.first_position; position < span.end_position(); ++position)
+        positions.push_back(position);
     }
-    layer.attention.attend(device_, stage, queries, kv);
-    device_.add_scaled(stage.update, spec_.residual_scale, stage.residual);
+    const int cols = spec_.ropes.front().cols();
+    const Tensor angles =
+        stage.angles.reshape(device, stage.rows(), cols * static_cast<int>(spec_.ropes.size()));
+    for (int index = 0; const Rope& rope : spec_.ropes)
+      device.upload(rope.angles(positions), angles.slice_cols(index++ * cols, cols));
   }
 
-  void route(int index, Stage& stage) const override {
+  void attend(ModelContext& context, int index, Stage& stage) const override {
+    Device& device = context.device;
     const Layer& layer = layers_[index];
-    normalize(stage.residual, layer.ffn_gain, stage);
+    if (&layer == &layers_.back() && std::reduce(stage.wanted.begin(), stage.wanted.end()) < stage.rows()) {
+      layer.to_attention.read(device, stage.residual, stage);
+      for_each_block(context, index, stage, stage.context(),
+                     [&](const AttentionInput& in, int) { layer.attention->remember(in); });
+      stage.keep_only_outputs(device);
+    }
+    layer.to_attention.read(device, stage.residual, stage);
+    const Tensor update = stage.update.reshape(device, stage.rows(), hidden_size_);
+    for_each_block(context, index, stage, stage.sequences, [&](const AttentionInput& in, int first_row) {
+      layer.attention->attend(in, update.slice_rows(first_row, in.x.rows));
+    });
+    layer.to_attention.write(device, stage);
+  }
+
+  void route(ModelContext& context, int index, Stage& stage) const override {
+    const Layer& layer = layers_[index];
+    layer.to_ffn.read(context.device, stage.residual, stage);
     if (layer.router) {
-      layer.router->route(device_, stage);
+      layer.router->route(context.device, stage);
     } else {
-      stage.routes = choose_all_experts(stage.normed.rows, dense_slices(spec_.dense_width));
+      stage.routes = choose_all_experts(stage.rows(), dense_slices(spec_.dense_width));
     }
+    stage.update.reshape(context.device, stage.rows(), hidden_size_);
   }
 
-  void merge(int /*layer*/, Stage& stage) const override {
-    device_.add_scaled(stage.update, spec_.residual_scale, stage.residual);
+  void merge(ModelContext& context, int index, Stage& stage) const override {
+    layers_[index].to_ffn.write(context.device, stage);
   }
 
-  void logits(Stage& stage, int first_output, Tensor out) const override {
-    normalize(stage.residual.slice_rows(first_output, out.rows), final_gain_, stage);
-    device_.linear(stage.normed, *head_, out);
+  void logits(ModelContext& context, Stage& stage, int first_output, Tensor out) const override {
+    to_head_.read(context.device, stage.residual.slice_rows(first_output, out.rows), stage);
+    context.device.linear(stage.normed, *head_, out);
   }
 
  private:
-  void normalize(Tensor x, Tensor gain, Stage& stage) const {
-    device_.rms_norm(x, gain, spec_.norm_epsilon, stage.normed.reshape(device_, x.rows, x.cols));
+  /// Calls `visit(input, first_row)` for the rows of `sequences`, and takes the snapshots among them.
+  template <typename Visit>
+  static void for_each_block(ModelContext& context, int layer, const Stage& stage,
+                             std::span<const SequenceSpan> sequences, const Visit& visit) {
+    const LayerCache& cache = context.cache.layer(layer);
+    for (const RowBlock& block : cut_into_blocks(sequences, stage.snapshots, kBlockRows)) {
+      visit({context.device, context.scratch, cache, block.sequences,
+             stage.normed.slice_rows(block.first_row, block.rows),
+             stage.angles.slice_rows(block.first_row, block.rows)},
+            block.first_row);
+      for (const Snapshot& snapshot : block.snapshots)
+        cache.copy_tail(context.device, snapshot.from, snapshot.to);
+    }
   }
 
   DecoderSpec spec_;
-  Device& device_;
+  int hidden_size_;
   std::shared_ptr<const Weight> embedding_, head_;
+  Connection to_head_;  // its gain holds the logit scale too
   std::vector<Layer> layers_;
-  Scratch final_gain_;  // times the logit scale
 };
 
 }  // namespace

@@ -17,7 +17,8 @@ class DecoderArchitecture final : public Architecture {
   Expert load_expert(const WeightLoader& loader, int layer, int expert) const override;
 
  private:
-  StoredMlp find_routed_expert(const WeightLoader& loader, int layer, int expert) const;
+  WeightLoader with_spelling(WeightLoader loader) const;
+  StoredMlp find_expert(const WeightLoader& loader, int layer, int expert) const;
 
   DecoderSpec spec_;
 };

@@ -5,9 +5,10 @@
 namespace cleave {
 namespace {
 
-AttentionSpec read_attention(const Config& config, const DecoderDefaults& defaults, int hidden_size) {
-  constexpr int kWidestProjection = 1 << 24;
-  AttentionSpec spec{.heads = config.size("num_attention_heads", defaults.heads)};
+constexpr int kWidestProjection = 1 << 24;
+
+GroupedQuerySpec read_attention(const Config& config, const DecoderDefaults& defaults, int hidden_size) {
+  GroupedQuerySpec spec{.heads = config.size("num_attention_heads", defaults.heads)};
   const bool kv_heads_follow = defaults.kv_heads == 0 || config.is_null("num_key_value_heads");
   spec.kv_heads = config.size("num_key_value_heads", kv_heads_follow ? spec.heads : defaults.kv_heads);
   if (spec.heads % spec.kv_heads != 0) {
@@ -25,25 +26,49 @@ AttentionSpec read_attention(const Config& config, const DecoderDefaults& defaul
 
 }  // namespace
 
-DecoderSpec DecoderSpec::read(const Config& config, const DecoderDefaults& defaults) {
+int even_size(const Config& config, const std::string& key, int fallback) {
+  const int size = config.size(key, fallback);
+  if (size % 2 != 0) throw config.error(key, "it must be even");
+  return size;
+}
+
+int count_of(const Config& config, const std::string& key, int fallback, int width) {
+  const int count = config.size(key, fallback);
+  if (count > kWidestProjection / width) {
+    throw config.error(key, fmt::format("{} times {} values are more than a row can hold", count, width));
+  }
+  return count;
+}
+
+DecoderSpec DecoderSpec::read_trunk(const Config& config, const DecoderDefaults& defaults) {
   if (config.text("hidden_act", "silu") != "swish") config.refuse("hidden_act", R"("silu")");
   DecoderSpec spec;
   spec.vocab_size = config.size("vocab_size", defaults.vocab_size);
-  spec.hidden_size = config.size("hidden_size", defaults.hidden_size);
-  spec.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon));
+  spec.residual.hidden_size = config.size("hidden_size", defaults.hidden_size);
+  spec.residual.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon));
   spec.tied_head = config.flag("tie_word_embeddings", false);
-  spec.attention = read_attention(config, defaults, spec.hidden_size);
-  spec.rope = Rope::read(config, spec.attention.head_dim, defaults.rope_theta, defaults.max_positions);
-  spec.sparse.assign(config.size("num_hidden_layers", defaults.layers), false);
+  spec.hashed = spec.sparse = std::vector(config.size("num_hidden_layers", defaults.layers), false);
   spec.dense_width = spec.expert_width = config.size("intermediate_size", defaults.intermediate_size);
+  return spec;
+}
+
+DecoderSpec DecoderSpec::read(const Config& config, const DecoderDefaults& defaults) {
+  DecoderSpec spec = read_trunk(config, defaults);
+  spec.attention = read_attention(config, defaults, spec.residual.hidden_size);
+  spec.ropes = {
+      Rope::read(config, spec.grouped_query().head_dim, defaults.rope_theta, defaults.max_positions)};
   return spec;
 }
 
 void DecoderSpec::read_experts(const Config& config, RouterSpec defaults) {
   router = defaults;
-  router.experts = config.size("num_experts", config.size("num_local_experts", defaults.experts));
-  if (config.size("num_local_experts", router.experts) != router.experts) {
-    throw config.error("num_local_experts", fmt::format("its synonym num_experts is {}", router.experts));
+  std::string stated;
+  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+    if (!config.has(key)) continue;
+    if (!stated.empty() && config.size(key, 0) != router.experts) {
+      throw config.error(key, fmt::format("its synonym {} is {}", stated, router.experts));
+    }
+    router.experts = config.size(stated = key, 0);
   }
   router.top_k = config.size("num_experts_per_tok", defaults.top_k);
   if (router.top_k > router.experts) {

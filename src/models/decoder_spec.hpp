@@ -1,9 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include "layers/compressed_attention.hpp"
+#include "layers/connection.hpp"
 #include "layers/grouped_query_attention.hpp"
+#include "layers/latent_attention.hpp"
 #include "layers/rope.hpp"
 #include "layers/router.hpp"
 
@@ -28,35 +33,48 @@ struct ExpertNames {
   struct Stacked {
     std::string gates_and_ups, downs;
   };
-  std::vector<std::string> routers = {"mlp.gate.weight"};
+  std::vector<std::string> routers = {"mlp.gate"};
   std::string separate = "mlp.experts";  // then ".E." and one of the three below
   std::string gate = "gate_proj", up = "up_proj", down = "down_proj";
   std::vector<Stacked> stacked = {{"mlp.experts.gate_up_proj", "mlp.experts.down_proj"}};
 };
 
-/// A pre-norm transformer with grouped-query attention and gated MLPs.
+/// A pre-norm transformer with gated MLPs.
 struct DecoderSpec {
   int vocab_size = 0;
-  int hidden_size = 0;
-  float norm_epsilon = 0;
+  ResidualSpec residual;
   bool tied_head = false;
   float embedding_scale = 1;
-  float residual_scale = 1;
   float logit_scale = 1;
-  AttentionSpec attention;
-  Rope rope;
+  std::variant<GroupedQuerySpec, LatentSpec, CompressedSpec> attention;
+  std::vector<Rope> ropes;  // a token's angles are those of each, side by side
 
   std::vector<bool> sparse;  // for each layer
+  std::vector<bool> hashed;  // the same: whether a table chooses the experts
   int dense_width = 0;
   bool dense_bias = false;
   int expert_width = 0;
+  int shared_width = 0;
+  float swiglu_limit = 0;
   RouterSpec router;
   ExpertNames expert_names;
+  /// For a checkpoint that may not use the names of transformers' modules; see WeightLoader::spell.
+  std::function<std::string(const Checkpoint&, std::string)> spell;
+
+  int layers() const { return static_cast<int>(sparse.size()); }
+  GroupedQuerySpec& grouped_query() { return std::get<GroupedQuerySpec>(attention); }
 
   /// Reads what all families spell alike. Every layer is dense so far.
+  static DecoderSpec read_trunk(const Config& config, const DecoderDefaults& defaults);
+  /// The trunk, with grouped-query attention.
   static DecoderSpec read(const Config& config, const DecoderDefaults& defaults);
   /// Makes every layer sparse.
   void read_experts(const Config& config, RouterSpec defaults);
 };
+
+/// `config.size(key, fallback)`, for the width of something that turns in pairs.
+int even_size(const Config& config, const std::string& key, int fallback);
+/// The same, for a count of things that are `width` wide and lie side by side in one row.
+int count_of(const Config& config, const std::string& key, int fallback, int width);
 
 }  // namespace cleave

@@ -5,6 +5,10 @@
 // Each family is a way to read a config.
 namespace cleave {
 
+DecoderSpec read_deepseek_v2(const Config& config);
+DecoderSpec read_deepseek_v3(const Config& config);
+DecoderSpec read_deepseek_v32(const Config& config);
+DecoderSpec read_deepseek_v4(const Config& config);
 DecoderSpec read_granite_moe(const Config& config);
 DecoderSpec read_llama(const Config& config);
 DecoderSpec read_mixtral(const Config& config);

@@ -4,7 +4,7 @@ namespace cleave {
 
 DecoderSpec read_llama(const Config& config) {
   DecoderSpec spec = DecoderSpec::read(config, {});
-  spec.attention.bias = config.flag("attention_bias", false);
+  spec.grouped_query().bias = config.flag("attention_bias", false);
   spec.dense_bias = config.flag("mlp_bias", false);
   return spec;
 }

@@ -8,9 +8,9 @@ DecoderSpec read_mixtral(const Config& config) {
                                                 .max_positions = 131072,
                                                 .norm_epsilon = 1e-5,
                                                 .rope_theta = 1e6});
-  spec.attention.window = config.size("sliding_window", 0);
+  spec.grouped_query().window = config.size("sliding_window", 0);
   spec.read_experts(config, {.experts = 8, .top_k = 2});
-  spec.expert_names = {.routers = {"block_sparse_moe.gate.weight", "mlp.gate.weight"},
+  spec.expert_names = {.routers = {"block_sparse_moe.gate", "mlp.gate"},
                        .separate = "block_sparse_moe.experts",
                        .gate = "w1",
                        .up = "w3",

@@ -3,12 +3,18 @@
 #include <memory>
 #include <vector>
 
-#include "cache/kv_cache.hpp"
 #include "exchange/placement.hpp"
+#include "layers/attention.hpp"
 #include "layers/stage.hpp"
-#include "layers/weight_loader.hpp"
 
 namespace cleave {
+
+/// What a rank runs its model on.
+struct ModelContext {
+  Device& device;
+  KvCache cache;
+  AttentionScratch scratch;
+};
 
 /// The attention rank's part of a model. It never communicates: between `route` and `merge`, its caller
 /// takes `stage.normed` to the experts and brings their sum back in `stage.update`.
@@ -16,12 +22,13 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  virtual void embed(Stage& stage) const = 0;
-  virtual void attend(int layer, Stage& stage, const KvCache& cache) const = 0;
-  virtual void route(int layer, Stage& stage) const = 0;
-  virtual void merge(int layer, Stage& stage) const = 0;
+  virtual void embed(ModelContext& context, Stage& stage) const = 0;
+  /// After the last layer's, the stage holds only its outputs.
+  virtual void attend(ModelContext& context, int layer, Stage& stage) const = 0;
+  virtual void route(ModelContext& context, int layer, Stage& stage) const = 0;
+  virtual void merge(ModelContext& context, int layer, Stage& stage) const = 0;
   /// For `out.rows` of the stage's outputs, from `first_output` on.
-  virtual void logits(Stage& stage, int first_output, Tensor out) const = 0;
+  virtual void logits(ModelContext& context, Stage& stage, int first_output, Tensor out) const = 0;
 };
 
 /// What the ranks and the front end need to know of a model.
@@ -29,13 +36,9 @@ struct ModelShape {
   int vocab_size = 0;
   int hidden_size = 0;
   int max_positions = 0;
-  int kv_heads = 0;
-  int head_dim = 0;
+  CacheLayout cache;
   std::vector<ExpertLayer> layers;
-  double attention_parameters = 0;  // of one layer
-  double table_parameters = 0;      // of the embedding and the head
-
-  KvShape kv_shape(DType dtype) const { return {kv_heads, head_dim, dtype}; }
+  double attention_parameters = 0;  // of one layer, roughly
 };
 
 /// A model as its config describes it, from which each rank loads its own part.

@@ -10,9 +10,9 @@ DecoderSpec read_olmoe(const Config& config) {
                                                 .heads = 16,
                                                 .max_positions = 4096,
                                                 .norm_epsilon = 1e-5});
-  spec.attention.bias = config.flag("attention_bias", false);
-  spec.attention.norm = QueryKeyNorm::all_heads;
-  spec.attention.clip = static_cast<float>(config.positive("clip_qkv", 0));
+  spec.grouped_query().bias = config.flag("attention_bias", false);
+  spec.grouped_query().norm = QueryKeyNorm::all_heads;
+  spec.grouped_query().clip = static_cast<float>(config.positive("clip_qkv", 0));
   spec.read_experts(config, {.experts = 64, .top_k = 8, .normalize = config.flag("norm_topk_prob", false)});
   return spec;
 }

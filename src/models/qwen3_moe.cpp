@@ -11,11 +11,11 @@ DecoderSpec read_qwen3_moe(const Config& config) {
                                                 .layers = 24,
                                                 .kv_heads = 4,
                                                 .max_positions = 32768});
-  spec.attention.bias = config.flag("attention_bias", false);
-  spec.attention.norm = QueryKeyNorm::each_head;
+  spec.grouped_query().bias = config.flag("attention_bias", false);
+  spec.grouped_query().norm = QueryKeyNorm::each_head;
   const bool has_window = !config.is_null("sliding_window");
   if (config.flag("use_sliding_window", false) && has_window)
-    spec.attention.window = config.size("sliding_window", 4096);
+    spec.grouped_query().window = config.size("sliding_window", 4096);
 
   spec.read_experts(config, {.experts = 128, .top_k = 8, .normalize = config.flag("norm_topk_prob", false)});
   spec.expert_width = config.size("moe_intermediate_size", 768);

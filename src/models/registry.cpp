@@ -17,6 +17,10 @@ struct Family {
 };
 
 constexpr std::array kFamilies = {
+    Family{"deepseek_v2", "DeepseekV2ForCausalLM", read_deepseek_v2},
+    Family{"deepseek_v3", "DeepseekV3ForCausalLM", read_deepseek_v3},
+    Family{"deepseek_v32", "DeepseekV32ForCausalLM", read_deepseek_v32},
+    Family{"deepseek_v4", "DeepseekV4ForCausalLM", read_deepseek_v4},
     Family{"granitemoe", "GraniteMoeForCausalLM", read_granite_moe},
     Family{"llama", "LlamaForCausalLM", read_llama},
     Family{"mixtral", "MixtralForCausalLM", read_mixtral},
@@ -78,17 +82,22 @@ constexpr auto kMathsOptions = std::to_array<Option>({
 constexpr auto kInertKeys = std::to_array<std::string_view>({
     "attention_dropout",
     "auto_map",
+    "aux_loss_alpha",
     "bos_token_id",
     "dtype",
     "eos_token_id",
+    "ep_size",
     "initializer_range",
     "is_llama_config",
     "max_window_layers",
+    "num_mtp_layers",
+    "num_nextn_predict_layers",
     "output_router_logits",
     "pad_token_id",
     "pretraining_tp",
     "router_aux_loss_coef",
     "router_jitter_noise",
+    "seq_aux",
     "torch_dtype",
     "transformers.js_config",
     "transformers_version",
@@ -117,7 +126,10 @@ void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
     const auto* option = std::ranges::find(kMathsOptions, key, &Option::key);
     if (option != kMathsOptions.end()) config.refuse(key, option->neutral);
   }
-  const std::string every_layer = spec.attention.window > 0 ? "sliding_attention" : "full_attention";
+  if (std::ranges::count(config.unread_keys(), "layer_types") == 0) return;
+  const auto* attention = std::get_if<GroupedQuerySpec>(&spec.attention);
+  const bool has_window = attention != nullptr && attention->window > 0;
+  const std::string every_layer = has_window ? "sliding_attention" : "full_attention";
   for (const std::string& type : config.texts("layer_types")) {
     if (type != every_layer)
       throw config.error("layer_types", "every layer of this model has " + every_layer);
@@ -136,7 +148,7 @@ std::unique_ptr<const Architecture> read_architecture(const Config& config) {
 std::vector<std::string> unknown_keys(const Config& config) {
   std::vector<std::string> keys = config.unread_keys();
   std::erase_if(keys, [](const std::string& key) {
-    return key.starts_with('_') || std::ranges::count(kInertKeys, key) > 0;
+    return key.starts_with('_') || key.starts_with("dspark_") || std::ranges::count(kInertKeys, key) > 0;
   });
   return keys;
 }

@@ -15,13 +15,13 @@ namespace cleave {
 /// Owns the requests and the KV cache. Its work is a cycle: take commands, schedule, run the layers, sample.
 class AttentionRank final : public Rank {
  public:
-  AttentionRank(const Architecture& architecture, const WeightLoader& loader, const Settings& settings,
-                FrontEnd& front_end, Channels channels);
+  AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+                const Settings& settings, FrontEnd& front_end, Channels channels);
 
   bool step() override;
   const Channels& channels() const override { return experts_.channels(); }
   protocol::CacheSize cache_size() const override { return cache_size_; }
-  int free_pages() const { return scheduler_.free_pages(); }
+  const CacheManager& cache() const { return scheduler_.cache(); }
 
  private:
   void take_commands();
@@ -36,7 +36,7 @@ class AttentionRank final : public Rank {
   Settings settings_;
   ModelShape shape_;
   protocol::CacheSize cache_size_;
-  KvCache cache_;
+  ModelContext context_;
   Scheduler scheduler_;
   std::unique_ptr<const Model> model_;
   Placement placement_;

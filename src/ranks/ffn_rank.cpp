@@ -6,12 +6,14 @@
 
 namespace cleave {
 
-FfnRank::FfnRank(const Architecture& architecture, const WeightLoader& loader, const Settings& settings,
-                 int index, Channels channels, double unit_cost)
-    : device_(loader.device),
+FfnRank::FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+                 const Settings& settings, int index, Channels channels, double unit_cost)
+    : device_(device),
       shape_(architecture.shape()),
-      placement_(shape_.layers, settings.ffn_ranks),
-      experts_(placement_, index, std::bind_front(&Architecture::load_expert, &architecture, loader)),
+      placement_(settings.placement(shape_.layers)),
+      experts_(placement_, index,
+               std::bind_front(&Architecture::load_expert, &architecture,
+                               WeightLoader{checkpoint, device, settings.numerics})),
       server_(placement_, index, settings.wire_format(shape_.hidden_size), std::move(channels)),
       queue_(unit_cost) {}
 

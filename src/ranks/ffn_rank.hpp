@@ -14,8 +14,8 @@ namespace cleave {
 class FfnRank final : public Rank {
  public:
   /// `unit_cost` is the multiply-adds after which it looks for new items.
-  FfnRank(const Architecture& architecture, const WeightLoader& loader, const Settings& settings, int index,
-          Channels channels, double unit_cost);
+  FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+          const Settings& settings, int index, Channels channels, double unit_cost);
 
   bool step() override;
   const Channels& channels() const override { return server_.channels(); }

@@ -57,6 +57,7 @@ struct GenerationUpdate {
   std::vector<ScoredToken> tokens;  // a stop token is included, last
   FinishReason finish = FinishReason::none;
   std::string error;
+  int cached_tokens = 0;  // of the prompt, which the prefix cache spared; every update repeats it
 };
 
 }  // namespace cleave

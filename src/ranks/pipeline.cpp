@@ -4,9 +4,9 @@
 
 namespace cleave {
 
-Pipeline::Pipeline(const Model& model, int layers, const KvCache& cache, ExpertClient& experts,
+Pipeline::Pipeline(const Model& model, int layers, ModelContext& context, ExpertClient& experts,
                    std::span<Stage> stages)
-    : model_(model), layers_(layers), cache_(cache), experts_(experts) {
+    : model_(model), layers_(layers), context_(context), experts_(experts) {
   for (Stage& stage : stages) cursors_.push_back({&stage});
 }
 
@@ -20,9 +20,9 @@ bool Pipeline::advance() {
   if (cursor == nullptr) return exchanged;
 
   Stage& stage = *cursor->stage;
-  if (cursor->layer == 0) model_.embed(stage);
-  model_.attend(cursor->layer, stage, cache_);
-  model_.route(cursor->layer, stage);
+  if (cursor->layer == 0) model_.embed(context_, stage);
+  model_.attend(context_, cursor->layer, stage);
+  model_.route(context_, cursor->layer, stage);
   cursor->transfer = Transfer{cursor->layer, stage.normed, &stage.routes, stage.update};
   experts_.dispatch_send(*cursor->transfer);
   return true;
@@ -34,7 +34,7 @@ bool Pipeline::advance_transfers() {
     if (!cursor.transfer) continue;
     moved |= experts_.dispatch_send(*cursor.transfer);
     if (!cursor.transfer->is_done()) continue;
-    model_.merge(cursor.layer++, *cursor.stage);
+    model_.merge(context_, cursor.layer++, *cursor.stage);
     cursor.transfer.reset();
     moved = true;
   }

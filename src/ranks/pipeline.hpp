@@ -12,7 +12,7 @@ namespace cleave {
 /// Takes a step's stages through the layers. While one stage's rows are with the experts, another attends.
 class Pipeline {
  public:
-  Pipeline(const Model& model, int layers, const KvCache& cache, ExpertClient& experts,
+  Pipeline(const Model& model, int layers, ModelContext& context, ExpertClient& experts,
            std::span<Stage> stages);
 
   bool is_done() const;
@@ -33,7 +33,7 @@ class Pipeline {
 
   const Model& model_;
   int layers_;
-  const KvCache& cache_;
+  ModelContext& context_;
   ExpertClient& experts_;
   std::vector<Cursor> cursors_;
 };

@@ -17,15 +17,16 @@ namespace cleave {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSource, folder, overrides, dummy_weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, dtype, quantization, int8_wire)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchLimits, sequences, tokens)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, ffn_ranks, batch, max_model_len, kv_cache_bytes,
-                                   stages, stage_split, ffn_cores_per_core)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, ffn_ranks, shared_experts_on_ffn, batch,
+                                   max_model_len, kv_cache_bytes, prefix_caching, stages, stage_split,
+                                   ffn_cores_per_core)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SamplingOptions, temperature, top_k, top_p, min_p, repetition_penalty,
                                    presence_penalty, frequency_penalty, logit_bias, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationRequest, prompt, max_tokens, min_tokens, stop_tokens, sampling,
                                    logprobs, score_prompt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TokenLogprob, id, logprob)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScoredToken, id, logprob, top)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationUpdate, prompt, tokens, finish, error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationUpdate, prompt, tokens, finish, error, cached_tokens)
 
 namespace protocol {
 
@@ -33,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InheritedWindow, memory, doorbell, side)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, role, index, threads, heartbeat_seconds, settings, windows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Submit, id, request)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cancel, id)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CacheSize, pages, page_bytes, max_model_len)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CacheSize, pages, page_bytes, tails, tail_bytes, max_model_len)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, device, transports, cache)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Updates, requests)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, cause)

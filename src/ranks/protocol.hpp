@@ -48,7 +48,11 @@ struct Heartbeat {};
 struct CacheSize {
   int pages = 0;
   std::int64_t page_bytes = 0;  // over all layers
+  int tails = 0;
+  std::int64_t tail_bytes = 0;
   int max_model_len = 0;
+
+  std::int64_t bytes() const { return pages * page_bytes + tails * tail_bytes; }
 };
 
 struct Ready {

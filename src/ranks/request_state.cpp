@@ -20,6 +20,7 @@ void RequestState::consume(std::span<const float> logits, GenerationUpdate& upda
   const auto scored = [&](TokenId token) {
     return request_.logprobs ? score(logits, token, *request_.logprobs) : ScoredToken{token};
   };
+  update.cached_tokens = cached_tokens_.value_or(0);
   if (++next_position_ < std::ssize(tokens_)) {
     update.prompt.push_back(scored(tokens_[next_position_]));
     return;

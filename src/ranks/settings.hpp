@@ -28,12 +28,18 @@ struct Settings {
   ModelSource model;
   Numerics numerics;
   int ffn_ranks = 1;
+  bool shared_experts_on_ffn = false;
   BatchLimits batch{.sequences = 256, .tokens = 2048};
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
   std::int64_t kv_cache_bytes = 0;  // for each replica; 0 leaves it to the front end
-  int stages = 0;                   // 0 is chosen for each step
+  bool prefix_caching = true;
+  int stages = 0;  // 0 is chosen for each step
   StageSplit stage_split = StageSplit::token;
   double ffn_cores_per_core = 0;  // as in StepCosts
+
+  Placement placement(const std::vector<ExpertLayer>& layers) const {
+    return {layers, ffn_ranks, shared_experts_on_ffn};
+  }
 
   wire::Format wire_format(int hidden_size) const {
     return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.mixes()};

@@ -12,25 +12,29 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
   return found;
 }
 
-void Scheduler::add(SequenceId id, int tokens) { sequences_.push_back({id, tokens}); }
+void Scheduler::add(SequenceId id, std::span<const TokenId> prompt, int reusable) {
+  sequences_.push_back({id, {prompt.begin(), prompt.end()}, static_cast<int>(prompt.size()), reusable});
+}
 
-void Scheduler::extend(SequenceId id) { ++find(id)->tokens; }
+void Scheduler::extend(SequenceId id, TokenId token) { find(id)->tokens.push_back(token); }
 
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
-  pool_.release(sequence->pages);
+  publish(*sequence);
+  cache_.close(sequence->lease);
   sequences_.erase(sequence);
 }
 
 std::vector<Scheduler::Slice> Scheduler::schedule() {
+  for (Sequence& sequence : sequences_) publish(sequence);
   std::vector<Slice> step;
   int budget = limits_.tokens;
   int places = limits_.sequences;
   for (Sequence& sequence : sequences_) {
     if (budget == 0 || places-- == 0 || !make_room(sequence)) break;
-    const int tokens = std::min(sequence.tokens - sequence.computed, budget);
-    if (tokens > 0) step.push_back({sequence.id, sequence.computed, tokens, sequence.pages});
-    sequence.computed += tokens;
+    const int tokens = std::min(sequence.length() - sequence.lease.computed, budget);
+    if (tokens > 0) step.push_back({sequence.id, sequence.lease.computed, tokens, &sequence.lease});
+    cache_.advance(sequence.lease, tokens, sequence.prompt_tokens);
     budget -= tokens;
   }
   return step;
@@ -38,12 +42,13 @@ std::vector<Scheduler::Slice> Scheduler::schedule() {
 
 // A sequence starts only with pages for all that it has, so a prompt is not begun just to be thrown away.
 bool Scheduler::make_room(Sequence& sequence) {
-  for (auto youngest = sequences_.rbegin(); !pool_.reserve(sequence.pages, sequence.tokens); ++youngest) {
-    if (sequence.pages.empty()) return false;
-    if (youngest->pages.empty()) continue;
-    pool_.release(youngest->pages);
-    youngest->computed = 0;
+  if (sequence.is_waiting()) return cache_.open(sequence.lease, sequence.tokens, sequence.reusable);
+  for (auto youngest = sequences_.rbegin(); !cache_.grow(sequence.lease, sequence.length()); ++youngest) {
+    if (youngest->is_waiting()) continue;
+    youngest->reusable = std::max(youngest->reusable, youngest->lease.computed);
+    cache_.close(youngest->lease);
     ++preemptions_;
+    if (sequence.is_waiting()) return false;
   }
   return true;
 }

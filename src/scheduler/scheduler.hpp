@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/page_pool.hpp"
+#include "cache/cache_manager.hpp"
 
 namespace cleave {
 
@@ -26,37 +26,45 @@ class Scheduler {
     SequenceId id = 0;
     int first_position = 0;
     int tokens = 0;
-    std::span<const int> pages;  // good until the next call to the scheduler
+    const Lease* lease = nullptr;  // good until the next call to the scheduler
   };
 
-  Scheduler(BatchLimits limits, int pages) : limits_(limits), pool_(pages) {}
+  Scheduler(BatchLimits limits, CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
 
-  /// No sequence may grow past the whole cache.
-  void add(SequenceId id, int tokens);
-  /// The sequence has gained a token.
-  void extend(SequenceId id);
+  /// The first `reusable` tokens need not run if the cache has them. No sequence may grow past the whole
+  /// cache.
+  void add(SequenceId id, std::span<const TokenId> prompt, int reusable);
+  void extend(SequenceId id, TokenId token);
   /// Frees the sequence's pages, so it must not be in a step that is under way.
   void remove(SequenceId id);
 
-  /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting.
+  /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Tails must
+  /// resume in the order of the slices, as a later one may take over the snapshot that an earlier one reads.
   std::vector<Slice> schedule();
 
-  int free_pages() const { return pool_.free_pages(); }
+  const CacheManager& cache() const { return cache_; }
   std::uint64_t preemptions() const { return preemptions_; }
 
  private:
   struct Sequence {
     SequenceId id = 0;
-    int tokens = 0;
-    int computed = 0;
-    std::vector<int> pages;  // empty while it waits
+    std::vector<TokenId> tokens;
+    int prompt_tokens = 0;
+    int reusable = 0;
+    Lease lease;
+
+    int length() const { return static_cast<int>(tokens.size()); }
+    bool is_waiting() const { return lease.pages.empty(); }
   };
 
   std::list<Sequence>::iterator find(SequenceId id);
+  void publish(Sequence& sequence) {
+    cache_.publish(sequence.lease, sequence.tokens, sequence.prompt_tokens);
+  }
   bool make_room(Sequence& sequence);
 
   BatchLimits limits_;
-  PagePool pool_;
+  CacheManager cache_;
   std::list<Sequence> sequences_;  // oldest first, which puts those that run before those that wait
   std::uint64_t preemptions_ = 0;
 };

@@ -46,6 +46,12 @@ double step_time(int tokens, int stages, const StepCosts& costs) {
   double attention = layers * costs.attention_parameters * std::max<double>(stage_tokens, kMemoryBoundRows);
   double ffn = 0;
   for (const ExpertLayer& layer : costs.layers) {
+    const double shared = layer.shared_parameters * std::max<double>(stage_tokens, kMemoryBoundRows);
+    if (costs.shared_experts_on_ffn) {
+      ffn += shared / costs.ffn_cores_per_core;
+    } else {
+      attention += shared;
+    }
     if (layer.stays_on_attention) {
       attention += ffn_cost(layer, stage_tokens);
     } else {
@@ -71,7 +77,7 @@ std::vector<std::vector<Scheduler::Slice>> split_step(std::span<const Scheduler:
   for (Scheduler::Slice rest : step) {
     while (rest.tokens > 0) {
       const auto tokens = static_cast<int>(std::min<std::int64_t>(rest.tokens, cuts[stage] - placed));
-      parts[stage].push_back({rest.id, rest.first_position, tokens, rest.pages});
+      parts[stage].push_back({rest.id, rest.first_position, tokens, rest.lease});
       rest.first_position += tokens;
       rest.tokens -= tokens;
       placed += tokens;

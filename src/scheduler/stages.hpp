@@ -21,6 +21,7 @@ struct StepCosts {
   double attention_parameters = 0;  // of one layer
   /// The FFN ranks' cores for each core of the attention rank, or 0 if the two sides compete for theirs.
   double ffn_cores_per_core = 0;
+  bool shared_experts_on_ffn = false;
 };
 
 /// The number of stages that should be fastest. More of them hide more of the wait, but each reads the

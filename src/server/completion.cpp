@@ -48,6 +48,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
     ChoiceDecoder decoder;
     std::optional<RequestId> running;
     bool has_begun = false;
+    int cached_tokens = 0;
   };
 
   /// All that follows runs through here, one step at a time.
@@ -79,6 +80,10 @@ class Completion : public std::enable_shared_from_this<Completion> {
     if (update.finish != FinishReason::none) choice.running.reset();
     if (update.finish == FinishReason::error) return fail({500, update.error});
 
+    if (index % request_.choices_per_prompt == 0) {  // a prompt counts once
+      usage_.cached_tokens +=
+          update.cached_tokens - std::exchange(choice.cached_tokens, update.cached_tokens);
+    }
     ChoiceDelta delta = choice.decoder.push(std::move(update));
     if (!delta.has_news()) return;
     usage_.completion_tokens += std::ssize(delta.tokens);

@@ -16,6 +16,7 @@ namespace cleave {
 struct Usage {
   std::int64_t prompt_tokens = 0;
   std::int64_t completion_tokens = 0;
+  std::int64_t cached_tokens = 0;
 };
 
 /// Writes the response to one completion request, whole or as the chunks of a stream.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/token.hpp"
+#include "tensor/latent_args.hpp"
 #include "tensor/page.hpp"
 #include "tensor/route_table.hpp"
 #include "tensor/tensor.hpp"
@@ -50,14 +51,6 @@ struct KvShape {
   DType dtype = DType::float32;
 };
 
-/// Consecutive tokens of one sequence, as consecutive rows of a batch.
-struct SequenceSpan {
-  int first_row = 0;
-  int tokens = 0;
-  int first_position = 0;
-  std::span<const int> pages;  // the whole sequence's
-};
-
 /// One layer's cache, and where a batch's tokens belong in it.
 struct PagedKv {
   std::byte* pages = nullptr;
@@ -73,12 +66,25 @@ struct AttentionArgs {
   Tensor out;
 };
 
+/// Which values of a head turn together. Backwards undoes a turn.
+enum class Pairing { halves, neighbours, neighbours_backwards };
+
+/// Where a model's tensors go as it loads.
+class DeviceMemory {
+ public:
+  virtual ~DeviceMemory() = default;
+
+  virtual Buffer allocate(std::int64_t bytes) = 0;
+  virtual void upload(std::span<const float> values, Tensor out) = 0;
+  /// `matrix` is [outputs, inputs]; `bias` may be empty.
+  virtual std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
+                                             WeightFormat format) = 0;
+};
+
 /// The operations that models are written in. Tensors are float32 unless an operation says otherwise.
 /// A row of any result depends only on that row's inputs, never on the batch around it or the thread count.
-class Device {
+class Device : public DeviceMemory {
  public:
-  virtual ~Device() = default;
-
   /// What decides the bits: for a CPU, its instruction set.
   virtual std::string name() const = 0;
   /// How many threads are worth using to move so many values.
@@ -86,12 +92,9 @@ class Device {
   /// No work follows soon, so cores may be given up.
   virtual void rest() = 0;
 
-  virtual Buffer allocate(std::int64_t bytes) = 0;
-  virtual void upload(std::span<const float> values, Tensor out) = 0;
   virtual void download(Tensor x, std::span<float> values) = 0;
-  /// `matrix` is [outputs, inputs]; `bias` may be empty.
-  virtual std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
-                                             WeightFormat format) = 0;
+  /// `x` is float32, which is rounded to `out`'s type, or has that type already.
+  virtual void copy(Tensor x, Tensor out) = 0;
 
   virtual void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) = 0;
   virtual void linear(Tensor x, const Weight& weight, Tensor out) = 0;
@@ -103,8 +106,11 @@ class Device {
   /// Normalises each run of `gain.cols` columns on its own. `out` may be `x`.
   virtual void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) = 0;
   virtual void clamp(Tensor x, float limit) = 0;
-  /// Rotates each head's first half against its second. A row of `angles` is [cosines, sines].
-  virtual void rotate(Tensor heads, Tensor angles) = 0;
+  /// In place. `gain_and_bias` has two rows.
+  virtual void layer_norm(Tensor x, Tensor gain_and_bias, float epsilon) = 0;
+  /// Turns each run of `angles.cols` columns. A row of `angles` is [cosines, sines], and serves an equal
+  /// share of the rows of `heads`.
+  virtual void rotate(Tensor heads, Tensor angles, Pairing pairing) = 0;
   virtual void add_scaled(Tensor x, float scale, Tensor sum) = 0;
   /// Copies the listed rows, rounding them to `out`'s type.
   virtual void gather(Tensor x, std::span<const int> rows, Tensor out) = 0;
@@ -114,6 +120,17 @@ class Device {
   virtual void store_kv(Tensor keys, Tensor values, const PagedKv& cache) = 0;
   /// Causal attention over the cache, which must hold the batch's own keys already.
   virtual void attention(const AttentionArgs& args) = 0;
+
+  /// `rows` has one for each entry that the sequences close.
+  virtual void store_entries(Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences) = 0;
+  /// Moves each sequence's ring on, to the end of the batch.
+  virtual void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) = 0;
+  virtual void pool(const PoolArgs& args) = 0;
+  virtual void latent_attention(const LatentAttentionArgs& args) = 0;
+
+  virtual void read_streams(const StreamMixArgs& args) = 0;
+  /// Mixes the streams and adds `update` to each, by the coefficients that reading left.
+  virtual void write_streams(Tensor update, Tensor coefficients, Tensor streams) = 0;
 
   /// Writes each token's row once for each holder that it has a route to.
   virtual void dispatch(const DispatchArgs& args) = 0;

@@ -11,11 +11,11 @@ namespace cleave {
 class Scratch : public Tensor {
  public:
   /// Loses the contents.
-  Tensor reshape(Device& device, int row_count, int col_count, DType type = DType::float32) {
+  Tensor reshape(DeviceMemory& memory, int row_count, int col_count, DType type = DType::float32) {
     const std::int64_t bytes = row_count * row_bytes(type, col_count);
     if (bytes > capacity_bytes_) {
       capacity_bytes_ = std::max(bytes, 2 * capacity_bytes_);
-      buffer_ = device.allocate(capacity_bytes_);
+      buffer_ = memory.allocate(capacity_bytes_);
     }
     return static_cast<Tensor&>(*this) = contiguous(buffer_.get(), type, row_count, col_count);
   }

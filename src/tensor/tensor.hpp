@@ -32,6 +32,8 @@ struct Tensor {
   Tensor slice_cols(int first, int count) const {
     return {data + first * size_of(dtype), dtype, rows, count, stride_bytes};
   }
+  /// Makes each row `parts` rows, such as one for each head. The rows must have no gaps between them.
+  Tensor split_rows(int parts) const { return contiguous(data, dtype, rows * parts, cols / parts); }
 };
 
 }  // namespace cleave

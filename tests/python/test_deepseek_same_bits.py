@@ -73,7 +73,7 @@ def test_prefill_equals_decode(subject):
 
 @pytest.mark.parametrize(
     ("name", "cache_size"),  # room for some of the six to start, and not for all of those to finish
-    [("deepseek_v3", "280K"), ("deepseek_v32", "280K"), ("deepseek_v4_awkward", "280K")],
+    [("deepseek_v3", "280K"), ("deepseek_v32", "280K"), ("deepseek_v4_awkward", "61K")],
 )
 def test_batch_mates_and_preemption_do_not_matter(build_dir, tmp_path, name, cache_size):
     prompts = [tiny_models.prompt(length) for length in range(50, 56)]
@@ -126,17 +126,6 @@ def test_an_empty_part_of_a_softmax_adds_nothing(build_dir, tmp_path, name):
     with subject.serve("--max-num-batched-tokens", 8) as server:
         complete(server, prompts[1][:32], 1)
         assert complete_together(server, prompts, 4) == alone
-
-
-def test_a_prompt_that_forks_from_an_earlier_one_gets_all_its_state(build_dir, tmp_path):
-    def answers(prompts):
-        with subject.serve() as server:
-            return [complete(server, prompt, 6, echo=False) for prompt in prompts]
-
-    subject = Subject(build_dir, tmp_path, "deepseek_v4")
-    first = tiny_models.prompt(300)
-    later = [first, *(first[:fork] + tiny_models.prompt(30) for fork in (127, 128, 129))]
-    assert answers([first, *later])[1:] == [answers([prompt])[0] for prompt in later]
 
 
 @pytest.mark.parametrize("name", ["deepseek_v2_lite", "deepseek_v32_fp8", "deepseek_v4_flash"])

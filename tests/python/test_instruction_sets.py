@@ -65,11 +65,11 @@ def test_kernels_that_the_processor_lacks_a_part_of_are_refused(build_dir, tmp_p
 @pytest.mark.parametrize("isa", [isa for isa, flags in ISA_FLAGS.items() if flags])
 def test_avx_code_cannot_replace_a_shared_function(build_dir, isa):
     """The linker keeps one copy of each inline function, and an AVX one would crash an older processor."""
-    (path,) = build_dir.glob(f"src/CMakeFiles/kernels_{isa}.dir/**/*.o")
+    paths = list(build_dir.glob(f"src/CMakeFiles/kernels_{isa}.dir/**/*.o"))
     # Mangled names, because a demangled one may begin with its return type.
-    command = ["nm", "--defined-only", "--extern-only", "--format=posix", path]
+    command = ["nm", "--defined-only", "--extern-only", "--format=posix", *paths]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    symbols = [line.split()[0] for line in listing.splitlines()]
+    symbols = [line.split()[0] for line in listing.splitlines() if not line.endswith(":")]
     namespace = f"6cleave3cpu{len(isa)}{isa}"
     assert f"_ZN{namespace}8kKernelsE" in symbols
     is_ours = re.compile(rf"(__odr_asan(\.|_gen_))?_ZZ*NK?{namespace}")

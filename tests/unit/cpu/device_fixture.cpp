@@ -12,23 +12,15 @@ namespace cleave {
 
 // NOLINTBEGIN(readability-identifier-naming): constexpr where they are defined
 // clang-format off
-namespace cpu::emulated_avx2 { extern const KernelTable kKernels; }
-namespace cpu::emulated_avx512 { extern const KernelTable kKernels; }
-namespace cpu::emulated_avx512bf16 { extern const KernelTable kKernels; }
+namespace cpu::emulated_avx2 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace cpu::emulated_avx512 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace cpu::emulated_avx512bf16 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
 // clang-format on
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
 
 constexpr int kMarginCols = 17;  // more than the widest vector
-
-std::vector<cpu::InstructionSet> native_and_emulated_sets() {
-  std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
-  sets.push_back({"emulated_avx2", &cpu::emulated_avx2::kKernels, true});
-  sets.push_back({"emulated_avx512", &cpu::emulated_avx512::kKernels, true});
-  sets.push_back({"emulated_avx512bf16", &cpu::emulated_avx512bf16::kKernels, true});
-  return sets;
-}
 
 /// Fails with what `complain(actual, expected)` says of the first element about which it says anything.
 template <typename T, typename Complain>
@@ -47,6 +39,16 @@ testing::AssertionResult compare(const Matrix& actual, const Grid<T>& expected, 
 }
 
 }  // namespace
+
+std::vector<cpu::InstructionSet> native_and_emulated_sets() {
+  std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
+  sets.push_back({"emulated_avx2", &cpu::emulated_avx2::kKernels, &cpu::emulated_avx2::kLatentKernels, true});
+  sets.push_back(
+      {"emulated_avx512", &cpu::emulated_avx512::kKernels, &cpu::emulated_avx512::kLatentKernels, true});
+  sets.push_back({"emulated_avx512bf16", &cpu::emulated_avx512bf16::kKernels,
+                  &cpu::emulated_avx512bf16::kLatentKernels, true});
+  return sets;
+}
 
 INSTANTIATE_TEST_SUITE_P(Cpu, DeviceOps, testing::ValuesIn(native_and_emulated_sets()),
                          testing::PrintToStringParamName());

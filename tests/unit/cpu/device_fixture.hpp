@@ -23,6 +23,8 @@ inline void PrintTo(const InstructionSet& set, std::ostream* out) { *out << set.
 inline constexpr std::array kSizes = {1, 7, 63, 64, 65, 129, 200};
 inline constexpr std::array kFloatingTypes = {DType::float32, DType::bfloat16, DType::float16};
 
+std::vector<cpu::InstructionSet> native_and_emulated_sets();
+
 /// Runs a test on each instruction set. Its tensors are unaligned views with a margin of NaN all around,
 /// which spoils a result that reads it and is checked for stray writes at the end.
 class DeviceOps : public testing::TestWithParam<cpu::InstructionSet> {

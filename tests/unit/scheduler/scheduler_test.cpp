@@ -15,6 +15,8 @@ namespace {
 /// Each slice's sequence, first position and tokens.
 using Step = std::vector<std::array<SequenceId, 3>>;
 
+void add(Scheduler& scheduler, SequenceId id, int tokens) { scheduler.add(id, std::vector<TokenId>(tokens), 0); }
+
 Step next_step(Scheduler& scheduler) {
   Step step;
   for (const auto& slice : scheduler.schedule())
@@ -23,33 +25,33 @@ Step next_step(Scheduler& scheduler) {
 }
 
 TEST(Scheduler, CutsPromptsToTheTokenLimitAndDecodesBesideThem) {
-  Scheduler scheduler({.sequences = 8, .tokens = 100}, 100);
-  scheduler.add(1, 30);
-  scheduler.add(2, 200);
-  scheduler.add(3, 5);
+  Scheduler scheduler({.sequences = 8, .tokens = 100}, {.pages = 100});
+  add(scheduler, 1, 30);
+  add(scheduler, 2, 200);
+  add(scheduler, 3, 5);
   EXPECT_EQ(next_step(scheduler), (Step{{1, 0, 30}, {2, 0, 70}}));
-  scheduler.extend(1);
+  scheduler.extend(1, 0);
   EXPECT_EQ(next_step(scheduler), (Step{{1, 30, 1}, {2, 70, 99}}));
-  scheduler.extend(1);
+  scheduler.extend(1, 0);
   EXPECT_EQ(next_step(scheduler), (Step{{1, 31, 1}, {2, 169, 31}, {3, 0, 5}}));
   EXPECT_EQ(next_step(scheduler), Step{});
 }
 
 TEST(Scheduler, AdmitsASequenceOverTheLimitOnlyWhenAnotherLeaves) {
-  Scheduler scheduler({.sequences = 2, .tokens = 100}, 100);
-  for (const SequenceId id : {1, 2, 3}) scheduler.add(id, 4);
+  Scheduler scheduler({.sequences = 2, .tokens = 100}, {.pages = 100});
+  for (const SequenceId id : {1, 2, 3}) add(scheduler, id, 4);
   EXPECT_EQ(next_step(scheduler), (Step{{1, 0, 4}, {2, 0, 4}}));
-  EXPECT_EQ(scheduler.free_pages(), 98);
+  EXPECT_EQ(scheduler.cache().free_pages(), 98);
   scheduler.remove(1);
-  scheduler.extend(2);
+  scheduler.extend(2, 0);
   EXPECT_EQ(next_step(scheduler), (Step{{2, 4, 1}, {3, 0, 4}}));
 }
 
 TEST(Scheduler, KeepsAPromptAndThoseBehindItWaitingUntilAllOfItFits) {
-  Scheduler scheduler({.sequences = 8, .tokens = 1000}, 3);
-  scheduler.add(1, 1);
-  scheduler.add(2, 2 * kPageTokens + 1);
-  scheduler.add(3, 1);
+  Scheduler scheduler({.sequences = 8, .tokens = 1000}, {.pages = 3});
+  add(scheduler, 1, 1);
+  add(scheduler, 2, 2 * kPageTokens + 1);
+  add(scheduler, 3, 1);
   EXPECT_EQ(next_step(scheduler), (Step{{1, 0, 1}}));
   scheduler.remove(1);
   EXPECT_EQ(next_step(scheduler), (Step{{2, 0, 2 * kPageTokens + 1}}));
@@ -57,35 +59,37 @@ TEST(Scheduler, KeepsAPromptAndThoseBehindItWaitingUntilAllOfItFits) {
 }
 
 TEST(Scheduler, PreemptsTheYoungestAndComputesItAgain) {
-  Scheduler scheduler({.sequences = 8, .tokens = 1000}, 3);
-  scheduler.add(1, kPageTokens);
-  scheduler.add(2, 10);
-  scheduler.add(3, 20);
+  Scheduler scheduler({.sequences = 8, .tokens = 1000}, {.pages = 3});
+  add(scheduler, 1, kPageTokens);
+  add(scheduler, 2, 10);
+  add(scheduler, 3, 20);
   scheduler.schedule();
-  for (const SequenceId id : {1, 2, 3}) scheduler.extend(id);
+  for (const SequenceId id : {1, 2, 3}) scheduler.extend(id, 0);
   EXPECT_EQ(next_step(scheduler), (Step{{1, kPageTokens, 1}, {2, 10, 1}}));
   EXPECT_EQ(scheduler.preemptions(), 1U);
   scheduler.remove(1);
-  scheduler.extend(2);
+  scheduler.extend(2, 0);
   EXPECT_EQ(next_step(scheduler), (Step{{2, 11, 1}, {3, 0, 21}}));
 }
 
 TEST(Scheduler, LetsTheYoungestYieldWhenItIsTheOneThatGrows) {
-  Scheduler scheduler({.sequences = 8, .tokens = 1000}, 2);
-  scheduler.add(1, 10);
-  scheduler.add(2, kPageTokens);
+  Scheduler scheduler({.sequences = 8, .tokens = 1000}, {.pages = 2});
+  add(scheduler, 1, 10);
+  add(scheduler, 2, kPageTokens);
   scheduler.schedule();
-  for (const SequenceId id : {1, 2}) scheduler.extend(id);
+  for (const SequenceId id : {1, 2}) scheduler.extend(id, 0);
   EXPECT_EQ(next_step(scheduler), (Step{{1, 10, 1}}));
-  EXPECT_EQ(scheduler.free_pages(), 1);
+  EXPECT_EQ(scheduler.cache().free_pages(), 1);
 }
 
-/// Random requests on a small cache. It stores who wrote each place, and checks all that a slice would read.
-class PageAudit {
+/// Random requests, many with like beginnings, on a small cache. Each place and each tail holds a digest of all the
+/// tokens up to it, and all that a slice would read is checked.
+class CacheAudit {
  public:
-  explicit PageAudit(int seed) : random_(seed) {}
+  explicit CacheAudit(int seed) : random_(seed) {}
 
   std::uint64_t preemptions() const { return scheduler_.preemptions(); }
+  int resumptions() const { return resumptions_; }
 
   void run() {
     for (SequenceId id = 1; id <= 150 && !testing::Test::HasFailure(); ++id) {
@@ -94,24 +98,35 @@ class PageAudit {
       step();
     }
     while (!live_.empty() && !testing::Test::HasFailure()) step();
-    EXPECT_EQ(scheduler_.free_pages(), pages_);
+    EXPECT_EQ(scheduler_.cache().free_pages(), capacity_.pages);
+    EXPECT_EQ(scheduler_.cache().free_tails(), capacity_.tails);
   }
 
  private:
   struct Request {
-    int tokens = 0;
+    std::vector<std::uint64_t> digests;  // one for each token
     int final_tokens = 0;
-    int computed = 0;
+    int next_output = 0;  // no slice may begin after this
+
+    int tokens() const { return static_cast<int>(digests.size()); }
   };
-  using Token = std::pair<SequenceId, int>;
 
   int draw(std::uint64_t most) { return 1 + static_cast<int>(random_() % most); }
 
+  TokenId lengthen(Request& request) {
+    const TokenId token = draw(40) == 1 ? 1 : 0;
+    request.digests.push_back(random_bits(request.digests.empty() ? 0 : request.digests.back(), token));
+    return token;
+  }
+
   void add(SequenceId id) {
-    const int room = pages_ * kPageTokens;
-    const int prompt = draw(draw(room));
-    live_[id] = {prompt, std::min(room, prompt + draw(80) - 1)};
-    scheduler_.add(id, prompt);
+    const int room = capacity_.pages * capacity_.page_tokens;
+    Request& request = live_[id];
+    std::vector<TokenId> prompt(draw(draw(room)));
+    for (TokenId& token : prompt) token = lengthen(request);
+    request.final_tokens = std::min(room, request.tokens() + draw(80) - 1);
+    request.next_output = draw(8) == 1 ? 0 : request.tokens() - 1;
+    scheduler_.add(id, prompt, request.next_output);
   }
 
   void remove(SequenceId id) {
@@ -119,8 +134,9 @@ class PageAudit {
     scheduler_.remove(id);
   }
 
-  Token& place_of(const Scheduler::Slice& slice, int position) {
-    return cache_.at(slice.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
+  std::uint64_t& place_of(const Scheduler::Slice& slice, int position) {
+    const auto [page, offset] = std::div(position, capacity_.page_tokens);
+    return places_.at(slice.lease->pages.at(page) * capacity_.page_tokens + offset);
   }
 
   void step() {
@@ -132,53 +148,70 @@ class PageAudit {
 
     int tokens = 0;
     for (const Scheduler::Slice& slice : slices) {
-      ASSERT_NO_FATAL_FAILURE(write(slice));
+      const Lease& lease = *slice.lease;
+      if (lease.tail && lease.resumes_from) tails_.at(*lease.tail) = tails_.at(*lease.resumes_from);
+      resumptions_ += lease.resumes_from ? 1 : 0;
       tokens += slice.tokens;
     }
     ASSERT_LE(tokens, limits_.tokens);
+    for (const Scheduler::Slice& slice : slices) ASSERT_NO_FATAL_FAILURE(write(slice));
     for (const Scheduler::Slice& slice : slices) read(slice);
     for (const Scheduler::Slice& slice : slices) sample(slice.id);
   }
 
   void write(const Scheduler::Slice& slice) {
     Request& request = live_.at(slice.id);
-    ASSERT_TRUE(slice.first_position == request.computed || slice.first_position == 0);
-    request.computed = slice.first_position + slice.tokens;
-    ASSERT_TRUE(slice.tokens > 0 && request.computed <= request.tokens);
-    ASSERT_EQ(std::ssize(slice.pages), ceil_div(request.tokens, kPageTokens));
-    for (int at = slice.first_position; at < request.computed; ++at) place_of(slice, at) = {slice.id, at};
+    const int end = slice.first_position + slice.tokens;
+    ASSERT_TRUE(slice.tokens > 0 && slice.first_position <= request.next_output && end <= request.tokens());
+    request.next_output = std::max(request.next_output, end);
+    for (int at = slice.first_position; at < end; ++at) place_of(slice, at) = request.digests[at];
+
+    ASSERT_EQ(slice.lease->tail.has_value(), capacity_.tails > 0);
+    if (!slice.lease->tail) return;
+    std::uint64_t& tail = tails_.at(*slice.lease->tail);
+    ASSERT_TRUE(slice.first_position == 0 || tail == request.digests[slice.first_position - 1]);
+    tail = request.digests[end - 1];
+    for (const Snapshot& snapshot : slice.lease->snapshots) {
+      ASSERT_TRUE(snapshot.position > slice.first_position && snapshot.position <= end);
+      tails_.at(snapshot.to) = request.digests[snapshot.position - 1];
+    }
   }
 
   void read(const Scheduler::Slice& slice) {
     for (int at = 0; at < slice.first_position + slice.tokens; ++at) {
-      ASSERT_EQ(place_of(slice, at), Token(slice.id, at));
+      ASSERT_EQ(place_of(slice, at), live_.at(slice.id).digests[at]);
     }
   }
 
   void sample(SequenceId id) {
     Request& request = live_.at(id);
-    if (request.computed < request.tokens) return;
-    if (request.tokens++ == request.final_tokens) return remove(id);
-    scheduler_.extend(id);
+    if (request.next_output < request.tokens()) return;
+    if (request.tokens() == request.final_tokens) return remove(id);
+    scheduler_.extend(id, lengthen(request));
   }
 
   std::mt19937 random_;
-  int pages_ = draw(10);
+  CacheCapacity capacity_{draw(20), 16, draw(2) == 1 ? 0 : draw(8), draw(4) > 1};
   BatchLimits limits_{draw(8), draw(200)};
-  Scheduler scheduler_{limits_, pages_};
-  std::vector<Token> cache_ = std::vector<Token>(std::int64_t{pages_} * kPageTokens);
+  Scheduler scheduler_{limits_, capacity_};
+  std::vector<std::uint64_t> places_ = std::vector<std::uint64_t>(std::int64_t{capacity_.pages} * capacity_.page_tokens);
+  std::vector<std::uint64_t> tails_ = std::vector<std::uint64_t>(capacity_.tails);
   std::map<SequenceId, Request> live_;
+  int resumptions_ = 0;
 };
 
-TEST(Scheduler, FinishesEveryRequestOnItsOwnPagesAndGetsThemAllBack) {
+TEST(Scheduler, FinishesEveryRequestOnItsOwnStateAndGetsAllOfTheCacheBack) {
   std::uint64_t preemptions = 0;
-  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
+  int resumptions = 0;
+  for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    PageAudit audit(seed);
+    CacheAudit audit(seed);
     audit.run();
     preemptions += audit.preemptions();
+    resumptions += audit.resumptions();
   }
   EXPECT_GT(preemptions, 100U);
+  EXPECT_GT(resumptions, 100);
 }
 
 }  // namespace

@@ -39,14 +39,14 @@ std::vector<int> random_requests(std::mt19937& random) {
 }
 
 TEST(SplitStep, CutsInsideARequestAndKeepsItsPositionsAndPages) {
-  const std::vector pages = {5, 9};
-  const auto stages = split_step(Slices{{4, 10, 105, pages}}, 2, StageSplit::token);
+  const Lease lease;
+  const auto stages = split_step(Slices{{4, 10, 105, &lease}}, 2, StageSplit::token);
   ASSERT_EQ(stages.size(), 2U);
   const auto fields = [](const Scheduler::Slice& slice) {
-    return std::tuple(slice.id, slice.first_position, slice.tokens, slice.pages.data(), slice.pages.size());
+    return std::tuple(slice.id, slice.first_position, slice.tokens, slice.lease);
   };
-  EXPECT_TRUE(fields(stages[0].at(0)) == fields({4, 10, 53, pages}));
-  EXPECT_TRUE(fields(stages[1].at(0)) == fields({4, 63, 52, pages}));
+  EXPECT_TRUE(fields(stages[0].at(0)) == fields({4, 10, 53, &lease}));
+  EXPECT_TRUE(fields(stages[1].at(0)) == fields({4, 63, 52, &lease}));
 }
 
 TEST(SplitStep, CutsAtTheRequestNearestTheMiddle) {

@@ -108,7 +108,8 @@ TEST_F(Completing, AStopTokenIsCountedButNotShown) {
   EXPECT_EQ(text_with(R"("ignore_eos": true, "stop_token_ids": [260], "skip_special_tokens": false)"),
             "<s>DEF</s>");
   EXPECT_EQ(whole(kText, R"({"prompt": [5, 6]})")["usage"],
-            json(R"({"prompt_tokens": 2, "completion_tokens": 3, "total_tokens": 5})"));
+            json(R"({"prompt_tokens": 2, "completion_tokens": 3, "total_tokens": 5,
+                    "prompt_tokens_details": {"cached_tokens": 0}})"));
 }
 
 TEST_F(Completing, OnlyANewTurnLosesItsLeadingSpace) {
@@ -169,7 +170,8 @@ TEST_F(Completing, AUsageChunkComesOnlyWhenAskedFor) {
   auto chunks = streamed(kText, R"({"prompt": [5], "n": 2, "stream_options": {"include_usage": true}})");
   ASSERT_EQ(chunks.size(), 5);
   EXPECT_EQ(chunks[4]["choices"], Json::array());
-  EXPECT_EQ(chunks[4]["usage"], json(R"({"prompt_tokens": 1, "completion_tokens": 4, "total_tokens": 5})"));
+  EXPECT_EQ(chunks[4]["usage"], json(R"({"prompt_tokens": 1, "completion_tokens": 4, "total_tokens": 5,
+                    "prompt_tokens_details": {"cached_tokens": 0}})"));
   chunks.pop_back();
   for (Json& chunk : chunks) EXPECT_TRUE(chunk["choices"].size() == 1 && chunk.at("usage").is_null());
 }

@@ -23,6 +23,20 @@ constexpr const char* kDenseModel = R"({
   "vocab_size": 97, "hidden_size": 32, "num_hidden_layers": 2,
   "num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": 264
 })";
+constexpr const char* kLatentModel = R"({
+  "model_type": "deepseek_v32", "torch_dtype": "bfloat16",
+  "vocab_size": 97, "hidden_size": 24, "num_hidden_layers": 2, "first_k_dense_replace": 1,
+  "num_attention_heads": 2, "q_lora_rank": 8, "kv_lora_rank": 12, "qk_nope_head_dim": 6, "qk_rope_head_dim": 4,
+  "v_head_dim": 6, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 20, "n_group": 3, "topk_group": 2,
+  "intermediate_size": 40, "moe_intermediate_size": 16, "n_routed_experts": 6, "num_experts_per_tok": 2
+})";
+constexpr const char* kCompressedModel = R"({
+  "model_type": "deepseek_v4", "torch_dtype": "bfloat16",
+  "vocab_size": 97, "hidden_size": 24, "num_hidden_layers": 2, "compress_ratios": [128, 4], "num_hash_layers": 1,
+  "num_attention_heads": 2, "head_dim": 16, "qk_rope_head_dim": 4, "q_lora_rank": 8, "o_groups": 2, "o_lora_rank": 8,
+  "sliding_window": 9, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 5,
+  "moe_intermediate_size": 16, "n_routed_experts": 5, "num_experts_per_tok": 2
+})";
 constexpr int kContextPages = 3;
 
 Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device) {
@@ -32,10 +46,12 @@ Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device
                        dice.one_in(2)};
   settings.ffn_ranks = dice.pick({0, 1, 1, 2, 2, 3, 4});
   settings.batch = {dice.pick({1, 2, 3, 16, 16}), dice.pick({1, 5, 37, 64, 512, 512})};
-  settings.max_model_len = kContextPages * kPageTokens;
+  settings.shared_experts_on_ffn = dice.one_in(2);
+  settings.prefix_caching = !dice.one_in(4);
+  settings.max_model_len = kContextPages * shape.cache.page_tokens;
   const int pages = kContextPages + dice.pick({0, 0, 1, 2, 20});
   settings.kv_cache_bytes =
-      pages * device.page_bytes(shape.kv_shape(settings.numerics.dtype)) * std::ssize(shape.layers);
+      pages * shape.cache.page_bytes(device, settings.numerics.dtype) + dice.pick({1, 3, 12}) * shape.cache.tail_bytes(settings.numerics.dtype);
   settings.stages = dice.pick({0, 1, 2, 3, Channel::kSlots + 1, 7});
   settings.stage_split = dice.pick({StageSplit::token, StageSplit::token, StageSplit::request});
   settings.ffn_cores_per_core = dice.pick({0.0, 0.5, 1.0, 3.0});
@@ -44,23 +60,28 @@ Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device
 
 std::int64_t draw_slot_bytes(Dice& dice, const ModelShape& shape, const Settings& settings) {
   const std::int64_t per_token =
-      std::ranges::max(shape.layers, {}, &ExpertLayer::routes_per_token).routes_per_token;
+      std::ranges::max(shape.layers, {}, &ExpertLayer::all_routes_per_token).all_routes_per_token();
   const std::int64_t routes = per_token * dice.pick({1, 2, 3, 10, 50});
   return round_up(wire::slot_bytes_for(settings.wire_format(shape.hidden_size), routes), kCacheLineBytes);
 }
 
 /// Many end just short of a page's edge, so that the reply needs a page that may have to be taken from
 /// another.
-int draw_prompt_length(Dice& dice) {
+int draw_prompt_length(Dice& dice, int page_tokens) {
   if (dice.one_in(2)) return dice.magnitude(6);
-  const int edge = kPageTokens * dice.pick({1, 1, 1, 1, 2, kContextPages});
-  return std::min(edge + dice.between(-6, 1), kContextPages * kPageTokens);
+  const int edge = page_tokens * dice.pick({1, 1, 1, 1, 2, kContextPages});
+  return std::min(edge + dice.between(-6, 1), kContextPages * page_tokens);
 }
 
-GenerationRequest draw_request(Dice& dice, int vocab_size) {
+GenerationRequest draw_request(Dice& dice, const ModelShape& shape) {
+  const int vocab_size = shape.vocab_size;
   GenerationRequest request;
-  request.prompt.resize(draw_prompt_length(dice));
-  for (TokenId& token : request.prompt) token = dice.between(0, vocab_size - 1);
+  request.prompt.resize(draw_prompt_length(dice, shape.cache.page_tokens));
+  const int common_tokens = dice.pick({0, 1, 2, kContextPages}) * shape.cache.page_tokens + dice.between(-1, 1);
+  for (int at = 0; TokenId& token : request.prompt) {
+    token = at < common_tokens ? at % vocab_size : dice.between(0, vocab_size - 1);
+    ++at;
+  }
   request.max_tokens = dice.between(0, 14);
   request.stop_tokens = {dice.between(0, vocab_size - 1), dice.between(0, vocab_size - 1)};
   request.sampling.temperature = dice.pick({0.0F, 1.5F});
@@ -76,7 +97,7 @@ GenerationRequest draw_request(Dice& dice, int vocab_size) {
 }  // namespace
 
 Scenario::Scenario(Dice& dice, const Device& device)
-    : config(parse_json(dice.one_in(4) ? kDenseModel : kSparseModel, "the model"), "the model"),
+    : config(parse_json(dice.pick({kDenseModel, kSparseModel, kSparseModel, kLatentModel, kCompressedModel, kCompressedModel}), "the model"), "the model"),
       architecture(read_architecture(config)) {
   const ModelShape shape = architecture->shape();
   settings = draw_settings(dice, shape, device);
@@ -87,7 +108,7 @@ Scenario::Scenario(Dice& dice, const Device& device)
   const int last_arrival = dice.magnitude(12);
   visits.resize(dice.between(1, 4 + 2 * replicas));
   for (Visit& visit : visits) {
-    visit = {draw_request(dice, shape.vocab_size), dice.between(0, replicas - 1),
+    visit = {draw_request(dice, shape), dice.between(0, replicas - 1),
              dice.between(0, last_arrival)};
     if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
   }

@@ -42,18 +42,18 @@ class Process {
 
 class SimulatedCluster {
  public:
-  SimulatedCluster(const Scenario& scenario, const WeightLoader& loader, Dice& dice)
+  SimulatedCluster(const Scenario& scenario, const Checkpoint& checkpoint, Device& device, Dice& dice)
       : scenario_(scenario), timeline_(dice.between(0, 1 << 30)) {
     const Settings& settings = scenario.settings;
     for (int index = 0; index < settings.ffn_ranks; ++index) ffn_.emplace_back(timeline_, dice.magnitude(6));
     for (int index = 0; index < scenario.replicas; ++index) {
       Process& process = attention_.emplace_back(timeline_, dice.magnitude(6));
       for (Process& ffn : ffn_) link(process, ffn, dice.magnitude(8));
-      process.rank = std::make_unique<AttentionRank>(*scenario.architecture, loader, settings,
+      process.rank = std::make_unique<AttentionRank>(*scenario.architecture, checkpoint, device, settings,
                                                      front_ends_.emplace_back(replies_), process.channels);
     }
     for (int index = 0; Process & process : ffn_) {
-      process.rank = std::make_unique<FfnRank>(*scenario.architecture, loader, settings, index++,
+      process.rank = std::make_unique<FfnRank>(*scenario.architecture, checkpoint, device, settings, index++,
                                                process.channels, scenario.unit_cost);
     }
   }
@@ -71,8 +71,9 @@ class SimulatedCluster {
   void check_pages() const {
     for (const Process& process : attention_) {
       const auto& rank = dynamic_cast<const AttentionRank&>(*process.rank);
-      if (rank.free_pages() != rank.cache_size().pages) {
-        throw Error("only {} of {} pages came back", rank.free_pages(), rank.cache_size().pages);
+      const protocol::CacheSize size = rank.cache_size();
+      if (rank.cache().free_pages() != size.pages || rank.cache().free_tails() != size.tails) {
+        throw Error("only {} of {} pages and {} of {} tails came back", rank.cache().free_pages(), size.pages, rank.cache().free_tails(), size.tails);
       }
     }
   }
@@ -104,14 +105,15 @@ class SimulatedCluster {
 };
 
 /// One request at a time, each prompt in one piece, on a rank that holds all the experts.
-Replies serve_solo(const Scenario& scenario, const WeightLoader& loader) {
+Replies serve_solo(const Scenario& scenario, const Checkpoint& checkpoint, Device& device) {
   Settings settings = scenario.settings;
   settings.ffn_ranks = 0;
   settings.stages = 1;
+  settings.prefix_caching = false;
   settings.batch = {.sequences = 1, .tokens = settings.max_model_len};
   Replies replies;
   FakeFrontEnd front_end(replies);
-  AttentionRank rank(*scenario.architecture, loader, settings, front_end, {});
+  AttentionRank rank(*scenario.architecture, checkpoint, device, settings, front_end, {});
   for (RequestId id = 0; const Visit& visit : scenario.visits) {
     front_end.post(protocol::Submit{id++, visit.request});
     for (int steps = 0; rank.step(); ++steps) {
@@ -144,11 +146,10 @@ void simulate(std::uint64_t seed) {
   const Scenario scenario(dice, *device);
   log::info("seed {}: {}", seed, scenario.describe());
   const std::unique_ptr<Checkpoint> checkpoint = make_dummy_checkpoint(scenario.config);
-  const WeightLoader loader{*checkpoint, *device, scenario.settings.numerics};
 
-  SimulatedCluster cluster(scenario, loader, dice);
+  SimulatedCluster cluster(scenario, *checkpoint, *device, dice);
   Replies replies = cluster.run();
-  const Replies solo = serve_solo(scenario, loader);
+  const Replies solo = serve_solo(scenario, *checkpoint, *device);
   for (RequestId id = 0; const Visit& visit : scenario.visits) {
     check_reply(id, replies[id], solo.at(id), visit.patience.has_value());
     ++id;

@@ -1,0 +1,68 @@
+#include "cache/cache_manager.hpp"
+
+#include <set>
+#include <utility>
+
+namespace cleave {
+
+CacheManager::CacheManager(CacheCapacity capacity)
+    : capacity_(capacity),
+      tails_(capacity.tails, CacheCapacity::kMostSnapshots),
+      pages_(capacity.pages, capacity.page_tokens, [this](int page) { tails_.forget(page); }) {}
+
+bool CacheManager::open(Lease& lease, std::span<const TokenId> tokens, int reusable) {
+  if (has_tails() && tails_.available() == 0) return false;
+  const auto tokens_held = [&] { return static_cast<int>(lease.pages.size()) * capacity_.page_tokens; };
+  lease.pages = pages_.find(tokens.first(reusable));
+  lease.fork = tokens_held();
+  for (; has_tails() && !lease.pages.empty(); lease.pages.pop_back()) {
+    lease.resumes_from = tails_.find(lease.pages.back());
+    if (lease.resumes_from) break;
+  }
+  lease.computed = tokens_held();
+  lease.published_pages = static_cast<int>(lease.pages.size());
+  pages_.share(lease.pages);
+  if (!grow(lease, static_cast<int>(tokens.size()))) {
+    close(lease);
+    return false;
+  }
+  lease.tail = tails_.take();
+  return true;
+}
+
+void CacheManager::advance(Lease& lease, int tokens, int prompt_tokens) {
+  const int start = std::exchange(lease.computed, lease.computed + tokens);
+  if (!capacity_.reuses_prefixes || !lease.tail) return;
+  // The same prompt again has its last token to compute, for the logits.
+  std::set<int> positions = {lease.fork, boundary_before(prompt_tokens - 1)};
+  if (const int last = boundary_before(lease.computed); last >= prompt_tokens) positions.insert(last);
+  for (const int position : positions) {
+    if (position <= start || position > lease.computed) continue;
+    if (const std::optional<int> spare = tails_.take())
+      lease.snapshots.push_back({position, *lease.tail, *spare});
+  }
+}
+
+void CacheManager::publish(Lease& lease, std::span<const TokenId> tokens, int prompt_tokens) {
+  while (capacity_.reuses_prefixes && lease.published_pages < lease.computed / capacity_.page_tokens) {
+    pages_.publish(lease.pages, lease.published_pages++, tokens);
+  }
+  for (const Snapshot& snapshot : lease.snapshots) {
+    const int page = lease.pages[snapshot.position / capacity_.page_tokens - 1];
+    if (snapshot.position >= prompt_tokens) {
+      if (lease.reply_page) tails_.forget(*lease.reply_page);
+      lease.reply_page = page;
+    }
+    tails_.keep(page, snapshot.to);
+  }
+  lease.snapshots.clear();
+  lease.resumes_from.reset();
+}
+
+void CacheManager::close(Lease& lease) {
+  pages_.release(lease.pages);
+  if (lease.tail) tails_.give_back(*lease.tail);
+  lease = {};
+}
+
+}  // namespace cleave

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/page_store.hpp"
+#include "cache/tail_store.hpp"
+#include "tensor/page.hpp"
+
+namespace cleave {
+
+struct CacheCapacity {
+  static constexpr int kMostSnapshots = 32;
+
+  int pages = 0;
+  int page_tokens = kPageTokens;
+  int tails = 0;  // none if the model has no tail
+  bool reuses_prefixes = false;
+};
+
+/// What one sequence has of the cache.
+struct Lease {
+  std::vector<int> pages;  // empty while it has nothing
+  std::optional<int> tail;
+  int computed = 0;  // tokens
+
+  // For the step under way.
+  std::optional<int> resumes_from;  // a snapshot, to be copied into the tail first
+  std::vector<Snapshot> snapshots;
+
+  // The manager's own.
+  int published_pages = 0;
+  int fork = 0;                   // where it leaves an earlier sequence that has no snapshot there
+  std::optional<int> reply_page;  // the page of its latest snapshot past the prompt
+};
+
+/// Decides, on integers alone, where every family's sequences keep their state, and what a new one can reuse.
+/// A prefix is reused in whole pages. A model with a tail can resume only where a snapshot of it was taken:
+/// at the last page boundary of a prompt and of a reply, and where two sequences part.
+class CacheManager {
+ public:
+  explicit CacheManager(CacheCapacity capacity);
+  CacheManager(const CacheManager&) = delete;
+  CacheManager& operator=(const CacheManager&) = delete;
+
+  /// Finds room for all of `tokens`, and skips what it can of the first `reusable`. False leaves the lease
+  /// empty.
+  bool open(Lease& lease, std::span<const TokenId> tokens, int reusable);
+  bool grow(Lease& lease, int tokens) { return pages_.reserve(lease.pages, tokens); }
+  /// Counts `tokens` more as computed, and orders the snapshots that fall among them.
+  void advance(Lease& lease, int tokens, int prompt_tokens);
+  /// After a step: lets other sequences find what it computed.
+  void publish(Lease& lease, std::span<const TokenId> tokens, int prompt_tokens);
+  /// The lease must have been published since its last step.
+  void close(Lease& lease);
+
+  int free_pages() const { return pages_.available(); }
+  int free_tails() const { return tails_.available(); }
+
+ private:
+  bool has_tails() const { return capacity_.tails > 0; }
+  int boundary_before(int position) const { return position - position % capacity_.page_tokens; }
+
+  CacheCapacity capacity_;
+  TailStore tails_;
+  PageStore pages_;
+};
+
+}  // namespace cleave

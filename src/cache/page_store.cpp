@@ -1,0 +1,76 @@
+#include "cache/page_store.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+
+namespace cleave {
+
+PageStore::Key PageStore::key_of(std::span<const int> pages, int index,
+                                 std::span<const TokenId> sequence) const {
+  const auto tokens = sequence.subspan(std::int64_t{index} * page_tokens_, page_tokens_);
+  return {index > 0 ? pages[index - 1] : -1, {tokens.begin(), tokens.end()}};
+}
+
+std::vector<int> PageStore::find(std::span<const TokenId> tokens) const {
+  std::vector<int> pages;
+  for (int index = 0; index < std::ssize(tokens) / page_tokens_; ++index) {
+    const auto found = published_.find(key_of(pages, index, tokens));
+    if (found == published_.end()) break;
+    pages.push_back(found->second);
+  }
+  return pages;
+}
+
+void PageStore::share(std::span<const int> pages) {
+  for (const int page : pages) {
+    if (pages_[page].users++ == 0) idle_.erase(pages_[page].place_in_idle);
+  }
+}
+
+bool PageStore::reserve(std::vector<int>& pages, int tokens) {
+  const int wanted = ceil_div(tokens, page_tokens_);
+  if (wanted - std::ssize(pages) > available()) return false;
+  while (std::ssize(pages) < wanted) pages.push_back(take());
+  return true;
+}
+
+int PageStore::take() {
+  if (pool_.available() == 0) {
+    const int oldest = idle_.front();
+    idle_.pop_front();
+    published_.erase(pages_[oldest].entry.value_or(published_.end()));
+    forget_(oldest);
+    pool_.give_back(oldest);
+  }
+  const int page = pool_.take();
+  pages_.resize(std::max<std::size_t>(pages_.size(), page + 1));
+  pages_[page] = {.users = 1};
+  return page;
+}
+
+void PageStore::publish(std::vector<int>& pages, int index, std::span<const TokenId> sequence) {
+  const auto [entry, is_new] = published_.try_emplace(key_of(pages, index, sequence), pages[index]);
+  if (is_new) {
+    pages_[pages[index]].entry = entry;
+    return;
+  }
+  // The same tokens give the same bits.
+  pool_.give_back(std::exchange(pages[index], entry->second));
+  share({&pages[index], 1});
+}
+
+void PageStore::release(std::vector<int>& pages) {
+  for (; !pages.empty(); pages.pop_back()) {
+    Page& page = pages_[pages.back()];
+    if (--page.users > 0) continue;
+    if (page.entry) {
+      page.place_in_idle = idle_.insert(idle_.end(), pages.back());
+    } else {
+      pool_.give_back(pages.back());
+    }
+  }
+}
+
+}  // namespace cleave

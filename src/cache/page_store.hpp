@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/token.hpp"
+#include "cache/number_pool.hpp"
+
+namespace cleave {
+
+/// Counts the users of each page. A full page can be published under its tokens and the page before it; it
+/// then stays to be found again until its memory is needed.
+class PageStore {
+ public:
+  /// `forget` hears of each published page that is given up.
+  PageStore(int capacity, int page_tokens, std::function<void(int page)> forget)
+      : pool_(capacity), page_tokens_(page_tokens), forget_(std::move(forget)) {}
+
+  /// Those with no user, published or not.
+  int available() const { return pool_.available() + static_cast<int>(idle_.size()); }
+
+  /// The published pages that `tokens` begin with.
+  std::vector<int> find(std::span<const TokenId> tokens) const;
+  /// Becomes a user of published pages.
+  void share(std::span<const int> pages);
+  /// Lengthens a page table to hold `tokens`, or returns false and leaves it as it was.
+  bool reserve(std::vector<int>& pages, int tokens);
+  /// Publishes `pages[index]`, which comes after published ones. If it has a twin, the table gets that
+  /// instead.
+  void publish(std::vector<int>& pages, int index, std::span<const TokenId> sequence);
+  void release(std::vector<int>& pages);
+
+ private:
+  using Key = std::pair<int, std::vector<TokenId>>;  // the page before, and this one's tokens
+  struct Page {
+    int users = 0;
+    std::optional<std::map<Key, int>::iterator> entry;
+    std::list<int>::iterator place_in_idle;
+  };
+
+  Key key_of(std::span<const int> pages, int index, std::span<const TokenId> sequence) const;
+  int take();
+
+  NumberPool pool_;
+  int page_tokens_;
+  std::function<void(int)> forget_;
+  std::vector<Page> pages_;
+  std::map<Key, int> published_;
+  /// Published pages with no user, the next to go first. Each is ahead of the page that it follows.
+  std::list<int> idle_;
+};
+
+}  // namespace cleave

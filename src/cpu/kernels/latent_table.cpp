@@ -1,0 +1,68 @@
+// Compiled once for each instruction set, as table.cpp is.
+
+#include "cpu/kernels/shared_keys.hpp"
+
+namespace cleave::cpu::CLEAVE_ISA {
+namespace {
+
+void pool(const float* value, const float* gate, const float* gate_bias, int count, RunningMean mean) {
+  for_each_vector(count, [&](int first, int lanes) {
+    const auto at = [&](const float* row) { return load_lanes<Floats>(row + first, lanes); };
+    const Floats logit = at(gate) + at(gate_bias);
+    const Floats peak = greater(logit, at(mean.peak));
+    const Floats fade = exponential(at(mean.peak) - peak);
+    const Floats weight = exponential(logit - peak);
+    store_lanes(mean.peak + first, lanes, peak);
+    store_lanes(mean.total + first, lanes, multiply_add(at(mean.total), fade, weight));
+    store_lanes(mean.sum + first, lanes, multiply_add(at(mean.sum), fade, at(value) * weight));
+  });
+}
+
+// The matrix has too few rows to fill a panel, so these products run along the lanes.
+void project(const float* const* rows, int count, const float* matrix, std::int64_t stride, int outputs,
+             float* out) {
+  constexpr int kRows = LatentKernels::kProjectedRows;
+  constexpr int kOutputs = kRegisters / 8;
+  for (int done = 0; done < outputs; done += kOutputs) {
+    Floats sums[kRows][kOutputs] = {};
+    for_each_vector(count, [&](int first, int lanes) {
+      CLEAVE_UNROLLED for (int o = 0; o < kOutputs; ++o) {
+        const auto weights =
+            load_lanes<Floats>(matrix + lesser(done + o, outputs - 1) * stride + first, lanes);
+        CLEAVE_UNROLLED for (int r = 0; r < kRows; ++r) {
+          sums[r][o] = multiply_add(load_lanes<Floats>(rows[r] + first, lanes), weights, sums[r][o]);
+        }
+      }
+    });
+    CLEAVE_UNROLLED for (int r = 0; r < kRows; ++r) {
+      CLEAVE_UNROLLED for (int o = 0; o < kOutputs; ++o) {
+        out[r * (outputs + 1) + lesser(done + o, outputs - 1)] = sum_of_lanes(sums[r][o]);
+      }
+    }
+  }
+  Floats squares[kRows] = {};
+  for_each_vector(count, [&](int first, int lanes) {
+    CLEAVE_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const auto values = load_lanes<Floats>(rows[r] + first, lanes);
+      squares[r] = multiply_add(values, values, squares[r]);
+    }
+  });
+  CLEAVE_UNROLLED for (int r = 0; r < kRows; ++r) out[r * (outputs + 1) + outputs] = sum_of_lanes(squares[r]);
+}
+
+#ifdef CLEAVE_HAS_BFLOAT16_DOT
+using ForBfloat16 = Bfloat16Arithmetic;
+#else
+using ForBfloat16 = FloatArithmetic<Float32>;
+#endif
+
+}  // namespace
+
+extern constexpr LatentKernels kLatentKernels = {
+    .shared_keys = {kSharedKeys<FloatArithmetic<Float32>, Float32>, kSharedKeys<ForBfloat16, Bfloat16>,
+                    kSharedKeys<FloatArithmetic<Float32>, Float16>},
+    .pool = pool,
+    .project = project,
+};
+
+}  // namespace cleave::cpu::CLEAVE_ISA

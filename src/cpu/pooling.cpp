@@ -1,0 +1,59 @@
+#include "cpu/pooling.hpp"
+
+#include <limits>
+
+namespace cleave::cpu {
+namespace {
+
+constexpr int kTaskCols = 128;
+
+void pool_channels(const LatentKernels& kernels, const PoolArgs& args, const SequenceSpan& sequence,
+                   int first_out, int first_col) {
+  const int cols = std::min(kTaskCols, args.out.cols - first_col);
+  const int run_tokens = args.gate_bias.rows;
+  const int open_entries = args.values.cols / args.out.cols;
+  const Tensor state = args.open.block(sequence.tail).slice_cols(first_col, cols);
+  const auto mean_of = [&](int entry) {
+    const int row = entry % open_entries * PoolArgs::kStateRows;
+    return RunningMean{floats(state, row), floats(state, row + 1), floats(state, row + 2)};
+  };
+  const auto clear = [&](RunningMean mean) {
+    std::fill_n(mean.peak, cols, std::numeric_limits<float>::lowest());
+    std::fill_n(mean.total, cols, 0.0F);
+    std::fill_n(mean.sum, cols, 0.0F);
+  };
+
+  for (int entry = 0; sequence.first_position == 0 && entry < open_entries; ++entry) clear(mean_of(entry));
+  for (int token = 0; token < sequence.tokens; ++token) {
+    const auto [entry, place] = std::div(sequence.first_position + token, run_tokens);
+    for (int ahead = 0; ahead < open_entries; ++ahead) {
+      const int row = sequence.first_row + token;
+      const int col = (open_entries - 1 - ahead) * args.out.cols + first_col;
+      kernels.pool(floats(args.values, row) + col, floats(args.gates, row) + col,
+                   floats(args.gate_bias, place) + col, cols, mean_of(entry + ahead));
+    }
+    if (place + 1 < run_tokens) continue;
+    const RunningMean mean = mean_of(entry);
+    std::transform(mean.sum, mean.sum + cols, mean.total, floats(args.out, first_out++) + first_col,
+                   std::divides{});
+    clear(mean);
+  }
+}
+
+}  // namespace
+
+void pool(Workers& workers, const LatentKernels& kernels, const PoolArgs& args) {
+  const int run_tokens = args.gate_bias.rows;
+  std::vector<int> first_outs = {0};
+  for (const SequenceSpan& sequence : args.sequences) {
+    const int closed = sequence.end_position() / run_tokens - sequence.first_position / run_tokens;
+    first_outs.push_back(first_outs.back() + closed);
+  }
+  const int parts = ceil_div(args.out.cols, kTaskCols);
+  workers.run(std::ssize(args.sequences) * parts, [&](int index, Workspace&) {
+    pool_channels(kernels, args, args.sequences[index / parts], first_outs[index / parts],
+                  index % parts * kTaskCols);
+  });
+}
+
+}  // namespace cleave::cpu

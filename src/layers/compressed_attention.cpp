@@ -1,0 +1,143 @@
+#include "layers/compressed_attention.hpp"
+
+#include <cmath>
+
+namespace cleave {
+namespace {
+
+class CompressedAttention final : public Attention {
+ public:
+  CompressedAttention(const CompressedSpec& spec, const WeightLoader& loader, const AttentionSite& site)
+      : heads_(spec.heads),
+        head_dim_(spec.head_dim),
+        rotary_dim_(spec.long_rope.cols()),
+        norm_epsilon_(site.norm_epsilon) {
+    const std::string& name = site.name;
+    query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size);
+    query_gain_ = loader.gain(name + "q_a_norm", spec.query_rank);
+    query_up_ = loader.linear(name + "q_b_proj", heads_ * head_dim_, spec.query_rank);
+    unit_gain_ = loader.upload(std::vector<float>(head_dim_, 1));
+    key_ = loader.linear(name + "kv_proj", head_dim_, site.hidden_size);
+    key_gain_ = loader.gain(name + "kv_norm", head_dim_);
+    sinks_ = loader.floats(name + "sinks", {heads_});
+
+    const int ranks = spec.output_groups * spec.output_rank;
+    const StoredMatrix down =
+        loader.matrix(name + "o_a_proj", ranks, heads_ * head_dim_ / spec.output_groups);
+    for (int first = 0; first < ranks; first += spec.output_rank) {
+      output_down_.push_back(loader.pack(down.slice_rows(first, spec.output_rank), WeightUse::dense));
+    }
+    output_up_ = loader.linear(name + "o_b_proj", site.hidden_size, ranks);
+    load_compressors(spec, loader, site);
+  }
+
+  void remember(const AttentionInput& raw) const override {
+    const AttentionInput in = with_own_angles(raw);
+    in.device.store_recent(feed(in), in.sequences);
+  }
+
+  void attend(const AttentionInput& raw, Tensor out) const override {
+    const AttentionInput in = with_own_angles(raw);
+    Device& device = in.device;
+    const RecentRows window = feed(in);
+
+    const Tensor latent = in.linear(in.x, query_down_, in.scratch.query_latent);
+    device.rms_norm(latent, query_gain_, norm_epsilon_, latent);
+    const Tensor heads = in.linear(latent, query_up_, in.scratch.heads);
+    const Tensor rotary = rotary_part(heads.split_rows(heads_));
+    device.rms_norm(heads, unit_gain_, norm_epsilon_, heads);
+    device.rotate(rotary, in.angles, Pairing::neighbours);
+
+    device.latent_attention({
+        .heads = heads,
+        .key_cols = head_dim_,
+        .value_cols = head_dim_,
+        .scale = static_cast<float>(1 / std::sqrt(head_dim_)),
+        .sequences = in.sequences,
+        .window = window,
+        .entries = compressors_.empty() ? std::nullopt : std::optional(compressors_.front().entries(in)),
+        .picker = indexer_ ? indexer_->picker(in, latent, compressors_.back().entries(in)) : std::nullopt,
+        .sinks = sinks_,
+    });
+    device.store_recent(window,
+                        in.sequences);  // only now, as early tokens needed the rows that this replaces
+
+    device.rotate(rotary, in.angles, Pairing::neighbours_backwards);
+    const Tensor groups = in.scratch.queries.reshape(device, in.x.rows, output_up_->inputs);
+    device.linear_by_group(heads, output_down_, groups);
+    device.linear(groups, *output_up_, out);
+  }
+
+ private:
+  void load_compressors(const CompressedSpec& spec, const WeightLoader& loader, AttentionSite site) {
+    for (int stream = 1; const CompressorSpec& compressor : spec.compressors(site.layer)) {
+      site.name += compressors_.empty() ? "compressor." : "indexer.";
+      compressors_.emplace_back(compressor, stream, spec.long_rope, loader, site);
+      stream += static_cast<int>(compressor.streams().size());
+    }
+    if (compressors_.size() < 2) return;
+    const IndexerSpec& shape = spec.indexer;
+    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_, Pairing::neighbours,
+                       loader.linear(site.name + "q_b_proj", shape.heads * shape.head_dim, spec.query_rank),
+                       loader.linear(site.name + "scorer.weights_proj", shape.heads, site.hidden_size)};
+  }
+
+  AttentionInput with_own_angles(AttentionInput in) const {
+    in.angles = in.angles.slice_cols(compressors_.empty() ? 0 : rotary_dim_, rotary_dim_);
+    return in;
+  }
+
+  Tensor rotary_part(Tensor rows) const { return rows.slice_cols(head_dim_ - rotary_dim_, rotary_dim_); }
+
+  /// Feeds the compressors, and returns the tokens' rows for the window.
+  RecentRows feed(const AttentionInput& in) const {
+    for (const Compressor& compressor : compressors_) compressor.feed(in);
+    const Tensor keys = in.linear(in.x, key_, in.scratch.keys);
+    in.device.rms_norm(keys, key_gain_, norm_epsilon_, keys);
+    in.device.rotate(rotary_part(keys), in.angles, Pairing::neighbours);
+    const Stream& ring = in.cache.streams.front();
+    in.device.copy(keys, in.scratch.rounded_keys.reshape(in.device, keys.rows, keys.cols, ring.rows.dtype));
+    return {ring, in.scratch.rounded_keys};
+  }
+
+  int heads_, head_dim_, rotary_dim_;
+  float norm_epsilon_;
+  WeightPtr query_down_, query_up_, key_, output_up_;
+  std::vector<WeightPtr> output_down_;  // by group
+  Scratch query_gain_, unit_gain_, key_gain_, sinks_;
+  std::vector<Compressor> compressors_;
+  std::optional<Indexer> indexer_;
+};
+
+}  // namespace
+
+std::vector<CompressorSpec> CompressedSpec::compressors(int layer) const {
+  switch (const int ratio = ratios[layer]) {
+    case 0: return {};
+    case kIndexedRatio: return {{head_dim, ratio, true}, {indexer.head_dim, ratio, true}};
+    default: return {{head_dim, ratio, false}};
+  }
+}
+
+double CompressedSpec::parameters(double hidden_size) const {
+  return hidden_size * (query_rank + head_dim + output_groups * output_rank) +
+         1.0 * heads * head_dim * (query_rank + output_rank);
+}
+
+CacheLayout CompressedSpec::cache_layout(int layers) const {
+  CacheLayout layout{kHeavyRatio,
+                     std::vector(layers, LayerState{.streams = {{.cols = head_dim, .tail_rows = window}}})};
+  for (int layer = 0; layer < layers; ++layer) {
+    for (const CompressorSpec& compressor : compressors(layer)) {
+      for (const StreamSpec& stream : compressor.streams()) layout.layers[layer].streams.push_back(stream);
+    }
+  }
+  return layout;
+}
+
+std::unique_ptr<const Attention> CompressedSpec::load(const WeightLoader& loader,
+                                                      const AttentionSite& site) const {
+  return std::make_unique<CompressedAttention>(*this, loader, site);
+}
+
+}  // namespace cleave

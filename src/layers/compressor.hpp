@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+
+#include "layers/attention.hpp"
+#include "layers/rope.hpp"
+
+namespace cleave {
+
+struct CompressorSpec {
+  int cols = 0;
+  int ratio = 0;
+  bool overlaps = false;  // an entry then covers the run of tokens before its own too
+
+  int open_entries() const { return overlaps ? 2 : 1; }
+  /// The entries, and those still open.
+  std::array<StreamSpec, 2> streams() const {
+    return {{{.cols = cols, .tokens_per_entry = ratio},
+             {.cols = cols, .tail_rows = open_entries() * PoolArgs::kStateRows, .needs_float32 = true}}};
+  }
+};
+
+/// Turns each run of `ratio` tokens into one entry. An open entry is kept as a running softmax, not as its
+/// tokens, which makes the tail a hundredth of the size.
+class Compressor {
+ public:
+  /// Its streams are the layer's from `first_stream` on.
+  Compressor(CompressorSpec spec, int first_stream, Rope rope, const WeightLoader& loader,
+             const AttentionSite& site);
+
+  const Stream& entries(const AttentionInput& in) const { return in.cache.streams[first_stream_]; }
+  void feed(const AttentionInput& in) const;
+
+ private:
+  CompressorSpec spec_;
+  int first_stream_;
+  Rope rope_;
+  float norm_epsilon_;
+  WeightPtr value_, gate_;
+  Scratch gate_bias_, gain_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,120 @@
+#include "layers/latent_attention.hpp"
+
+namespace cleave {
+namespace {
+
+// The inner norms ignore the config's epsilon, in DeepSeek's code and in transformers.
+constexpr float kNormEpsilon = 1e-6F;
+
+enum StreamIndex { latents, index_keys };
+
+/// The latents are never expanded. Their key half is folded into the queries, and their value half is applied
+/// to the results. Prefill does the same as decode, which keeps the bits.
+class LatentAttention final : public Attention {
+ public:
+  LatentAttention(const LatentSpec& spec, const WeightLoader& loader, const AttentionSite& site)
+      : spec_(spec) {
+    const std::string& name = site.name;
+    if (spec.query_rank > 0) {
+      query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size, spec.bias);
+      query_gain_ = loader.gain(name + "q_a_layernorm", spec.query_rank);
+      query_ = loader.linear(name + "q_b_proj", spec.query_cols(), spec.query_rank);
+    } else {
+      query_ = loader.linear(name + "q_proj", spec.query_cols(), site.hidden_size);
+    }
+    latent_ = loader.linear(name + "kv_a_proj_with_mqa", spec.latent_cols(), site.hidden_size, spec.bias);
+    latent_gain_ = loader.gain(name + "kv_a_layernorm", spec.kv_rank);
+    const int head_rows = spec.plain_dim + spec.value_dim;
+    const StoredMatrix up = loader.matrix(name + "kv_b_proj", spec.heads * head_rows, spec.kv_rank);
+    for (int first = 0; first < up.rows; first += head_rows) {
+      key_halves_.push_back(loader.pack(transpose(up.slice_rows(first, spec.plain_dim)), WeightUse::dense));
+      value_halves_.push_back(
+          loader.pack(up.slice_rows(first + spec.plain_dim, spec.value_dim), WeightUse::dense));
+    }
+    output_ = loader.linear(name + "o_proj", site.hidden_size, spec.heads * spec.value_dim, spec.bias);
+    if (spec.indexer) load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
+  }
+
+  void remember(const AttentionInput& in) const override {
+    Device& device = in.device;
+    const Tensor rows = in.linear(in.x, latent_, in.scratch.keys);
+    device.rms_norm(rows.slice_cols(0, spec_.kv_rank), latent_gain_, kNormEpsilon, rows);
+    device.rotate(rows.slice_cols(spec_.kv_rank, spec_.rotary_dim), in.angles, spec_.pairing);
+    device.store_entries(rows, in.cache.streams[latents], in.sequences);
+    if (!indexer_) return;
+    const Tensor keys = in.linear(in.x, index_key_, in.scratch.keys);
+    device.layer_norm(keys, index_gain_and_bias_, kNormEpsilon);
+    device.rotate(keys.slice_cols(0, spec_.rotary_dim), in.angles, indexer_->pairing);
+    device.store_entries(keys, in.cache.streams[index_keys], in.sequences);
+  }
+
+  void attend(const AttentionInput& in, Tensor out) const override {
+    Device& device = in.device;
+    remember(in);
+    Tensor source = in.x;
+    if (query_down_) {
+      source = in.linear(in.x, query_down_, in.scratch.query_latent);
+      device.rms_norm(source, query_gain_, kNormEpsilon, source);
+    }
+    const Tensor queries = in.linear(source, query_, in.scratch.queries);
+    const Tensor heads = in.scratch.heads.reshape(device, in.x.rows, spec_.heads * spec_.latent_cols());
+    const Tensor rotary = heads.split_rows(spec_.heads).slice_cols(spec_.kv_rank, spec_.rotary_dim);
+    device.linear_by_group(queries, key_halves_, heads);
+    device.copy(queries.split_rows(spec_.heads).slice_cols(spec_.plain_dim, spec_.rotary_dim), rotary);
+    device.rotate(rotary, in.angles, spec_.pairing);
+
+    device.latent_attention({
+        .heads = heads,
+        .key_cols = spec_.latent_cols(),
+        .value_cols = spec_.kv_rank,
+        .scale = spec_.scale,
+        .sequences = in.sequences,
+        .entries = in.cache.streams[latents],
+        .picker = indexer_ ? indexer_->picker(in, source, in.cache.streams[index_keys]) : std::nullopt,
+    });
+    const Tensor values = in.scratch.queries.reshape(device, in.x.rows, output_->inputs);
+    device.linear_by_group(heads, value_halves_, values);
+    device.linear(values, *output_, out);
+  }
+
+ private:
+  void load_indexer(IndexerSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size) {
+    indexer_ = Indexer{spec, 0, Pairing::halves,
+                       loader.linear(name + "wq_b", spec.heads * spec.head_dim, spec_.query_rank),
+                       loader.linear(name + "weights_proj", spec.heads, hidden_size)};
+    index_key_ = loader.linear(name + "wk", spec.head_dim, hidden_size);
+    const StoredMatrix gain = loader.tensor(name + "k_norm.weight", {spec.head_dim});
+    index_gain_and_bias_ =
+        loader.upload(stack(gain, loader.tensor(name + "k_norm.bias", {spec.head_dim})).read_all(), 2);
+  }
+
+  LatentSpec spec_;
+  WeightPtr query_down_, query_, latent_, output_;
+  std::vector<WeightPtr> key_halves_, value_halves_;  // by head
+  Scratch query_gain_, latent_gain_;
+  std::optional<Indexer> indexer_;
+  WeightPtr index_key_;
+  Scratch index_gain_and_bias_;
+};
+
+}  // namespace
+
+double LatentSpec::parameters(double hidden_size) const {
+  const double queries =
+      query_rank > 0 ? query_rank * (hidden_size + query_cols()) : hidden_size * query_cols();
+  return queries + hidden_size * (latent_cols() + heads * value_dim) +
+         1.0 * kv_rank * heads * (plain_dim + value_dim);
+}
+
+CacheLayout LatentSpec::cache_layout(int layers) const {
+  LayerState state{.streams = {{.cols = latent_cols(), .tokens_per_entry = 1}}};
+  if (indexer) state.streams.push_back({.cols = indexer->head_dim, .tokens_per_entry = 1});
+  return {.layers = std::vector(layers, state)};
+}
+
+std::unique_ptr<const Attention> LatentSpec::load(const WeightLoader& loader,
+                                                  const AttentionSite& site) const {
+  return std::make_unique<LatentAttention>(*this, loader, site);
+}
+
+}  // namespace cleave

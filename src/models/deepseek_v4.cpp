@@ -1,0 +1,128 @@
+// The config has three spellings: DeepSeek's, transformers' and sgl-npu's.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "models/deepseek.hpp"
+#include "models/deepseek_v4_names.hpp"
+#include "models/families.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr std::array kRatios = {0, CompressedSpec::kIndexedRatio, CompressedSpec::kHeavyRatio};
+
+std::vector<int> read_ratios(const Config& config, int layers) {
+  const Config rates = config.section("compress_rates");
+  rates.refuse("compressed_sparse_attention", "4");
+  rates.refuse("heavily_compressed_attention", "128");
+  config.refuse("compress_rate_csa", "4");
+  config.refuse("compress_rate_hca", "128");
+
+  const std::vector<int> kinds =
+      read_layer_kinds(config, "layer_types", layers,
+                       {"sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"});
+  std::vector<int> ratios = config.integers("compress_ratios");
+  if (kinds.empty() && std::ssize(ratios) < layers) {
+    throw config.error("compress_ratios",
+                       fmt::format("it must have an entry for each of the {} layers", layers));
+  }
+  ratios.resize(layers);  // any further entries are for multi-token prediction
+  std::ranges::transform(kinds, ratios.begin(), [](int kind) { return kRatios.at(kind); });
+  for (int& ratio : ratios) {
+    if (ratio == 1) ratio = 0;
+    if (std::ranges::count(kRatios, ratio) == 0)
+      throw config.error("compress_ratios", "a ratio must be 0, 1, 4 or 128");
+  }
+  return ratios;
+}
+
+int read_rotary_dim(const Config& config, int head_dim) {
+  const bool is_a_share = config.has("partial_rotary_factor") && !config.has("qk_rope_head_dim");
+  const double dim = is_a_share ? std::round(head_dim * config.positive("partial_rotary_factor"))
+                                : config.size("qk_rope_head_dim", head_dim / 8);
+  if (dim < 2 || dim > head_dim || static_cast<int>(dim) % 2 != 0) {
+    throw config.error(is_a_share ? "partial_rotary_factor" : "qk_rope_head_dim",
+                       fmt::format("an even number of a head's {} values must be rotary", head_dim));
+  }
+  return static_cast<int>(dim);
+}
+
+/// That of the layers with only a window, and that of the others.
+std::vector<Rope> read_ropes(const Config& config, int rotary_dim) {
+  const int max_positions = config.size("max_position_embeddings", 1 << 20);
+  const auto read = [&](const Config& scaling, const char* theta_key, double default_theta,
+                        bool has_own_theta) {
+    const double outer_theta = config.positive(theta_key, default_theta);
+    const double inner_theta = scaling.positive("rope_theta", outer_theta);
+    scaling.has("partial_rotary_factor");  // a copy of the config's own
+    Rope rope =
+        Rope::scaled(scaling, rotary_dim, has_own_theta ? inner_theta : outer_theta, max_positions, 0);
+    rope.amplitude = static_cast<float>(scaling.positive("attention_factor", 1));  // V4's YaRN has no gain
+    return rope;
+  };
+  const Config parameters = config.section("rope_parameters");
+  const bool is_nested = parameters.has("compress");
+  const Config old_scaling = config.section("rope_scaling");
+  const Rope plain = read(parameters.section("main"), "rope_theta", 1e4, is_nested);
+  const Config scaling = is_nested                           ? parameters.section("compress")
+                         : old_scaling.unread_keys().empty() ? parameters
+                                                             : old_scaling;
+  return {plain, read(scaling, "compress_rope_theta", 16e4, is_nested)};
+}
+
+void read_attention(const Config& config, DecoderSpec& spec) {
+  CompressedSpec attention{.head_dim = config.size("head_dim", 512),
+                           .query_rank = config.size("q_lora_rank", 1024),
+                           .output_rank = config.size("o_lora_rank", 1024)};
+  config.refuse("num_key_value_heads", "1");
+  attention.heads = count_of(config, "num_attention_heads", 64, attention.head_dim);
+  attention.output_groups = count_of(config, "o_groups", 8, attention.output_rank);
+  if (attention.heads * attention.head_dim % attention.output_groups != 0) {
+    throw config.error("o_groups", fmt::format("it must divide the {} heads", attention.heads));
+  }
+  attention.window = config.size("sliding_window_size", config.size("sliding_window", 128));
+  attention.ratios = read_ratios(config, spec.layers());
+  const int rotary_dim = read_rotary_dim(config, attention.head_dim);
+  attention.indexer = read_indexer(config, 512, rotary_dim);
+  spec.ropes = read_ropes(config, rotary_dim);
+  attention.long_rope = spec.ropes.back();
+  spec.attention = attention;
+}
+
+void read_experts(const Config& config, DecoderSpec& spec) {
+  config.refuse("topk_method", R"("noaux_tc")");
+  config.refuse("n_shared_experts", "1");
+  config.refuse("norm_topk_prob", "true");  // transformers ignores it
+  read_deepseek_experts(config, spec,
+                        {.experts = 256,
+                         .top_k = 6,
+                         .scale = 1.5,
+                         .scoring = Scoring::sqrt_softplus,
+                         .has_shared_expert = true},
+                        "sqrtsoftplus", spec.expert_width);
+  spec.shared_width = spec.expert_width;
+  spec.swiglu_limit = static_cast<float>(config.positive("swiglu_limit", 10));
+  const int hash_layers = read_count(config, "num_hash_layers", 3);
+  for (int layer = 0; layer < spec.layers(); ++layer) spec.hashed[layer] = layer < hash_layers;
+  const std::vector<int> kinds = read_layer_kinds(config, "mlp_layer_types", spec.layers(), {"moe", "hash_moe"});
+  if (!kinds.empty()) spec.hashed.assign(kinds.begin(), kinds.end());
+}
+
+}  // namespace
+
+DecoderSpec read_deepseek_v4(const Config& config) {
+  DecoderSpec spec =
+      DecoderSpec::read_trunk(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
+  spec.residual.hyper_connected = true;
+  spec.residual.streams = count_of(config, "hc_mult", 4, std::max(spec.residual.hidden_size, 1 << 16));
+  spec.residual.sinkhorn_iterations = config.size("hc_sinkhorn_iters", 20);
+  spec.residual.stream_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
+  read_attention(config, spec);
+  read_experts(config, spec);
+  spec.spell = spell_deepseek_v4;
+  return spec;
+}
+
+}  // namespace cleave

@@ -1,0 +1,64 @@
+#include "models/deepseek_v4_names.hpp"
+
+#include <array>
+#include <span>
+
+namespace cleave {
+namespace {
+
+struct Renaming {
+  std::string_view from, to;
+};
+
+// Each list is applied in order.
+constexpr auto kInnerNames = std::to_array<Renaming>({
+    {"lm_head", "head"},
+    {".attn_hc.", ".hc_attn_"},
+    {".ffn_hc.", ".hc_ffn_"},
+    {"input_layernorm", "attn_norm"},
+    {"post_attention_layernorm", "ffn_norm"},
+    {".self_attn.", ".attn."},
+    {"compressor.indexer.q_b_proj", "indexer.q_b_proj"},
+    {"compressor.indexer.scorer.", "indexer."},
+    {"compressor.indexer.", "indexer.compressor."},
+    {"compressor.kv_norm", "compressor.norm"},
+    {"compressor.gate_proj", "compressor.wgate"},
+    {"position_bias", "ape"},
+    {"kv_proj", "wkv"},
+    {"q_a_proj", "wq_a"},
+    {"q_a_norm", "q_norm"},
+    {"q_b_proj", "wq_b"},
+    {"o_a_proj", "wo_a"},
+    {"o_b_proj", "wo_b"},
+    {"sinks", "attn_sink"},
+    {".mlp.", ".ffn."},
+    {"e_score_correction_bias", "bias"},
+    {".gate_proj", ".w1"},
+    {".down_proj", ".w2"},
+    {".up_proj", ".w3"},
+});
+constexpr auto kOfficialNames =
+    std::to_array<Renaming>({{"model.", ""}, {"embed_tokens", "embed"}, {"hc_head.hc_", "hc_head_"}});
+constexpr auto kSavedNames = std::to_array<Renaming>({{"attn.kv_norm", "attn.norm"}});
+
+void rename(std::string& name, std::span<const Renaming> renamings) {
+  for (const auto& [from, to] : renamings) {
+    if (const std::size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
+  }
+}
+
+}  // namespace
+
+std::string spell_deepseek_v4(const Checkpoint& checkpoint, std::string name) {
+  const bool is_official = checkpoint.contains("layers.0.attn_norm.weight");
+  if (!is_official && checkpoint.contains("model.layers.0.input_layernorm.weight")) return name;
+  rename(name, kInnerNames);
+  if (is_official || !checkpoint.contains("model.layers.0.attn_norm.weight")) {
+    rename(name, kOfficialNames);
+  } else if (!checkpoint.contains("model.layers.0.attn.kv_norm.weight")) {
+    rename(name, kSavedNames);
+  }
+  return name;
+}
+
+}  // namespace cleave

@@ -1,0 +1,50 @@
+"""A prompt that begins like an earlier one skips that part, and gets the bits that it would have had."""
+
+import pytest
+import tiny_deepseek
+import tiny_models
+from scoring import complete, tokens_of
+from serving import Server
+from tiny_models import prompt
+
+FIRST = prompt(300)
+FORKS = [FIRST[:fork] + prompt(30 + fork) for fork in (127, 128, 129)]
+
+
+def ask(server, tokens, max_tokens=6):
+    """The reply, and the tokens that were cached."""
+    body = {"prompt": tokens, "max_tokens": max_tokens, "temperature": 0, "logprobs": 3}
+    response = server.post("/v1/completions", body | {"ignore_eos": True, "return_tokens_as_token_ids": True})
+    return tokens_of(response["choices"][0]), response["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+
+def conversation(server):
+    answers = [ask(server, FIRST, 100)]
+    next_turn = FIRST + [token.id for token in answers[0][0]] + prompt(20)
+    return answers + [ask(server, tokens) for tokens in (FIRST, *FORKS, next_turn)]
+
+
+@pytest.mark.parametrize("flags", ["", "--max-num-batched-tokens 100 --stages 3 --dtype float32"])
+@pytest.mark.parametrize(
+    ("name", "cached"),
+    [
+        ("mixtral_window", [0, 256, 64, 128, 128, 384]),
+        ("deepseek_v32", [0, 256, 64, 128, 128, 384]),
+        # The first prompt to part at 128 leaves a snapshot there.
+        ("deepseek_v4", [0, 256, 0, 0, 128, 384]),
+        ("deepseek_v4_awkward", [0, 256, 0, 0, 128, 384]),
+    ],
+)
+def test_a_hit_restores_all_of_the_state(build_dir, tmp_path, name, cached, flags):
+    folder = (tiny_deepseek if name in tiny_deepseek.MODELS else tiny_models).build(name, tmp_path)
+    with Server(build_dir, folder, *flags.split(), "--no-enable-prefix-caching") as server:
+        expected, never_cached = zip(*conversation(server), strict=True)
+    assert not any(never_cached)
+    with Server(build_dir, folder, *flags.split()) as server:
+        assert conversation(server) == list(zip(expected, cached, strict=True))
+
+
+def test_a_scored_prompt_runs_whole(build_dir, tmp_path):
+    with Server(build_dir, tiny_deepseek.build("deepseek_v4", tmp_path)) as server:
+        assert complete(server, FIRST, 2) == complete(server, FIRST, 2)
+        assert ask(server, FIRST)[1] == 256

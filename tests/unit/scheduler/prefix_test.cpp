@@ -1,0 +1,78 @@
+#include <numeric>
+
+#include <gtest/gtest.h>
+
+#include "scheduler/scheduler.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr int kPage = 128;
+using Tokens = std::vector<TokenId>;
+
+/// `shared` tokens that all calls agree on, and then `own` that depend on `mark`.
+Tokens prompt_of(int shared, int own = 0, TokenId mark = -1) {
+  Tokens tokens(shared + own, mark);
+  std::iota(tokens.begin(), tokens.begin() + shared, 0);
+  return tokens;
+}
+
+class Prefixes : public testing::Test {
+ protected:
+  /// Serves a prompt whose reply counts on from it, and returns the tokens that did not have to run.
+  static int serve(Scheduler& scheduler, const Tokens& prompt, int reply_tokens = 0) {
+    const int length = static_cast<int>(prompt.size());
+    scheduler.add(1, prompt, length - 1);
+    const int skipped = scheduler.schedule().at(0).first_position;
+    for (int token = length; token < length + reply_tokens; ++token) {
+      scheduler.extend(1, token);
+      scheduler.schedule();
+    }
+    scheduler.remove(1);
+    return skipped;
+  }
+
+  static constexpr BatchLimits kLimits{.sequences = 4, .tokens = 10000};
+  Scheduler plain{kLimits, {.pages = 100, .page_tokens = kPage, .reuses_prefixes = true}};
+  Scheduler tailed{kLimits, {.pages = 100, .page_tokens = kPage, .tails = 100, .reuses_prefixes = true}};
+};
+
+TEST_F(Prefixes, AreReusedInWholePagesButNeverToTheLastToken) {
+  EXPECT_EQ(serve(plain, prompt_of(3 * kPage)), 0);
+  EXPECT_EQ(serve(plain, prompt_of(3 * kPage)), 2 * kPage);
+  EXPECT_EQ(serve(plain, prompt_of(3 * kPage, 1)), 3 * kPage);
+  EXPECT_EQ(serve(plain, prompt_of(kPage - 1, 30)), 0);
+  EXPECT_EQ(serve(plain, prompt_of(kPage, 30)), kPage);
+}
+
+TEST_F(Prefixes, ResumeATailAtTheEndOfAPromptOrOfAReply) {
+  EXPECT_EQ(serve(tailed, prompt_of(300), 400), 0);
+  EXPECT_EQ(serve(tailed, prompt_of(300, 20)), 2 * kPage);
+  EXPECT_EQ(serve(tailed, prompt_of(700, 20)), 5 * kPage);
+  EXPECT_EQ(serve(tailed, prompt_of(4 * kPage, 20)), 2 * kPage) << "a reply keeps only its last snapshot";
+}
+
+TEST_F(Prefixes, ResumeATailWhereTwoPromptsHaveParted) {
+  EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -1)), 0);
+  EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -2)), 0);
+  EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -3)), kPage);
+}
+
+TEST_F(Prefixes, KeepABoundedNumberOfSnapshotsAndDropTheLeastRecentlyUsed) {
+  const auto serve_nth = [&](TokenId n) { return serve(tailed, prompt_of(0, kPage + 1, n)); };
+  for (int n = 0; n < CacheCapacity::kMostSnapshots; ++n) serve_nth(n);
+  EXPECT_EQ(serve_nth(0), kPage);
+  serve_nth(CacheCapacity::kMostSnapshots);
+  EXPECT_EQ(serve_nth(0), kPage);
+  EXPECT_EQ(serve_nth(1), 0);
+}
+
+TEST_F(Prefixes, GiveUpTheirLastPagesFirst) {
+  Scheduler small{kLimits, {.pages = 6, .page_tokens = kPage, .reuses_prefixes = true}};
+  serve(small, prompt_of(6 * kPage));
+  serve(small, prompt_of(0, 2 * kPage));
+  EXPECT_EQ(serve(small, prompt_of(6 * kPage)), 4 * kPage);
+}
+
+}  // namespace
+}  // namespace cleave
