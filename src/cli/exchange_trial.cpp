@@ -51,10 +51,11 @@ struct Setup : ExchangeTrial {
 [[noreturn]] void run_ffn_rank(const Setup& setup, int rank, Channels channels) {
   cpu::Workers workers(*cpu::choose_instruction_set().kernels, setup.threads);
   ExpertServer server(setup.placement, rank, setup.format, std::move(channels));
+  NewsWaiter waiter;
   while (true) {
     const std::optional<ExpertServer::Work> work = server.dispatch_recv();
     if (!work) {
-      wait_for_news(server.channels(), -1, kLongestSleep);
+      waiter.wait(server.channels(), -1, kLongestSleep);
       continue;
     }
     const Tensor results = work->results();
@@ -83,11 +84,12 @@ void run_attention_rank(const Setup& setup, int rank, Channels channels, std::sp
   device->upload(values, rows.reshape(*device, tokens, setup.shape.hidden));
   sums.reshape(*device, tokens, setup.shape.hidden);
 
+  NewsWaiter waiter;
   for (int round = 0; round < setup.warm_up_rounds + setup.rounds; ++round) {
     const Clock::time_point start = setup.line->await_round(round, setup.senders);
     for (Transfer transfer{0, rows, &routes, sums}; !transfer.is_done();) {
       const bool sent = client.dispatch_send(transfer);
-      if (!client.combine_recv() && !sent) wait_for_news(client.channels(), -1, kLongestSleep);
+      if (!client.combine_recv() && !sent) waiter.wait(client.channels(), -1, kLongestSleep);
     }
     if (round >= setup.warm_up_rounds) samples[round - setup.warm_up_rounds] = microseconds_since(start);
   }

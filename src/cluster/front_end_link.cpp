@@ -43,7 +43,7 @@ std::optional<protocol::Command> FrontEndLink::receive() {
 }
 
 void FrontEndLink::wait(const Channels& channels) {
-  if (wait_for_news(channels, inbox_filled_.descriptor(), kLongestSleep)) inbox_filled_.clear();
+  if (waiter_.wait(channels, inbox_filled_.descriptor(), kLongestSleep)) inbox_filled_.clear();
 }
 
 void FrontEndLink::listen() {

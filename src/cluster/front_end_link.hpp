@@ -33,6 +33,7 @@ class FrontEndLink final : public FrontEnd {
   protocol::Assignment assignment_;
   std::mutex mutex_;
   std::deque<std::string> inbox_;
+  NewsWaiter waiter_;
   Wakeup inbox_filled_;
   Wakeup stopping_;
   std::thread listener_;

@@ -49,7 +49,7 @@ class Workers {
 
   /// How many threads are worth using to move so many values, given that the others may be asleep.
   int threads_for(std::int64_t values) const {
-    constexpr std::int64_t kValuesWorthWaking = 1 << 18;
+    constexpr std::int64_t kValuesWorthWaking = 1 << 20;
     return static_cast<int>(std::clamp<std::int64_t>(values / kValuesWorthWaking, 1, threads()));
   }
 

@@ -5,15 +5,13 @@
 
 #include <poll.h>
 
-#include "base/spin.hpp"
-
 namespace cleave {
 
-bool wait_for_news(const Channels& channels, int descriptor, std::chrono::milliseconds timeout) {
-  // Short, because the peer that we wait for may need this very core.
-  constexpr std::chrono::microseconds kSpin{2};
+bool NewsWaiter::wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout) {
+  // Sleeping and being woken costs some 30 us, which is little beside a wait longer than this.
+  constexpr std::chrono::microseconds kSpin{250};
   const auto has_arrival = [&] { return std::ranges::any_of(channels, &Channel::has_arrival); };
-  if (spin_until(kSpin, has_arrival)) return false;
+  if (spinner_.wait_until(kSpin, has_arrival)) return false;
 
   std::vector<pollfd> watched;
   for (const auto& channel : channels) {

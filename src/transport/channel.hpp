@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/spin.hpp"
+
 namespace cleave {
 
 /// One end of a link between two ranks: kSlots fixed buffers in each direction. It moves bytes and knows
@@ -41,8 +43,15 @@ class Channel {
 
 using Channels = std::vector<std::shared_ptr<Channel>>;
 
-/// Spins briefly and then sleeps, until a channel has news, `descriptor` is readable or `timeout` is up.
-/// Returns whether `descriptor` is readable.
-bool wait_for_news(const Channels& channels, int descriptor, std::chrono::milliseconds timeout);
+/// How one rank waits.
+class NewsWaiter {
+ public:
+  /// Spins briefly and then sleeps, until a channel has news, `descriptor` is readable or `timeout` is up.
+  /// Returns whether `descriptor` is readable.
+  bool wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout);
+
+ private:
+  CourteousSpinner spinner_;
+};
 
 }  // namespace cleave

@@ -46,7 +46,9 @@ struct Damage {
   std::string name() const { return fmt::format("word {} set to {}", static_cast<int>(word), value); }
 };
 
-void look_for_news(const Channels& channels) { wait_for_news(channels, -1, std::chrono::milliseconds(0)); }
+void look_for_news(const Channels& channels) {
+  NewsWaiter().wait(channels, -1, std::chrono::milliseconds(0));
+}
 
 /// Writes, but does not publish, a sound item in slot 0. Returns its size.
 std::int64_t write_item(Channel& channel, const wire::Item& item = {1, 0, 2, 3, {{2, 2}, {5, 1}}}) {

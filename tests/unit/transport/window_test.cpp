@@ -33,7 +33,7 @@ struct Window {
 
 using Wait = void (*)(const Channels&);
 
-void sleep_until_news(const Channels& channels) { wait_for_news(channels, -1, kForEver); }
+void sleep_until_news(const Channels& channels) { NewsWaiter().wait(channels, -1, kForEver); }
 // ThreadSanitizer takes the doorbell for synchronisation. With this, it has only the window's atomics.
 void yield(const Channels&) { std::this_thread::yield(); }
 
@@ -164,18 +164,18 @@ TEST(WaitForNews, SleepsOnOverALostChannelUntilTheDescriptorIsReadable) {
   Window window;
   window.near.reset();
   const Wakeup shutdown;
-  EXPECT_FALSE(wait_for_news({window.far}, shutdown.descriptor(), kForEver));
+  EXPECT_FALSE(NewsWaiter().wait({window.far}, shutdown.descriptor(), kForEver));
   const std::jthread other([&] {
     std::this_thread::sleep_for(20ms);
     shutdown.signal();
   });
-  EXPECT_TRUE(wait_for_news({window.far}, shutdown.descriptor(), kForEver));
+  EXPECT_TRUE(NewsWaiter().wait({window.far}, shutdown.descriptor(), kForEver));
   EXPECT_TRUE(window.far->is_lost());
 }
 
 TEST(WaitForNews, LeavesAnIdleChannelUsableAfterATimeout) {
   const Window window;
-  EXPECT_FALSE(wait_for_news({window.far}, -1, 1ms));
+  EXPECT_FALSE(NewsWaiter().wait({window.far}, -1, 1ms));
   EXPECT_FALSE(window.far->is_lost());
   window.near->publish(0, 1);
   sleep_until_news({window.far});
