@@ -3,6 +3,12 @@
 #include "cpu/kernels/block_arithmetic.hpp"
 #include "cpu/kernels/products.hpp"
 
+#ifndef HINT
+#define HINT 3
+#endif
+#ifndef DIST
+#define DIST 4096
+#endif
 // Products with weights in blocks. A few rows decode the weights in registers as they stream by. More rows
 // share one decoded copy of a few blocks, in the nearest cache. Both add in the same order.
 namespace cleave::cpu::CLEAVE_ISA {
@@ -11,6 +17,7 @@ template <typename Arithmetic>
 struct PackedBlock {
   using Format = typename Arithmetic::Format;
   static constexpr int kLeastRows = 1;
+  static constexpr int kLinesAhead = whole_units(kPanelOutputs * sizeof(typename Format::Group), 64);
   static constexpr int kTileRows = kRegisters >= 32 ? 4 : 2;
 
   Ints weights(std::int64_t step, int part, int v) const {
@@ -25,6 +32,7 @@ template <typename Arithmetic>
 struct DecodedBlock {
   static constexpr int kSteps = kBlockSteps<typename Arithmetic::Format>;
   static constexpr int kLeastRows = 3;
+  static constexpr int kLinesAhead = 1;
   static constexpr int kTileRows = 6;
 
   Ints weights(std::int64_t step, int part, int v) const { return vectors[step][part][v]; }
@@ -73,7 +81,7 @@ template <typename Arithmetic, int rows, int vectors, int first_vector, typename
       CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = Arithmetic::start(*operands[r]);
     }
     for (std::int64_t step = 0; step < kBlockSteps<typename Arithmetic::Format>; ++step) {
-      prefetch_line(ahead, 0);
+      CLEAVE_UNROLLED for (int line = 0; line < Block::kLinesAhead; ++line) __builtin_prefetch(ahead + 64 * line, 0, Block::kLinesAhead > 1 ? HINT : 2);
       ahead += ahead_stride;
       CLEAVE_UNROLLED for (int part = 0; part < Arithmetic::kParts; ++part) {
         Ints weights[vectors];
@@ -91,8 +99,8 @@ template <typename Arithmetic, int rows, int vectors, int first_vector, typename
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) scales[v] = block->scales(first_vector + v);
     CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
       CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
-        Floats& total = totals[r][first_vector + v];
-        total = Arithmetic::finish(sums[r][v], scales[v], *operands[r], total);
+        void* total = &totals[r][first_vector + v];
+        store(total, Arithmetic::finish(sums[r][v], scales[v], *operands[r], load<Floats>(total)));
       }
       ++operands[r];
     }
@@ -119,7 +127,7 @@ void add_panel(const std::byte* const* operands, int rows, const PackedBlock<Ari
   using Decoded = DecodedBlock<Arithmetic>;
   if (rows <= Packed::kTileRows) {
     return add_block_tile<Arithmetic, Packed>(
-        rows, {operands, panel, 0, blocks, sums, panel->bytes + 4096, sizeof(Packed) / Decoded::kSteps});
+        rows, {operands, panel, 0, blocks, sums, panel->bytes + DIST, sizeof(Packed) / Decoded::kSteps});
   }
   constexpr int kDecodedBytes = 18 << 10;
   constexpr int kRun = greater<int>(kDecodedBytes / sizeof(Decoded), 1);
