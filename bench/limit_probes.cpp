@@ -13,13 +13,17 @@ void conceal(T& value) {
   asm volatile("" : "+m"(value));
 }
 
-void read(const std::byte* memory, std::int64_t bytes, int streams) {
+void read(const std::byte* memory, std::int64_t bytes, int streams, bool prefetches) {
   constexpr int kVectors = 256 / sizeof(Ints);
   const std::int64_t length = bytes / streams;
   Ints bits{};
   for (std::int64_t done = 0; done < length; done += kVectors * sizeof(Ints)) {
     for (int stream = 0; stream < streams; ++stream) {
       const auto* vectors = reinterpret_cast<const Ints*>(memory + stream * length + done);
+      if (prefetches) {
+        CLEAVE_UNROLLED for (int v = 0; v < kVectors; v += 64 / sizeof(Ints))
+            __builtin_prefetch(vectors + 16 * kVectors + v);
+      }
       Ints more{};
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) more |= vectors[v];

@@ -43,17 +43,23 @@ const LimitProbes& probes_for(std::string_view instruction_set) {
   return *probes.at(instruction_set);
 }
 
-/// With the number of streams for each thread that suits the machine best.
+struct Way {
+  int streams;  // for each thread
+  bool prefetches;
+};
+
+/// In the way that suits the machine best.
 double read_bytes_per_second(const LimitProbes& probes, ThreadPool& pool) {
   constexpr std::int64_t kTaskBytes = 16 * kMiB;
   const int tasks = std::max(128, 8 * pool.size());  // far more than any cache holds
   const Mapping memory = map_private(tasks * kTaskBytes);
   pool.run(tasks, [&](int task, int) { std::memset(memory.get() + task * kTaskBytes, 1, kTaskBytes); });
   double best = 0;
-  for (const int streams : {1, 2, 4, 8}) {
+  for (const Way way : {Way{1, false}, {2, false}, {4, false}, {1, true}, {2, true}, {4, true}}) {
     const double microseconds = median_microseconds(kRounds, [&] {
-      pool.run(tasks,
-               [&](int task, int) { probes.read(memory.get() + task * kTaskBytes, kTaskBytes, streams); });
+      pool.run(tasks, [&](int task, int) {
+        probes.read(memory.get() + task * kTaskBytes, kTaskBytes, way.streams, way.prefetches);
+      });
     });
     best = std::max(best, 1e6 * tasks * kTaskBytes / microseconds);
   }

@@ -22,6 +22,8 @@ void prepare_values(const KernelTable& kernels, const PackedWeight& weight, floa
 void Operands::prepare(Tensor row, const PackedWeight& weight, std::byte* operand,
                        Workspace& workspace) const {
   expect(row.cols == weight.inputs, "rows as wide as the weight");
+  if (row.dtype == DType::float32 && !weight.mixed)
+    return weight.kernels->prepare(floats(row, 0), row.cols, operand);
   auto* values = workspace.reserve<float>(row.cols);
   if (row.dtype != DType::int8) {
     workers_.conversions(row.dtype).widen(row.data, row.cols, values);

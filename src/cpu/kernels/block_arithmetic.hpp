@@ -15,6 +15,7 @@ struct FloatingBlocks {
     typename Rounded::Element values[Format::kInputs];
   };
   static constexpr int kParts = Format::kDepth / Rounded::kDepth;
+  static constexpr int kTileRows = kRegisters >= 32 ? 6 : 5;
   static constexpr std::nullptr_t adopt = nullptr;  // NOLINT(readability-identifier-naming): as the function
 
   static void prepare(const float* row, int count, std::byte* operand) {
@@ -23,6 +24,7 @@ struct FloatingBlocks {
     __builtin_memset(operand + count * kElementBytes<Rounded>, 0, padding * kElementBytes<Rounded>);
   }
 
+  static Floats scales(const std::byte* block, int v) { return Format::scales(block, v); }
   static Sum start(const Operand& /*operand*/) { return Sum{}; }
   static Floats finish(Sum sum, Floats scales, const Operand& /*operand*/, Floats total) {
     return multiply_add(sum, scales, total);
@@ -58,22 +60,24 @@ struct Mxfp4Arithmetic {
   using Sum = Ints;
   struct Operand {
     std::int8_t values[Format::kInputs];
-    float scale;
+    std::int32_t scale;  // see `addend`
     std::int32_t start;  // cancels kOffset
   };
   static constexpr int kParts = 2;
+  // Blocks are short, so where there is room the totals stay in registers too.
+  static constexpr int kTileRows = kRegisters >= 32 ? 3 : 5;
   static constexpr int kOffset = 12;  // which makes the weights unsigned
 
   static void prepare(const float* row, int count, std::byte* operand) {
     for_each_block(count, operand, [&](int first, int inputs, Operand& block) {
-      block.scale = quantize_row(row + first, inputs, block.values);
+      block.scale = addend(quantize_row(row + first, inputs, block.values));
     });
   }
 
   static void adopt(const std::int8_t* row, float scale, int count, std::byte* operand) {
     for_each_block(count, operand, [&](int first, int inputs, Operand& block) {
       __builtin_memcpy(block.values, row + first, inputs);
-      block.scale = scale;
+      block.scale = addend(scale);
     });
   }
 
@@ -82,13 +86,25 @@ struct Mxfp4Arithmetic {
     return look_up_bytes(kValues + kOffset, load<Words>(vector) >> 4 * part & 0x0F0F0F0F);
   }
 
+  static Floats scales(const std::byte* block, int v) {
+    return lesser(greater(Format::scales(block, v), splat(1 / kLargestScale)), splat(kLargestScale));
+  }
   static Sum start(const Operand& operand) { return splat(operand.start); }
   static Sum dot(Ints weights, Ints inputs, Sum sum) { return dot_small(weights, inputs, sum); }
   static Floats finish(Sum sum, Floats scales, const Operand& operand, Floats total) {
-    return multiply_add(to_floats(total_of_small(sum)), scales * operand.scale, total);
+    const auto both_scales = bits_as<Floats>(bits_as<Ints>(scales) + operand.scale);
+    return multiply_add(to_floats(total_of_small(sum)), both_scales, total);
   }
 
  private:
+  static constexpr float kLargestScale = 0x1p63F;  // so that the product of two is a normal number
+
+  /// Adding this to the bits of a power of two multiplies it by `scale`, and leaves the multipliers free.
+  static std::int32_t addend(float scale) {
+    return bits_as<std::int32_t>(lesser(greater(scale, 1 / kLargestScale), kLargestScale)) -
+           bits_as<std::int32_t>(1.0F);
+  }
+
   /// Lets `fill(first, inputs, block)` set each block's values and scale, and does the rest.
   template <typename Fill>
   [[gnu::flatten]] static void for_each_block(int count, std::byte* operand, const Fill& fill) {

@@ -22,8 +22,8 @@ inline float float4_error(const float* block, float scale) {
   return sum_of_lanes(squares);
 }
 
-/// The power of two with the least squared error. It puts the largest value between 2 and 8, or up to 16 if
-/// clipping that one to 6 resolves the others enough.
+/// The power of two with the least squared error. Those tried put the largest value between 2 and 16:
+/// clipping it to 6 may resolve the others better.
 inline float best_float4_scale(const float* block) {
   const float largest = greater(largest_magnitude(block, Mxfp4::kInputs), 0x1p-100F);
   const float finest = bits_as<float>(bits_as<std::uint32_t>(largest) & 0x7F800000) / 8;

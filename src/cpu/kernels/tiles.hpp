@@ -16,7 +16,10 @@ struct Tile {
   const std::byte* ahead;  // a line of this is prefetched at every step
 };
 
-inline void prefetch_line(const std::byte* start, int line) { __builtin_prefetch(start + line * 64L, 0, 2); }
+// g++ takes a function that only prefetches for one that does nothing, and drops calls to it.
+[[gnu::always_inline]] inline void prefetch_line(const std::byte* start, int line) {
+  __builtin_prefetch(start + line * 64L, 0, 2);
+}
 
 /// Loads a tile's sums, lets `add_step(step, sums)` add to them, and stores them.
 template <int rows, int vectors, typename AddStep>
