@@ -5,6 +5,7 @@
 
 #include "base/temporary_folder.hpp"
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/helpers.hpp"
 
 namespace cleave {
 namespace {
@@ -14,34 +15,10 @@ using namespace std::string_view_literals;
 constexpr const char* kFile = "model.safetensors";
 constexpr const char* kIndex = "model.safetensors.index.json";
 
-template <typename T>
-std::string bytes_of(const std::vector<T>& values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
-}
-
-std::string file_of(std::string_view header, std::string_view data = "12345678") {
-  return bytes_of<std::uint64_t>({header.size()}).append(header).append(data);
-}
-
 /// A file with one pair of float32 values.
 std::string file_with(std::string_view tensor) {
   return file_of(
       fmt::format(R"({{"{}": {{"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}}})", tensor));
-}
-
-template <typename Action>
-testing::AssertionResult fails_with(const Action& action, std::initializer_list<std::string_view> parts) {
-  try {
-    action();
-  } catch (const Error& error) {
-    for (const std::string_view part : parts) {
-      if (std::string_view(error.what()).find(part) == std::string_view::npos) {
-        return testing::AssertionFailure() << "no '" << part << "' in: " << error.what();
-      }
-    }
-    return testing::AssertionSuccess();
-  }
-  return testing::AssertionFailure() << "it was accepted";
 }
 
 class Safetensors : public testing::Test {
