@@ -72,7 +72,11 @@ void add_model_options(CLI::App& app, Arguments& arguments) {
 void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
   constexpr double kLongestWaitSeconds = 1e9;
   app.option_defaults()->group("Ranks");
-  app.add_option("--data-parallel-size", cluster.replicas, "Attention ranks, each with its own requests")
+  app.add_option("--data-parallel-size", cluster.replicas, "Attention replicas, each with its own requests")
+      ->check(between(1, 256))
+      ->capture_default_str();
+  app.add_option("--tensor-parallel-size", cluster.settings.tensor_parallel_size,
+                 "Attention ranks in each replica, which share out its heads")
       ->check(between(1, 256))
       ->capture_default_str();
   app.add_option("--ffn-ranks", cluster.settings.ffn_ranks,
@@ -82,6 +86,8 @@ void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
   add_choice(app, "--shared-experts", {"attention", "ffn"},
              "The side that runs shared experts; by default, attention",
              [&](const std::string& side) { cluster.settings.shared_experts_on_ffn = side == "ffn"; });
+  add_size(app, "--expert-memory", cluster.expert_memory_bytes,
+           "The most memory for the experts of each FFN rank on this machine");
   // Options take effect in this order, so the two after this one win over it.
   cluster.attention_threads = cluster.ffn_threads = usable_cores();
   app.add_option_function<int>(
@@ -103,9 +109,32 @@ void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
       ->capture_default_str();
 }
 
+void add_role_options(CLI::App& app, ClusterOptions& cluster) {
+  app.option_defaults()->group("Machines");
+  add_choice(
+      app, "--role", {"all", "attention", "ffn"}, "The ranks to start on this machine; by default, all",
+      [&](const std::string& name) {
+        cluster.role = name == "all" ? HostRole::all : name == "ffn" ? HostRole::ffn : HostRole::attention;
+      });
+  app.add_option("--local-ranks", cluster.local_ranks,
+                 "How many ranks of that role to start here; by default, all that are missing")
+      ->check(between(0, 65536));
+  app.add_flag("--headless", cluster.headless, "Add attention replicas to a front end elsewhere");
+  app.add_option("--afd-host", cluster.afd_host, "The front end's address, at which the other machines join")
+      ->capture_default_str();
+  app.add_option("--afd-port", cluster.afd_port, "The port at which they join; by default, 1239")
+      ->check(between(0, 65535));
+}
+
 void add_exchange_options(CLI::App& app, ClusterOptions& cluster) {
   Settings& settings = cluster.settings;
   app.option_defaults()->group("Exchange");
+  add_choice(app, "--transport", {"auto", "shm", "ucx"},
+             "What carries the rows; auto is shared memory within a machine, and UCX between machines",
+             [&](const std::string& name) {
+               using enum TransportChoice;
+               cluster.transport = name == "auto" ? automatic : name == "shm" ? shm : ucx;
+             });
   app.add_option("--stages", settings.stages,
                  "Micro-batches in a step; by default, whatever should be fastest")
       ->check(between(1, kMostTokens));
@@ -144,6 +173,7 @@ CLI::App& add_command(CLI::App& parent, const std::string& name, Command command
   if (command != Command::rank && command != Command::bench_exchange) {
     add_model_options(app, arguments);
     add_rank_options(app, arguments.cluster);
+    add_role_options(app, arguments.cluster);
     add_exchange_options(app, arguments.cluster);
     add_batch_options(app, arguments.cluster.settings);
     app.option_defaults()->group("Options");

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "base/byte_size.hpp"
 #include "models/model.hpp"
@@ -8,9 +10,20 @@
 
 namespace cleave {
 
+/// Which ranks a command starts on its own machine.
+enum class HostRole { all, attention, ffn };
+enum class TransportChoice { automatic, shm, ucx };
+
 struct ClusterOptions {
   Settings settings;
-  int replicas = 1;  // attention ranks
+  int replicas = 1;  // on all machines together
+  HostRole role = HostRole::all;
+  bool headless = false;           // the front end is elsewhere
+  std::optional<int> local_ranks;  // of `role`, on this machine
+  std::string afd_host = "127.0.0.1";
+  std::optional<int> afd_port;
+  TransportChoice transport = TransportChoice::automatic;
+  std::int64_t expert_memory_bytes = 0;  // of each FFN rank here; 0 is no limit
   int attention_threads = 1;
   int ffn_threads = 1;
   std::int64_t window_bytes = kGiB;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <vector>
@@ -22,13 +23,19 @@ struct ExpertLayer {
   int all_routes_per_token() const { return routes_per_token + (has_shared_expert() ? 1 : 0); }
 };
 
+/// How much of the experts each FFN rank takes, relative to the others. Empty is equal.
+using Shares = std::vector<double>;
+/// By layer and expert, the shared one last.
+using ExpertBytes = std::vector<std::vector<std::int64_t>>;
+
 /// Who holds each expert. The holders are the FFN ranks, from 0, and then the attention rank itself. Any of
 /// them may hold nothing.
 ///
 /// A shared expert that is on the FFN ranks is on all of them, and each copy has a number of its own.
 class Placement {
  public:
-  Placement(const std::vector<ExpertLayer>& layers, int ffn_ranks, bool shared_on_ffn = false);
+  Placement(const std::vector<ExpertLayer>& layers, int ffn_ranks, bool shared_on_ffn = false,
+            const Shares& shares = {});
 
   int layers() const { return static_cast<int>(holders_.size()); }
   int ffn_ranks() const { return ffn_ranks_; }
@@ -37,6 +44,7 @@ class Placement {
   std::span<const int> holders(int layer) const { return holders_[layer]; }
   /// False too for a layer or an expert that does not exist.
   bool holds(int holder, int layer, int expert) const;
+  std::vector<std::int64_t> bytes_by_holder(const ExpertBytes& bytes) const;
 
   /// The model's own number for an expert or a copy.
   int original(int layer, int expert) const { return std::min(expert, shared_experts_[layer]); }

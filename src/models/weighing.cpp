@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 #include <utility>
 
 namespace cleave {
@@ -36,14 +37,31 @@ WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint
                   const Placement& placement) {
   Scales scales;
   const WeightLoader loader{checkpoint, scales, numerics};
-  const auto load_experts_of = [&](int holder) {
-    return HeldExperts(placement, holder, std::bind_front(&Architecture::load_expert, &architecture, loader));
-  };
+  WeightBytes bytes;
   architecture.load_model(loader);
-  load_experts_of(placement.attention_holder());
-  const std::int64_t of_attention_rank = scales.take_total();
-  for (int rank = 0; rank < placement.ffn_ranks(); ++rank) load_experts_of(rank);
-  return {of_attention_rank, scales.take_total()};
+  bytes.of_attention_rank = scales.take_total();
+  for (int layer = 0; layer < placement.layers(); ++layer) {
+    const int last = placement.original(layer, static_cast<int>(placement.holders(layer).size()) - 1);
+    std::vector<std::int64_t>& of_layer = bytes.of_expert.emplace_back();
+    for (int expert = 0; expert <= last; ++expert) {
+      architecture.load_expert(loader, layer, expert);
+      of_layer.push_back(scales.take_total());
+    }
+  }
+  bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
+  bytes.of_attention_rank += bytes.of_ffn_rank.back();
+  bytes.of_ffn_rank.pop_back();
+  bytes.of_ffn_ranks = std::reduce(bytes.of_ffn_rank.begin(), bytes.of_ffn_rank.end());
+  return bytes;
+}
+
+std::int64_t weigh_ffn_rank(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
+                            const Placement& placement, int rank) {
+  Scales scales;
+  const HeldExperts experts(
+      placement, rank,
+      std::bind_front(&Architecture::load_expert, &architecture, WeightLoader{checkpoint, scales, numerics}));
+  return scales.take_total();
 }
 
 }  // namespace cleave

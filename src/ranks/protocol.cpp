@@ -17,9 +17,9 @@ namespace cleave {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelSource, folder, overrides, dummy_weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, dtype, quantization, int8_wire)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BatchLimits, sequences, tokens)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, ffn_ranks, shared_experts_on_ffn, batch,
-                                   max_model_len, kv_cache_bytes, prefix_caching, stages, stage_split,
-                                   ffn_cores_per_core)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, numerics, tensor_parallel_size, ffn_ranks, ffn_shares,
+                                   shared_experts_on_ffn, batch, max_model_len, kv_cache_bytes,
+                                   prefix_caching, stages, stage_split, ffn_cores_per_core)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SamplingOptions, temperature, top_k, top_p, min_p, repetition_penalty,
                                    presence_penalty, frequency_penalty, logit_bias, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationRequest, prompt, max_tokens, min_tokens, stop_tokens, sampling,

@@ -27,7 +27,9 @@ struct ModelSource {
 struct Settings {
   ModelSource model;
   Numerics numerics;
+  int tensor_parallel_size = 1;  // attention ranks in each replica
   int ffn_ranks = 1;
+  Shares ffn_shares;
   bool shared_experts_on_ffn = false;
   BatchLimits batch{.sequences = 256, .tokens = 2048};
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
@@ -38,7 +40,7 @@ struct Settings {
   double ffn_cores_per_core = 0;  // as in StepCosts
 
   Placement placement(const std::vector<ExpertLayer>& layers) const {
-    return {layers, ffn_ranks, shared_experts_on_ffn};
+    return {layers, ffn_ranks, shared_experts_on_ffn, ffn_shares};
   }
 
   wire::Format wire_format(int hidden_size) const {
