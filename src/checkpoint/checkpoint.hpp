@@ -33,8 +33,6 @@ class Checkpoint {
   StoredMatrix weight(const std::string& module, std::int64_t outputs, std::int64_t inputs) const {
     return tensor(module + ".weight", {outputs, inputs});
   }
-  /// The type of the bulk of the values.
-  virtual DType main_dtype() const = 0;
 };
 
 /// `model.safetensors`, or the shards that `model.safetensors.index.json` lists, or the same under

@@ -111,7 +111,6 @@ class DummyCheckpoint final : public Checkpoint {
         experts_(config.size("n_routed_experts", config.size("num_local_experts", 1))) {}
 
   bool contains(const std::string& /*name*/) const override { return true; }
-  DType main_dtype() const override { return dtype_; }
 
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
     const std::uint64_t key = std::accumulate(name.begin(), name.end(), std::uint64_t{0}, random_bits);

@@ -76,14 +76,6 @@ class SafetensorsCheckpoint final : public Checkpoint {
             [entry](std::int64_t first, std::span<float> out) { entry.read(first, out); }};
   }
 
-  DType main_dtype() const override {
-    std::map<DType, std::int64_t> bytes = {{DType::bfloat16, 0}};
-    for (const auto& [name, entry] : tensors_) {
-      bytes[holds_codes(entry) ? DType::int8 : entry.floating_type()] += entry.bytes;
-    }
-    return std::ranges::max_element(bytes, {}, [](const auto& total) { return total.second; })->first;
-  }
-
  private:
   std::string folder_;
   QuantizationConfig quantization_;

@@ -50,7 +50,6 @@ TEST_F(Safetensors, ReadsEachTypeAtAnyAlignment) {
   EXPECT_EQ(checkpoint->tensor("brain", {1, 2}).read_all(), (std::vector{1.0F, -2.0F}));
   EXPECT_EQ(checkpoint->tensor("half", {3, 1, 1}).slice_rows(1, 2).read_all(),
             (std::vector{-0.5F, 0x1p-24F}));
-  EXPECT_EQ(checkpoint->main_dtype(), DType::float16);
   EXPECT_FALSE(checkpoint->contains("__metadata__"));
   EXPECT_TRUE(fails_with([&] { checkpoint->tensor("mask", {1}); }, {"mask", "BOOL"}));
   EXPECT_TRUE(fails_with([&] { checkpoint->tensor("brain", {2, 1}); }, {"brain", "[1, 2]", "[2, 1]"}));
