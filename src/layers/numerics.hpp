@@ -27,7 +27,7 @@ struct Numerics {
   /// Throws if that would quantise `stored` a second time.
   WeightFormat format_for(const StoredMatrix& stored, WeightUse use) const;
   /// Whether every expert is `WeightFormat::mixed`. If not, none is.
-  bool mixes() const { return quantization != Quantization::none; }
+  bool mixes() const { return quantization == Quantization::int8; }
 };
 
 }  // namespace cleave

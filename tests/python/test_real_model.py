@@ -12,7 +12,13 @@ WEIGHT_FILES = {
     "ibm-granite/granite-3.1-1b-a400m-instruct": ["model.safetensors"],
     "HuggingFaceTB/SmolLM2-135M-Instruct": ["model.safetensors"],
 }
+OPTIONS = {"default": MODES["default"], "int8": MODES["int8"], "mxfp4": ("--quantization", "mxfp4")}
 PERPLEXITY_TOLERANCE = {"default": 0.003, "int8": 0.01}
+# Four bits cost a tiny dense model far more than they cost experts.
+MXFP4_TOLERANCE = {
+    "ibm-granite/granite-3.1-1b-a400m-instruct": 0.035,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 0.19,
+}
 
 
 @pytest.fixture(scope="module", params=WEIGHT_FILES, ids=["granite", "smollm2"])
@@ -33,25 +39,26 @@ def reference(repo, folder):
     return reference
 
 
-@pytest.fixture(scope="module", params=PERPLEXITY_TOLERANCE)
+@pytest.fixture(scope="module", params=OPTIONS)
 def mode(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def server(build_dir, folder, mode):
-    with Server(build_dir, folder, *MODES[mode], "--ffn-ranks", 2, "--max-model-len", 2048) as server:
+    with Server(build_dir, folder, *OPTIONS[mode], "--ffn-ranks", 2, "--max-model-len", 2048) as server:
         yield server
 
 
-def test_perplexity_is_that_of_transformers(reference, server, mode):
+def test_perplexity_is_that_of_transformers(repo, reference, server, mode):
     text = (DATA / "prose.txt").read_text(encoding="utf-8")
     ids = server.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
     assert ids[: len(reference["prompt"])] == reference["prompt"]
 
     tokens = complete(server, reference["prompt"], 0, logprobs=1)
     perplexity = math.exp(-statistics.fmean(token.logprob for token in tokens[1:]))
-    assert perplexity == pytest.approx(reference["perplexity"], rel=PERPLEXITY_TOLERANCE[mode])
+    tolerance = MXFP4_TOLERANCE[repo] if mode == "mxfp4" else PERPLEXITY_TOLERANCE[mode]
+    assert perplexity == pytest.approx(reference["perplexity"], rel=tolerance)
 
 
 def test_chat_answers_a_simple_question(server):
