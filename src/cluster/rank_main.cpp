@@ -29,8 +29,8 @@ std::unique_ptr<Rank> load_rank(FrontEndLink& front_end, Device& device) {
     return std::make_unique<FfnRank>(*architecture, *checkpoint, device, settings, assignment.index,
                                      std::move(channels), unit_cost);
   }
-  return std::make_unique<AttentionRank>(*architecture, *checkpoint, device, settings, front_end,
-                                         std::move(channels));
+  return make_attention_rank(*architecture, *checkpoint, device, settings, front_end, std::move(channels), 0,
+                             {});
 }
 
 protocol::Ready describe(const Rank& rank, const Device& device) {

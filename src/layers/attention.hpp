@@ -37,14 +37,17 @@ struct AttentionSite {
   float norm_epsilon = 0;
 };
 
+/// One shard's heads. Whatever all heads share, such as the latents, is repeated on each shard.
 class Attention {
  public:
   virtual ~Attention() = default;
 
   /// Only adds the tokens to the cache, for when their own results are not wanted.
   virtual void remember(const AttentionInput& in) const = 0;
-  /// Adds them to the cache too.
-  virtual void attend(const AttentionInput& in, Tensor out) const = 0;
+  /// Adds them to the cache too, and returns the heads' results, in the scratch.
+  virtual Tensor attend(const AttentionInput& in) const = 0;
+  /// From the results of all shards, side by side, to the update of the residual.
+  virtual const Weight& output() const = 0;
 };
 
 }  // namespace cleave

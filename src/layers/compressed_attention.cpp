@@ -8,23 +8,26 @@ namespace {
 class CompressedAttention final : public Attention {
  public:
   CompressedAttention(const CompressedSpec& spec, const WeightLoader& loader, const AttentionSite& site)
-      : heads_(spec.heads),
+      : heads_(spec.heads / loader.shard.count),
         head_dim_(spec.head_dim),
         rotary_dim_(spec.long_rope.cols()),
         norm_epsilon_(site.norm_epsilon) {
     const std::string& name = site.name;
     query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size);
     query_gain_ = loader.gain(name + "q_a_norm", spec.query_rank);
-    query_up_ = loader.linear(name + "q_b_proj", heads_ * head_dim_, spec.query_rank);
+    query_up_ = loader.sharded_linear(name + "q_b_proj", spec.heads * head_dim_, spec.query_rank);
     unit_gain_ = loader.upload(std::vector<float>(head_dim_, 1));
     key_ = loader.linear(name + "kv_proj", head_dim_, site.hidden_size);
     key_gain_ = loader.gain(name + "kv_norm", head_dim_);
-    sinks_ = loader.floats(name + "sinks", {heads_});
+    sinks_ = loader.upload(loader.tensor(name + "sinks", {spec.heads})
+                               .slice_cols(loader.shard.first_of(spec.heads), heads_)
+                               .read_all());
 
-    const int ranks = spec.output_groups * spec.output_rank;
+    const int ranks = spec.result_cols();
     const StoredMatrix down =
-        loader.matrix(name + "o_a_proj", ranks, heads_ * head_dim_ / spec.output_groups);
-    for (int first = 0; first < ranks; first += spec.output_rank) {
+        loader.matrix(name + "o_a_proj", ranks, spec.heads * head_dim_ / spec.output_groups);
+    for (int group = 0; group < spec.output_groups / loader.shard.count; ++group) {
+      const int first = loader.shard.first_of(ranks) + group * spec.output_rank;
       output_down_.push_back(loader.pack(down.slice_rows(first, spec.output_rank), WeightUse::dense));
     }
     output_up_ = loader.linear(name + "o_b_proj", site.hidden_size, ranks);
@@ -36,7 +39,7 @@ class CompressedAttention final : public Attention {
     in.device.store_recent(feed(in), in.sequences);
   }
 
-  void attend(const AttentionInput& raw, Tensor out) const override {
+  Tensor attend(const AttentionInput& raw) const override {
     const AttentionInput in = with_own_angles(raw);
     Device& device = in.device;
     const RecentRows window = feed(in);
@@ -63,10 +66,13 @@ class CompressedAttention final : public Attention {
                         in.sequences);  // only now, as early tokens needed the rows that this replaces
 
     device.rotate(rotary, in.angles, Pairing::neighbours_backwards);
-    const Tensor groups = in.scratch.queries.reshape(device, in.x.rows, output_up_->inputs);
+    const Tensor groups = in.scratch.queries.reshape(
+        device, in.x.rows, static_cast<int>(output_down_.size()) * output_down_.front()->outputs);
     device.linear_by_group(heads, output_down_, groups);
-    device.linear(groups, *output_up_, out);
+    return groups;
   }
+
+  const Weight& output() const override { return *output_up_; }
 
  private:
   void load_compressors(const CompressedSpec& spec, const WeightLoader& loader, AttentionSite site) {
@@ -100,7 +106,8 @@ class CompressedAttention final : public Attention {
     return {ring, in.scratch.rounded_keys};
   }
 
-  int heads_, head_dim_, rotary_dim_;
+  int heads_;  // of this shard
+  int head_dim_, rotary_dim_;
   float norm_epsilon_;
   WeightPtr query_down_, query_up_, key_, output_up_;
   std::vector<WeightPtr> output_down_;  // by group
@@ -124,7 +131,7 @@ double CompressedSpec::parameters(double hidden_size) const {
          1.0 * heads * head_dim * (query_rank + output_rank);
 }
 
-CacheLayout CompressedSpec::cache_layout(int layers) const {
+CacheLayout CompressedSpec::cache_layout(int layers, int /*shards*/) const {
   CacheLayout layout{kHeavyRatio,
                      std::vector(layers, LayerState{.streams = {{.cols = head_dim, .tail_rows = window}}})};
   for (int layer = 0; layer < layers; ++layer) {

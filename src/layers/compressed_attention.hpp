@@ -29,7 +29,9 @@ struct CompressedSpec {
   std::vector<CompressorSpec> compressors(int layer) const;
 
   double parameters(double hidden_size) const;
-  CacheLayout cache_layout(int layers) const;
+  int result_cols() const { return output_groups * output_rank; }
+  bool splits_into(int shards) const { return heads % shards == 0 && output_groups % shards == 0; }
+  CacheLayout cache_layout(int layers, int shards) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

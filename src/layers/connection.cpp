@@ -17,7 +17,8 @@ Connection::Connection(const ResidualSpec& spec, const WeightLoader& loader, Scr
   scale_and_bias_ = loader.upload(values, 2);
 }
 
-void Connection::read(Device& device, Tensor residual, Stage& stage) const {
+void Connection::read(Device& device, Stage& stage) const {
+  const Tensor residual = stage.residual;
   const Tensor normed = stage.normed.reshape(device, residual.rows, spec_.hidden_size);
   if (spec_.hyper_connected) {
     device.read_streams({residual, projection_, scale_and_bias_, spec_.norm_epsilon, spec_.stream_epsilon,

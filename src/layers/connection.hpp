@@ -26,9 +26,9 @@ class Connection {
   Connection(const ResidualSpec& spec, const WeightLoader& loader, Scratch gain,
              const std::string& hyper_prefix, bool writes);
 
-  /// Fills `stage.normed`, from some rows of its residual.
-  void read(Device& device, Tensor residual, Stage& stage) const;
-  /// Adds `stage.update`, after reading all rows.
+  /// Fills `stage.normed`.
+  void read(Device& device, Stage& stage) const;
+  /// Adds `stage.update`, after a reading.
   void write(Device& device, Stage& stage) const;
 
  private:

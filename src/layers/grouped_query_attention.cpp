@@ -1,19 +1,41 @@
 #include "layers/grouped_query_attention.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 namespace cleave {
 namespace {
+
+struct Columns {
+  int first = 0;
+  int count = 0;
+};
 
 class GroupedQueryAttention final : public Attention {
  public:
   GroupedQueryAttention(const GroupedQuerySpec& spec, const WeightLoader& loader, const AttentionSite& site)
       : spec_(spec), norm_epsilon_(site.norm_epsilon) {
-    StoredMatrix qkv = loader.matrix(site.name + "q_proj", spec.query_cols(), site.hidden_size);
-    std::vector<float> qkv_bias = loader.bias(site.name + "q_proj", spec.query_cols(), spec.bias);
-    for (const char* part : {"k_proj", "v_proj"}) {
-      qkv = stack(qkv, loader.matrix(site.name + part, spec.key_cols(), site.hidden_size));
-      const std::vector<float> bias = loader.bias(site.name + part, spec.key_cols(), spec.bias);
-      qkv_bias.insert(qkv_bias.end(), bias.begin(), bias.end());
-    }
+    const Shard shard = loader.shard;
+    const Columns own_queries{shard.first_of(spec.query_cols()), spec.query_cols() / shard.count};
+    const Columns own_keys{shard.index * spec.kv_heads / shard.count * spec.head_dim,
+                           ceil_div(spec.kv_heads, shard.count) * spec.head_dim};
+
+    StoredMatrix qkv;
+    std::vector<float> qkv_bias;
+    const auto add_part = [&](const char* name, int cols, Columns own, bool is_normed_whole) {
+      const Columns part = is_normed_whole ? Columns{0, cols} : own;
+      const int start = static_cast<int>(qkv.rows);
+      const StoredMatrix rows =
+          loader.matrix(site.name + name, cols, site.hidden_size).slice_rows(part.first, part.count);
+      qkv = start == 0 ? rows : stack(qkv, rows);
+      const std::vector<float> bias = loader.bias(site.name + name, cols, spec.bias);
+      if (spec.bias) std::copy_n(bias.begin() + part.first, part.count, std::back_inserter(qkv_bias));
+      return Part{{start, part.count}, {start + own.first - part.first, own.count}};
+    };
+    // A norm over all heads makes every shard project them all.
+    queries_ = add_part("q_proj", spec.query_cols(), own_queries, spec.norm == QueryKeyNorm::all_heads);
+    keys_ = add_part("k_proj", spec.key_cols(), own_keys, spec.norm == QueryKeyNorm::all_heads);
+    values_ = add_part("v_proj", spec.key_cols(), own_keys, false);
     qkv_ = loader.pack(qkv, WeightUse::dense, qkv_bias);
     output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
     if (spec.norm != QueryKeyNorm::none) {
@@ -25,14 +47,21 @@ class GroupedQueryAttention final : public Attention {
 
   void remember(const AttentionInput& in) const override { project(in); }
 
-  void attend(const AttentionInput& in, Tensor out) const override {
+  Tensor attend(const AttentionInput& in) const override {
     const Tensor queries = project(in);
     const Tensor heads = in.scratch.heads.reshape(in.device, queries.rows, queries.cols);
     in.device.attention({queries, cache_of(in), spec_.scale, spec_.window, heads});
-    in.device.linear(heads, *output_, out);
+    return heads;
   }
 
+  const Weight& output() const override { return *output_; }
+
  private:
+  /// Of the one projection.
+  struct Part {
+    Columns projected, own;
+  };
+
   static PagedKv cache_of(const AttentionInput& in) {
     return {in.cache.keys_and_values.pages, in.cache.keys_and_values.shape, in.sequences};
   }
@@ -40,21 +69,20 @@ class GroupedQueryAttention final : public Attention {
   /// Stores the keys and values, and returns the queries.
   Tensor project(const AttentionInput& in) const {
     const Tensor qkv = in.linear(in.x, qkv_, in.scratch.queries);
-    const Tensor queries = qkv.slice_cols(0, spec_.query_cols());
-    const Tensor keys = qkv.slice_cols(queries.cols, spec_.key_cols());
-    const Tensor values = qkv.slice_cols(queries.cols + keys.cols, spec_.key_cols());
+    const auto view = [&](Columns columns) { return qkv.slice_cols(columns.first, columns.count); };
     if (spec_.norm != QueryKeyNorm::none) {
-      in.device.rms_norm(queries, query_gain_, norm_epsilon_, queries);
-      in.device.rms_norm(keys, key_gain_, norm_epsilon_, keys);
+      in.device.rms_norm(view(queries_.projected), query_gain_, norm_epsilon_, view(queries_.projected));
+      in.device.rms_norm(view(keys_.projected), key_gain_, norm_epsilon_, view(keys_.projected));
     }
     if (spec_.clip > 0) in.device.clamp(qkv, spec_.clip);
-    in.device.rotate(qkv.slice_cols(0, queries.cols + keys.cols), in.angles, Pairing::halves);
-    in.device.store_kv(keys, values, cache_of(in));
-    return queries;
+    in.device.rotate(qkv.slice_cols(0, values_.projected.first), in.angles, Pairing::halves);
+    in.device.store_kv(view(keys_.own), view(values_.own), cache_of(in));
+    return view(queries_.own);
   }
 
   GroupedQuerySpec spec_;
   float norm_epsilon_;
+  Part queries_, keys_, values_;
   WeightPtr qkv_, output_;
   Scratch query_gain_, key_gain_;
 };

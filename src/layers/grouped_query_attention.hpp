@@ -20,8 +20,13 @@ struct GroupedQuerySpec {
   int key_cols() const { return kv_heads * head_dim; }
 
   double parameters(double hidden_size) const { return 2 * hidden_size * (query_cols() + key_cols()); }
-  CacheLayout cache_layout(int layers) const {
-    return {.layers = std::vector(layers, LayerState{kv_heads, head_dim})};
+  int result_cols() const { return query_cols(); }
+  /// With fewer KV heads than shards, each is repeated on several.
+  bool splits_into(int shards) const {
+    return heads % shards == 0 && (kv_heads % shards == 0 || shards % kv_heads == 0);
+  }
+  CacheLayout cache_layout(int layers, int shards) const {
+    return {.layers = std::vector(layers, LayerState{ceil_div(kv_heads, shards), head_dim})};
   }
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };

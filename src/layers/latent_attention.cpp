@@ -13,25 +13,26 @@ enum StreamIndex { latents, index_keys };
 class LatentAttention final : public Attention {
  public:
   LatentAttention(const LatentSpec& spec, const WeightLoader& loader, const AttentionSite& site)
-      : spec_(spec) {
+      : spec_(spec), heads_(spec.heads / loader.shard.count) {
     const std::string& name = site.name;
     if (spec.query_rank > 0) {
       query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size, spec.bias);
       query_gain_ = loader.gain(name + "q_a_layernorm", spec.query_rank);
-      query_ = loader.linear(name + "q_b_proj", spec.query_cols(), spec.query_rank);
+      query_ = loader.sharded_linear(name + "q_b_proj", spec.query_cols(), spec.query_rank);
     } else {
-      query_ = loader.linear(name + "q_proj", spec.query_cols(), site.hidden_size);
+      query_ = loader.sharded_linear(name + "q_proj", spec.query_cols(), site.hidden_size);
     }
     latent_ = loader.linear(name + "kv_a_proj_with_mqa", spec.latent_cols(), site.hidden_size, spec.bias);
     latent_gain_ = loader.gain(name + "kv_a_layernorm", spec.kv_rank);
     const int head_rows = spec.plain_dim + spec.value_dim;
     const StoredMatrix up = loader.matrix(name + "kv_b_proj", spec.heads * head_rows, spec.kv_rank);
-    for (int first = 0; first < up.rows; first += head_rows) {
+    for (int head = 0; head < heads_; ++head) {
+      const int first = (loader.shard.first_of(spec.heads) + head) * head_rows;
       key_halves_.push_back(loader.pack(transpose(up.slice_rows(first, spec.plain_dim)), WeightUse::dense));
       value_halves_.push_back(
           loader.pack(up.slice_rows(first + spec.plain_dim, spec.value_dim), WeightUse::dense));
     }
-    output_ = loader.linear(name + "o_proj", site.hidden_size, spec.heads * spec.value_dim, spec.bias);
+    output_ = loader.linear(name + "o_proj", site.hidden_size, spec.result_cols(), spec.bias);
     if (spec.indexer) load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
   }
 
@@ -48,7 +49,7 @@ class LatentAttention final : public Attention {
     device.store_entries(keys, in.cache.streams[index_keys], in.sequences);
   }
 
-  void attend(const AttentionInput& in, Tensor out) const override {
+  Tensor attend(const AttentionInput& in) const override {
     Device& device = in.device;
     remember(in);
     Tensor source = in.x;
@@ -57,10 +58,10 @@ class LatentAttention final : public Attention {
       device.rms_norm(source, query_gain_, kNormEpsilon, source);
     }
     const Tensor queries = in.linear(source, query_, in.scratch.queries);
-    const Tensor heads = in.scratch.heads.reshape(device, in.x.rows, spec_.heads * spec_.latent_cols());
-    const Tensor rotary = heads.split_rows(spec_.heads).slice_cols(spec_.kv_rank, spec_.rotary_dim);
+    const Tensor heads = in.scratch.heads.reshape(device, in.x.rows, heads_ * spec_.latent_cols());
+    const Tensor rotary = heads.split_rows(heads_).slice_cols(spec_.kv_rank, spec_.rotary_dim);
     device.linear_by_group(queries, key_halves_, heads);
-    device.copy(queries.split_rows(spec_.heads).slice_cols(spec_.plain_dim, spec_.rotary_dim), rotary);
+    device.copy(queries.split_rows(heads_).slice_cols(spec_.plain_dim, spec_.rotary_dim), rotary);
     device.rotate(rotary, in.angles, spec_.pairing);
 
     device.latent_attention({
@@ -72,10 +73,12 @@ class LatentAttention final : public Attention {
         .entries = in.cache.streams[latents],
         .picker = indexer_ ? indexer_->picker(in, source, in.cache.streams[index_keys]) : std::nullopt,
     });
-    const Tensor values = in.scratch.queries.reshape(device, in.x.rows, output_->inputs);
+    const Tensor values = in.scratch.queries.reshape(device, in.x.rows, heads_ * spec_.value_dim);
     device.linear_by_group(heads, value_halves_, values);
-    device.linear(values, *output_, out);
+    return values;
   }
+
+  const Weight& output() const override { return *output_; }
 
  private:
   void load_indexer(IndexerSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size) {
@@ -89,6 +92,7 @@ class LatentAttention final : public Attention {
   }
 
   LatentSpec spec_;
+  int heads_;  // of this shard
   WeightPtr query_down_, query_, latent_, output_;
   std::vector<WeightPtr> key_halves_, value_halves_;  // by head
   Scratch query_gain_, latent_gain_;
@@ -106,7 +110,7 @@ double LatentSpec::parameters(double hidden_size) const {
          1.0 * kv_rank * heads * (plain_dim + value_dim);
 }
 
-CacheLayout LatentSpec::cache_layout(int layers) const {
+CacheLayout LatentSpec::cache_layout(int layers, int /*shards*/) const {
   LayerState state{.streams = {{.cols = latent_cols(), .tokens_per_entry = 1}}};
   if (indexer) state.streams.push_back({.cols = indexer->head_dim, .tokens_per_entry = 1});
   return {.layers = std::vector(layers, state)};

@@ -25,7 +25,9 @@ struct LatentSpec {
   int latent_cols() const { return kv_rank + rotary_dim; }
 
   double parameters(double hidden_size) const;
-  CacheLayout cache_layout(int layers) const;
+  int result_cols() const { return heads * value_dim; }
+  bool splits_into(int shards) const { return heads % shards == 0; }
+  CacheLayout cache_layout(int layers, int shards) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

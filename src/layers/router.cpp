@@ -42,7 +42,7 @@ Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& n
     : spec_(spec), gate_(loader.pack(loader.matrix(name, spec.experts, hidden_size), WeightUse::exact)) {
   if (vocab_size > 0) {
     for (const float expert : loader.tensor(name + ".tid2eid", {vocab_size, spec.top_k}).read_all()) {
-      if (!(expert >= 0 && expert < static_cast<float>(spec.experts))) {
+      if (std::isnan(expert) || expert < 0 || expert >= static_cast<float>(spec.experts)) {
         throw Error("{} names the expert {}, but there are {}", loader.spell(name + ".tid2eid"), expert,
                     spec.experts);
       }
@@ -54,22 +54,22 @@ Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& n
 }
 
 void Router::route(Device& device, Stage& stage) const {
-  const Tensor logits = stage.update.reshape(device, stage.rows(), spec_.experts);
+  const Tensor logits = stage.update.reshape(device, stage.own_rows(), spec_.experts);
   device.linear(stage.normed, *gate_, logits);
   const std::size_t per_token = spec_.top_k + (spec_.has_shared_expert ? 1 : 0);
-  stage.routes = {static_cast<int>(per_token), std::vector(stage.rows() * per_token, spec_.experts),
-                  std::vector(stage.rows() * per_token, 1.0F)};
+  stage.routes = {static_cast<int>(per_token), std::vector(stage.own_rows() * per_token, spec_.experts),
+                  std::vector(stage.own_rows() * per_token, 1.0F)};
 
   std::vector<float> all_scores(std::int64_t{logits.rows} * logits.cols);
   device.download(logits, all_scores);
   for (float& score : all_scores) score = score_of(score, spec_.scoring);
-  for (std::size_t row = 0; row < stage.tokens.size(); ++row) {
+  for (std::size_t row = 0; row < stage.own_tokens().size(); ++row) {
     const std::span scores = std::span(all_scores).subspan(row * spec_.experts, spec_.experts);
     const std::span chosen = std::span(stage.routes.experts).subspan(row * per_token, spec_.top_k);
     if (experts_of_token_.empty()) {
       choose(scores, chosen);
     } else {
-      std::copy_n(&experts_of_token_[stage.tokens[row] * chosen.size()], chosen.size(), chosen.begin());
+      std::copy_n(&experts_of_token_[stage.own_tokens()[row] * chosen.size()], chosen.size(), chosen.begin());
     }
     weigh(scores, chosen, std::span(stage.routes.weights).subspan(row * per_token, spec_.top_k));
   }

@@ -19,6 +19,20 @@ void Stage::append(std::span<const TokenId> ids, int first_position, const Lease
   snapshots.insert(snapshots.end(), lease.snapshots.begin(), lease.snapshots.end());
 }
 
+void Stage::deal(Shard own) {
+  shard = own.index;
+  shard_starts.resize(own.count + 1);
+  for (int index = 0; int& start : shard_starts) start = Shard{index++, own.count}.first_of(rows());
+}
+
+std::vector<Tensor> Stage::cut_by_shard(Tensor all) const {
+  std::vector<Tensor> parts;
+  for (std::size_t i = 1; i < shard_starts.size(); ++i) {
+    parts.push_back(all.slice_rows(shard_starts[i - 1], shard_starts[i] - shard_starts[i - 1]));
+  }
+  return parts;
+}
+
 std::vector<SequenceSpan> Stage::context() const {
   std::vector<SequenceSpan> spans = sequences;
   for (std::size_t i = 0; i < spans.size(); ++i) spans[i].tokens -= wanted[i];
@@ -37,11 +51,21 @@ void Stage::keep_only_outputs(Device& device) {
     }
   }
   tokens.resize(kept.size());
-  for (Scratch* matrix : {&residual, &angles}) {
-    const int cols = matrix->cols;
-    device.gather(*matrix, kept, update.reshape(device, rows(), cols));
-    device.copy(update, matrix->reshape(device, rows(), cols));
-  }
+  const int own_start = shard_starts[shard];
+  for (int& start : shard_starts)
+    start = static_cast<int>(std::ranges::lower_bound(kept, start) - kept.begin());
+  std::vector<int> own_kept(own_rows());
+  for (int place = shard_starts[shard]; int& row : own_kept) row = kept[place++] - own_start;
+
+  const auto keep = [&](Scratch& matrix, const std::vector<int>& rows) {
+    if (matrix.cols == 0) return;
+    device.gather(matrix, rows, update.reshape(device, static_cast<int>(rows.size()), matrix.cols));
+    device.copy(update, matrix.reshape(device, update.rows, update.cols));
+  };
+  keep(angles, kept);
+  keep(all_normed(), kept);
+  keep(residual, own_kept);
+  keep(stream_coefficients, own_kept);
 }
 
 std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,

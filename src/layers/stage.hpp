@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/shard.hpp"
 #include "cache/cache_manager.hpp"
 #include "exchange/routes.hpp"
 #include "tensor/scratch.hpp"
@@ -16,22 +17,38 @@ struct Stage {
   std::vector<int> wanted;
   std::vector<Snapshot> snapshots;
 
-  Scratch residual;  // [tokens, streams * hidden]
+  int shard = 0;
+  std::vector<int> shard_starts;  // each shard's first row, and then the end
+
   Scratch angles;    // [tokens, rotary columns]
+  Scratch gathered;  // [tokens, hidden]: `normed` of all shards
+  // Of this shard's tokens.
+  Scratch residual;  // [tokens, streams * hidden]
   Scratch normed;    // [tokens, hidden]: the input of attention, and then of the experts
   Scratch update;    // [tokens, hidden]: their output
   Scratch stream_coefficients;
   Routes routes;
 
   int rows() const { return static_cast<int>(tokens.size()); }
+  bool is_sharded() const { return shard_starts.size() > 2; }
+  int own_rows() const { return shard_starts[shard + 1] - shard_starts[shard]; }
+  std::span<const TokenId> own_tokens() const {
+    return std::span(tokens).subspan(shard_starts[shard], own_rows());
+  }
+  Scratch& all_normed() { return is_sharded() ? gathered : normed; }
+  /// `all` has a row for each token.
+  std::vector<Tensor> cut_by_shard(Tensor all) const;
 
   /// Empties the batch, and keeps the memory.
   void clear();
   /// Adds consecutive tokens of one sequence.
   void append(std::span<const TokenId> ids, int first_position, const Lease& lease, int outputs);
+  /// After the last `append`: gives each shard an equal run of the tokens.
+  void deal(Shard own);
   /// The spans of the tokens that are no outputs.
   std::vector<SequenceSpan> context() const;
-  /// Drops those tokens. Only the residual and the angles are kept of the others.
+  /// Drops those tokens, between the reading of the residual and attention. The others stay with their
+  /// shards.
   void keep_only_outputs(Device& device);
 };
 

@@ -19,6 +19,11 @@ WeightPtr WeightLoader::linear(const std::string& name, int outputs, int inputs,
   return pack(weights, WeightUse::dense, bias(name, outputs, has_bias));
 }
 
+WeightPtr WeightLoader::sharded_linear(const std::string& name, int outputs, int inputs) const {
+  return pack(matrix(name, outputs, inputs).slice_rows(shard.first_of(outputs), outputs / shard.count),
+              WeightUse::dense);
+}
+
 Scratch WeightLoader::upload(std::span<const float> values, int rows) const {
   Scratch matrix;
   memory.upload(values, matrix.reshape(memory, rows, static_cast<int>(values.size() / rows)));

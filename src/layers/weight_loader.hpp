@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "base/shard.hpp"
 #include "checkpoint/checkpoint.hpp"
 #include "layers/numerics.hpp"
 #include "tensor/scratch.hpp"
@@ -18,6 +19,7 @@ struct WeightLoader {
   const Checkpoint& checkpoint;
   DeviceMemory& memory;
   Numerics numerics;
+  Shard shard;
   /// The checkpoint's own spelling of a name.
   std::function<std::string(std::string)> spell = std::identity{};
 
@@ -32,6 +34,8 @@ struct WeightLoader {
 
   WeightPtr pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias = {}) const;
   WeightPtr linear(const std::string& name, int outputs, int inputs, bool has_bias = false) const;
+  /// The shard's equal run of the outputs.
+  WeightPtr sharded_linear(const std::string& name, int outputs, int inputs) const;
 
   Scratch upload(std::span<const float> values, int rows = 1) const;
   /// A small tensor, in float32.

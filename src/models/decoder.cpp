@@ -45,8 +45,11 @@ class Decoder final : public Model {
   Decoder(const DecoderSpec& spec, const WeightLoader& loader)
       : spec_(spec),
         hidden_size_(spec.residual.hidden_size),
+        shards_(loader.shard.count),
         embedding_(loader.linear("model.embed_tokens", spec.vocab_size, hidden_size_)),
-        head_(spec.tied_head ? embedding_ : loader.linear("lm_head", spec.vocab_size, hidden_size_)),
+        head_(spec.tied_head || loader.shard.index > 0
+                  ? embedding_
+                  : loader.linear("lm_head", spec.vocab_size, hidden_size_)),
         to_head_(spec.residual, loader, loader.gain("model.norm", hidden_size_, spec.logit_scale),
                  "model.hc_head.hc_", /*writes=*/false) {
     for (int layer = 0; layer < spec.layers(); ++layer) layers_.push_back(load_layer(spec, loader, layer));
@@ -55,9 +58,9 @@ class Decoder final : public Model {
   void embed(ModelContext& context, Stage& stage) const override {
     Device& device = context.device;
     const Tensor streams =
-        stage.residual.reshape(device, stage.rows(), spec_.residual.streams * hidden_size_);
+        stage.residual.reshape(device, stage.own_rows(), spec_.residual.streams * hidden_size_);
     const Tensor first = streams.slice_cols(0, hidden_size_);
-    device.embed(*embedding_, stage.tokens, spec_.embedding_scale, first);
+    device.embed(*embedding_, stage.own_tokens(), spec_.embedding_scale, first);
     for (int col = first.cols; col < streams.cols; col += first.cols)
       device.copy(first, streams.slice_cols(col, first.cols));
 
@@ -73,32 +76,39 @@ class Decoder final : public Model {
       device.upload(rope.angles(positions), angles.slice_cols(index++ * cols, cols));
   }
 
+  void prepare(ModelContext& context, int index, Stage& stage) const override {
+    (index < spec_.layers() ? layers_[index].to_attention : to_head_).read(context.device, stage);
+  }
+
   void attend(ModelContext& context, int index, Stage& stage) const override {
     Device& device = context.device;
-    const Layer& layer = layers_[index];
-    if (&layer == &layers_.back() && std::reduce(stage.wanted.begin(), stage.wanted.end()) < stage.rows()) {
-      layer.to_attention.read(device, stage.residual, stage);
+    const Attention& attention = *layers_[index].attention;
+    if (index + 1 == spec_.layers() && std::reduce(stage.wanted.begin(), stage.wanted.end()) < stage.rows()) {
       for_each_block(context, index, stage, stage.context(),
-                     [&](const AttentionInput& in, int) { layer.attention->remember(in); });
+                     [&](const AttentionInput& in, int) { attention.remember(in); });
       stage.keep_only_outputs(device);
     }
-    layer.to_attention.read(device, stage.residual, stage);
-    const Tensor update = stage.update.reshape(device, stage.rows(), hidden_size_);
+    stage.update.reshape(device, stage.own_rows(), hidden_size_);
+    if (stage.is_sharded())
+      context.own_heads.reshape(device, stage.rows(), attention.output().inputs / shards_);
     for_each_block(context, index, stage, stage.sequences, [&](const AttentionInput& in, int first_row) {
-      layer.attention->attend(in, update.slice_rows(first_row, in.x.rows));
+      const Tensor heads = attention.attend(in);
+      if (stage.is_sharded()) return device.copy(heads, context.own_heads.slice_rows(first_row, heads.rows));
+      device.linear(heads, attention.output(), stage.update.slice_rows(first_row, heads.rows));
     });
-    layer.to_attention.write(device, stage);
   }
 
   void route(ModelContext& context, int index, Stage& stage) const override {
     const Layer& layer = layers_[index];
-    layer.to_ffn.read(context.device, stage.residual, stage);
+    if (stage.is_sharded()) context.device.linear(context.all_heads, layer.attention->output(), stage.update);
+    layer.to_attention.write(context.device, stage);
+    layer.to_ffn.read(context.device, stage);
     if (layer.router) {
       layer.router->route(context.device, stage);
     } else {
-      stage.routes = choose_all_experts(stage.rows(), dense_slices(spec_.dense_width));
+      stage.routes = choose_all_experts(stage.own_rows(), dense_slices(spec_.dense_width));
     }
-    stage.update.reshape(context.device, stage.rows(), hidden_size_);
+    stage.update.reshape(context.device, stage.own_rows(), hidden_size_);
   }
 
   void merge(ModelContext& context, int index, Stage& stage) const override {
@@ -106,19 +116,18 @@ class Decoder final : public Model {
   }
 
   void logits(ModelContext& context, Stage& stage, int first_output, Tensor out) const override {
-    to_head_.read(context.device, stage.residual.slice_rows(first_output, out.rows), stage);
-    context.device.linear(stage.normed, *head_, out);
+    context.device.linear(stage.all_normed().slice_rows(first_output, out.rows), *head_, out);
   }
 
  private:
   /// Calls `visit(input, first_row)` for the rows of `sequences`, and takes the snapshots among them.
   template <typename Visit>
-  static void for_each_block(ModelContext& context, int layer, const Stage& stage,
+  static void for_each_block(ModelContext& context, int layer, Stage& stage,
                              std::span<const SequenceSpan> sequences, const Visit& visit) {
     const LayerCache& cache = context.cache.layer(layer);
     for (const RowBlock& block : cut_into_blocks(sequences, stage.snapshots, kBlockRows)) {
       visit({context.device, context.scratch, cache, block.sequences,
-             stage.normed.slice_rows(block.first_row, block.rows),
+             stage.all_normed().slice_rows(block.first_row, block.rows),
              stage.angles.slice_rows(block.first_row, block.rows)},
             block.first_row);
       for (const Snapshot& snapshot : block.snapshots)
@@ -128,6 +137,7 @@ class Decoder final : public Model {
 
   DecoderSpec spec_;
   int hidden_size_;
+  int shards_;
   std::shared_ptr<const Weight> embedding_, head_;
   Connection to_head_;  // its gain holds the logit scale too
   std::vector<Layer> layers_;

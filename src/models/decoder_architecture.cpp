@@ -6,12 +6,16 @@
 
 namespace cleave {
 
-ModelShape DecoderArchitecture::shape() const {
+ModelShape DecoderArchitecture::shape_of_shard(int shards) const {
   const double hidden = spec_.residual.hidden_size;
   ModelShape shape{spec_.vocab_size, spec_.residual.hidden_size, spec_.ropes.back().max_positions};
   std::visit(
       [&](const auto& attention) {
-        shape.cache = attention.cache_layout(spec_.layers());
+        shape.cache = attention.cache_layout(spec_.layers(), shards);
+        shape.head_cols = attention.result_cols();
+        for (int size = 1; size <= attention.heads; ++size) {
+          if (attention.splits_into(size)) shape.tensor_parallel_sizes.push_back(size);
+        }
         shape.attention_parameters = attention.parameters(hidden) + hidden * spec_.router.experts;
       },
       spec_.attention);

@@ -12,11 +12,11 @@ class DecoderArchitecture final : public Architecture {
  public:
   explicit DecoderArchitecture(DecoderSpec spec) : spec_(std::move(spec)) {}
 
-  ModelShape shape() const override;
   std::unique_ptr<const Model> load_model(const WeightLoader& loader) const override;
   Expert load_expert(const WeightLoader& loader, int layer, int expert) const override;
 
  private:
+  ModelShape shape_of_shard(int shards) const override;
   WeightLoader with_spelling(WeightLoader loader) const;
   StoredMlp find_expert(const WeightLoader& loader, int layer, int expert) const;
 

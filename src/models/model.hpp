@@ -14,20 +14,29 @@ struct ModelContext {
   Device& device;
   KvCache cache;
   AttentionScratch scratch;
+  // For a sharded stage.
+  Scratch own_heads;  // [tokens, this shard's columns]
+  Scratch all_heads;  // [this shard's tokens, all columns]
 };
 
-/// The attention rank's part of a model. It never communicates: between `route` and `merge`, its caller
-/// takes `stage.normed` to the experts and brings their sum back in `stage.update`.
+/// An attention rank's part of a model. It never communicates; its caller moves rows between the phases:
+///
+///   prepare, own tokens   then `stage.normed` of all shards into `stage.all_normed()`
+///   attend, all tokens    then `own_heads` of all shards into `all_heads`, if the stage is sharded
+///   route, own tokens     then `stage.normed` to the experts, and their sum into `stage.update`
+///   merge, own tokens
 class Model {
  public:
   virtual ~Model() = default;
 
   virtual void embed(ModelContext& context, Stage& stage) const = 0;
+  /// The layer after the last is the head.
+  virtual void prepare(ModelContext& context, int layer, Stage& stage) const = 0;
   /// After the last layer's, the stage holds only its outputs.
   virtual void attend(ModelContext& context, int layer, Stage& stage) const = 0;
   virtual void route(ModelContext& context, int layer, Stage& stage) const = 0;
   virtual void merge(ModelContext& context, int layer, Stage& stage) const = 0;
-  /// For `out.rows` of the stage's outputs, from `first_output` on.
+  /// For `out.rows` of the stage's outputs, from `first_output` on. Only shard 0 has the head.
   virtual void logits(ModelContext& context, Stage& stage, int first_output, Tensor out) const = 0;
 };
 
@@ -36,9 +45,11 @@ struct ModelShape {
   int vocab_size = 0;
   int hidden_size = 0;
   int max_positions = 0;
-  CacheLayout cache;
+  CacheLayout cache;  // of one shard
   std::vector<ExpertLayer> layers;
-  double attention_parameters = 0;  // of one layer, roughly
+  double attention_parameters = 0;         // of one layer, roughly
+  int head_cols = 0;                       // of the results of all heads
+  std::vector<int> tensor_parallel_sizes;  // those that work
 };
 
 /// A model as its config describes it, from which each rank loads its own part.
@@ -46,9 +57,12 @@ class Architecture {
  public:
   virtual ~Architecture() = default;
 
-  virtual ModelShape shape() const = 0;
+  ModelShape shape(int shards = 1) const { return shape_of_shard(shards); }
   virtual std::unique_ptr<const Model> load_model(const WeightLoader& loader) const = 0;
   virtual Expert load_expert(const WeightLoader& loader, int layer, int expert) const = 0;
+
+ private:
+  virtual ModelShape shape_of_shard(int shards) const = 0;
 };
 
 }  // namespace cleave

@@ -2,40 +2,30 @@
 
 #include <algorithm>
 #include <bit>
-#include <functional>
 
 #include "base/log.hpp"
-#include "ranks/cache_size.hpp"
+#include "ranks/follower_rank.hpp"
 
 namespace cleave {
 
 AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-                             const Settings& settings, FrontEnd& front_end, Channels channels)
+                             const Settings& settings, FrontEnd& front_end, const AttentionLinks& links)
     : device_(device),
       front_end_(front_end),
       settings_(settings),
-      shape_(architecture.shape()),
-      cache_size_(size_cache(device, shape_, settings)),
-      context_{device, {device, shape_.cache, settings.numerics.dtype, cache_size_.pages, cache_size_.tails}},
-      scheduler_(settings.batch,
-                 {cache_size_.pages, shape_.cache.page_tokens, cache_size_.tails, settings.prefix_caching}),
-      model_(architecture.load_model({checkpoint, device, settings.numerics})),
-      placement_(settings.placement(shape_.layers)),
-      local_experts_(placement_, placement_.attention_holder(),
-                     std::bind_front(&Architecture::load_expert, &architecture,
-                                     WeightLoader{checkpoint, device, settings.numerics})),
-      experts_(device_, placement_, local_experts_, settings.wire_format(shape_.hidden_size),
-               std::move(channels)) {}
+      runner_(architecture, checkpoint, device, settings, links),
+      scheduler_(settings.batch, {runner_.cache_size().pages, runner_.shape().cache.page_tokens,
+                                  runner_.cache_size().tails, settings.prefix_caching}) {}
 
 bool AttentionRank::step() {
-  if (!pipeline_) {
+  if (!runner_.is_running()) {
     take_commands();  // only between steps, so that no cancellation frees a page in use
     const std::vector<Scheduler::Slice> slices = schedule();
-    if (slices.empty()) return false;
-    pipeline_.emplace(*model_, placement_.layers(), context_, experts_, fill_stages(slices));
+    if (slices.empty()) return runner_.advance();
+    start(plan(slices));
   }
-  const bool advanced = pipeline_->advance();
-  if (pipeline_->is_done()) finish_step();
+  const bool advanced = runner_.advance();
+  if (!runner_.is_running()) finish_step();
   return advanced;
 }
 
@@ -43,7 +33,7 @@ void AttentionRank::take_commands() {
   while (std::optional<protocol::Command> command = front_end_.receive()) {
     if (auto* submit = std::get_if<protocol::Submit>(&*command)) {
       const RequestState& request =
-          requests_.try_emplace(submit->id, std::move(submit->request), cache_size_.max_model_len)
+          requests_.try_emplace(submit->id, std::move(submit->request), cache_size().max_model_len)
               .first->second;
       scheduler_.add(submit->id, request.tokens(), request.next_position());
     } else {
@@ -64,40 +54,50 @@ std::vector<Scheduler::Slice> AttentionRank::schedule() {
     log::warning("the KV cache is full, and preempts requests ({} so far); --kv-cache-memory makes it larger",
                  scheduler_.preemptions());
   }
-  for (const Scheduler::Slice& slice : slices) {
-    requests_.at(slice.id).note_start(slice.first_position);
-    const Lease& lease = *slice.lease;
-    if (lease.resumes_from && lease.tail) context_.cache.copy_tail(device_, *lease.resumes_from, *lease.tail);
-  }
   return slices;
 }
 
-std::span<Stage> AttentionRank::fill_stages(std::span<const Scheduler::Slice> step) {
+StepPlan AttentionRank::plan(std::span<const Scheduler::Slice> step) {
   int tokens = 0;
   for (const Scheduler::Slice& slice : step) tokens += slice.tokens;
-  const StepCosts costs{shape_.layers, shape_.attention_parameters, settings_.ffn_cores_per_core,
+  const ModelShape& shape = runner_.shape();
+  const StepCosts costs{shape.layers, shape.attention_parameters, settings_.ffn_cores_per_core,
                         settings_.shared_experts_on_ffn};
   const int wanted = settings_.stages > 0 ? settings_.stages : choose_stage_count(tokens, costs);
-  const auto parts = split_step(step, wanted, settings_.stage_split);
 
-  stages_.resize(std::max(stages_.size(), parts.size()));
-  for (std::size_t index = 0; index < parts.size(); ++index) {
-    for (const auto& [id, first_position, count, lease] : parts[index]) {
-      const RequestState& request = requests_.at(id);
+  StepPlan plan;
+  std::optional<RequestId> last_id;
+  for (const std::vector<Scheduler::Slice>& part : split_step(step, wanted, settings_.stage_split)) {
+    std::vector<StepPlan::Piece>& stage = plan.stages.emplace_back();
+    for (const auto& [id, first_position, count, lease] : part) {
+      RequestState& request = requests_.at(id);
+      request.note_start(first_position);
       const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
-      stages_[index].append(request.tokens().subspan(first_position, count), first_position, *lease, outputs);
+      const std::span ids = request.tokens().subspan(first_position, count);
+      stage.push_back({{ids.begin(), ids.end()}, first_position, outputs, *lease});
+      if (std::exchange(last_id, id) == id) stage.back().lease.resumes_from.reset();  // the stage before has
       owner_of_output_.insert(owner_of_output_.end(), outputs, id);
     }
   }
-  return std::span(stages_).first(parts.size());
+  return plan;
+}
+
+void AttentionRank::start(StepPlan plan) {
+  if (PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
+    plan_words_ = encode(plan);
+    plan_length_ = static_cast<int>(plan_words_.size());
+    peers.broadcast({&plan_length_, 1});
+    peers.broadcast(plan_words_);
+  }
+  runner_.start(std::move(plan));
 }
 
 void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, protocol::Updates& updates) {
   constexpr int kRowsAtOnce = 48;  // all logits of a scored prompt could take gigabytes
-  const std::size_t vocab_size = shape_.vocab_size;
+  const std::size_t vocab_size = runner_.shape().vocab_size;
   for (int first = 0; first < stage.rows(); first += kRowsAtOnce) {
     const int rows = std::min(kRowsAtOnce, stage.rows() - first);
-    model_->logits(context_, stage, first, logits_.reshape(device_, rows, shape_.vocab_size));
+    runner_.logits(stage, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
     host_logits_.resize(rows * vocab_size);
     device_.download(logits_, host_logits_);
     for (int row = 0; row < rows; ++row) {
@@ -111,13 +111,11 @@ void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, prot
 }
 
 void AttentionRank::finish_step() {
-  pipeline_.reset();
   protocol::Updates updates;
   std::span<const RequestId> owners = owner_of_output_;
-  for (Stage& stage : stages_) {
+  for (Stage& stage : runner_.stages()) {
     sample(stage, owners, updates);
     owners = owners.subspan(stage.rows());
-    stage.clear();
   }
   owner_of_output_.clear();
 
@@ -129,6 +127,14 @@ void AttentionRank::finish_step() {
     }
   }
   if (!updates.requests.empty()) front_end_.send(std::move(updates));
+}
+
+std::unique_ptr<Rank> make_attention_rank(const Architecture& architecture, const Checkpoint& checkpoint,
+                                          Device& device, const Settings& settings, FrontEnd& front_end,
+                                          Channels to_ffn, int shard, Channels peers) {
+  const AttentionLinks links{std::move(to_ffn), shard, std::move(peers)};
+  if (shard > 0) return std::make_unique<FollowerRank>(architecture, checkpoint, device, settings, links);
+  return std::make_unique<AttentionRank>(architecture, checkpoint, device, settings, front_end, links);
 }
 
 }  // namespace cleave

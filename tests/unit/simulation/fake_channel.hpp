@@ -27,10 +27,11 @@ class FakeChannel final : public Channel {
     poison({memory_.get(), slot_bytes_ * 2 * kSlots});
   }
 
-  static void connect(FakeChannel& asker, FakeChannel& answerer) {
+  static void connect(FakeChannel& asker, FakeChannel& answerer, int askers_slots) {
     asker.peer_ = &answerer;
     answerer.peer_ = &asker;
-    asker.has_turn_.fill(true);
+    for (int slot = 0; slot < kSlots; ++slot)
+      (slot < askers_slots ? asker : answerer).has_turn_.at(slot) = true;
   }
 
   std::string_view transport() const override { return "fake"; }

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kSparseModel = R"({
   "architectures": ["Qwen3MoeForCausalLM"], "model_type": "qwen3_moe", "torch_dtype": "bfloat16",
   "vocab_size": 97, "hidden_size": 40, "num_hidden_layers": 3, "mlp_only_layers": [1],
-  "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16,
+  "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10,
   "intermediate_size": 136, "moe_intermediate_size": 16, "num_experts": 7, "num_experts_per_tok": 3
 })";
 constexpr const char* kDenseModel = R"({
@@ -26,7 +26,7 @@ constexpr const char* kDenseModel = R"({
 constexpr const char* kLatentModel = R"({
   "model_type": "deepseek_v32", "torch_dtype": "bfloat16",
   "vocab_size": 97, "hidden_size": 24, "num_hidden_layers": 2, "first_k_dense_replace": 1,
-  "num_attention_heads": 2, "q_lora_rank": 8, "kv_lora_rank": 12, "qk_nope_head_dim": 6, "qk_rope_head_dim": 4,
+  "num_attention_heads": 3, "q_lora_rank": 8, "kv_lora_rank": 12, "qk_nope_head_dim": 6, "qk_rope_head_dim": 4,
   "v_head_dim": 6, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 20, "n_group": 3, "topk_group": 2,
   "intermediate_size": 40, "moe_intermediate_size": 16, "n_routed_experts": 6, "num_experts_per_tok": 2
 })";
@@ -50,8 +50,8 @@ Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device
   settings.prefix_caching = !dice.one_in(4);
   settings.max_model_len = kContextPages * shape.cache.page_tokens;
   const int pages = kContextPages + dice.pick({0, 0, 1, 2, 20});
-  settings.kv_cache_bytes =
-      pages * shape.cache.page_bytes(device, settings.numerics.dtype) + dice.pick({1, 3, 12}) * shape.cache.tail_bytes(settings.numerics.dtype);
+  settings.kv_cache_bytes = pages * shape.cache.page_bytes(device, settings.numerics.dtype) +
+                            dice.pick({1, 3, 12}) * shape.cache.tail_bytes(settings.numerics.dtype);
   settings.stages = dice.pick({0, 1, 2, 3, Channel::kSlots + 1, 7});
   settings.stage_split = dice.pick({StageSplit::token, StageSplit::token, StageSplit::request});
   settings.ffn_cores_per_core = dice.pick({0.0, 0.5, 1.0, 3.0});
@@ -77,8 +77,9 @@ GenerationRequest draw_request(Dice& dice, const ModelShape& shape) {
   const int vocab_size = shape.vocab_size;
   GenerationRequest request;
   request.prompt.resize(draw_prompt_length(dice, shape.cache.page_tokens));
-  const int common_tokens = dice.pick({0, 1, 2, kContextPages}) * shape.cache.page_tokens + dice.between(-1, 1);
-  for (int at = 0; TokenId& token : request.prompt) {
+  const int common_tokens =
+      dice.pick({0, 1, 2, kContextPages}) * shape.cache.page_tokens + dice.between(-1, 1);
+  for (int at = 0; TokenId & token : request.prompt) {
     token = at < common_tokens ? at % vocab_size : dice.between(0, vocab_size - 1);
     ++at;
   }
@@ -97,31 +98,38 @@ GenerationRequest draw_request(Dice& dice, const ModelShape& shape) {
 }  // namespace
 
 Scenario::Scenario(Dice& dice, const Device& device)
-    : config(parse_json(dice.pick({kDenseModel, kSparseModel, kSparseModel, kLatentModel, kCompressedModel, kCompressedModel}), "the model"), "the model"),
+    : config(parse_json(dice.pick({kDenseModel, kSparseModel, kSparseModel, kLatentModel, kCompressedModel,
+                                   kCompressedModel}),
+                        "the model"),
+             "the model"),
       architecture(read_architecture(config)) {
   const ModelShape shape = architecture->shape();
   settings = draw_settings(dice, shape, device);
   replicas = dice.pick({1, 1, 2, 2, 3, 4});
+  shards =
+      shape.tensor_parallel_sizes[dice.between(0, static_cast<int>(shape.tensor_parallel_sizes.size()) - 1)];
+  peer_slot_bytes = dice.pick({256, 1024, 8192});
   slot_bytes = draw_slot_bytes(dice, shape, settings);
   unit_cost = dice.pick({1.0, 5e4, 5e5, std::numeric_limits<double>::infinity()});
 
   const int last_arrival = dice.magnitude(12);
   visits.resize(dice.between(1, 4 + 2 * replicas));
   for (Visit& visit : visits) {
-    visit = {draw_request(dice, shape), dice.between(0, replicas - 1),
-             dice.between(0, last_arrival)};
+    visit = {draw_request(dice, shape), dice.between(0, replicas - 1), dice.between(0, last_arrival)};
     if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
   }
 }
 
 std::string Scenario::describe() const {
   return fmt::format(
-      "{} in {}, quantization {}, int8 wire {}; {} replicas, {} FFN ranks, {} stages by {}; slots of {} "
+      "{} in {}, quantization {}, int8 wire {}; {} replicas of {} ranks, {} FFN ranks, {} stages by {}; "
+      "slots of {} "
       "bytes, units of {}; batches of {} sequences and {} tokens, a cache of {} bytes; {} requests",
       config.text("model_type", ""), name_of(settings.numerics.dtype),
-      name_of(settings.numerics.quantization), settings.numerics.int8_wire, replicas, settings.ffn_ranks,
-      settings.stages, settings.stage_split == StageSplit::token ? "token" : "request", slot_bytes, unit_cost,
-      settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes, visits.size());
+      name_of(settings.numerics.quantization), settings.numerics.int8_wire, replicas, shards,
+      settings.ffn_ranks, settings.stages, settings.stage_split == StageSplit::token ? "token" : "request",
+      slot_bytes, unit_cost, settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes,
+      visits.size());
 }
 
 }  // namespace cleave::simulation

@@ -30,6 +30,8 @@ struct Scenario {
   std::unique_ptr<const Architecture> architecture;
   Settings settings;
   int replicas = 1;
+  int shards = 1;
+  std::int64_t peer_slot_bytes = 0;
   std::int64_t slot_bytes = 0;
   double unit_cost = 0;
   std::vector<Visit> visits;  // by request id

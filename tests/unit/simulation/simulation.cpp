@@ -26,7 +26,7 @@ class Process {
     if (!std::exchange(is_awake_, true)) timeline_.soon(ticks_per_step_, [this] { step(); });
   }
 
-  Channels channels;
+  Channels channels, peers;
   std::unique_ptr<Rank> rank;
 
  private:
@@ -46,12 +46,7 @@ class SimulatedCluster {
       : scenario_(scenario), timeline_(dice.between(0, 1 << 30)) {
     const Settings& settings = scenario.settings;
     for (int index = 0; index < settings.ffn_ranks; ++index) ffn_.emplace_back(timeline_, dice.magnitude(6));
-    for (int index = 0; index < scenario.replicas; ++index) {
-      Process& process = attention_.emplace_back(timeline_, dice.magnitude(6));
-      for (Process& ffn : ffn_) link(process, ffn, dice.magnitude(8));
-      process.rank = std::make_unique<AttentionRank>(*scenario.architecture, checkpoint, device, settings,
-                                                     front_ends_.emplace_back(replies_), process.channels);
-    }
+    for (int index = 0; index < scenario.replicas; ++index) add_replica(checkpoint, device, dice);
     for (int index = 0; Process & process : ffn_) {
       process.rank = std::make_unique<FfnRank>(*scenario.architecture, checkpoint, device, settings, index++,
                                                process.channels, scenario.unit_cost);
@@ -73,20 +68,43 @@ class SimulatedCluster {
       const auto& rank = dynamic_cast<const AttentionRank&>(*process.rank);
       const protocol::CacheSize size = rank.cache_size();
       if (rank.cache().free_pages() != size.pages || rank.cache().free_tails() != size.tails) {
-        throw Error("only {} of {} pages and {} of {} tails came back", rank.cache().free_pages(), size.pages, rank.cache().free_tails(), size.tails);
+        throw Error("only {} of {} pages and {} of {} tails came back", rank.cache().free_pages(), size.pages,
+                    rank.cache().free_tails(), size.tails);
       }
     }
   }
 
  private:
-  void link(Process& attention, Process& ffn, int latency) {
-    const auto add_end = [&](Process& owner) -> FakeChannel& {
-      const auto end =
-          std::make_shared<FakeChannel>(timeline_, scenario_.slot_bytes, latency, [&owner] { owner.wake(); });
-      owner.channels.push_back(end);
-      return *end;
-    };
-    FakeChannel::connect(add_end(attention), add_end(ffn));
+  void add_replica(const Checkpoint& checkpoint, Device& device, Dice& dice) {
+    std::vector<Process*> ranks = {&attention_.emplace_back(timeline_, dice.magnitude(6))};
+    while (std::ssize(ranks) < scenario_.shards) {
+      Process& follower = followers_.emplace_back(timeline_, dice.magnitude(6));
+      for (Process* earlier : ranks) {
+        const int latency = dice.magnitude(6);
+        FakeChannel& lower = add_end(*earlier, earlier->peers, scenario_.peer_slot_bytes, latency);
+        FakeChannel::connect(lower, add_end(follower, follower.peers, scenario_.peer_slot_bytes, latency),
+                             PeerGroup::kSlotsEach);
+      }
+      ranks.push_back(&follower);
+    }
+    FrontEnd& front_end = front_ends_.emplace_back(replies_);
+    for (int shard = 0; Process * process : ranks) {
+      for (Process& ffn : ffn_) {
+        const int latency = dice.magnitude(8);
+        FakeChannel& asker = add_end(*process, process->channels, scenario_.slot_bytes, latency);
+        FakeChannel::connect(asker, add_end(ffn, ffn.channels, scenario_.slot_bytes, latency),
+                             Channel::kSlots);
+      }
+      process->rank = make_attention_rank(*scenario_.architecture, checkpoint, device, scenario_.settings,
+                                          front_end, process->channels, shard++, process->peers);
+    }
+  }
+
+  FakeChannel& add_end(Process& owner, Channels& list, std::int64_t slot_bytes, int latency) {
+    const auto end =
+        std::make_shared<FakeChannel>(timeline_, slot_bytes, latency, [&owner] { owner.wake(); });
+    list.push_back(end);
+    return *end;
   }
 
   void post(int replica, int tick, protocol::Command command) {
@@ -101,7 +119,7 @@ class SimulatedCluster {
   Replies replies_;
   // Deques, because events and ranks point into them.
   std::deque<FakeFrontEnd> front_ends_;
-  std::deque<Process> attention_, ffn_;
+  std::deque<Process> attention_, followers_, ffn_;
 };
 
 /// One request at a time, each prompt in one piece, on a rank that holds all the experts.

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "base/shard.hpp"
+#include "tensor/device.hpp"
+#include "transport/channel.hpp"
+
+namespace cleave {
+
+/// Copies between the ranks of one replica. It never adds, which would change bits, and never blocks.
+///
+/// Both ends of a copy name it, in the same order and with the same shape. Its memory must stay until the
+/// group is idle.
+class PeerGroup {
+ public:
+  /// Of each channel's slots, the lower shard sends in the first half and the higher in the second. The other
+  /// end hands a slot back by publishing it empty.
+  static constexpr int kSlotsEach = Channel::kSlots / 2;
+
+  /// `peers` leads to the other shards, in order.
+  PeerGroup(Device& device, int shard, const Channels& peers);
+
+  Shard shard() const { return shard_; }
+
+  /// Starts an exchange with every shard, this one included. Both lists are by shard.
+  void swap_rows(std::span<const Tensor> outgoing, std::span<const Tensor> incoming);
+  /// From shard 0 to the others, in the host's memory.
+  void broadcast(std::span<int> words);
+
+  bool is_idle() const;
+  /// Moves whatever can move, and returns whether anything could.
+  bool advance();
+
+ private:
+  struct Parcel {
+    Tensor rows;  // those still to go
+    bool on_host = false;
+  };
+
+  struct Link {
+    std::shared_ptr<Channel> channel;
+    int first_own_slot = 0;
+    std::deque<Parcel> outgoing, incoming;
+    int next_sent = 0;
+    int next_taken = 0;
+    std::array<bool, Channel::kSlots> is_away{};
+    std::array<std::span<std::byte>, Channel::kSlots> arrived{};
+  };
+
+  bool send_piece(Link& link);
+  bool take_piece(Link& link);
+  void copy(Tensor from, Tensor to, bool on_host);
+
+  Device& device_;
+  Shard shard_;
+  std::vector<Link> links_;
+};
+
+}  // namespace cleave

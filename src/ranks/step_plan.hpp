@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cache/cache_manager.hpp"
+
+namespace cleave {
+
+/// All that a replica's ranks need to run a step. The first of them decides it, and tells the others.
+struct StepPlan {
+  /// Consecutive tokens of one sequence, of which the last `outputs` need logits.
+  struct Piece {
+    std::vector<TokenId> tokens;
+    int first_position = 0;
+    int outputs = 0;
+    Lease lease;
+  };
+
+  std::vector<std::vector<Piece>> stages;
+};
+
+std::vector<int> encode(const StepPlan& plan);
+StepPlan decode_step_plan(std::span<const int> words);
+
+}  // namespace cleave

@@ -1,0 +1,55 @@
+#include "ranks/step_runner.hpp"
+
+#include <functional>
+
+#include "base/byte_size.hpp"
+#include "ranks/cache_size.hpp"
+#include "transport/shared_memory.hpp"
+
+namespace cleave {
+
+StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+                       const Settings& settings, const AttentionLinks& links)
+    : peers_(device, links.shard, links.peers),
+      channels_(links.to_ffn),
+      shape_(architecture.shape(peers_.shard().count)),
+      cache_size_(size_cache(device, shape_, settings)),
+      context_{device, {device, shape_.cache, settings.numerics.dtype, cache_size_.pages, cache_size_.tails}},
+      model_(architecture.load_model({checkpoint, device, settings.numerics, peers_.shard()})),
+      placement_(settings.placement(shape_.layers)),
+      local_experts_(placement_, placement_.attention_holder(),
+                     std::bind_front(&Architecture::load_expert, &architecture,
+                                     WeightLoader{checkpoint, device, settings.numerics})),
+      experts_(device, placement_, local_experts_, settings.wire_format(shape_.hidden_size), links.to_ffn) {
+  channels_.insert(channels_.end(), links.peers.begin(), links.peers.end());
+}
+
+void StepRunner::start(StepPlan plan) {
+  plan_ = std::move(plan);
+  stages_.resize(std::max(stages_.size(), plan_.stages.size()));
+  for (std::size_t index = 0; index < plan_.stages.size(); ++index) {
+    Stage& stage = stages_[index];
+    stage.clear();
+    for (const auto& [tokens, first_position, outputs, lease] : plan_.stages[index]) {
+      if (lease.resumes_from && lease.tail)
+        context_.cache.copy_tail(context_.device, *lease.resumes_from, *lease.tail);
+      stage.append(tokens, first_position, lease, outputs);
+    }
+    stage.deal(peers_.shard());
+  }
+  pipeline_.emplace(*model_, placement_.layers(), context_, experts_, peers_, stages());
+}
+
+bool StepRunner::advance() {
+  if (!pipeline_) return peers_.advance();
+  const bool moved = pipeline_->advance();
+  if (pipeline_->is_done()) pipeline_.reset();
+  return moved;
+}
+
+std::int64_t peer_window_bytes(const ModelShape& shape) {
+  return window_bytes_for(
+      std::max(kMiB, row_bytes(DType::float32, std::max(shape.hidden_size, shape.head_cols))));
+}
+
+}  // namespace cleave
