@@ -1,0 +1,61 @@
+#include "transport/ucx.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "transport/shared_memory.hpp"
+#include "transport/ucx_worker.hpp"
+
+namespace cleave {
+namespace {
+
+class UcxChannel final : public Channel {
+ public:
+  UcxChannel(std::shared_ptr<UcxWorker> worker, std::shared_ptr<UcxLink> link)
+      : worker_(std::move(worker)), link_(std::move(link)) {}
+  ~UcxChannel() override { worker_->close(*link_); }
+
+  std::string_view transport() const override { return "ucx"; }
+  std::span<std::byte> outbox(int slot) override { return link_->outbox(slot); }
+  std::optional<Arrival> receive() override { return link_->take_arrival(); }
+  bool has_arrival() const override { return link_->has_arrival(); }
+  bool is_lost() const override { return lost_; }
+
+  void publish(int slot, std::int64_t bytes) override {
+    worker_->send(link_, slot, std::clamp<std::int64_t>(bytes, 0, std::ssize(outbox(slot))));
+  }
+
+  int begin_wait() override { return link_->begin_wait(); }
+
+  void end_wait(bool readable) override {
+    link_->end_wait(readable);
+    lost_ = link_->is_lost();
+  }
+
+ private:
+  std::shared_ptr<UcxWorker> worker_;
+  std::shared_ptr<UcxLink> link_;
+  bool lost_ = false;
+};
+
+/// UCX reads an address without knowing its size, so ours says how long it is.
+std::string with_size(std::string_view address) { return fmt::format("{}:{}", address.size(), address); }
+
+}  // namespace
+
+UcxNetwork::UcxNetwork(const std::string& local_ip) : worker_(std::make_shared<UcxWorker>(local_ip)) {}
+
+std::string UcxNetwork::address() const { return with_size(worker_->address()); }
+
+std::shared_ptr<Channel> UcxNetwork::connect(const std::string& peer_address,
+                                             const std::array<std::uint8_t, 16>& key,
+                                             std::int64_t window_bytes) {
+  const std::string address = peer_address.substr(peer_address.find(':') + 1);
+  if (address.empty() || with_size(address) != peer_address) throw Error("a peer's UCX address is malformed");
+  expect(slot_bytes_in(window_bytes) > 0, "a window with room for its slots");
+  auto link = std::make_shared<UcxLink>(key, slot_bytes_in(window_bytes));
+  worker_->open(link, address);
+  return std::make_shared<UcxChannel>(worker_, std::move(link));
+}
+
+}  // namespace cleave

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "transport/channel.hpp"
+
+namespace cleave {
+
+class UcxWorker;
+
+/// A process's way to ranks on other hosts: RDMA where there is one, else TCP. UCX is loaded when the first
+/// one is made. Its `UCX_*` variables override our settings.
+class UcxNetwork {
+ public:
+  /// TCP uses only the interface that has this address.
+  explicit UcxNetwork(const std::string& local_ip);
+
+  /// Opaque bytes, for peers to pass to `connect`.
+  std::string address() const;
+
+  /// Both ends call this, in either order, with the same secret key, which is unique to the link. It does not
+  /// wait for the peer, and what reaches an end that has not yet called it is dropped. The channel keeps the
+  /// network alive.
+  std::shared_ptr<Channel> connect(const std::string& peer_address, const std::array<std::uint8_t, 16>& key,
+                                   std::int64_t window_bytes);
+
+ private:
+  std::shared_ptr<UcxWorker> worker_;
+};
+
+}  // namespace cleave

@@ -1,0 +1,119 @@
+#include "transport/ucx_context.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <utility>
+#include <vector>
+
+#include <arpa/inet.h>
+#include <fmt/format.h>
+#include <ifaddrs.h>
+
+#include "base/error.hpp"
+
+namespace cleave {
+namespace {
+
+namespace fs = std::filesystem;
+
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+std::string text_of(int family, const void* address) {
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  ::inet_ntop(family, address, text.data(), text.size());
+  return text.data();
+}
+
+/// Empty unless it is an IP address.
+std::string text_of(const sockaddr* address) {
+  const int family = address == nullptr ? AF_UNSPEC : address->sa_family;
+  if (family == AF_INET) return text_of(family, &reinterpret_cast<const sockaddr_in*>(address)->sin_addr);
+  if (family == AF_INET6) return text_of(family, &reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr);
+  return {};
+}
+
+std::string interface_with(int family, const std::string& ip) {
+  in6_addr parsed{};
+  if (::inet_pton(family, ip.c_str(), &parsed) != 1) throw Error("'{}' is not an IP address", ip);
+  ifaddrs* first = nullptr;
+  if (::getifaddrs(&first) != 0) throw Error("cannot list the network interfaces: {}", errno_text());
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
+
+  std::vector<std::string> others;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const std::string address = text_of(entry->ifa_addr);
+    const std::string label = entry->ifa_name;  // "eth0:1" is an alias of eth0
+    if (address == text_of(family, &parsed)) return label.substr(0, label.find(':'));
+    if (!address.empty()) others.push_back(fmt::format("{} ({})", address, label));
+  }
+  throw Error("no network interface of this host has the address {}; it has {}", ip, fmt::join(others, ", "));
+}
+
+/// As UCX names them: "mlx5_0:1".
+std::vector<std::string> active_rdma_ports() {
+  std::vector<std::string> ports;
+  std::error_code absent;
+  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
+    for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
+      std::string state;
+      std::getline(std::ifstream(port / "state"), state);
+      if (state.ends_with(" ACTIVE"))
+        ports.push_back(device.filename().string() + ":" + port.filename().string());
+    }
+  }
+  return ports;
+}
+
+Settings settings_for(const std::string& local_ip) {
+  const bool is_ipv6 = local_ip.find(':') != std::string::npos;
+  std::vector<std::string> devices = active_rdma_ports();
+  const bool has_rdma = !devices.empty();
+  devices.push_back(interface_with(is_ipv6 ? AF_INET6 : AF_INET, local_ip));
+  return {
+      {"NET_DEVICES", fmt::to_string(fmt::join(devices, ","))},
+      {"TLS", "^sm,self"},                        // ranks that may share memory do so without UCX
+      {"RCACHE_ENABLE", has_rdma ? "try" : "n"},  // it patches mmap, and only RDMA gains from it
+      {"RNDV_THRESH", "256K"},                    // below this, a copy costs less than a round trip
+      {"KEEPALIVE_INTERVAL", "2s"},               // how RDMA notices a dead peer
+      {"TCP_AF_PRIO", is_ipv6 ? "inet6" : "inet"},
+      {"TCP_CONN_NB", "y"},     // connecting must not wait for the peer
+      {"TCP_PUT_ENABLE", "n"},  // several times slower than messages
+      {"TCP_TX_SEG_SIZE", "64K"},
+  };
+}
+
+/// Older versions know the settings of a transport without its prefix.
+std::string name_in_library(const UcxLibrary& ucx, const std::string& name) {
+  constexpr std::string_view kPrefix = "TCP_";
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  ucx.ucp_get_version(&major, &minor, &release);
+  return major == 1 && minor < 17 && name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : name;
+}
+
+}  // namespace
+
+UcxContext make_ucx_context(const std::string& local_ip) {
+  const Settings settings = settings_for(local_ip);
+  const UcxLibrary& ucx = UcxLibrary::get();
+  ucp_config_t* config = nullptr;
+  ucx.check(ucx.ucp_config_read(nullptr, nullptr, &config), "read its UCX_* variables");
+  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucx.ucp_config_release);
+  for (const auto& [name, value] : settings) {
+    if (std::getenv(("UCX_" + name).c_str()) != nullptr) continue;
+    ucx.check(ucx.ucp_config_modify(config, name_in_library(ucx, name).c_str(), value.c_str()),
+              "set " + name);
+  }
+
+  const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES,
+                            .features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP};
+  ucp_context_h context = nullptr;
+  ucx.check(ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config, &context),
+            "start on " + local_ip);
+  return {context, ucx.ucp_cleanup};
+}
+
+}  // namespace cleave

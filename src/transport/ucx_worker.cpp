@@ -1,0 +1,223 @@
+#include "transport/ucx_worker.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include <poll.h>
+
+namespace cleave {
+namespace {
+
+constexpr unsigned kMessageId = 0;
+
+ucp_worker_h make_worker(const UcxLibrary& ucx, ucp_context_h context) {
+  const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                   .thread_mode = UCS_THREAD_MODE_SERIALIZED};
+  ucp_worker_h worker = nullptr;
+  ucx.check(ucx.ucp_worker_create(context, &params, &worker), "listen");
+  return worker;
+}
+
+std::string address_of(const UcxLibrary& ucx, ucp_worker_h worker) {
+  ucp_address_t* address = nullptr;
+  std::size_t size = 0;
+  ucx.check(ucx.ucp_worker_get_address(worker, &address, &size), "tell its address");
+  std::string bytes(reinterpret_cast<const char*>(address), size);
+  ucx.ucp_worker_release_address(worker, address);
+  return bytes;
+}
+
+}  // namespace
+
+UcxWorker::UcxWorker(const std::string& local_ip)
+    : context_(make_ucx_context(local_ip)),
+      worker_(make_worker(ucx_, context_.get()), ucx_.ucp_worker_destroy) {
+  address_ = address_of(ucx_, worker_.get());
+  ucx_.check(ucx_.ucp_worker_get_efd(worker_.get(), &events_), "wait for events");
+  const ucp_am_handler_param_t handler{
+      .field_mask =
+          UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+      .id = kMessageId,
+      .cb =
+          [](void* self, const void* header, std::size_t header_size, void* data, std::size_t size,
+             const ucp_am_recv_param_t* param) {
+            static_cast<UcxWorker*>(self)->on_message({static_cast<const std::byte*>(header), header_size},
+                                                      {static_cast<std::byte*>(data), size},
+                                                      (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0);
+            return UCS_OK;
+          },
+      .arg = this};
+  ucx_.check(ucx_.ucp_worker_set_am_recv_handler(worker_.get(), &handler), "receive messages");
+  thread_ = std::thread([this] { run(); });
+}
+
+UcxWorker::~UcxWorker() {
+  stopping_ = true;
+  ucx_.ucp_worker_signal(worker_.get());
+  thread_.join();
+
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  for (bool busy = advance(); (busy || !peers_.empty()) && std::chrono::steady_clock::now() < deadline;
+       busy = advance()) {
+    pollfd watched{events_, POLLIN, 0};
+    if (!busy) ::poll(&watched, 1, 10);
+  }
+}
+
+void UcxWorker::open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address) {
+  const ucp_ep_params_t params{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                             UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                             UCP_EP_PARAM_FIELD_ERR_HANDLER,
+                               .address = reinterpret_cast<const ucp_address_t*>(peer_address.data()),
+                               .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+                               .err_handler = {[](void* self, ucp_ep_h endpoint, ucs_status_t) {
+                                                 static_cast<UcxWorker*>(self)->on_failure(endpoint);
+                                               },
+                                               this}};
+  const std::lock_guard lock(mutex_);
+  if (peers_.contains(link->key())) throw Error("two links were given the same key");
+  ucp_ep_h endpoint = nullptr;
+  ucx_.check(ucx_.ucp_ep_create(worker_.get(), &params, &endpoint), "reach a peer");
+  peers_.emplace(link->key(), Peer{link, endpoint});
+  ucx_.ucp_worker_signal(worker_.get());
+}
+
+void UcxWorker::send(const std::shared_ptr<UcxLink>& link, int slot, std::int64_t bytes) {
+  {
+    const std::lock_guard lock(orders_mutex_);
+    unsent_.push_back({this, link, {link->key(), slot}, link->outbox(slot).first(bytes)});
+  }
+  // Sending from this thread spares a small message the wait for another to wake.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || advance()) ucx_.ucp_worker_signal(worker_.get());
+}
+
+void UcxWorker::close(const UcxLink& link) {
+  const std::lock_guard lock(orders_mutex_);
+  closed_.push_back(link.key());
+  ucx_.ucp_worker_signal(worker_.get());
+}
+
+void UcxWorker::run() {
+  while (!stopping_) {
+    std::unique_lock lock(mutex_);
+    if (advance()) continue;
+    lock.unlock();
+    pollfd watched{events_, POLLIN, 0};
+    ::poll(&watched, 1, -1);
+  }
+}
+
+/// Does a bounded amount of work. Returns whether there may be more; if not, `events_` will tell when there
+/// is.
+bool UcxWorker::advance() {
+  std::unique_lock lock(orders_mutex_);
+  std::vector<Transfer> unsent = std::exchange(unsent_, {});
+  const std::vector<UcxLink::Key> closed = std::exchange(closed_, {});
+  lock.unlock();
+  for (Transfer& message : unsent) {
+    const Peer& peer = peers_.at(message.header.key);
+    if (!peer.link->is_lost()) start_send(peer.endpoint, std::move(message));
+  }
+  for (const UcxLink::Key& key : closed) peers_.at(key).is_closing = true;
+
+  retire_closed_links();
+  return ucx_.ucp_worker_progress(worker_.get()) != 0 || ucx_.ucp_worker_arm(worker_.get()) == UCS_ERR_BUSY;
+}
+
+void UcxWorker::start_send(ucp_ep_h endpoint, Transfer message) {
+  Transfer& transfer = transfers_.emplace_back(std::move(message));
+  const auto on_sent = [](void*, ucs_status_t status, void* sent) {
+    static_cast<Transfer*>(sent)->finish(status);
+  };
+  const ucp_request_param_t params{
+      .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
+      // A rendezvous ends only when the peer has seen it.
+      .flags = transfer.header.slot == kFarewell ? std::uint32_t{UCP_AM_SEND_FLAG_RNDV} : 0,
+      .cb = {.send = on_sent},
+      .user_data = &transfer};
+  transfer.follow(ucx_.ucp_am_send_nbx(endpoint, kMessageId, &transfer.header, sizeof(Header),
+                                       transfer.bytes.data(), transfer.bytes.size(), &params));
+}
+
+/// A large message is still with its sender (`is_remote`), and `data` only describes it.
+void UcxWorker::on_message(std::span<const std::byte> header_bytes, std::span<std::byte> data,
+                           bool is_remote) {
+  Header header{};
+  if (header_bytes.size() != sizeof header) return;
+  std::memcpy(&header, header_bytes.data(), sizeof header);
+  const auto peer = peers_.find(header.key);
+  if (peer == peers_.end()) return;
+  UcxLink& link = *peer->second.link;
+  if (header.slot == kFarewell) link.announce_loss();
+  if (header.slot < 0 || header.slot >= Channel::kSlots || data.size() > link.inbox(header.slot).size())
+    return;
+
+  const std::span<std::byte> inbox = link.inbox(header.slot).first(data.size());
+  if (!is_remote) {
+    std::ranges::copy(data, inbox.begin());
+    link.announce_arrival(header.slot, std::ssize(inbox));
+    return;
+  }
+  start_receive(data.data(), {this, peer->second.link, header, inbox, true});
+}
+
+void UcxWorker::start_receive(void* description, Transfer message) {
+  Transfer& transfer = transfers_.emplace_back(std::move(message));
+  const auto on_received = [](void*, ucs_status_t status, std::size_t, void* received) {
+    static_cast<Transfer*>(received)->finish(status);
+  };
+  const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                   .cb = {.recv_am = on_received},
+                                   .user_data = &transfer};
+  transfer.follow(ucx_.ucp_am_recv_data_nbx(worker_.get(), description, transfer.bytes.data(),
+                                            transfer.bytes.size(), &params));
+}
+
+void UcxWorker::on_failure(ucp_ep_h endpoint) {
+  for (const auto& [key, peer] : peers_) {
+    if (peer.endpoint == endpoint) peer.link->announce_loss();
+  }
+}
+
+/// UCX calls back only for what it could not finish at once.
+void UcxWorker::Transfer::follow(ucs_status_ptr_t outcome) {
+  if (UCS_PTR_IS_PTR(outcome)) {
+    request = outcome;
+  } else {
+    finish(UCS_PTR_STATUS(outcome));
+  }
+}
+
+void UcxWorker::Transfer::finish(ucs_status_t status) {
+  if (status != UCS_OK || header.slot == kFarewell) {
+    link->announce_loss();
+  } else if (is_incoming) {
+    link->announce_arrival(header.slot, std::ssize(bytes));
+  }
+  if (request != nullptr) worker->ucx_.ucp_request_free(request);
+  worker->transfers_.remove_if([this](const Transfer& other) { return &other == this; });
+}
+
+/// Closing an endpoint neither tells the peer nor waits for it, so a farewell follows the last message.
+void UcxWorker::retire_closed_links() {
+  for (const auto& [key, peer] : peers_) {
+    if (peer.is_closing && !peer.link->is_lost() &&
+        std::ranges::count(transfers_, peer.link, &Transfer::link) == 0) {
+      start_send(peer.endpoint, {this, peer.link, {key, kFarewell}});
+    }
+  }
+  std::erase_if(peers_, [&](const auto& entry) {
+    const Peer& peer = entry.second;
+    if (!peer.is_closing || !peer.link->is_lost()) return false;
+    const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    ucs_status_ptr_t request = ucx_.ucp_ep_close_nbx(peer.endpoint, &params);
+    if (UCS_PTR_IS_PTR(request)) ucx_.ucp_request_free(request);
+    return true;
+  });
+}
+
+}  // namespace cleave
