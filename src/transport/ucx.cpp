@@ -22,7 +22,8 @@ class UcxChannel final : public Channel {
   bool is_lost() const override { return lost_; }
 
   void publish(int slot, std::int64_t bytes) override {
-    worker_->send(link_, slot, std::clamp<std::int64_t>(bytes, 0, std::ssize(outbox(slot))));
+    const std::span<std::byte> whole = outbox(slot);
+    worker_->send(link_, slot, whole.first(std::clamp<std::int64_t>(bytes, 0, std::ssize(whole))));
   }
 
   int begin_wait() override { return link_->begin_wait(); }

@@ -78,9 +78,10 @@ Settings settings_for(const std::string& local_ip) {
       {"RNDV_THRESH", "256K"},                    // below this, a copy costs less than a round trip
       {"KEEPALIVE_INTERVAL", "2s"},               // how RDMA notices a dead peer
       {"TCP_AF_PRIO", is_ipv6 ? "inet6" : "inet"},
-      {"TCP_CONN_NB", "y"},     // connecting must not wait for the peer
-      {"TCP_PUT_ENABLE", "n"},  // several times slower than messages
-      {"TCP_TX_SEG_SIZE", "64K"},
+      {"TCP_CONN_NB", "y"},         // connecting must not wait for the peer
+      {"TCP_PUT_ENABLE", "n"},      // TCP only imitates remote writes
+      {"TCP_TX_SEG_SIZE", "256K"},  // fewer system calls
+      {"TCP_RX_SEG_SIZE", "256K"},
   };
 }
 

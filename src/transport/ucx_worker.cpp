@@ -84,10 +84,10 @@ void UcxWorker::open(const std::shared_ptr<UcxLink>& link, const std::string& pe
   ucx_.ucp_worker_signal(worker_.get());
 }
 
-void UcxWorker::send(const std::shared_ptr<UcxLink>& link, int slot, std::int64_t bytes) {
+void UcxWorker::send(const std::shared_ptr<UcxLink>& link, int slot, std::span<std::byte> bytes) {
   {
     const std::lock_guard lock(orders_mutex_);
-    unsent_.push_back({this, link, {link->key(), slot}, link->outbox(slot).first(bytes)});
+    unsent_.push_back({this, link, {link->key(), slot}, bytes});
   }
   // Sending from this thread spares a small message the wait for another to wake.
   const std::unique_lock lock(mutex_, std::try_to_lock);

@@ -25,7 +25,7 @@ class UcxWorker {
 
   const std::string& address() const { return address_; }
   void open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address);
-  void send(const std::shared_ptr<UcxLink>& link, int slot, std::int64_t bytes);
+  void send(const std::shared_ptr<UcxLink>& link, int slot, std::span<std::byte> bytes);
   /// The peer gets what was sent so far, and then sees the link as lost.
   void close(const UcxLink& link);
 
