@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from measuring import INT8_DUMMY, argument_parser, bench_model, interleave, print_table
+from measuring import DUMMY, INT8, argument_parser, bench_model, interleave, print_table
 
 SHORT_TOKENS = 64
 LONG_TOKENS = 4096
@@ -32,7 +32,15 @@ def call(url: str, body: object = None) -> dict[str, Any]:
 @contextlib.contextmanager
 def two_replicas(build: Path, model: Path) -> Iterator[tuple[str, int]]:
     """Yields the server's address and process id."""
-    command = [str(build / "cleave"), "serve", str(model), *INT8_DUMMY, "--port=0", "--data-parallel-size=2"]
+    command = [
+        str(build / "cleave"),
+        "serve",
+        str(model),
+        *DUMMY,
+        *INT8,
+        "--port=0",
+        "--data-parallel-size=2",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             address = re.search(r"http://\S+", server.stdout.readline() if server.stdout else "")
@@ -106,7 +114,7 @@ def print_isolation_and_idling(build: Path, model: Path, runs: int) -> None:
 
 
 def main() -> None:
-    args = argument_parser(__doc__, with_model=True).parse_args()
+    args = argument_parser(__doc__, model="qwen3_30b_slice").parse_args()
     print_stage_gain(args.build, args.model, args.runs)
     print_isolation_and_idling(args.build, args.model, args.runs)
 

@@ -38,7 +38,7 @@ def time_combines(build: Path, rounds: int) -> Figures:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, with_model=False)
+    parser = argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=100, help="timed rounds at each shape in a run")
     args = parser.parse_args()
     shapes = [

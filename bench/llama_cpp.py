@@ -22,20 +22,7 @@ def time_llama_cpp(programs: Path, gguf: Path) -> Figures:
     for test in json.loads(output_of(programs / "llama-bench", *shared, *single)):
         keep_best(f"prefill {test['n_prompt']}" if test["n_prompt"] else "decode 1", test["avg_ts"])
     for flash in ("off", "on"):
-        batched = [
-            "-c",
-            8192,
-            "-npp",
-            8,
-            "-ntg",
-            32,
-            "-npl",
-            "8,32",
-            "-fa",
-            flash,
-            "--output-format",
-            "jsonl",
-        ]
+        batched = f"-c 8192 -npp 8 -ntg 32 -npl 8,32 -fa {flash} --output-format jsonl".split()
         for line in output_of(programs / "llama-batched-bench", *shared, *batched).splitlines():
             if line.startswith("{"):
                 test = json.loads(line)
@@ -44,7 +31,7 @@ def time_llama_cpp(programs: Path, gguf: Path) -> Figures:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, with_model=True)
+    parser = argument_parser(__doc__, model="qwen3_30b_slice")
     parser.add_argument("programs", type=Path, help="the folder of llama-bench and llama-batched-bench")
     parser.add_argument("gguf", type=Path)
     args = parser.parse_args()

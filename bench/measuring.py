@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-INT8_DUMMY = ["--load-format", "dummy", "--quantization", "int8"]
+DUMMY = ["--load-format", "dummy"]
+INT8 = ["--quantization", "int8"]
 
 Figures = dict[str, float]
 
 
-def argument_parser(description: str | None, *, with_model: bool) -> argparse.ArgumentParser:
+def argument_parser(description: str | None, *, model: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
     parser.add_argument("--runs", type=int, default=5, help="interleaved runs of each side")
-    if with_model:
-        default = ROOT / "bench" / "qwen3_30b_slice"
+    if model:
+        default = ROOT / "bench" / model
         parser.add_argument("--model", type=Path, default=default, help="a folder with a config.json")
     return parser
 
@@ -31,13 +32,17 @@ def output_of(*command: object) -> str:
     return done.stdout
 
 
-def bench_model(build: Path, model: Path, *flags: object) -> Figures:
+def bench_dummy(build: Path, model: Path, *flags: object) -> Figures:
     """Tokens per second by case, and the memory figures."""
     report: dict[str, Any] = json.loads(
-        output_of(build / "cleave", "bench", "model", model, "--json", *INT8_DUMMY, *flags)
+        output_of(build / "cleave", "bench", "model", model, "--json", *DUMMY, *flags)
     )
     memory = {key: value for key, value in report.items() if key.endswith("_bytes")}
     return {case["name"]: case["tokens_per_second"] for case in report["cases"]} | memory
+
+
+def bench_model(build: Path, model: Path, *flags: object) -> Figures:
+    return bench_dummy(build, model, *INT8, *flags)
 
 
 def interleave(runs: int, sides: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:

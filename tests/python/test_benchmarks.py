@@ -1,0 +1,62 @@
+"""The benchmarks run, and report what they say they do. No test holds a speed."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny_deepseek
+import tiny_models
+
+BENCH = Path(__file__).parents[2] / "bench"
+
+
+def output_of(*command):
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, check=True, timeout=600
+    ).stdout
+
+
+def test_version(build_dir):
+    assert output_of(build_dir / "cleave", "--version").startswith("cleave 0.")
+
+
+def test_bench_model(build_dir, tmp_path):
+    flags = ["--json", "--prefill", "9,70", "--decode", 3, "--decode-steps", 4, "--repeats", 2]
+    report = json.loads(
+        output_of(build_dir / "cleave", "bench", "model", tiny_models.build("mixtral", tmp_path), *flags)
+    )
+    assert [(case["name"], len(case["samples"])) for case in report["cases"]] == [
+        ("prefill 9", 2),
+        ("prefill 70", 2),
+        ("decode 3", 2),
+    ]
+    assert all(case["tokens_per_second"] > 0 for case in report["cases"])
+    assert report["peak_memory_bytes"] > report["weight_bytes"] + report["kv_cache_bytes"] > 0
+
+
+def test_bench_exchange(build_dir):
+    cases = json.loads(output_of(build_dir / "cleave", "bench", "exchange", "--json", "--rounds", 3))["cases"]
+    shapes = {(case["tokens"], case["hidden"], case["experts"], case["top_k"]) for case in cases}
+    assert shapes >= {(1025, 256, 256, 2), (49, 256, 8, 3), (8, 4096, 256, 6), (1024, 4096, 256, 6)}
+    for case in cases:
+        assert min(case["round_trip_us"], case["copy_us"]) > 0
+        assert list(map(len, case["samples_us_by_rank"])) == [3] * len(case["tokens_by_rank"])
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "expected"),
+    [
+        ("exchange.py", ["--rounds", 1], "Slowest of 48"),
+        ("asynchrony.py", [], "Idle:"),
+        ("deepseek_v4.py", [], "| decode 1 |"),
+        ("deepseek_v4.py", ["--scratch", 64], "KiB a token"),
+        ("transports.py", [], "| decode 8 |"),
+    ],
+)
+def test_a_script_prints_its_figures(build_dir, tmp_path, script, flags, expected):
+    if script != "exchange.py":
+        model = tiny_deepseek.build("deepseek_v4", tmp_path, overrides={"max_position_embeddings": 8192})
+        flags = [*flags, "--model", model]
+    assert expected in output_of(sys.executable, BENCH / script, "--build", build_dir, "--runs", 1, *flags)
