@@ -11,12 +11,14 @@
 
 namespace cleave::cpu {
 
+// NOLINTBEGIN(readability-identifier-naming): constexpr where they are defined
 // clang-format off
 namespace portable { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
 namespace avx2 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
 namespace avx512 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
 namespace avx512bf16 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
 // clang-format on
+// NOLINTEND(readability-identifier-naming)
 
 std::vector<InstructionSet> instruction_sets() {
   std::vector<InstructionSet> sets = {{"portable", &portable::kKernels, &portable::kLatentKernels, true}};

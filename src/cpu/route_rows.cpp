@@ -39,14 +39,23 @@ void combine(Workers& workers, const CombineArgs& args) {
 }
 
 void combine_range(const Workers& workers, const CombineArgs& args, int range, Workspace& workspace) {
-  const int per_token = args.table.per_token();
-  auto* rows = workspace.reserve<const std::byte*>(per_token);
-  args.table.walk(range, [&](int token, Stops stops) {
-    for (int k = 0; k < per_token; ++k) rows[k] = args.results[stops[k].holder].row(stops[k].route);
-    workers.conversions(args.results[stops.front().holder].dtype)
-        .weighted_sum(rows, &args.weights[std::int64_t{token} * per_token], per_token, args.out.cols,
-                      floats(args.out, token));
-  });
+  const RouteTable& table = args.table;
+  const int first = table.first_token(range);
+  const int end = table.first_token(range + 1);
+  if (first == end) return;
+  const int per_token = table.per_token();
+  auto* rows = workspace.reserve<const std::byte*>(per_token + table.experts());
+  int* next_route = reinterpret_cast<int*>(rows + per_token);
+  table.find_first_routes(range, next_route);
+
+  const int* expert = table.experts_from(first);
+  const auto weighted_sum = workers.conversions(args.results[table.holder_of(*expert)].dtype).weighted_sum;
+  for (int token = first; token < end; ++token) {
+    for (int k = 0; k < per_token; ++k, ++expert)
+      rows[k] = args.results[table.holder_of(*expert)].row(next_route[*expert]++);
+    weighted_sum(rows, &args.weights[std::int64_t{token} * per_token], per_token, args.out.cols,
+                 floats(args.out, token));
+  }
 }
 
 }  // namespace cleave::cpu

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -37,21 +39,33 @@ class RouteTable {
   int routes_to(int expert) const { return counts_before(ranges_)[expert]; }
   Share share(int holder) const { return shares_[holder]; }
 
+  int experts() const { return static_cast<int>(first_route_.size()); }
+  int holder_of(int expert) const { return holder_of_expert_[expert]; }
+  /// Those of this token, and then of all later ones.
+  const int* experts_from(int token) const { return &experts_[std::int64_t{token} * per_token_]; }
+
+  /// Writes, for each expert, the place of the range's first route to it among its holder's.
+  void find_first_routes(int range, int* routes) const {
+    std::transform(first_route_.begin(), first_route_.end(), counts_before(range).begin(), routes,
+                   std::plus{});
+  }
+
   /// Calls `visit(token, stops)` for the tokens of one range, in order.
   template <typename Visit>
   void walk(int range, const Visit& visit) const {
     const std::span<const int> start = counts_before(range);
     std::vector<int> counts(start.begin(), start.end());
+    find_first_routes(range, counts.data());
     int* const rows_so_far = counts.data() + holder_of_expert_.size();
     std::vector<int> last_token(shares_.size(), -1);
     std::vector<Stop> stops(per_token_);
     for (int token = first_token(range), end = first_token(range + 1); token < end; ++token) {
-      const int* expert = &experts_[std::int64_t{token} * per_token_];
+      const int* expert = experts_from(token);
       for (Stop& stop : stops) {
         const int holder = holder_of_expert_[*expert];
         const bool opens_row = std::exchange(last_token[holder], token) != token;
         rows_so_far[holder] += opens_row;
-        stop = {holder, first_route_[*expert] + counts[*expert]++, rows_so_far[holder] - 1, opens_row};
+        stop = {holder, counts[*expert]++, rows_so_far[holder] - 1, opens_row};
         ++expert;
       }
       visit(token, std::span<const Stop>(stops));
