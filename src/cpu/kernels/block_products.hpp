@@ -20,7 +20,7 @@ struct PackedBlock {
 
   /// The processor's own prefetching falls behind, as so few loads fit among the decoding.
   [[gnu::always_inline]] void prefetch(std::int64_t step) const {
-    constexpr int kDistanceBytes = 4096;
+    constexpr int kDistanceBytes = 8192;
     constexpr int kBytes = kBlockBytes<Format> / kBlockSteps<Format>;
     CLEAVE_UNROLLED for (int done = 0; done < kBytes; done += 64) {
       __builtin_prefetch(bytes + kDistanceBytes + step * kBytes + done);

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "cpu/device_fixture.hpp"
+#include "cpu/packed_weight.hpp"
 
 // Weights that come quantised, and weights that are rounded to MXFP4.
 namespace cleave {
@@ -200,6 +201,17 @@ TEST_P(DeviceOps, QuantizedExpertsReadInt8Rows) {
       return download(out);
     };
     ASSERT_TRUE(same_bits(run(rows), run(upload(x)))) << describe(format);
+  }
+}
+
+TEST_P(DeviceOps, QuantizedWeightsTakeTheMemoryThatWasPlanned) {
+  for (const WeightFormat format : kFormats) {
+    const StoredMatrix stored = random_codes(format.storage, 128, 1000);
+    const auto weight = device().pack(stored, {}, format);
+    const cpu::Panels& panels = cpu::packed(*weight).panels;
+    EXPECT_EQ(reinterpret_cast<std::byte*>(panels.bias + panels.outputs) - panels.data,
+              packed_bytes(stored, format))
+        << describe(format);
   }
 }
 
