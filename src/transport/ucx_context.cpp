@@ -2,8 +2,6 @@
 
 #include <array>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <utility>
 #include <vector>
 
@@ -15,8 +13,6 @@
 
 namespace cleave {
 namespace {
-
-namespace fs = std::filesystem;
 
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
@@ -51,32 +47,15 @@ std::string interface_with(int family, const std::string& ip) {
   throw Error("no network interface of this host has the address {}; it has {}", ip, fmt::join(others, ", "));
 }
 
-/// As UCX names them: "mlx5_0:1".
-std::vector<std::string> active_rdma_ports() {
-  std::vector<std::string> ports;
-  std::error_code absent;
-  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
-    for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
-      std::string state;
-      std::getline(std::ifstream(port / "state"), state);
-      if (state.ends_with(" ACTIVE"))
-        ports.push_back(device.filename().string() + ":" + port.filename().string());
-    }
-  }
-  return ports;
-}
-
 Settings settings_for(const std::string& local_ip) {
   const bool is_ipv6 = local_ip.find(':') != std::string::npos;
   std::vector<std::string> devices = active_rdma_ports();
-  const bool has_rdma = !devices.empty();
   devices.push_back(interface_with(is_ipv6 ? AF_INET6 : AF_INET, local_ip));
   return {
       {"NET_DEVICES", fmt::to_string(fmt::join(devices, ","))},
-      {"TLS", "^sm,self"},                        // ranks that may share memory do so without UCX
-      {"RCACHE_ENABLE", has_rdma ? "try" : "n"},  // it patches mmap, and only RDMA gains from it
-      {"RNDV_THRESH", "256K"},                    // below this, a copy costs less than a round trip
-      {"KEEPALIVE_INTERVAL", "2s"},               // how RDMA notices a dead peer
+      {"TLS", "^sm,self"},           // ranks that may share memory do so without UCX
+      {"RNDV_THRESH", "256K"},       // below this, a copy costs less than a round trip
+      {"KEEPALIVE_INTERVAL", "2s"},  // how RDMA notices a dead peer
       {"TCP_AF_PRIO", is_ipv6 ? "inet6" : "inet"},
       {"TCP_CONN_NB", "y"},         // connecting must not wait for the peer
       {"TCP_PUT_ENABLE", "n"},      // TCP only imitates remote writes

@@ -1,45 +1,57 @@
 #include "transport/ucx_library.hpp"
 
-#include <array>
-#include <csignal>
-#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <utility>
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "base/error.hpp"
 
 namespace cleave {
 namespace {
 
-/// Puts the handlers that UCX replaces, and their stack, back as they were when this was made.
-class SavedSignals {
- public:
-  SavedSignals() {
-    ::sigaltstack(nullptr, &stack_);
-    for (std::size_t i = 0; i < kSignals.size(); ++i) ::sigaction(kSignals[i], nullptr, &actions_[i]);
-  }
+namespace fs = std::filesystem;
 
-  void restore() const {
-    ::sigaltstack(&stack_, nullptr);
-    for (std::size_t i = 0; i < kSignals.size(); ++i) ::sigaction(kSignals[i], &actions_[i], nullptr);
-  }
-
- private:
-  static constexpr std::array kSignals = {SIGHUP, SIGILL, SIGBUS, SIGFPE, SIGSEGV};
-
-  stack_t stack_{};
-  std::array<struct sigaction, kSignals.size()> actions_{};
-};
+/// What UCX does as it loads can be set only through the environment. Ours come last, so the user's win.
+std::vector<const char*> environment_for_loading() {
+  std::vector<const char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  variables.push_back("UCX_HANDLE_ERRORS=none");  // leaves SIGSEGV and its like alone
+  variables.push_back("UCX_DEBUG_SIGNO=0");       // and SIGHUP
+  variables.push_back("UCX_LOG_FILE=stderr");
+  // It would patch the code of mmap and its like, from which only RDMA gains.
+  if (active_rdma_ports().empty()) variables.push_back("UCX_MEM_EVENTS=n");
+  variables.push_back(nullptr);
+  return variables;
+}
 
 void* load() {
-  const SavedSignals signals;
+  // Unlike setenv, this frees nothing that another thread may be reading.
+  static const std::vector<const char*> variables = environment_for_loading();
+  char** const original = std::exchange(environ, const_cast<char**>(variables.data()));
   void* handle = ::dlopen("libucp.so.0", RTLD_NOW);
+  environ = original;
   if (handle == nullptr) throw Error("ranks on several hosts need UCX (Debian's libucx0): {}", ::dlerror());
-  if (std::getenv("UCX_HANDLE_ERRORS") == nullptr) signals.restore();
   return handle;
 }
 
 }  // namespace
+
+std::vector<std::string> active_rdma_ports() {
+  std::vector<std::string> ports;
+  std::error_code absent;
+  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
+    for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
+      std::string state;
+      std::getline(std::ifstream(port / "state"), state);
+      if (state.ends_with(" ACTIVE"))
+        ports.push_back(device.filename().string() + ":" + port.filename().string());
+    }
+  }
+  return ports;
+}
 
 UcxLibrary::UcxLibrary() : handle_(load()) {}
 

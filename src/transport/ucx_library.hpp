@@ -1,10 +1,15 @@
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include <ucp/api/ucp.h>
 
 namespace cleave {
+
+/// As UCX names them: "mlx5_0:1".
+std::vector<std::string> active_rdma_ports();
 
 /// The functions of UCX that we call. It is loaded on demand, because merely linking it would slow the start
 /// of every process and take over its signals.

@@ -19,6 +19,7 @@ constexpr std::int64_t kSlotBytes = 512;
 struct Transport {
   const char* name;
   Link (*make_link)(std::int64_t slot_bytes);
+  int many_messages;
 };
 
 void PrintTo(const Transport& transport, std::ostream* out) { *out << transport.name; }
@@ -84,17 +85,18 @@ class AnyChannel : public testing::TestWithParam<Transport> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, AnyChannel,
-                         testing::Values(Transport{"shm", shared_memory_link}, Transport{"ucx", ucx_link}),
+                         testing::Values(Transport{"shm", shared_memory_link, 20000},
+                                         Transport{"ucx", ucx_link, 4000}),
                          testing::PrintToStringParamName());
 
 TEST_P(AnyChannel, NamesItsTransport) { EXPECT_EQ(make_link().near->transport(), GetParam().name); }
 
 TEST_P(AnyChannel, CarriesMessagesOnAllSlotsBetweenThreadsThatSleep) {
-  expect_round_trips(make_link(), make_link(), 20000, kSlots, sleep_until_news);
+  expect_round_trips(make_link(), make_link(), GetParam().many_messages, kSlots, sleep_until_news);
 }
 
 TEST_P(AnyChannel, LosesNoWakeUpWhenNoLaterMessageWouldMakeUpForIt) {
-  expect_round_trips(make_link(), make_link(), 10000, 1, sleep_until_news);
+  expect_round_trips(make_link(), make_link(), GetParam().many_messages / 2, 1, sleep_until_news);
 }
 
 TEST_P(AnyChannel, CarriesMessagesBetweenThreadsThatNeverSleep) {

@@ -140,9 +140,10 @@ TEST(UcxLibrary, IsLoadedOnDemandAndLeavesSignalsAlone) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // runs it in a fresh process
   const auto hang_up_after_loading = [] {
     std::signal(SIGHUP, SIG_DFL);
+    std::signal(SIGSEGV, SIG_DFL);
     if (ucx_is_loaded()) return;
     const UcxNetwork network(kLoopback);
-    if (ucx_is_loaded()) std::raise(SIGHUP);
+    if (ucx_is_loaded() && std::signal(SIGSEGV, SIG_DFL) == SIG_DFL) std::raise(SIGHUP);
   };
   EXPECT_EXIT(hang_up_after_loading(), testing::KilledBySignal(SIGHUP), "");
 }
