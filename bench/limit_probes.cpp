@@ -15,6 +15,7 @@ void conceal(T& value) {
 
 void read(const std::byte* memory, std::int64_t bytes, int streams, bool prefetches) {
   constexpr int kVectors = 256 / sizeof(Ints);
+  constexpr int kDistanceBytes = 4096;
   const std::int64_t length = bytes / streams;
   Ints bits{};
   for (std::int64_t done = 0; done < length; done += kVectors * sizeof(Ints)) {
@@ -22,7 +23,7 @@ void read(const std::byte* memory, std::int64_t bytes, int streams, bool prefetc
       const auto* vectors = reinterpret_cast<const Ints*>(memory + stream * length + done);
       if (prefetches) {
         CLEAVE_UNROLLED for (int v = 0; v < kVectors; v += 64 / sizeof(Ints))
-            __builtin_prefetch(vectors + 16 * kVectors + v);
+            __builtin_prefetch(vectors + kDistanceBytes / sizeof(Ints) + v);
       }
       Ints more{};
 #pragma GCC unroll 16

@@ -115,7 +115,7 @@ void pack_block(const std::uint8_t* codes, std::int64_t bytes, float scale, int 
 template <typename Format>
 void pack_blocks(const std::uint8_t* codes, const float* scales, int first_output, int outputs,
                  const Panels& weight) {
-  const int blocks = whole_units(weight.inputs, Format::kInputs);
+  const std::int64_t blocks = whole_units(weight.inputs, Format::kInputs);
   const std::int64_t row_bytes = whole_units(weight.inputs, Format::kInputs / kCodeBytes<Format>);
   std::byte* panel = panel_of<Format>(weight, first_output);
   for (std::int64_t block = 0; block < blocks; ++block) {
