@@ -22,7 +22,7 @@ cleave_library(scheduler cleave_cache)
 cleave_library(models cleave_layers)
 
 cleave_library(ranks cleave_models cleave_scheduler)
-cleave_library(cluster cleave_ranks)
+cleave_library(cluster cleave_ranks OpenSSL::Crypto)
 
 cleave_library(server cleave_chat cleave_tokenizer Boost::headers)
 

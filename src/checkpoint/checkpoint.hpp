@@ -33,11 +33,21 @@ class Checkpoint {
   StoredMatrix weight(const std::string& module, std::int64_t outputs, std::int64_t inputs) const {
     return tensor(module + ".weight", {outputs, inputs});
   }
+
+  /// The tensors that are in this host's files, in order.
+  virtual std::vector<std::string> stored_names() const { return {}; }
+  /// Of a stored tensor's type, its shape and a few of its bytes.
+  virtual std::uint64_t digest(const std::string& /*name*/) const { return 0; }
 };
+
+/// Which of an index's shards must be there. With `present`, a missing one is an error only when it is
+/// needed.
+enum class ShardFiles { all, present };
 
 /// `model.safetensors`, or the shards that `model.safetensors.index.json` lists, or the same under
 /// ModelSlim's names. Other files are left alone.
-std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder, const Config& config);
+std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder, const Config& config,
+                                             ShardFiles shards = ShardFiles::all);
 
 /// Seeded random tensors of any name and shape, in the types that the config implies.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -20,25 +20,28 @@ bool leaves_its_folder(const fs::path& name) {
   return name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end();
 }
 
-std::set<std::string> shards_in_index(const fs::path& path) {
+/// The tensors that each file is said to hold.
+using WeightFiles = std::map<std::string, std::vector<std::string>>;
+
+WeightFiles shards_in_index(const fs::path& path) {
   const Json index = read_json_object(path);
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object() || map->empty()) {
     throw Error("{} has no weight_map to name the shards", path.string());
   }
-  std::set<std::string> shards;
+  WeightFiles shards;
   for (const auto& [tensor, shard] : map->items()) {
     if (!shard.is_string() || leaves_its_folder(shard.get<std::string>())) {
       throw Error("{} maps {} to {}, which is not a file of its folder", path.string(), tensor, shard.dump());
     }
-    shards.insert(shard.get<std::string>());
+    shards[shard.get<std::string>()].push_back(tensor);
   }
   return shards;
 }
 
-std::set<std::string> weight_files(const fs::path& folder) {
+WeightFiles weight_files(const fs::path& folder) {
   for (const std::string name : {kSingleFile, kModelSlimFile}) {
-    if (is_listed(folder / name)) return {name};
+    if (is_listed(folder / name)) return {{name, {}}};
     if (const fs::path index = folder / (name + kIndexSuffix); is_listed(index))
       return shards_in_index(index);
   }
@@ -50,10 +53,14 @@ std::set<std::string> weight_files(const fs::path& folder) {
 
 class SafetensorsCheckpoint final : public Checkpoint {
  public:
-  SafetensorsCheckpoint(const fs::path& folder, const Config& config)
+  SafetensorsCheckpoint(const fs::path& folder, const Config& config, ShardFiles shards)
       : folder_(folder.string()), quantization_(read_quantization(config)) {
     check_model_slim_description(folder);
-    for (const std::string& name : weight_files(folder)) {
+    for (const auto& [name, tensors] : weight_files(folder)) {
+      if (shards == ShardFiles::present && !is_listed(folder / name)) {
+        for (const std::string& tensor : tensors) shard_of_absent_[tensor] = name;
+        continue;
+      }
       auto shard = read_safetensors_header(folder / name);
       tensors_.merge(shard);
       if (!shard.empty()) {
@@ -63,11 +70,12 @@ class SafetensorsCheckpoint final : public Checkpoint {
     }
   }
 
-  bool contains(const std::string& name) const override { return tensors_.contains(name); }
+  bool contains(const std::string& name) const override {
+    return tensors_.contains(name) || shard_of_absent_.contains(name);
+  }
 
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
-    if (!contains(name)) throw Error("the checkpoint in {} has no tensor {}", folder_, name);
-    const TensorEntry& entry = tensors_.at(name);
+    const TensorEntry& entry = find(name);
     if (holds_codes(entry)) return quantized_tensor(tensors_, name, shape, quantization_);
     if (name.ends_with(".weight")) entry.check_type({"F32", "BF16", "F16", "F8_E4M3", "I8", "U8"});
     entry.check_type({"F32", "BF16", "F16", "I64", "I32"});
@@ -76,16 +84,33 @@ class SafetensorsCheckpoint final : public Checkpoint {
             [entry](std::int64_t first, std::span<float> out) { entry.read(first, out); }};
   }
 
+  std::vector<std::string> stored_names() const override {
+    std::vector<std::string> names;
+    for (const auto& [name, entry] : tensors_) names.push_back(name);
+    return names;
+  }
+
+  std::uint64_t digest(const std::string& name) const override { return find(name).digest(); }
+
  private:
+  const TensorEntry& find(const std::string& name) const {
+    if (const auto entry = tensors_.find(name); entry != tensors_.end()) return entry->second;
+    if (contains(name))
+      throw Error("{} lacks the shard {}, which holds {}", folder_, shard_of_absent_.at(name), name);
+    throw Error("the checkpoint in {} has no tensor {}", folder_, name);
+  }
+
   std::string folder_;
   QuantizationConfig quantization_;
   TensorEntries tensors_;
+  std::map<std::string, std::string> shard_of_absent_;
 };
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& config) {
-  return std::make_unique<SafetensorsCheckpoint>(folder, config);
+std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& config,
+                                             ShardFiles shards) {
+  return std::make_unique<SafetensorsCheckpoint>(folder, config, shards);
 }
 
 }  // namespace cleave

@@ -4,9 +4,12 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "base/arithmetic.hpp"
 
 namespace cleave {
 namespace {
@@ -119,6 +122,18 @@ void TensorEntry::read(std::int64_t first, std::span<float> out) const {
     file->read_at(offset + (first + done) * type->bytes, std::span(buffer).first(part.size() * type->bytes));
     type->widen(buffer.data(), part);
   }
+}
+
+std::uint64_t TensorEntry::digest() const {
+  std::string sample = fmt::format("{} {}", dtype_name, fmt::join(shape, " "));
+  std::string piece(std::min<std::int64_t>(bytes, 64), 0);
+  const std::int64_t last = bytes - std::ssize(piece);
+  for (const std::int64_t start : {std::int64_t{0}, last / 2, last}) {
+    file->read_at(offset + start, std::as_writable_bytes(std::span(piece)));
+    sample += piece;
+  }
+  const auto mix = [](std::uint64_t digest, unsigned char byte) { return random_bits(digest, byte); };
+  return std::accumulate(sample.begin(), sample.end(), std::uint64_t{0}, mix);
 }
 
 void TensorEntry::check_type(std::initializer_list<std::string_view> known) const {

@@ -25,6 +25,8 @@ struct TensorEntry {
   DType floating_type() const;
   /// For a floating or signed type, or F8_E8M0.
   void read(std::int64_t first, std::span<float> out) const;
+  /// Of the type, the shape, and some bytes from the start, the middle and the end.
+  std::uint64_t digest() const;
 
   void check_type(std::initializer_list<std::string_view> known) const;
   void check_shape(const Shape& implied) const;

@@ -89,7 +89,6 @@ void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
   add_size(app, "--expert-memory", cluster.expert_memory_bytes,
            "The most memory for the experts of each FFN rank on this machine");
   // Options take effect in this order, so the two after this one win over it.
-  cluster.attention_threads = cluster.ffn_threads = usable_cores();
   app.add_option_function<int>(
          "--threads", [&](int threads) { cluster.attention_threads = cluster.ffn_threads = threads; },
          "Threads in each rank; by default, the usable cores")

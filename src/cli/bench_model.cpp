@@ -113,10 +113,11 @@ OrderedJson measure(Engine& engine, const Workload& workload, int repeats, std::
           {"samples", samples}};
 }
 
-/// Each process's own peak, added up. A shared window counts on both of its sides.
+/// Each process's own peak, added up, without the ranks of other hosts. A shared window counts on both of its
+/// sides.
 std::int64_t peak_memory_of(const Cluster& cluster) {
   std::int64_t bytes = peak_memory_bytes(::getpid());
-  for (const RankStatus& rank : cluster.ranks()) bytes += peak_memory_bytes(rank.pid);
+  for (const RankStatus& rank : cluster.ranks()) bytes += rank.is_local ? peak_memory_bytes(rank.pid) : 0;
   return bytes;
 }
 
@@ -140,7 +141,7 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
   const ClusterPlan& plan = cluster.plan();
   if (!as_json) {
     fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory",
-               format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes),
+               format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes()),
                format_byte_size(cache_bytes));
     return;
   }
@@ -152,11 +153,12 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
       {"quantization",
        quantization == Quantization::none ? OrderedJson() : OrderedJson(name_of(quantization))},
       {"data_parallel_size", plan.replicas},
+      {"tensor_parallel_size", plan.settings.tensor_parallel_size},
       {"ffn_ranks", plan.settings.ffn_ranks},
-      {"attention_threads", plan.attention_threads},
-      {"ffn_threads", plan.ffn_threads},
+      {"attention_threads", cluster.ranks().front().threads},
+      {"ffn_threads", cluster.ranks().back().threads},
       {"cases", cases},
-      {"weight_bytes", plan.weight_bytes},
+      {"weight_bytes", plan.weight_bytes()},
       {"kv_cache_bytes", cache_bytes},
       {"peak_memory_bytes", peak_memory_of(cluster)},
   };

@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 
@@ -7,6 +8,7 @@
 #include "base/log.hpp"
 #include "checkpoint/hub/locate.hpp"
 #include "cli/interrupts.hpp"
+#include "cluster/member.hpp"
 #include "cluster/rank_main.hpp"
 #include "cpu/cpu_device.hpp"
 
@@ -18,20 +20,32 @@ struct Launch {
   ServedModel model;
 };
 
+protocol::Kernels kernels_here() {
+  protocol::Kernels kernels{std::string(cpu::choose_instruction_set().name)};
+  for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
+    if (set.runs_here) kernels.possible.emplace_back(set.name);
+  }
+  return kernels;
+}
+
+ModelLocation locate(const Arguments& arguments, const LocateOptions& options) {
+  return arguments.model ? locate_model(*arguments.model, options) : locate_quick_start_model(options);
+}
+
 /// Everything that can be found and checked before a rank starts.
 Launch prepare(const Arguments& arguments) {
   cpu::choose_instruction_set();  // a bad CLEAVE_ISA should not cost a download
   ClusterOptions options = arguments.cluster;
+  options.revision = arguments.revision;
+  if (options.listens()) cluster_token(options.rendezvous());  // nor should a missing token
   ModelSource& source = options.settings.model;
-  const LocateOptions locate{arguments.revision, !source.dummy_weights};
-  const ModelLocation location =
-      arguments.model ? locate_model(*arguments.model, locate) : locate_quick_start_model(locate);
+  const ModelLocation location = locate(arguments, {arguments.revision, !source.dummy_weights});
   source.folder = location.folder;
 
   if (arguments.command == Command::bench_model)
     options.settings.prefix_caching = false;  // its prompts never repeat
   const Config config = source.read_config();
-  Launch launch{plan_cluster(options, config, usable_cores(), available_memory_bytes()), {location.name}};
+  Launch launch{plan_cluster(options, config, available_memory_bytes()), {location.name}};
   if (arguments.command != Command::bench_model) {
     launch.model = load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
                                      config.json(), arguments.chat_template_file, !source.dummy_weights);
@@ -43,7 +57,7 @@ Launch prepare(const Arguments& arguments) {
 bool load(Cluster& cluster, const std::string& model_name) {
   const ClusterPlan& plan = cluster.plan();
   log::info("loading {}: {} of weights, on {} attention and {} FFN ranks", model_name,
-            format_byte_size(plan.weight_bytes), plan.replicas, plan.settings.ffn_ranks);
+            format_byte_size(plan.weight_bytes()), plan.attention_ranks(), plan.settings.ffn_ranks);
   cluster.start();
   if (!cluster.wait_until_ready()) return false;
 
@@ -69,7 +83,7 @@ void print_invitation(const std::string& url, const ServedModel& model, bool nee
 }
 
 void serve(const Arguments& arguments, const Launch& launch) {
-  Cluster cluster(launch.plan);
+  Cluster cluster(launch.plan, kernels_here());
   const InterruptWatcher interrupts([&](int) { cluster.stop(); });
   const ApiServer server(arguments.server, launch.model, cluster);  // a busy port fails before the long load
   if (!load(cluster, launch.model.name)) return;
@@ -79,12 +93,33 @@ void serve(const Arguments& arguments, const Launch& launch) {
 
 /// Runs `use` on a ready cluster. An interrupt ends the ranks and then the process, wherever `use` is.
 void with_cluster(const Launch& launch, const std::function<void(Cluster&)>& use) {
-  Cluster cluster(launch.plan);
+  Cluster cluster(launch.plan, kernels_here());
   const InterruptWatcher interrupts([&](int signal) {
     cluster.stop();
     die_of(signal);
   });
   if (load(cluster, launch.model.name)) use(cluster);
+}
+
+/// Lends ranks to a front end elsewhere, until it stops or we are interrupted.
+void join_front_end(const Arguments& arguments) {
+  const Wakeup stopping;
+  std::atomic<bool> may_have_ranks = false;
+  const InterruptWatcher interrupts([&](int) {
+    if (!may_have_ranks) std::_Exit(EXIT_SUCCESS);  // from the midst of a download, too
+    stopping.signal();
+  });
+  const protocol::Kernels kernels = kernels_here();
+  // A wrong MODEL should not wait for the front end; but whether weights are needed is for it to say.
+  Config::read(locate(arguments, {arguments.revision, /*need_weights=*/false}).folder, "");
+  Member member(arguments.cluster, kernels, [&](const protocol::Welcome& welcome) {
+    const bool has_revision = arguments.revision != LocateOptions{}.revision;
+    return locate(arguments,
+                  {has_revision ? arguments.revision : welcome.revision, !welcome.model.dummy_weights})
+        .folder.string();
+  });
+  may_have_ranks = true;
+  member.serve(stopping.descriptor());
 }
 
 }  // namespace
@@ -98,6 +133,11 @@ int run_command(const Arguments& arguments) {
 
   if (arguments.command == Command::bench_exchange) {
     bench_exchange(arguments.exchange_bench, arguments.as_json);
+    return EXIT_SUCCESS;
+  }
+
+  if (arguments.cluster.joins()) {
+    join_front_end(arguments);
     return EXIT_SUCCESS;
   }
 

@@ -1,31 +1,33 @@
 #include "cluster/cluster.hpp"
 
-#include <algorithm>
-
-#include <poll.h>
-
-#include "base/host.hpp"
-#include "base/timing.hpp"
+#include "cluster/supervisor.hpp"
 
 namespace cleave {
 
+Cluster::Cluster(ClusterPlan plan, const protocol::Kernels& kernels)
+    : plan_(std::move(plan)),
+      supervisor_(std::make_unique<Supervisor>(plan_, kernels)),
+      requests_(plan_.replicas) {
+  publish_roster();
+}
+
 Cluster::~Cluster() {
   stop();
-  if (supervisor_.joinable()) supervisor_.join();
+  if (thread_.joinable()) thread_.join();
 }
 
 void Cluster::stop() {
-  stopping_.signal();
   std::unique_lock lock(mutex_);
-  if (!supervisor_.joinable()) state_ = State::stopped;  // never started
+  is_stopping_ = true;
+  errand_.signal();
+  state_changed_.notify_all();
+  if (!thread_.joinable()) state_ = State::stopped;  // never started
   state_changed_.wait(lock, [this] { return has_ended(); });
 }
 
 void Cluster::start() {
   const std::lock_guard lock(mutex_);
-  if (has_ended()) return;
-  ranks_ = start_ranks(plan_);
-  supervisor_ = std::thread([this] { supervise(); });
+  if (!has_ended()) thread_ = std::thread([this] { supervise(); });
 }
 
 bool Cluster::wait_until_ready() {
@@ -43,7 +45,7 @@ void Cluster::wait_until_stopped() {
 
 protocol::CacheSize Cluster::cache_size() const {
   const std::lock_guard lock(mutex_);
-  return attention_rank(0).ready.value_or(protocol::Ready{}).cache;
+  return cache_size_;
 }
 
 bool Cluster::is_ready() const {
@@ -51,21 +53,22 @@ bool Cluster::is_ready() const {
   return state_ == State::ready;
 }
 
+std::string Cluster::awaited() const {
+  const std::lock_guard lock(mutex_);
+  return state_ == State::loading ? awaited_ : "";
+}
+
 std::vector<RankStatus> Cluster::ranks() const {
   const std::lock_guard lock(mutex_);
-  std::vector<RankStatus> statuses;
-  for (const auto& rank : ranks_) {
-    const protocol::Ready ready = rank->ready.value_or(protocol::Ready{});
-    const char* state = rank->ready ? "ready" : "loading";
-    statuses.push_back({rank->role, rank->index, host_name(), rank->process.pid(),
-                        has_ended() ? "failed" : state, ready.transports, rank->threads, ready.device});
-    if (rank->role == "attention") {
-      statuses.back().requests = requests_.load(rank->index).requests;
-      statuses.back().queued_tokens = requests_.load(rank->index).queued_tokens;
-    }
+  const int shards = plan_.settings.tensor_parallel_size;
+  std::vector<RankStatus> statuses = statuses_;
+  for (RankStatus& status : statuses) {
+    if (has_ended()) status.state = "failed";
+    if (status.role != "attention") continue;
+    status.replica = status.index / shards;
+    status.requests = requests_.load(status.replica).requests;
+    status.queued_tokens = requests_.load(status.replica).queued_tokens;
   }
-  std::ranges::sort(statuses, {},
-                    [](const RankStatus& status) { return std::tie(status.role, status.index); });
   return statuses;
 }
 
@@ -73,9 +76,8 @@ RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
   std::unique_lock lock(mutex_);
   const RequestId id = ++last_id_;
   if (state_ == State::ready) {
-    const int replica = requests_.open(id, request, std::move(listener));
-    lock.unlock();
-    attention_rank(replica).link.send(protocol::encode(protocol::Submit{id, request}));
+    commands_.emplace_back(requests_.open(id, request, std::move(listener)), protocol::Submit{id, request});
+    errand_.signal();
   } else {
     const std::string cause = state_ == State::loading ? "the ranks are still loading" : cause_of_end_;
     lock.unlock();
@@ -85,25 +87,32 @@ RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
 }
 
 void Cluster::cancel(RequestId id) {
-  std::unique_lock lock(mutex_);
-  const std::optional<int> replica = requests_.close(id);
-  lock.unlock();
-  if (replica) attention_rank(*replica).link.send(protocol::encode(protocol::Cancel{id}));
+  const std::lock_guard lock(mutex_);
+  if (const std::optional<int> replica = requests_.close(id)) {
+    commands_.emplace_back(*replica, protocol::Cancel{id});
+    errand_.signal();
+  }
 }
 
 void Cluster::supervise() {
-  State outcome = State::stopped;
-  std::string cause = "the server is shutting down";
+  std::string failure;
   try {
-    watch_ranks();
+    while (send_commands()) {
+      Supervisor::News news = supervisor_->step();
+      if (news.roster_changed) publish_roster();
+      for (protocol::Updates& updates : news.updates) {
+        for (auto& [id, update] : updates.requests) deliver(id, std::move(update));
+      }
+      if (supervisor_->wait(errand_.descriptor())) errand_.clear();
+    }
   } catch (const std::exception& error) {
-    outcome = State::failed;
-    cause = describe_failure(error);
+    if (!is_about_to_stop()) failure = describe_failure(error);
   }
-  for (const auto& rank : ranks_) rank->process.end();
+  supervisor_->dismiss(failure);
 
+  const std::string cause = failure.empty() ? "the server is shutting down" : failure;
   std::unique_lock lock(mutex_);
-  state_ = outcome;
+  state_ = failure.empty() ? State::stopped : State::failed;
   cause_of_end_ = cause;
   const auto listeners = requests_.close_all();
   lock.unlock();
@@ -111,62 +120,32 @@ void Cluster::supervise() {
   state_changed_.notify_all();
 }
 
-/// Returns when asked to stop, and throws at the first failure.
-void Cluster::watch_ranks() {
-  const double tick_seconds = heartbeat_seconds(plan_);
-  std::vector<pollfd> watched = {{stopping_.descriptor(), POLLIN, 0}};
-  for (const auto& rank : ranks_) watched.push_back({rank->link.descriptor(), POLLIN, 0});
-
-  double seconds_since_start = 0;
-  while (true) {
-    const Clock::time_point before = Clock::now();
-    ::poll(watched.data(), watched.size(), static_cast<int>(tick_seconds * 1000) + 1);
-    if (watched.front().revents != 0) return;
-    // Time in which we were suspended ourselves, as by Ctrl-Z, is not held against the ranks.
-    const double seconds = std::min(microseconds_since(before) / 1e6, tick_seconds);
-    seconds_since_start += seconds;
-    // FFN ranks come first, so that a death is reported ahead of the attention rank's complaint about it.
-    for (const auto& rank : ranks_) {
-      rank->silent_seconds += seconds;
-      read_reports(*rank);
-      check_patience(*rank, seconds_since_start);
-    }
-  }
+/// A signal to a whole job, as from a service manager, may reach a rank a moment before it reaches us.
+bool Cluster::is_about_to_stop() {
+  std::unique_lock lock(mutex_);
+  return state_changed_.wait_for(lock, std::chrono::milliseconds(100), [this] { return is_stopping_; });
 }
 
-void Cluster::read_reports(LocalRank& rank) {
-  while (const std::optional<std::string> message = rank.link.receive()) {
-    rank.silent_seconds = 0;
-    protocol::Report report = protocol::decode_report(*message);
-    if (auto* failure = std::get_if<protocol::Failure>(&report))
-      throw Error("{}: {}", rank.name(), failure->cause);
-    if (auto* ready = std::get_if<protocol::Ready>(&report)) mark_ready(rank, std::move(*ready));
-    if (auto* updates = std::get_if<protocol::Updates>(&report)) {
-      for (auto& [id, update] : updates->requests) deliver(id, std::move(update));
-    }
-  }
-  if (rank.link.is_closed())
-    throw Error("{} (pid {}) {}", rank.name(), rank.process.pid(), rank.process.end());
+/// False if it is time to stop.
+bool Cluster::send_commands() {
+  std::unique_lock lock(mutex_);
+  if (is_stopping_) return false;
+  const auto commands = std::exchange(commands_, {});
+  lock.unlock();
+  for (const auto& [replica, command] : commands)
+    supervisor_->send(supervisor_->roster().leader_of(replica), command);
+  return true;
 }
 
-void Cluster::check_patience(const LocalRank& rank, double seconds_since_start) const {
-  if (rank.ready && rank.silent_seconds > plan_.rank_timeout_seconds) {
-    throw Error("{} (pid {}) has been silent for {} s, the --rank-timeout", rank.name(), rank.process.pid(),
-                plan_.rank_timeout_seconds);
-  }
-  if (!rank.ready && seconds_since_start > plan_.startup_timeout_seconds) {
-    throw Error("{} (pid {}) is not ready after {} s, the --startup-timeout", rank.name(), rank.process.pid(),
-                plan_.startup_timeout_seconds);
-  }
-}
-
-void Cluster::mark_ready(LocalRank& rank, protocol::Ready ready) {
+void Cluster::publish_roster() {
+  const Roster& roster = supervisor_->roster();
   const std::lock_guard lock(mutex_);
-  rank.ready = std::move(ready);
-  if (std::ranges::all_of(ranks_, [](const auto& each) { return each->ready.has_value(); })) {
-    state_ = State::ready;
-    state_changed_.notify_all();
-  }
+  statuses_ = roster.statuses();
+  awaited_ = roster.awaited();
+  if (!roster.is_ready()) return;
+  cache_size_ = roster.seats[roster.leader_of(0)].ready.value_or(protocol::Ready{}).cache;
+  state_ = State::ready;
+  state_changed_.notify_all();
 }
 
 void Cluster::deliver(RequestId id, GenerationUpdate update) {

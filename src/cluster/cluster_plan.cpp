@@ -7,7 +7,6 @@
 #include "base/log.hpp"
 #include "exchange/wire.hpp"
 #include "models/registry.hpp"
-#include "models/weighing.hpp"
 #include "transport/shared_memory.hpp"
 
 namespace cleave {
@@ -24,31 +23,70 @@ void check_window(const ClusterPlan& plan) {
   }
 }
 
-/// Checks that the weights fit, and by default gives the KV caches half of what they leave.
-void budget_memory(ClusterPlan& plan, std::int64_t free_bytes) {
-  constexpr std::int64_t kWorkingBytes = 128 * kMiB;
-  Settings& settings = plan.settings;
-  const bool quantized = settings.numerics.quantization != Quantization::none;
-  const std::int64_t spare = free_bytes - plan.weight_bytes - kWorkingBytes;
-  if (spare <= 0) {
-    throw Error("not enough memory: the model needs {}, and {} is free; {}choose a smaller model",
-                format_byte_size(plan.weight_bytes + kWorkingBytes), format_byte_size(free_bytes),
-                quantized ? "" : "use --quantization int8, or ");
-  }
-  if (settings.kv_cache_bytes > spare / plan.replicas) {
+void check_tensor_parallel_size(int size, const ModelShape& shape) {
+  if (std::ranges::count(shape.tensor_parallel_sizes, size) > 0) return;
+  throw Error("--tensor-parallel-size is {}, but this model's heads allow only {}", size,
+              fmt::join(shape.tensor_parallel_sizes, ", "));
+}
+
+void check_local_ranks(const ClusterOptions& options) {
+  if (!options.local_ranks) return;
+  if (options.role == HostRole::all) throw Error("--local-ranks needs --role attention or --role ffn");
+  if (*options.local_ranks > options.attention_ranks()) {
     throw Error(
-        "not enough memory: --kv-cache-memory is {}, and the weights leave {} for each attention rank",
-        format_byte_size(settings.kv_cache_bytes), format_byte_size(spare / plan.replicas));
+        "--local-ranks is {}, but --data-parallel-size and --tensor-parallel-size make only {} attention "
+        "ranks",
+        *options.local_ranks, options.attention_ranks());
   }
-  if (settings.kv_cache_bytes == 0) settings.kv_cache_bytes = spare / 2 / plan.replicas;
+  check_whole_replicas(*options.local_ranks, options.settings.tensor_parallel_size);
 }
 
 }  // namespace
 
-ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, int cores,
+tcp::Address ClusterOptions::rendezvous() const {
+  constexpr int kUsualPort = 1239;
+  try {
+    return tcp::resolve(afd_host, afd_port.value_or(role == HostRole::all && !headless ? 0 : kUsualPort));
+  } catch (const Error& error) {
+    throw Error("--afd-host: {}", error.what());
+  }
+}
+
+void check_whole_replicas(int ranks, int tensor_parallel_size) {
+  if (ranks % tensor_parallel_size == 0) return;
+  throw Error(
+      "--local-ranks is {}, but must be a multiple of --tensor-parallel-size {}: a replica's ranks start "
+      "together",
+      ranks, tensor_parallel_size);
+}
+
+std::int64_t budget_memory(const Settings& settings, std::int64_t weight_bytes, int attention_ranks,
+                           std::int64_t free_bytes, std::string_view place) {
+  constexpr std::int64_t kWorkingBytes = 128 * kMiB;
+  const bool quantized = settings.numerics.quantization != Quantization::none;
+  const std::int64_t spare = free_bytes - weight_bytes - kWorkingBytes;
+  if (spare <= 0) {
+    throw Error(
+        "not enough memory{}: the model needs {}, and {} is free; {}add a machine, or choose a smaller model",
+        place, format_byte_size(weight_bytes + kWorkingBytes), format_byte_size(free_bytes),
+        quantized ? "" : "use --quantization int8, ");
+  }
+  if (attention_ranks == 0) return 0;
+  if (settings.kv_cache_bytes > spare / attention_ranks) {
+    throw Error(
+        "not enough memory{}: --kv-cache-memory is {}, and the weights leave {} for each attention rank",
+        place, format_byte_size(settings.kv_cache_bytes), format_byte_size(spare / attention_ranks));
+  }
+  return settings.kv_cache_bytes > 0 ? settings.kv_cache_bytes : spare / 2 / attention_ranks;
+}
+
+ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config,
                          std::int64_t free_memory_bytes) {
+  check_local_ranks(options);
   const std::unique_ptr<const Architecture> architecture = read_architecture(config);
-  ClusterPlan plan{options, architecture->shape()};
+  const int shards = options.settings.tensor_parallel_size;
+  check_tensor_parallel_size(shards, architecture->shape());
+  ClusterPlan plan{options, architecture->shape(shards)};
   if (const std::vector<std::string> keys = unknown_keys(config); !keys.empty()) {
     log::warning("these keys of config.json mean nothing to this architecture: {}", fmt::join(keys, ", "));
   }
@@ -59,15 +97,13 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, in
         plan.settings.max_model_len, plan.shape.max_positions);
   }
   const Settings& settings = plan.settings;
-  const WeightBytes weights = weigh(*architecture, *settings.model.open_checkpoint(config), settings.numerics,
-                                    settings.placement(plan.shape.layers));
-  plan.weight_bytes = weights.of_ffn_ranks + plan.replicas * weights.of_attention_rank;
-  budget_memory(plan, free_memory_bytes);
+  plan.weights = weigh(*architecture, *settings.model.open_checkpoint(config), settings.numerics,
+                       settings.placement(plan.shape.layers), shards);
+  const int ranks_here = plan.local_ranks.value_or(plan.attention_ranks());
+  const std::int64_t experts_here = plan.role == HostRole::all ? plan.weights.of_ffn_ranks : 0;
+  budget_memory(settings, experts_here + ranks_here / shards * plan.weights.of_replica(), ranks_here,
+                free_memory_bytes);
   check_window(plan);
-  const int attention_cores = plan.replicas * plan.attention_threads;
-  const int ffn_cores = plan.settings.ffn_ranks * plan.ffn_threads;
-  if (attention_cores + ffn_cores <= cores)
-    plan.settings.ffn_cores_per_core = 1.0 * ffn_cores / attention_cores;
   return plan;
 }
 

@@ -5,8 +5,9 @@
 #include <string>
 
 #include "base/byte_size.hpp"
-#include "models/model.hpp"
+#include "models/weighing.hpp"
 #include "ranks/settings.hpp"
+#include "transport/tcp.hpp"
 
 namespace cleave {
 
@@ -15,31 +16,51 @@ enum class HostRole { all, attention, ffn };
 enum class TransportChoice { automatic, shm, ucx };
 
 struct ClusterOptions {
+  static constexpr const char* kLoopback = "127.0.0.1";
+
   Settings settings;
-  int replicas = 1;  // on all machines together
+  std::string revision = "main";  // of the model on the hub
+  int replicas = 1;               // on all machines together
   HostRole role = HostRole::all;
   bool headless = false;           // the front end is elsewhere
   std::optional<int> local_ranks;  // of `role`, on this machine
-  std::string afd_host = "127.0.0.1";
+  std::string afd_host = kLoopback;
   std::optional<int> afd_port;
   TransportChoice transport = TransportChoice::automatic;
   std::int64_t expert_memory_bytes = 0;  // of each FFN rank here; 0 is no limit
-  int attention_threads = 1;
-  int ffn_threads = 1;
+  int attention_threads = 0;             // 0 is the cores that a rank may use
+  int ffn_threads = 0;
   std::int64_t window_bytes = kGiB;
   double startup_timeout_seconds = 3600;
   double rank_timeout_seconds = 10;
+
+  int attention_ranks() const { return replicas * settings.tensor_parallel_size; }
+  /// This command has no front end, and lends its ranks to one.
+  bool joins() const { return role == HostRole::ffn || headless; }
+  /// A front end that has all the ranks itself opens no port unless it is given one.
+  bool listens() const { return role == HostRole::attention || afd_port || afd_host != kLoopback; }
+  tcp::Address rendezvous() const;
 };
 
-/// Options that have been checked against the model and the machine, with the blanks filled in.
+/// Options that have been checked against the model.
 struct ClusterPlan : ClusterOptions {
   ModelShape shape;
-  std::int64_t weight_bytes = 0;  // over all ranks
+  WeightBytes weights;
+
+  /// Over all ranks.
+  std::int64_t weight_bytes() const { return weights.of_ffn_ranks + replicas * weights.of_replica(); }
 };
 
 /// Reads only the config and the tensors' headers, so that what cannot work is refused before any rank
-/// starts.
-ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, int cores,
-                         std::int64_t free_memory_bytes);
+/// starts or any host is waited for.
+ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, std::int64_t free_memory_bytes);
+
+/// Throws unless --local-ranks is a number of whole replicas.
+void check_whole_replicas(int ranks, int tensor_parallel_size);
+
+/// The KV cache for each of the attention ranks that share `free_bytes` with `weight_bytes` of weights: the
+/// one in `settings`, or else half of what is left. Throws unless all fits; `place` is for that message.
+std::int64_t budget_memory(const Settings& settings, std::int64_t weight_bytes, int attention_ranks,
+                           std::int64_t free_bytes, std::string_view place = "");
 
 }  // namespace cleave

@@ -19,11 +19,14 @@ struct RankStatus {
   int index = 0;
   std::string host;
   int pid = 0;
-  std::string state;  // "loading", "ready" or "failed"
+  std::string state;  // "awaited", "joined", "loading", "ready" or "failed"
   std::vector<std::string> transports;
   int threads = 0;
   std::string isa;
-  // Of an attention rank.
+  bool is_local = false;          // started by this process
+  std::int64_t expert_bytes = 0;  // of an FFN rank
+  // Of an attention rank's replica.
+  int replica = 0;
   std::int64_t requests = 0;  // ever routed to it
   std::int64_t queued_tokens = 0;
 };
@@ -38,6 +41,8 @@ class Engine {
 
   virtual EngineLimits limits() const = 0;
   virtual bool is_ready() const = 0;
+  /// What keeps it from being ready, such as "ffn rank 1 to join", if it is still starting.
+  virtual std::string awaited() const { return ""; }
   virtual std::vector<RankStatus> ranks() const = 0;
 
   /// The request must be within `limits()`. If the engine has failed, so does the request, by its listener.

@@ -1,45 +1,40 @@
 #include "cluster/rank_main.hpp"
 
-#include <algorithm>
 #include <csignal>
+#include <set>
 
 #include <sys/prctl.h>
 
-#include "cluster/front_end_link.hpp"
+#include "base/host.hpp"
+#include "base/numa.hpp"
+#include "cluster/rank_links.hpp"
 #include "models/registry.hpp"
 #include "ranks/attention_rank.hpp"
 #include "ranks/ffn_rank.hpp"
-#include "transport/shared_memory.hpp"
 
 namespace cleave {
 namespace {
 
-std::unique_ptr<Rank> load_rank(FrontEndLink& front_end, Device& device) {
+std::unique_ptr<Rank> load_rank(FrontEndLink& front_end, Device& device, int threads, RankChannels channels) {
   const protocol::Assignment& assignment = front_end.assignment();
   const Settings& settings = assignment.settings;
-  Channels channels;
-  for (const auto& [memory, doorbell, side] : assignment.windows) {
-    channels.push_back(open_window({FileDescriptor(memory), FileDescriptor(doorbell), side}));
-  }
   const Config config = settings.model.read_config();
   const auto architecture = read_architecture(config);
-  const auto checkpoint = settings.model.open_checkpoint(config);
+  const auto checkpoint = settings.model.open_checkpoint(config, ShardFiles::present);
   if (assignment.role == protocol::Role::ffn) {
-    const double unit_cost = default_unit_cost(static_cast<int>(channels.size()), assignment.threads);
+    const double unit_cost = default_unit_cost(static_cast<int>(channels.exchange.size()), threads);
     return std::make_unique<FfnRank>(*architecture, *checkpoint, device, settings, assignment.index,
-                                     std::move(channels), unit_cost);
+                                     std::move(channels.exchange), unit_cost);
   }
-  return make_attention_rank(*architecture, *checkpoint, device, settings, front_end, std::move(channels), 0,
-                             {});
+  return make_attention_rank(*architecture, *checkpoint, device, settings, front_end,
+                             std::move(channels.exchange), assignment.index % settings.tensor_parallel_size,
+                             std::move(channels.shards));
 }
 
-protocol::Ready describe(const Rank& rank, const Device& device) {
-  protocol::Ready ready{.device = device.name(), .cache = rank.cache_size()};
-  for (const auto& channel : rank.channels()) {
-    if (std::ranges::count(ready.transports, channel->transport()) == 0)
-      ready.transports.emplace_back(channel->transport());
-  }
-  return ready;
+std::vector<std::string> transports_of(const Channels& channels) {
+  std::set<std::string> names;
+  for (const auto& channel : channels) names.emplace(channel->transport());
+  return {names.begin(), names.end()};
 }
 
 }  // namespace
@@ -47,10 +42,18 @@ protocol::Ready describe(const Rank& rank, const Device& device) {
 void run_rank(FileDescriptor link, const DeviceFactory& make_device) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // reaches even a rank that is stopped
   FrontEndLink front_end(std::move(link));
+  // These outlast a failure, so that it is reported before any peer can miss us.
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Rank> rank;
   try {
-    const std::unique_ptr<Device> device = make_device(front_end.assignment().threads);
-    const std::unique_ptr<Rank> rank = load_rank(front_end, *device);
-    front_end.send(describe(*rank, *device));
+    const protocol::Assignment& assignment = front_end.assignment();
+    if (assignment.numa_node) bind_to_numa_node(*assignment.numa_node);  // before any thread or memory
+    const int threads = assignment.threads > 0 ? assignment.threads : usable_cores();
+    RankChannels channels = open_links(front_end);
+    const std::vector<std::string> transports = transports_of(channels.exchange);
+    device = make_device(threads);
+    rank = load_rank(front_end, *device, threads, std::move(channels));
+    front_end.send(protocol::Ready{device->name(), threads, transports, rank->cache_size()});
     while (true) {
       if (!rank->step()) front_end.wait(rank->channels());
     }

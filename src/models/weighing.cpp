@@ -1,7 +1,6 @@
 #include "models/weighing.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -34,12 +33,14 @@ class Scales final : public DeviceMemory {
 }  // namespace
 
 WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
-                  const Placement& placement) {
+                  const Placement& placement, int shards) {
   Scales scales;
   const WeightLoader loader{checkpoint, scales, numerics};
   WeightBytes bytes;
-  architecture.load_model(loader);
-  bytes.of_attention_rank = scales.take_total();
+  for (int shard = 0; shard < shards; ++shard) {
+    architecture.load_model({checkpoint, scales, numerics, {shard, shards}});
+    bytes.of_shard.push_back(scales.take_total());
+  }
   for (int layer = 0; layer < placement.layers(); ++layer) {
     const int last = placement.original(layer, static_cast<int>(placement.holders(layer).size()) - 1);
     std::vector<std::int64_t>& of_layer = bytes.of_expert.emplace_back();
@@ -49,19 +50,11 @@ WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint
     }
   }
   bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
-  bytes.of_attention_rank += bytes.of_ffn_rank.back();
+  for (std::int64_t& of_shard : bytes.of_shard) of_shard += bytes.of_ffn_rank.back();
+  bytes.of_attention_rank = bytes.of_shard.front();
   bytes.of_ffn_rank.pop_back();
   bytes.of_ffn_ranks = std::reduce(bytes.of_ffn_rank.begin(), bytes.of_ffn_rank.end());
   return bytes;
-}
-
-std::int64_t weigh_ffn_rank(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
-                            const Placement& placement, int rank) {
-  Scales scales;
-  const HeldExperts experts(
-      placement, rank,
-      std::bind_front(&Architecture::load_expert, &architecture, WeightLoader{checkpoint, scales, numerics}));
-  return scales.take_total();
 }
 
 }  // namespace cleave

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "models/model.hpp"
@@ -8,19 +9,18 @@
 namespace cleave {
 
 struct WeightBytes {
-  std::int64_t of_attention_rank = 0;
-  std::int64_t of_ffn_ranks = 0;  // together
+  std::int64_t of_attention_rank = 0;  // a replica's first, which is its largest
+  std::int64_t of_ffn_ranks = 0;       // together
   std::vector<std::int64_t> of_ffn_rank;
   ExpertBytes of_expert;
+  std::vector<std::int64_t> of_shard;  // each rank of a replica
+
+  std::int64_t of_replica() const { return std::reduce(of_shard.begin(), of_shard.end()); }
 };
 
 /// Goes through every rank's loading without reading a matrix, and so also finds a missing or misshapen
 /// tensor.
 WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
-                  const Placement& placement);
-
-/// The same for one FFN rank alone, whose host may lack the other tensors.
-std::int64_t weigh_ffn_rank(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
-                            const Placement& placement, int rank);
+                  const Placement& placement, int shards = 1);
 
 }  // namespace cleave

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "ranks/host_protocol.hpp"
+
 // A message is CBOR, which keeps every float's bits: [index in the variant, fields].
 
 template <typename T>
@@ -30,14 +32,30 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GenerationUpdate, prompt, tokens, finish, err
 
 namespace protocol {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InheritedWindow, memory, doorbell, side)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, role, index, threads, heartbeat_seconds, settings, windows)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, id, role, index, threads, numa_node, ucx_ip, heartbeat_seconds,
+                                   settings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, way, peer, key, window_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Links, exchange, shards)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Submit, id, request)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cancel, id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CacheSize, pages, page_bytes, tails, tail_bytes, max_model_len)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, device, transports, cache)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Whereabouts, pid, mailbox, ucx_address)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, device, threads, transports, cache)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Updates, requests)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, cause)
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, model, revision, rank_timeout_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, config, weights)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernels, chosen, possible)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostFacts, name, ip, beacon, kernels, cores, numa_nodes, free_memory_bytes,
+                                   threads, expert_memory_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Offer, role, ranks, host, fingerprint)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Admission, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Survey, beacons)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Sighting, beacon)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Start, ranks)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Relay, rank, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Farewell, cause)
 
 void to_json(Json& /*out*/, const Heartbeat& /*value*/) {}
 void from_json(const Json& /*in*/, Heartbeat& /*value*/) {}
@@ -77,8 +95,10 @@ Variant decode_variant(std::string_view bytes) {
 
 std::string encode(const Command& command) { return encode_variant(command); }
 std::string encode(const Report& report) { return encode_variant(report); }
+std::string encode(const HostMessage& message) { return encode_variant(message); }
 Command decode_command(std::string_view message) { return decode_variant<Command>(message); }
 Report decode_report(std::string_view message) { return decode_variant<Report>(message); }
+HostMessage decode_host_message(std::string_view message) { return decode_variant<HostMessage>(message); }
 
 }  // namespace protocol
 }  // namespace cleave

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,27 +9,42 @@
 
 #include "ranks/generation.hpp"
 #include "ranks/settings.hpp"
+#include "transport/mailbox.hpp"
 
 // The messages between the front end and a rank. Rows never travel here.
 namespace cleave::protocol {
 
 enum class Role { attention, ffn };
 
-/// A WindowEnd, by the descriptors that the rank inherited.
-struct InheritedWindow {
-  int memory = -1;
-  int doorbell = -1;
-  int side = 0;
-};
+/// A rank's number in the whole cluster: the FFN ranks come first.
+using RankId = int;
 
 /// A rank's first command.
 struct Assignment {
+  RankId id = 0;
   Role role = Role::attention;
-  int index = 0;
-  int threads = 1;
+  int index = 0;    // among its role; a replica's ranks are neighbours
+  int threads = 0;  // 0 is the cores that it may use
+  std::optional<int> numa_node;
+  std::string ucx_ip;  // empty if all its links are shared memory
   double heartbeat_seconds = 1;
   Settings settings;
-  std::vector<InheritedWindow> windows;  // one for each rank of the other role
+};
+
+/// One end of a link between two ranks.
+struct Link {
+  enum class Way { give_window, take_window, ucx };
+
+  Way way = Way::ucx;
+  std::string peer;  // the other end's mailbox or UCX address
+  LinkKey key{};
+  std::int64_t window_bytes = 0;
+};
+
+/// A rank's second command, once every rank has told its Whereabouts.
+struct Links {
+  std::vector<Link> exchange;  // to each rank of the other role
+  std::vector<Link> shards;    // to the other ranks of its replica
 };
 
 struct Submit {
@@ -40,9 +56,16 @@ struct Cancel {
   RequestId id = 0;
 };
 
-using Command = std::variant<Assignment, Submit, Cancel>;
+using Command = std::variant<Assignment, Links, Submit, Cancel>;
 
 struct Heartbeat {};
+
+/// A rank's first report: how other ranks can reach it.
+struct Whereabouts {
+  int pid = 0;
+  std::string mailbox;
+  std::string ucx_address;
+};
 
 /// An attention rank's KV cache.
 struct CacheSize {
@@ -57,6 +80,7 @@ struct CacheSize {
 
 struct Ready {
   std::string device;
+  int threads = 0;
   std::vector<std::string> transports;
   CacheSize cache;
 };
@@ -71,7 +95,7 @@ struct Failure {
   std::string cause;
 };
 
-using Report = std::variant<Heartbeat, Ready, Updates, Failure>;
+using Report = std::variant<Heartbeat, Whereabouts, Ready, Updates, Failure>;
 
 std::string encode(const Command& command);
 std::string encode(const Report& report);

@@ -18,8 +18,9 @@ struct ModelSource {
   bool dummy_weights = false;
 
   Config read_config() const { return Config::read(folder, overrides); }
-  std::unique_ptr<Checkpoint> open_checkpoint(const Config& config) const {
-    return dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(folder, config);
+  std::unique_ptr<Checkpoint> open_checkpoint(const Config& config,
+                                              ShardFiles shards = ShardFiles::all) const {
+    return dummy_weights ? make_dummy_checkpoint(config) : open_safetensors(folder, config, shards);
   }
 };
 

@@ -152,8 +152,10 @@ void Api::detokenize(const Call& call) {
 }
 
 void Api::require_ready() const {
-  if (!engine_.is_ready())
-    throw ApiError(503, "the model is not ready; /v1/cluster shows the state of each rank");
+  if (engine_.is_ready()) return;
+  const std::string awaited = engine_.awaited();
+  throw ApiError(503, fmt::format("the model is not ready{}{}; /v1/cluster shows the state of each rank",
+                                  awaited.empty() ? "" : ": waiting for ", awaited));
 }
 
 Fields Api::read_body(const Call& call) const {

@@ -203,8 +203,12 @@ std::string cluster_body(const std::vector<RankStatus>& ranks) {
                     {"transports", rank.transports},
                     {"threads", rank.threads},
                     {"isa", rank.isa}});
-    if (rank.role == "attention")
-      list.back().update({{"requests", rank.requests}, {"queued_tokens", rank.queued_tokens}});
+    if (rank.role == "attention") {
+      list.back().update(
+          {{"replica", rank.replica}, {"requests", rank.requests}, {"queued_tokens", rank.queued_tokens}});
+    } else {
+      list.back()["expert_bytes"] = rank.expert_bytes;
+    }
   }
   return dump({{"ranks", std::move(list)}});
 }

@@ -82,6 +82,15 @@ class Command:
     def errors(self):
         return [line for line in self.log.splitlines() if line.startswith("error: ")]
 
+    def await_log(self, text):
+        def has_logged():
+            has_exited = self.process.poll() is not None
+            assert text in self.log or not has_exited, f"it exited without saying {text!r}:\n{self.log}"
+            return text in self.log
+
+        wait_until(has_logged, f"{text!r} in the log")
+        return self
+
     def live_pids(self):
         """The command and whatever it started, orphans included."""
         members = []
@@ -99,21 +108,30 @@ class Command:
 
 
 class Server(Command):
-    """`with Server(build_dir, folder, *flags) as server:` serves on a free port, and checks a clean exit."""
+    """`with Server(build_dir, folder, *flags) as server:` serves on a free port, and checks a clean exit.
 
-    def __init__(self, build_dir, folder, *flags, env=None, launcher=(), api_key="none"):
-        super().__init__(build_dir, "serve", folder, "--port", 0, *flags, env=env, launcher=launcher)
+    Given a `port`, it does not wait for the server to be ready; `await_ready` does.
+    """
+
+    def __init__(self, build_dir, folder, *flags, env=None, launcher=(), api_key="none", port=0):
+        super().__init__(build_dir, "serve", folder, "--port", port, *flags, env=env, launcher=launcher)
+        self.port = port
         self._api_key = api_key
         self._client = None
 
     def __enter__(self):
         super().__enter__()
         try:
-            self.port = int(wait_until(self._printed_address, "the server's address").group(1))
+            if not self.port:
+                self.await_ready()
         except BaseException:
             super().__exit__()
             raise
         self.url = f"http://127.0.0.1:{self.port}"
+        return self
+
+    def await_ready(self):
+        self.port = int(wait_until(self._printed_address, "the server's address").group(1))
         return self
 
     def __exit__(self, failure, *_):

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include <poll.h>
+
+#include "base/timing.hpp"
+
+namespace cleave {
+
+/// The clock of a loop that sends heartbeats and listens for those of others.
+class Pulse {
+ public:
+  explicit Pulse(double rank_timeout_seconds) : period_seconds_(std::min(rank_timeout_seconds / 8, 1.0)) {}
+
+  double period_seconds() const { return period_seconds_; }
+
+  /// Sleeps for a period at most. Returns the seconds since the last call, but never more than a period: time
+  /// in which we were busy or suspended ourselves, as by Ctrl-Z, is not held against others.
+  double wait(std::vector<pollfd>& watched) {
+    ::poll(watched.data(), watched.size(), static_cast<int>(period_seconds_ * 1000) + 1);
+    const double seconds =
+        std::min(microseconds_since(std::exchange(woken_, Clock::now())) / 1e6, period_seconds_);
+    seconds_since_beat_ += seconds;
+    return seconds;
+  }
+
+  /// True once in each period.
+  bool take_beat() {
+    if (seconds_since_beat_ < period_seconds_) return false;
+    seconds_since_beat_ = 0;
+    return true;
+  }
+
+ private:
+  double period_seconds_;
+  double seconds_since_beat_ = 0;
+  Clock::time_point woken_ = Clock::now();
+};
+
+}  // namespace cleave

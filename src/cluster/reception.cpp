@@ -1,0 +1,85 @@
+#include "cluster/reception.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr int kMostStrangers = 64;
+constexpr double kHandshakeSeconds = 5;
+
+}  // namespace
+
+Reception::Reception(const ClusterOptions& options)
+    : welcome_{options.settings.model, options.revision, options.rank_timeout_seconds},
+      startup_timeout_seconds_(options.startup_timeout_seconds) {
+  const tcp::Address address = options.rendezvous();
+  token_ = cluster_token(address);
+  try {
+    listener_ = tcp::listen(address);
+  } catch (const Error& error) {
+    throw Error("{}; the front end's --afd-host must be an address of its own, and its --afd-port free",
+                error.what());
+  }
+}
+
+void Reception::add_watches(std::vector<pollfd>& watched) const {
+  watched.push_back({listener_.number(), POLLIN, 0});
+  for (const Visitor& visitor : visitors_) watched.push_back(visitor.link->watch());
+}
+
+std::vector<Reception::Applicant> Reception::step() {
+  let_in();
+  std::vector<Applicant> applicants;
+  for (Visitor& visitor : visitors_) {
+    if (!visitor.link) continue;
+    try {
+      if (auto offer = hear(visitor)) applicants.push_back({std::move(visitor.link), std::move(*offer)});
+    } catch (const Error& error) {
+      turn_away(visitor, error.what());
+    }
+  }
+  visitors_.remove_if([](const Visitor& visitor) { return !visitor.link; });
+  return applicants;
+}
+
+/// One at a time, so that a crowd at the door delays no token. A host that is pushed out calls again.
+void Reception::let_in() {
+  tcp::Address peer;
+  FileDescriptor socket = tcp::accept(listener_.number(), peer);
+  if (!socket.is_open()) return;
+  if (std::ranges::count(visitors_, false, &Visitor::is_trusted) >= kMostStrangers)
+    turn_away(*std::ranges::find(visitors_, false, &Visitor::is_trusted),
+              "it did not complete the handshake");
+  visitors_.push_back(
+      {std::make_unique<HostLink>(std::move(socket), HostLink::End::front_end, token_), peer.ip()});
+}
+
+std::optional<protocol::Offer> Reception::hear(Visitor& visitor) const {
+  HostLink& link = *visitor.link;
+  if (!visitor.is_trusted && link.shake_hands()) {
+    visitor.is_trusted = true;
+    link.send(welcome_);
+  }
+  if (std::optional<protocol::HostMessage> message = visitor.is_trusted ? link.receive() : std::nullopt) {
+    auto* offer = std::get_if<protocol::Offer>(&*message);
+    if (offer == nullptr) throw Error("it spoke before it had joined");
+    return std::move(*offer);
+  }
+  // A host may have to download the model before it can make its offer.
+  const double patience = visitor.is_trusted ? startup_timeout_seconds_ : kHandshakeSeconds;
+  if (link.is_closed() || microseconds_since(visitor.arrival) / 1e6 > patience)
+    throw Error("it did not {}", visitor.is_trusted ? "offer any ranks" : "complete the handshake");
+  return std::nullopt;
+}
+
+void Reception::turn_away(Visitor& visitor, std::string_view cause) {
+  visitor.link.reset();
+  std::string warning = fmt::format("refused {}: {}", visitor.ip, cause);
+  if (warning != last_warning_) log::warning("{}", warning);  // a scanner must not fill the log
+  last_warning_ = std::move(warning);
+}
+
+}  // namespace cleave

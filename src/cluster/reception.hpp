@@ -1,0 +1,51 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/timing.hpp"
+#include "cluster/cluster_plan.hpp"
+#include "cluster/host_link.hpp"
+
+namespace cleave {
+
+/// The front end's listener, and the peers that have not joined. Whatever one of them does costs only itself
+/// its connection, and a stranger gets a few seconds and a few hundred bytes.
+class Reception {
+ public:
+  /// A peer that knows the token, and has offered ranks.
+  struct Applicant {
+    std::unique_ptr<HostLink> link;
+    protocol::Offer offer;
+  };
+
+  explicit Reception(const ClusterOptions& options);
+
+  tcp::Address address() const { return tcp::local_address(listener_.number()); }
+  void add_watches(std::vector<pollfd>& watched) const;
+  /// Never waits.
+  std::vector<Applicant> step();
+
+ private:
+  struct Visitor {
+    std::unique_ptr<HostLink> link;
+    std::string ip;
+    Clock::time_point arrival = Clock::now();
+    bool is_trusted = false;
+  };
+
+  void let_in();
+  std::optional<protocol::Offer> hear(Visitor& visitor) const;
+  void turn_away(Visitor& visitor, std::string_view cause);
+
+  protocol::Welcome welcome_;
+  double startup_timeout_seconds_;
+  std::string token_;
+  FileDescriptor listener_;
+  std::list<Visitor> visitors_;
+  std::string last_warning_;
+};
+
+}  // namespace cleave

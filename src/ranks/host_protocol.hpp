@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ranks/protocol.hpp"
+
+// The messages between the front end and the launcher of another host, in the order of a join.
+namespace cleave::protocol {
+
+/// Goes up with any change to these messages, to those of ranks, or to the rows on the wire.
+constexpr int kVersion = 1;
+
+/// What a host needs in order to make its offer.
+struct Welcome {
+  ModelSource model;
+  std::string revision;
+  double rank_timeout_seconds = 0;
+};
+
+/// Enough of a model to tell it from another, wherever its files are.
+struct Fingerprint {
+  std::map<std::string, std::string> config;     // each key's value, as JSON
+  std::map<std::string, std::uint64_t> weights;  // a digest, for some of the tensors that the host has
+};
+
+/// Instruction sets, by the names that CLEAVE_ISA takes.
+struct Kernels {
+  std::string chosen;
+  std::vector<std::string> possible;  // slowest first
+};
+
+/// What the front end must know of a host to give it work. A 0 leaves the choice to the front end.
+struct HostFacts {
+  std::string name;
+  std::string ip;      // of its end of the link
+  std::string beacon;  // a Mailbox, which only its own machine can reach
+  Kernels kernels;
+  int cores = 1;
+  std::vector<int> numa_nodes;
+  std::int64_t free_memory_bytes = 0;
+  int threads = 0;
+  std::int64_t expert_memory_bytes = 0;
+};
+
+struct Offer {
+  Role role = Role::ffn;
+  int ranks = 0;  // 0 is all that are missing
+  HostFacts host;
+  Fingerprint fingerprint;
+};
+
+/// The offer is taken.
+struct Admission {
+  std::string ranks;  // for the log
+};
+
+/// Once every rank has a host: which of these beacons is the first that you can reach?
+struct Survey {
+  std::vector<std::string> beacons;
+};
+
+struct Sighting {
+  int beacon = 0;
+};
+
+struct Start {
+  std::vector<Assignment> ranks;
+};
+
+/// An encoded Command for a rank, or a Report from it.
+struct Relay {
+  RankId rank = 0;
+  std::string message;
+};
+
+/// The front end's last message: a refusal, a failure, or with no cause, a clean stop.
+struct Farewell {
+  std::string cause;
+};
+
+using HostMessage =
+    std::variant<Heartbeat, Welcome, Offer, Admission, Survey, Sighting, Start, Relay, Farewell>;
+
+std::string encode(const HostMessage& message);
+HostMessage decode_host_message(std::string_view message);
+
+}  // namespace cleave::protocol

@@ -1,0 +1,117 @@
+#include "transport/tcp.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include "base/error.hpp"
+
+namespace cleave::tcp {
+namespace {
+
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+
+const sockaddr* raw(const Address& address) { return reinterpret_cast<const sockaddr*>(&address.storage); }
+sockaddr* raw(Address& address) { return reinterpret_cast<sockaddr*>(&address.storage); }
+
+void set_option(const FileDescriptor& socket, int level, int option, int value) {
+  ::setsockopt(socket.number(), level, option, &value, sizeof value);
+}
+
+/// Messages are small and awaited, and a host that vanishes before heartbeats count must still be noticed.
+FileDescriptor tuned(FileDescriptor socket) {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  return socket;
+}
+
+FileDescriptor open_socket(const Address& address) {
+  FileDescriptor socket(::socket(address.storage.ss_family, SOCK_STREAM | kSocketFlags, 0));
+  if (!socket.is_open()) throw Error("cannot make a socket for {}: {}", address.text(), errno_text());
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  return socket;
+}
+
+}  // namespace
+
+std::string Address::ip() const {
+  std::array<char, NI_MAXHOST> number{};
+  ::getnameinfo(raw(*this), length, number.data(), number.size(), nullptr, 0, NI_NUMERICHOST);
+  constexpr std::string_view kMapped = "::ffff:";  // how a listener on :: sees IPv4
+  const std::string_view text = number.data();
+  return std::string(text.starts_with(kMapped) ? text.substr(kMapped.size()) : text);
+}
+
+int Address::port() const {
+  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+  return ntohs(reinterpret_cast<const sockaddr_in*>(&storage)->sin_port);
+}
+
+std::string Address::text() const {
+  const std::string number = ip();
+  return fmt::format("{}:{}", number.find(':') == std::string::npos ? number : "[" + number + "]", port());
+}
+
+bool Address::is_loopback() const { return ip().starts_with("127.") || ip() == "::1"; }
+
+Address resolve(const std::string& host, int port) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int failure = ::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  if (failure != 0) throw Error("cannot find the address of '{}': {}", host, ::gai_strerror(failure));
+  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owner(found, ::freeaddrinfo);
+
+  const addrinfo* chosen = found;
+  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
+  if (chosen == nullptr) chosen = found;
+  Address address{.length = chosen->ai_addrlen};
+  std::memcpy(&address.storage, chosen->ai_addr, chosen->ai_addrlen);
+  return address;
+}
+
+Address local_address(int socket) {
+  Address address;
+  ::getsockname(socket, raw(address), &address.length);
+  return address;
+}
+
+FileDescriptor listen(const Address& address) {
+  FileDescriptor socket = open_socket(address);
+  if (::bind(socket.number(), raw(address), address.length) != 0 ||
+      ::listen(socket.number(), SOMAXCONN) != 0) {
+    const std::string cause = errno_text();
+    throw Error("cannot listen on {}: {}", address.text(), cause);
+  }
+  return socket;
+}
+
+FileDescriptor accept(int listener, Address& peer) {
+  FileDescriptor socket(::accept4(listener, raw(peer), &peer.length, kSocketFlags));
+  return socket.is_open() ? tuned(std::move(socket)) : FileDescriptor();
+}
+
+FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout) {
+  FileDescriptor socket = open_socket(address);
+  int failure = ::connect(socket.number(), raw(address), address.length) == 0 ? 0 : errno;
+  if (failure == EINPROGRESS) {
+    pollfd watched{socket.number(), POLLOUT, 0};
+    socklen_t length = sizeof failure;
+    failure = ETIMEDOUT;
+    if (::poll(&watched, 1, static_cast<int>(timeout.count())) > 0)
+      ::getsockopt(socket.number(), SOL_SOCKET, SO_ERROR, &failure, &length);
+  }
+  // With nobody listening, a socket that happens to be given the very port that it calls reaches itself.
+  if (failure == 0 && local_address(socket.number()).text() == address.text()) failure = ECONNREFUSED;
+  if (failure != 0) throw Error("{}", std::strerror(failure));
+  return tuned(std::move(socket));
+}
+
+}  // namespace cleave::tcp

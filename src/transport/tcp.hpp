@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include <sys/socket.h>
+
+#include "base/file_descriptor.hpp"
+
+// TCP sockets that never block, for the links between hosts.
+namespace cleave::tcp {
+
+struct Address {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+
+  std::string ip() const;
+  int port() const;
+  /// "10.0.0.1:1239" or "[::1]:1239".
+  std::string text() const;
+  bool is_loopback() const;
+};
+
+/// The address of a name or a number, IPv4 where it has both kinds.
+Address resolve(const std::string& host, int port);
+Address local_address(int socket);
+
+FileDescriptor listen(const Address& address);
+/// Not open if nobody is waiting.
+FileDescriptor accept(int listener, Address& peer);
+/// Throws the system's reason.
+FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout);
+
+}  // namespace cleave::tcp

@@ -1,0 +1,303 @@
+"""Commands find each other in any order, turn away what does not belong, and end together."""
+
+import json
+import os
+import select
+import shutil
+import signal
+import socket
+import struct
+import threading
+
+import openai
+import psutil
+import pytest
+import tiny_models
+from hosts import FFN, HEADLESS, TOKEN, Site, error_of, stop
+from machine import has_isa
+from scoring import complete
+from serving import DEADLINE_S, Command, Server, wait_until
+from test_processes import LONG_CONTEXT, rank_pids, ranks, shared_memory_files, start_long_request
+
+PROMPT = tiny_models.prompt(20)
+OVERRIDES = {"max_position_embeddings": LONG_CONTEXT}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tiny_models.build("qwen3_moe", tmp_path_factory.mktemp("model"), overrides=OVERRIDES)
+
+
+@pytest.fixture(scope="module")
+def colocated(build_dir, folder):
+    with Server(build_dir, folder, "--ffn-ranks", 0) as server:
+        return complete(server, PROMPT, 8)
+
+
+@pytest.fixture
+def site(build_dir, folder):
+    files_before = shared_memory_files()
+    with Site(build_dir, folder) as site:
+        yield site
+    assert shared_memory_files() <= files_before
+
+
+@pytest.fixture
+def waiting(site, colocated):
+    """A front end that waits for one FFN rank. Whatever the test does to it, the right one can still join."""
+    server = site.front_end().await_log("waiting for ffn rank 0 to join")
+    yield server
+    member = site.member(*FFN)
+    assert complete(server.await_ready(), PROMPT, 8) == colocated
+    stop(server, member)
+
+
+def test_the_front_end_says_what_it_awaits(site, colocated):
+    server = site.front_end("--ffn-ranks", 3, "--data-parallel-size", 2, "--local-ranks", 1)
+    server.await_log(f"waiting for attention rank 1 and ffn ranks 0-2 to join at 127.0.0.1:{site.port}")
+    members = [site.member(*FFN, "--local-ranks", 1).await_log("with ffn rank 0")]
+    members.append(site.member(*HEADLESS).await_log("with attention rank 1"))
+
+    wait_until(lambda: "waiting for ffn ranks 1-2 to join" in server.request("GET", "/health")[1], "/health")
+    assert server.request("GET", "/health")[0] == server.request("GET", "/v1/models")[0] == 503
+    assert [rank["state"] for rank in ranks(server)] == ["joined"] * 3 + ["awaited"] * 2
+
+    members.append(site.member(*FFN))
+    assert complete(server.await_ready(), PROMPT, 8) == colocated
+    assert {(rank["host"], rank["state"], *rank["transports"]) for rank in ranks(server)} == {
+        (socket.gethostname(), "ready", "shm")
+    }
+    parents = [psutil.Process(rank["pid"]).ppid() for rank in ranks(server)]
+    assert parents == [each.process.pid for each in (server, members[1], members[0], members[2], members[2])]
+    stop(server, *members)
+
+
+def test_the_pool_may_start_first_and_learns_every_setting(build_dir, folder, site, tmp_path):
+    flags = ("--load-format", "dummy", "--quantization", "int8", "--wire-quant", "int8", "--dtype", "float16")
+    flags += ("--hf-overrides", json.dumps({"moe_intermediate_size": 96}))
+    with Server(build_dir, folder, *flags, "--ffn-ranks", 0) as server:
+        expected = complete(server, PROMPT, 8)
+
+    shutil.copy(folder / "config.json", tmp_path)
+    member = site.member(*FFN, "--dtype", "float32", folder=tmp_path).await_log("waiting for the front end")
+    server = site.front_end(*flags, "--ffn-ranks", 2).await_ready()
+    assert complete(server, PROMPT, 8) == expected
+    assert not [each for each in psutil.Process(member.process.pid).net_connections() if not each.raddr]
+    stop(server, member)
+
+
+def test_each_side_gives_up_at_the_startup_timeout(site):
+    error = error_of(site.member(*FFN, "--startup-timeout", 0.2))
+    assert f"--startup-timeout, for the front end at 127.0.0.1:{site.port}" in error
+
+    member = site.member(*FFN, "--local-ranks", 1)
+    server = site.front_end("--ffn-ranks", 2, "--startup-timeout", 2)
+    for command in (server, member):
+        assert "--startup-timeout, for ffn rank 1 to join" in error_of(command)
+
+
+def test_ctrl_c_ends_a_wait_and_frees_the_place(site, colocated):
+    stop(site.member(*FFN).await_log("waiting for the front end"))
+    server = site.front_end("--ffn-ranks", 2)
+    stop(site.member(*FFN, "--local-ranks", 1).await_log("joined"))
+    server.await_log("with ffn rank 0: its connection closed")
+
+    member = site.member(*FFN)
+    assert complete(server.await_ready(), PROMPT, 8) == colocated
+    stop(server, member)
+
+
+def test_ctrl_c_at_a_waiting_front_end_ends_those_that_joined(site):
+    server = site.front_end("--ffn-ranks", 2)
+    stop(server, site.member(*FFN, "--local-ranks", 1).await_log("joined"))
+
+
+def assert_both_refuse(server, member, words):
+    assert words in error_of(member)
+    server.await_log(words)
+
+
+@pytest.mark.parametrize("token", ["another", ""])
+def test_another_token_is_refused(site, waiting, token):
+    assert_both_refuse(
+        waiting, site.member(*FFN, env={"CLEAVE_CLUSTER_TOKEN": token}), "CLEAVE_CLUSTER_TOKEN"
+    )
+
+
+def test_another_config_is_refused(site, waiting, tmp_path):
+    other = tiny_models.build("qwen3_moe", tmp_path, overrides=OVERRIDES | {"rms_norm_eps": 0.25})
+    assert_both_refuse(waiting, site.member(*FFN, folder=other), "fingerprint differs: rms_norm_eps")
+
+
+def test_other_weights_are_refused(site, waiting, tmp_path):
+    name = "model.layers.1.mlp.experts.7.up_proj.weight"
+    other = tiny_models.build(
+        "qwen3_moe",
+        tmp_path,
+        overrides=OVERRIDES,
+        edit=lambda weights: weights.update({name: -weights[name]}),
+    )
+    assert_both_refuse(waiting, site.member(*FFN, folder=other), f"tensor {name}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [((*FFN, "--local-ranks", 2), "room for 1 more ffn"), (HEADLESS, "room for 0 more attention")],
+)
+def test_too_many_ranks_are_refused(site, waiting, flags, words):
+    assert_both_refuse(waiting, site.member(*flags), words)
+
+
+def frame(message):
+    return struct.pack("<I", len(message)) + message
+
+
+def read_to_end(peer):
+    received = b""
+    try:
+        while more := peer.recv(4096):
+            received += more
+    except ConnectionResetError:
+        pass
+    return received
+
+
+def call(site):
+    return socket.create_connection(("127.0.0.1", site.port), DEADLINE_S)
+
+
+def test_the_front_end_refuses_another_version(site, waiting):
+    with call(site) as peer:
+        peer.sendall(frame(b"cleave 999 " + bytes(32)))
+        assert read_to_end(peer)[4:].startswith(b"cleave ")
+    waiting.await_log("its protocol version is 999")
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        pytest.param(lambda _: frame(b"cleave 999 "), "its protocol version is 999", id="version"),
+        pytest.param(lambda _: b"HTTP/1.1 400 Bad Request\r\n\r\n", "Cleave's protocol", id="http"),
+        pytest.param(lambda said: said, "CLEAVE_CLUSTER_TOKEN", id="echo"),
+    ],
+)
+def test_a_host_refuses_what_is_not_its_front_end(site, answer, words):
+    with socket.create_server(("127.0.0.1", site.port)) as listener:
+        listener.settimeout(DEADLINE_S)
+        member = site.member(*FFN)
+        with listener.accept()[0] as peer:
+            while said := peer.recv(4096):
+                peer.sendall(answer(said))
+    assert words in error_of(member)
+
+
+def test_strangers_are_dropped_and_harm_nobody(site, colocated):
+    server = site.front_end().await_log("waiting for")
+    silent = [site.enter_context(call(site)) for _ in range(70)]
+    member = site.member(*FFN)
+    server.await_ready()
+    for noise in (b"GET / HTTP/1.1\r\n\r\n", b"\xff" * 4, frame(b""), frame(b"cleave 1"), frame(bytes(256))):
+        with call(site) as peer:
+            peer.sendall(noise)
+            assert len(read_to_end(peer)) < 64
+    assert "room for 0" in error_of(site.member(*FFN))
+    assert complete(server, PROMPT, 8) == colocated
+    assert all(len(read_to_end(peer)) < 64 for peer in silent)
+    stop(server, member)
+
+
+def pass_on(first, second, record):
+    while True:
+        for source in select.select([first, second], [], [])[0]:
+            if not (said := source.recv(65536)):
+                return
+            record.append(said)
+            (second if source is first else first).sendall(said)
+
+
+def test_the_link_between_hosts_shows_neither_token_nor_content(site, folder, colocated):
+    server = site.front_end("--local-ranks", 0, "--ffn-ranks", 0).await_log("waiting for")
+    record = []
+    with socket.create_server(("127.0.0.1", 0)) as tap:
+        tap.settimeout(DEADLINE_S)
+        member = site.member(*HEADLESS, "--afd-port", tap.getsockname()[1])
+        with tap.accept()[0] as first, call(site) as second:
+            thread = threading.Thread(target=pass_on, args=(first, second, record), daemon=True)
+            thread.start()
+            assert complete(server.await_ready(), PROMPT, 8) == colocated
+            stop(server, member)
+            thread.join()
+    seen = b"".join(record)
+    assert seen.count(b"cleave ") == 2
+    assert not [text for text in (TOKEN, str(folder), "prompt", "hidden_size") if text.encode() in seen]
+
+
+@pytest.mark.parametrize("role", ["all", "attention", "ffn"])
+def test_an_address_beyond_loopback_needs_the_token(build_dir, folder, site, role):
+    flags = ("--role", role, "--afd-host", "0.0.0.0", "--afd-port", site.port, "--port", 0)
+    with Command(build_dir, "serve", folder, *flags, env={"CLEAVE_CLUSTER_TOKEN": ""}) as command:
+        assert "CLEAVE_CLUSTER_TOKEN" in error_of(command)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--local-ranks 2", "only 1 attention ranks"),
+        ("--role all --local-ranks 1", "--local-ranks needs --role"),
+        ("--role ffn --local-ranks 0", "nothing to do"),
+        ("--tensor-parallel-size 2 --local-ranks 1", "a multiple of --tensor-parallel-size 2"),
+        ("--tensor-parallel-size 7", "allow only 1, 2"),
+    ],
+)
+def test_a_layout_that_cannot_work_is_refused_at_once(site, flags, words):
+    assert words in error_of(site.front_end(*flags.split()))
+
+
+def test_a_busy_rendezvous_port_is_named(site):
+    with socket.create_server(("127.0.0.1", site.port)):
+        assert "--afd-port" in error_of(site.front_end())
+
+
+@pytest.mark.skipif(not has_isa("avx2"), reason="this processor has only one instruction set")
+def test_mixed_instruction_sets_get_a_warning(site):
+    server = site.front_end(env={"CLEAVE_ISA": "avx2"})
+    member = site.member(*FFN, env={"CLEAVE_ISA": "portable"})
+    assert [rank["isa"] for rank in ranks(server.await_ready())] == ["avx2", "portable"]
+    assert "runs portable kernels and the front end avx2" in server.log
+    assert "CLEAVE_ISA=" in server.log
+    stop(server, member)
+
+
+@pytest.mark.parametrize(
+    ("victim", "signal_number", "transport"),
+    [
+        ("rank", signal.SIGKILL, "shm"),
+        ("rank", signal.SIGKILL, "ucx"),
+        ("rank", signal.SIGSTOP, "ucx"),
+        ("host", signal.SIGKILL, "ucx"),
+        ("host", signal.SIGINT, "shm"),
+    ],
+)
+def test_a_loss_elsewhere_ends_every_host_by_name(site, victim, signal_number, transport):
+    server = site.front_end("--ffn-ranks", 2, "--rank-timeout", 2, "--transport", transport)
+    bystander = site.member(*FFN, "--local-ranks", 1).await_log("joined")
+    member = site.member(*FFN)
+    server.await_ready()
+    pid = rank_pids(server)["ffn rank 1"] if victim == "rank" else member.process.pid
+    with start_long_request(server) as stream:
+        os.kill(pid, signal_number)
+        with pytest.raises(openai.APIError, match="ffn rank 1"):
+            list(stream)
+    assert "ffn rank 1" in error_of(server)
+    assert "ffn rank 1" in error_of(bystander)
+    assert member.wait() == (
+        1 if victim == "rank" else 0 if signal_number == signal.SIGINT else -signal_number
+    )
+    wait_until(lambda: not member.live_pids(), "the ranks to follow their host")
+
+
+def test_a_host_does_not_outlive_a_killed_front_end(site):
+    server, member = site.front_end(), site.member(*FFN)
+    server.await_ready().process.kill()
+    assert "lost the front end" in error_of(member)
+    server.wait()

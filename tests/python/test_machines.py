@@ -1,0 +1,199 @@
+"""Wherever the ranks are and whatever carries their rows, the bits are those of the colocated run."""
+
+import ipaddress
+import json
+import math
+
+import psutil
+import pytest
+import tiny_deepseek
+import tiny_models
+from hosts import FFN, HEADLESS, Network, Site, error_of, stop
+from machine import is_sanitized
+from scoring import complete, complete_together
+from serving import Command, Server
+from test_processes import ranks
+from test_real_model import SMALL_FILES
+from tiny_configs import CONFIGS
+
+PROMPTS = [tiny_models.prompt(length) for length in (1, 20, 67, 140)]
+SMOLLM2_MLP_BYTES = 30 * 3 * 576 * 1536 * 2
+WIDE = {"intermediate_size": 2048, "num_local_experts": 8}
+
+
+def answers(server):
+    return complete_together(server, PROMPTS, 6)
+
+
+def colocated_answers(build_dir, folder, *flags):
+    with Server(build_dir, folder, "--ffn-ranks", 0, *flags) as server:
+        return answers(server)
+
+
+def of_each(server, key, role=None):
+    return [rank[key] for rank in ranks(server) if role in {None, rank["role"]}]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tiny_models.build("mixtral", tmp_path_factory.mktemp("model"), overrides=WIDE)
+
+
+@pytest.fixture(scope="module")
+def expert_bytes():
+    shapes = tiny_models.tensor_shapes(CONFIGS["mixtral"] | WIDE)
+    return sum(4 * math.prod(shape) for name, shape in shapes if ".experts." in name)
+
+
+@pytest.fixture(scope="module")
+def colocated(build_dir, folder):
+    return colocated_answers(build_dir, folder)
+
+
+@pytest.fixture
+def network():
+    with Network(3) as network:
+        yield network
+
+
+def test_ucx_can_be_forced_and_then_stays_on_loopback(build_dir, folder, colocated):
+    with Server(
+        build_dir, folder, "--transport", "ucx", "--ffn-ranks", 2, "--data-parallel-size", 2
+    ) as server:
+        assert answers(server) == colocated
+        assert of_each(server, "transports") == [["ucx"]] * 4
+        sockets = [socket for pid in server.live_pids() for socket in psutil.Process(pid).net_connections()]
+    assert all(ipaddress.ip_address(socket.laddr.ip).is_loopback for socket in sockets), sockets
+
+
+def test_one_cluster_mixes_shared_memory_and_ucx(build_dir, folder, colocated, network):
+    first, second, third = network.machines
+    with Site(build_dir, folder, network.address(0)) as site:
+        layout = (
+            "--data-parallel-size",
+            2,
+            "--tensor-parallel-size",
+            2,
+            "--local-ranks",
+            2,
+            "--ffn-ranks",
+            3,
+        )
+        server = site.front_end(*layout, "--stages", 2, machine=first)
+        members = [site.member(*FFN, "--local-ranks", 1, machine=second).await_log("joined")]
+        members += [site.member(*FFN, machine=third), site.member(*HEADLESS, machine=second)]
+        assert answers(server.await_ready()) == colocated
+        ucx, both = ["ucx"], ["shm", "ucx"]
+        assert of_each(server, "transports") == [ucx, ucx, both, both, both, ucx, ucx]
+        assert all(of_each(server, "requests", "attention"))
+        stop(server, *members)
+
+
+def test_shared_memory_alone_cannot_reach_another_machine(build_dir, folder, network):
+    with Site(build_dir, folder, network.address(0)) as site:
+        server = site.front_end("--transport", "shm", machine=network.machines[0])
+        for command in (site.member(*FFN, machine=network.machines[1]), server):
+            assert "--transport shm cannot link ffn rank 0" in error_of(command)
+
+
+def test_a_cut_cable_ends_both_sides(build_dir, folder, network):
+    with Site(build_dir, folder, network.address(0)) as site:
+        server = site.front_end("--rank-timeout", 2, machine=network.machines[0])
+        member = site.member(*FFN, machine=network.machines[1])
+        server.await_ready()
+        network.cut(1)
+        assert network.address(1) in error_of(server)
+        assert "lost the front end" in error_of(member)
+
+
+def test_sixteen_ranks(build_dir, tmp_path):
+    folder = tiny_deepseek.build("deepseek_v4_modelslim", tmp_path)
+    layout = ("--data-parallel-size", 4, "--tensor-parallel-size", 2, "--ffn-ranks", 8, "--stages", 2)
+    with Site(build_dir, folder) as site:
+        server, member = site.front_end(*layout, "--wire-quant", "int8"), site.member(*FFN)
+        assert answers(server.await_ready()) == colocated_answers(build_dir, folder, "--wire-quant", "int8")
+        assert of_each(server, "state") == ["ready"] * 16
+        assert of_each(server, "replica", "attention") == [0, 0, 1, 1, 2, 2, 3, 3]
+        assert all(of_each(server, "requests", "attention"))
+        stop(server, member)
+
+
+@pytest.mark.parametrize(
+    ("limits", "shares"),
+    [((0, 0), (0.5, 0.5)), ((0.3, 0.9), (0.25, 0.75)), ((0.13, 0), (0.125, 0.875))],
+    ids=["equal", "in-proportion", "one-limit"],
+)
+def test_each_ffn_rank_reads_and_holds_its_share(build_dir, folder, colocated, expert_bytes, limits, shares):
+    with Site(build_dir, folder) as site:
+        server = site.front_end("--ffn-ranks", 2)
+        members = []
+        for limit in limits:
+            flags = ("--expert-memory", int(limit * expert_bytes)) if limit else ()
+            members.append(site.member(*FFN, "--local-ranks", 1, *flags).await_log("joined"))
+        processes = [psutil.Process(pid) for pid in of_each(server.await_ready(), "pid", "ffn")]
+        held = of_each(server, "expert_bytes", "ffn")
+        assert held == [share * sum(held) for share in shares]
+        assert all(own <= limit * expert_bytes for own, limit in zip(held, limits, strict=True) if limit)
+        expected = [share * expert_bytes for share in shares]
+        assert [each.io_counters().read_chars for each in processes] == pytest.approx(expected, abs=2**20)
+        assert answers(server) == colocated
+        stop(server, *members)
+
+
+def test_experts_that_cannot_fit_are_refused(build_dir, folder, expert_bytes):
+    flags = ("--port", 0, "--ffn-ranks", 2, "--expert-memory", expert_bytes // 3)
+    with Command(build_dir, "serve", folder, *flags) as command:
+        assert "do not fit in the --expert-memory (ffn rank 0" in error_of(command)
+
+
+def test_an_ffn_host_needs_only_the_shards_of_its_experts(build_dir, folder, colocated, tmp_path):
+    tensors = tiny_models.weights(CONFIGS["mixtral"] | WIDE)
+    copy = tiny_models.build("mixtral", tmp_path, overrides=WIDE, shards=len(tensors))
+    shards = json.loads((copy / "model.safetensors.index.json").read_text())["weight_map"]
+    for name, shard in shards.items():
+        if ".experts." not in name:
+            (copy / shard).unlink()
+    with Site(build_dir, folder) as site:
+        server, member = site.front_end(), site.member(*FFN, folder=copy)
+        assert answers(server.await_ready()) == colocated
+        stop(server, member)
+
+    needed = next(shard for name, shard in shards.items() if ".experts." in name)
+    (copy / needed).unlink()
+    with Site(build_dir, folder) as site:
+        for command in (site.front_end(), site.member(*FFN, folder=copy)):
+            assert f"lacks the shard {needed}" in error_of(command)
+
+
+@pytest.fixture(scope="module")
+def real_model(build_dir, hub_files):
+    folder = hub_files("HuggingFaceTB/SmolLM2-135M-Instruct", *SMALL_FILES, "model.safetensors")
+    with Server(build_dir, folder, "--ffn-ranks", 0) as server:
+        prompt = server.post("/tokenize", {"prompt": "The capital of France is"})["tokens"]
+        return folder, prompt, complete(server, prompt, 12)
+
+
+@pytest.mark.parametrize("first", ["front end", "pool"])
+def test_a_real_model_on_three_machines(build_dir, real_model, network, first):
+    folder, prompt, expected = real_model
+    with Site(build_dir, folder, network.address(0)) as site:
+
+        def start_front_end():
+            return site.front_end("--ffn-ranks", 2, machine=network.machines[0])
+
+        server = start_front_end().await_log("waiting for") if first == "front end" else None
+        members = [site.member(*FFN, "--local-ranks", 1, machine=each) for each in network.machines[1:]]
+        if first == "pool":
+            for member in members:
+                member.await_log("waiting for the front end")
+            server = start_front_end()
+
+        assert complete(server.await_ready(), prompt, 12) == expected
+        assert of_each(server, "transports") == [["ucx"]] * 3
+        for pid in of_each(server, "pid"):
+            assert not [area for area in psutil.Process(pid).memory_maps() if "cleave-window" in area.path]
+        assert of_each(server, "expert_bytes", "ffn") == pytest.approx([SMOLLM2_MLP_BYTES / 2] * 2, rel=0.01)
+        if not is_sanitized(build_dir):
+            for memory in (psutil.Process(pid).memory_info() for pid in of_each(server, "pid", "ffn")):
+                assert 0.5 <= (memory.rss - memory.shared) / SMOLLM2_MLP_BYTES < 0.6
+        stop(server, *members)
