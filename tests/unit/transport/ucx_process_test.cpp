@@ -44,7 +44,7 @@ class UcxPeer : public testing::Test {
     auto [ours, theirs] = make_socket_pair();
     pid_ = ::fork();
     MessageLink control(std::move(pid_ == 0 ? theirs : ours));
-    network_.emplace(kLoopback);
+    network_ = std::make_unique<UcxNetwork>(kLoopback);
     control.send(network_->address());
     peer_address_ = await_message(control);
     if (pid_ == 0) serve(control);
@@ -83,7 +83,7 @@ class UcxPeer : public testing::Test {
   }
 
   pid_t pid_ = 0;
-  std::optional<UcxNetwork> network_;
+  std::unique_ptr<UcxNetwork> network_;
   std::string peer_address_;
 };
 
