@@ -12,7 +12,6 @@ namespace {
 constexpr std::string_view kGreeting = "cleave ";
 constexpr std::size_t kChallengeBytes = 32;
 constexpr std::uint32_t kMostHandshakeBytes = 256;
-constexpr std::uint32_t kMostMessageBytes = 1 << 30;
 
 int version_in(std::string_view greeting) {
   int version = 0;
@@ -56,9 +55,9 @@ void HostLink::send(const protocol::HostMessage& message) {
   link_.queue(outgoing_->seal(protocol::encode(message)));
 }
 
-std::optional<protocol::HostMessage> HostLink::receive() {
+std::optional<protocol::HostMessage> HostLink::receive(std::uint32_t most_bytes) {
   if (!incoming_) report_bug("a handshake before any message", std::source_location::current());
-  const std::optional<std::string> sealed = link_.receive(kMostMessageBytes);
+  const std::optional<std::string> sealed = link_.receive(most_bytes);
   if (!sealed) return std::nullopt;
   const std::optional<std::string> message = incoming_->open(*sealed);
   if (!message) throw Error("a control message was changed on its way");

@@ -27,8 +27,8 @@ class HostLink {
   /// Moves the handshake on, and says whether it is complete. Throws, naming what differs, if it has failed.
   bool shake_hands();
   void send(const protocol::HostMessage& message);
-  /// Throws if a message is forged or malformed.
-  std::optional<protocol::HostMessage> receive();
+  /// Throws if a message is forged, malformed or too long.
+  std::optional<protocol::HostMessage> receive(std::uint32_t most_bytes = 1 << 30);
   /// For the end of a link. True once the peer has hung up.
   bool discard_input();
 

@@ -1,9 +1,12 @@
 #include "cluster/rank_links.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 
 #include <unistd.h>
 
+#include "base/timing.hpp"
 #include "cluster/secrets.hpp"
 #include "transport/mailbox.hpp"
 #include "transport/ucx.hpp"
@@ -13,10 +16,11 @@ namespace {
 
 using Way = protocol::Link::Way;
 
-protocol::Links await_links(FrontEndLink& front_end) {
+template <typename Command>
+Command await(FrontEndLink& front_end) {
   while (true) {
     if (std::optional<protocol::Command> command = front_end.receive())
-      return std::get<protocol::Links>(std::move(*command));
+      return std::get<Command>(std::move(*command));
     front_end.wait({});
   }
 }
@@ -74,12 +78,39 @@ class Linker {
 RankChannels open_links(FrontEndLink& front_end) {
   Linker linker(front_end.assignment().ucx_ip);
   front_end.send(linker.whereabouts());
-  const protocol::Links links = await_links(front_end);
+  const auto links = await<protocol::Links>(front_end);
   RankChannels channels;
   linker.open(links.exchange, channels.exchange);
   linker.open(links.shards, channels.shards);
   linker.collect();
   return channels;
+}
+
+void probe_links(FrontEndLink& front_end, const Channels& exchange) {
+  front_end.send(protocol::Loaded{});
+  const double timeout_seconds = await<protocol::Probe>(front_end).timeout_seconds;
+  const bool asks = front_end.assignment().role == protocol::Role::attention;
+  Channels unheard;
+  std::ranges::copy_if(exchange, std::back_inserter(unheard),
+                       [](const auto& channel) { return channel->transport() == "ucx"; });
+  if (asks) std::ranges::for_each(unheard, [](const auto& channel) { channel->publish(0, 0); });
+
+  const auto is_heard = [&](const auto& channel) {
+    if (!channel->receive()) return false;
+    if (!asks) channel->publish(0, 0);
+    return true;
+  };
+  for (const Clock::time_point start = Clock::now(); !unheard.empty(); std::erase_if(unheard, is_heard)) {
+    const bool is_late = microseconds_since(start) / 1e6 > timeout_seconds;
+    const auto failed = is_late ? unheard.begin() : std::ranges::find_if(unheard, &Channel::is_lost);
+    if (failed != unheard.end()) {
+      throw Error(
+          "it cannot reach {} rank {} over UCX; let the machines reach each other's ports, which "
+          "UCX_TCP_PORT_RANGE bounds",
+          asks ? "ffn" : "attention", std::ranges::find(exchange, *failed) - exchange.begin());
+    }
+    front_end.wait(unheard);
+  }
 }
 
 }  // namespace cleave

@@ -14,4 +14,8 @@ struct RankChannels {
 /// Tells the front end where this rank can be reached, and opens the links that it then names.
 RankChannels open_links(FrontEndLink& front_end);
 
+/// Reports that this rank has loaded, and when all have, sends a message there and back over each UCX link. A
+/// firewall is then an error at the start, and not a request that hangs.
+void probe_links(FrontEndLink& front_end, const Channels& exchange);
+
 }  // namespace cleave

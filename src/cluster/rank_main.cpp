@@ -43,17 +43,20 @@ void run_rank(FileDescriptor link, const DeviceFactory& make_device) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // reaches even a rank that is stopped
   FrontEndLink front_end(std::move(link));
   // These outlast a failure, so that it is reported before any peer can miss us.
+  RankChannels channels;
   std::unique_ptr<Device> device;
   std::unique_ptr<Rank> rank;
   try {
     const protocol::Assignment& assignment = front_end.assignment();
     if (assignment.numa_node) bind_to_numa_node(*assignment.numa_node);  // before any thread or memory
     const int threads = assignment.threads > 0 ? assignment.threads : usable_cores();
-    RankChannels channels = open_links(front_end);
-    const std::vector<std::string> transports = transports_of(channels.exchange);
+    channels = open_links(front_end);
     device = make_device(threads);
-    rank = load_rank(front_end, *device, threads, std::move(channels));
-    front_end.send(protocol::Ready{device->name(), threads, transports, rank->cache_size()});
+    rank = load_rank(front_end, *device, threads, channels);
+    probe_links(front_end, channels.exchange);
+    front_end.send(
+        protocol::Ready{device->name(), threads, transports_of(channels.exchange), rank->cache_size()});
+    channels = {};  // a link closes when the rank lets go of it
     while (true) {
       if (!rank->step()) front_end.wait(rank->channels());
     }

@@ -8,6 +8,7 @@ namespace cleave {
 namespace {
 
 constexpr int kMostStrangers = 64;
+constexpr std::uint32_t kMostOfferBytes = 32 * kMiB;  // most of it is the config
 constexpr double kHandshakeSeconds = 5;
 
 }  // namespace
@@ -17,6 +18,9 @@ Reception::Reception(const ClusterOptions& options)
       startup_timeout_seconds_(options.startup_timeout_seconds) {
   const tcp::Address address = options.rendezvous();
   token_ = cluster_token(address);
+  if (address.is_loopback() && options.afd_host != address.ip() && options.afd_host != "localhost")
+    log::warning("--afd-host {} means {} here, which other machines cannot reach", options.afd_host,
+                 address.ip());
   try {
     listener_ = tcp::listen(address);
   } catch (const Error& error) {
@@ -63,7 +67,8 @@ std::optional<protocol::Offer> Reception::hear(Visitor& visitor) const {
     visitor.is_trusted = true;
     link.send(welcome_);
   }
-  if (std::optional<protocol::HostMessage> message = visitor.is_trusted ? link.receive() : std::nullopt) {
+  if (std::optional<protocol::HostMessage> message =
+          visitor.is_trusted ? link.receive(kMostOfferBytes) : std::nullopt) {
     auto* offer = std::get_if<protocol::Offer>(&*message);
     if (offer == nullptr) throw Error("it spoke before it had joined");
     return std::move(*offer);

@@ -107,7 +107,9 @@ std::string Roster::ranks_of(HostId host) const {
 
 std::string Roster::awaited() const {
   if (!is_full()) return name_those(seats, [](const Seat& seat) { return !seat.host; }) + " to join";
-  return is_ready() ? "" : name_those(seats, [](const Seat& seat) { return !seat.ready; }) + " to load";
+  const std::string loading = name_those(seats, [](const Seat& seat) { return !seat.has_loaded; });
+  if (!loading.empty()) return loading + " to load";
+  return is_ready() ? "" : name_those(seats, [](const Seat& seat) { return !seat.ready; }) + " to connect";
 }
 
 std::vector<RankStatus> Roster::statuses() const {

@@ -27,6 +27,7 @@ struct Seat {
   std::optional<HostId> host;
   std::int64_t expert_bytes = 0;
   std::optional<protocol::Whereabouts> whereabouts;
+  bool has_loaded = false;
   std::optional<protocol::Ready> ready;
   double silent_seconds = 0;
 

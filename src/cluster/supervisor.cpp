@@ -54,7 +54,7 @@ bool Supervisor::wait(int descriptor) {
 }
 
 Supervisor::News Supervisor::step() {
-  // FFN ranks come first, so that a death is reported ahead of an attention rank's complaint about it.
+  // Other hosts come first, so that the death of an FFN rank is reported ahead of a complaint about it.
   hear_hosts();
   for (const protocol::Relay& report : local_.receive()) hear_rank(kOwnHost, report);
   if (reception_) {
@@ -165,6 +165,7 @@ void Supervisor::hear_rank(HostId host, const protocol::Relay& relay) {
     return news_.updates.push_back(std::move(*updates));
   if (auto* whereabouts = std::get_if<protocol::Whereabouts>(&report))
     seat.whereabouts = std::move(*whereabouts);
+  if (std::holds_alternative<protocol::Loaded>(report)) seat.has_loaded = true;
   if (auto* ready = std::get_if<protocol::Ready>(&report)) seat.ready = std::move(*ready);
   news_.roster_changed |= !std::holds_alternative<protocol::Heartbeat>(report);
 }
@@ -179,6 +180,7 @@ void Supervisor::advance() {
   if (phase_ == Phase::gathering && roster_.is_full()) survey();
   if (phase_ == Phase::surveying && std::ranges::all_of(roster_.hosts, is_placed)) start_ranks();
   if (phase_ == Phase::starting && std::ranges::all_of(roster_.seats, is_started)) link_ranks();
+  if (phase_ == Phase::loading && std::ranges::all_of(roster_.seats, &Seat::has_loaded)) probe_links();
 }
 
 void Supervisor::survey() {
@@ -209,6 +211,12 @@ void Supervisor::link_ranks() {
   const std::string secret = random_bytes(32);
   for (protocol::RankId rank = 0; rank < std::ssize(roster_.seats); ++rank)
     send(rank, links_of(rank, plan_, roster_, secret));
+  phase_ = Phase::loading;
+}
+
+void Supervisor::probe_links() {
+  for (protocol::RankId rank = 0; rank < std::ssize(roster_.seats); ++rank)
+    send(rank, protocol::Probe{plan_.rank_timeout_seconds});
   phase_ = Phase::running;
 }
 

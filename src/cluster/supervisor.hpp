@@ -15,7 +15,8 @@
 namespace cleave {
 
 /// The front end's dealings with every rank, here or on another host, all on one thread. It gathers the
-/// hosts, finds which share a machine, has them start their ranks, introduces those to each other, and then
+/// hosts, finds which share a machine, has them start their ranks, introduces those to each other, has
+/// them try their links, and then
 /// watches them.
 class Supervisor {
  public:
@@ -38,7 +39,7 @@ class Supervisor {
   void dismiss(const std::string& failure);
 
  private:
-  enum class Phase { gathering, surveying, starting, running };
+  enum class Phase { gathering, surveying, starting, loading, running };
 
   struct Remote {
     std::unique_ptr<HostLink> link;
@@ -55,6 +56,7 @@ class Supervisor {
   void survey();
   void start_ranks();
   void link_ranks();
+  void probe_links();
   void check_patience();
 
   const ClusterPlan& plan_;

@@ -36,6 +36,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, id, role, index, threads, numa_no
                                    settings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, way, peer, key, window_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Links, exchange, shards)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, timeout_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Submit, id, request)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cancel, id)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CacheSize, pages, page_bytes, tails, tail_bytes, max_model_len)
@@ -59,6 +60,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Farewell, cause)
 
 void to_json(Json& /*out*/, const Heartbeat& /*value*/) {}
 void from_json(const Json& /*in*/, Heartbeat& /*value*/) {}
+void to_json(Json& /*out*/, const Loaded& /*value*/) {}
+void from_json(const Json& /*in*/, Loaded& /*value*/) {}
 
 namespace {
 

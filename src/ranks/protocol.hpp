@@ -47,6 +47,11 @@ struct Links {
   std::vector<Link> shards;    // to the other ranks of its replica
 };
 
+/// A rank's third command, once all have loaded: make sure that the network carries every link.
+struct Probe {
+  double timeout_seconds = 0;
+};
+
 struct Submit {
   RequestId id = 0;
   GenerationRequest request;
@@ -56,7 +61,7 @@ struct Cancel {
   RequestId id = 0;
 };
 
-using Command = std::variant<Assignment, Links, Submit, Cancel>;
+using Command = std::variant<Assignment, Links, Probe, Submit, Cancel>;
 
 struct Heartbeat {};
 
@@ -66,6 +71,8 @@ struct Whereabouts {
   std::string mailbox;
   std::string ucx_address;
 };
+
+struct Loaded {};
 
 /// An attention rank's KV cache.
 struct CacheSize {
@@ -95,7 +102,7 @@ struct Failure {
   std::string cause;
 };
 
-using Report = std::variant<Heartbeat, Whereabouts, Ready, Updates, Failure>;
+using Report = std::variant<Heartbeat, Whereabouts, Loaded, Ready, Updates, Failure>;
 
 std::string encode(const Command& command);
 std::string encode(const Report& report);

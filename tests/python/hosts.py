@@ -109,6 +109,9 @@ class Network(contextlib.ExitStack):
     def cut(self, machine):
         run(*self.machines[0], "ip", "link", "set", f"port{machine}", "down")
 
+    def block_ports(self, machine, ports):
+        self._configure(machine, f"rule add ipproto tcp sport {ports} blackhole")
+
     def _build(self):
         self._add_machine("unshare", "--user", "--map-root-user")
         self._configure(0, "link add eth0 type bridge")

@@ -90,7 +90,7 @@ def test_each_side_gives_up_at_the_startup_timeout(site):
     error = error_of(site.member(*FFN, "--startup-timeout", 0.2))
     assert f"--startup-timeout, for the front end at 127.0.0.1:{site.port}" in error
 
-    member = site.member(*FFN, "--local-ranks", 1)
+    member = site.member(*FFN, "--local-ranks", 1).await_log("waiting for the front end")
     server = site.front_end("--ffn-ranks", 2, "--startup-timeout", 2)
     for command in (server, member):
         assert "--startup-timeout, for ffn rank 1 to join" in error_of(command)

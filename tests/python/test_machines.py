@@ -106,6 +106,17 @@ def test_a_cut_cable_ends_both_sides(build_dir, folder, network):
         assert "lost the front end" in error_of(member)
 
 
+def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network):
+    ports = {"UCX_TCP_PORT_RANGE": "20000-20100"}
+    for machine in (0, 1):
+        network.block_ports(machine, ports["UCX_TCP_PORT_RANGE"])
+    with Site(build_dir, folder, network.address(0)) as site:
+        server = site.front_end("--rank-timeout", 2, env=ports, machine=network.machines[0])
+        for command in (site.member(*FFN, env=ports, machine=network.machines[1]), server):
+            assert "rank 0 over UCX" in error_of(command)
+        assert not server.output
+
+
 def test_sixteen_ranks(build_dir, tmp_path):
     folder = tiny_deepseek.build("deepseek_v4_modelslim", tmp_path)
     layout = ("--data-parallel-size", 4, "--tensor-parallel-size", 2, "--ffn-ranks", 8, "--stages", 2)

@@ -89,6 +89,22 @@ TEST(MessageLink, DropsTheMessageThatAPeerLeftUnfinished) {
   EXPECT_EQ(receive_until_closed(link), std::vector<std::string>{"whole"});
 }
 
+TEST(MessageLink, QueuesMoreThanItsSocketHoldsInBothDirections) {
+  const std::string message = noise(1, 3 << 20);
+  auto [near, far] = make_socket_pair();
+  std::array links = {MessageLink(std::move(near)), MessageLink(std::move(far))};
+  for (MessageLink& link : links) link.queue(message);
+  for (int arrived = 0; arrived < 2;) {
+    std::array watched = {links[0].watch(), links[1].watch()};
+    ::poll(watched.data(), watched.size(), -1);
+    for (MessageLink& link : links) {
+      const std::optional<std::string> received = link.receive();
+      EXPECT_TRUE(received.value_or(message) == message);
+      arrived += received ? 1 : 0;
+    }
+  }
+}
+
 TEST(MessageLink, SurvivesSendingToAPeerThatHasGone) {
   MessageLink link(make_socket_pair().first);
   link.send("anyone there?");

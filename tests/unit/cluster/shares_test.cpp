@@ -1,0 +1,65 @@
+#include "exchange/shares.hpp"
+
+#include <numeric>
+
+#include <gtest/gtest.h>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr int kLayers = 12;
+constexpr std::int64_t kLargestExpert = 200;
+
+/// Layers of 7 experts and a shared one, in sizes that the parameters do not tell.
+class SharesWithinLimits : public testing::Test {
+ protected:
+  SharesWithinLimits() {
+    for (int layer = 0; layer < kLayers; ++layer)
+      bytes.emplace_back(8, layer % 3 == 0 ? kLargestExpert : 100);
+  }
+
+  std::vector<std::int64_t> held_within(const std::vector<std::int64_t>& limits, bool shared_on_ffn) const {
+    const Shares shares = shares_within(limits, layers, bytes, shared_on_ffn);
+    return Placement(layers, static_cast<int>(limits.size()), shared_on_ffn, shares).bytes_by_holder(bytes);
+  }
+
+  static constexpr std::int64_t kSharedBytes = 4 * kLargestExpert + 800;
+  static constexpr std::int64_t kRoutedBytes = 7 * kSharedBytes;
+  std::vector<ExpertLayer> layers{kLayers, {7, 2, false, 1, 1}};
+  ExpertBytes bytes;
+};
+
+TEST_F(SharesWithinLimits, NoRankPassesItsLimitAndEveryExpertIsHeld) {
+  for (int seed = 0; seed < 300; ++seed) {
+    const int ranks = 2 + seed % 5;
+    const bool shared_on_ffn = seed % 2 == 0;
+    std::vector<std::int64_t> limits(ranks);
+    for (int rank = 0; rank < ranks; ++rank)
+      limits[rank] = 1 + static_cast<std::int64_t>(random_bits(seed, rank) % 100);
+    const std::int64_t parts = std::reduce(limits.begin(), limits.end());
+    for (std::int64_t& limit : limits)
+      limit = limit * kRoutedBytes / parts + 2 * kLargestExpert + (shared_on_ffn ? kSharedBytes : 0);
+    if (seed % 3 == 0) limits.back() = 0;
+
+    const std::vector<std::int64_t> held = held_within(limits, shared_on_ffn);
+    for (int rank = 0; rank < ranks; ++rank)
+      EXPECT_TRUE(limits[rank] == 0 || held[rank] <= limits[rank]) << seed;
+    EXPECT_EQ(std::reduce(held.begin(), held.end()),
+              kRoutedBytes + kSharedBytes * (shared_on_ffn ? ranks : 1));
+  }
+}
+
+TEST_F(SharesWithinLimits, ARankTooSmallForAnyExpertHoldsNone) {
+  EXPECT_EQ(held_within({99, 0}, false)[0], 0);
+}
+
+TEST_F(SharesWithinLimits, WhatCannotFitIsRefused) {
+  EXPECT_THROW(held_within({kRoutedBytes / 2, kRoutedBytes / 2 - 1}, false), Error);
+  EXPECT_THROW(held_within({kSharedBytes - 1, 0}, true), Error);
+}
+
+}  // namespace
+}  // namespace cleave
