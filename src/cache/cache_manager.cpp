@@ -33,9 +33,8 @@ bool CacheManager::open(Lease& lease, std::span<const TokenId> tokens, int reusa
 void CacheManager::advance(Lease& lease, int tokens, int prompt_tokens) {
   const int start = std::exchange(lease.computed, lease.computed + tokens);
   if (!capacity_.reuses_prefixes || !lease.tail) return;
-  // The same prompt again has its last token to compute, for the logits.
-  std::set<int> positions = {lease.fork, boundary_before(prompt_tokens - 1)};
-  if (const int last = boundary_before(lease.computed); last >= prompt_tokens) positions.insert(last);
+  const std::set<int> positions = {lease.fork, prompt_boundary(prompt_tokens),
+                                   boundary_before(lease.computed)};
   for (const int position : positions) {
     if (position <= start || position > lease.computed) continue;
     if (const std::optional<int> spare = tails_.take())
@@ -49,10 +48,9 @@ void CacheManager::publish(Lease& lease, std::span<const TokenId> tokens, int pr
   }
   for (const Snapshot& snapshot : lease.snapshots) {
     const int page = lease.pages[snapshot.position / capacity_.page_tokens - 1];
-    if (snapshot.position >= prompt_tokens) {
-      if (lease.reply_page) tails_.forget(*lease.reply_page);
-      lease.reply_page = page;
-    }
+    if (const auto passed = std::exchange(lease.latest_page, std::nullopt)) tails_.forget(*passed);
+    if (snapshot.position != lease.fork && snapshot.position != prompt_boundary(prompt_tokens))
+      lease.latest_page = page;
     tails_.keep(page, snapshot.to);
   }
   lease.snapshots.clear();

@@ -11,7 +11,7 @@
 namespace cleave {
 
 struct CacheCapacity {
-  static constexpr int kMostSnapshots = 32;
+  static constexpr int kMostSnapshots = 256;
 
   int pages = 0;
   int page_tokens = kPageTokens;
@@ -31,13 +31,14 @@ struct Lease {
 
   // The manager's own.
   int published_pages = 0;
-  int fork = 0;                   // where it leaves an earlier sequence that has no snapshot there
-  std::optional<int> reply_page;  // the page of its latest snapshot past the prompt
+  int fork = 0;                    // where it leaves an earlier sequence that has no snapshot there
+  std::optional<int> latest_page;  // of a snapshot that its next one replaces
 };
 
 /// Decides, on integers alone, where every family's sequences keep their state, and what a new one can reuse.
 /// A prefix is reused in whole pages. A model with a tail can resume only where a snapshot of it was taken:
-/// at the last page boundary of a prompt and of a reply, and where two sequences part.
+/// at the last page boundary of a prompt, at the last one that a sequence has reached, and where two
+/// sequences part.
 class CacheManager {
  public:
   explicit CacheManager(CacheCapacity capacity);
@@ -61,6 +62,8 @@ class CacheManager {
  private:
   bool has_tails() const { return capacity_.tails > 0; }
   int boundary_before(int position) const { return position - position % capacity_.page_tokens; }
+  /// The same prompt again has its last token to compute, for the logits.
+  int prompt_boundary(int prompt_tokens) const { return boundary_before(prompt_tokens - 1); }
 
   CacheCapacity capacity_;
   TailStore tails_;

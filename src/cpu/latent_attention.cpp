@@ -8,6 +8,8 @@
 namespace cleave::cpu {
 namespace {
 
+constexpr int kEntriesPerTask = 1024;
+
 using Rows = std::vector<const std::byte*>;
 
 /// Some heads of some consecutive tokens, which can all use the rows of the last one.
@@ -47,10 +49,10 @@ std::vector<int> highest(const std::vector<float>& scores, int count) {
   return indices;
 }
 
-void append_entries(const Stream& stream, const SequenceSpan& sequence, int count, Rows& rows) {
+void append_entries(const Stream& stream, std::span<const int> pages, int count, Rows& rows) {
   rows.reserve(rows.size() + count);
   for (int first = 0; first < count; first += stream.block_rows) {
-    const Tensor page = stream.block(sequence.pages[first / stream.block_rows]);
+    const Tensor page = stream.block(pages[first / stream.block_rows]);
     for (int row = 0; row < std::min(page.rows, count - first); ++row) rows.push_back(page.row(row));
   }
 }
@@ -61,6 +63,7 @@ class LatentAttention {
       : workers_(workers), kernels_(kernels), args_(args) {}
 
   void run() {
+    if (has_few_tokens()) pick_together();
     const std::vector<Task> tasks = plan();
     workers_.run(std::ssize(tasks), [&](int index, Workspace& workspace) {
       const Task& task = tasks[tasks.size() - 1 - index];  // the longest first
@@ -70,6 +73,7 @@ class LatentAttention {
 
  private:
   int heads() const { return args_.heads.cols / args_.key_cols; }
+  bool has_few_tokens() const { return args_.heads.rows < workers_.threads(); }
   int panel_queries() const { return workers_.kernels().panel_outputs; }
   const SharedKeyKernels& kernels_for(const Stream& stream) const {
     return kernels_.shared_keys[static_cast<int>(stream.rows.dtype)];
@@ -80,8 +84,7 @@ class LatentAttention {
     const bool rows_are_shared =
         !args_.window && !args_.picker && args_.entries && args_.entries->tokens_per_entry == 1;
     const int most_tokens = rows_are_shared ? std::max(panel_queries() / heads(), 1) : 1;
-    // Each part of a token picks its entries again, so tokens are cut only to keep threads from idling.
-    const int most_heads = args_.heads.rows < workers_.threads() ? panel_queries() : heads();
+    const int most_heads = has_few_tokens() ? panel_queries() : heads();
     std::vector<Task> tasks;
     for (const SequenceSpan& sequence : args_.sequences) {
       for (int token = 0; token < sequence.tokens; token += most_tokens) {
@@ -107,32 +110,61 @@ class LatentAttention {
     if (!args_.entries) return rows;
     const int entries = args_.entries->entries_before(end);
     if (!args_.picker || entries <= args_.picker->top_k) {
-      append_entries(*args_.entries, sequence, entries, rows);
+      append_entries(*args_.entries, sequence.pages, entries, rows);
       return rows;
     }
-    const auto scores = score(*args_.picker, sequence, sequence.first_row + token, entries, workspace);
-    for (const int index : highest(scores, args_.picker->top_k)) {
-      rows.push_back(args_.entries->entry(sequence, index).data);
+    const int row = sequence.first_row + token;
+    std::vector<int> picks;
+    if (has_few_tokens()) {
+      picks = picks_by_row_[row];
+    } else {
+      std::vector<float> scores(entries);
+      score(*args_.picker, sequence, row, 0, scores, workspace);
+      picks = highest(scores, args_.picker->top_k);
     }
+    for (const int index : picks) rows.push_back(args_.entries->entry(sequence, index).data);
     return rows;
   }
 
-  std::vector<float> score(const EntryPicker& picker, const SequenceSpan& sequence, int row, int entries,
-                           Workspace& workspace) const {
+  /// Picks for one token after another, with all threads on its scores: at a long context, they are most of a
+  /// step.
+  void pick_together() {
+    if (!args_.picker) return;
+    const EntryPicker& picker = *args_.picker;
+    const int part_size = round_up(kEntriesPerTask, picker.keys.block_rows);
+    picks_by_row_.resize(args_.heads.rows);
+    for (const SequenceSpan& sequence : args_.sequences) {
+      for (int token = 0; token < sequence.tokens; ++token) {
+        const int row = sequence.first_row + token;
+        const int entries = picker.keys.entries_before(sequence.first_position + token + 1);
+        if (entries <= picker.top_k) continue;
+        std::vector<float> scores(entries);
+        workers_.run(ceil_div(entries, part_size), [&](int part, Workspace& workspace) {
+          const int first = part * part_size;
+          score(picker, sequence, row, first,
+                std::span(scores).subspan(first, std::min(part_size, entries - first)), workspace);
+        });
+        picks_by_row_[row] = highest(scores, picker.top_k);
+      }
+    }
+  }
+
+  /// `first_entry` begins a page, and `scores` begin as zeros.
+  void score(const EntryPicker& picker, const SequenceSpan& sequence, int row, int first_entry,
+             std::span<float> scores, Workspace& workspace) const {
     const SharedKeyKernels& kernels = kernels_for(picker.keys);
     const int cols = picker.keys.rows.cols;
+    const int entries = static_cast<int>(scores.size());
     std::byte* scratch = workspace.reserve(kernels.scratch_bytes(cols));
     Rows keys;
-    append_entries(picker.keys, sequence, entries, keys);
+    append_entries(picker.keys, sequence.pages.subspan(first_entry / picker.keys.block_rows), entries, keys);
     std::vector<float*> queries(picker.weights.cols);
     for (std::int64_t head = 0; float*& query : queries) query = floats(picker.queries, row) + head++ * cols;
-    std::vector<float> scores(entries);
     for (int head = 0; head < picker.weights.cols; head += panel_queries()) {
       const int count = std::min(panel_queries(), picker.weights.cols - head);
       kernels.score({&queries[head], count, keys.data(), entries, cols, scratch},
                     floats(picker.weights, row) + head, scores.data());
     }
-    return scores;
   }
 
   void attend(const Task& task, const Rows& rows, Workspace& workspace) const {
@@ -164,6 +196,7 @@ class LatentAttention {
   Workers& workers_;
   const LatentKernels& kernels_;
   const LatentAttentionArgs& args_;
+  std::vector<std::vector<int>> picks_by_row_;  // for few tokens
 };
 
 }  // namespace

@@ -70,6 +70,11 @@ void DecoderSpec::read_experts(const Config& config, RouterSpec defaults) {
     }
     router.experts = config.size(stated = key, 0);
   }
+  if (constexpr int kMostExperts = 1 << 20; router.experts > kMostExperts / layers()) {
+    throw config.error(stated.empty() ? "num_hidden_layers" : stated,
+                       fmt::format("{} layers of {} experts are more than the {} that Cleave can place",
+                                   layers(), router.experts, kMostExperts));
+  }
   router.top_k = config.size("num_experts_per_tok", defaults.top_k);
   if (router.top_k > router.experts) {
     throw config.error("num_experts_per_tok", fmt::format("there are only {} experts", router.experts));

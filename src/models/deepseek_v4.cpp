@@ -11,6 +11,7 @@
 namespace cleave {
 namespace {
 
+constexpr int kMostStreams = 16;
 constexpr std::array kRatios = {0, CompressedSpec::kIndexedRatio, CompressedSpec::kHeavyRatio};
 
 std::vector<int> read_ratios(const Config& config, int layers) {
@@ -102,11 +103,13 @@ void read_experts(const Config& config, DecoderSpec& spec) {
                          .scoring = Scoring::sqrt_softplus,
                          .has_shared_expert = true},
                         "sqrtsoftplus", spec.expert_width);
+  config.refuse("n_activated_experts", std::to_string(spec.router.top_k));  // sgl-npu repeats it
   spec.shared_width = spec.expert_width;
   spec.swiglu_limit = static_cast<float>(config.positive("swiglu_limit", 10));
   const int hash_layers = read_count(config, "num_hash_layers", 3);
   for (int layer = 0; layer < spec.layers(); ++layer) spec.hashed[layer] = layer < hash_layers;
-  const std::vector<int> kinds = read_layer_kinds(config, "mlp_layer_types", spec.layers(), {"moe", "hash_moe"});
+  const std::vector<int> kinds =
+      read_layer_kinds(config, "mlp_layer_types", spec.layers(), {"moe", "hash_moe"});
   if (!kinds.empty()) spec.hashed.assign(kinds.begin(), kinds.end());
 }
 
@@ -116,7 +119,9 @@ DecoderSpec read_deepseek_v4(const Config& config) {
   DecoderSpec spec =
       DecoderSpec::read_trunk(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
   spec.residual.hyper_connected = true;
-  spec.residual.streams = count_of(config, "hc_mult", 4, std::max(spec.residual.hidden_size, 1 << 16));
+  spec.residual.streams = count_of(config, "hc_mult", 4, spec.residual.hidden_size);
+  if (spec.residual.streams > kMostStreams)
+    throw config.error("hc_mult", fmt::format("it must be at most {}", kMostStreams));
   spec.residual.sinkhorn_iterations = config.size("hc_sinkhorn_iters", 20);
   spec.residual.stream_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
   read_attention(config, spec);

@@ -41,6 +41,9 @@ def compressed_tensors_with(part, **keys):
         ("v3", {"topk_group": 6}, "topk_group"),
         ("v3", {"num_experts_per_tok": 9}, "num_experts_per_tok"),  # the chosen groups hold 8
         ("v32", {"index_topk": 0}, "index_topk"),
+        ("v3", {"n_routed_experts": 5 << 20}, "n_routed_experts"),
+        ("v4", {"hc_mult": 256}, "hc_mult"),
+        ("v4", {"n_activated_experts": 2}, "n_activated_experts"),
         ("v4", {"compress_ratios": [0, 4, 64, 4, 0]}, "compress_ratios"),
         ("v4", {"compress_ratios": [0, -4, 128, 4, 0]}, "compress_ratios"),
         ("v4", {"compress_ratios": [0, 4, 128]}, "compress_ratios"),

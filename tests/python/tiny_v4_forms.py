@@ -72,6 +72,9 @@ def npu_spelling(config: Config) -> Config:
     return without(config, "sliding_window") | {
         "compress_ratios": [ratio or 1 for ratio in config["compress_ratios"]],
         "sliding_window_size": config["sliding_window"],
+        "n_activated_experts": config["num_experts_per_tok"],
+        "moe_layer_freq": 1,
+        "first_k_dense_replace": 0,
     }
 
 

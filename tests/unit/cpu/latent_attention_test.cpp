@@ -21,12 +21,12 @@ struct Layer {
 
 constexpr int kIndexCols = 5;
 constexpr std::array kLayers = {
-    Layer{3, 23, 17, 0, 1, 0, 0}, Layer{67, 8, 6, 0, 1, 66, 9}, Layer{5, 70, 70, 19, 0, 0, 0},
+    Layer{3, 23, 17, 0, 1, 0, 0},   Layer{67, 8, 6, 0, 1, 66, 9}, Layer{5, 70, 70, 19, 0, 0, 0},
     Layer{2, 66, 66, 140, 4, 2, 7}, Layer{1, 2, 1, 1, 8, 0, 0},
 };
 
-/// One sequence, in values that the cache's type holds exactly. The picker's are small whole numbers, so that its
-/// scores are exact and often tie.
+/// One sequence, in values that the cache's type holds exactly. The picker's are small whole numbers, so that
+/// its scores are exact and often tie.
 struct Sequence {
   Matrix queries, recent, entries, sinks, index_queries, index_weights, index_keys;
 };
@@ -37,7 +37,8 @@ std::vector<int> picked_entries(const Layer& layer, const Sequence& in, int toke
     double score = 0;
     for (int head = 0; head < layer.index_heads; ++head) {
       double dot = 0;
-      for (int col = 0; col < kIndexCols; ++col) dot += in.index_queries(token, head * kIndexCols + col) * in.index_keys(entry, col);
+      for (int col = 0; col < kIndexCols; ++col)
+        dot += in.index_queries(token, head * kIndexCols + col) * in.index_keys(entry, col);
       score += in.index_weights(token, head) * std::max(dot, 0.0);
     }
     ranked.emplace_back(-score, entry);
@@ -60,12 +61,13 @@ Reference attention_in_float64(const Layer& layer, const Sequence& in, DType dty
       std::vector<double> weights;
       double total = layer.window > 0 ? std::exp(double{in.sinks(0, head)}) : 0;
       for (const float* row : rows) {
-        const double dot = std::inner_product(query, query + layer.key_cols, row, 0.0, std::plus{}, std::multiplies<double>{});
+        const double dot = std::inner_product(query, query + layer.key_cols, row, 0.0, std::plus{},
+                                              std::multiplies<double>{});
         total += weights.emplace_back(std::exp(dot * kScale));
       }
       const double share_error = 1e-5 + (dtype == DType::bfloat16 ? 0x1p-8 : 0);
       for (std::size_t key = 0; key < rows.size(); ++key) {
-        for (int col = 0; Bounded& out : result.row(token * layer.heads + head)) {
+        for (int col = 0; Bounded & out : result.row(token * layer.heads + head)) {
           const double term = weights[key] / total * rows[key][col++];
           out = {out.value + term, out.error + std::abs(term) * share_error};
         }
@@ -84,8 +86,13 @@ class LatentAttention : public DeviceOps {
       for (float& value : values.values) value = std::round(value);
       return values;
     };
-    return {exact(layer.heads * layer.key_cols), exact(layer.key_cols), exact(layer.key_cols), random(1, layer.heads),
-            whole(layer.index_heads * kIndexCols), whole(layer.index_heads), whole(kIndexCols)};
+    return {exact(layer.heads * layer.key_cols),
+            exact(layer.key_cols),
+            exact(layer.key_cols),
+            random(1, layer.heads),
+            whole(layer.index_heads * kIndexCols),
+            whole(layer.index_heads),
+            whole(kIndexCols)};
   }
 
   /// `chunk` tokens at a time, on a cache that starts full of NaN. A row of the result is one head.
@@ -110,9 +117,13 @@ class LatentAttention : public DeviceOps {
       const SequenceSpan span{0, std::min(chunk, kTokens - first), first, pages, kTail};
       const auto own = [&](Tensor rows) { return rows.slice_rows(first, span.tokens); };
       LatentAttentionArgs args{own(heads), layer.key_cols, layer.value_cols, kScale, {&span, 1}};
-      if (layer.window > 0) { args.window = {ring, own(recent)}; args.sinks = sinks; }
+      if (layer.window > 0) {
+        args.window = {ring, own(recent)};
+        args.sinks = sinks;
+      }
       if (layer.ratio > 0) args.entries = entries;
-      if (layer.index_heads > 0) args.picker = {index_keys, own(index_queries), own(index_weights), layer.top_k};
+      if (layer.index_heads > 0)
+        args.picker = {index_keys, own(index_queries), own(index_weights), layer.top_k};
       device().latent_attention(args);
       if (args.window) device().store_recent(*args.window, args.sequences);
     }
@@ -123,7 +134,8 @@ class LatentAttention : public DeviceOps {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Cpu, LatentAttention, testing::ValuesIn(native_and_emulated_sets()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Cpu, LatentAttention, testing::ValuesIn(native_and_emulated_sets()),
+                         testing::PrintToStringParamName());
 
 TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsInAnyChunks) {
   for (int index = 0; const Layer& layer : kLayers) {
@@ -138,6 +150,26 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsInAnyChunks) {
     }
     ++index;
   }
+}
+
+TEST_P(LatentAttention, PicksTheSameWhenThreadsShareOneTokensScores) {
+  constexpr int kEntries = 2500;
+  constexpr int kPageRows = 100;
+  const Matrix entries = random(kEntries, 4);
+  const Matrix keys = random(kEntries, 4);
+  const Matrix query = random(1, 4);
+  const std::vector<int> pages = shuffled(kEntries / kPageRows);
+  const auto result_on = [&](int threads) {
+    use_threads(threads);
+    const SequenceSpan last{0, 1, kEntries - 1, pages};
+    const EntryPicker picker{{upload(keys), kPageRows}, upload(query), upload(Matrix(1, 1, 1)), 30};
+    const Tensor head = upload(query);
+    device().latent_attention(
+        {head, 4, 4, kScale, {&last, 1}, {}, Stream{upload(entries), kPageRows}, picker});
+    return download(head);
+  };
+  const Matrix alone = result_on(1);
+  EXPECT_TRUE(same_bits(result_on(3), alone));
 }
 
 }  // namespace

@@ -28,11 +28,12 @@ TEST_P(DeviceOps, PoolMatchesFloat64WithTheSameBitsInAnyChunks) {
   constexpr int kTokens = 45;
   use_threads(2);
   for (const int cols : kSizes) {
-    for (const auto& [ratio, open] : {std::pair(4, 2), std::pair(16, 1)}) {
+    for (const int ratio : {4, 16}) {
+      const int open = ratio == 4 ? 2 : 1;
       const Matrix values = random(kTokens, open * cols);
       const Matrix gates = random(kTokens, open * cols, 3);
       const Matrix bias = random(ratio, open * cols);
-      const auto run = [&, ratio = ratio, open = open](int chunk) {
+      const auto run = [&](int chunk) {
         const Stream state{blank(2 * open * PoolArgs::kStateRows, cols), open * PoolArgs::kStateRows};
         const Tensor out = blank(kTokens / ratio, cols);
         PoolArgs args{upload(values), upload(gates), upload(bias), {}, state};

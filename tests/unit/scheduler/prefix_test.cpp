@@ -33,8 +33,8 @@ class Prefixes : public testing::Test {
   }
 
   static constexpr BatchLimits kLimits{.sequences = 4, .tokens = 10000};
-  Scheduler plain{kLimits, {.pages = 100, .page_tokens = kPage, .reuses_prefixes = true}};
-  Scheduler tailed{kLimits, {.pages = 100, .page_tokens = kPage, .tails = 100, .reuses_prefixes = true}};
+  Scheduler plain{kLimits, {.pages = 999, .page_tokens = kPage, .reuses_prefixes = true}};
+  Scheduler tailed{kLimits, {.pages = 999, .page_tokens = kPage, .tails = 999, .reuses_prefixes = true}};
 };
 
 TEST_F(Prefixes, AreReusedInWholePagesButNeverToTheLastToken) {
@@ -56,6 +56,15 @@ TEST_F(Prefixes, ResumeATailWhereTwoPromptsHaveParted) {
   EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -1)), 0);
   EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -2)), 0);
   EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -3)), kPage);
+}
+
+TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {
+  Scheduler chunked{{.sequences = 1, .tokens = 200},
+                    {.pages = 9, .page_tokens = kPage, .tails = 9, .reuses_prefixes = true}};
+  chunked.add(1, prompt_of(1000), 0);
+  for (int step = 0; step < 3; ++step) chunked.schedule();
+  chunked.remove(1);
+  EXPECT_EQ(serve(chunked, prompt_of(1000)), 4 * kPage);
 }
 
 TEST_F(Prefixes, KeepABoundedNumberOfSnapshotsAndDropTheLeastRecentlyUsed) {
