@@ -26,6 +26,7 @@ ModelShape DecoderArchitecture::shape_of_shard(int shards) const {
   const ExpertLayer routed{spec_.router.experts, spec_.router.top_k, false, 3 * hidden * spec_.expert_width,
                            3 * hidden * spec_.shared_width};
   for (const bool sparse : spec_.sparse) shape.layers.push_back(sparse ? routed : dense);
+  shape.costs = attention_costs(spec_, shards);
   return shape;
 }
 

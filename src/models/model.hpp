@@ -6,6 +6,7 @@
 #include "exchange/placement.hpp"
 #include "layers/attention.hpp"
 #include "layers/stage.hpp"
+#include "models/attention_costs.hpp"
 
 namespace cleave {
 
@@ -50,6 +51,7 @@ struct ModelShape {
   double attention_parameters = 0;         // of one layer, roughly
   int head_cols = 0;                       // of the results of all heads
   std::vector<int> tensor_parallel_sizes;  // those that work
+  AttentionCosts costs;
 };
 
 /// A model as its config describes it, from which each rank loads its own part.

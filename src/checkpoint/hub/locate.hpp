@@ -16,6 +16,7 @@ struct LocateOptions {
   /// A branch, tag or commit on the hub. A folder has no revisions.
   std::string revision = "main";
   bool need_weights = true;
+  bool only_config = false;  // not even the tokenizer; goes without `need_weights`
 };
 
 /// Finds `model`, a folder or a Hugging Face name, and downloads whatever the hub cache lacks of the latter.

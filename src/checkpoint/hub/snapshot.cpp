@@ -31,8 +31,10 @@ class Update {
   fs::path run(int first_retries) {
     commit_ = resolve_revision(first_retries);
     move_ref();
-    for (const char* file : kOptionalFiles) queue(file);
-    // The config comes last, so that a snapshot that has it has the other small files too.
+    if (!options_.only_config) {
+      for (const char* file : kOptionalFiles) queue(file);
+    }
+    // The config comes last, so that an interrupted download does not pass for a whole one.
     queue_required(kConfigFile);
     download_queued();
     if (options_.need_weights) download_weights();
