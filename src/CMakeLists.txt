@@ -24,9 +24,10 @@ cleave_library(models cleave_layers)
 cleave_library(ranks cleave_models cleave_scheduler)
 cleave_library(cluster cleave_ranks OpenSSL::Crypto)
 
+cleave_library(planning cleave_cluster)
 cleave_library(server cleave_chat cleave_tokenizer Boost::headers)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(cleave ${cli_sources})
-target_link_libraries(cleave PRIVATE cleave_cluster cleave_cpu cleave_hub cleave_server CLI11::CLI11)
+target_link_libraries(cleave PRIVATE cleave_cluster cleave_cpu cleave_hub cleave_planning cleave_server CLI11::CLI11)
 target_compile_definitions(cleave PRIVATE CLEAVE_VERSION="${PROJECT_VERSION}")

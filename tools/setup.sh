@@ -11,7 +11,7 @@ product_packages=(
 )
 test_packages=(
   "${product_packages[@]}"
-  binutils iproute2 libgmock-dev libgtest-dev libopenmpi-dev librapidcheck-dev libsimde-dev openmpi-bin
+  binutils curl iproute2 libgmock-dev libgtest-dev libopenmpi-dev librapidcheck-dev libsimde-dev openmpi-bin
   openssl python3-venv qemu-user
 )
 # shellcheck disable=SC2034 # tools/lint reads it.

@@ -7,12 +7,13 @@
 #include "cli/bench_exchange.hpp"
 #include "cli/bench_model.hpp"
 #include "cli/conversation.hpp"
+#include "cli/plan.hpp"
 #include "cluster/cluster_plan.hpp"
 #include "server/api_server.hpp"
 
 namespace cleave {
 
-enum class Command { serve, generate, chat, bench_model, bench_exchange, rank };
+enum class Command { serve, generate, chat, plan, bench_model, bench_exchange, rank };
 
 struct Arguments {
   Command command = Command::serve;
@@ -25,6 +26,7 @@ struct Arguments {
   ServerOptions server;
   std::string prompt;
   ReplyOptions reply;
+  PlanOptions plan;
   BenchOptions bench;
   ExchangeBenchOptions exchange_bench;
   bool as_json = false;

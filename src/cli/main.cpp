@@ -8,7 +8,10 @@ int main(int argc, char** argv) {
   try {
     const std::variant<Arguments, int> parsed = parse_arguments(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
-    return run_command(std::get<Arguments>(parsed));
+    const auto& arguments = std::get<Arguments>(parsed);
+    if (arguments.command != Command::plan) return run_command(arguments);
+    print_plan(arguments);
+    return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     static_cast<void>(std::fprintf(stderr, "error: %s\n", describe_failure(error).c_str()));
     return EXIT_FAILURE;

@@ -1,0 +1,119 @@
+#include "cli/afd_layout.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.hpp"
+
+namespace cleave {
+namespace {
+
+constexpr int kMostOfAKind = 256;  // as for the flags
+
+class Merger {
+ public:
+  Merger(const AfdConfig& config, const HasFlag& has_flag, ClusterOptions& cluster)
+      : config_(config), has_flag_(has_flag), cluster_(cluster), settings_(cluster.settings) {}
+
+  void merge_role() {
+    if (!has_flag_("--role")) cluster_.role = HostRole::attention;
+    if (config_.is_ffn)
+      set("--role", cluster_.role, *config_.is_ffn ? HostRole::ffn : HostRole::attention, "role");
+    if (config_.host) set("--afd-host", cluster_.afd_host, *config_.host, "host");
+    if (config_.port) set("--afd-port", cluster_.afd_port, config_.port, "port");
+    if (config_.timeout_seconds) {
+      set("--startup-timeout", cluster_.startup_timeout_seconds, 1.0 * *config_.timeout_seconds,
+          "afd_process_group_timeout_s");
+    }
+    if (!config_.is_async && config_.host.value_or(ClusterOptions::kLoopback) != ClusterOptions::kLoopback)
+      log::info(
+          "afd.host must be the attention role's address, although this connector takes the FFN role's");
+  }
+
+  void merge_ranks() {
+    if (config_.ffn_ranks) set("--ffn-ranks", settings_.ffn_ranks, *config_.ffn_ranks, "num_ffn_ranks");
+    const bool sizes_count_ffn_ranks = cluster_.role == HostRole::ffn;
+    if (sizes_count_ffn_ranks) take_sizes_as_ffn_ranks();
+    const auto is_fixed = [&](const char* flag) { return !sizes_count_ffn_ranks && has_flag_(flag); };
+
+    int& shards = settings_.tensor_parallel_size;
+    if (is_fixed("--tensor-parallel-size") && config_.ranks_per_replica.value_or(shards) != shards)
+      throw conflict("--tensor-parallel-size", "attn_ranks_per_dp");
+    shards = config_.ranks_per_replica.value_or(shards);
+
+    const int ranks = config_.attention_ranks.value_or(cluster_.replicas * shards);
+    if (ranks % shards != 0) {
+      throw Error("afd.num_attention_ranks is {}, which is no multiple of a replica's {} ranks", ranks,
+                  shards);
+    }
+    if (is_fixed("--data-parallel-size") && cluster_.replicas * shards != ranks) {
+      throw Error("afd.num_attention_ranks is {}, but --data-parallel-size {} with {} in a replica makes {}",
+                  ranks, cluster_.replicas, shards, cluster_.replicas * shards);
+    }
+    cluster_.replicas = ranks / shards;
+    if (std::max({cluster_.replicas, shards, settings_.ffn_ranks}) > kMostOfAKind)
+      throw Error("there may be at most {} replicas, ranks in a replica, or FFN ranks", kMostOfAKind);
+  }
+
+  void merge_exchange() {
+    if (config_.int8_wire)
+      set("--wire-quant", settings_.numerics.int8_wire, *config_.int8_wire, "dynamicQuant");
+    if (config_.window_mebibytes)
+      set("--window-size", cluster_.window_bytes, *config_.window_mebibytes * kMiB, "hccl_buffer_size");
+    if (config_.two_stages)
+      set("--stages", settings_.stages, *config_.two_stages ? 2 : 1, "async_moe_ubatching");
+
+    const bool has_two_stages = config_.two_stages.value_or(false);
+    if (has_two_stages && !has_flag_("--stage-split")) settings_.stage_split = StageSplit::request;
+    if (!config_.splits_by_token) return;
+    set("--stage-split", settings_.stage_split,
+        *config_.splits_by_token ? StageSplit::token : StageSplit::request, "async_moe_split");
+    if (has_two_stages && *config_.splits_by_token && config_.token_split_needs_shards &&
+        settings_.tensor_parallel_size == 1 && cluster_.role != HostRole::ffn) {
+      throw Error(
+          "async_moe_split is token, which needs attn_ranks_per_dp above 1; --stage-split token in its place "
+          "does not");
+    }
+  }
+
+ private:
+  /// In vLLM, each role's parallel sizes count its own ranks.
+  void take_sizes_as_ffn_ranks() {
+    const int ranks = std::exchange(cluster_.replicas, 1) * std::exchange(settings_.tensor_parallel_size, 1);
+    if (!has_flag_("--data-parallel-size")) return;
+    if ((config_.ffn_ranks || has_flag_("--ffn-ranks")) && ranks != settings_.ffn_ranks) {
+      throw Error(
+          "the FFN role's --data-parallel-size and --tensor-parallel-size make {} ranks, but {} is {}; to "
+          "start only some of them here, use --local-ranks",
+          ranks, config_.ffn_ranks ? "afd.num_ffn_ranks" : "--ffn-ranks", settings_.ffn_ranks);
+    }
+    settings_.ffn_ranks = ranks;
+    cluster_.local_ranks = cluster_.local_ranks.value_or(ranks);
+  }
+
+  template <typename Value>
+  void set(const char* flag, Value& option, const Value& value, const char* key) const {
+    if (has_flag_(flag) && option != value) throw conflict(flag, key);
+    option = value;
+  }
+
+  static Error conflict(const char* flag, const char* key) {
+    return Error("{} in --additional-config conflicts with {}; leave one of them out", key, flag);
+  }
+
+  const AfdConfig& config_;
+  const HasFlag& has_flag_;
+  ClusterOptions& cluster_;
+  Settings& settings_;
+};
+
+}  // namespace
+
+void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, ClusterOptions& cluster) {
+  Merger merger(config, has_flag, cluster);
+  merger.merge_role();
+  merger.merge_ranks();
+  merger.merge_exchange();
+}
+
+}  // namespace cleave

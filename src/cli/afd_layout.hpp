@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "cli/afd_config.hpp"
+#include "cluster/cluster_plan.hpp"
+
+namespace cleave {
+
+/// Whether the command line has this flag.
+using HasFlag = std::function<bool(const std::string&)>;
+
+/// Sets what the config says, in options that the flags have filled. Throws where the two disagree.
+void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, ClusterOptions& cluster);
+
+}  // namespace cleave

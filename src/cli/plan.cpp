@@ -1,0 +1,97 @@
+#include "cli/plan.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include <fmt/format.h>
+
+#include "base/file.hpp"
+#include "base/log.hpp"
+#include "checkpoint/hub/locate.hpp"
+#include "cli/arguments.hpp"
+#include "cli/plan_report.hpp"
+#include "cpu/cpu_device.hpp"
+
+namespace cleave {
+namespace {
+
+std::string quoted_for_shell(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-./:=,").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+  return quoted + "'";
+}
+
+/// Rounds down.
+std::string size_flag(std::string_view name, std::int64_t bytes) {
+  return bytes < kGiB ? fmt::format(" {} {}", name, bytes) : fmt::format(" {} {}M", name, bytes / kMiB);
+}
+
+/// By default the cache would take half of what attention leaves, and forget the FFN rank next to it.
+std::string cache_flag(const planning::Forecast& forecast, const planning::Workload& workload) {
+  const planning::Layout& layout = forecast.layout;
+  if (layout.settings().kv_cache_bytes > 0) return "";
+  const planning::MachineUse& first = forecast.machines.front();
+  const std::int64_t spare = std::max<std::int64_t>(first.usable_bytes - first.needed_bytes, 0);
+  return size_flag("--kv-cache-memory",
+                   attention_memory(layout, workload, 0).cache + kMiB + spare / 2 / layout.attention_ranks());
+}
+
+/// By machine.
+std::vector<std::vector<std::string>> suggest_commands(const Arguments& arguments, const std::string& model,
+                                                       const planning::Forecast& forecast,
+                                                       const planning::Workload& workload) {
+  if (forecast.machines.empty() || forecast.shortage) return {};
+  const std::string bare = "cleave serve " + quoted_for_shell(model);
+  std::string serve = bare;  // only the front end needs the flags
+  for (const auto& [name, value] : arguments.plan.serve_flags)
+    serve += fmt::format(" {}={}", name, quoted_for_shell(value));
+  if (forecast.machines.size() == 1) return {{serve}};
+
+  std::vector<std::vector<std::string>> commands;
+  for (const planning::MachineUse& machine : forecast.machines) {
+    const std::int64_t limit = machine.expert_limit_bytes;
+    commands.push_back({bare + " --role ffn --local-ranks 1 --afd-host $FIRST" +
+                        (limit > 0 ? size_flag("--expert-memory", limit) : "")});
+  }
+  commands.front().insert(commands.front().begin(),
+                          fmt::format("{} --role attention --ffn-ranks {} --afd-host $FIRST{}", serve,
+                                      commands.size(), cache_flag(forecast, workload)));
+  return commands;
+}
+
+planning::Workload fit_workload(planning::Workload workload, const Settings& settings,
+                                const ModelShape& shape) {
+  const int longest = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
+  return {std::min(workload.context, longest),
+          std::min({workload.sequences, settings.batch.sequences, settings.batch.tokens})};
+}
+
+}  // namespace
+
+void print_plan(const Arguments& arguments) {
+  const ModelLocation location =
+      locate_model(arguments.model.value_or(""),
+                   {.revision = arguments.revision, .need_weights = false, .only_config = true});
+  const Settings& settings = arguments.cluster.settings;
+  if (is_listed(location.folder / "quant_model_description.json") &&
+      settings.numerics.quantization == Quantization::none)
+    log::warning("ModelSlim's config.json does not show that the weights are int8; add --quantization int8");
+
+  const planning::ModelSizes model =
+      planning::measure_model(Config::read(location.folder, settings.model.overrides), arguments.cluster,
+                              *cpu::make_device(cpu::choose_instruction_set(), 1));
+  planning::Question question = arguments.plan.question;
+  question.workload = fit_workload(question.workload, settings, model.shape);
+  const planning::Forecast forecast = make_forecast(model, arguments.cluster, question);
+
+  const PlanReport report{location.name, question, forecast,
+                          suggest_commands(arguments, location.name, forecast, question.workload)};
+  fmt::print("{}", arguments.as_json ? as_json(report) : as_text(report));
+}
+
+}  // namespace cleave

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "planning/forecast.hpp"
+
+namespace cleave {
+
+struct PlanOptions {
+  planning::Question question;
+  /// The flags that `serve` has too, each with its value, to repeat in the suggested commands.
+  std::vector<std::pair<std::string, std::string>> serve_flags;
+};
+
+struct Arguments;
+
+/// `cleave plan`.
+void print_plan(const Arguments& arguments);
+
+}  // namespace cleave

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "planning/forecast.hpp"
+
+namespace cleave {
+
+struct PlanReport {
+  std::string model_name;
+  planning::Question question;
+  planning::Forecast forecast;
+  std::vector<std::vector<std::string>> commands;  // by machine, if the model fits them
+};
+
+std::string as_text(const PlanReport& report);
+std::string as_json(const PlanReport& report);
+
+}  // namespace cleave

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cluster/cluster_plan.hpp"
+
+namespace cleave::planning {
+
+/// What each replica is to serve.
+struct Workload {
+  int context = 2048;  // tokens in a sequence
+  int sequences = 8;
+};
+
+/// What a config says of the size of its model.
+struct ModelSizes {
+  ModelShape shape;                       // of one attention rank
+  std::vector<std::int64_t> shard_bytes;  // the weights of each rank of a replica, less its experts
+  std::int64_t embedding_bytes = 0;
+  ExpertBytes expert_bytes;
+  std::int64_t page_bytes = 0;
+  std::int64_t tail_bytes = 0;
+};
+
+/// Weighs the tensors that the config implies, and reads none. Refuses what `serve` would.
+ModelSizes measure_model(const Config& config, ClusterOptions options, const Device& device);
+
+/// One holder's part in one layer, for a token whose experts are chosen at random.
+struct Holding {
+  int experts = 0;  // those that a token may choose
+  double chosen_routes = 0;
+  double shared_routes = 0;
+  double rows = 0;  // the chance that the token is sent at all
+
+  double routes() const { return chosen_routes + shared_routes; }
+};
+
+/// The bytes that a token makes travel.
+struct Traffic {
+  double dispatch = 0;
+  double combine = 0;
+
+  double total() const { return dispatch + combine; }
+  Traffic& operator+=(const Traffic& other) {
+    dispatch += other.dispatch;
+    combine += other.combine;
+    return *this;
+  }
+};
+
+/// A model, spread over ranks. It refers to `model`.
+class Layout {
+ public:
+  /// `expert_limits` is each FFN rank's `--expert-memory`, or 0.
+  Layout(const ModelSizes& model, ClusterOptions options, const std::vector<std::int64_t>& expert_limits);
+
+  const ModelSizes& model() const { return *model_; }
+  const ClusterOptions& options() const { return options_; }
+  const Settings& settings() const { return options_.settings; }
+  int shards() const { return settings().tensor_parallel_size; }
+  int attention_ranks() const { return options_.attention_ranks(); }
+  int ffn_ranks() const { return settings().ffn_ranks; }
+  int layers() const { return static_cast<int>(holdings_.size()); }
+
+  // Holders are numbered as in a Placement.
+  int attention_holder() const { return ffn_ranks(); }
+  const Holding& holding(int layer, int holder) const { return holdings_[layer][holder]; }
+  std::int64_t expert_bytes(int holder) const { return expert_bytes_[holder]; }
+
+  Traffic traffic(int layer, int holder) const;
+  /// Over all layers, with the FFN ranks from `first` up to `end`.
+  Traffic traffic_with(int first, int end) const;
+
+ private:
+  const ModelSizes* model_;
+  ClusterOptions options_;
+  std::vector<std::vector<Holding>> holdings_;
+  std::vector<std::int64_t> expert_bytes_;
+};
+
+}  // namespace cleave::planning
