@@ -50,7 +50,7 @@ class Supervisor {
   void hear_hosts();
   void lose_host(HostId host, std::string_view cause);
   void hear_host(HostId host, const protocol::HostMessage& message);
-  void hear_rank(HostId host, const protocol::Relay& report);
+  void hear_rank(HostId host, const protocol::Relay& relay);
   void broadcast(const protocol::HostMessage& message);
   void advance();
   void survey();
