@@ -17,7 +17,9 @@ config=$MODEL_PATH/config.json
 afd_host=${AFD_HOST:-$LOCAL_IP}
 
 # config_value KEY prints the first number or string under that key.
-config_value() { tr -d ' \t\r\n' <"$config" | sed -E 's/[{,]/\n/g' | sed -nE "s/^\"$1\":\"?([^\"}]*).*/\1/p" | sed -n 1p; }
+config_value() {
+  tr -d ' \t\r\n' <"$config" | sed -E 's/[{,]/\n/g' | sed -nE "s/^\"$1\":\"?([^\"}]*).*/\1/p" | sed -n 1p
+}
 
 check_model() {
   [[ -f $config ]] || die "$config does not exist; set MODEL_PATH to the folder of the checkpoint"
