@@ -26,7 +26,7 @@ class Work:
 
     def seconds_at(self, peaks: Figures) -> float:
         wide = peaks.get("bfloat16", peaks["float32"])
-        rates = {"float32": peaks["float32"], "mxfp4": peaks.get("int8", wide)}
+        rates = {"float32": peaks["float32"], "mxfp4": peaks.get("mxfp4", wide)}
         products = sum(count / rates.get(kind, wide) for kind, count in self.weights.items())
         return 2 * (products + self.attention_products / wide)
 
