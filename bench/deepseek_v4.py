@@ -92,7 +92,9 @@ def print_shares(build: Path, model: Path, runs: int) -> None:
 def print_scratch(build: Path, model: Path, tokens: int) -> None:
     def beyond_the_model(step: int) -> float:
         flags = ["--prefill", step, "--max-num-batched-tokens", step, "--decode", 0, "--repeats", 1]
-        memory = bench_dummy(build, model, *flags)
+        # Scratch does not depend on the layers, and two are quicker.
+        two_layers = json.dumps({"num_hidden_layers": 2, "compress_ratios": [4, 128]})
+        memory = bench_dummy(build, model, *flags, "--hf-overrides", two_layers)
         return memory["peak_memory_bytes"] - memory["weight_bytes"] - memory["kv_cache_bytes"]
 
     smaller, larger = beyond_the_model(tokens), beyond_the_model(2 * tokens)
