@@ -41,6 +41,17 @@ void check_local_ranks(const ClusterOptions& options) {
   check_whole_replicas(*options.local_ranks, options.settings.tensor_parallel_size);
 }
 
+/// The rows that an attention rank holds in the largest step: the residual, and its way to the experts and
+/// back.
+std::int64_t step_bytes(const ClusterPlan& plan) {
+  const Settings& settings = plan.settings;
+  const std::int64_t longest = settings.max_model_len > 0 ? settings.max_model_len : plan.shape.max_positions;
+  const std::int64_t tokens =
+      std::min<std::int64_t>(settings.batch.tokens, settings.batch.sequences * longest);
+  const auto cols = static_cast<std::int64_t>(plan.shape.costs.residual_cols) + 3L * plan.shape.hidden_size;
+  return tokens * cols * size_of(DType::float32) / settings.tensor_parallel_size;
+}
+
 }  // namespace
 
 tcp::Address ClusterOptions::rendezvous() const {
@@ -60,21 +71,30 @@ void check_whole_replicas(int ranks, int tensor_parallel_size) {
       ranks, tensor_parallel_size);
 }
 
-std::int64_t budget_memory(const Settings& settings, std::int64_t weight_bytes, int attention_ranks,
+std::int64_t budget_memory(const ClusterPlan& plan, std::int64_t weight_bytes, int attention_ranks,
                            std::int64_t free_bytes, std::string_view place) {
   constexpr std::int64_t kWorkingBytes = 128 * kMiB;
-  const bool quantized = settings.numerics.quantization != Quantization::none;
-  const std::int64_t spare = free_bytes - weight_bytes - kWorkingBytes;
+  const Settings& settings = plan.settings;
+  std::int64_t spare = free_bytes - weight_bytes - kWorkingBytes;
   if (spare <= 0) {
     throw Error(
         "not enough memory{}: the model needs {}, and {} is free; {}add a machine, or choose a smaller model",
         place, format_byte_size(weight_bytes + kWorkingBytes), format_byte_size(free_bytes),
-        quantized ? "" : "use --quantization int8, ");
+        plan.weights.are_quantized ? "" : "use --quantization int8, ");
   }
   if (attention_ranks == 0) return 0;
+  if (step_bytes(plan) >= spare / attention_ranks) {
+    throw Error(
+        "not enough memory{}: a step of {} tokens needs {} on each attention rank, and the weights leave {}; "
+        "lower --max-num-batched-tokens",
+        place, settings.batch.tokens, format_byte_size(step_bytes(plan)),
+        format_byte_size(spare / attention_ranks));
+  }
+  spare -= attention_ranks * step_bytes(plan);
   if (settings.kv_cache_bytes > spare / attention_ranks) {
     throw Error(
-        "not enough memory{}: --kv-cache-memory is {}, and the weights leave {} for each attention rank",
+        "not enough memory{}: --kv-cache-memory is {}, and the weights and a step leave {} for each "
+        "attention rank",
         place, format_byte_size(settings.kv_cache_bytes), format_byte_size(spare / attention_ranks));
   }
   return settings.kv_cache_bytes > 0 ? settings.kv_cache_bytes : spare / 2 / attention_ranks;
@@ -101,7 +121,7 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config,
                        settings.placement(plan.shape.layers), shards);
   const int ranks_here = plan.local_ranks.value_or(plan.attention_ranks());
   const std::int64_t experts_here = plan.role == HostRole::all ? plan.weights.of_ffn_ranks : 0;
-  budget_memory(settings, experts_here + ranks_here / shards * plan.weights.of_replica(), ranks_here,
+  budget_memory(plan, experts_here + ranks_here / shards * plan.weights.of_replica(), ranks_here,
                 free_memory_bytes);
   check_window(plan);
   return plan;

@@ -59,8 +59,9 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const Config& config, st
 void check_whole_replicas(int ranks, int tensor_parallel_size);
 
 /// The KV cache for each of the attention ranks that share `free_bytes` with `weight_bytes` of weights: the
-/// one in `settings`, or else half of what is left. Throws unless all fits; `place` is for that message.
-std::int64_t budget_memory(const Settings& settings, std::int64_t weight_bytes, int attention_ranks,
+/// one in the settings, or else half of what their steps leave. Throws unless all fits; `place` is for that
+/// message.
+std::int64_t budget_memory(const ClusterPlan& plan, std::int64_t weight_bytes, int attention_ranks,
                            std::int64_t free_bytes, std::string_view place = "");
 
 }  // namespace cleave

@@ -111,7 +111,7 @@ class Deployer {
       for (const auto& [host, demand] : *demands) {
         const std::string place = roster_.hosts.size() > 1 ? " on " + roster_.name_of(host) : "";
         const std::int64_t bytes =
-            budget_memory(settings_, demand.weight_bytes, demand.attention_ranks, demand.free_bytes, place);
+            budget_memory(plan_, demand.weight_bytes, demand.attention_ranks, demand.free_bytes, place);
         if (demand.attention_ranks > 0) least = std::min(least, bytes);
       }
     }

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/timing.hpp"
 
 namespace cleave {
 namespace {
@@ -78,7 +80,13 @@ std::vector<std::int64_t> Placement::bytes_by_holder(const ExpertBytes& bytes) c
 
 HeldExperts::HeldExperts(const Placement& placement, int holder,
                          const std::function<Expert(int, int)>& load) {
+  constexpr std::chrono::seconds kBetweenReports{30};
+  Clock::time_point reported = Clock::now();
   for (int layer = 0; layer < placement.layers(); ++layer) {
+    if (Clock::now() - reported > kBetweenReports) {
+      log::info("loaded the experts of {} of {} layers", layer, placement.layers());
+      reported = Clock::now();
+    }
     std::vector<Expert>& experts = layers_.emplace_back(placement.holders(layer).size());
     for (int expert = 0; expert < std::ssize(experts); ++expert) {
       if (placement.holds(holder, layer, expert))

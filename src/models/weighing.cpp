@@ -10,6 +10,7 @@ namespace {
 class Scales final : public DeviceMemory {
  public:
   std::int64_t take_total() { return std::exchange(bytes_, 0); }
+  bool saw_quantized() const { return saw_quantized_; }
 
   Buffer allocate(std::int64_t bytes) override {
     add(bytes);
@@ -19,6 +20,7 @@ class Scales final : public DeviceMemory {
   void upload(std::span<const float> /*values*/, Tensor /*out*/) override {}
 
   WeightPtr pack(const StoredMatrix& matrix, std::span<const float> /*bias*/, WeightFormat format) override {
+    saw_quantized_ |= is_quantized(format.storage);
     add(packed_bytes(matrix, format));
     return nullptr;
   }
@@ -28,6 +30,7 @@ class Scales final : public DeviceMemory {
   void add(std::int64_t bytes) { bytes_ = std::min(bytes_ + bytes, std::int64_t{1} << 53); }
 
   std::int64_t bytes_ = 0;
+  bool saw_quantized_ = false;
 };
 
 }  // namespace
@@ -54,6 +57,7 @@ WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint
   bytes.of_attention_rank = bytes.of_shard.front();
   bytes.of_ffn_rank.pop_back();
   bytes.of_ffn_ranks = std::reduce(bytes.of_ffn_rank.begin(), bytes.of_ffn_rank.end());
+  bytes.are_quantized = scales.saw_quantized();
   return bytes;
 }
 

@@ -14,6 +14,7 @@ struct WeightBytes {
   std::vector<std::int64_t> of_ffn_rank;
   ExpertBytes of_expert;
   std::vector<std::int64_t> of_shard;  // each rank of a replica
+  bool are_quantized = false;
 
   std::int64_t of_replica() const { return std::reduce(of_shard.begin(), of_shard.end()); }
 };

@@ -143,3 +143,17 @@ def test_another_modelslim_scheme_is_named(refusal, tmp_path, scheme):
     folder = tiny_deepseek.build("deepseek_v4_modelslim", tmp_path)
     update_json(folder / MODELSLIM_DESCRIPTION, {f"{QUERY}.weight": scheme})
     assert re.search(rf"\b{scheme}\b", refusal(folder))
+
+
+def test_a_quantised_model_beyond_memory_is_not_told_to_quantise(refusal, tmp_path):
+    folder = tiny_deepseek.build("deepseek_v4_flash", tmp_path)
+    overrides = '{"moe_intermediate_size": 16777216, "n_routed_experts": 256}'
+    error = refusal(folder, "--load-format", "dummy", "--hf-overrides", overrides)
+    assert "not enough memory" in error
+    assert "--quantization" not in error
+
+
+def test_a_step_beyond_memory_is_refused(refusal, tmp_path):
+    folder = tiny_deepseek.build("deepseek_v4", tmp_path)
+    flags = ("--load-format", "dummy", "--hf-overrides", '{"hidden_size": 32768}', "--max-num-seqs", 10000)
+    assert "lower --max-num-batched-tokens" in refusal(folder, *flags, "--max-num-batched-tokens", 16000000)
