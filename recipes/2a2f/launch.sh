@@ -16,6 +16,11 @@ logs=${LOG_DIR:-.}
 api_port=${API_PORT:-8000}
 url=http://127.0.0.1:$api_port
 read -ra extra_flags <<<"${EXTRA_ARGS:-}"
+authorization=()
+if [[ -n ${API_KEY:-} ]]; then
+  extra_flags+=(--api-key "$API_KEY")
+  authorization=(-H "Authorization: Bearer $API_KEY")
+fi
 # Other users of this machine can reach its loopback too.
 export CLEAVE_CLUSTER_TOKEN=${CLEAVE_CLUSTER_TOKEN:-$(new_token)}
 pids=()
@@ -42,7 +47,7 @@ check_roles() {
   done
 }
 
-ask() { curl --silent --fail --noproxy '*' "$@"; }
+ask() { curl --silent --fail --noproxy '*' "${authorization[@]}" "$@"; }
 
 # The log tells our server from another that has the port.
 wait_until_ready() {

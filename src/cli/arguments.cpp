@@ -12,7 +12,12 @@ namespace {
 CLI::App& add_command(CLI::App& parent, const std::string& name, Command command, const std::string& help,
                       Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand(name, help);
-  app.callback([&arguments, command] { arguments.command = command; });
+  app.callback([&arguments, command] {
+    arguments.command = command;
+    if (arguments.cluster.joins() && command != Command::serve && command != Command::plan)
+      throw CLI::ValidationError(
+          "--role ffn and --headless are for `serve`, as they only lend ranks to a front end");
+  });
   if (command != Command::rank && command != Command::bench_exchange) {
     add_cluster_options(app, arguments);
     app.option_defaults()->group("Options");

@@ -112,11 +112,9 @@ void join_front_end(const Arguments& arguments) {
   const protocol::Kernels kernels = kernels_here();
   // A wrong MODEL should not wait for the front end; but whether weights are needed is for it to say.
   Config::read(locate(arguments, {arguments.revision, /*need_weights=*/false}).folder, "");
-  Member member(arguments.cluster, kernels, [&](const protocol::Welcome& welcome) {
+  Member member(arguments.cluster, kernels, [&](const std::string& revision, bool need_weights) {
     const bool has_revision = arguments.revision != LocateOptions{}.revision;
-    return locate(arguments,
-                  {has_revision ? arguments.revision : welcome.revision, !welcome.model.dummy_weights})
-        .folder.string();
+    return locate(arguments, {has_revision ? arguments.revision : revision, need_weights}).folder.string();
   });
   may_have_ranks = true;
   member.serve(stopping.descriptor());

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include "base/file.hpp"
-#include "base/log.hpp"
 #include "checkpoint/hub/locate.hpp"
 #include "cli/arguments.hpp"
 #include "cli/plan_report.hpp"
@@ -50,7 +49,7 @@ std::vector<std::vector<std::string>> suggest_commands(const Arguments& argument
   std::string serve = bare;  // only the front end needs the flags
   for (const auto& [name, value] : arguments.plan.serve_flags)
     serve += fmt::format(" {}={}", name, quoted_for_shell(value));
-  if (forecast.machines.size() == 1) return {{serve}};
+  if (forecast.machines.size() == 1) return {{serve + cache_flag(forecast, workload)}};
 
   std::vector<std::vector<std::string>> commands;
   for (const planning::MachineUse& machine : forecast.machines) {
@@ -73,14 +72,17 @@ planning::Workload fit_workload(planning::Workload workload, const Settings& set
 
 }  // namespace
 
-void print_plan(const Arguments& arguments) {
+void print_plan(Arguments arguments) {
   const ModelLocation location =
       locate_model(arguments.model.value_or(""),
                    {.revision = arguments.revision, .need_weights = false, .only_config = true});
-  const Settings& settings = arguments.cluster.settings;
-  if (is_listed(location.folder / "quant_model_description.json") &&
-      settings.numerics.quantization == Quantization::none)
-    log::warning("ModelSlim's config.json does not show that the weights are int8; add --quantization int8");
+  Settings& settings = arguments.cluster.settings;
+  if (is_listed(location.folder / "quant_model_description.json")) {
+    // ModelSlim's config does not show that the weights are int8, and `serve` would not quantise them again.
+    settings.numerics.quantization = Quantization::int8;
+    std::erase_if(arguments.plan.serve_flags,
+                  [](const auto& flag) { return flag.first == "--quantization"; });
+  }
 
   const planning::ModelSizes model =
       planning::measure_model(Config::read(location.folder, settings.model.overrides), arguments.cluster,

@@ -16,6 +16,6 @@ struct PlanOptions {
 struct Arguments;
 
 /// `cleave plan`.
-void print_plan(const Arguments& arguments);
+void print_plan(Arguments arguments);
 
 }  // namespace cleave

@@ -35,6 +35,8 @@ void check_config(const Values& theirs, const Values& ours) {
 
 }  // namespace
 
+protocol::Fingerprint take_fingerprint(const Config& config) { return {values_of(config)}; }
+
 protocol::Fingerprint take_fingerprint(const Config& config, const Checkpoint& checkpoint) {
   constexpr std::size_t kMostTensors = 1024;
   protocol::Fingerprint fingerprint{values_of(config)};

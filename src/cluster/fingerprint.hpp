@@ -5,6 +5,8 @@
 
 namespace cleave {
 
+/// One with no weights.
+protocol::Fingerprint take_fingerprint(const Config& config);
 /// Reads a few bytes of up to a thousand tensors, spread over the shards that `checkpoint` has.
 protocol::Fingerprint take_fingerprint(const Config& config, const Checkpoint& checkpoint);
 

@@ -17,13 +17,19 @@ Member::Member(const ClusterOptions& options, const protocol::Kernels& kernels, 
   if (options.local_ranks == 0) throw Error("--local-ranks is 0, which leaves this command nothing to do");
   call_front_end(options);
   ModelSource& model = welcome_.model;
-  model.folder = locate(welcome_);
+  model.folder = locate(welcome_.revision, /*need_weights=*/false);
+  const Config config = model.read_config();
+  protocol::Fingerprint fingerprint = take_fingerprint(config);
+  // Otherwise the offer will be refused, and the weights would be downloaded in vain.
+  if (fingerprint.config == welcome_.config) {
+    model.folder = locate(welcome_.revision, !model.dummy_weights);
+    fingerprint = take_fingerprint(config, *model.open_checkpoint(config, ShardFiles::present));
+  }
 
   const bool is_ffn = options.role == HostRole::ffn;
-  const Config config = model.read_config();
   protocol::Offer offer{is_ffn ? protocol::Role::ffn : protocol::Role::attention,
                         options.local_ranks.value_or(0), facts_of_this_host(beacon_, kernels),
-                        take_fingerprint(config, *model.open_checkpoint(config, ShardFiles::present))};
+                        std::move(fingerprint)};
   offer.host.ip = link_->local_ip();
   offer.host.threads = is_ffn ? options.ffn_threads : options.attention_threads;
   offer.host.expert_memory_bytes = options.expert_memory_bytes;

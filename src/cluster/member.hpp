@@ -15,7 +15,7 @@ namespace cleave {
 class Member {
  public:
   /// Finds or downloads this host's copy of the front end's model, and returns its folder.
-  using Locate = std::function<std::string(const protocol::Welcome&)>;
+  using Locate = std::function<std::string(const std::string& revision, bool need_weights)>;
 
   /// Returns once it has offered its ranks, for which it waits as long as --startup-timeout.
   Member(const ClusterOptions& options, const protocol::Kernels& kernels, const Locate& locate);

@@ -3,18 +3,21 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "cluster/fingerprint.hpp"
 
 namespace cleave {
 namespace {
 
 constexpr int kMostStrangers = 64;
+constexpr std::size_t kMostWarnings = 10;             // in a minute
 constexpr std::uint32_t kMostOfferBytes = 32 * kMiB;  // most of it is the config
 constexpr double kHandshakeSeconds = 5;
 
 }  // namespace
 
 Reception::Reception(const ClusterOptions& options)
-    : welcome_{options.settings.model, options.revision, options.rank_timeout_seconds},
+    : welcome_{options.settings.model, options.revision, options.rank_timeout_seconds,
+               take_fingerprint(options.settings.model.read_config()).config},
       startup_timeout_seconds_(options.startup_timeout_seconds) {
   const tcp::Address address = options.rendezvous();
   token_ = cluster_token(address);
@@ -66,6 +69,7 @@ std::optional<protocol::Offer> Reception::hear(Visitor& visitor) const {
   if (!visitor.is_trusted && link.shake_hands()) {
     visitor.is_trusted = true;
     link.send(welcome_);
+    log::info("a host at {} has called, and is finding or downloading the model", visitor.ip);
   }
   if (std::optional<protocol::HostMessage> message =
           visitor.is_trusted ? link.receive(kMostOfferBytes) : std::nullopt) {
@@ -82,9 +86,13 @@ std::optional<protocol::Offer> Reception::hear(Visitor& visitor) const {
 
 void Reception::turn_away(Visitor& visitor, std::string_view cause) {
   visitor.link.reset();
-  std::string warning = fmt::format("refused {}: {}", visitor.ip, cause);
-  if (warning != last_warning_) log::warning("{}", warning);  // a scanner must not fill the log
-  last_warning_ = std::move(warning);
+  // A scanner must not fill the log.
+  if (Clock::now() - warnings_since_ > std::chrono::minutes(1)) {
+    warnings_since_ = Clock::now();
+    warnings_.clear();
+  }
+  const std::string warning = fmt::format("refused {}: {}", visitor.ip, cause);
+  if (warnings_.size() < kMostWarnings && warnings_.insert(warning).second) log::warning("{}", warning);
 }
 
 }  // namespace cleave

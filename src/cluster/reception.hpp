@@ -2,6 +2,7 @@
 
 #include <list>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,7 +46,8 @@ class Reception {
   std::string token_;
   FileDescriptor listener_;
   std::list<Visitor> visitors_;
-  std::string last_warning_;
+  std::set<std::string> warnings_;
+  Clock::time_point warnings_since_ = Clock::now();
 };
 
 }  // namespace cleave

@@ -60,7 +60,9 @@ HostId Roster::admit(const protocol::HostFacts& host, Role role, int ranks) {
       std::ranges::count_if(seats, [&](const Seat& seat) { return seat.role == role && !seat.host; }));
   if (vacant == 0 || ranks > vacant) {
     throw Error("the cluster has room for {} more {} ranks; see --local-ranks, and the front end's {}",
-                vacant, word_for(role), role == Role::ffn ? "--ffn-ranks" : "--data-parallel-size");
+                vacant, word_for(role),
+                role == Role::ffn ? "--ffn-ranks"
+                                  : "--data-parallel-size, of which its own --local-ranks must leave some");
   }
   if (role == Role::attention) check_whole_replicas(ranks, shards);
   const HostId id = hosts.rbegin()->first + 1;

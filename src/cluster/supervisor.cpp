@@ -222,7 +222,7 @@ void Supervisor::probe_links() {
 
 void Supervisor::check_patience() {
   for (const Seat& seat : roster_.seats) {
-    if (seat.ready && seat.whereabouts && seat.silent_seconds > plan_.rank_timeout_seconds) {
+    if (seat.whereabouts && seat.silent_seconds > plan_.rank_timeout_seconds) {
       throw Error("{} (pid {}) has been silent for {} s, the --rank-timeout", roster_.name_of(seat),
                   seat.whereabouts->pid, plan_.rank_timeout_seconds);
     }

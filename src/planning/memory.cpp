@@ -61,13 +61,19 @@ double swapped_bytes(const Layout& layout) {
 
 std::int64_t cache_bytes(const Layout& layout, const Workload& workload) {
   const Settings& settings = layout.settings();
-  if (settings.kv_cache_bytes > 0) return settings.kv_cache_bytes;
   const ModelSizes& model = layout.model();
   const auto sequence_bytes = [&](int tokens) {
     return ceil_div(tokens, model.shape.cache.page_tokens) * model.page_bytes + model.tail_bytes;
   };
-  return std::max(workload.sequences * sequence_bytes(workload.context),
-                  sequence_bytes(settings.max_model_len));
+  const std::int64_t least = sequence_bytes(std::max(workload.context, settings.max_model_len));
+  if (settings.kv_cache_bytes > 0 && settings.kv_cache_bytes < least) {
+    throw Error(
+        "--kv-cache-memory is {}, but one sequence needs {}; raise it, or lower --context and "
+        "--max-model-len",
+        format_byte_size(settings.kv_cache_bytes), format_byte_size(least));
+  }
+  if (settings.kv_cache_bytes > 0) return settings.kv_cache_bytes;
+  return std::max(workload.sequences * sequence_bytes(workload.context), least);
 }
 
 }  // namespace

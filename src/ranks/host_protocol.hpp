@@ -19,6 +19,7 @@ struct Welcome {
   ModelSource model;
   std::string revision;
   double rank_timeout_seconds = 0;
+  std::map<std::string, std::string> config;  // as in a Fingerprint, so that no host downloads a wrong model
 };
 
 /// Enough of a model to tell it from another, wherever its files are.

@@ -45,7 +45,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, device, threads, transports, cache)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Updates, requests)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, cause)
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, model, revision, rank_timeout_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, model, revision, rank_timeout_seconds, config)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Fingerprint, config, weights)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kernels, chosen, possible)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostFacts, name, ip, beacon, kernels, cores, numa_nodes, free_memory_bytes,

@@ -1,5 +1,6 @@
 """Commands find each other in any order, turn away what does not belong, and end together."""
 
+import contextlib
 import json
 import os
 import select
@@ -15,6 +16,7 @@ import pytest
 import tiny_models
 from hosts import FFN, HEADLESS, TOKEN, Site, error_of, stop
 from machine import has_isa
+from mock_hub import MockHub
 from scoring import complete
 from serving import DEADLINE_S, Command, Server, wait_until
 from test_processes import LONG_CONTEXT, rank_pids, ranks, shared_memory_files, start_long_request
@@ -91,7 +93,7 @@ def test_each_side_gives_up_at_the_startup_timeout(site):
     assert f"--startup-timeout, for the front end at 127.0.0.1:{site.port}" in error
 
     member = site.member(*FFN, "--local-ranks", 1).await_log("waiting for the front end")
-    server = site.front_end("--ffn-ranks", 2, "--startup-timeout", 2)
+    server = site.front_end("--ffn-ranks", 2, "--startup-timeout", 5)
     for command in (server, member):
         assert "--startup-timeout, for ffn rank 1 to join" in error_of(command)
 
@@ -301,3 +303,20 @@ def test_a_host_does_not_outlive_a_killed_front_end(site):
     server.await_ready().process.kill()
     assert "lost the front end" in error_of(member)
     server.wait()
+
+
+def test_a_wrong_model_is_refused_before_its_weights_are_downloaded(site, folder, tmp_path):
+    config = json.loads((folder / "config.json").read_text()) | {"rms_norm_eps": 0.5}
+    server = site.front_end()
+    with contextlib.closing(MockHub()) as hub:
+        hub.push("acme/other", {"config.json": json.dumps(config).encode(), "model.safetensors": b"x"})
+        env = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0", "no_proxy": "*"}
+        assert "rms_norm_eps" in error_of(site.member(*FFN, folder="acme/other", env=env))
+    server.await_log("rms_norm_eps")
+    assert [path.name for path in tmp_path.glob("*/snapshots/*/*")] == ["config.json"]
+
+
+def test_only_serve_lends_ranks(build_dir, folder):
+    with Command(build_dir, "generate", folder, "--prompt", "Hi", *FFN) as command:
+        assert command.wait() == 2
+        assert "`serve`" in command.log

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import math
+import subprocess
 
 import psutil
 import pytest
@@ -109,7 +110,10 @@ def test_a_cut_cable_ends_both_sides(build_dir, folder, network):
 def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network):
     ports = {"UCX_TCP_PORT_RANGE": "20000-20100"}
     for machine in (0, 1):
-        network.block_ports(machine, ports["UCX_TCP_PORT_RANGE"])
+        try:
+            network.block_ports(machine, ports["UCX_TCP_PORT_RANGE"])
+        except subprocess.CalledProcessError as error:
+            pytest.skip(f"this kernel has no routing rules by port: {error}")
     with Site(build_dir, folder, network.address(0)) as site:
         server = site.front_end("--rank-timeout", 2, env=ports, machine=network.machines[0])
         for command in (site.member(*FFN, env=ports, machine=network.machines[1]), server):

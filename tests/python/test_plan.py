@@ -231,6 +231,7 @@ def test_only_the_config_is_fetched(run, tmp_path):
         ("--machines 64G,,64G", 2, "is not a size"),
         ("--machines 64G --ffn-ranks 2", 2, "excludes"),
         ("--link-bandwidth fast", 2, "--link-bandwidth"),
+        ("--kv-cache-memory 1M", 1, "one sequence needs"),
         ("--tflops 0", 2, "--tflops"),
         ("--tensor-parallel-size 3", 1, "1, 2, 4, 8, 16, 32"),
         ("--max-model-len 50000", 1, "40960 positions"),
@@ -239,3 +240,11 @@ def test_only_the_config_is_fetched(run, tmp_path):
 )
 def test_refusals(run, model, flags, status, cause):
     assert cause in run("plan", model, *flags.split(), status=status)
+
+
+def test_modelslim_is_planned_as_int8_and_served_as_stored(run, tmp_path):
+    folder = tiny_deepseek.build("deepseek_v4_modelslim", tmp_path)
+    plain = run("plan", folder, "--machines", "8G,8G")
+    assert "cleave serve" in plain
+    assert "--quantization" not in plain
+    assert run("plan", folder, "--machines", "8G,8G", "--quantization", "int8") == plain

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import socket
 import sys
 
@@ -140,7 +139,7 @@ def two_and_two(build_dir, model, tmp_path):
 
 
 def test_2a2f_smoke(two_and_two):
-    with two_and_two(SMOKE=1, EXTRA_ARGS="--served-model-name smoked") as script:
+    with two_and_two(SMOKE=1, API_KEY="secret", EXTRA_ARGS="--served-model-name smoked") as script:
         assert script.wait() == 0, script.log
         assert not script.live_pids()
         reply = json.loads(script.output)
@@ -154,7 +153,7 @@ def test_2a2f_serves_until_it_is_stopped(two_and_two, expected):
         api = Api(two_and_two.port)
         assert api.count_ready_ranks() == {"attention": 2, "ffn": 2}
         assert api.probe() == expected
-        script.process.send_signal(signal.SIGINT)
+        script.process.terminate()  # a shell cannot trap SIGINT if it starts with it ignored
         assert script.wait() == 0
         assert not script.live_pids()
 

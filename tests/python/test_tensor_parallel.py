@@ -23,7 +23,7 @@ def build(name, folder):
     [
         ("qwen3_moe", "int8", 4),  # fewer KV heads than ranks
         ("olmoe", "default", 2),  # a norm over all heads
-        ("granitemoe_biases", "float32", 2),
+        ("granitemoe_biases", "float32", 3),
         ("mixtral_window", "float16", 2),
         ("llama", "default", 2),
         ("deepseek_v2", "float32", 3),

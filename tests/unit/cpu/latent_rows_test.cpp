@@ -14,7 +14,8 @@ Reference pooled_in_float64(const Matrix& values, const Matrix& gates, const Mat
     const bool overlaps = values.cols > cols;
     double total = 0;
     double sum = 0;
-    for (int token = std::max(overlaps ? entry - 1 : entry, 0) * ratio; token < (entry + 1) * ratio; ++token) {
+    for (int token = std::max(overlaps ? entry - 1 : entry, 0) * ratio; token < (entry + 1) * ratio;
+         ++token) {
       const int channel = overlaps && token >= entry * ratio ? cols + col : col;
       const double weight = std::exp(double{gates(token, channel)} + bias(token % ratio, channel));
       total += weight;
@@ -62,40 +63,51 @@ TEST_P(DeviceOps, StreamsAreReadAndWrittenByTheirCoefficients) {
     const Matrix projection = random(kCount, x.cols, 1 / std::sqrt(x.cols));
     const Matrix affine = random(2, kCount, 0.5);
     const auto read = [&](Tensor streams) {
-      const StreamMixArgs args{streams, upload(projection), upload(affine), kEpsilon, kEpsilon, 200, blank(streams.rows, kCount), blank(streams.rows, cols)};
+      const StreamMixArgs args{
+          streams, upload(projection),          upload(affine),           kEpsilon, kEpsilon,
+          200,     blank(streams.rows, kCount), blank(streams.rows, cols)};
       device().read_streams(args);
       return args;
     };
     const StreamMixArgs args = read(upload(x));
     const Matrix shares = download(args.coefficients);
-    ASSERT_TRUE(same_bits(download(read(args.streams.slice_rows(3, 1)).coefficients), shares.slice_rows(3, 1)));
+    ASSERT_TRUE(
+        same_bits(download(read(args.streams.slice_rows(3, 1)).coefficients), shares.slice_rows(3, 1)));
 
     const auto sum_over = [](int count, const auto& term) {
       double sum = 0;
       for (int i = 0; i < count; ++i) sum += term(i);
       return sum;
     };
-    ASSERT_TRUE(is_within(download(args.coefficients.slice_cols(0, 2 * kStreams)), Reference::of(kTokens, 2 * kStreams, [&](int row, int i) {
-      const double rms = std::sqrt(sum_over(x.cols, [&](int c) { return x(row, c) * x(row, c); }) / x.cols + kEpsilon);
-      const double z = sum_over(x.cols, [&](int c) { return x(row, c) * projection(i, c); }) / rms;
-      const double share = 1 / (1 + std::exp(-z * affine(0, i) - affine(1, i)));
-      return Bounded{i < kStreams ? share + kEpsilon : 2 * share, kError};
-    })));
+    ASSERT_TRUE(is_within(
+        download(args.coefficients.slice_cols(0, 2 * kStreams)),
+        Reference::of(kTokens, 2 * kStreams, [&](int row, int i) {
+          const double rms =
+              std::sqrt(sum_over(x.cols, [&](int c) { return x(row, c) * x(row, c); }) / x.cols + kEpsilon);
+          const double z = sum_over(x.cols, [&](int c) { return x(row, c) * projection(i, c); }) / rms;
+          const double share = 1 / (1 + std::exp(-z * affine(0, i) - affine(1, i)));
+          return Bounded{i < kStreams ? share + kEpsilon : 2 * share, kError};
+        })));
     const auto carried = [&](int row, int from, int to) { return shares(row, (2 + from) * kStreams + to); };
     for (int line = 0; line < kStreams; ++line) {
       ASSERT_NEAR(sum_over(kStreams, [&](int i) { return carried(0, line, i); }), 1, kError);
       ASSERT_NEAR(sum_over(kStreams, [&](int i) { return carried(0, i, line); }), 1, kError);
     }
-    ASSERT_TRUE(is_within(download(args.out), Reference::of(kTokens, cols, [&](int row, int col) {
-      return Bounded{sum_over(kStreams, [&](int i) { return shares(row, i) * x(row, i * cols + col); }), kError};
-    })));
+    ASSERT_TRUE(is_within(
+        download(args.out), Reference::of(kTokens, cols, [&](int row, int col) {
+          return Bounded{sum_over(kStreams, [&](int i) { return shares(row, i) * x(row, i * cols + col); }),
+                         kError};
+        })));
 
     const Matrix update = random(kTokens, cols);
     device().write_streams(upload(update), args.coefficients, args.streams);
     ASSERT_TRUE(is_within(download(args.streams), Reference::of(kTokens, x.cols, [&](int row, int col) {
-      const double kept = sum_over(kStreams, [&](int i) { return carried(row, i, col / cols) * x(row, i * cols + col % cols); });
-      return Bounded{kept + shares(row, kStreams + col / cols) * update(row, col % cols), kError};
-    })));
+                            const double kept = sum_over(kStreams, [&](int i) {
+                              return carried(row, i, col / cols) * x(row, i * cols + col % cols);
+                            });
+                            return Bounded{
+                                kept + shares(row, kStreams + col / cols) * update(row, col % cols), kError};
+                          })));
   }
 }
 

@@ -15,7 +15,9 @@ namespace {
 /// Each slice's sequence, first position and tokens.
 using Step = std::vector<std::array<SequenceId, 3>>;
 
-void add(Scheduler& scheduler, SequenceId id, int tokens) { scheduler.add(id, std::vector<TokenId>(tokens), 0); }
+void add(Scheduler& scheduler, SequenceId id, int tokens) {
+  scheduler.add(id, std::vector<TokenId>(tokens), 0);
+}
 
 Step next_step(Scheduler& scheduler) {
   Step step;
@@ -82,8 +84,8 @@ TEST(Scheduler, LetsTheYoungestYieldWhenItIsTheOneThatGrows) {
   EXPECT_EQ(scheduler.cache().free_pages(), 1);
 }
 
-/// Random requests, many with like beginnings, on a small cache. Each place and each tail holds a digest of all the
-/// tokens up to it, and all that a slice would read is checked.
+/// Random requests, many with like beginnings, on a small cache. Each place and each tail holds a digest of
+/// all the tokens up to it, and all that a slice would read is checked.
 class CacheAudit {
  public:
   explicit CacheAudit(int seed) : random_(seed) {}
@@ -194,7 +196,8 @@ class CacheAudit {
   CacheCapacity capacity_{draw(20), 16, draw(2) == 1 ? 0 : draw(8), draw(4) > 1};
   BatchLimits limits_{draw(8), draw(200)};
   Scheduler scheduler_{limits_, capacity_};
-  std::vector<std::uint64_t> places_ = std::vector<std::uint64_t>(std::int64_t{capacity_.pages} * capacity_.page_tokens);
+  std::vector<std::uint64_t> places_ =
+      std::vector<std::uint64_t>(std::int64_t{capacity_.pages} * capacity_.page_tokens);
   std::vector<std::uint64_t> tails_ = std::vector<std::uint64_t>(capacity_.tails);
   std::map<SequenceId, Request> live_;
   int resumptions_ = 0;
