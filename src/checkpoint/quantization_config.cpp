@@ -81,8 +81,8 @@ void check_model_slim_description(const std::filesystem::path& folder) {
   if (!is_listed(path)) return;
   const Json description = read_json_object(path);
   for (const auto& [name, label] : description.items()) {
-    // The model's own label only sums up those of its tensors.
-    if (!label.is_string() || name == "version" || name == "model_quant_type") continue;
+    // Keys with no dot are remarks on the whole model, such as a label that sums up those of its tensors.
+    if (!label.is_string() || name.find('.') == std::string::npos) continue;
     if (label != "W8A8_DYNAMIC" && label != "FLOAT") {
       throw Error("{} labels {} as {}, but Cleave reads only W8A8_DYNAMIC or FLOAT", path.string(), name,
                   label.get<std::string>());

@@ -83,6 +83,7 @@ std::int64_t pages_for(const Workload& workload, const Cluster& cluster) {
 
 std::vector<Workload> choose_workloads(const Cluster& cluster, const BenchOptions& options) {
   std::vector<Workload> workloads;
+  workloads.reserve(options.prompt_lengths.size() + options.batch_sizes.size());
   for (const int tokens : options.prompt_lengths) workloads.push_back({1, tokens, 0});
   for (const int sequences : options.batch_sizes)
     workloads.push_back({sequences, kDecodePromptTokens, options.decode_steps});

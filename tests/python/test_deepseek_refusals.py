@@ -145,6 +145,13 @@ def test_another_modelslim_scheme_is_named(refusal, tmp_path, scheme):
     assert re.search(rf"\b{scheme}\b", refusal(folder))
 
 
+def test_a_remark_in_modelslims_description_is_no_scheme(build_dir, tmp_path):
+    folder = tiny_deepseek.build("deepseek_v4_modelslim", tmp_path)
+    update_json(folder / MODELSLIM_DESCRIPTION, {"producer": "msmodelslim"})
+    with Server(build_dir, folder) as server:
+        assert len(complete(server, [5], 1)) == 2
+
+
 def test_a_quantised_model_beyond_memory_is_not_told_to_quantise(refusal, tmp_path):
     folder = tiny_deepseek.build("deepseek_v4_flash", tmp_path)
     overrides = '{"moe_intermediate_size": 16777216, "n_routed_experts": 256}'
