@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import socket
-import sys
 
 import pytest
 import tiny_deepseek
@@ -17,13 +16,13 @@ from serving import Command, Server, is_alive, wait_until
 V4_FLASH = RECIPES / "deepseek_v4_flash/launch.sh"
 TWO_AND_TWO = RECIPES / "2a2f/launch.sh"
 # Runs its tasks on this machine, and passes SIGTERM on to them.
-SRUN = f"""#!{sys.executable}
+SRUN = """#!/usr/bin/env python3
 import os, signal, subprocess, sys
 options = dict(word.partition("=")[::2] for word in sys.argv[1:sys.argv.index("bash")])
 command = sys.argv[sys.argv.index("bash"):]
 signal.signal(signal.SIGTERM, lambda *_: [task.terminate() for task in tasks])
 ids = range(int(options["--ntasks"]))
-tasks = [subprocess.Popen(command, env=os.environ | {{"SLURM_PROCID": str(id)}}) for id in ids]
+tasks = [subprocess.Popen(command, env=os.environ | {"SLURM_PROCID": str(id)}) for id in ids]
 sys.exit(max(abs(task.wait()) for task in tasks))
 """
 
