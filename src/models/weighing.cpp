@@ -54,7 +54,6 @@ WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint
   }
   bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
   for (std::int64_t& of_shard : bytes.of_shard) of_shard += bytes.of_ffn_rank.back();
-  bytes.of_attention_rank = bytes.of_shard.front();
   bytes.of_ffn_rank.pop_back();
   bytes.of_ffn_ranks = std::reduce(bytes.of_ffn_rank.begin(), bytes.of_ffn_rank.end());
   bytes.are_quantized = scales.saw_quantized();

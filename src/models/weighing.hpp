@@ -9,8 +9,7 @@
 namespace cleave {
 
 struct WeightBytes {
-  std::int64_t of_attention_rank = 0;  // a replica's first, which is its largest
-  std::int64_t of_ffn_ranks = 0;       // together
+  std::int64_t of_ffn_ranks = 0;  // together
   std::vector<std::int64_t> of_ffn_rank;
   ExpertBytes of_expert;
   std::vector<std::int64_t> of_shard;  // each rank of a replica

@@ -7,7 +7,7 @@ import tiny_deepseek
 import tiny_models
 from scoring import MODES, complete, complete_together
 from serving import Server
-from test_same_bits import PLAINEST, SAMPLED, answers_at_once, answers_one_by_one
+from test_same_bits import PLAINEST, SAMPLED, answers_at_once, answers_one_by_one, check_dummy_weights
 from tiny_deepseek import MODELS
 
 NUMERICS = MODES | {"int8-wire": ("--wire-quant", "int8")}
@@ -134,13 +134,7 @@ def test_dummy_weights_are_the_same_on_every_rank(build_dir, tmp_path, name):
     config = model.config | model.layout.config_keys | {"torch_dtype": "bfloat16"}
     tiny_models.write_json(tmp_path / "config.json", config)
     arguments = (build_dir, tmp_path, "--load-format", "dummy")
-    with Server(*arguments, *PLAINEST) as server:
-        expected = answers_one_by_one(server)
-    scores = [token.logprob for token in expected[-1][1:]]
-    assert all(map(math.isfinite, scores))
-    assert len(set(scores)) > len(scores) / 2, "the weights are degenerate"
-    with Server(*arguments, *LAYOUTS[-1].split()) as server:
-        assert answers_at_once(server) == expected
+    check_dummy_weights(arguments, LAYOUTS[-1])
 
 
 def test_65536_tokens_run_in_one_step(build_dir, tmp_path):

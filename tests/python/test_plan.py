@@ -6,7 +6,6 @@ import shlex
 import numpy as np
 import pytest
 import tiny_deepseek
-import tiny_models
 from mock_hub import MockHub
 from serving import Command
 
@@ -95,7 +94,7 @@ def test_weights_are_the_published_parameters(plan):
     ],
 )
 def test_weights_and_cache_are_those_of_a_real_checkpoint(run, plan, tmp_path, name, flags):
-    folder = (tiny_deepseek if name in tiny_deepseek.MODELS else tiny_models).build(name, tmp_path)
+    folder = tiny_deepseek.build_any(name, tmp_path)
     workload = ("--prefill", 199, "--decode", 0, "--repeats", 1)
     real = json.loads(run("bench", "model", folder, "--json", *workload, *flags.split()))
     report = plan("--context", 200, "--concurrency", 1, *flags.split(), folder=folder)

@@ -2,7 +2,6 @@
 
 import pytest
 import tiny_deepseek
-import tiny_models
 from scoring import complete, tokens_of
 from serving import Server
 from tiny_models import prompt
@@ -36,7 +35,7 @@ def conversation(server):
     ],
 )
 def test_a_hit_restores_all_of_the_state(build_dir, tmp_path, name, cached, flags):
-    folder = (tiny_deepseek if name in tiny_deepseek.MODELS else tiny_models).build(name, tmp_path)
+    folder = tiny_deepseek.build_any(name, tmp_path)
     with Server(build_dir, folder, *flags.split(), "--no-enable-prefix-caching") as server:
         expected, never_cached = zip(*conversation(server), strict=True)
     assert not any(never_cached)

@@ -116,15 +116,19 @@ def test_the_seed_decides_what_is_sampled(build_dir, tmp_path):
     assert first != other
 
 
-@pytest.mark.parametrize("mode", ["float32", "default", "int8"])
-@pytest.mark.parametrize("name", ["qwen3_moe", "granitemoe", "llama_650"])
-def test_dummy_weights_are_the_same_on_every_rank(build_dir, tmp_path, name, mode):
-    tiny_models.write_json(tmp_path / "config.json", CONFIGS[name])
-    arguments = (build_dir, tmp_path, "--load-format", "dummy", *MODES[mode])
+def check_dummy_weights(arguments, layout):
     with Server(*arguments, *PLAINEST) as server:
         expected = answers_one_by_one(server)
     scores = [token.logprob for token in expected[-1][1:]]
     assert all(map(math.isfinite, scores))
     assert len(set(scores)) > len(scores) / 2, "the weights are degenerate"
-    with Server(*arguments, *LAYOUTS[-1].split()) as server:
+    with Server(*arguments, *layout.split()) as server:
         assert answers_at_once(server) == expected
+
+
+@pytest.mark.parametrize("mode", ["float32", "default", "int8"])
+@pytest.mark.parametrize("name", ["qwen3_moe", "granitemoe", "llama_650"])
+def test_dummy_weights_are_the_same_on_every_rank(build_dir, tmp_path, name, mode):
+    tiny_models.write_json(tmp_path / "config.json", CONFIGS[name])
+    arguments = (build_dir, tmp_path, "--load-format", "dummy", *MODES[mode])
+    check_dummy_weights(arguments, LAYOUTS[-1])

@@ -2,7 +2,6 @@
 
 import pytest
 import tiny_deepseek
-import tiny_models
 from scoring import MODES
 from serving import Server
 from test_same_bits import PLAINEST, answers_at_once, answers_one_by_one
@@ -12,10 +11,6 @@ LAYOUTS = [
     "--ffn-ranks 2 --stages 3 --max-num-batched-tokens 37 --shared-experts ffn",
     "--ffn-ranks 1 --data-parallel-size 2 --max-num-batched-tokens 1",  # fewer tokens than ranks
 ]
-
-
-def build(name, folder):
-    return (tiny_deepseek if name in tiny_deepseek.MODELS else tiny_models).build(name, folder)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +28,7 @@ def build(name, folder):
     ],
 )
 def test_the_bits_are_those_of_one_rank(build_dir, tmp_path, name, mode, size):
-    arguments = (build_dir, build(name, tmp_path), *MODES[mode])
+    arguments = (build_dir, tiny_deepseek.build_any(name, tmp_path), *MODES[mode])
     with Server(*arguments, *PLAINEST) as server:
         expected = answers_one_by_one(server)
     for layout in LAYOUTS:

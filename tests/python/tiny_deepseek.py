@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import tiny_models
 import tiny_quantized as layouts
 from tiny_configs import Config
 from tiny_deepseek_configs import FLOAT_CONFIGS, WIDE_V3, WIDE_V4, WIDE_V32
@@ -131,3 +132,8 @@ def fingerprint(name: str) -> str:
     for tensor in dequantized_tensors(model.config, model.layout).values():
         digest.update(tensor.data.tobytes())
     return digest.hexdigest()[:16]
+
+
+def build_any(name: str, folder: Path) -> Path:
+    """A model of this module or of tiny_models, with its default options."""
+    return build(name, folder) if name in MODELS else tiny_models.build(name, folder)
