@@ -3,41 +3,29 @@
 #include <algorithm>
 #include <utility>
 
+#include "transport/private_channel.hpp"
 #include "transport/shared_memory.hpp"
 #include "transport/ucx_worker.hpp"
 
 namespace cleave {
 namespace {
 
-class UcxChannel final : public Channel {
+class UcxChannel final : public PrivateChannel {
  public:
   UcxChannel(std::shared_ptr<UcxWorker> worker, std::shared_ptr<UcxLink> link)
-      : worker_(std::move(worker)), link_(std::move(link)) {}
+      : PrivateChannel(link), worker_(std::move(worker)), link_(std::move(link)) {}
   ~UcxChannel() override { worker_->close(*link_); }
 
   std::string_view transport() const override { return "ucx"; }
-  std::span<std::byte> memory() override { return link_->memory(); }
-  std::span<std::byte> outbox(int slot) override { return link_->outbox(slot); }
-  std::optional<Arrival> receive() override { return link_->take_arrival(); }
-  bool has_arrival() const override { return link_->has_arrival(); }
-  bool is_lost() const override { return lost_; }
 
   void publish(int slot, std::int64_t bytes) override {
     const std::span<std::byte> whole = outbox(slot);
     worker_->send(link_, slot, whole.first(std::clamp<std::int64_t>(bytes, 0, std::ssize(whole))));
   }
 
-  int begin_wait() override { return link_->begin_wait(); }
-
-  void end_wait(bool readable) override {
-    link_->end_wait(readable);
-    lost_ = link_->is_lost();
-  }
-
  private:
   std::shared_ptr<UcxWorker> worker_;
   std::shared_ptr<UcxLink> link_;
-  bool lost_ = false;
 };
 
 /// UCX reads an address without knowing its size, so ours says how long it is.

@@ -4,17 +4,19 @@
 
 #include <nvshmem_host.h>
 
+#include "transport/private_channel.hpp"
+
 namespace cleave::cuda {
 namespace {
 
 /// The host sees slots of its own, which only ever hold heads.
-class NvshmemChannel final : public Channel {
+class NvshmemChannel final : public PrivateChannel {
  public:
   NvshmemChannel(std::shared_ptr<SymmetricWindow> window, std::shared_ptr<Queue> queue, NvshmemRoute route)
-      : window_(std::move(window)),
+      : PrivateChannel(window->open(route.own_region)),
+        window_(std::move(window)),
         queue_(std::move(queue)),
-        route_(route),
-        slots_(window_->open(route.own_region)) {}
+        route_(route) {}
 
   ~NvshmemChannel() override {
     {
@@ -27,20 +29,9 @@ class NvshmemChannel final : public Channel {
   }
 
   std::string_view transport() const override { return "nvshmem"; }
-  std::span<std::byte> memory() override { return slots_->memory(); }
-  std::span<std::byte> outbox(int slot) override { return slots_->outbox(slot); }
-  std::optional<Arrival> receive() override { return slots_->take_arrival(); }
-  bool has_arrival() const override { return slots_->has_arrival(); }
-  bool is_lost() const override { return is_lost_; }
-  int begin_wait() override { return slots_->begin_wait(); }
-
-  void end_wait(bool readable) override {
-    slots_->end_wait(readable);
-    is_lost_ = slots_->is_lost();
-  }
 
   std::byte* device_address(std::byte* place) const override {
-    return window_->region(route_.own_region) + (place - slots_->memory().data());
+    return window_->region(route_.own_region) + (place - slots().memory().data());
   }
 
   void publish(int slot, std::int64_t bytes) override { publish_rows(slot, bytes, bytes); }
@@ -65,9 +56,7 @@ class NvshmemChannel final : public Channel {
   std::shared_ptr<SymmetricWindow> window_;
   std::shared_ptr<Queue> queue_;
   NvshmemRoute route_;
-  std::shared_ptr<PrivateSlots> slots_;
   std::array<std::uint8_t, kSlots> published_{};
-  bool is_lost_ = false;
 };
 
 }  // namespace
