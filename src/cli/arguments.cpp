@@ -7,6 +7,7 @@
 #include "base/host.hpp"
 #include "cli/cluster_flags.hpp"
 #include "cli/usage_errors.hpp"
+#include "cli/vllm_flags.hpp"
 #include "server/access.hpp"
 #include "server/sampling_fields.hpp"
 
@@ -279,7 +280,7 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("a command");
     if (serve) take_api_key_from_environment(arguments.server);
-    if (serve || plan) apply_vllm_flags(serve ? serve : plan, vllm, arguments.cluster);
+    if (serve || plan) apply_vllm_options(serve ? serve : plan, vllm, arguments.cluster);
     arguments.plan.serve_flags = serve_flags_of(plan);
   } catch (const CLI::Success& request) {
     return app.exit(request);

@@ -175,27 +175,4 @@ std::vector<std::pair<std::string, std::string>> serve_flags_of(const CLI::App& 
   return flags;
 }
 
-void add_vllm_options(CLI::App& app, VllmOptions& vllm) {
-  add_parsed(app, "--additional-config", "JSON", R"(afd-plugin's settings, as {"afd": {...}})",
-             [&](const std::string& text) { vllm.additional_config = read_additional_config(text); });
-  for (const auto& [name, takes] : idle_vllm_flags()) {
-    CLI::Option* option = takes == IdleFlag::Takes::nothing ? app.add_flag(name) : app.add_option(name);
-    option->group("");  // hidden from the help
-    if (takes == IdleFlag::Takes::values) option->allow_extra_args();
-  }
-  app.get_option("--worker-cls")->each([&](const std::string& name) { vllm.worker_class = name; });
-}
-
-void apply_vllm_flags(const CLI::App& app, const VllmOptions& vllm, ClusterOptions& cluster) {
-  const auto has_flag = [&](const std::string& name) {
-    const CLI::Option* option = app.get_option_no_throw(name);
-    return option != nullptr && option->count() > 0;
-  };
-  try {
-    apply_vllm_options(vllm, has_flag, cluster);
-  } catch (const Error& error) {
-    throw CLI::ValidationError(error.what());
-  }
-}
-
 }  // namespace cleave

@@ -9,6 +9,14 @@
 namespace cleave {
 namespace {
 
+/// A flag that tunes something that Cleave lacks or always does.
+struct IdleFlag {
+  enum class Takes : std::uint8_t { nothing, value, values };
+
+  const char* name;
+  Takes takes;
+};
+
 using enum IdleFlag::Takes;
 
 constexpr auto kIdleFlags = std::to_array<IdleFlag>({
@@ -52,12 +60,29 @@ void log_what_is_idle(const AdditionalConfig& config, const HasFlag& has_flag, b
 
 }  // namespace
 
-std::span<const IdleFlag> idle_vllm_flags() { return kIdleFlags; }
+void add_vllm_options(CLI::App& app, VllmOptions& vllm) {
+  add_parsed(app, "--additional-config", "JSON", R"(afd-plugin's settings, as {"afd": {...}})",
+             [&](const std::string& text) { vllm.additional_config = read_additional_config(text); });
+  for (const auto& [name, takes] : kIdleFlags) {
+    CLI::Option* option = takes == nothing ? app.add_flag(name) : app.add_option(name);
+    option->group("");  // hidden from the help
+    if (takes == values) option->allow_extra_args();
+  }
+  app.get_option("--worker-cls")->each([&](const std::string& name) { vllm.worker_class = name; });
+}
 
-void apply_vllm_options(const VllmOptions& options, const HasFlag& has_flag, ClusterOptions& cluster) {
-  const AdditionalConfig& config = options.additional_config;
-  if (config.afd) apply_afd_config(*config.afd, has_flag, cluster);
-  check_worker_class(options.worker_class, cluster.role);
+void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, ClusterOptions& cluster) {
+  const HasFlag has_flag = [&](const std::string& name) {
+    const CLI::Option* option = app.get_option_no_throw(name);
+    return option != nullptr && option->count() > 0;
+  };
+  const AdditionalConfig& config = vllm.additional_config;
+  try {
+    if (config.afd) apply_afd_config(*config.afd, has_flag, cluster);
+    check_worker_class(vllm.worker_class, cluster.role);
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
   log_what_is_idle(config, has_flag, !cluster.joins());
 }
 
