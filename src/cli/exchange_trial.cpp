@@ -3,12 +3,11 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
-#include <list>
 #include <thread>
 
 #include "base/mapping.hpp"
 #include "base/timing.hpp"
-#include "cluster/child_process.hpp"
+#include "cli/forked_ranks.hpp"
 #include "cluster/cluster_plan.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cpu/workers.hpp"
@@ -122,15 +121,15 @@ std::vector<std::vector<double>> run_exchange_trial(const ExchangeTrial& trial) 
     return std::span(reinterpret_cast<double*>(sample_memory.get()) + rank * setup.rounds, setup.rounds);
   };
 
-  std::list<ChildProcess> ranks;
+  ForkedRanks ranks;
   for (int rank = 0; rank < setup.ffn_ranks; ++rank) {
-    ranks.emplace_back([&] { run_ffn_rank(setup, rank, ffn_channels[rank]); });
+    ranks.start([&] { run_ffn_rank(setup, rank, ffn_channels[rank]); });
   }
   for (int rank = 0; rank < setup.senders; ++rank) {
-    ranks.emplace_back([&] { run_attention_rank(setup, rank, attention_channels[rank], samples_of(rank)); });
+    ranks.start([&] { run_attention_rank(setup, rank, attention_channels[rank], samples_of(rank)); });
   }
   // Only attention ranks end by themselves, so any failure is met here before it can hang the rest.
-  for (int finished = 0; finished < setup.senders; ++finished) ChildProcess::await_success_of_one(ranks);
+  for (int finished = 0; finished < setup.senders; ++finished) ranks.await_success_of_one();
 
   std::vector<std::vector<double>> samples(setup.senders);
   for (int rank = 0; rank < setup.senders; ++rank)

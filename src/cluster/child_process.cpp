@@ -1,6 +1,5 @@
 #include "cluster/child_process.hpp"
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
@@ -11,12 +10,10 @@
 #include <thread>
 
 #include <spawn.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "base/timing.hpp"
 
 namespace cleave {
@@ -26,13 +23,6 @@ namespace {
 std::string this_program() {
   const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe");
   return std::filesystem::exists(path) ? path.string() : fmt::format("/proc/{}/exe", ::getpid());
-}
-
-std::string describe_ending(int status) {
-  if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
-  const int signal = WTERMSIG(status);
-  return fmt::format("was ended by signal {} ({}){}", signal, ::strsignal(signal),
-                     signal == SIGKILL ? ", which the system also sends when memory runs out" : "");
 }
 
 int await_status(int pid) {
@@ -52,6 +42,13 @@ std::vector<std::string> command_line(const std::vector<std::string>& arguments)
 }
 
 }  // namespace
+
+std::string describe_ending(int status) {
+  if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  const int signal = WTERMSIG(status);
+  return fmt::format("was ended by signal {} ({}){}", signal, ::strsignal(signal),
+                     signal == SIGKILL ? ", which the system also sends when memory runs out" : "");
+}
 
 ChildProcess::ChildProcess(const std::vector<std::string>& arguments, std::span<const int> inherited) {
   std::vector<std::string> words = command_line(arguments);
@@ -76,30 +73,6 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, std::span<
   ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) throw Error("cannot start {} as a rank: {}", words[0], std::strerror(failure));
-}
-
-ChildProcess::ChildProcess(const std::function<void()>& body) : pid_(::fork()) {
-  if (pid_ < 0) throw Error("cannot start a rank: {}", errno_text());
-  if (pid_ > 0) return;
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  try {
-    body();
-  } catch (const std::exception& error) {
-    log::warning("{}", describe_failure(error));
-    std::_Exit(EXIT_FAILURE);
-  }
-  std::_Exit(EXIT_SUCCESS);
-}
-
-void ChildProcess::await_success_of_one(std::list<ChildProcess>& children) {
-  siginfo_t ended{};
-  while (::waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT) < 0 && errno == EINTR) {
-  }
-  const auto child = std::ranges::find(children, ended.si_pid, &ChildProcess::pid);
-  expect(child != children.end(), "a child of ours to end");
-  const std::string ending = child->end();
-  if (ended.si_code != CLD_EXITED || ended.si_status != EXIT_SUCCESS)
-    throw Error("a rank (pid {}) {}", child->pid(), ending);
 }
 
 void ChildProcess::kill() const {
