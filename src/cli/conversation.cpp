@@ -202,12 +202,6 @@ class Conversation {
 void check_reply_options(const ServedModel& model, const ReplyOptions& options) {
   model.require_tokenizer();
   model.require_chat_encoder();
-  if (const int tokens = options.max_tokens.value_or(1); tokens < 1) {
-    throw Error("--max-tokens must be at least 1, but is {}", tokens);
-  }
-  const float temperature = options.temperature.value_or(0);
-  const bool in_range = temperature >= 0 && temperature <= kMaxTemperature;  // false for NaN
-  if (!in_range) throw Error("--temperature must be from 0 to {}, but is {}", kMaxTemperature, temperature);
   if (!options.reasoning_effort) return;
   if (const auto complaint = effort_complaint(model, *options.reasoning_effort)) {
     throw Error("--reasoning-effort {}", *complaint);

@@ -206,6 +206,14 @@ def test_a_bad_flag_is_named_with_status_2(build_dir, folder, flags):
         assert flag in command.log
 
 
+@pytest.mark.parametrize("flags", ["--max-tokens 0", "--temperature -1", "--temperature nan"])
+def test_a_bad_flag_of_a_reply_is_named_with_status_2(build_dir, folder, flags):
+    flag, value = flags.split()
+    with Command(build_dir, "chat", folder, flag, value) as command:
+        assert command.wait() == 2, command.log
+        assert f"{flag}: '{value}' is not a number from" in command.log
+
+
 def as_hub_snapshot(folder):
     blobs, snapshot = folder.parent / "blobs", folder.parent / "snapshots" / "0123abcd"
     blobs.mkdir()

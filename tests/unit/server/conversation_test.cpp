@@ -101,8 +101,6 @@ TEST_F(Terminal, DeepSeekV4ThinksAloudAndForgetsItsThoughts) {
 TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {
   const auto fails = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
   EXPECT_THAT([&] { generate_reply(engine, model, std::string(58, 'x'), {}); }, fails("--max-model-len"));
-  EXPECT_THAT([&] { chat("", {.max_tokens = 0}); }, fails("--max-tokens"));
-  EXPECT_THAT([&] { chat("", {.temperature = -1}); }, fails("--temperature"));
   EXPECT_THAT([&] { chat("", {.reasoning_effort = "low"}); }, fails("--reasoning-effort is not implemented"));
   engine.set_script({kHi});
   EXPECT_THAT([&] { chat("x"); }, fails("the script ran out"));
