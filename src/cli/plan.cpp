@@ -73,8 +73,7 @@ planning::Workload fit_workload(planning::Workload workload, const Settings& set
 }  // namespace
 
 void print_plan(Arguments arguments) {
-  const ClusterOptions& cluster = arguments.cluster;
-  if (cluster.is_on_gpu(protocol::Role::attention) || cluster.is_on_gpu(protocol::Role::ffn))
+  if (arguments.cluster.uses_gpus())
     throw Error(
         "plan knows only CPUs; leave out --device and --ffn-device, and it still gives each rank's memory");
   const ModelLocation location =

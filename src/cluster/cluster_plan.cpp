@@ -58,7 +58,7 @@ void check_fabric(const ClusterOptions& options) {
 
 /// A GPU's windows take their whole size at once, so they are no larger than one step could fill.
 void fit_window_to_gpus(ClusterPlan& plan) {
-  if (!plan.is_on_gpu(protocol::Role::attention) && !plan.is_on_gpu(protocol::Role::ffn)) return;
+  if (!plan.uses_gpus()) return;
   int routes = 1;
   for (const ExpertLayer& layer : plan.shape.layers) routes = std::max(routes, layer.all_routes_per_token());
   const wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);

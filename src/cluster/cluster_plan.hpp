@@ -45,6 +45,7 @@ struct ClusterOptions {
   bool is_on_gpu(protocol::Role side) const {
     return (side == protocol::Role::ffn ? ffn_device.value_or(device) : device) == DeviceKind::cuda;
   }
+  bool uses_gpus() const { return is_on_gpu(protocol::Role::attention) || is_on_gpu(protocol::Role::ffn); }
   /// How many ranks of a role the front end starts itself.
   int own_ranks(protocol::Role side) const {
     if (side == protocol::Role::attention) return local_ranks.value_or(attention_ranks());

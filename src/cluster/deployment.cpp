@@ -175,14 +175,13 @@ Settings deploy(const ClusterPlan& plan, Roster& roster) {
   for (const auto* demands : {&hosts, &machines}) {
     for (const Demand& demand : *demands) budget(demand.memory);
   }
-  bool has_gpus = false;
+  // For each rank, since hosts that share a GPU may have seen different amounts of it free.
   for (const Seat& seat : roster.seats) {
     if (seat.gpu)
       budget(need_on_gpu(seat, *seat.gpu, plan, roster, [](const Seat& /*seat*/) { return true; }));
-    has_gpus |= seat.gpu.has_value();
   }
   // The costs by which stages are chosen are those of cores.
-  settings.ffn_cores_per_core = has_gpus ? 0 : ffn_cores_per_core(machines);
+  settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
   return settings;
 }
 

@@ -17,8 +17,10 @@ std::int64_t working_bytes(const ClusterPlan& plan, int ranks_on_gpu) {
   if (ranks_on_gpu == 0) return 128 * kMiB;
   if (!plan.has_fabric()) return ranks_on_gpu * kGiB;
   constexpr std::int64_t kHeapUnitBytes = 512 * kMiB;  // of which NVSHMEM takes one for itself
-  const int windows = std::max(plan.attention_ranks(), plan.settings.ffn_ranks);
-  return ranks_on_gpu * (kGiB + kHeapUnitBytes + round_up(windows * plan.window_bytes, kHeapUnitBytes));
+  const Membership any_rank{.ffn_ranks = plan.settings.ffn_ranks,
+                            .members = plan.settings.ffn_ranks + plan.attention_ranks(),
+                            .window_bytes = plan.window_bytes};
+  return ranks_on_gpu * (kGiB + kHeapUnitBytes + round_up(any_rank.all_window_bytes(), kHeapUnitBytes));
 }
 
 std::string advice(const ClusterPlan& plan, const MemoryNeed& need) {

@@ -22,6 +22,7 @@ struct Membership {
 
   /// Every member has as many as the larger role has ranks.
   int windows() const { return std::max(ffn_ranks, members - ffn_ranks); }
+  std::int64_t all_window_bytes() const { return windows() * window_bytes; }
 };
 
 /// A transport that all ranks join together, and that none can leave or join later.

@@ -47,8 +47,7 @@ void configure_nvshmem(const Membership& membership) {
     ::setenv(name, value.c_str(), /*replace=*/0);
   };
   // For GPUs on which its heap cannot grow.
-  set_default("NVSHMEM_SYMMETRIC_SIZE",
-              std::to_string(membership.windows() * membership.window_bytes + kMiB));
+  set_default("NVSHMEM_SYMMETRIC_SIZE", std::to_string(membership.all_window_bytes() + kMiB));
   set_default("NVSHMEM_DISABLE_NCCL", "1");
   // That thread would spin for ever, and only a network needs it.
   set_default("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY", "1");
