@@ -8,6 +8,23 @@
 #include "cluster/pulse.hpp"
 
 namespace cleave {
+namespace {
+
+/// For whoever watches this host, and not the front end.
+void log_rank_news(std::string_view message) {
+  try {
+    const protocol::Report report = protocol::decode_report(message);
+    if (std::holds_alternative<protocol::Loaded>(report)) log::info("a rank here has loaded its weights");
+    if (const auto* failure = std::get_if<protocol::Failure>(&report); failure && !failure->cause.empty())
+      log::warning("a rank here has failed: {}", failure->cause);
+    if (const auto* ended = std::get_if<protocol::Ended>(&report); ended && !ended->how.empty())
+      log::warning("a rank here is gone: {}", ended->how);
+  } catch (const Error& error) {
+    log::warning("a rank here sent a malformed report: {}", error.what());
+  }
+}
+
+}  // namespace
 
 using namespace std::chrono_literals;
 
@@ -152,7 +169,10 @@ std::optional<std::string> Member::attend() {
       log::info("handing over this host's work; another signal ends it at once");
       link_->send(protocol::Leaving{});
     }
-    for (protocol::Relay& report : ranks_.receive()) link_->send(std::move(report));
+    for (protocol::Relay& report : ranks_.receive()) {
+      if (wish_ == Wish::stay) log_rank_news(report.message);
+      link_->send(std::move(report));
+    }
     if (pulse.take_beat()) link_->send(protocol::Heartbeat{});
 
     std::vector<pollfd> watched = {{wish_changed_.descriptor(), POLLIN, 0}, link_->watch()};
@@ -168,7 +188,7 @@ bool Member::obey(protocol::HostMessage& message) {
     const auto beacon = std::ranges::find_if(survey->beacons, Mailbox::can_reach);
     link_->send(protocol::Sighting{static_cast<int>(beacon - survey->beacons.begin())});
   } else if (const auto* admission = std::get_if<protocol::Admission>(&message)) {
-    log::info("joined the front end at {} with {}; see its log for the state of each rank", address_.text(),
+    log::info("joined the front end at {} with {}; its log says when the cluster is ready", address_.text(),
               admission->ranks);
     is_admitted_ = true;
     admission_ = *admission;

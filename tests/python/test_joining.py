@@ -65,6 +65,20 @@ def test_the_front_end_says_what_it_awaits(site, colocated):
     stop(server, *members)
 
 
+@pytest.mark.parametrize("role", [FFN, HEADLESS], ids=["ffn", "attention"])
+def test_a_host_logs_the_loading_and_the_loss_of_its_rank(site, role):
+    lacking = ("--ffn-ranks", 1) if role == FFN else ("--ffn-ranks", 0, "--data-parallel-size", 2)
+    server = site.front_end(*lacking, "--local-ranks", 1)
+    member = site.member(*role).await_log("has loaded its weights")
+    server.await_ready()
+    (rank,) = psutil.Process(member.process.pid).children()
+    rank.kill()
+    member.await_log(f"its process (pid {rank.pid}) was ended by signal 9")
+    wait_until(lambda: member.log.count("has loaded its weights") == 2, "its successor")
+    stop(server, member)
+    assert member.log.count("warning") == 1, member.log
+
+
 def test_the_pool_may_start_first_and_learns_every_setting(build_dir, folder, site, tmp_path):
     flags = ("--load-format", "dummy", "--quantization", "int8", "--wire-quant", "int8", "--dtype", "float16")
     flags += ("--hf-overrides", json.dumps({"moe_intermediate_size": 96}))
