@@ -24,8 +24,12 @@ constexpr int kMaxSyntaxDepth = 100;
 constexpr int kMaxExpressionHeight = 500;
 /// Of expressions, statements and macro calls in progress.
 constexpr int kMaxRenderDepth = 1000;
-/// Of processor time.
+/// Of processor time. ThreadSanitizer copies so slowly that time would run out before memory does.
+#ifdef __SANITIZE_THREAD__
+constexpr double kMaxRenderSeconds = 40;
+#else
 constexpr double kMaxRenderSeconds = 5.0 / kLimitDivisor;
+#endif
 
 void check_byte_count(std::size_t bytes);
 void check_item_count(std::size_t count);
