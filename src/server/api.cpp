@@ -115,7 +115,8 @@ void Api::serve(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
     run(route->handler, {std::move(request), reply});
   } else {
     TaskQueue& readers = readers_for(request);
-    readers.push([this, route, call = Call{std::move(request), reply}] { run(route->handler, call); });
+    if (!readers.push([this, route, call = Call{std::move(request), reply}] { run(route->handler, call); }))
+      reply->send(refusal(shutting_down()));
   }
 }
 
