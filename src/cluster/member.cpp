@@ -8,23 +8,6 @@
 #include "cluster/pulse.hpp"
 
 namespace cleave {
-namespace {
-
-/// For whoever watches this host, and not the front end.
-void log_rank_news(std::string_view message) {
-  try {
-    const protocol::Report report = protocol::decode_report(message);
-    if (std::holds_alternative<protocol::Loaded>(report)) log::info("a rank here has loaded its weights");
-    if (const auto* failure = std::get_if<protocol::Failure>(&report); failure && !failure->cause.empty())
-      log::warning("a rank here has failed: {}", failure->cause);
-    if (const auto* ended = std::get_if<protocol::Ended>(&report); ended && !ended->how.empty())
-      log::warning("a rank here is gone: {}", ended->how);
-  } catch (const Error& error) {
-    log::warning("a rank here sent a malformed report: {}", error.what());
-  }
-}
-
-}  // namespace
 
 using namespace std::chrono_literals;
 
@@ -170,7 +153,7 @@ std::optional<std::string> Member::attend() {
       link_->send(protocol::Leaving{});
     }
     for (protocol::Relay& report : ranks_.receive()) {
-      if (wish_ == Wish::stay) log_rank_news(report.message);
+      rank_log_.note_report(report);
       link_->send(std::move(report));
     }
     if (pulse.take_beat()) link_->send(protocol::Heartbeat{});
@@ -204,6 +187,7 @@ bool Member::obey(protocol::HostMessage& message) {
   } else {
     if (auto* start = std::get_if<protocol::Start>(&message))
       start->assignment.settings.model.folder = welcome_.model.folder;
+    rank_log_.note_order(message);
     ranks_.obey(message);
   }
   return true;

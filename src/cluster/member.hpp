@@ -10,6 +10,7 @@
 #include "cluster/cluster_plan.hpp"
 #include "cluster/host_link.hpp"
 #include "cluster/local_ranks.hpp"
+#include "cluster/rank_log.hpp"
 #include "transport/mailbox.hpp"
 
 namespace cleave {
@@ -62,7 +63,8 @@ class Member {
   protocol::Fingerprint fingerprint_;
   bool is_admitted_ = false;
   protocol::Admission admission_;  // the last
-  LocalRanks ranks_;               // last, so that they are gone when we hang up
+  RankLog rank_log_;
+  LocalRanks ranks_;  // last, so that they are gone when we hang up
 };
 
 }  // namespace cleave

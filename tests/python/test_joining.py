@@ -66,15 +66,23 @@ def test_the_front_end_says_what_it_awaits(site, colocated):
 
 
 @pytest.mark.parametrize("role", [FFN, HEADLESS], ids=["ffn", "attention"])
-def test_a_host_logs_the_loading_and_the_loss_of_its_rank(site, role):
+def test_a_host_logs_the_lives_of_its_ranks(site, role):
     lacking = ("--ffn-ranks", 1) if role == FFN else ("--ffn-ranks", 0, "--data-parallel-size", 2)
     server = site.front_end(*lacking, "--local-ranks", 1)
-    member = site.member(*role).await_log("has loaded its weights")
+    member = site.member(*role)
     server.await_ready()
-    (rank,) = psutil.Process(member.process.pid).children()
-    rank.kill()
-    member.await_log(f"its process (pid {rank.pid}) was ended by signal 9")
-    wait_until(lambda: member.log.count("has loaded its weights") == 2, "its successor")
+
+    def await_rank(number):
+        wait_until(lambda: member.log.count("has its weights") == number, f"rank number {number}")
+        (rank,) = psutil.Process(member.process.pid).children()
+        assert f"(pid {rank.pid}) has its weights" in member.log
+        return rank
+
+    await_rank(1).terminate()
+    member.await_log("the front end has stopped a rank here")
+    (second := await_rank(2)).kill()
+    member.await_log(f"its process (pid {second.pid}) was ended by signal 9")
+    await_rank(3)
     stop(server, member)
     assert member.log.count("warning") == 1, member.log
 
