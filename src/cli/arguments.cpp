@@ -63,7 +63,7 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
                arguments.server.api_key = key;
              });
   add_parsed(app, "--allowed-origins", "JSON",
-             R"(Web pages that may call the API, as ["*"]; by default, local ones)",
+             R"(Web pages that may read answers, as ["*"]; by default, local ones)",
              [&](const std::string& text) { arguments.server.allowed_origins = parse_origins(text); });
   app.add_option("--max-num-queued-reqs", arguments.server.max_open_choices,
                  "Requests that may run or wait; more get a 503")
