@@ -9,6 +9,13 @@ from serving import Command
 
 pytest.register_assert_rewrite("oracle_checks", "same_bits", "tool_requests")
 
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "",
+    # It would go over all the rest of the text at each match, which takes quadratic time.
+    "TSAN_OPTIONS": "intercept_memmem=0",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+}
+
 
 @pytest.fixture(scope="session")
 def build_dir():
@@ -34,8 +41,8 @@ def take_sanitizer_reports(tmp_path_factory):
         return "\n".join(reports)
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"):
-            patch.setenv(name, f"print_stacktrace=1:{os.environ.get(name, '')}:log_path='{folder}/report'")
+        for name, options in SANITIZER_OPTIONS.items():
+            patch.setenv(name, f"{options}:{os.environ.get(name, '')}:log_path='{folder}/report'")
         yield take
 
 
