@@ -129,8 +129,8 @@ class Server(Command):
         super().__init__(build_dir, "serve", folder, "--port", port, *flags, env=env, launcher=launcher)
         self.port = port
         self._api_key = api_key
-        # A sanitizer slows the kernels far more than anything else.
-        self._reply_deadline_s = DEADLINE_S * (10 if is_sanitized(Path(build_dir)) else 1)
+        # A sanitizer slows loading and the kernels far more than anything else.
+        self._work_deadline_s = DEADLINE_S * (10 if is_sanitized(Path(build_dir)) else 1)
         self._client = None
 
     def __enter__(self):
@@ -145,7 +145,9 @@ class Server(Command):
         return self
 
     def await_ready(self):
-        self.port = int(wait_until(self._printed_address, "the server's address").group(1))
+        self.port = int(
+            wait_until(self._printed_address, "the server's address", self._work_deadline_s).group(1)
+        )
         return self
 
     def __exit__(self, failure, *_):
@@ -173,7 +175,7 @@ class Server(Command):
                 base_url=f"{self.url}/v1",
                 api_key=self._api_key,
                 max_retries=0,
-                timeout=self._reply_deadline_s,
+                timeout=self._work_deadline_s,
                 http_client=openai.DefaultHttpxClient(trust_env=False),
             )
         return self._client
@@ -185,7 +187,7 @@ class Server(Command):
         request = urllib.request.Request(self.url + path, data, usual | (headers or {}), method=method)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            response = opener.open(request, timeout=self._reply_deadline_s)
+            response = opener.open(request, timeout=self._work_deadline_s)
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:

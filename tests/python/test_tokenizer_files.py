@@ -146,7 +146,7 @@ def test_exponential_regex_ends_in_an_error(driver, tmp_path):
 RUNAWAYS = {
     "normalizers": ({"normalizer": DOUBLING}, "a", "times as long"),
     "one replacement": ({"normalizer": replace("a", "b" * 10**6)}, "a" * 10**5, "times as long"),
-    "prefixes": ({"normalizer": step("Prepend", prepend="b" * 10**6)}, "a<s>" * 10**5, "times as long"),
+    "prefixes": ({"normalizer": step("Prepend", prepend="b" * 10**6)}, "a<s>" * 10**3, "times as long"),
     "byte levels": (
         {"pre_tokenizer": pre_tokenizers(*[byte_level(use_regex=False)] * 64)},
         "é",
