@@ -20,6 +20,9 @@ def has_isa(isa):
 
 
 @functools.cache
+def has_sanitizer(build_dir, name):
+    return f"__{name}_init".encode() in (build_dir / "cleave").read_bytes()
+
+
 def is_sanitized(build_dir):
-    binary = (build_dir / "cleave").read_bytes()
-    return b"__asan_init" in binary or b"__tsan_init" in binary
+    return has_sanitizer(build_dir, "asan") or has_sanitizer(build_dir, "tsan")

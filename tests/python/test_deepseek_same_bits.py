@@ -5,6 +5,7 @@ import math
 import pytest
 import tiny_deepseek
 import tiny_models
+from machine import has_sanitizer
 from same_bits import PLAINEST, SAMPLED, answers_at_once, answers_one_by_one, check_dummy_weights
 from scoring import MODES, complete, complete_together
 from serving import Server
@@ -137,8 +138,10 @@ def test_dummy_weights_are_the_same_on_every_rank(build_dir, tmp_path, name):
     check_dummy_weights(arguments, LAYOUTS[-1])
 
 
-def test_65536_tokens_run_in_one_step(build_dir, tmp_path):
-    length = 65536
+@pytest.mark.parametrize("length", [4096, 65536])
+def test_a_long_prompt_runs_in_one_step(build_dir, tmp_path, length):
+    if length == 65536 and has_sanitizer(build_dir, "tsan"):
+        pytest.skip("under ThreadSanitizer, this one step outlasts a reply's deadline of 20 minutes")
     smallest = {
         "max_position_embeddings": 2 * length,
         "hidden_size": 32,
