@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import huggingface_hub
@@ -26,6 +27,14 @@ def build_dir():
 def stand_in_dir(build_dir):
     """Has a `cleave` whose four GPUs are the host."""
     return build_dir / "stand-in"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def children_heed_signals():
+    """`./test &` ignores SIGINT, and `nohup ./test` SIGHUP. A child inherits that, but not a handler."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -276,9 +276,7 @@ def test_a_download_that_stands_still_is_resumed(client, hub):
 def test_the_run_after_ctrl_c_resumes(client, hub, honours_ranges):
     hub.honours_ranges = honours_ranges
     process = start_stalled(client, hub)
-    process.send_signal(
-        signal.SIGTERM if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else signal.SIGINT
-    )
+    process.send_signal(signal.SIGINT)
     process.communicate()
     assert f"lacks {WEIGHTS};" in client.error(REPO, HF_HUB_OFFLINE=1)
     assert contents(client.locate(REPO)) == MODEL

@@ -152,7 +152,7 @@ def test_2a2f_serves_until_it_is_stopped(two_and_two, expected):
         api = Api(two_and_two.port)
         assert api.count_ready_ranks() == {"attention": 2, "ffn": 2}
         assert api.probe() == expected
-        script.process.terminate()  # a shell cannot trap SIGINT if it starts with it ignored
+        script.process.terminate()
         assert script.wait() == 0
         assert not script.live_pids()
 
