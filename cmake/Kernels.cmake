@@ -11,6 +11,10 @@ function(cleave_add_kernels target name simd)
   target_include_directories(kernels_${name} PRIVATE ${root}/src)
   target_compile_definitions(kernels_${name} PRIVATE CLEAVE_ISA=${name} CLEAVE_SIMD_HEADER="cpu/simd/${simd}.hpp")
   target_compile_options(kernels_${name} PRIVATE -O2 ${ARGN})
+  if(CLEAVE_SANITIZE MATCHES address AND NOT name STREQUAL portable)
+    # This check keeps every sum in memory, which takes eight times as long. The portable copy still has it.
+    target_compile_options(kernels_${name} PRIVATE -fno-sanitize-address-use-after-scope)
+  endif()
   target_sources(${target} PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 

@@ -82,7 +82,8 @@ template <typename Arithmetic, int rows, int vectors, typename Block, typename P
           block.weights(step, part, first_vector + v);
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         const auto* values = reinterpret_cast<const std::byte*>(operands[r]->values);
-        const Ints inputs = splat(load<std::int32_t>(values + (step * Arithmetic::kParts + part) * 4));
+        const Ints inputs =
+            splat(load_aligned<std::int32_t>(values + (step * Arithmetic::kParts + part) * 4));
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] =
             Arithmetic::dot(weights[v], inputs, sums[r][v]);
       }

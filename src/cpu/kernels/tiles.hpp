@@ -10,7 +10,7 @@ namespace cleave::cpu::CLEAVE_ISA {
 constexpr int kLineBytes = 64;
 
 struct Tile {
-  const std::byte* const* operands;
+  const std::byte* const* operands;  // each aligned to four bytes
   const std::byte* panel;
   int steps;    // groups of inputs
   float* sums;  // [rows, kPanelOutputs], added to
@@ -97,7 +97,7 @@ struct FloatArithmetic : RoundedOperands<Float32> {
           weights[v] = Format::column(groups + v * kGroupBytes<Format> * kLanes, i);
         }
         CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-          const Floats input = splat(load<float>(tile.operands[r] + (step * Format::kDepth + i) * 4));
+          const Floats input = splat(load_aligned<float>(tile.operands[r] + (step * Format::kDepth + i) * 4));
           CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
             sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
           }
@@ -114,7 +114,7 @@ template <typename Sum, int rows, int vectors, typename Dot>
   Ints weights[vectors];
   CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) weights[v] = load<Ints>(groups + v * sizeof(Ints));
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-    const Ints inputs = splat(load<std::int32_t>(operands[r] + offset));
+    const Ints inputs = splat(load_aligned<std::int32_t>(operands[r] + offset));
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = dot(weights[v], inputs, sums[r][v]);
   }
 }

@@ -27,6 +27,12 @@ inline T load(const void* address) {
   return value;
 }
 
+/// For inner loops: ThreadSanitizer checks a word three times as fast if it is known to be aligned.
+template <typename T>
+inline T load_aligned(const void* address) {
+  return load<T>(__builtin_assume_aligned(address, alignof(T)));
+}
+
 template <typename T>
 inline void store(void* address, T value) {
   __builtin_memcpy(address, &value, sizeof value);
