@@ -111,7 +111,7 @@ void Api::serve(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
     reply->send(with_header(refusal(error), "Allow", route->method));
   } else if (route->generates && completions_.is_full()) {
     reply->send(refusal(completions_.queue_is_full()));
-  } else if (route->method == "GET" || stopping_) {
+  } else if (route->method == "GET") {
     run(route->handler, {std::move(request), reply});
   } else {
     TaskQueue& readers = readers_for(request);

@@ -250,6 +250,14 @@ TEST_F(Http, StoppingTellsClientsAndLeavesListenersSafe) {
   EXPECT_EQ(running.read_until_closed(), "");
 }
 
+TEST_F(Http, ARequestThatComesAfterTheStopIsTold) {
+  server->drain(/*is_hurried=*/true);
+  for (const Client::Response& response : {call("GET /health"), call(kText, kPrompt)}) {
+    EXPECT_EQ(response.status, 503);
+    EXPECT_EQ(json(response.body)["error"]["message"], "the server is shutting down");
+  }
+}
+
 TEST_F(Http, StoppingDeliversAllThatTheEngineHasSaid) {
   constexpr int kTokens = 2000;
   Client client = ask_for_stream(kText, kPrompt);
