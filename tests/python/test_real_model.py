@@ -5,7 +5,9 @@ import math
 import statistics
 
 import jsonschema
+import psutil
 import pytest
+from machine import has_sanitizer
 from scoring import DATA, MODES, SMALL_FILES, complete, recorded
 from serving import Server
 
@@ -47,6 +49,9 @@ def mode(request):
 
 @pytest.fixture(scope="module")
 def server(build_dir, folder, mode):
+    shadowed_bytes = 6 * sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    if has_sanitizer(build_dir, "tsan") and psutil.virtual_memory().available < shadowed_bytes:
+        pytest.skip(f"under ThreadSanitizer, this model needs {shadowed_bytes / 1e9:.0f} GB of free memory")
     with Server(build_dir, folder, *OPTIONS[mode], "--ffn-ranks", 2, "--max-model-len", 2048) as server:
         yield server
 
