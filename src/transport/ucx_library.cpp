@@ -71,3 +71,8 @@ void UcxLibrary::check(ucs_status_t status, std::string_view action) const {
 }
 
 }  // namespace cleave
+
+// UCX has thread-local data, which a library loaded late keeps on the heap. If that lands 16 bytes into a
+// page, g++ 12's sanitizers take the bytes before it for its bounds, and crash.
+extern "C" const char* __asan_default_options() { return "intercept_tls_get_addr=0"; }  // NOLINT: their name
+extern "C" const char* __tsan_default_options() { return "intercept_tls_get_addr=0"; }  // NOLINT: their name
