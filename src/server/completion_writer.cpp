@@ -4,6 +4,7 @@
 #include <ctime>
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/utf8.hpp"
