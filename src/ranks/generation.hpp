@@ -36,6 +36,8 @@ struct GenerationRequest {
   bool score_prompt = false;  // needs `logprobs`
   /// What the reply must look like, as text/grammar encodes it. Empty allows anything.
   std::string grammar;
+  /// Requests share cached pages, and steer the router for one another, only if this is equal.
+  std::string cache_namespace;
 };
 
 /// How far a request had come on a replica that has since gone.
