@@ -34,6 +34,7 @@ struct RankStatus {
   int restarts = 0;       // how often the seat has had a new occupant
   std::string last_loss;  // why the one before went
   Activity activity;
+  std::vector<std::string> network_devices;  // that UCX has chosen for its links, as "rc_mlx5/mlx5_0:1"
 };
 
 /// Counts since the front end started.
