@@ -36,6 +36,8 @@ class Checkpoint {
 
   /// The tensors that are in this host's files, in order.
   virtual std::vector<std::string> stored_names() const { return {}; }
+  /// The stored tensors that `tensor` reads with a quantised one: its scales, and any offsets.
+  virtual std::vector<std::string> scales_of(const std::string& /*name*/) const { return {}; }
   /// Of a stored tensor's type, its shape and a few of its bytes.
   virtual std::uint64_t digest(const std::string& /*name*/) const { return 0; }
 };

@@ -24,10 +24,19 @@ const TensorEntry* find_any(const TensorEntries& tensors, std::span<const std::s
   return found == names.end() ? nullptr : &tensors.at(*found);
 }
 
-const TensorEntry& find_scales(const TensorEntries& tensors, const TensorEntry& codes) {
+std::vector<std::string> spellings_of_scales(const TensorEntry& codes) {
   std::vector<std::string> names = {codes.name + "_scale_inv", codes.name + "_scale"};
   if (codes.name.ends_with(".weight"))
     names.push_back(codes.name.substr(0, codes.name.rfind('.')) + ".scale");
+  return names;
+}
+
+const TensorEntry* find_offsets(const TensorEntries& tensors, const TensorEntry& codes) {
+  return find_any(tensors, std::array{codes.name + "_zero_point", codes.name + "_offset"});
+}
+
+const TensorEntry& find_scales(const TensorEntries& tensors, const TensorEntry& codes) {
+  const std::vector<std::string> names = spellings_of_scales(codes);
   const TensorEntry* scales = find_any(tensors, names);
   if (scales == nullptr) {
     throw codes.error(fmt::format("has the type {}, but its scales are missing: there is no {}",
@@ -112,6 +121,15 @@ bool holds_codes(const TensorEntry& entry) {
   return entry.dtype_name == "F8_E4M3" || entry.dtype_name == "I8" || entry.dtype_name == "U8";
 }
 
+std::vector<std::string> names_of_scales(const TensorEntries& tensors, const TensorEntry& entry) {
+  std::vector<std::string> names;
+  for (const TensorEntry* part :
+       {find_any(tensors, spellings_of_scales(entry)), find_offsets(tensors, entry)}) {
+    if (part != nullptr && holds_codes(entry)) names.push_back(part->name);
+  }
+  return names;
+}
+
 StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& name, const Shape& shape,
                               const QuantizationConfig& config) {
   const TensorEntry& codes = tensors.at(name);
@@ -132,7 +150,7 @@ StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& n
   reader.scales.check_shape(scale_shape);
   if (reader.scales.dtype_name == "U8") reader.scales.dtype_name = "F8_E8M0";  // from before that had a name
   reader.scales.check_type({"F32", "BF16", "F16", "F8_E8M0"});
-  if (const TensorEntry* offsets = find_any(tensors, std::array{name + "_zero_point", name + "_offset"})) {
+  if (const TensorEntry* offsets = find_offsets(tensors, codes)) {
     offsets->check_shape(scale_shape);
     offsets->check_type({"F32", "BF16", "F16", "I64", "I32", "I8"});
     reader.offsets = *offsets;

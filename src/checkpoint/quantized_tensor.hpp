@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "checkpoint/quantization_config.hpp"
 #include "checkpoint/safetensors_file.hpp"
@@ -9,6 +10,9 @@ namespace cleave {
 
 /// Whether the tensor's type is one that needs scales.
 bool holds_codes(const TensorEntry& entry);
+
+/// Those of the scales and the offsets that go with `entry`, if it holds codes.
+std::vector<std::string> names_of_scales(const TensorEntries& tensors, const TensorEntry& entry);
 
 /// The tensor of codes `name` together with its scales. `shape` is that of the values. Shapes are checked
 /// now, and the scales, the offsets and the codes as they are read.

@@ -90,6 +90,10 @@ class SafetensorsCheckpoint final : public Checkpoint {
     return names;
   }
 
+  std::vector<std::string> scales_of(const std::string& name) const override {
+    return names_of_scales(tensors_, find(name));
+  }
+
   std::uint64_t digest(const std::string& name) const override { return find(name).digest(); }
 
  private:

@@ -22,6 +22,8 @@ struct ExpertLayer {
   double expert_parameters = 0;  // of one, on average
   /// Of the expert that every token takes after those that it chose, or 0. Its number is `experts`.
   double shared_parameters = 0;
+  /// Whether a table of token ids chooses the experts, as in V4's first layers.
+  bool routes_by_token = false;
 
   bool has_shared_expert() const { return shared_parameters > 0; }
   int all_routes_per_token() const { return routes_per_token + (has_shared_expert() ? 1 : 0); }

@@ -25,7 +25,10 @@ ModelShape DecoderArchitecture::shape_of_shard(int shards) const {
   const ExpertLayer dense{slices, slices, has_routed_experts, 3 * hidden * spec_.dense_width / slices};
   const ExpertLayer routed{spec_.router.experts, spec_.router.top_k, false, 3 * hidden * spec_.expert_width,
                            3 * hidden * spec_.shared_width};
-  for (const bool sparse : spec_.sparse) shape.layers.push_back(sparse ? routed : dense);
+  for (int layer = 0; layer < spec_.layers(); ++layer) {
+    shape.layers.push_back(spec_.sparse[layer] ? routed : dense);
+    shape.layers.back().routes_by_token = spec_.hashed[layer];
+  }
   shape.costs = attention_costs(spec_, shards);
   return shape;
 }

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <utility>
+
+#include "models/unread_tensors.hpp"
 
 namespace cleave {
 namespace {
@@ -33,15 +36,35 @@ class ByteCounter final : public DeviceMemory {
   bool saw_quantized_ = false;
 };
 
+/// Notes which tensors are asked for.
+class WatchedCheckpoint final : public Checkpoint {
+ public:
+  explicit WatchedCheckpoint(const Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+
+  const std::set<std::string>& opened() const { return opened_; }
+
+  bool contains(const std::string& name) const override { return checkpoint_.contains(name); }
+
+  StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
+    opened_.insert(name);
+    return checkpoint_.tensor(name, shape);
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  mutable std::set<std::string> opened_;
+};
+
 }  // namespace
 
 WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
                   const Placement& placement, int shards) {
   ByteCounter counter;
-  const WeightLoader loader{checkpoint, counter, numerics};
+  const WatchedCheckpoint watched(checkpoint);
+  const WeightLoader loader{watched, counter, numerics};
   WeightBytes bytes;
   for (int shard = 0; shard < shards; ++shard) {
-    architecture.load_model({checkpoint, counter, numerics, {shard, shards}});
+    architecture.load_model({watched, counter, numerics, {shard, shards}});
     bytes.of_shard.push_back(counter.take_total());
   }
   for (int layer = 0; layer < placement.layers(); ++layer) {
@@ -51,6 +74,7 @@ WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint
       of_layer.push_back(counter.take_total());
     }
   }
+  refuse_unread_tensors(checkpoint, watched.opened(), architecture.shape());
   bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
   for (std::int64_t& of_shard : bytes.of_shard) of_shard += bytes.of_ffn_rank.back();
   bytes.of_ffn_rank.pop_back();

@@ -18,8 +18,8 @@ struct WeightBytes {
   std::int64_t of_replica() const { return std::reduce(of_shard.begin(), of_shard.end()); }
 };
 
-/// Goes through every rank's loading without reading a matrix, and so also finds a missing or misshapen
-/// tensor.
+/// Goes through every rank's loading without reading a matrix, and so also finds a tensor that is missing,
+/// misshapen, or read by no rank.
 WeightBytes weigh(const Architecture& architecture, const Checkpoint& checkpoint, Numerics numerics,
                   const Placement& placement, int shards = 1);
 

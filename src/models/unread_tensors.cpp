@@ -1,0 +1,91 @@
+#include "models/unread_tensors.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+namespace cleave {
+namespace {
+
+/// What published checkpoints carry that has no part in the logits of text, without any "model." before it.
+constexpr auto kSkippedTensors = std::to_array<const char*>({
+    // Drafters, and the rotation that ModelSlim saves for them
+    "mtp.*",
+    "rot.weight",
+    // Vision towers
+    "vision[._]*",
+    "visual.*",
+    "aligner.*",
+    "multi_modal_projector.*",
+    "mm_projector.*",
+    "image_*",
+    "*.gate.bias_vl",
+    // A copy of a tied head, and the value head of reinforcement learning
+    "lm_head.weight",
+    "head.weight",
+    "v_head.*",
+    // Buffers that follow from the config, and Transformer Engine's training state
+    "*rotary_emb.*inv_freq",
+    "*rotary_emb.cos_cached",
+    "*rotary_emb.sin_cached",
+    "*._extra_state",
+    // For engines that round activations or the cache with fixed scales
+    "*.input_scale",
+    "*.activation_scale",
+    "*.output_scale",
+    "*.[qkv]_scale",
+    "*.kv_scale",
+    "*.prob_scale",
+    "*.indexer.[qk]_rot",
+});
+
+std::optional<std::size_t> layer_of(std::string_view name) {
+  constexpr std::string_view kPrefix = "layers.";
+  std::size_t layer = 0;
+  if (!name.starts_with(kPrefix) ||
+      std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), layer).ec != std::errc{}) {
+    return {};
+  }
+  return layer;
+}
+
+bool is_skipped(std::string name, const ModelShape& shape) {
+  if (name.starts_with("model.")) name.erase(0, name.find('.') + 1);
+  if (const std::optional<std::size_t> layer = layer_of(name)) {
+    // V3's drafter follows the last layer, and so does the rest of a model that has been cut down.
+    if (*layer >= shape.layers.size()) return true;
+    // A gate's bias only chooses experts. Where a table chooses them, V4's vision release has one anyway.
+    const bool is_gate_bias = name.ends_with(".gate.bias") || name.ends_with(".e_score_correction_bias");
+    if (is_gate_bias && shape.layers[*layer].routes_by_token) return true;
+  }
+  return std::ranges::any_of(kSkippedTensors,
+                             [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
+}
+
+}  // namespace
+
+void refuse_unread_tensors(const Checkpoint& checkpoint, const std::set<std::string>& opened,
+                           const ModelShape& shape) {
+  std::set<std::string> known;
+  std::vector<std::string> unread = checkpoint.stored_names();
+  for (const std::string& name : unread) {
+    if (!opened.contains(name) && !is_skipped(name, shape)) continue;
+    known.insert(name);
+    for (std::string& scales : checkpoint.scales_of(name)) known.insert(std::move(scales));
+  }
+  std::erase_if(unread, [&](const std::string& name) { return known.contains(name); });
+  if (unread.empty()) return;
+
+  const std::span named = std::span(unread).first(std::min<std::size_t>(unread.size(), 3));
+  throw Error(
+      "the checkpoint has tensors that this architecture, as config.json describes it, does not read: "
+      "{:.200}{}. Cleave would give wrong answers without them",
+      fmt::join(named, ", "),
+      unread.size() > named.size() ? fmt::format(" and {} more", unread.size() - named.size()) : "");
+}
+
+}  // namespace cleave
