@@ -11,15 +11,31 @@ from typing import Any
 
 from measuring import ROOT, output_of, print_table
 
-LAYOUTS = ["--ffn-ranks 0", "--ffn-ranks 2", "--ffn-ranks 2 --tensor-parallel-size 2"]
+LAYOUTS = [
+    "--ffn-ranks 0",
+    "--ffn-ranks 2",
+    "--ffn-ranks 2 --tensor-parallel-size 2",
+    "--ffn-ranks 8 --data-parallel-size 4",
+]
 
 
 def compare(cleave: Path, model: Path, tokens: int, flags: list[str]) -> list[str]:
     def report(*command: object) -> Any:
         return json.loads(output_of(cleave, *command, "--json", "--max-num-batched-tokens", tokens, *flags))
 
-    planned = report("plan", model, "--context", tokens, "--concurrency", 1)["memory_bytes"]
-    workload = ["--prefill", tokens, "--decode", 1, "--decode-steps", 4, "--repeats", 1]
+    plan = report("plan", model, "--context", tokens, "--concurrency", 1)
+    planned = plan["memory_bytes"]
+    # Idle replicas take turns, so each gets a prompt.
+    workload = [
+        "--prefill",
+        tokens,
+        "--decode",
+        1,
+        "--decode-steps",
+        4,
+        "--repeats",
+        plan["data_parallel_size"],
+    ]
     measured = report("bench", "model", model, "--load-format", "dummy", *workload)["peak_memory_bytes"]
     return [f"{planned / 2**20:,.0f}", f"{measured / 2**20:,.0f}", f"{100 * (planned / measured - 1):+.1f} %"]
 

@@ -83,6 +83,7 @@ std::int64_t available_memory_bytes(const fs::path& root) {
       }
     };
     apply("memory.max", "anon", "shmem");
+    apply("memory.high", "anon", "shmem");  // beyond it, the kernel swaps or slows us to a crawl
     apply("memory.limit_in_bytes", "total_rss", "total_shmem");
   }
   return std::max<std::int64_t>(bytes, 0);

@@ -10,7 +10,7 @@ namespace cleave {
 /// The smaller of the affinity mask and the cgroup's quota: spinning past a quota stalls every thread.
 int usable_cores(const std::filesystem::path& root = "/");
 
-/// What can be taken without swapping, within the cgroup's limit.
+/// What can be taken without swapping, within the limits of our cgroup and of all above it.
 std::int64_t available_memory_bytes(const std::filesystem::path& root = "/");
 
 /// The most that a live process has had resident.

@@ -136,7 +136,8 @@ void add_exchange_options(CLI::App& app, ClusterOptions& cluster) {
            "The most memory shared by a pair of ranks; by default, 1GiB");
 }
 
-void add_batch_options(CLI::App& app, Settings& settings) {
+void add_batch_options(CLI::App& app, ClusterOptions& cluster) {
+  Settings& settings = cluster.settings;
   app.option_defaults()->group("Batching");
   app.add_option("--max-model-len", settings.max_model_len,
                  "Tokens in a prompt and its reply; by default, all that the model and the cache allow")
@@ -144,8 +145,10 @@ void add_batch_options(CLI::App& app, Settings& settings) {
   app.add_option("--max-num-seqs", settings.batch.sequences, "Requests that run at once")
       ->check(between(1, kMostTokens))
       ->capture_default_str();
-  app.add_option("--max-num-batched-tokens", settings.batch.tokens, "Tokens in one step")
+  app.add_option("--max-num-batched-tokens", settings.batch.tokens,
+                 "Tokens in one step; the default is lowered if memory is short")
       ->check(between(1, kMostTokens))
+      ->each([&](const std::string& /*text*/) { cluster.is_step_given = true; })
       ->capture_default_str();
   add_size(app, "--kv-cache-memory", settings.kv_cache_bytes,
            "The most memory for each attention rank's KV cache; by default, a share of what the weights "
@@ -162,7 +165,7 @@ void add_cluster_options(CLI::App& app, Arguments& arguments) {
   add_device_options(app, arguments.cluster);
   add_role_options(app, arguments.cluster);
   add_exchange_options(app, arguments.cluster);
-  add_batch_options(app, arguments.cluster.settings);
+  add_batch_options(app, arguments.cluster);
 }
 
 std::vector<std::pair<std::string, std::string>> serve_flags_of(const CLI::App& app) {

@@ -34,7 +34,7 @@ std::vector<RankRow> rank_rows(const PlanReport& report) {
 
 /// With the front end.
 Memory sum_of(const std::vector<RankRow>& rows) {
-  Memory sum{.working = planning::kFrontEndBytes};
+  Memory sum{.working = kFrontEndBytes};
   for (const RankRow& row : rows)
     sum = {sum.weights + row.memory.weights, sum.cache + row.memory.cache, sum.working + row.memory.working};
   return sum;
@@ -60,7 +60,7 @@ std::string describe_memory(const PlanReport& report) {
   std::string text = fmt::format("Memory, for {} of {} in each replica\n  {:<14}{:>12}{:>12}{:>12}{:>12}\n",
                                  counted(workload.sequences, "sequence"), counted(workload.context, "token"),
                                  "", "weights", "cache", "working", "total");
-  text += line("front end", {.working = planning::kFrontEndBytes});
+  text += line("front end", {.working = kFrontEndBytes});
   const std::vector<RankRow> rows = rank_rows(report);
   for (const RankRow& row : rows) text += line(fmt::format("{} {}", row.role, row.index), row.memory);
   return text + line("all", sum_of(rows));
@@ -68,7 +68,7 @@ std::string describe_memory(const PlanReport& report) {
 
 std::string describe_token(const Layout& layout) {
   const std::int64_t tail_bytes = layout.model().tail_bytes;
-  const planning::Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
+  const Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
   return fmt::format(
       "Each token\n  cache  {} on each rank of its replica{}\n  wire   {} to the experts, {} back\n",
       format_byte_size(cache_bytes_per_token(layout)),
@@ -191,7 +191,7 @@ std::string as_text(const PlanReport& report) {
 std::string as_json(const PlanReport& report) {
   const Layout& layout = report.forecast.layout;
   const std::vector<RankRow> rows = rank_rows(report);
-  const planning::Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
+  const Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
   OrderedJson document = with_memory({{"model", report.model_name},
                                       {"data_parallel_size", layout.options().replicas},
                                       {"tensor_parallel_size", layout.shards()},

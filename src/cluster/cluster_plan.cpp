@@ -6,6 +6,7 @@
 
 #include "base/log.hpp"
 #include "cluster/memory_budget.hpp"
+#include "cluster/working_memory.hpp"
 #include "exchange/wire.hpp"
 #include "models/registry.hpp"
 #include "transport/shared_memory.hpp"
@@ -61,29 +62,35 @@ void fit_window_to_gpus(ClusterPlan& plan) {
   if (!plan.uses_gpus()) return;
   int routes = 1;
   for (const ExpertLayer& layer : plan.shape.layers) routes = std::max(routes, layer.all_routes_per_token());
+  const std::int64_t tokens = step_tokens(plan.settings, plan.shape);
   const wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
   plan.window_bytes = std::min({plan.window_bytes, Membership::kLargestWindowBytes,
-                                window_bytes_for(wire::slot_bytes_for(format, routes * step_tokens(plan)))});
+                                window_bytes_for(wire::slot_bytes_for(format, routes * tokens))});
 }
 
-/// As if all the GPUs were one. The ranks are dealt out later.
+/// As if all the GPUs were one, and each rank had one thread. `deploy` knows more, and has the last word.
 void check_own_memory(const ClusterPlan& plan, std::int64_t free_memory_bytes) {
-  MemoryNeed ram{free_memory_bytes};
-  MemoryNeed gpus{.place = plan.gpus.size() > 1 ? " on the GPUs" : " on the GPU"};
+  using protocol::Role;
+  MemoryNeed ram{free_memory_bytes, kFrontEndBytes};
+  MemoryNeed gpus{.is_gpu = true, .place = plan.gpus.size() > 1 ? " on the GPUs" : " on the GPU"};
   for (const GpuFacts& gpu : plan.gpus) gpus.free_bytes += gpu.free_bytes;
-  for (const protocol::Role role : {protocol::Role::attention, protocol::Role::ffn}) {
-    const int ranks = plan.own_ranks(role);
-    MemoryNeed& need = plan.is_on_gpu(role) ? gpus : ram;
-    need.ranks_on_gpu += plan.is_on_gpu(role) ? ranks : 0;
-    if (role == protocol::Role::attention) {
-      need.attention_ranks = ranks;
-      need.weight_bytes += ranks / plan.settings.tensor_parallel_size * plan.weights.of_replica();
-    } else if (ranks > 0) {
-      need.weight_bytes += plan.weights.of_ffn_ranks;
-    }
+  const auto add_rank = [&](Role role, int part, std::int64_t weight_bytes) {
+    (plan.is_on_gpu(role) ? gpus : ram).add_rank(role, part, weight_bytes);
+    ram.fixed_bytes += process_bytes(1);
+  };
+  for (int part = 0; part < plan.own_ranks(Role::ffn); ++part)
+    add_rank(Role::ffn, part, plan.weights.of_ffn_rank[part]);
+  for (int rank = 0; rank < plan.own_ranks(Role::attention); ++rank) {
+    const int shard = rank % plan.settings.tensor_parallel_size;
+    add_rank(Role::attention, shard, plan.weights.of_shard[shard]);
+    for (int part = 0; part < plan.settings.ffn_ranks && !plan.has_fabric(); ++part)
+      ram.links.push_back(part);
   }
-  budget_memory(plan, plan.settings.kv_cache_bytes, ram);
-  if (gpus.ranks_on_gpu > 0) budget_memory(plan, plan.settings.kv_cache_bytes, gpus);
+
+  std::vector needs = {ram};
+  if (gpus.fixed_bytes > 0) needs.push_back(gpus);
+  Settings settings = plan.settings;
+  fit_to_memory(plan, needs, settings);
 }
 
 }  // namespace

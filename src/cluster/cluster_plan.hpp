@@ -35,6 +35,7 @@ struct ClusterOptions {
   int attention_threads = 0;             // 0 is the cores that a rank may use
   int ffn_threads = 0;
   std::int64_t window_bytes = kGiB;
+  bool is_step_given = false;  // otherwise `settings.batch.tokens` is lowered until it fits in memory
   double startup_timeout_seconds = 3600;
   double rank_timeout_seconds = 10;
   double recovery_timeout_seconds = 300;
@@ -52,6 +53,10 @@ struct ClusterOptions {
     return role == HostRole::all ? settings.ffn_ranks : 0;
   }
   bool has_fabric() const { return transport == TransportChoice::nvshmem; }
+  /// Whether ranks on one machine are linked by shared memory.
+  bool may_share_memory() const {
+    return transport == TransportChoice::automatic || transport == TransportChoice::shm;
+  }
   /// This command has no front end, and lends its ranks to one.
   bool joins() const { return role == HostRole::ffn || headless; }
   /// A front end that has all the ranks itself opens no port unless it is given one.

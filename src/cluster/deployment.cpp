@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/log.hpp"
 #include "cluster/gpu_seats.hpp"
 #include "cluster/memory_budget.hpp"
+#include "cluster/working_memory.hpp"
 #include "exchange/shares.hpp"
 
 namespace cleave {
@@ -34,17 +36,24 @@ int threads_of(const Seat& seat, const ClusterPlan& plan, const Roster& roster) 
 }
 
 void add_need(const Seat& seat, const ClusterPlan& plan, const Roster& roster, MemoryNeed& need) {
-  need.weight_bytes += seat.is_ffn() ? roster.part_bytes[seat.part] : plan.weights.of_shard[seat.part];
-  need.attention_ranks += seat.is_ffn() ? 0 : 1;
+  need.add_rank(seat.role, seat.part,
+                seat.is_ffn() ? roster.part_bytes[seat.part] : plan.weights.of_shard[seat.part]);
 }
 
-/// The windows that a rank on a GPU pins, less those that it shares with an attention rank that does so too.
-std::int64_t pinned_bytes(const Seat& seat, const ClusterPlan& plan, const Roster& roster) {
-  if (plan.has_fabric()) return 0;
-  return plan.window_bytes * std::ranges::count_if(roster.seats, [&](const Seat& peer) {
-           return peer.role != seat.role &&
-                  (peer.is_ffn() || !peer.gpu || uses_ucx(seat, peer, plan, roster));
-         });
+/// The slots at a rank's end of its links. A GPU pins them, and so they take their whole size.
+void add_links(const Seat& seat, const SeatTest& is_among, const ClusterPlan& plan, const Roster& roster,
+               MemoryNeed& need) {
+  if (plan.has_fabric()) return;
+  for (const Seat& peer : roster.seats) {
+    if (peer.role == seat.role || (peer.is_added && !peer.host)) continue;
+    const bool is_shared = roster.machine_of(peer) && !uses_ucx(seat, peer, plan, roster);
+    if (is_shared && seat.is_ffn() && is_among(peer)) continue;  // counted with the attention rank
+    if (seat.gpu || (is_shared && peer.gpu)) {
+      need.fixed_bytes += plan.window_bytes;
+    } else {
+      need.links.push_back(seat.is_ffn() ? seat.part : peer.part);
+    }
+  }
 }
 
 /// Of the GPU that a rank is on, for those of its sharers that have yet to load.
@@ -53,11 +62,10 @@ MemoryNeed need_on_gpu(const Seat& seat, int gpu, const ClusterPlan& plan, const
   const std::string host =
       roster.hosts.size() > 1 ? " of " + roster.name_of(seat.host.value_or(kOwnHost)) : "";
   MemoryNeed need{.free_bytes = roster.host_of(seat).gpus[gpu].free_bytes,
+                  .is_gpu = true,
                   .place = fmt::format(" on GPU {}{}", gpu, host)};
   for (const Seat& other : roster.seats) {
-    if (!is_to_load(other) || !share_gpu(seat, other, roster)) continue;
-    add_need(other, plan, roster, need);
-    ++need.ranks_on_gpu;
+    if (is_to_load(other) && share_gpu(seat, other, roster)) add_need(other, plan, roster, need);
   }
   return need;
 }
@@ -70,17 +78,17 @@ Demand demand_of(const SeatTest& is_among, const ClusterPlan& plan, const Roster
     const int cores = numa_node_of(seat, roster)
                           ? std::max(host.cores / static_cast<int>(host.numa_nodes.size()), 1)
                           : host.cores;
-    const int threads = threads_of(seat, plan, roster);
+    const int asked_threads = threads_of(seat, plan, roster);
+    const int threads = asked_threads > 0 ? asked_threads : cores;
     demand.host = std::min(demand.host, *seat.host);
     demand.memory.free_bytes = std::max(demand.memory.free_bytes, host.free_memory_bytes);
-    if (seat.gpu) {
-      demand.memory.weight_bytes += pinned_bytes(seat, plan, roster);
-    } else {
-      add_need(seat, plan, roster, demand.memory);
-    }
+    demand.memory.fixed_bytes += process_bytes(seat.gpu ? 1 : threads);
+    if (!seat.gpu) add_need(seat, plan, roster, demand.memory);
+    add_links(seat, is_among, plan, roster, demand.memory);
     demand.cores = std::max(demand.cores, host.cores);
-    (seat.is_ffn() ? demand.ffn_threads : demand.attention_threads) += threads > 0 ? threads : cores;
+    (seat.is_ffn() ? demand.ffn_threads : demand.attention_threads) += threads;
   }
+  if (demand.host == kOwnHost) demand.memory.fixed_bytes += kFrontEndBytes;
   if (roster.hosts.size() > 1) demand.memory.place = " on " + roster.name_of(demand.host);
   return demand;
 }
@@ -167,18 +175,19 @@ Settings deploy(const ClusterPlan& plan, Roster& roster) {
   const std::vector<Demand> hosts = demands_by(&Seat::host, plan, roster);
   const std::vector<Demand> machines =
       demands_by(std::bind_front(&Roster::machine_of, &roster), plan, roster);
-  settings.kv_cache_bytes = std::numeric_limits<std::int64_t>::max();
-  const auto budget = [&](const MemoryNeed& need) {
-    const std::int64_t bytes = budget_memory(plan, plan.settings.kv_cache_bytes, need);
-    if (need.attention_ranks > 0) settings.kv_cache_bytes = std::min(settings.kv_cache_bytes, bytes);
-  };
+  std::vector<MemoryNeed> needs;
   for (const auto* demands : {&hosts, &machines}) {
-    for (const Demand& demand : *demands) budget(demand.memory);
+    for (const Demand& demand : *demands) needs.push_back(demand.memory);
   }
   // For each rank, since hosts that share a GPU may have seen different amounts of it free.
   for (const Seat& seat : roster.seats) {
     if (seat.gpu)
-      budget(need_on_gpu(seat, *seat.gpu, plan, roster, [](const Seat& /*seat*/) { return true; }));
+      needs.push_back(need_on_gpu(seat, *seat.gpu, plan, roster, [](const Seat& /*seat*/) { return true; }));
+  }
+  fit_to_memory(plan, needs, settings);
+  if (settings.batch.tokens < plan.settings.batch.tokens) {
+    log::info("memory is short, so a step has {} tokens in place of {}; --max-num-batched-tokens sets that",
+              settings.batch.tokens, plan.settings.batch.tokens);
   }
   // The costs by which stages are chosen are those of cores.
   settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
@@ -191,10 +200,14 @@ void deploy_newcomer(HostId host, const ClusterPlan& plan, const Settings& setti
   for (const Seat& seat : roster.seats) {
     if (!is_its_own(seat)) continue;
     check_seat(seat, plan, roster);
-    if (seat.gpu)
-      budget_memory(plan, settings.kv_cache_bytes, need_on_gpu(seat, *seat.gpu, plan, roster, is_its_own));
+    if (seat.gpu) check_memory(plan, need_on_gpu(seat, *seat.gpu, plan, roster, is_its_own), settings);
   }
-  budget_memory(plan, settings.kv_cache_bytes, demand_of(is_its_own, plan, roster).memory);
+  // An FFN rank beyond --ffn-ranks gives every attention rank another link, so their hosts are judged again.
+  const auto judged_host = [&](const Seat& seat) {
+    return is_its_own(seat) || (!seat.is_ffn() && roster.machine_of(seat)) ? seat.host : std::nullopt;
+  };
+  for (const Demand& demand : demands_by(judged_host, plan, roster))
+    check_memory(plan, demand.memory, settings);
 }
 
 protocol::Assignment assignment_of(const Seat& seat, const ClusterPlan& plan, const Settings& settings,

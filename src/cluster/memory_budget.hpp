@@ -1,25 +1,34 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <vector>
 
 #include "cluster/cluster_plan.hpp"
 
 namespace cleave {
 
-/// Memory that some ranks share: a machine's, or a GPU's.
+/// Memory that some ranks share, a machine's or a GPU's, and what is to lie in it.
 struct MemoryNeed {
   std::int64_t free_bytes = 0;
-  std::int64_t weight_bytes = 0;
-  int attention_ranks = 0;
-  int ranks_on_gpu = 0;  // 0 for a machine's
-  std::string place;     // for messages: " on ..."
+  std::int64_t fixed_bytes = 0;  // weights, processes and pinned windows
+  std::vector<int> attention_shards;
+  std::vector<int> ffn_parts;
+  std::vector<int> links;  // for each copy of a link's slots, the part of its FFN rank
+  bool is_gpu = false;
+  std::string place;  // for messages: " on ..."
+
+  void add_rank(protocol::Role role, int part, std::int64_t weight_bytes) {
+    (role == protocol::Role::ffn ? ffn_parts : attention_shards).push_back(part);
+    fixed_bytes += weight_bytes;
+  }
 };
 
-/// The KV cache for each of those attention ranks: `kv_cache_bytes`, or for 0, half of what their steps leave
-/// of a machine's memory, or three quarters of a GPU's. Throws unless all fits.
-std::int64_t budget_memory(const ClusterPlan& plan, std::int64_t kv_cache_bytes, const MemoryNeed& need);
+/// Sets the size of a step and of the KV cache, unless the user has, to what fits all of `needs`. Throws if
+/// nothing does.
+void fit_to_memory(const ClusterPlan& plan, std::span<const MemoryNeed> needs, Settings& settings);
 
-/// The most that a step can have.
-std::int64_t step_tokens(const ClusterPlan& plan);
+/// Throws unless the step and the KV cache of `settings` fit.
+void check_memory(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings);
 
 }  // namespace cleave

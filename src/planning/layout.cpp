@@ -1,6 +1,5 @@
 #include "planning/layout.hpp"
 
-#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -9,30 +8,13 @@
 namespace cleave::planning {
 namespace {
 
-double chance_of_choosing_none(const ExpertLayer& layer, int experts) {
-  double chance = 1;
-  for (int route = 0; route < layer.routes_per_token; ++route)
-    chance *= std::max(layer.experts - experts - route, 0) / static_cast<double>(layer.experts - route);
-  return chance;
-}
-
-/// The holders of an expert divide its work equally.
-std::vector<Holding> holdings_of(const ExpertLayer& layer, int index, const Placement& placement) {
-  std::vector<Holding> holdings(placement.ffn_ranks() + 1);
-  for (int expert = 0; expert < placement.originals(index); ++expert) {
-    const std::span<const int> holders = placement.holders(index, expert);
-    if (expert < layer.experts) {
-      ++holdings[holders[expert % holders.size()]].experts;
-    } else {
-      for (const int holder : holders)
-        holdings[holder].shared_routes = 1.0 / static_cast<double>(holders.size());
-    }
-  }
-  for (Holding& holding : holdings) {
-    holding.chosen_routes = 1.0 * layer.routes_per_token * holding.experts / layer.experts;
-    holding.rows = 1 - chance_of_choosing_none(layer, holding.experts) * (1 - holding.shared_routes);
-  }
-  return holdings;
+ClusterOptions with_shares(ClusterOptions options, const ModelSizes& model,
+                           const std::vector<std::int64_t>& expert_limits) {
+  Settings& settings = options.settings;
+  settings.ffn_ranks = static_cast<int>(expert_limits.size());
+  settings.ffn_shares =
+      shares_within(expert_limits, model.shape.layers, model.expert_bytes, settings.spread());
+  return options;
 }
 
 }  // namespace
@@ -60,29 +42,19 @@ ModelSizes measure_model(const Config& config, ClusterOptions options, const Dev
 
 Layout::Layout(const ModelSizes& model, ClusterOptions options,
                const std::vector<std::int64_t>& expert_limits)
-    : model_(&model), options_(std::move(options)) {
-  const std::vector<ExpertLayer>& layers = model.shape.layers;
-  Settings& settings = options_.settings;
-  settings.ffn_ranks = static_cast<int>(expert_limits.size());
-  settings.ffn_shares = shares_within(expert_limits, layers, model.expert_bytes, settings.spread());
-  const Placement placement = settings.placement(layers);
-  expert_bytes_ = placement.bytes_by_holder(model.expert_bytes);
-  for (int layer = 0; layer < placement.layers(); ++layer)
-    holdings_.push_back(holdings_of(layers[layer], layer, placement));
-}
-
-Traffic Layout::traffic(int layer, int holder) const {
-  const wire::Format format = settings().wire_format(model().shape.hidden_size);
-  const Holding& part = holding(layer, holder);
-  const auto bytes_of = [&](DType dtype) { return static_cast<double>(row_bytes(dtype, format.cols)); };
-  return {part.rows * bytes_of(format.item_dtype()) + part.routes() * sizeof(int),
-          part.routes() * bytes_of(format.dtype)};
-}
+    : model_(&model),
+      options_(with_shares(std::move(options), model, expert_limits)),
+      placement_(settings().placement(model.shape.layers)),
+      holdings_(holdings_of(model.shape.layers, placement_, ExpertLoad::even)),
+      expert_bytes_(placement_.bytes_by_holder(model.expert_bytes)),
+      step_memory_(options_, model.shape, placement_, step_tokens(settings(), model.shape),
+                   ExpertLoad::even) {}
 
 Traffic Layout::traffic_with(int first, int end) const {
+  const wire::Format format = settings().wire_format(model().shape.hidden_size);
   Traffic sum;
   for (int layer = 0; layer < layers(); ++layer) {
-    for (int rank = first; rank < end; ++rank) sum += traffic(layer, rank);
+    for (int rank = first; rank < end; ++rank) sum += traffic_of(holding(layer, rank), format);
   }
   return sum;
 }

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cluster/cluster_plan.hpp"
+#include "cluster/working_memory.hpp"
 
 namespace cleave::planning {
 
@@ -26,29 +26,6 @@ struct ModelSizes {
 /// Weighs the tensors that the config implies, and reads none. Refuses what `serve` would.
 ModelSizes measure_model(const Config& config, ClusterOptions options, const Device& device);
 
-/// One holder's part in one layer, for a token whose experts are chosen at random.
-struct Holding {
-  int experts = 0;  // those that a token may choose
-  double chosen_routes = 0;
-  double shared_routes = 0;
-  double rows = 0;  // the chance that the token is sent at all
-
-  double routes() const { return chosen_routes + shared_routes; }
-};
-
-/// The bytes that a token makes travel.
-struct Traffic {
-  double dispatch = 0;
-  double combine = 0;
-
-  double total() const { return dispatch + combine; }
-  Traffic& operator+=(const Traffic& other) {
-    dispatch += other.dispatch;
-    combine += other.combine;
-    return *this;
-  }
-};
-
 /// A model, spread over ranks. It refers to `model`.
 class Layout {
  public:
@@ -67,16 +44,18 @@ class Layout {
   int attention_holder() const { return ffn_ranks(); }
   const Holding& holding(int layer, int holder) const { return holdings_[layer][holder]; }
   std::int64_t expert_bytes(int holder) const { return expert_bytes_[holder]; }
+  const StepMemory& step_memory() const { return step_memory_; }
 
-  Traffic traffic(int layer, int holder) const;
   /// Over all layers, with the FFN ranks from `first` up to `end`.
   Traffic traffic_with(int first, int end) const;
 
  private:
   const ModelSizes* model_;
   ClusterOptions options_;
-  std::vector<std::vector<Holding>> holdings_;
+  Placement placement_;
+  Holdings holdings_;
   std::vector<std::int64_t> expert_bytes_;
+  StepMemory step_memory_;
 };
 
 }  // namespace cleave::planning

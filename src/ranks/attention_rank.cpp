@@ -130,10 +130,9 @@ void AttentionRank::start(StepPlan plan) {
 }
 
 void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, protocol::Updates& updates) {
-  constexpr int kRowsAtOnce = 48;  // all logits of a scored prompt could take gigabytes
   const std::size_t vocab_size = runner_.shape().vocab_size;
-  for (int first = 0; first < stage.rows(); first += kRowsAtOnce) {
-    const int rows = std::min(kRowsAtOnce, stage.rows() - first);
+  for (int first = 0; first < stage.rows(); first += kLogitRows) {
+    const int rows = std::min(kLogitRows, stage.rows() - first);
     runner_.logits(stage, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
     host_logits_.resize(rows * vocab_size);
     device_.download(logits_, host_logits_);

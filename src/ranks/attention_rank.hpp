@@ -16,6 +16,9 @@ namespace cleave {
 /// commands, schedule, run the layers, sample.
 class AttentionRank final : public Rank {
  public:
+  /// Logits are made for so many tokens at once: all those of a scored prompt could take gigabytes.
+  static constexpr int kLogitRows = 48;
+
   AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                 const Settings& settings, Surroundings surroundings);
 

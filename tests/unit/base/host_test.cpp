@@ -116,6 +116,17 @@ TEST_F(Host, CountsWhatSiblingsUseOfAParentsMemory) {
   EXPECT_EQ(memory(), 0);
 }
 
+TEST_F(Host, KeepsBelowTheLowestMemoryHighAboveIt) {
+  join("0::/slice/ours\n");
+  set("slice/ours/memory.max", "3000000\n");
+  set("slice/ours/memory.high", "2000000\n");
+  set("slice/memory.high", "max\n");
+  EXPECT_EQ(memory(), 2'000'000);
+  set("slice/memory.high", "1500000\n");
+  set("slice/memory.stat", "anon 400000\nfile 900000\n");
+  EXPECT_EQ(memory(), 1'100'000);
+}
+
 TEST_F(Host, HasNoMoreMemoryThanTheMachineWhenUnlimited) {
   join("9:memory:/\n0::/\n");
   set("memory.max", "max\n");

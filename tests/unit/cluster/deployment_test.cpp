@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "cluster/working_memory.hpp"
+
 namespace cleave {
 namespace {
 
@@ -96,7 +98,57 @@ TEST(Deployment, GivesEveryReplicaTheCacheOfTheTightestMachine) {
   join(roster, host("pool", 9), Role::ffn, 0);
   join(roster, host("headless", 6), Role::attention, 0);
   for (const Settings& settings : each(plan, roster, &protocol::Assignment::settings))
-    EXPECT_EQ(settings.kv_cache_bytes, (4 * kGiB - 128 * kMiB) / 2 / 2);
+    EXPECT_EQ(settings.kv_cache_bytes, (4 * kGiB - 2 * process_bytes(8)) / 2 / 2);
+}
+
+/// At Qwen3's width, with weights of no size. Each link of a step of 4,096 tokens takes about 27 MiB.
+ClusterPlan wide_plan(int replicas, int ffn_ranks) {
+  ClusterPlan plan = plan_of(replicas, ffn_ranks);
+  plan.shape = {.hidden_size = 2048,
+                .max_positions = 4096,
+                .layers = {{.experts = 128, .routes_per_token = 8, .expert_parameters = 1}}};
+  plan.weights = {.of_expert = {std::vector<std::int64_t>(128, 1)}, .of_shard = {0}};
+  plan.settings.batch.tokens = 4096;
+  plan.is_step_given = true;
+  return plan;
+}
+
+Settings deploy_on_one_machine(ClusterPlan plan, int free_gibibytes) {
+  plan.role = HostRole::all;
+  Roster roster(plan, host("front", free_gibibytes));
+  return deploy(plan, roster);
+}
+
+TEST(Deployment, CountsALinksSlotsOnceInSharedMemoryAndTwiceOtherwise) {
+  ClusterPlan plan = wide_plan(4, 8);
+  const std::int64_t shared = deploy_on_one_machine(plan, 8).kv_cache_bytes;
+  plan.transport = TransportChoice::ucx;
+  const std::int64_t apart = deploy_on_one_machine(plan, 8).kv_cache_bytes;
+  // A token sends one row with a chance of 0.67, and gets one back. The cache is half of what is left.
+  EXPECT_NEAR(2.0 * static_cast<double>(shared - apart), 8 * 4096 * 1.67 * 4096, 2.0 * kMiB);
+}
+
+TEST(Deployment, RefusesAGivenStepThatDoesNotFitAndLowersTheDefault) {
+  ClusterPlan plan = wide_plan(4, 8);
+  EXPECT_THAT([&] { deploy_on_one_machine(plan, 1); },
+              ThrowsMessage<Error>(HasSubstr("lower --max-num-batched-tokens")));
+  EXPECT_EQ(deploy_on_one_machine(plan, 2).batch.tokens, 4096);
+
+  plan.is_step_given = false;
+  // At worst, each of 32 links has 9 rows of 4 KiB for a token.
+  EXPECT_EQ(deploy_on_one_machine(plan, 1).batch.tokens, 128);
+  EXPECT_EQ(deploy_on_one_machine(plan, 64).batch.tokens, 4096);
+}
+
+TEST(Deployment, RefusesAnAddedRankWhoseLinksAttentionHasNoRoomFor) {
+  ClusterPlan plan = wide_plan(1, 1);
+  plan.settings.kv_cache_bytes = 640 * kMiB;
+  Roster roster(plan, host("front", 1));
+  join(roster, host("first", 64), Role::ffn, 1);
+  const Settings settings = deploy(plan, roster);
+  const HostId twin = join(roster, host("twin", 64), Role::ffn, 1);
+  EXPECT_THAT([&] { deploy_newcomer(twin, plan, settings, roster); },
+              ThrowsMessage<Error>(HasSubstr("not enough memory on front")));
 }
 
 TEST(Deployment, OpensUcxOnlyForRanksWithAPeerElsewhere) {
