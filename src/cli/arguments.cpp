@@ -62,13 +62,20 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
                  throw Error("the key is empty");  // an unset shell variable must not open the server
                arguments.server.api_key = key;
              });
+  add_parsed(app, "--api-key-file", "FILE", "Further keys, one on each line; they share no prefix cache",
+             [&](const std::string& file) { arguments.server.keys_from_file = read_api_key_file(file); });
+  add_parsed(app, "--allowed-hosts", "JSON",
+             R"(Further names of a server without a key, as ["llm.example.com"])",
+             [&](const std::string& text) { arguments.server.allowed_hosts = parse_hosts(text); });
   add_parsed(app, "--allowed-origins", "JSON",
-             R"(Web pages that may read answers, as ["*"]; by default, local ones)",
+             R"(Web pages that may use the API, as ["*"]; by default, local ones)",
              [&](const std::string& text) { arguments.server.allowed_origins = parse_origins(text); });
-  app.add_option("--max-num-queued-reqs", arguments.server.max_open_choices,
+  app.add_option("--max-num-queued-reqs", arguments.server.limits.open_choices,
                  "Requests that may run or wait; more get a 503")
       ->check(between(1, 1 << 20))
       ->capture_default_str();
+  add_parsed(app, "--override-generation-config", "JSON", R"(Sampling defaults, as {"temperature": 0.6})",
+             [&](const std::string& text) { arguments.server.overrides.set_generation_config(text); });
   add_chat_template_option(app, arguments);
   app.footer(kServeNotes);
 }
@@ -281,6 +288,7 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     if (app.get_subcommands().empty()) throw CLI::RequiredError("a command");
     if (serve) take_api_key_from_environment(arguments.server);
     if (serve || plan) apply_vllm_options(serve ? serve : plan, vllm, arguments.cluster);
+    arguments.server.seed = vllm.seed;
     arguments.plan.serve_flags = serve_flags_of(plan);
   } catch (const CLI::Success& request) {
     return app.exit(request);

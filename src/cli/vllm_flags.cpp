@@ -1,6 +1,8 @@
 #include "cli/vllm_flags.hpp"
 
+#include <algorithm>
 #include <array>
+#include <string_view>
 
 #include <fmt/format.h>
 
@@ -33,7 +35,6 @@ constexpr auto kIdleFlags = std::to_array<IdleFlag>({
     {"--max-cudagraph-capture-size", value},
     {"--model-loader-extra-config", value},
     {"--reasoning-parser", value},
-    {"--seed", value},
     {"--tokenizer-mode", value},
     {"--tool-call-parser", value},
     {"--trust-remote-code", nothing},
@@ -46,12 +47,20 @@ void check_worker_class(const std::string& name, HostRole role) {
     throw Error("--worker-cls is {}, but the role is {}ffn", name, is_ffn ? "" : "not ");
 }
 
+/// Any other mode, such as mistral, writes its prompts in a way of its own.
+void check_tokenizer_mode(const std::string& mode) {
+  constexpr std::array<std::string_view, 5> kModes = {"auto", "hf", "slow", "deepseek_v32", "deepseek_v4"};
+  if (std::ranges::count(kModes, mode) == 0)
+    throw Error("--tokenizer-mode {} is not implemented; leave it out to use the model's tokenizer.json",
+                mode);
+}
+
 void log_what_is_idle(const AdditionalConfig& config, const HasFlag& has_flag, bool serves_api) {
   std::vector<std::string> names;
   for (const IdleFlag& flag : kIdleFlags) {
     if (has_flag(flag.name)) names.emplace_back(flag.name);
   }
-  for (const char* flag : {"--host", "--port", "--served-model-name"}) {
+  for (const char* flag : {"--host", "--port", "--served-model-name", "--seed"}) {
     if (!serves_api && has_flag(flag)) names.emplace_back(flag);
   }
   names.insert(names.end(), config.idle_keys.begin(), config.idle_keys.end());
@@ -63,12 +72,14 @@ void log_what_is_idle(const AdditionalConfig& config, const HasFlag& has_flag, b
 void add_vllm_options(CLI::App& app, VllmOptions& vllm) {
   add_parsed(app, "--additional-config", "JSON", R"(afd-plugin's settings, as {"afd": {...}})",
              [&](const std::string& text) { vllm.additional_config = read_additional_config(text); });
+  app.add_option("--seed", vllm.seed, "Seeds the requests that have no seed of their own");
   for (const auto& [name, takes] : kIdleFlags) {
     CLI::Option* option = takes == nothing ? app.add_flag(name) : app.add_option(name);
     option->group("");  // hidden from the help
     if (takes == values) option->allow_extra_args();
   }
   app.get_option("--worker-cls")->each([&](const std::string& name) { vllm.worker_class = name; });
+  app.get_option("--tokenizer-mode")->each([&](const std::string& mode) { vllm.tokenizer_mode = mode; });
 }
 
 void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, ClusterOptions& cluster) {
@@ -80,6 +91,7 @@ void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, ClusterOpt
   try {
     if (config.afd) apply_afd_config(*config.afd, has_flag, cluster);
     check_worker_class(vllm.worker_class, cluster.role);
+    check_tokenizer_mode(vllm.tokenizer_mode);
   } catch (const Error& error) {
     throw CLI::ValidationError(error.what());
   }

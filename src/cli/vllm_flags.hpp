@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "cli/afd_layout.hpp"
@@ -11,6 +13,8 @@ namespace cleave {
 struct VllmOptions {
   AdditionalConfig additional_config;
   std::string worker_class;
+  std::string tokenizer_mode = "auto";
+  std::optional<std::int64_t> seed;
 };
 
 void add_vllm_options(CLI::App& app, VllmOptions& vllm);

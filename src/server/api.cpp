@@ -13,6 +13,8 @@
 #include "base/strings.hpp"
 #include "server/prompt_fields.hpp"
 #include "server/responses.hpp"
+#include "server/sampling_fields.hpp"
+#include "server/unimplemented_fields.hpp"
 
 namespace cleave {
 namespace {
@@ -47,12 +49,15 @@ HttpResponse with_header(HttpResponse response, std::string name, std::string_vi
 }  // namespace
 
 Api::Api(const ServedModel& model, Engine& engine, const ServerOptions& options)
-    : model_(model),
+    : model_(options.overrides.applied_to(model)),
       engine_(engine),
-      access_(options.api_key, options.allowed_origins),
+      limits_(options.limits),
+      max_reply_tokens_(options.overrides.max_reply_tokens()),
+      access_(options),
       started_(std::time(nullptr)),
-      monitor_(model, engine),
-      completions_(model, monitor_.meter(), options.max_open_choices) {
+      seeds_(options.seed.value_or(random_seed())),
+      monitor_(model_, engine),
+      completions_(model_, monitor_.meter(), limits_) {
   // Left to itself, glibc raises both after one huge prompt, and each thread then keeps up to 64 MiB.
   for (const int threshold : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) ::mallopt(threshold, kMaxMediumBodyBytes);
 }
@@ -88,15 +93,14 @@ void Api::serve(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
   const auto route =
       std::ranges::find(kRoutes, path.starts_with(kModelPath) ? kModelPath : path, &Route::path);
   const bool found = route != kRoutes.end();
-  HttpHeaders cors = access_.cors_headers(request);
-  const bool is_allowed_origin = !cors.empty();
-  if (is_allowed_origin) reply->add_headers(std::move(cors));
+  const std::optional<std::string> client = access_.client_of(request);
+  reply->add_headers(access_.cors_headers(request));
 
-  if (Access::is_preflight(request)) {
-    reply->send(is_allowed_origin
-                    ? HttpResponse{.content_type = "text/plain"}
-                    : refusal({403, "the page's origin is not among the server's --allowed-origins"}));
-  } else if ((!found || route->needs_key) && !access_.accepts_key(request)) {
+  if (const std::optional<ApiError> forbidden = access_.forbids(request)) {
+    reply->send(refusal(*forbidden));
+  } else if (Access::is_preflight(request)) {
+    reply->send({.content_type = "text/plain"});
+  } else if ((!found || route->needs_key) && !client) {
     const ApiError error(401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'", {},
                          "invalid_api_key");
     reply->send(with_header(refusal(error), "WWW-Authenticate", "Bearer"));
@@ -112,11 +116,11 @@ void Api::serve(HttpRequest request, const std::shared_ptr<HttpReply>& reply) {
   } else if (route->generates && completions_.is_full()) {
     reply->send(refusal(completions_.queue_is_full()));
   } else if (route->method == "GET") {
-    run(route->handler, {std::move(request), reply});
+    run(route->handler, {std::move(request), reply, client});
   } else {
     TaskQueue& readers = readers_for(request);
-    if (!readers.push([this, route, call = Call{std::move(request), reply}] { run(route->handler, call); }))
-      reply->send(refusal(shutting_down()));
+    Task task = [this, route, call = Call{std::move(request), reply, client}] { run(route->handler, call); };
+    if (!readers.push(std::move(task))) reply->send(refusal(shutting_down()));
   }
 }
 
@@ -174,7 +178,12 @@ void Api::cluster(const Call& call) {
 void Api::complete(Endpoint endpoint, const Call& call) {
   if (!engine_.takes_requests()) throw not_ready();
   Fields fields = read_body(call);
-  CompletionRequest request = read_completion_request(endpoint, fields, model_, engine_.limits());
+  const RequestTerms terms{.engine = engine_.limits(),
+                           .server = limits_,
+                           .max_reply_tokens = max_reply_tokens_,
+                           .client = call.client.value_or(""),
+                           .default_seed = next_seed()};
+  CompletionRequest request = read_completion_request(endpoint, fields, model_, terms);
   log_unknown(fields);
   completions_.start(std::move(request), call.reply);
 }
@@ -200,8 +209,7 @@ void Api::detokenize(const Call& call) {
       fields.tokens("tokens", engine_.takes_requests() ? engine_.limits().vocab_size : kNoLimit);
   if (!tokens) throw invalid_parameter("tokens", "is required");
   log_unknown(fields);
-  const std::string text = model_.require_tokenizer().decode(*tokens, /*skip_special_tokens=*/false);
-  call.reply->send({.body = detokenize_body(text)});
+  call.reply->send({.body = detokenize_body(model_.require_tokenizer(), *tokens, limits_.reply_bytes)});
 }
 
 ApiError Api::not_ready() const {
@@ -222,6 +230,11 @@ Fields Api::read_body(const Call& call) const {
   // Some clients send an empty name where their user gave none.
   if (const std::string name = fields.string("model").value_or(""); !name.empty()) require_model(name);
   return fields;
+}
+
+std::uint64_t Api::next_seed() {
+  const std::lock_guard lock(seeds_mutex_);
+  return seeds_();
 }
 
 void Api::log_unknown(const Fields& fields) {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <random>
 #include <set>
 #include <string>
 
@@ -35,11 +37,12 @@ class Api {
   struct Call {
     HttpRequest request;
     std::shared_ptr<HttpReply> reply;
+    std::optional<std::string> client;  // as Access::client_of names it
   };
   using Handler = void (Api::*)(const Call&);
 
   void page(const Call& call) { monitor_.send_page(call.reply); }
-  void metrics(const Call& call) { monitor_.send_metrics(call.reply); }
+  void metrics(const Call& call) { monitor_.send_metrics(call.reply, call.client.has_value()); }
   void status(const Call& call) { monitor_.send_status(call.reply); }
   void health(const Call& call);
   void models(const Call& call);
@@ -56,12 +59,17 @@ class Api {
   ApiError not_ready() const;
   void require_model(const std::string& name) const;
   Fields read_body(const Call& call) const;
+  std::uint64_t next_seed();
   void log_unknown(const Fields& fields);
 
-  const ServedModel& model_;
+  const ServedModel model_;  // with the overrides
   Engine& engine_;
+  CompletionLimits limits_;
+  int max_reply_tokens_;
   Access access_;
   std::int64_t started_;
+  std::mutex seeds_mutex_;
+  std::mt19937_64 seeds_;
   std::mutex logged_mutex_;
   std::set<std::string> logged_fields_;
   std::atomic<bool> stopping_ = false;

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cluster/engine.hpp"
+#include "server/completion_limits.hpp"
+#include "server/model_overrides.hpp"
 #include "server/served_model.hpp"
 
 namespace cleave {
@@ -15,8 +18,14 @@ struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0 takes any free one
   std::optional<std::string> api_key;
+  std::vector<std::string> keys_from_file;
   std::optional<std::vector<std::string>> allowed_origins;  // by default, those on the browser's machine
-  int max_open_choices = 16384;                             // that run or wait
+  std::optional<std::vector<std::string>> allowed_hosts;
+  CompletionLimits limits;
+  ModelOverrides overrides;
+  std::optional<std::uint64_t> seed;  // of the seeds of requests that have none
+
+  bool needs_key() const { return api_key || !keys_from_file.empty(); }
 };
 
 /// Serves the OpenAI-compatible API on threads of its own, for as long as it lives.

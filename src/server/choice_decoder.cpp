@@ -5,66 +5,19 @@
 #include <string_view>
 #include <utility>
 
-#include "base/error.hpp"
 #include "base/utf8.hpp"
 
 namespace cleave {
-namespace {
-
-template <typename Item>
-void move_to_end(std::vector<Item>& from, std::vector<Item>& to) {
-  to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
-}
-
-struct Echo {
-  std::string text;
-  std::vector<std::int64_t> offsets;  // of each token
-};
-
-bool starts_with_added_bos(const Tokenizer& tokenizer, const Prompt& prompt) {
-  const auto first = std::span(prompt.tokens).first(1);
-  const std::string spelling = tokenizer.decode(first, /*skip_special_tokens=*/false);
-  const bool is_special = spelling != tokenizer.decode(first, /*skip_special_tokens=*/true);
-  return is_special && prompt.text && !prompt.text->starts_with(spelling);
-}
-
-Echo spell_out(const std::optional<Tokenizer>& tokenizer, const Prompt& prompt) {
-  Echo echo{.offsets = std::vector<std::int64_t>(prompt.tokens.size())};
-  if (!tokenizer) return echo;
-  // Never finished: a character that the prompt cuts belongs to the reply, which completes it.
-  IncrementalDecoder decoder(*tokenizer, /*skip_special_tokens=*/false);
-  std::int64_t characters = 0;
-  for (std::size_t i = starts_with_added_bos(*tokenizer, prompt) ? 1 : 0; i < prompt.tokens.size(); ++i) {
-    const std::string piece = decoder.push(prompt.tokens[i]);
-    echo.offsets[i] = characters;
-    echo.text += piece;
-    characters += count_characters(piece);
-  }
-  if (prompt.text) {
-    echo.text = *prompt.text;
-    const std::int64_t end = count_characters(echo.text);  // a normalizer may have changed the length
-    for (std::int64_t& offset : echo.offsets) offset = std::min(offset, end);
-  }
-  return echo;
-}
-
-}  // namespace
-
 void ChoiceDelta::append(ChoiceDelta next) {
   reply.append(std::move(next.reply));
-  move_to_end(next.prompt, prompt);
-  move_to_end(next.tokens, tokens);
+  std::ranges::move(next.tokens, std::back_inserter(tokens));
   reasoning_tokens += next.reasoning_tokens;
   finish = next.finish;
   has_called = next.has_called;
 }
 
 ChoiceDecoder::ChoiceDecoder(const ServedModel& model, const Prompt& prompt, const TextOptions& options)
-    : model_(model),
-      prompt_(prompt),
-      options_(options),
-      stop_filter_(options.stop_strings, options.keeps_stop),
-      parser_(options.shape) {
+    : ChoiceDecoder(options) {
   if (!model.tokenizer) return;
   const auto context = prompt.opens_turn ? std::span<const TokenId>() : std::span(prompt.tokens);
   decoder_.emplace(*model.tokenizer, options.skip_special_tokens, context);
@@ -73,37 +26,28 @@ ChoiceDecoder::ChoiceDecoder(const ServedModel& model, const Prompt& prompt, con
   }
 }
 
-ChoiceDelta ChoiceDecoder::push(GenerationUpdate update) {
-  move_to_end(update.prompt, prompt_scores_);
-  ChoiceDelta delta{.finish = update.finish};
-  if (update.tokens.empty() && update.finish == FinishReason::none) return delta;
+ChoiceDecoder::ChoiceDecoder(const TextOptions& options)
+    : options_(options), parser_(options.shape), stop_filter_(options.stop_strings, options.keeps_stop) {}
 
-  if (options_.echo && generated_ == 0) echo_prompt(delta);
+ChoiceDecoder ChoiceDecoder::sibling() const {
+  ChoiceDecoder other(options_);
+  other.decoder_ = decoder_;
+  other.markers_ = markers_;
+  return other;
+}
+
+ChoiceDelta ChoiceDecoder::push(GenerationUpdate update) {
+  ChoiceDelta delta{.finish = update.finish};
   for (ScoredToken& token : update.tokens) {
     if (!has_stopped()) add_token(std::move(token), delta);
   }
-  if (update.finish != FinishReason::none) {
-    if (decoder_) add_text(decoder_->finish(), delta);
-    delta.reply.append(parser_.push(stop_filter_.finish()));
-  }
+  if (update.finish != FinishReason::none && decoder_ && !has_stopped()) add_text(decoder_->finish(), delta);
+  if (update.finish == FinishReason::stop && !has_stopped()) add_parts(parser_.finish(), delta);
   if (has_stopped()) delta.finish = FinishReason::stop;
-  if (delta.finish == FinishReason::stop) delta.reply.append(parser_.finish());
+  if (delta.finish != FinishReason::none) delta.reply.content += stop_filter_.finish();
   delta.has_called = parser_.has_calls();
   if (!options_.shows_reasoning) delta.reply.reasoning.clear();
   return delta;
-}
-
-void ChoiceDecoder::echo_prompt(ChoiceDelta& delta) {
-  Echo echo = spell_out(model_.tokenizer, prompt_);
-  characters_ = count_characters(echo.text);
-  delta.reply.content = std::move(echo.text);
-
-  expect(prompt_scores_.empty() || prompt_scores_.size() + 1 == prompt_.tokens.size(),
-         "a score for every token of the prompt but the first");
-  delta.prompt.push_back({.token = {.id = prompt_.tokens.front()}});
-  for (ScoredToken& token : std::exchange(prompt_scores_, {})) {
-    delta.prompt.push_back({std::move(token), echo.offsets[delta.prompt.size()]});
-  }
 }
 
 void ChoiceDecoder::add_token(ScoredToken token, ChoiceDelta& delta) {
@@ -121,13 +65,14 @@ void ChoiceDecoder::add_token(ScoredToken token, ChoiceDelta& delta) {
 
 void ChoiceDecoder::add_text(const std::string& text, ChoiceDelta& delta) {
   characters_ += count_characters(text);
-  // No stop string cuts a call, and one may begin or end at any byte.
-  const std::size_t step =
-      options_.shape.calls != nullptr && !options_.stop_strings.empty() ? 1 : text.size();
-  for (std::size_t at = 0; at < text.size(); at += step) {
-    const bool is_armed = generated_ > options_.min_tokens && !parser_.takes_for_call(text[at]);
-    delta.reply.append(parser_.push(stop_filter_.push(std::string_view(text).substr(at, step), is_armed)));
-  }
+  add_parts(parser_.push(text), delta);
+}
+
+// Stop strings apply to the content alone: not to reasoning, calls or the markup around them.
+void ChoiceDecoder::add_parts(Reply parts, ChoiceDelta& delta) {
+  parts.content = stop_filter_.push(parts.content, /*armed=*/generated_ > options_.min_tokens);
+  if (!parts.calls.empty()) parts.content += stop_filter_.finish();
+  delta.reply.append(std::move(parts));
 }
 
 }  // namespace cleave

@@ -21,7 +21,6 @@ struct TextOptions {
   int min_tokens = 0;       // no stop string ends the text within this many
   bool keeps_stop = false;  // shows the stop string or token that ends the text
   bool skip_special_tokens = true;
-  bool echo = false;
   ReplyShape shape;
   bool shows_reasoning = true;
 };
@@ -34,8 +33,6 @@ struct PlacedToken {
 /// What is new in one choice. A whole choice is its deltas appended, so it equals the stream.
 struct ChoiceDelta {
   Reply reply;  // a text completion has only content
-  /// An echoed prompt, in the first delta: its first token, which has no score, then those that have one.
-  std::vector<PlacedToken> prompt;
   std::vector<PlacedToken> tokens;
   int reasoning_tokens = 0;  // among `tokens`
   FinishReason finish = FinishReason::none;
@@ -48,27 +45,28 @@ struct ChoiceDelta {
 /// Turns the engine's updates for one request into text. Without a tokenizer, the text is empty.
 class ChoiceDecoder {
  public:
-  /// All three outlive the decoder.
+  /// `options` outlives the decoder.
   ChoiceDecoder(const ServedModel& model, const Prompt& prompt, const TextOptions& options);
+  /// For another choice of the same prompt, which is not read again. Only before the first `push`.
+  ChoiceDecoder sibling() const;
 
   /// A stop string or its one call finishes the choice before the engine does; the caller then cancels the
   /// request.
   ChoiceDelta push(GenerationUpdate update);
 
  private:
-  void echo_prompt(ChoiceDelta& delta);
+  explicit ChoiceDecoder(const TextOptions& options);
+
   void add_token(ScoredToken token, ChoiceDelta& delta);
   void add_text(const std::string& text, ChoiceDelta& delta);
+  void add_parts(Reply parts, ChoiceDelta& delta);
   bool has_stopped() const { return stop_filter_.has_stopped() || parser_.has_ended(); }
 
-  const ServedModel& model_;
-  const Prompt& prompt_;
   const TextOptions& options_;
   std::optional<IncrementalDecoder> decoder_;
   std::vector<std::pair<TokenId, std::string_view>> markers_;
-  StopFilter stop_filter_;
   ReplyParser parser_;
-  std::vector<ScoredToken> prompt_scores_;
+  StopFilter stop_filter_;
   int generated_ = 0;
   std::int64_t characters_ = 0;
 };

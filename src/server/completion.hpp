@@ -7,16 +7,15 @@
 #include "server/completion_request.hpp"
 #include "server/http.hpp"
 #include "server/monitor/request_meter.hpp"
+#include "server/open_completions.hpp"
 #include "server/task_queue.hpp"
 
 namespace cleave {
 
-class OpenCompletions;
-
 /// The completion requests under way, and the threads that turn their tokens into responses.
 class Completions {
  public:
-  Completions(const ServedModel& model, RequestMeter& meter, int max_open_choices);
+  Completions(const ServedModel& model, RequestMeter& meter, const CompletionLimits& limits);
 
   /// Lets a request be refused before it is read.
   bool is_full() const;

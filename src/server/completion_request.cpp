@@ -1,13 +1,19 @@
 #include "server/completion_request.hpp"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
 
+#include <nlohmann/json.hpp>
+
+#include "base/utf8.hpp"
 #include "server/api_error.hpp"
+#include "server/api_keys.hpp"
 #include "server/prompt_fields.hpp"
 #include "server/reply_grammar.hpp"
 #include "server/sampling_fields.hpp"
+#include "server/unimplemented_fields.hpp"
 
 namespace cleave {
 namespace {
@@ -18,48 +24,7 @@ constexpr int kMaxChoices = 4096;
 constexpr int kMaxTopLogprobs = 20;
 constexpr int kMaxStopStrings = 256;
 constexpr float kMaxLogitBias = 100;
-constexpr float kMaxPenalty = 2;
-
-struct Unimplemented {
-  std::string_view name;
-  std::string_view neutral;  // the JSON of a value that asks for nothing
-};
-
-constexpr Unimplemented kUnimplemented[] = {
-    // OpenAI's
-    {"functions"},
-    {"function_call", R"("none")"},
-    {"suffix"},
-    {"modalities", R"(["text"])"},
-    {"audio"},
-    {"prediction"},
-    {"verbosity", R"("medium")"},
-    {"web_search_options"},
-    {"store"},
-    {"moderation"},
-    // vLLM's
-    {"use_beam_search"},
-    {"guided_regex"},
-    {"guided_grammar"},
-    {"allowed_token_ids"},
-    {"bad_words"},
-    {"prompt_logprobs"},
-    {"prompt_embeds"},
-    {"truncate_prompt_tokens"},
-    {"chat_template"},
-    {"logits_processors"},
-    {"cache_salt"},
-    {"priority", "0"},
-};
-
-// OpenAI's parameters that have no bearing on the reply.
-constexpr std::string_view kWithoutEffect[] = {"user",
-                                               "metadata",
-                                               "safety_identifier",
-                                               "service_tier",
-                                               "prompt_cache_key",
-                                               "prompt_cache_options",
-                                               "prompt_cache_retention"};
+constexpr std::size_t kMaxSaltCharacters = 1024;
 
 int read_choices_per_prompt(Fields& fields) {
   const int count = fields.integer("n", 1, kMaxChoicesPerPrompt).value_or(1);
@@ -70,14 +35,15 @@ int read_choices_per_prompt(Fields& fields) {
 SamplingOptions read_sampling(Fields& fields, const ServedModel& model, int vocab_size) {
   SamplingOptions sampling = read_sampling_options(fields, model.sampling_defaults);
   sampling.top_k = std::min(sampling.top_k, vocab_size);
-  sampling.presence_penalty = fields.number("presence_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
-  sampling.frequency_penalty = fields.number("frequency_penalty", -kMaxPenalty, kMaxPenalty).value_or(0);
   sampling.logit_bias = fields.token_weights("logit_bias", vocab_size, kMaxLogitBias);
   return sampling;
 }
 
 std::optional<int> read_logprobs(Endpoint endpoint, Fields& fields, int vocab_size) {
   const bool is_chat = endpoint == Endpoint::chat;
+  if (!is_chat && fields.asks_for("top_logprobs", "0")) {
+    throw unimplemented("top_logprobs", "a text completion takes their number as 'logprobs'");
+  }
   std::optional<int> count = fields.integer(is_chat ? "top_logprobs" : "logprobs", 0, kMaxTopLogprobs);
   if (is_chat && fields.boolean("logprobs").value_or(false)) {
     count = count.value_or(0);
@@ -112,16 +78,14 @@ std::vector<TokenId> read_stop_tokens(Fields& fields, const ServedModel& model, 
   return stops;
 }
 
-TextOptions read_text_options(Endpoint endpoint, Fields& fields, const ServedModel& model, int vocab_size) {
+TextOptions read_text_options(Fields& fields, const ServedModel& model, int vocab_size) {
   TextOptions text;
   text.stop_strings = read_stop_strings(fields, model);
   text.stop_tokens = read_stop_tokens(fields, model, vocab_size);
   text.min_tokens = fields.integer("min_tokens", 0).value_or(0);
   text.keeps_stop = fields.boolean("include_stop_str_in_output").value_or(false);
   text.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
-  text.echo = fields.boolean("echo").value_or(false);
   text.shows_reasoning = fields.boolean("include_reasoning").value_or(true);
-  if (text.echo && endpoint == Endpoint::chat) throw unimplemented("echo", "only /v1/completions has it");
   if (text.min_tokens > 0 && std::ssize(text.stop_tokens) == vocab_size) {
     throw invalid_parameter("min_tokens", "cannot be met, as every token is a stop token");
   }
@@ -135,8 +99,40 @@ void read_response_options(Fields& fields, CompletionRequest& request) {
     request.has_usage_in_every_chunk =
         options->boolean("continuous_usage_stats").value_or(false) && request.include_usage;
   }
+  if (auto usage = fields.object("usage")) {  // OpenRouter's spelling
+    request.include_usage = usage->boolean("include").value_or(false) || request.include_usage;
+  }
+  request.echo = fields.boolean("echo").value_or(false);
+  if (request.echo && request.endpoint == Endpoint::chat)
+    throw unimplemented("echo", "only /v1/completions has it");
   request.return_token_ids = fields.boolean("return_token_ids").value_or(false);
   request.return_tokens_as_token_ids = fields.boolean("return_tokens_as_token_ids").value_or(false);
+}
+
+/// vLLM's `cache_salt` and DeepSeek's `user_id` both set a client's users apart.
+std::string read_cache_namespace(Fields& fields, const std::string& client) {
+  const std::optional<std::string> salt = fields.string("cache_salt");
+  if (salt && (salt->empty() || count_characters(*salt) > kMaxSaltCharacters)) {
+    fields.refuse("cache_salt", fmt::format("a string of 1 to {} characters", kMaxSaltCharacters));
+  }
+  const OrderedJson* user = fields.find("user_id");  // some clients number their users
+  return cache_namespace_of(std::array{client, salt.value_or(""), user == nullptr ? "" : dump_json(*user)});
+}
+
+/// From the JSON alone, before any prompt is tokenised.
+void check_choice_count(Fields& fields, const CompletionRequest& request, int max_open_choices) {
+  const OrderedJson* prompt = request.endpoint == Endpoint::text ? fields.find("prompt") : nullptr;
+  const bool is_batch =
+      prompt != nullptr && prompt->is_array() && !prompt->empty() && !prompt->front().is_number();
+  const std::int64_t choices = (is_batch ? std::ssize(*prompt) : 1) * request.choices_per_prompt;
+  if (choices > kMaxChoices) {
+    throw invalid_parameter("prompt", fmt::format("and 'n' ask for more than {} choices", kMaxChoices));
+  }
+  if (choices > max_open_choices) {
+    throw invalid_parameter(
+        "n", fmt::format("and the prompts make {} choices, but --max-num-queued-reqs is {}", choices,
+                         max_open_choices));
+  }
 }
 
 /// The client's bound on the reply, under whichever of its two names.
@@ -145,11 +141,13 @@ struct ReplyLimit {
   std::optional<int> tokens;
 };
 
-ReplyLimit read_reply_limit(Fields& fields, bool echo) {
+ReplyLimit read_reply_limit(Fields& fields, bool echo, int most) {
   const int least = echo ? 0 : 1;
   const ReplyLimit older{"max_tokens", fields.integer("max_tokens", least)};
   const ReplyLimit newer{"max_completion_tokens", fields.integer("max_completion_tokens", least)};
-  return newer.tokens ? newer : older;
+  ReplyLimit limit = newer.tokens ? newer : older;
+  if (limit.tokens > most) limit.tokens = most;
+  return limit;
 }
 
 int default_reply_limit(Endpoint endpoint, const ServedModel& model) {
@@ -191,27 +189,38 @@ void check_length(const Prompt& prompt, const CompletionRequest& request, const 
   }
 }
 
-}  // namespace
-
-void refuse_unimplemented(Fields& fields) {
-  for (const auto& [name, neutral] : kUnimplemented) {
-    if (fields.asks_for(name, neutral)) throw unimplemented(name);
+/// The bytes that a whole reply can be expected to take, if it has log-probabilities. Any other grows so
+/// slowly that it is left to meet the limit when it does.
+std::int64_t expected_logprob_bytes(const CompletionRequest& request, bool has_length) {
+  // A reply without a length of its own may fill the context, but few do.
+  constexpr int kLikelyTokens = 4096;
+  if (!request.logprobs) return 0;
+  const int longest = has_length ? kNoLimit : std::max(kLikelyTokens, request.text.min_tokens);
+  std::int64_t tokens = 0;
+  for (const Prompt& prompt : request.prompts) {
+    tokens += std::min(request.max_tokens_after(prompt), longest) + (request.echo ? prompt.tokens.size() : 0);
   }
+  const int bytes_per_logprob = request.endpoint == Endpoint::chat ? 56 : 24;  // for the shortest tokens
+  return tokens * request.choices_per_prompt * (*request.logprobs + 1) * bytes_per_logprob;
 }
 
-CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, const ServedModel& model,
-                                          const EngineLimits& limits) {
-  refuse_unimplemented(fields);
-  for (const std::string_view name : kWithoutEffect) fields.find(name);
+}  // namespace
 
+CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, const ServedModel& model,
+                                          const RequestTerms& terms) {
+  refuse_unimplemented(fields);
+  const EngineLimits& limits = terms.engine;
   CompletionRequest request{.endpoint = endpoint, .max_model_len = limits.max_model_len};
   request.choices_per_prompt = read_choices_per_prompt(fields);
+  check_choice_count(fields, request, terms.server.open_choices);
+  request.cache_namespace = read_cache_namespace(fields, terms.client);
   request.sampling = read_sampling(fields, model, limits.vocab_size);
   request.seed = fields.bits("seed");
+  request.default_seed = terms.default_seed;
   request.logprobs = read_logprobs(endpoint, fields, limits.vocab_size);
-  request.text = read_text_options(endpoint, fields, model, limits.vocab_size);
+  request.text = read_text_options(fields, model, limits.vocab_size);
   read_response_options(fields, request);
-  const ReplyLimit limit = read_reply_limit(fields, request.text.echo);
+  const ReplyLimit limit = read_reply_limit(fields, request.echo, terms.max_reply_tokens);
   request.max_tokens = limit.tokens.value_or(default_reply_limit(endpoint, model));
   const ToolChoice tools = read_tool_choice(fields);
   const std::optional<AnswerFormat> answer = read_answer_format(fields);
@@ -222,31 +231,38 @@ CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, con
   } else {
     request.prompts = read_prompts(fields, model, limits.vocab_size);
   }
-  if (std::ssize(request.prompts) * request.choices_per_prompt > kMaxChoices) {
-    throw invalid_parameter("prompt", fmt::format("and 'n' ask for more than {} choices", kMaxChoices));
-  }
   for (const Prompt& prompt : request.prompts) {
     check_length(prompt, request, limit);
     check_within_vocabulary(prompt, limits.vocab_size);
+  }
+  const bool has_length = limit.tokens || fields.boolean("ignore_eos").value_or(false);
+  if (!request.stream && expected_logprob_bytes(request, has_length) > terms.server.reply_bytes) {
+    throw reply_too_large(terms.server);
   }
   request.text.shape = shape_of_reply(request.prompts.front(), model, tools, answer.has_value());
   request.grammar = reply_grammar(model, request.text.shape, tools, answer);
   return request;
 }
 
+int CompletionRequest::max_tokens_after(const Prompt& prompt) const {
+  return std::min(max_tokens, max_model_len - static_cast<int>(prompt.tokens.size()));
+}
+
 GenerationRequest CompletionRequest::generation_for(int choice) const {
-  const std::vector<TokenId>& prompt = prompt_of(choice).tokens;
+  const Prompt& prompt = prompt_of(choice);
+  const int place = choice % choices_per_prompt;
   GenerationRequest generation{
-      .prompt = prompt,
-      .max_tokens = std::min(max_tokens, max_model_len - static_cast<int>(prompt.size())),
+      .prompt = prompt.tokens,
+      .max_tokens = max_tokens_after(prompt),
       .min_tokens = text.min_tokens,
       .stop_tokens = text.stop_tokens,
       .sampling = sampling,
       .logprobs = logprobs,
-      .score_prompt = text.echo && logprobs.has_value(),
-      .grammar = grammar};
+      .score_prompt = echo && logprobs && place == 0,  // its siblings share the scores
+      .grammar = grammar,
+      .cache_namespace = cache_namespace};
   // Counted within the prompt, so that a prompt's choices are the same in a batch as alone.
-  generation.sampling.seed = seed ? *seed + choice % choices_per_prompt : random_seed();
+  generation.sampling.seed = seed ? *seed + place : default_seed + choice;
   return generation;
 }
 

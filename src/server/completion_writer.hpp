@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "server/completion_request.hpp"
+#include "server/choice_draft.hpp"
 
 namespace cleave {
 
@@ -22,15 +21,14 @@ class CompletionWriter {
   /// Both outlive the writer.
   CompletionWriter(const CompletionRequest& request, const ServedModel& model);
 
-  std::string whole(std::span<const ChoiceDelta> choices, const Usage& usage) const;
-  std::vector<std::string> chunks(int choice, const ChoiceDelta& delta, bool is_first,
-                                  const Usage& so_far) const;
-  std::string usage_chunk(const Usage& usage) const;
+  Cord whole(std::vector<ChoiceDraft> choices, const Usage& usage) const;
+  std::vector<Cord> chunks(int choice, ChoiceDraft draft, bool is_first, const Usage& so_far) const;
+  Cord usage_chunk(const Usage& usage) const;
 
  private:
-  std::string chunk(int choice, const ChoiceDelta& delta, bool is_first, const Usage& so_far) const;
-  OrderedJson envelope(OrderedJson choices, bool is_first) const;
-  OrderedJson write_choice(int index, const ChoiceDelta& delta, bool is_first) const;
+  Cord chunk(int choice, ChoiceDraft draft, bool is_first, const Usage& so_far) const;
+  Cord envelope(Cord choices, bool is_first, const OrderedJson* usage) const;
+  void write_choice(int index, ChoiceDraft draft, bool is_first, Cord& json) const;
   OrderedJson write_message(int index, const Reply& reply, bool is_first) const;
   OrderedJson write_usage(const Usage& usage) const;
 

@@ -193,8 +193,8 @@ bool Fields::has_object(std::string_view name) {
 bool Fields::asks_for(std::string_view name, std::string_view neutral) {
   const OrderedJson* value = find(name);
   if (value == nullptr || value->empty()) return false;
-  const std::string text = value->dump();
-  return text != "false" && text != "\"\"" && text != neutral;
+  if (*value == false || *value == "") return false;
+  return neutral.empty() || *value != parse_json<OrderedJson>(neutral, "a neutral value");
 }
 
 std::vector<std::string> Fields::unread() const {

@@ -81,9 +81,10 @@ struct Site {
   std::shared_ptr<Mailbox> mailbox;
   std::unordered_set<std::shared_ptr<Connection>> connections;
   std::size_t request_bytes = 0;
+  std::size_t unread_bytes = 0;
   std::size_t peak_bytes = 0;  // since the last burst
 
-  std::size_t held_bytes() const { return request_bytes + (connections.size() * kReadBytes); }
+  std::size_t held_bytes() const { return request_bytes + unread_bytes + (connections.size() * kReadBytes); }
 };
 
 class SessionReply final : public HttpReply {
@@ -94,13 +95,16 @@ class SessionReply final : public HttpReply {
   void add_headers(HttpHeaders headers) override { headers_ = std::move(headers); }
   void send(HttpResponse response) override {
     response.headers.insert(response.headers.end(), headers_.begin(), headers_.end());
-    on_session([response = std::move(response)](HttpSession& session) { session.send(response); });
+    on_session([response = std::move(response)](HttpSession& session) mutable {
+      session.send(std::move(response));
+    });
   }
   void open_stream() override {
     on_session([headers = headers_](HttpSession& session) { session.open_stream(headers); });
   }
-  void write_stream(std::string bytes) override {
-    on_session([bytes = std::move(bytes)](HttpSession& session) { session.write_stream(bytes); });
+  void write_stream(Cord bytes) override {
+    on_session(
+        [bytes = std::move(bytes)](HttpSession& session) mutable { session.write_stream(std::move(bytes)); });
   }
   void close_stream() override { on_session(&HttpSession::close_stream); }
 
@@ -159,8 +163,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
       reply_ = std::make_shared<SessionReply>(weak_from_this(), site_.mailbox);
       site_.handlers.serve(std::move(*request), reply_);
     }
-    count_bytes(std::max(session_.request_bytes(), reply_ ? 2 * kReadBytes : 0));
+    count_bytes(std::max(session_.request_bytes(), reply_ ? 2 * kReadBytes : 0), session_.unread_bytes());
     flush();
+    while (site_.unread_bytes > site_.limits.unread_bytes) {
+      std::ranges::max(site_.connections, {}, &Connection::counted_unread_bytes_)->close();
+    }
   }
 
   bool is_sending() const { return session_.has_output(); }
@@ -169,7 +176,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     error_code ignored;
     std::ignore = socket_.close(ignored);
     if (reply_) std::exchange(reply_, nullptr)->abandon();
-    count_bytes(0);
+    count_bytes(0, 0);
     site_.connections.erase(shared_from_this());
   }
 
@@ -185,8 +192,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
     read();
   }
 
-  void count_bytes(std::size_t bytes) {
-    site_.request_bytes += bytes - std::exchange(counted_bytes_, bytes);
+  void count_bytes(std::size_t request_bytes, std::size_t unread_bytes) {
+    site_.request_bytes += request_bytes - std::exchange(counted_request_bytes_, request_bytes);
+    site_.unread_bytes += unread_bytes - std::exchange(counted_unread_bytes_, unread_bytes);
     site_.peak_bytes = std::max(site_.peak_bytes, site_.held_bytes());
   }
 
@@ -211,7 +219,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   HttpSession session_;
   std::array<char, kReadBytes> scratch_{};
   std::shared_ptr<SessionReply> reply_;  // set from a request's last byte to its response's
-  std::size_t counted_bytes_ = 0;
+  std::size_t counted_request_bytes_ = 0;
+  std::size_t counted_unread_bytes_ = 0;
   bool is_writing_ = false;
 };
 
@@ -252,6 +261,11 @@ Acceptor listen_on(asio::io_context& io, const std::string& host, int port) {
 }
 
 }  // namespace
+
+bool resolves_to_loopback(const std::string& host) {
+  asio::io_context io;
+  return resolve(io, host, 0).address().is_loopback();
+}
 
 class HttpServer::Listener {
  public:

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "server/cord.hpp"
+
 // HTTP/1.1, with no knowledge of the API. Boost stays behind this header, as it is slow to compile.
 namespace cleave {
 
@@ -18,15 +20,18 @@ using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 struct HttpRequest {
   std::string method;  // HEAD reads as GET; the server leaves out the reply's body
   std::string path;    // without the query
+  std::string host;
   std::string authorization;
   std::string origin;
+  std::string fetch_site;         // Sec-Fetch-Site
+  std::string requested_with;     // X-Requested-With
   std::string requested_headers;  // of a browser's preflight
   std::string body;
 };
 
 struct HttpResponse {
   int status = 200;
-  std::string body;
+  Cord body;
   std::string content_type = "application/json";
   HttpHeaders headers;
 };
@@ -42,7 +47,7 @@ class HttpReply {
 
   /// In place of `send`: a response of server-sent events, written a piece at a time.
   virtual void open_stream() = 0;
-  virtual void write_stream(std::string bytes) = 0;
+  virtual void write_stream(Cord bytes) = 0;
   virtual void close_stream() = 0;
 
   /// Whether the connection closed before the response was complete.
@@ -66,8 +71,12 @@ struct HttpHandlers {
 struct HttpLimits {
   std::size_t connections = 32768;  // or as many as there are descriptors for
   std::size_t request_bytes = std::size_t{2} << 30;
+  std::size_t unread_bytes = std::size_t{1} << 30;             // past it, the client with the most is dropped
   std::chrono::microseconds second = std::chrono::seconds(1);  // so that a test can hurry time
 };
+
+/// Whether a server on `host` can be reached only from this machine.
+bool resolves_to_loopback(const std::string& host);
 
 class HttpServer {
  public:

@@ -73,8 +73,11 @@ HttpRequest HttpSession::take_request() {
   const std::string target(message.target());
   return {.method = head_only_ ? "GET" : std::string(message.method_string()),
           .path = target.substr(0, target.find('?')),
+          .host = std::string(message[http::field::host]),
           .authorization = std::string(message[http::field::authorization]),
           .origin = std::string(message[http::field::origin]),
+          .fetch_site = std::string(message["Sec-Fetch-Site"]),
+          .requested_with = std::string(message["X-Requested-With"]),
           .requested_headers = std::string(message[http::field::access_control_request_headers]),
           .body = std::move(message.body())};
 }
@@ -86,9 +89,9 @@ void HttpSession::refuse(int status, const std::string& cause) {
   send(refusal_(status, cause));
 }
 
-void HttpSession::send(const HttpResponse& response) {
+void HttpSession::send(HttpResponse response) {
   write_head(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
-  if (!head_only_) queued_ += response.body;
+  if (!head_only_) queued_.splice(response.body);
   finish_response();
 }
 
@@ -100,11 +103,11 @@ void HttpSession::open_stream(HttpHeaders headers) {
              knows_chunks_ ? "Transfer-Encoding: chunked\r\n" : "");
 }
 
-void HttpSession::write_stream(std::string_view bytes) {
+void HttpSession::write_stream(Cord bytes) {
   if (queued_.size() > kMaxUnreadStreamBytes) has_given_up_ = true;
   if (bytes.empty() || has_given_up_) return;  // an empty chunk would end the response
   if (knows_chunks_) queued_ += fmt::format("{:x}\r\n", bytes.size());
-  queued_ += bytes;
+  queued_.splice(bytes);
   if (knows_chunks_) queued_ += "\r\n";
 }
 
@@ -114,7 +117,7 @@ void HttpSession::close_stream() {
 }
 
 std::string_view HttpSession::output() {
-  if (sending_.empty()) sending_.swap(queued_);
+  if (sending_.empty() && !queued_.empty()) sending_ = queued_.pop_front();
   return std::string_view(sending_).substr(sent_);
 }
 

@@ -33,9 +33,9 @@ class HttpSession {
   void refuse(int status, const std::string& cause);
 
   // As in HttpReply.
-  void send(const HttpResponse& response);
+  void send(HttpResponse response);
   void open_stream(HttpHeaders headers = {});
-  void write_stream(std::string_view bytes);
+  void write_stream(Cord bytes);
   void close_stream();
 
   /// The bytes to send next. They stay in place until `sent` is called.
@@ -51,6 +51,7 @@ class HttpSession {
   bool has_given_up() const { return has_given_up_; }
   /// Of requests that are not yet answered.
   std::size_t request_bytes() const { return request_bytes_; }
+  std::size_t unread_bytes() const { return sending_.size() + queued_.size(); }
 
  private:
   struct Parser;
@@ -63,7 +64,7 @@ class HttpSession {
   std::string input_;
   std::size_t request_bytes_ = 0;
   std::unique_ptr<Parser> parser_;
-  std::string queued_;
+  Cord queued_;
   std::string sending_;
   std::size_t sent_ = 0;  // of `sending_`
   int waited_seconds_ = 0;

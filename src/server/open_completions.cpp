@@ -1,5 +1,6 @@
 #include "server/open_completions.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/byte_size.hpp"
@@ -22,17 +23,12 @@ std::int64_t bytes_of(const CompletionRequest& request) {
 
 void OpenCompletions::add(const std::shared_ptr<Completion>& completion, const CompletionRequest& request) {
   Entry entry{completion, request.choice_count(), bytes_of(request)};
-  if (entry.choices > max_choices_) {
-    throw invalid_parameter(
-        "n", fmt::format("and the prompts make {} choices, but --max-num-queued-reqs is {}", entry.choices,
-                         max_choices_));
-  }
   if (entry.bytes > kMaxBytes) {
     throw invalid_parameter(
         "n", fmt::format("copies of the prompts take more than {}", format_byte_size(kMaxBytes)));
   }
   const std::lock_guard lock(mutex_);
-  if (choices_ + entry.choices > max_choices_) throw queue_is_full();
+  if (choices_ + entry.choices > limits_.open_choices) throw queue_is_full();
   if (bytes_ + entry.bytes > kMaxBytes) {
     throw ApiError(503, "the server holds too many long prompts; try again shortly", {}, "queue_full");
   }
@@ -41,11 +37,30 @@ void OpenCompletions::add(const std::shared_ptr<Completion>& completion, const C
   entries_.emplace(completion.get(), std::move(entry));
 }
 
+std::shared_ptr<Completion> OpenCompletions::set_reply_bytes(const Completion* completion,
+                                                             std::int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.find(completion);
+  if (entry == entries_.end()) return nullptr;
+  reply_bytes_ += bytes - std::exchange(entry->second.reply_bytes, bytes);
+  if (reply_bytes_ <= limits_.all_reply_bytes) return nullptr;
+  const auto largest =
+      std::ranges::max_element(entries_, {}, [](const auto& each) { return each.second.reply_bytes; });
+  std::shared_ptr<Completion> evicted = largest->second.completion.lock();
+  forget(largest->first);
+  return evicted;
+}
+
 void OpenCompletions::remove(const Completion* completion) {
   const std::lock_guard lock(mutex_);
+  forget(completion);
+}
+
+void OpenCompletions::forget(const Completion* completion) {
   if (const auto node = entries_.extract(completion)) {
     choices_ -= node.mapped().choices;
     bytes_ -= node.mapped().bytes;
+    reply_bytes_ -= node.mapped().reply_bytes;
   }
 }
 
@@ -60,13 +75,13 @@ std::vector<std::shared_ptr<Completion>> OpenCompletions::all() const {
 
 bool OpenCompletions::is_full() const {
   const std::lock_guard lock(mutex_);
-  return choices_ >= max_choices_;
+  return choices_ >= limits_.open_choices;
 }
 
 ApiError OpenCompletions::queue_is_full() const {
   return {503,
           fmt::format("the server's queue of {} is full; try again shortly, or raise --max-num-queued-reqs",
-                      max_choices_),
+                      limits_.open_choices),
           {},
           "queue_full"};
 }

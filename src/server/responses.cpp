@@ -2,7 +2,11 @@
 
 #include <utility>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "base/byte_size.hpp"
+#include "text/tokenizer/incremental_decoder.hpp"
 
 namespace cleave {
 namespace {
@@ -29,6 +33,7 @@ OrderedJson rank_json(const RankStatus& rank) {
                        {"pid", rank.pid},
                        {"state", rank.state},
                        {"transports", rank.transports},
+                       {"network_devices", rank.network_devices},
                        {"threads", rank.threads},
                        {"isa", rank.isa},
                        {"restarts", rank.restarts},
@@ -78,11 +83,22 @@ std::string cluster_body(bool is_ready, const std::string& awaited, const std::v
 }
 
 std::string tokenize_body(const std::vector<TokenId>& tokens, std::optional<int> max_model_len) {
-  return dump_json({{"count", tokens.size()},
-                    {"max_model_len", max_model_len ? OrderedJson(*max_model_len) : OrderedJson()},
-                    {"tokens", tokens}});
+  return fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})", tokens.size(),
+                     max_model_len ? std::to_string(*max_model_len) : "null", fmt::join(tokens, ","));
 }
 
-std::string detokenize_body(const std::string& text) { return dump_json({{"prompt", text}}); }
+Cord detokenize_body(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens, std::int64_t max_bytes) {
+  IncrementalDecoder decoder(tokenizer, /*skip_special_tokens=*/false);
+  Cord json = R"({"prompt":")";
+  for (const TokenId id : tokens) {
+    json += escape_json(decoder.push(id));
+    if (std::cmp_greater(json.size(), max_bytes)) {
+      throw ApiError(400, fmt::format("'tokens' spell more than {}; send fewer", format_byte_size(max_bytes)),
+                     "tokens", "reply_too_large");
+    }
+  }
+  json += escape_json(decoder.finish()) + R"("})";
+  return json;
+}
 
 }  // namespace cleave

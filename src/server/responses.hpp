@@ -10,6 +10,7 @@
 #include "cluster/engine.hpp"
 #include "server/api_error.hpp"
 #include "server/http.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 // The JSON of the responses other than completions.
 namespace cleave {
@@ -22,6 +23,7 @@ std::string model_body(const std::string& name, std::int64_t created, int max_mo
 std::string models_body(const std::string& name, std::int64_t created, int max_model_len);
 std::string cluster_body(bool is_ready, const std::string& awaited, const std::vector<RankStatus>& ranks);
 std::string tokenize_body(const std::vector<TokenId>& tokens, std::optional<int> max_model_len);
-std::string detokenize_body(const std::string& text);
+/// Throws past `max_bytes`, as a token may spell a hundred times the bytes of its id.
+Cord detokenize_body(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens, std::int64_t max_bytes);
 
 }  // namespace cleave

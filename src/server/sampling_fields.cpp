@@ -18,6 +18,8 @@ SamplingOptions read_sampling_options(Fields& fields, SamplingOptions options) {
   options.min_p = fields.number("min_p", 0, 1).value_or(options.min_p);
   options.repetition_penalty =
       fields.number("repetition_penalty", 0.01F, 100).value_or(options.repetition_penalty);
+  options.presence_penalty = fields.number("presence_penalty", -2, 2).value_or(options.presence_penalty);
+  options.frequency_penalty = fields.number("frequency_penalty", -2, 2).value_or(options.frequency_penalty);
   return options;
 }
 

@@ -15,7 +15,7 @@ class StopFilter {
 
   /// Returns the text that is now safe to show. Unless `armed`, a stop string that ends in `text` passes.
   std::string push(std::string_view text, bool armed);
-  /// Releases the tail, once no more text will come.
+  /// Releases the tail, once no more text will continue it.
   std::string finish();
   bool has_stopped() const { return stopped_; }
 

@@ -33,8 +33,8 @@ def complete(server, prompt, **options):
     return server.post("/v1/completions", body)
 
 
-def scrape(server):
-    status, text = server.request("GET", "/metrics", headers={"Authorization": ""})
+def scrape(server, headers=None):
+    status, text = server.request("GET", "/metrics", headers=headers)
     assert status == 200
     return text
 
@@ -105,6 +105,21 @@ def test_metrics_agree_with_the_responses(server):
     assert after("ready") == 1
     assert after("rank_state", state="ready") == after("rank_state") == 2
     assert {sample.labels["model_name"] for sample in after.samples} == {NAME}
+
+
+@pytest.mark.parametrize("authorization", ["", "Bearer wrong"])
+def test_what_depends_on_the_text_needs_the_key(server, authorization):
+    def names(text):
+        return {family.name for family in text_string_to_metric_families(text)}
+
+    complete(server, "Hello")
+    withheld = names(scrape(server)) - names(scrape(server, {"Authorization": authorization}))
+    assert withheld == {
+        "cleave_expert_routes",
+        "cleave_prefix_cache_hits",
+        "cleave_exchange_sent_bytes",
+        "cleave_exchange_received_bytes",
+    }
 
 
 def test_a_stop_string_is_no_abort(server):
@@ -217,6 +232,20 @@ def test_the_chat_box_talks_to_the_model(page, server):
     page.enter("#message", "more than the context holds " * 30)
     page.await_text(".error", "128")
     assert page.evaluate("byId('message').value").startswith("more than")
+
+
+def test_the_chat_box_works_behind_a_proxy_that_rewrites_the_host(page, server):
+    page.evaluate("""{
+        const original = fetch;
+        window.fetch = (path, options) => {
+            if (options.body) window.sent = options.headers;
+            return original(path, options);
+        };
+    }""")
+    page.enter("#message", "Hello")
+    page.await_text(".assistant small", "the first in")
+    proxied = page.evaluate("sent") | {"Origin": "http://proxy.example"}
+    assert server.request("POST", "/v1/completions", {"prompt": "a"}, proxied)[0] == 200
 
 
 def test_reasoning_stands_apart_however_the_stream_is_cut(page):

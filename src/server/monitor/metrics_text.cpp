@@ -68,8 +68,6 @@ void write_requests(Exposition& out, const Snapshot& snapshot) {
   out.counter("generation_tokens_total", "Tokens generated.").sample(totals.generated_tokens);
   out.counter("prefix_cache_queries_total", "Tokens of prompts that the prefix cache could have spared.")
       .sample(totals.prompt_tokens);
-  out.counter("prefix_cache_hits_total", "Tokens of prompts that the prefix cache spared.")
-      .sample(totals.cached_tokens);
   out.counter("request_success_total", "Requests that have ended.");
   for (std::size_t i = 0; i < kOutcomeNames.size(); ++i) {
     out.sample(totals.ended[i], {{"finished_reason", std::string(kOutcomeNames[i])}});
@@ -131,10 +129,6 @@ void write_ranks(Exposition& out, const std::vector<RankStatus>& ranks) {
   for_each([](const RankStatus& rank) { return rank.activity.busy_seconds; });
   out.counter("rank_waiting_seconds_total", "Time spent waiting for other ranks in the middle of a step.");
   for_each([](const RankStatus& rank) { return rank.activity.waiting_seconds; });
-  out.counter("exchange_sent_bytes_total", "Bytes sent to other ranks.");
-  for_each([](const RankStatus& rank) { return rank.activity.sent_bytes; });
-  out.counter("exchange_received_bytes_total", "Bytes received from other ranks.");
-  for_each([](const RankStatus& rank) { return rank.activity.received_bytes; });
 }
 
 void write_engine(Exposition& out, const Snapshot& snapshot) {
@@ -145,6 +139,18 @@ void write_engine(Exposition& out, const Snapshot& snapshot) {
       .sample(stats.ffn_failovers);
   out.counter("replayed_requests_total", "Requests that went on after the loss of their replica.")
       .sample(stats.replayed_requests);
+}
+
+/// Routes follow from a prompt's tokens, and the traffic of each rank from its routes. All of them, like the
+/// hits, show how much of a guess at a prompt was cached.
+void write_text_dependent(Exposition& out, const Snapshot& snapshot) {
+  out.counter("prefix_cache_hits_total", "Tokens of prompts that the prefix cache spared.")
+      .sample(snapshot.requests.cached_tokens);
+  out.counter("exchange_sent_bytes_total", "Bytes sent to other ranks.");
+  for (const RankStatus& rank : snapshot.ranks) out.sample(rank.activity.sent_bytes, labels_of(rank));
+  out.counter("exchange_received_bytes_total", "Bytes received from other ranks.");
+  for (const RankStatus& rank : snapshot.ranks) out.sample(rank.activity.received_bytes, labels_of(rank));
+  const EngineStats& stats = snapshot.stats;
   out.counter("expert_routes_total", "Tokens routed to an expert.");
   for (std::size_t layer = 0; layer < stats.expert_load.size(); ++layer) {
     for (std::size_t expert = 0; expert < stats.expert_load[layer].size(); ++expert) {
@@ -154,15 +160,23 @@ void write_engine(Exposition& out, const Snapshot& snapshot) {
   }
 }
 
-}  // namespace
-
-std::string metrics_text(const Snapshot& snapshot) {
+Exposition public_metrics(const Snapshot& snapshot) {
   Exposition out(snapshot.model_name);
   write_requests(out, snapshot);
   write_replicas(out, snapshot);
   write_ranks(out, snapshot.ranks);
   write_engine(out, snapshot);
+  return out;
+}
+
+}  // namespace
+
+std::string metrics_text(const Snapshot& snapshot) {
+  Exposition out = public_metrics(snapshot);
+  write_text_dependent(out, snapshot);
   return out.text();
 }
+
+std::string public_metrics_text(const Snapshot& snapshot) { return public_metrics(snapshot).text(); }
 
 }  // namespace cleave

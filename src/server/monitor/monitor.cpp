@@ -14,15 +14,15 @@ Monitor::Monitor(const ServedModel& model, Engine& engine)
       meter_(engine),
       page_(status_page()),
       // A rate misses the first increase of a counter that did not exist before.
-      refusals_{{400, 0}, {401, 0}, {404, 0}, {503, 0}} {}
+      refusals_{{400, 0}, {401, 0}, {403, 0}, {404, 0}, {503, 0}} {}
 
 void Monitor::count_refusal(int status) {
   const std::lock_guard lock(refusals_mutex_);
   ++refusals_[status];
 }
 
-void Monitor::send_metrics(const std::shared_ptr<HttpReply>& reply) {
-  send(metrics_text, "text/plain; version=0.0.4; charset=utf-8", reply);
+void Monitor::send_metrics(const std::shared_ptr<HttpReply>& reply, bool is_authorized) {
+  send(is_authorized ? metrics_text : public_metrics_text, "text/plain; version=0.0.4; charset=utf-8", reply);
 }
 
 void Monitor::send_status(const std::shared_ptr<HttpReply>& reply) {

@@ -24,7 +24,8 @@ class Monitor {
   void count_refusal(int status);
 
   void send_page(const std::shared_ptr<HttpReply>& reply) const { reply->send(page_); }
-  void send_metrics(const std::shared_ptr<HttpReply>& reply);
+  /// A scrape that lacks the server's key gets nothing that depends on the text of a prompt.
+  void send_metrics(const std::shared_ptr<HttpReply>& reply, bool is_authorized);
   void send_status(const std::shared_ptr<HttpReply>& reply);
 
  private:

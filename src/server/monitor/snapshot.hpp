@@ -36,6 +36,8 @@ struct Snapshot {
 
 /// Prometheus's text format, version 0.0.4.
 std::string metrics_text(const Snapshot& snapshot);
+/// The same, without the metrics that depend on the text of prompts.
+std::string public_metrics_text(const Snapshot& snapshot);
 
 /// The JSON that the status page draws.
 std::string status_json(const Snapshot& snapshot);

@@ -25,8 +25,8 @@ void Client::write(std::string_view bytes) {
 }
 
 void Client::send(std::string_view line, std::string_view body, std::string_view headers) {
-  write(fmt::format("{} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n{}\r\n{}", line, body.size(), headers,
-                    body));
+  write(fmt::format("{} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n{}\r\n{}", line, body.size(),
+                    headers, body));
 }
 
 Client::Response Client::read_response() {

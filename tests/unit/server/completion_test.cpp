@@ -141,6 +141,56 @@ TEST_F(Completing, EchoWithNoNewTokensOnlyScores) {
   EXPECT_EQ(choice_for(R"({"prompt": [260], "echo": true, "max_tokens": 0})")["text"], "HI");
 }
 
+TEST_F(Completing, APromptIsScoredOnceForAllItsChoices) {
+  for (const bool streams : {false, true}) {
+    const auto first = static_cast<RequestId>(engine.request_count());
+    Client client = connect();
+    client.send(kText,
+                fmt::format(R"({{"prompt": [259, 260], "n": 2, "echo": true, "logprobs": 0, "stream": {}}})",
+                            streams));
+    EXPECT_TRUE(engine.request(first).score_prompt);
+    EXPECT_FALSE(engine.request(first + 1).score_prompt);
+    engine.emit(first + 1, {.tokens = {{kDef, -2}}, .finish = FinishReason::length});
+    engine.emit(first, {.prompt = {{kHi, -1}}, .tokens = {{kHi, -3}}, .finish = FinishReason::length});
+    Json choices;
+    for (Json& body : streams ? rest_of(client) : std::vector{json(client.read_response().body)}) {
+      for (Json& choice : body["choices"]) choices[choice["index"].get<int>()] = choice;
+    }
+    EXPECT_EQ(choices[0]["logprobs"]["token_logprobs"], json("[null, -1, -3]"));
+    EXPECT_EQ(choices[1]["logprobs"]["token_logprobs"], json("[null, -1, -2]"));
+    EXPECT_EQ(choices[1]["logprobs"]["text_offset"], json("[0, 3, 5]"));
+    EXPECT_EQ(choices[1]["text"], "DEFHIDEF");
+  }
+}
+
+TEST_F(Completing, AWholeReplyEndsAtItsLimitAndAStreamHasNone) {
+  restart(folder.load(), {.port = 0, .limits = {.reply_bytes = 30}});
+  engine.set_script(std::vector(20, kDef));
+  EXPECT_EQ(text_with(R"("max_tokens": 10)").get<std::string>().size(), 30);
+  constexpr std::string_view kLonger = R"({"prompt": "x", "max_tokens": 11})";
+  EXPECT_EQ(streamed(kText, kLonger).size(), 11);
+  for (const auto& response :
+       {call(kText, kLonger), call(kText, R"({"prompt": "x", "max_tokens": 6, "n": 2})"),
+        call("POST /detokenize", Json{{"tokens", std::vector(11, kDef)}}.dump())}) {
+    EXPECT_EQ(response.status, 400);
+    EXPECT_EQ(json(response.body)["error"]["code"], "reply_too_large");
+  }
+}
+
+TEST_F(Completing, WholeRepliesShareALimitThatTheLargestPaysFor) {
+  restart(folder.load(), {.port = 0, .limits = {.all_reply_bytes = 30}});
+  Client large = connect();
+  large.send(kText, R"({"prompt": "x"})");
+  engine.emit(0, {.tokens = std::vector<ScoredToken>(8, {kDef})});
+  Client small = connect();
+  small.send(kText, R"({"prompt": "x"})");
+  engine.emit(1, {.tokens = std::vector<ScoredToken>(3, {kDef})});
+  EXPECT_EQ(large.read_response().status, 503);
+  EXPECT_TRUE(engine.is_soon_cancelled(0));
+  engine.emit(1, {.tokens = std::vector<ScoredToken>(7, {kDef}), .finish = FinishReason::length});
+  EXPECT_EQ(small.read_response().status, 200);
+}
+
 TEST_F(Completing, LogprobsReadBackExactlyAndAreAlwaysJson) {
   using Limits = std::numeric_limits<float>;
   Client client = ask_for_stream(kText, R"({"prompt": "x", "logprobs": 0})");
@@ -279,6 +329,20 @@ TEST_F(Calling, AMessageHasReasoningContentAndCalls) {
         {"type": "function", "function": {"name": "g", "arguments": "{}"}}]})"));
   EXPECT_EQ(chat_with(kTools)["usage"]["completion_tokens_details"]["reasoning_tokens"], 4);
   EXPECT_FALSE(choice_with(R"("include_reasoning": false)")["message"].contains("reasoning"));
+}
+
+TEST_F(Calling, StopStringsApplyToTheContentAlone) {
+  for (const char* stop : {"hm", "<", "think", "m</think>S", "mS", "ls", "name"}) {
+    Json choice = choice_with(fmt::format(R"("stop": "{}")", stop));
+    EXPECT_EQ(choice["message"]["reasoning"], "hm") << stop;
+    EXPECT_EQ(choice["message"]["content"], "So") << stop;
+    EXPECT_EQ(choice["message"]["tool_calls"].size(), 2) << stop;
+  }
+  Json cut = choice_with(R"("stop": ["h", "o"])");
+  EXPECT_EQ(cut["finish_reason"], "stop");
+  EXPECT_EQ(cut["message"],
+            json(R"({"role": "assistant", "content": "S", "reasoning": "hm", "reasoning_content": "hm"})"));
+  EXPECT_EQ(choice_with(R"("stop": "oh")")["message"]["content"], "So");  // held back, until the call came
 }
 
 TEST_F(Calling, AStreamNamesEachCallOnce) {

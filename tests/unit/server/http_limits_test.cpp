@@ -153,6 +153,21 @@ TEST_F(Crowd, LargeRequestsShareALimitThatSmallOnesPass) {
   EXPECT_EQ(status_of(third, "GET /", "small"), 200);
 }
 
+TEST_F(Crowd, UnreadResponsesShareALimitThatTheLargestPaysFor) {
+  constexpr std::size_t kBytes = 12 << 20;  // more than the sockets' buffers take
+  handlers.serve = [](const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+    reply->send({.body = std::string(request.path == "/large" ? 2 * kBytes : kBytes, 'x')});
+  };
+  const HttpServer server = serve({.unread_bytes = 5 * kBytes / 2});
+  Client idle(server.port());
+  idle.send("GET /large");
+  idle.read_head();
+  Client reader(server.port());
+  reader.send("GET /");
+  EXPECT_EQ(reader.read_response().body.size(), kBytes);
+  EXPECT_LT(idle.read_until_closed().size(), 2 * kBytes);
+}
+
 TEST_F(Crowd, TimePassesForASilentClient) {
   const HttpServer server = serve({.second = std::chrono::microseconds(100)});
   EXPECT_EQ(Client(server.port()).read_until_closed(), "");

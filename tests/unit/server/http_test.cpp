@@ -141,7 +141,7 @@ TEST_F(Http, OnlyAllowedPagesMayReadAnswers) {
 }
 
 TEST_F(Http, AFullQueueRefusesAtOnceUntilAPlaceIsFree) {
-  restart(folder.load(), {.port = 0, .max_open_choices = 3});
+  restart(folder.load(), {.port = 0, .limits = {.open_choices = 3}});
   Client pair = ask_for_stream(kText, R"({"prompt": "x", "n": 2})");
   engine.request(1);
   EXPECT_EQ(call(kText, R"({"prompt": "x", "n": 2})").status, 503);

@@ -1,3 +1,5 @@
+#include <set>
+
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
@@ -226,13 +228,34 @@ TEST_F(Requests, ABodyThatIsNoObjectIsRefused) {
 TEST_F(Requests, WhatIsNotImplementedIsRefusedUnlessItAsksForNothing) {
   for (const char* members :
        {R"("functions": [{}])", R"("moderation": {"model": "m"})", R"("suffix": "x")",
-        R"("verbosity": "low")", R"("cache_salt": "x")", R"("priority": 1)", R"("best_of": 2)",
-        R"("echo": true)", R"("prompt_logprobs": 0)", R"("reasoning_effort": "low")"}) {
+        R"("verbosity": "low")", R"("top_a": 0.1)", R"("priority": 1)", R"("best_of": 2)", R"("echo": true)",
+        R"("prompt_logprobs": 0)", R"("reasoning_effort": "low")"}) {
     EXPECT_THAT(refusal(kChat, members), HasSubstr("not implemented"));
   }
   submitted(kChat, R"("tools": [], "tool_choice": "none", "suffix": "", "response_format": {"type": "text"},
       "best_of": 1, "echo": false, "store": false, "audio": null, "priority": 0, "model": "tiny")");
   submitted(kChat, R"("verbosity": "medium")");
+}
+
+TEST_F(Requests, EachKeySaltAndUserHasACacheOfItsOwn) {
+  EXPECT_EQ(submitted(kText, "").cache_namespace, "");
+  EXPECT_EQ(submitted(kText, R"("cache_salt": "a")").cache_namespace,
+            submitted(kChat, R"("cache_salt": "a")").cache_namespace);
+  refusal(kText, R"("cache_salt": "")");
+  refusal(kChat, fmt::format(R"("cache_salt": "{}")", std::string(1025, 'a')));
+
+  restart(folder.load(), {.port = 0, .api_key = "a", .keys_from_file = {"ab"}});
+  std::set<std::string> namespaces;
+  for (const char* key : {"a", "ab", "a"}) {
+    for (const char* members : {"", R"("cache_salt": "b")", R"("cache_salt": "c")", R"("user_id": "b")"}) {
+      const std::string authorization = fmt::format("Authorization: Bearer {}\r\n", key);
+      ASSERT_EQ(call(kChat, body_with(kChat, members), authorization).status, 200);
+      const std::string digest = engine.request(engine.request_count() - 1).cache_namespace;
+      EXPECT_EQ(digest.size(), 32);
+      namespaces.insert(digest);
+    }
+  }
+  EXPECT_EQ(namespaces.size(), 8);
 }
 
 TEST_F(Requests, AnotherModelIsNotFound) {

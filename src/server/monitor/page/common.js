@@ -36,7 +36,8 @@ let apiKey = "";
 
 /** `path` is relative, so that the page also works under a proxy's prefix. */
 async function call(path, options = {}) {
-  const headers = { "Content-Type": "application/json" };
+  // The second header shows that this is the server's own page, whatever a proxy makes of its address.
+  const headers = { "Content-Type": "application/json", "X-Requested-With": "cleave" };
   // A header holds bytes, and the server compares those of the key's UTF-8.
   if (apiKey) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(apiKey))}`;
   const response = await fetch(path, { ...options, headers });

@@ -1,0 +1,31 @@
+#include "server/model_overrides.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "server/sampling_fields.hpp"
+
+namespace cleave {
+
+void ModelOverrides::set_generation_config(const std::string& text) {
+  Fields config = Fields::parse(text, "its value");
+  read_sampling_options(config, {});  // so that a bad value does not wait for the model
+  max_reply_tokens_ = config.integer("max_new_tokens", 1).value_or(kNoLimit);
+  if (const std::vector<std::string> unknown = config.unread(); !unknown.empty()) {
+    throw Error(
+        "{} is not one of temperature, top_k, top_p, min_p, repetition_penalty, presence_penalty, "
+        "frequency_penalty and max_new_tokens",
+        unknown.front());
+  }
+  generation_config_ = std::move(config);
+}
+
+ServedModel ModelOverrides::applied_to(ServedModel model) const {
+  if (std::optional<Fields> config = generation_config_) {
+    model.sampling_defaults = read_sampling_options(*config, model.sampling_defaults);
+  }
+  if (max_reply_tokens_ != kNoLimit) model.max_new_tokens = max_reply_tokens_;
+  return model;
+}
+
+}  // namespace cleave
