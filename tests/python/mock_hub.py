@@ -3,10 +3,11 @@
 import hashlib
 import json
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 
 def checksum(name, content):
@@ -21,6 +22,7 @@ class Request:
     method: str
     path: str
     headers: dict
+    time: float
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -68,10 +70,13 @@ class MockHub:
     def __init__(self, tls=None):
         self.mirror = False
         self.honours_ranges = True
+        self.lists_files = True
+        self.page_size = 1000
         self.refusals = {}  # repository -> (status, headers)
         self.renamed = {}  # old name -> new name
         self.forged_headers = {}  # file -> headers that replace the true ones
         self.faults = defaultdict(list)  # file -> a fault for each of its next downloads
+        self.errors = defaultdict(list)  # file -> (status, headers) for each of the next requests about it
         self.requests = []
         self.stalled = threading.Event()
         self.released = threading.Event()
@@ -100,12 +105,13 @@ class MockHub:
             for request in self.requests
             if request.method == "GET"
             and request.path.endswith(name)
+            and "/tree/" not in request.path
             and (self.mirror or "/resolve/" not in request.path)
         ]
 
     def _note(self, server, handler):
         path = urlsplit(handler.path).path  # A proxy is sent the whole URL.
-        self.requests.append(Request(server, handler.command, path, dict(handler.headers)))
+        self.requests.append(Request(server, handler.command, path, dict(handler.headers), time.monotonic()))
         return path
 
     def _answer_as_hub(self, handler):
@@ -115,6 +121,8 @@ class MockHub:
             return self._send(
                 handler, commit, unquote(name), self._description(commit, unquote(name), "ETag")
             )
+        if path.startswith("/api/models/") and self.lists_files:
+            return self._list(handler, path)
         if "/resolve/" not in path:
             return handler.reply(404)
         repo, rest = path[1:].split("/resolve/", 1)
@@ -123,6 +131,8 @@ class MockHub:
         if repo in self.refusals:
             return handler.reply(*self.refusals[repo])
         revision, name = map(unquote, rest.split("/", 1))
+        if self.errors[name]:
+            return handler.reply(*self.errors[name].pop(0))
         commit = self._refs.get((repo, revision))
         if commit is None or name not in self._commits[commit]:
             known = commit and not self.mirror
@@ -132,6 +142,24 @@ class MockHub:
         if self.mirror:
             return self._send(handler, commit, name, self._description(commit, name, "ETag"))
         return self._redirect(handler, commit, name)
+
+    def _list(self, handler, path):
+        repo, revision = path.removeprefix("/api/models/").split("/tree/")
+        if repo in self.refusals:
+            return handler.reply(*self.refusals[repo])
+        if not (commit := self._refs.get((repo, revision))):
+            return handler.reply(404)
+        entries = [{"type": "directory", "oid": commit, "size": 0, "path": "onnx"}] + [
+            {"type": "file", "oid": checksum(name, content), "size": self._size(commit, name), "path": name}
+            for name, content in self._commits[commit].items()
+        ]
+        start = int(parse_qs(urlsplit(handler.path).query).get("cursor", [0])[0])
+        end = start + self.page_size
+        headers = {"Link": f'<{self.url}{path}?cursor={end}>; rel="next"'} if end < len(entries) else {}
+        return handler.reply(200, headers, json.dumps(entries[start:end]).encode())
+
+    def _size(self, commit, name):
+        return self.forged_headers.get(name, {}).get("X-Linked-Size", len(self._commits[commit][name]))
 
     def _description(self, commit, name, etag_header):
         etag = f'"{checksum(name, self._commits[commit][name])}"'
@@ -162,6 +190,8 @@ class MockHub:
                 handler.reply(status, headers, body)
             case int():
                 handler.reply(fault, body=b"an error page")
+            case (int() as code, dict() as fields):
+                handler.reply(code, fields)
             case "corrupt":
                 handler.reply(status, headers, body[:-1] + bytes([body[-1] ^ 1]))
             case "long":
@@ -171,8 +201,8 @@ class MockHub:
             case "cut":
                 handler.reply(status, headers | {"Content-Length": len(body)}, body[:half])
                 handler.close_connection = True
-            case "stall":
+            case "stall" | "stall, then corrupt":
                 handler.reply(status, headers | {"Content-Length": len(body)}, body[:half])
                 self.stalled.set()
                 self.released.wait()
-                handler.wfile.write(body[half:])
+                handler.wfile.write(body[half:] if fault == "stall" else bytes(len(body) - half))

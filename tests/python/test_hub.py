@@ -1,10 +1,12 @@
 import os
 import pty
+import shutil
 import signal
 import ssl
 import subprocess
 import time
 from contextlib import closing, suppress
+from email.utils import formatdate
 from pathlib import Path
 
 import huggingface_hub
@@ -15,7 +17,9 @@ from mock_hub import MockHub, checksum
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HALF = len(MODEL[WEIGHTS]) // 2
-PARTIAL = f"blobs/{checksum(WEIGHTS, MODEL[WEIGHTS])}.incomplete"
+BLOB = checksum(WEIGHTS, MODEL[WEIGHTS])
+STOP_TOKENS = "generation_config.json"
+STOPPING_MODEL = MODEL | {STOP_TOKENS: b'{"eos_token_id": [1, 2]}'}
 
 
 @pytest.fixture
@@ -37,12 +41,17 @@ def ranges(hub):
     return [request.headers.get("Range") for request in hub.downloads(WEIGHTS)]
 
 
-def start_stalled(client, hub):
-    """Starts a download, and returns once it has written half of the weights."""
-    hub.faults[WEIGHTS] = ["stall"]
+def partial_sizes(client):
+    return sorted(path.stat().st_size for path in client.repo.glob("blobs/*.incomplete"))
+
+
+def start_stalled(client, hub, fault="stall", written=HALF):
+    """Starts a download, and returns once it has written half of what was left."""
+    hub.faults[WEIGHTS] = [fault]
+    hub.stalled.clear()
     process = client.start(REPO)
     assert hub.stalled.wait(60)
-    while (client.repo / PARTIAL).stat().st_size < HALF:
+    while written not in partial_sizes(client):
         assert process.poll() is None
         time.sleep(0.01)
     return process
@@ -266,6 +275,63 @@ def test_passing_faults_are_overcome(client, hub, faults, expected_offsets):
     assert ranges(hub) == [f"bytes={offset}-" if offset else None for offset in expected_offsets]
 
 
+@pytest.mark.parametrize(
+    ("name", "status", "headers"),
+    [
+        ("config.json", 429, {"RateLimit": '"api";r=7;t=900, "resolvers";r=0;t=1'}),
+        ("tokenizer.json", 429, {"Retry-After": 1}),
+        (WEIGHTS, 503, {"Date": formatdate(0, usegmt=True), "Retry-After": formatdate(1, usegmt=True)}),
+    ],
+)
+def test_a_rate_limit_is_obeyed(client, hub, name, status, headers):
+    (hub.faults if name == WEIGHTS else hub.errors)[name] = [(status, headers)]
+    assert contents(client.locate(REPO)) == MODEL
+    about_it = hub.downloads(name) if name == WEIGHTS else [r for r in hub.requests if r.path.endswith(name)]
+    assert about_it[1].time - about_it[0].time >= 1
+
+
+def test_a_rate_limit_is_not_waited_for_if_it_is_endless_or_there_is_a_copy(client, hub):
+    hub.errors["config.json"] = [(429, {"Retry-After": 86400})]
+    assert "a wait of 86400 s" in client.error(REPO)
+    assert len(hub.requests) == 1
+    folder = client.locate(REPO)
+    hub.errors["chat_template.json"] = [(429, {"Retry-After": 300})]
+    assert client.locate(REPO) == folder
+
+
+def test_weights_outlast_an_outage_that_would_end_a_start(client, hub):
+    hub.faults[WEIGHTS] = ["cut", 503, 502, 404, 503, 503]
+    assert contents(client.locate(REPO)) == MODEL
+
+
+def test_a_bare_404_is_no_absence(client, hub):
+    hub.push(REPO, STOPPING_MODEL)
+    hub.errors[STOP_TOKENS] = [(404, {})]
+    assert contents(client.locate(REPO)) == STOPPING_MODEL
+
+
+def test_a_bare_404_that_nothing_explains_is_an_error_and_leaves_no_mark(client, hub):
+    hub.lists_files = False
+    hub.errors[STOP_TOKENS] = [(404, {})]
+    message = client.error(REPO)
+    assert STOP_TOKENS in message
+    assert "X-Error-Code" in message
+    assert huggingface_hub.try_to_load_from_cache(REPO, STOP_TOKENS, client.cache) is None
+
+
+def test_a_copy_that_is_known_to_lack_a_file_does_not_stand_in(client, hub):
+    hub.push(REPO, STOPPING_MODEL)
+    (client.locate(REPO) / STOP_TOKENS).unlink()
+    hub.errors[STOP_TOKENS] = [(403, {})]
+    assert STOP_TOKENS in client.error(REPO)
+
+
+def test_a_mirrors_listing_is_read_to_its_end(client, hub):
+    hub.mirror, hub.page_size = True, 2
+    hub.errors[WEIGHTS] = [(404, {})]
+    assert contents(client.locate(REPO)) == MODEL
+
+
 def test_a_download_that_stands_still_is_resumed(client, hub):
     hub.faults[WEIGHTS] = ["stall"]
     assert contents(client.locate(REPO, HF_HUB_DOWNLOAD_TIMEOUT=1)) == MODEL
@@ -286,8 +352,29 @@ def test_the_run_after_ctrl_c_resumes(client, hub, honours_ranges):
 @pytest.mark.parametrize("size", [HALF, 2 * HALF, 3 * HALF])
 def test_a_damaged_leftover_is_replaced(client, size):
     (client.repo / "blobs").mkdir(parents=True)
-    (client.repo / PARTIAL).write_bytes(bytes(size))
+    for name in (f"{BLOB}.cleave-0.incomplete", f"{BLOB}.cleave-1.incomplete", f"{BLOB}.incomplete"):
+        (client.repo / "blobs" / name).write_bytes(bytes(size))
     assert contents(client.locate(REPO)) == MODEL
+    assert not partial_sizes(client)
+
+
+def test_killed_runs_share_one_partial_file(client, hub):
+    for written in (HALF, HALF + HALF // 2):
+        process = start_stalled(client, hub, written=written)
+        process.kill()
+        process.communicate()
+        assert partial_sizes(client) == [written]
+    assert contents(client.locate(REPO)) == MODEL
+    assert not partial_sizes(client)
+
+
+@pytest.mark.parametrize("lists_files", [True, False])
+@pytest.mark.parametrize("name", [WEIGHTS, "tokenizer.json"])
+def test_a_blob_of_the_wrong_size_is_fetched_again(client, hub, name, lists_files):
+    hub.lists_files = lists_files
+    (client.locate(REPO) / name).write_bytes(MODEL[name] * 2)
+    assert contents(client.locate(REPO)) == MODEL
+    assert name in client.log
 
 
 def test_a_deleted_blob_is_fetched_again(client):
@@ -315,6 +402,33 @@ def test_two_processes_download_a_file_once(client, hub):
     assert ranges(hub) == [None]
 
 
+@pytest.mark.parametrize("fault", ["stall", "stall, then corrupt"])
+def test_without_locks_the_slower_process_leaves_the_blob_alone(client, hub, fault):
+    first = start_stalled(client, hub, fault)
+    shutil.rmtree(client.cache / ".locks")  # which is as if flock did nothing
+    before = (client.locate(REPO) / WEIGHTS).stat()
+    hub.released.set()
+    folder = client.finish(first)
+    assert contents(folder) == MODEL
+    after = (folder / WEIGHTS).stat()
+    assert (after.st_ino, after.st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert not partial_sizes(client)
+
+
+def test_without_locks_many_processes_all_get_the_model(client, hub):
+    processes = []
+    for robbed in range(4):
+        processes.append(start_stalled(client, hub, written=2 * HALF - (HALF >> robbed)))
+        shutil.rmtree(client.cache / ".locks")
+    last = processes.pop()
+    last.kill()
+    last.communicate()
+    hub.released.set()
+    for process in processes:
+        assert contents(client.finish(process)) == MODEL
+    assert not partial_sizes(client)
+
+
 def test_the_lock_is_the_one_that_huggingface_hub_takes(client):
     lock = client.cache / ".locks" / client.repo.name / f"{checksum(WEIGHTS, MODEL[WEIGHTS])}.lock"
     lock.parent.mkdir(parents=True)
@@ -325,10 +439,11 @@ def test_the_lock_is_the_one_that_huggingface_hub_takes(client):
 
 
 def test_a_model_too_large_for_the_disk_is_not_begun(client, hub):
-    shards = [f"{i}.safetensors" for i in range(64)]
+    size = 32 << 30
+    shards = [f"{i}.safetensors" for i in range(shutil.disk_usage(client.home).total // size + 2)]
     hub.push(REPO, sharded_model(*shards))
-    hub.forged_headers = {shard: {"X-Linked-Size": 1 << 46} for shard in shards[1:]}
-    assert "needs 4032.0 TiB" in client.error(REPO)
+    hub.forged_headers = {shard: {"X-Linked-Size": size} for shard in shards[1:]}
+    assert "the download needs" in client.error(REPO)
     assert not hub.downloads(".safetensors")
 
 

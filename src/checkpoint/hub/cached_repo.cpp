@@ -22,7 +22,7 @@ std::string folder_name(std::string name) {
   return "models--" + name;
 }
 
-/// A file system that has no locks goes without; the checksum still catches two writers.
+/// A file system that has no locks goes without.
 void wait_for_lock(const FileDescriptor& file, const fs::path& path) {
   if (::flock(file.number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   log::warning("waiting for another process that is downloading the same file (it holds {})", path.string());
@@ -58,13 +58,13 @@ bool CachedRepo::is_known_absent(const std::string& commit, const std::string& f
 void CachedRepo::note_commit(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) == commit) return;
   const fs::path ref = root_ / "refs" / revision;
-  const fs::path draft = root_ / fmt::format("ref.{:08x}.tmp", std::random_device{}());
+  const fs::path new_ref = draft();
   std::error_code ignored;
   // huggingface_hub takes a ref to a snapshot that does not exist for a corrupt cache.
   fs::create_directories(snapshot(commit), ignored);
   fs::create_directories(ref.parent_path(), ignored);
-  if (std::ofstream(draft) << commit << std::flush) fs::rename(draft, ref, ignored);
-  fs::remove(draft, ignored);
+  if (std::ofstream(new_ref) << commit << std::flush) fs::rename(new_ref, ref, ignored);
+  fs::remove(new_ref, ignored);
 }
 
 void CachedRepo::note_absent(const std::string& commit, const std::string& file) const {
@@ -92,15 +92,25 @@ void CachedRepo::link(const std::string& checksum, const std::string& commit, co
   create_cache_folder(entry.parent_path());
   std::error_code failure;
   fs::remove(absence_marker(commit, file), failure);
-  fs::remove(entry, failure);  // A link to a blob that was deleted.
-  fs::create_symlink(blob.lexically_relative(entry.parent_path()), entry, failure);
+  const fs::path new_link = draft();
+  fs::create_symlink(blob.lexically_relative(entry.parent_path()), new_link, failure);
   // Where the file system has no links, the snapshot holds the file itself.
-  if (failure && failure != std::errc::file_exists) fs::rename(blob, entry, failure);
-  if (!has(commit, file)) report_unwritable(entry, failure.message());
+  fs::rename(failure ? blob : new_link, entry, failure);
+  const std::string cause = failure.message();
+  fs::remove(new_link, failure);
+  if (!has(commit, file)) report_unwritable(entry, cause);
 }
+
+fs::path CachedRepo::draft() const { return root_ / fmt::format("{:08x}.tmp", std::random_device{}()); }
 
 fs::path CachedRepo::absence_marker(const std::string& commit, const std::string& file) const {
   return root_ / ".no_exist" / commit / file;
+}
+
+std::optional<std::int64_t> size_of(const fs::path& path) {
+  std::error_code absent;
+  const auto size = static_cast<std::int64_t>(fs::file_size(path, absent));
+  return absent ? std::nullopt : std::optional(size);
 }
 
 void report_unwritable(const fs::path& path, const std::string& cause) {

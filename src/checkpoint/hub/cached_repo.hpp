@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -31,15 +32,21 @@ class CachedRepo {
   void note_absent(const std::string& commit, const std::string& file) const;
 
   /// Waits until no other process works on the blob, and keeps others out until the result is closed.
+  /// Some file systems ignore locks, so this only saves work.
   FileDescriptor lock_blob(const std::string& checksum) const;
-  /// Puts a blob, whose lock is held, in a snapshot.
+  /// Puts a blob in a snapshot, in place of whatever had that name.
   void link(const std::string& checksum, const std::string& commit, const std::string& file) const;
 
  private:
+  /// A new name, for something that is then renamed into place.
+  std::filesystem::path draft() const;
   std::filesystem::path absence_marker(const std::string& commit, const std::string& file) const;
 
   std::filesystem::path root_;
 };
+
+/// Nothing unless `path` leads to a file.
+std::optional<std::int64_t> size_of(const std::filesystem::path& path);
 
 /// Throws the Error for a failure to write `path`, which is in the cache.
 [[noreturn]] void report_unwritable(const std::filesystem::path& path, const std::string& cause);

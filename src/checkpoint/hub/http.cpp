@@ -74,11 +74,6 @@ std::string_view origin(std::string_view url) { return url.substr(0, url.find('/
 
 }  // namespace
 
-std::string Response::header(const std::string& name) const {
-  const auto found = headers.find(name);
-  return found == headers.end() ? "" : found->second;
-}
-
 HttpClient::HttpClient(Settings settings)
     : settings_(std::move(settings)), curl_(curl_easy_init(), curl_easy_cleanup) {
   if (!curl_) throw Error("cannot start libcurl");

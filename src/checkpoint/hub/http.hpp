@@ -2,25 +2,14 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "checkpoint/hub/response.hpp"
 #include "checkpoint/hub/settings.hpp"
 
 namespace cleave::hub {
-
-struct Response {
-  long status = 0;
-  /// By lower-case name.
-  std::map<std::string, std::string> headers;
-  /// The absolute URL that a redirect names, else empty.
-  std::string redirect;
-
-  /// Empty if the response has no such header.
-  std::string header(const std::string& name) const;
-};
 
 using ByteSink = std::function<void(std::string_view)>;
 

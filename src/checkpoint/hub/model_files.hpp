@@ -11,11 +11,17 @@
 namespace cleave::hub {
 
 constexpr const char* kConfigFile = "config.json";
-/// Fetched where the repository has them.
-inline constexpr std::array kOptionalFiles = {"generation_config.json",    "tokenizer.json",
-                                              "tokenizer_config.json",     "special_tokens_map.json",
-                                              "chat_template.jinja",       "chat_template.json",
-                                              "encoding/encoding_dsv4.py", "quant_model_description.json"};
+/// Fetched where the repository has them. A file that Cleave reads from a model's folder must be in one of
+/// these lists, or a name and a folder would differ.
+inline constexpr std::array kQuantizationFiles = {"quant_model_description.json", "hf_quant_config.json"};
+inline constexpr std::array kTextFiles = {"generation_config.json",
+                                          "tokenizer.json",
+                                          "tokenizer_config.json",
+                                          "special_tokens_map.json",
+                                          "chat_template.jinja",
+                                          "chat_template.json",
+                                          "additional_chat_templates/tool_use.jinja",
+                                          "encoding/encoding_dsv4.py"};
 
 /// The weights are one file, or else the shards that an index names.
 struct WeightLayout {

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <utility>
 
+#include <nlohmann/json.hpp>
+
 #include "checkpoint/hub/errors.hpp"
 #include "checkpoint/hub/names.hpp"
 
@@ -16,6 +18,19 @@ constexpr long kRequestTimeout = 408;
 constexpr long kTooManyRequests = 429;
 
 bool is_success(const Response& response) { return response.status / 100 == 2; }
+
+bool may_pass(const Response& response) {
+  return response.status == kRequestTimeout || response.status == kTooManyRequests ||
+         response.status / 100 == 5;
+}
+
+Interrupted interruption(const std::string& answer, std::optional<std::chrono::seconds> wait) {
+  const bool is_named = wait && wait->count() > 0;
+  Interrupted error("{}{}", answer,
+                    is_named ? fmt::format(", and asks for a wait of {} s", wait->count()) : "");
+  error.asked_wait = wait;
+  return error;
+}
 
 /// Calls `request` on `url` and then on each URL that it redirects to; `url` ends as the last of them.
 template <typename Request>
@@ -86,7 +101,7 @@ std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, cons
     if (description.is_whole()) response.redirect.clear();  // Storage need not answer a HEAD request.
     return response;
   });
-  if (last.status == kNotFound) return std::nullopt;
+  if (last.status == kNotFound && last.header("x-error-code") == "EntryNotFound") return std::nullopt;
   if (last.status / 100 >= 4) report_status(last, url, file);
 
   const auto unusable = [&](const char* part) {
@@ -108,7 +123,45 @@ void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSin
   std::string url = url_of(file.commit, file.name);
   const Response last =
       follow_redirects(url, [&](const std::string& next) { return http_.get(next, offset, sink); });
-  if (!is_success(last)) report_status(last, url, file.name);
+  try {
+    if (!is_success(last)) report_status(last, url, file.name);
+  } catch (const NotFound&) {
+    throw Interrupted("{} answered HTTP 404 for {}, which {} has", public_origin(url), file.name, name_);
+  }
+}
+
+std::optional<Listing> RemoteRepo::list(const std::string& commit) {
+  constexpr int kMostPages = 20;  // of a thousand files
+  Listing listing;
+  std::string url =
+      fmt::format("{}/api/models/{}/tree/{}?recursive=true&expand=false", endpoint_, name_, commit);
+  for (int page = 0; page < kMostPages && is_web_url(url) && read_page(url, listing); ++page) {
+    if (url.empty()) return listing;
+  }
+  return std::nullopt;
+}
+
+bool RemoteRepo::read_page(std::string& url, Listing& listing) {
+  constexpr std::size_t kLongestPageBytes = 1 << 24;
+  std::string text;
+  const Response last = follow_redirects(url, [&](const std::string& next) {
+    return http_.get(next, 0, [&](std::string_view bytes) {
+      if (text.append(bytes).size() > kLongestPageBytes)
+        throw Unreachable("{} sent an endless list of files", public_origin(next));
+    });
+  });
+  if (may_pass(last)) report_status(last, url, "the list of files");
+  url = last.next_page();
+  try {
+    const nlohmann::json entries = nlohmann::json::parse(text);
+    for (const nlohmann::json& entry : entries.get_ref<const nlohmann::json::array_t&>()) {
+      if (entry.at("type") == "file")
+        listing[entry.at("path").get<std::string>()] = entry.at("size").get<std::int64_t>();
+    }
+    return true;
+  } catch (const nlohmann::json::exception&) {
+    return false;
+  }
 }
 
 std::string RemoteRepo::url_of(const std::string& revision, const std::string& file) const {
@@ -126,11 +179,12 @@ void RemoteRepo::report_status(const Response& response, const std::string& url,
     throw Refused("{}: the model is gated; accept its terms on its page, and {}", answer, token_advice);
   }
   if (status == kUnauthorized || status == kForbidden || status == kNotFound) {
-    throw Refused("{}; check the name, and if the model is private or gated, {}", answer, token_advice);
+    const std::string advice =
+        fmt::format("{}; check the name, and if the model is private or gated, {}", answer, token_advice);
+    if (status == kNotFound && response.header("x-error-code").empty()) throw NotFound("{}", advice);
+    throw Refused("{}", advice);
   }
-  if (status == kRequestTimeout || status == kTooManyRequests || status / 100 == 5) {
-    throw Interrupted("{}", answer);
-  }
+  if (may_pass(response)) throw interruption(answer, response.asked_wait());
   throw Unreachable("{}", answer);
 }
 

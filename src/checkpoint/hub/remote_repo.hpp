@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -17,17 +18,24 @@ struct RemoteFile {
   std::int64_t size = 0;
 };
 
+/// The sizes of a commit's files, by name.
+using Listing = std::map<std::string, std::int64_t>;
+
 /// A model's repository on the hub. Calls throw Refused or Unreachable, and do not retry.
 class RemoteRepo {
  public:
   RemoteRepo(const Settings& settings, std::string name);
 
-  /// Nothing if the hub finds no such file. What it returns is safe to use in paths.
+  /// Nothing if the hub says that it has no such file. What it returns is safe to use in paths.
   std::optional<RemoteFile> describe(const std::string& revision, const std::string& file);
+  /// Nothing from a mirror that lists no files.
+  std::optional<Listing> list(const std::string& commit);
   /// Passes the file to `sink`, from byte `offset` on.
   void read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink);
 
  private:
+  /// False if `url` has no page of a listing. Otherwise `url` becomes the next page's, or empty.
+  bool read_page(std::string& url, Listing& listing);
   std::string url_of(const std::string& revision, const std::string& file) const;
   [[noreturn]] void report_status(const Response& response, const std::string& url,
                                   const std::string& file) const;

@@ -21,33 +21,52 @@ namespace fs = std::filesystem;
 /// Brings the cache's copy of one revision in line with the hub's.
 class Update {
  public:
-  Update(const Settings& settings, const std::string& name, LocateOptions options)
+  /// With a cached copy to fall back on, only the download of weights is worth a long wait.
+  Update(const Settings& settings, const std::string& name, LocateOptions options, bool has_copy)
       : remote_(settings, name),
         cached_(settings.cache, name),
         name_(name),
         options_(std::move(options)),
-        show_progress_(settings.show_progress) {}
+        show_progress_(settings.show_progress),
+        has_copy_(has_copy),
+        patience_{kBriefWait, has_copy ? kBriefWait : kLongWait} {}
 
-  fs::path run(int first_retries) {
-    commit_ = resolve_revision(first_retries);
+  fs::path run() {
+    commit_ = resolve_revision();
     move_ref();
+    try {
+      list_files();
+    } catch (const Unreachable&) {
+      listing_.reset();  // So far, it would only have saved requests.
+    }
+    for (const char* file : kQuantizationFiles) queue(file);
     if (!options_.only_config) {
-      for (const char* file : kOptionalFiles) queue(file);
+      for (const char* file : kTextFiles) queue(file);
     }
     // The config comes last, so that an interrupted download does not pass for a whole one.
     queue_required(kConfigFile);
-    download_queued();
+    download_queued(patience_);
     if (options_.need_weights) download_weights();
+    if (options_.only_config) warn_of_oversized_weights();
     move_ref();
     return cached_.snapshot(commit_);
   }
 
+  /// Whether the hub has shown that `snapshot` lacks a file, or has one of the wrong size.
+  bool found_fault_with(const fs::path& snapshot) const {
+    return snapshot == cached_.snapshot(commit_) &&
+           !std::ranges::all_of(needed_, [&](const auto& file) { return holds(file.first, file.second); });
+  }
+
  private:
   /// Later requests name the commit, so that a push in the meantime cannot mix two versions.
-  std::string resolve_revision(int retries) {
+  std::string resolve_revision() {
     std::optional<RemoteFile> config;
     try {
-      config = with_retries(retries, [&] { return remote_.describe(options_.revision, kConfigFile); });
+      config = with_retries(has_copy_ ? Patience{} : patience_,
+                            [&] { return remote_.describe(options_.revision, kConfigFile); });
+    } catch (const NotFound&) {
+      config.reset();  // That is how a mirror says it.
     } catch (const Refused& error) {
       // The hub answers a stranger's wrong name with a 401, and it may have been meant as a path.
       throw Refused("'{}' is no folder here, and {}", name_, error.what());
@@ -57,6 +76,12 @@ class Update {
         "'{}' is no folder here, and the hub has no such model with a {} at revision '{}'; check the name, "
         "and for a private model set HF_TOKEN",
         name_, kConfigFile, options_.revision);
+  }
+
+  /// A listing without the config, which we have seen, is not to be believed.
+  void list_files() {
+    listing_ = remote_.list(commit_);
+    if (listing_ && !listing_->contains(kConfigFile)) listing_.reset();
   }
 
   /// Offline runs go by the ref, so it never leaves a complete snapshot for an incomplete one.
@@ -69,14 +94,44 @@ class Update {
     if (!old || !is_complete(*old) || is_complete(commit_)) cached_.note_commit(options_.revision, commit_);
   }
 
+  bool holds(const std::string& name, std::int64_t size) const {
+    return size_of(cached_.snapshot(commit_) / name) == size;
+  }
+
+  /// Nothing if the hub says that the commit has no such file, in so many words or by its listing.
+  std::optional<RemoteFile> describe(const std::string& name) {
+    try {
+      return remote_.describe(commit_, name);
+    } catch (const NotFound&) {
+      if (!listing_) list_files();
+      if (!listing_) {
+        throw Unreachable(
+            "a bare HTTP 404 for {} does not tell whether the model has that file; a mirror or proxy must "
+            "pass "
+            "on the header X-Error-Code, or the hub's list of files",
+            name);
+      }
+      if (!listing_->contains(name)) return std::nullopt;
+      needed_[name] = listing_->at(name);
+      throw Interrupted("HTTP 404 came for {}, which is in the hub's list of files", name);
+    }
+  }
+
   /// False if the commit has no such file.
   bool queue(const std::string& name) {
-    if (cached_.has(commit_, name)) return true;
-    auto file = with_retries(kRetries, [&] { return remote_.describe(commit_, name); });
-    if (!file) {
-      cached_.note_absent(commit_, name);
-      return false;
+    if (listing_ && listing_->contains(name)) {
+      needed_[name] = listing_->at(name);
+      if (holds(name, needed_[name])) return true;
     }
+    auto file = with_retries(patience_, [&] { return describe(name); });
+    const bool is_cached = cached_.has(commit_, name);
+    if (!file) {
+      if (!is_cached) cached_.note_absent(commit_, name);
+      return is_cached;
+    }
+    needed_[name] = file->size;
+    if (holds(name, file->size)) return true;
+    if (is_cached) log::warning("the cached {} does not have the hub's size; fetching it again", name);
     queued_.push_back(std::move(*file));
     return true;
   }
@@ -85,17 +140,32 @@ class Update {
     if (!queue(name)) throw Refused("{} lacks its file {} on the hub; try another --revision", name_, name);
   }
 
-  void download_queued() { download(remote_, cached_, std::exchange(queued_, {}), show_progress_); }
+  void download_queued(Patience patience) {
+    download(remote_, cached_, std::exchange(queued_, {}), {patience, show_progress_});
+  }
 
   void download_weights() {
     queue_weights();
     if (queued_.empty()) return;
+    refuse_oversized(cached_, queued_);
     if (options_.before_weights) options_.before_weights(cached_.snapshot(commit_));
     std::int64_t bytes = 0;
     for (const RemoteFile& file : queued_) bytes += file.size;
     log::info("downloading the weights of {} ({}) into {}", name_, format_byte_size(bytes),
               cached_.blobs().parent_path().string());
-    download_queued();
+    download_queued({kLongWait, kLongWait});
+  }
+
+  /// A plan holds all the same, as the user can fetch such weights with another tool.
+  void warn_of_oversized_weights() {
+    const auto is_oversized = [](const auto& file) { return file.second > kLargestServedBytes; };
+    if (!listing_ || std::ranges::none_of(*listing_, is_oversized)) return;
+    try {
+      queue_weights();
+      refuse_oversized(cached_, queued_);
+    } catch (const Error& error) {
+      log::warning("{}", error.what());
+    }
   }
 
   void queue_weights() {
@@ -110,7 +180,7 @@ class Update {
   /// False if the commit has no such index.
   bool queue_shards(const char* index) {
     if (!queue(index)) return false;
-    download_queued();
+    download_queued(patience_);
     for (const std::string& shard : shard_names(cached_.snapshot(commit_) / index)) queue_required(shard);
     return true;
   }
@@ -120,7 +190,11 @@ class Update {
   std::string name_;
   LocateOptions options_;
   bool show_progress_;
+  bool has_copy_;
+  Patience patience_;  // before the weights are under way
   std::string commit_;
+  std::optional<Listing> listing_;
+  Listing needed_;  // the files asked for so far that the commit is known to have
   std::vector<RemoteFile> queued_;
 };
 
@@ -134,6 +208,8 @@ std::string describe_shortfall(const Settings& settings, const std::string& name
                        options.revision, settings.cache.string());
   }
   const std::vector<std::string> missing = missing_files(cached, *commit, options.need_weights);
+  if (missing.empty())
+    return fmt::format("the copy of {} in {} is not whole", name, cached.snapshot(*commit).string());
   std::string text = fmt::format("the copy of {} in {} lacks", name, cached.snapshot(*commit).string());
   for (std::size_t i = 0; i < std::min(missing.size(), kMostNamed); ++i) {
     text += (i == 0 ? " " : ", ") + missing[i];
@@ -159,10 +235,11 @@ fs::path obtain_snapshot(const Settings& settings, const std::string& name, cons
     throw Unreachable("{}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
                       describe_shortfall(settings, name, options));
   }
+  Update update(settings, name, options, copy.has_value());
   try {
-    return Update(settings, name, options).run(copy ? 0 : kRetries);
+    return update.run();
   } catch (const Error& error) {
-    if (copy) {
+    if (copy && !update.found_fault_with(*copy)) {
       log::warning("using the cached copy of {}, as it cannot be brought up to date: {}", name, error.what());
       return *copy;
     }
