@@ -64,21 +64,17 @@ QuantizationConfig read_compressed_tensors(const Config& scheme) {
   return {DType::int8, DType::int8};
 }
 
-}  // namespace
-
-QuantizationConfig read_quantization(const Config& config) {
-  config.has("expert_dtype");  // left behind in checkpoints that were converted from FP8
-  if (!config.has("quantization_config")) return {};
-  const Config scheme = config.section("quantization_config");
-  const std::string method = scheme.text("quant_method", "");
-  if (method == "fp8") return read_float8(config, scheme);
-  if (method == "compressed-tensors") return read_compressed_tensors(scheme);
-  throw scheme.error("quant_method", "Cleave reads only fp8 or compressed-tensors");
+/// NVIDIA's releases keep the `quant_method` of the model that they were made from, or have none.
+void check_model_opt_keys(const Config& scheme) {
+  for (const char* key : {"moe_quant_algo", "quant_algo"}) {
+    const std::string algorithm = scheme.text(key, "NO_QUANT");
+    if (algorithm == "NO_QUANT" || algorithm == "FP8_BLOCK_SCALES") continue;
+    throw scheme.error(
+        key, "Cleave does not read NVIDIA's ModelOpt layouts; name the model that this one was made from");
+  }
 }
 
-void check_model_slim_description(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / "quant_model_description.json";
-  if (!is_listed(path)) return;
+void check_model_slim_labels(const std::filesystem::path& path) {
   const Json description = read_json_object(path);
   for (const auto& [name, label] : description.items()) {
     // Keys with no dot are remarks on the whole model, such as a label that sums up those of its tensors.
@@ -87,6 +83,30 @@ void check_model_slim_description(const std::filesystem::path& folder) {
       throw Error("{} labels {} as {}, but Cleave reads only W8A8_DYNAMIC or FLOAT", path.string(), name,
                   label.get<std::string>());
     }
+  }
+}
+
+}  // namespace
+
+QuantizationConfig read_quantization(const Config& config) {
+  config.has("expert_dtype");  // left behind in checkpoints that were converted from FP8
+  check_model_opt_keys(config);
+  if (!config.has("quantization_config")) return {};
+  const Config scheme = config.section("quantization_config");
+  check_model_opt_keys(scheme);
+  const std::string method = scheme.text("quant_method", "");
+  if (method == "fp8") return read_float8(config, scheme);
+  if (method == "compressed-tensors") return read_compressed_tensors(scheme);
+  throw scheme.error("quant_method", "Cleave reads only fp8 or compressed-tensors");
+}
+
+void check_model_slim_description(const std::filesystem::path& folder) {
+  if (const auto path = folder / "quant_model_description.json"; is_listed(path))
+    check_model_slim_labels(path);
+  if (const auto path = folder / "hf_quant_config.json"; is_listed(path)) {
+    const Config description(read_json_object(path), path.string());
+    check_model_opt_keys(description);
+    check_model_opt_keys(description.section("quantization"));
   }
 }
 

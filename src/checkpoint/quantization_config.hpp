@@ -21,7 +21,8 @@ struct QuantizationConfig {
 /// Reads `quantization_config` and `expert_dtype`. Throws for a scheme that Cleave does not run.
 QuantizationConfig read_quantization(const Config& config);
 
-/// Throws if `folder` has ModelSlim's description, and that names a scheme that Cleave does not run.
+/// Throws if `folder` has ModelSlim's or ModelOpt's own description, and that names a scheme that Cleave does
+/// not run.
 void check_model_slim_description(const std::filesystem::path& folder);
 
 }  // namespace cleave

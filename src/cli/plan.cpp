@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "checkpoint/hub/locate.hpp"
+#include "checkpoint/quantization_config.hpp"
 #include "cli/arguments.hpp"
 #include "cli/plan_report.hpp"
 #include "cli/preflight.hpp"
@@ -79,6 +80,7 @@ void print_plan(Arguments arguments) {
   const ModelLocation location =
       locate_model(arguments.model.value_or(""),
                    {.revision = arguments.revision, .need_weights = false, .only_config = true});
+  check_model_slim_description(location.folder);
   Settings& settings = arguments.cluster.settings;
   if (const auto& machines = arguments.plan.question.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());

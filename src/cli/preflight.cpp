@@ -3,6 +3,11 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/host.hpp"
+#include "checkpoint/hub/model_files.hpp"
+#include "checkpoint/indexed_checkpoint.hpp"
+#include "checkpoint/quantization_config.hpp"
+#include "models/registry.hpp"
+#include "server/served_model.hpp"
 #include "transport/tcp.hpp"
 
 namespace cleave {
@@ -16,12 +21,28 @@ void check_api_port(const ServerOptions& server) {
   }
 }
 
-void check_plan_from_config(ClusterOptions options, const std::filesystem::path& folder) {
+void check_plan_from_config(ClusterOptions options, const Config& config,
+                            const std::filesystem::path& folder) {
   Settings& settings = options.settings;
   settings.model.folder = folder;
   settings.model.dummy_weights = true;  // of the types that the config implies
-  if (has_unlisted_int8(folder)) settings.numerics.quantization = Quantization::int8;
-  plan_cluster(options, settings.model.read_config(), available_memory_bytes());
+  if (has_unlisted_int8(folder)) {
+    if (settings.numerics.quantization != Quantization::none)
+      throw Error("the checkpoint is quantised already, to int8; leave out --quantization");
+    settings.numerics.quantization = Quantization::int8;
+  }
+  plan_cluster(options, config, available_memory_bytes());
+}
+
+/// Throws for a tensor that the index names and nothing would read.
+void check_index(const Config& config, const std::filesystem::path& folder) {
+  for (const hub::WeightLayout& layout : hub::kWeightLayouts) {
+    if (!is_listed(folder / layout.shard_index)) continue;
+    const std::unique_ptr<const Architecture> architecture = read_architecture(config);
+    weigh(*architecture, *make_indexed_checkpoint(folder / layout.shard_index, config), {},
+          Placement(architecture->shape().layers, {}));
+    return;
+  }
 }
 
 }  // namespace
@@ -33,7 +54,12 @@ bool has_unlisted_int8(const std::filesystem::path& folder) {
 void check_before_download(const Arguments& arguments, const ClusterOptions& options,
                            const std::filesystem::path& folder) {
   if (arguments.command == Command::serve) check_api_port(arguments.server);
-  check_plan_from_config(options, folder);
+  check_model_slim_description(folder);
+  const Config config = Config::read(folder, options.settings.model.overrides);
+  check_plan_from_config(options, config, folder);
+  check_index(config, folder);
+  if (arguments.command != Command::bench_model)
+    load_served_model("", folder, config.json(), arguments.chat_template_file, /*tokenizer_required=*/true);
 }
 
 }  // namespace cleave

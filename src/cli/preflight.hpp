@@ -6,8 +6,8 @@
 
 namespace cleave {
 
-/// Throws what would end the start after an hour's download: a busy port, a family or layout that cannot
-/// run, too little memory. `folder` has all of the model but its weights.
+/// Throws what would end the start after an hour's download: a busy port, a family, layout, tokenizer or
+/// template that cannot run, too little memory. `folder` has all of the model but its weights.
 void check_before_download(const Arguments& arguments, const ClusterOptions& options,
                            const std::filesystem::path& folder);
 

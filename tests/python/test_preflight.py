@@ -4,11 +4,21 @@ import json
 import socket
 from contextlib import closing
 
+import numpy as np
 import pytest
+import tiny_deepseek
 import tiny_models
 from hub_client import REPO, WEIGHTS, contents
 from mock_hub import MockHub
 from serving import Command, Server
+from tiny_quantized import FP8_CONFIG
+
+NVFP4 = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4", "group_size": 16}}
+TOOL_TEMPLATE = """{{ tools | tojson }}{% for message in messages %}{{ message.content or '' }}
+{% for call in message.tool_calls or [] %}<tool_call>
+{{ call.function | tojson }}
+</tool_call>{% endfor %}
+{% endfor %}"""
 
 
 @pytest.fixture
@@ -33,7 +43,7 @@ def refusal(build_dir, hub, env):
     def run(*flags):
         with Command(build_dir, "serve", REPO, "--port", 0, *flags, env=env) as command:
             assert command.wait() == 1, command.log
-            assert not hub.downloads(WEIGHTS)
+            assert not hub.downloads(".safetensors")
             return command.errors[0]
 
     return run
@@ -49,6 +59,93 @@ def refusal(build_dir, hub, env):
 )
 def test_a_model_that_cannot_run(refusal, keys, cause):
     assert cause in refusal("--hf-overrides", json.dumps(keys)).lower()
+
+
+def plan(build_dir, model, env):
+    with Command(build_dir, "plan", model, env=env) as command:
+        return command.wait(), command.log
+
+
+@pytest.mark.parametrize(
+    ("file", "keys", "cause"),
+    [
+        ("hf_quant_config.json", NVFP4, "NVFP4"),
+        ("hf_quant_config.json", {"quant_algo": "W4A8_AWQ"}, "W4A8_AWQ"),
+        (
+            "config.json",
+            {"quantization_config": FP8_CONFIG | {"quant_algo": "MIXED_PRECISION"}},
+            "quant_algo",
+        ),
+        ("config.json", {"quantization_config": FP8_CONFIG | {"moe_quant_algo": "NVFP4"}}, "moe_quant_algo"),
+        ("quant_model_description.json", {"lm_head.weight": "W4A8_DYNAMIC"}, "W4A8_DYNAMIC"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_layout_that_cannot_load(build_dir, hub, env, refusal, tmp_path, file, keys, cause):
+    folder = tmp_path / "model"
+    path = folder / file
+    tiny_models.write_json(path, (json.loads(path.read_bytes()) if path.exists() else {}) | keys)
+    hub.push(REPO, contents(folder))
+    for model in (REPO, folder):
+        status, log = plan(build_dir, model, env)
+        assert status == 1
+        assert cause in log.replace(str(folder), "")
+    assert cause in refusal().replace(str(tmp_path), "")
+    with Command(build_dir, "serve", folder, "--port", 0) as command:
+        command.await_refusal()
+        assert command.wait() == 1
+        assert cause in command.log.replace(str(folder), "")
+
+
+def test_a_file_that_the_hub_does_not_serve(build_dir, hub, env, refusal):
+    hub.forged_headers[WEIGHTS] = {"X-Linked-Size": 50 * 10**9 + 1}
+    for said in (refusal(), plan(build_dir, REPO, env)[1]):
+        assert all(fact in said for fact in (WEIGHTS, "50 GB", "hf download")), said
+
+
+def test_a_tensor_of_the_index_that_nothing_reads(hub, refusal, tmp_path):
+    sinks = {"model.layers.0.self_attn.sinks": np.ones(4, np.float32)}
+    folder = tiny_models.build(
+        "qwen3_moe", tmp_path / "new", shards=2, edit=lambda found: found.update(sinks)
+    )
+    hub.push(REPO, contents(folder))
+    assert "self_attn.sinks" in refusal()
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", "generation_config.json"])
+def test_a_broken_file_beside_the_weights(hub, refusal, tmp_path, file):
+    hub.push(REPO, contents(tmp_path / "model") | {file: b"{"})
+    assert file in refusal()
+
+
+def test_quantising_twice(hub, refusal, tmp_path):
+    hub.push(REPO, contents(tiny_deepseek.build("deepseek_v4_modelslim", tmp_path / "new")))
+    assert "quantised already" in refusal("--quantization", "int8")
+
+
+@pytest.mark.parametrize("name", ["v3_fp8", "v4_flash", "v4_modelslim"])
+def test_the_index_of_a_quantised_model_passes(build_dir, hub, env, tmp_path, name):
+    files = contents(tiny_deepseek.build(f"deepseek_{name}", tmp_path / "new"))
+    cache_only = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
+    hub.push(REPO, files | {"hf_quant_config.json": json.dumps(cache_only).encode()})
+    with Server(build_dir, REPO, env=env) as server:
+        assert server.get("/v1/models")["data"][0]["id"] == REPO
+
+
+def test_a_name_and_a_folder_give_the_same_prompt(build_dir, hub, env, tmp_path):
+    folder = tmp_path / "model"
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("Use these: " + TOOL_TEMPLATE)
+    hub.push(REPO, contents(folder))
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
+    chat = {"messages": [{"role": "user", "content": "Hi"}], "tools": tools, "max_tokens": 1}
+
+    def prompt_tokens(model):
+        with Server(build_dir, model, env=env) as server:
+            return server.post("/v1/chat/completions", chat)["usage"]["prompt_tokens"]
+
+    assert prompt_tokens(REPO) == prompt_tokens(folder)
 
 
 def test_a_busy_port(refusal):

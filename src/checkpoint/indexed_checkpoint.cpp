@@ -1,0 +1,44 @@
+#include "checkpoint/indexed_checkpoint.hpp"
+
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+namespace cleave {
+namespace {
+
+class IndexedCheckpoint final : public Checkpoint {
+ public:
+  IndexedCheckpoint(const std::filesystem::path& index, const Config& config)
+      : values_(make_dummy_checkpoint(config)) {
+    Json document = read_json_object(index);
+    for (const auto& [name, shard] : document["weight_map"].items()) names_.insert(name);
+  }
+
+  bool contains(const std::string& name) const override { return names_.contains(name); }
+
+  StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
+    return values_->tensor(name, shape);
+  }
+
+  std::vector<std::string> stored_names() const override { return {names_.begin(), names_.end()}; }
+
+  /// All that could be, as only a tensor's type tells.
+  std::vector<std::string> scales_of(const std::string& name) const override {
+    return {name + "_scale", name + "_scale_inv", name.substr(0, name.rfind('.')) + ".scale",
+            name + "_zero_point", name + "_offset"};
+  }
+
+ private:
+  std::unique_ptr<Checkpoint> values_;
+  std::set<std::string> names_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> make_indexed_checkpoint(const std::filesystem::path& index,
+                                                    const Config& config) {
+  return std::make_unique<IndexedCheckpoint>(index, config);
+}
+
+}  // namespace cleave
