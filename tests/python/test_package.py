@@ -1,11 +1,14 @@
 """The Debian package and `cmake --install`, made from the build folder and used outside the checkout."""
 
 import io
+import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
 import tarfile
+import time
 from pathlib import Path
 
 import pytest
@@ -115,6 +118,30 @@ def test_systemd_finds_no_fault_in_the_units(root, tmp_path):
         (tmp_path / f"{name}.service").write_text(text)
     said = run("sh", "-c", "systemd-analyze verify --man=no ./*.service 2>&1", cwd=tmp_path, text=True)
     assert "cleave" not in said
+
+
+@pytest.mark.parametrize("name", UNITS)
+def test_the_units_back_off_while_runs_keep_failing_at_once(root, tmp_path, name):
+    text = unit_file(root, name).read_text().replace("\\\n", " ")
+    unit = dict(re.findall(r"^(\w+)=(.*)", text, re.MULTILINE))
+    (tmp_path / "sleep").write_text('#!/bin/sh\necho "$1"\n')
+    (tmp_path / "sleep").chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "RUNTIME_DIRECTORY": str(tmp_path)}
+
+    def pause_before_a_run(result, seconds=0):
+        """Runs the commands around ExecStart as systemd would, for a run that lasts `seconds`."""
+        before, after = (
+            shlex.split(unit[key].lstrip("-").replace("$$", "$")) for key in ("ExecStartPre", "ExecStopPost")
+        )
+        pause = int(run(*before, env=variables))
+        os.utime(tmp_path / "started", (time.time() - seconds,) * 2)
+        run(*after, env=variables | {"SERVICE_RESULT": result})
+        return pause
+
+    assert (unit["Restart"], unit["RuntimeDirectoryPreserve"]) == ("always", "restart")
+    assert [pause_before_a_run("exit-code") for _ in range(8)] == [0, 5, 15, 35, 75, 155, 300, 300]
+    pause_before_a_run("signal", seconds=3600)
+    assert [pause_before_a_run(result) for result in ("exit-code", "success", "success")] == [0, 5, 0]
 
 
 def test_the_units_serve_alone_and_as_a_cluster(root, model):
