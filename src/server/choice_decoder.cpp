@@ -42,7 +42,8 @@ ChoiceDelta ChoiceDecoder::push(GenerationUpdate update) {
     if (!has_stopped()) add_token(std::move(token), delta);
   }
   if (update.finish != FinishReason::none && decoder_ && !has_stopped()) add_text(decoder_->finish(), delta);
-  if (update.finish == FinishReason::stop && !has_stopped()) add_parts(parser_.finish(), delta);
+  if (update.finish != FinishReason::none && !has_stopped())
+    add_parts(update.finish == FinishReason::stop ? parser_.finish() : parser_.cut(), delta);
   if (has_stopped()) delta.finish = FinishReason::stop;
   if (delta.finish != FinishReason::none) delta.reply.content += stop_filter_.finish();
   delta.has_called = parser_.has_calls();

@@ -160,7 +160,6 @@ ReplyShape shape_of_reply(const Prompt& prompt, const ServedModel& model, const 
   return {.reasoning = prompt.reasoning,
           .calls = tools.callable.empty() ? nullptr : model.chat_habits.calls,
           .ends_with_first_call = !tools.allows_several,
-          .requires_calls = tools.is_required,
           .calls_exclude_content = has_format};
 }
 

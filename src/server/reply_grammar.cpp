@@ -62,12 +62,27 @@ class GrammarWriter {
   Part body(const std::optional<AnswerFormat>& answer) {
     if (shape_.calls == nullptr) return content(answer.value_or(AnswerFormat()));
     const CallFormat& format = *shape_.calls;
-    const Part block = calls(format);
+    const Part list = calls(format);
     if (!answer && !tools_.is_required) {
-      return builder_.sequence({builder_.text_before(format.openers.front()), builder_.optional(block)});
+      // Whatever the parser takes for the start of a call is held to the tools.
+      std::vector<Part> blocks;
+      blocks.reserve(format.openers.size());
+      for (const std::string_view opener : format.openers)
+        blocks.push_back(block_after(opener, format, list));
+      return builder_.sequence(
+          {builder_.text_before(format.openers), builder_.optional(builder_.choice(blocks))});
     }
+    const Part block = block_after(format.openers.front(), format, list);
     const Part led = builder_.sequence({builder_.optional(builder_.text(format.lead)), block});
     return answer && !tools_.is_required ? builder_.choice({content(*answer), led}) : led;
+  }
+
+  Part block_after(std::string_view opener, const CallFormat& format, Part list) {
+    const Part close = builder_.markup(format.close);
+    if (format.starts_call(opener)) return builder_.sequence({list, builder_.optional(close)});
+    std::string open(format.open);
+    if (!open.empty()) open.replace(0, format.openers.front().size(), opener);
+    return builder_.sequence({builder_.markup(open), list, close});
   }
 
   Part content(const AnswerFormat& answer) {
@@ -94,7 +109,7 @@ class GrammarWriter {
     const Part more = tools_.allows_several
                           ? builder_.repeat(builder_.sequence({builder_.markup(format.between), call}), 0)
                           : builder_.sequence({});
-    return builder_.sequence({builder_.markup(format.open), call, more, builder_.markup(format.close)});
+    return builder_.sequence({call, more});
   }
 
   Part arguments(const CallFormat& format, Tool tool) {

@@ -1,6 +1,5 @@
 """Tools, reasoning and response formats through the openai client. Grammars steer the tiny models."""
 
-import contextlib
 import json
 from typing import Literal
 
@@ -11,6 +10,7 @@ import pytest
 import tool_models
 from chat_template_harness import render_reference
 from serving import Server
+from tool_models import THINKERS, servers_fixture  # noqa: F401
 from tool_requests import (
     CHOOSE_SHELL,
     NOW,
@@ -21,29 +21,8 @@ from tool_requests import (
     ask,
     parts,
     prompt_of,
+    token_of,
 )
-
-THINKERS = ["qwen3", "deepseek_v31", "deepseek_v4"]
-
-
-@pytest.fixture(scope="module")
-def servers(build_dir, tmp_path_factory):
-    """Starts each family's server when it is first asked for."""
-    started = {}
-    with contextlib.ExitStack() as stack:
-
-        def get(family):
-            if family not in started:
-                folder = tool_models.build(family, tmp_path_factory.mktemp(family))
-                started[family] = stack.enter_context(Server(build_dir, folder))
-            return started[family]
-
-        yield get
-
-
-def token_of(server, text):
-    (token,) = server.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
-    return token
 
 
 def without_thinking(family):

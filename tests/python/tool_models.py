@@ -1,17 +1,22 @@
 """Tiny models that call tools as each family does. Our templates have the real ones' habits."""
 
+import contextlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
+import pytest
 import tiny_deepseek
 import tiny_models
 import tiny_tokenizer
+from serving import Server
 
+THINKERS = ["qwen3", "deepseek_v31", "deepseek_v4"]
 THINK = ["<think>", "</think>"]
 V3_MARKERS = ["<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"]
 V3_MARKERS += ["<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"]
 LISTED_TOOLS = "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
-V4_ENCODING = 'TOOLS_TEMPLATE = "Tools:\\n{tool_schemas}"'
+V4_ENCODING = 'TOOLS_TEMPLATE = "Tools:\\n{tool_schemas}"\nresponse_format_template = "{schema}"'
 
 
 def template(before: str, content: str, opening: str = "") -> str:
@@ -80,7 +85,8 @@ FAMILIES: dict[str, tuple[list[str], str | None]] = {
 }
 
 
-def build(family: str, folder: Path) -> Path:
+def build(family: str, folder: Path, unspecial: Sequence[str] = ()) -> Path:
+    """`unspecial` are further added tokens."""
     overrides = {"max_position_embeddings": 4096}
     markers, chat_template = FAMILIES[family]
     if chat_template is None:
@@ -89,11 +95,27 @@ def build(family: str, folder: Path) -> Path:
         (folder / "encoding/encoding_dsv4.py").write_text(V4_ENCODING)
     else:
         tiny_models.build("qwen3_moe", folder, overrides=overrides)
-    first = json.loads((folder / "config.json").read_text())["vocab_size"] - len(markers)
+    first = json.loads((folder / "config.json").read_text())["vocab_size"] - len(markers) - len(unspecial)
     tokenizer = tiny_tokenizer.tokenizer_json(first)
     added = tokenizer["added_tokens"]
-    added += [added[0] | {"id": first + i, "content": marker} for i, marker in enumerate(markers)]
+    for i, text in enumerate([*markers, *unspecial]):
+        added.append(added[0] | {"id": first + i, "content": text, "special": text in markers})
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     config = tiny_tokenizer.TOKENIZER_CONFIG | {"chat_template": chat_template}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
     return folder
+
+
+@pytest.fixture(name="servers", scope="module")
+def servers_fixture(build_dir, tmp_path_factory):
+    """Starts each family's server when it is first asked for."""
+    started = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(family):
+            if family not in started:
+                folder = build(family, tmp_path_factory.mktemp(family))
+                started[family] = stack.enter_context(Server(build_dir, folder))
+            return started[family]
+
+        yield get

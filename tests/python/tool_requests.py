@@ -19,6 +19,15 @@ TOOLS = [SHELL, NOW]
 CHOOSE_SHELL = {"type": "function", "function": {"name": "shell"}}
 
 
+def say(role, content, **more):
+    return {"role": role, "content": content, **more}
+
+
+def token_of(server, text):
+    (token,) = server.post("/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
+    return token
+
+
 def prompt_of(server, messages, **options):
     tokens = server.post("/tokenize", {"messages": messages, **options})["tokens"]
     return server.post("/detokenize", {"tokens": tokens})["prompt"]

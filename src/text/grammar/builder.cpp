@@ -68,9 +68,14 @@ Part Builder::markup(std::string_view text) {
   return Part{state_->graph.text(text, next)};
 }
 
-Part Builder::text_before(std::string_view marker) {
-  expect(!marker.empty(), "a marker");
-  return Part{state_->speller.automaton(grammar::text_before(marker, state_->budget), Escapes::none)};
+Part Builder::text_before(std::span<const std::string_view> markers) {
+  Budget& budget = state_->budget;
+  Dfa texts = any_text();
+  for (const std::string_view marker : markers) {
+    expect(!marker.empty(), "a marker");
+    texts = intersect(texts, grammar::text_before(marker, budget), budget);
+  }
+  return Part{state_->speller.automaton(texts, Escapes::none)};
 }
 
 Part Builder::sequence(const std::vector<Part>& parts) {

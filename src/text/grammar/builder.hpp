@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,7 +39,9 @@ class Builder {
   /// The same, but whatever the tokenizer reads as a special token must be that token.
   Part markup(std::string_view text);
   /// Any text, or none, such that a `marker` that follows it is the first. The marker is not included.
-  Part text_before(std::string_view marker);
+  Part text_before(std::string_view marker) { return text_before({&marker, 1}); }
+  /// The same for each of several markers.
+  Part text_before(std::span<const std::string_view> markers);
 
   Part sequence(const std::vector<Part>& parts);
   Part choice(const std::vector<Part>& parts);

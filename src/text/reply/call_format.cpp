@@ -37,7 +37,7 @@ CallFormat deepseek_v31() {
           .after_name = dsv3::kSeparator,
           .end = dsv3::kEndCall,
           .close = kClose,
-          .openers = {kOpen},
+          .openers = {kOpen, dsv3::kBeginCall},
           .closer = kClose,
           .tokens = {kOpen, dsv3::kBeginCall, dsv3::kSeparator, dsv3::kEndCall, kClose}};
 }
@@ -53,15 +53,16 @@ CallFormat deepseek_v3() {
 
 /// The block's tags, each with the line break on its inner side.
 CallFormat dsml_within(std::string_view open, std::string_view close) {
+  constexpr std::string_view kInvoke = "<｜DSML｜invoke name=\"";
   return {.kind = CallFormat::Kind::tagged,
           .lead = "\n\n",
           .open = open,
-          .before_name = "<｜DSML｜invoke name=\"",
+          .before_name = kInvoke,
           .after_name = "\">\n",
           .end = "\n</｜DSML｜invoke>",
           .between = "\n",
           .close = close,
-          .openers = {open.substr(0, open.size() - 1)},
+          .openers = {open.substr(0, open.size() - 1), kInvoke},
           .closer = close.substr(1),
           .tokens = {"｜DSML｜"}};
 }

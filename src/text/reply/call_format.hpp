@@ -34,6 +34,9 @@ struct CallFormat {
   std::string_view closer;
   /// The markers that a tokenizer may count as special, and so hide from the parser.
   std::vector<std::string_view> tokens;
+
+  /// Whether the opener is the start of a call itself, in a block that lacks its opening tag.
+  bool starts_call(std::string_view opener) const { return before_name.starts_with(opener) && !open.empty(); }
 };
 
 /// The element of one argument in a tagged format.

@@ -28,10 +28,14 @@ std::string ReplyParser::Section::release() {
 }
 
 ReplyParser::ReplyParser(const ReplyShape& shape)
-    : shape_(shape), state_(shape.reasoning == Reasoning::absent ? State::content : State::opening) {}
+    : shape_(shape), state_(shape.reasoning == Reasoning::absent ? State::content : State::opening) {
+  if (shape.reasoning != Reasoning::absent && shape.calls != nullptr)
+    lookahead_ = std::make_unique<ReplyParser>(ReplyShape{.calls = shape.calls});
+}
 
 Reply ReplyParser::push(std::string_view text) {
   draft_.scanner.feed(text);
+  bytes_since_prose_ += text.size();
   while (!has_ended() && step()) {
   }
   return std::exchange(draft_.news, {});
@@ -39,27 +43,25 @@ Reply ReplyParser::push(std::string_view text) {
 
 Reply ReplyParser::finish() {
   reply::Scanner& scanner = draft_.scanner;
-  if (has_ended()) return {};
-  if (is_reasoning()) {
-    draft_.news.reasoning += reasoning_.pass(scanner.take(std::string_view::npos));
-  } else if (draft_.is_in_call()) {
+  if (is_reasoning()) finish_reasoning();
+  if (has_ended()) return std::exchange(draft_.news, {});
+  if (draft_.is_in_call()) {
     reader_->end_call(draft_);
   } else if (state_ != State::calls || draft_.opened_calls() == calls_before_block_) {
-    draft_.news.content += content_.pass(scanner.unmark());
-    draft_.news.content += content_.pass(scanner.take(std::string_view::npos));
+    add_content(scanner.unmark());
+    add_content(scanner.take(std::string_view::npos));
     if (!has_calls()) draft_.news.content += content_.release();
   }
   return std::exchange(draft_.news, {});
 }
 
-bool ReplyParser::is_reasoning() const {
-  return state_ == State::reasoning || (state_ == State::opening && shape_.reasoning == Reasoning::open);
+Reply ReplyParser::cut() {
+  release_reasoning(0);
+  return std::exchange(draft_.news, {});
 }
 
-bool ReplyParser::takes_for_call(char next) const {
-  if (shape_.requires_calls) return !is_reasoning();
-  const bool is_blank = reply::kBlanks.find(next) != std::string_view::npos;
-  return state_ == State::calls || (state_ == State::after_calls && is_blank);
+bool ReplyParser::is_reasoning() const {
+  return state_ == State::reasoning || (state_ == State::opening && shape_.reasoning == Reasoning::open);
 }
 
 bool ReplyParser::step() {
@@ -85,26 +87,27 @@ bool ReplyParser::read_opening() {
 }
 
 bool ReplyParser::read_reasoning() {
-  draft_.news.reasoning += reasoning_.pass(draft_.scanner.take_before(kEndThink));
+  add_reasoning(draft_.scanner.take_before(kEndThink));
   if (!draft_.scanner.accept(kEndThink)) return false;
+  release_reasoning(0);
   state_ = State::content;
   return true;
 }
 
 bool ReplyParser::read_content() {
   reply::Scanner& scanner = draft_.scanner;
-  std::string& content = draft_.news.content;
-  if (shape_.calls != nullptr) content += content_.pass(scanner.take_before(shape_.calls->openers));
+  if (shape_.calls != nullptr) add_content(scanner.take_before(shape_.calls->openers));
   if (shape_.calls == nullptr || (shape_.calls_exclude_content && content_.has_text)) {
-    content += content_.pass(scanner.take(std::string_view::npos));
-    content += content_.release();
+    add_content(scanner.take(std::string_view::npos));
+    draft_.news.content += content_.release();
     return false;
   }
+  const auto& openers = shape_.calls->openers;
+  const auto opener =
+      std::ranges::find_if(openers, [&](auto text) { return scanner.rest().starts_with(text); });
+  if (opener == openers.end()) return false;
   scanner.mark();
-  if (std::ranges::none_of(shape_.calls->openers, [&](auto opener) { return scanner.accept(opener); })) {
-    scanner.unmark();
-    return false;
-  }
+  if (!shape_.calls->starts_call(*opener)) scanner.accept(*opener);
   reader_ = reply::make_call_reader(*shape_.calls);
   calls_before_block_ = draft_.opened_calls();
   state_ = State::calls;
@@ -120,7 +123,7 @@ bool ReplyParser::read_calls() {
     if (!content_.has_text) content_.held_breaks = 0;
     state_ = State::after_calls;
   } else {
-    draft_.news.content += content_.pass(unused);
+    add_content(unused);
     state_ = State::content;
   }
   return true;
@@ -131,6 +134,39 @@ bool ReplyParser::read_after_calls() {
   if (draft_.scanner.rest().empty()) return false;
   state_ = State::content;
   return true;
+}
+
+void ReplyParser::add_reasoning(std::string_view text) {
+  held_reasoning_ += text;
+  if (lookahead_) lookahead_->push(text);
+  release_reasoning(lookahead_ ? lookahead_->bytes_since_prose_ : 0);
+}
+
+void ReplyParser::release_reasoning(std::size_t kept_bytes) {
+  const std::size_t count = held_reasoning_.size() - std::min(kept_bytes, held_reasoning_.size());
+  draft_.news.reasoning += reasoning_.pass(std::string_view(held_reasoning_).substr(0, count));
+  held_reasoning_.erase(0, count);
+}
+
+/// What is still held after this is calls, which are read again, now as the answer.
+void ReplyParser::finish_reasoning() {
+  add_reasoning(draft_.scanner.take(std::string_view::npos));
+  content_ = {};
+  if (!lookahead_) return;
+  lookahead_->finish();
+  release_reasoning(lookahead_->bytes_since_prose_);
+  release_reasoning(held_reasoning_.size() -
+                    std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(reply::kBlanks)));
+  state_ = State::content;
+  draft_.scanner.feed(std::exchange(held_reasoning_, {}));
+  while (!has_ended() && step()) {
+  }
+}
+
+void ReplyParser::add_content(std::string_view text) {
+  if (text.find_first_not_of(reply::kBlanks) != std::string_view::npos)
+    bytes_since_prose_ = draft_.scanner.rest().size();
+  draft_.news.content += content_.pass(text);
 }
 
 }  // namespace cleave

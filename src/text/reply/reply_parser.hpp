@@ -20,7 +20,6 @@ struct ReplyShape {
   Reasoning reasoning = Reasoning::absent;
   const CallFormat* calls = nullptr;
   bool ends_with_first_call = false;
-  bool requires_calls = false;         // so that there is no content
   bool calls_exclude_content = false;  // once content has begun, an opener is a part of it
 
   /// The markers that must reach the parser even if they are special tokens.
@@ -28,7 +27,8 @@ struct ReplyShape {
 };
 
 /// Takes a reply apart as it is generated, in linear time. The parts do not depend on where the text is cut,
-/// and never hold a part of a marker. Line breaks beside markup are dropped with it.
+/// and never hold a part of a marker. Line breaks beside markup are dropped with it. Calls within the
+/// reasoning are drafts, unless the reply ends with them and without </think>.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyShape& shape);
@@ -37,10 +37,11 @@ class ReplyParser {
   /// Releases what was held back in case markup followed. Not for a reply that was cut short, where it would
   /// have.
   Reply finish();
+  /// For a reply that was cut short: releases the reasoning that was held back in case it was the final
+  /// calls.
+  Reply cut();
 
   bool is_reasoning() const;
-  /// Whether `next` would be a part of a call, or of the markup around one.
-  bool takes_for_call(char next) const;
   bool has_calls() const { return draft_.opened_calls() > 0; }
   /// Any further text is ignored.
   bool has_ended() const { return shape_.ends_with_first_call && draft_.closed_calls() > 0; }
@@ -65,6 +66,11 @@ class ReplyParser {
   bool read_calls();
   bool read_after_calls();
 
+  void add_reasoning(std::string_view text);
+  void release_reasoning(std::size_t kept_bytes);
+  void finish_reasoning();
+  void add_content(std::string_view text);
+
   ReplyShape shape_;
   State state_;
   reply::Draft draft_;
@@ -72,6 +78,11 @@ class ReplyParser {
   Section content_;
   std::unique_ptr<reply::CallReader> reader_;
   int calls_before_block_ = 0;
+  std::size_t bytes_since_prose_ = 0;  // that were pushed after the last content that was not blank
+
+  /// Reads the reasoning as if it were an answer, to tell where the calls at its end begin.
+  std::unique_ptr<ReplyParser> lookahead_;
+  std::string held_reasoning_;  // from there on
 };
 
 }  // namespace cleave

@@ -82,9 +82,44 @@ TEST(ReplyParser, SetsReasoningApart) {
 TEST(ReplyParser, ReasoningThatNeverEndsIsNoAnswer) {
   expect_parts({.reasoning = Reasoning::open}, "still <", {.reasoning = "still <"});
   expect_parts({.reasoning = Reasoning::open}, "<", {.reasoning = "<"});
-  const std::string call = R"(<tool_call>{"name": "f"}</tool_call>)";
-  expect_parts({.reasoning = Reasoning::possible, .calls = &formats.hermes}, "<think>" + call,
-               {.reasoning = call});
+}
+
+TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
+  for (const CallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
+                                   &formats.deepseek_v31, &formats.deepseek_v4}) {
+    const ReplyShape shape{.reasoning = Reasoning::open, .calls = format};
+    const std::string arguments = format->kind == CallFormat::Kind::tagged ? "" : "{}";
+    const std::string draft = "Hm. " + write_calls(*format, std::vector<Call>{{"draft", arguments}});
+    const std::string block = write_calls(*format, std::vector<Call>{{"f", arguments}, {"g", arguments}});
+    const std::vector<CallPiece> calls = {{0, "f", "{}"}, {1, "g", "{}"}};
+    expect_parts(shape, block, {.calls = calls});
+    expect_parts(shape, fmt::format("{} No:\n\n{}\n", draft, block),
+                 {.reasoning = draft + " No:", .calls = calls});
+    expect_parts(shape, fmt::format("{}</think>{}", draft, block), {.reasoning = draft, .calls = calls});
+    expect_parts(shape, draft + "</think>", {.reasoning = draft});
+    expect_parts(shape, draft + " No. ", {.reasoning = draft + " No. "});
+    const std::string mention = fmt::format("Use {}", format->openers.front());
+    expect_parts(shape, mention, {.reasoning = mention});
+
+    ReplyParser parser(shape);
+    EXPECT_EQ(parser.push(draft + " No.").reasoning, draft + " No.");
+    EXPECT_EQ(parser.push(block), Reply());
+    EXPECT_EQ(parser.cut(), Reply{.reasoning = block});
+  }
+  expect_parts({.reasoning = Reasoning::open, .calls = &formats.granite, .ends_with_first_call = true},
+               R"(<|tool_call|>[{"name": "f"}, {"name": "g"}])", {.calls = {{0, "f", "{}"}}});
+}
+
+TEST(ReplyParser, ACallNeedsNoBlock) {
+  const ReplyShape shape{.calls = &formats.deepseek_v4};
+  const std::string call = "<｜DSML｜invoke name=\"f\">\n</｜DSML｜invoke>";
+  const Reply expected{.content = "A", .calls = {{0, "f", "{}"}, {1, "f", "{}"}}};
+  for (const char* end : {"", "\n", "\n</｜DSML｜tool_calls>"})
+    expect_parts(shape, fmt::format("A\n\n{0}\n{0}{1}", call, end), expected);
+  expect_parts({.reasoning = Reasoning::open, .calls = shape.calls}, "Hm.\n" + call,
+               {.reasoning = "Hm.", .calls = {{0, "f", "{}"}}});
+  expect_content(shape, "<｜DSML｜invoke name=\"no\nname");
+  expect_content({}, call);
 }
 
 TEST(ReplyParser, ReadsQwen3) {
