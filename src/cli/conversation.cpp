@@ -136,16 +136,16 @@ class Conversation {
   };
 
   Prompt prompt_for(std::string_view question, std::size_t first_turn) const {
-    OrderedJson messages = OrderedJson::array();
+    Chat chat;
+    OrderedJson& messages = chat.messages;
     if (options_.system_prompt) messages.push_back(message("system", *options_.system_prompt));
     for (std::size_t i = first_turn; i < turns_.size(); ++i) {
       messages.push_back(message("user", turns_[i].question));
       messages.push_back(message("assistant", turns_[i].reply));
     }
     messages.push_back(message("user", question));
-    OrderedJson variables = OrderedJson::object();
-    set_thinking(options_.reasoning_effort, variables);
-    Prompt prompt = chat_prompt(model_, messages, variables);
+    set_thinking(options_.reasoning_effort, chat.variables);
+    Prompt prompt = chat_prompt(model_, chat);
     check_within_vocabulary(prompt, limits_.vocab_size);
     if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");
     return prompt;

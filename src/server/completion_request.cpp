@@ -13,6 +13,7 @@
 #include "server/prompt_fields.hpp"
 #include "server/reply_grammar.hpp"
 #include "server/sampling_fields.hpp"
+#include "server/thinking_fields.hpp"
 #include "server/unimplemented_fields.hpp"
 
 namespace cleave {
@@ -85,7 +86,7 @@ TextOptions read_text_options(Fields& fields, const ServedModel& model, int voca
   text.min_tokens = fields.integer("min_tokens", 0).value_or(0);
   text.keeps_stop = fields.boolean("include_stop_str_in_output").value_or(false);
   text.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
-  text.shows_reasoning = fields.boolean("include_reasoning").value_or(true);
+  text.shows_reasoning = read_shows_reasoning(fields);
   if (text.min_tokens > 0 && std::ssize(text.stop_tokens) == vocab_size) {
     throw invalid_parameter("min_tokens", "cannot be met, as every token is a stop token");
   }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "server/chat_quoting.hpp"
 #include "text/chat/thinking.hpp"
 
 namespace cleave {
@@ -17,23 +18,49 @@ bool repeats_bos(const Tokenizer& tokenizer, const std::vector<TokenId>& ids) {
   return !added.empty() && ids.size() >= 2 && ids[0] == added[0] && ids[1] == added[0];
 }
 
+void add_defaults(const OrderedJson& defaults, OrderedJson& variables) {
+  const bool asks_to_think = wants_thinking(variables).value_or(false);
+  for (const auto& [name, value] : defaults.items()) {
+    const bool is_overruled = asks_to_think && name == "reasoning_effort" && value == "none";
+    if (!is_overruled && variables[name].is_null()) variables[name] = value;
+  }
+  set_thinking(std::nullopt, variables);
+}
+
+/// The text with which the prompt ends if it continues the last message.
+std::string continued_text(const ChatTokenizer& tokenizer, const Chat& chat) {
+  if (!chat.options.continue_final_message) return "";
+  const OrderedJson last = quote_message(tokenizer, chat.messages.back(), Quoting::tokens);
+  const std::string content = last.value("content", "");
+  return content.empty() ? last.value("reasoning_content", "") : content;
+}
+
 }  // namespace
 
-Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_tokens) {
-  std::vector<TokenId> ids = model.require_tokenizer().encode(text, add_special_tokens);
+Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_tokens, int max_tokens) {
+  std::vector<TokenId> ids = model.require_tokenizer().encode(text, add_special_tokens, max_tokens);
   return {.tokens = std::move(ids), .text = std::move(text)};
 }
 
-Prompt chat_prompt(const ServedModel& model, const OrderedJson& messages, const OrderedJson& variables,
-                   const ChatOptions& options, bool add_special_tokens) {
+Prompt chat_prompt(const ServedModel& model, const Chat& chat, bool add_special_tokens, int max_tokens) {
   const Tokenizer& tokenizer = model.require_tokenizer();
-  const std::string text = model.require_chat_encoder().render(messages, variables, options);
-  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens);
+  const ChatEncoder& encoder = model.require_chat_encoder();
+  const ChatTokenizer& chat_tokenizer = model.require_chat_tokenizer();
+  std::optional<ChatHabits> habits;
+  const std::string text = render_quoted(chat_tokenizer, chat, [&](Chat quoted) {
+    // These are the operator's, so they are not quoted.
+    if (model.template_defaults) add_defaults(*model.template_defaults, quoted.variables);
+    if (!habits) habits = habits_for(encoder, model.chat_habits, quoted);
+    return render_chat(encoder, *habits, std::move(quoted));
+  });
+  // One more, as a second BOS is taken off again.
+  std::vector<TokenId> ids =
+      chat_tokenizer.encode(text, add_special_tokens, std::min(max_tokens, kNoLimit - 1) + 1);
   if (add_special_tokens && repeats_bos(tokenizer, ids)) ids.erase(ids.begin());
-  const std::string continued = options.continue_final_message ? messages.back().value("content", "") : "";
+  const bool has_think_tokens = tokenizer.find(kEndThink).has_value();
   return {.tokens = std::move(ids),
-          .opens_turn = !options.continue_final_message,
-          .reasoning = reasoning_after(text, continued, tokenizer.find(kEndThink).has_value())};
+          .opens_turn = !chat.options.continue_final_message,
+          .reasoning = reasoning_after(text, continued_text(chat_tokenizer, chat), has_think_tokens)};
 }
 
 std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort) {

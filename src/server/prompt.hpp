@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "base/json.hpp"
+#include "server/fields.hpp"
 #include "server/served_model.hpp"
+#include "text/chat/chat.hpp"
 
 namespace cleave {
 
@@ -19,11 +21,13 @@ struct Prompt {
   Reasoning reasoning = Reasoning::absent;
 };
 
-Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_tokens);
+/// Here and below, tokenizing may stop once the prompt has more than `max_tokens`.
+Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_tokens,
+                   int max_tokens = kNoLimit);
 
 /// A template writes its own BOS, so `add_special_tokens` adds one only where it has not.
-Prompt chat_prompt(const ServedModel& model, const OrderedJson& messages, const OrderedJson& variables,
-                   const ChatOptions& options = {}, bool add_special_tokens = false);
+Prompt chat_prompt(const ServedModel& model, const Chat& chat, bool add_special_tokens = false,
+                   int max_tokens = kNoLimit);
 
 /// Why the model cannot be given this `reasoning_effort`, in words that follow the option's name.
 std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort);

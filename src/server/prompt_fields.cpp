@@ -7,17 +7,12 @@
 #include <nlohmann/json.hpp>
 
 #include "server/api_error.hpp"
-#include "text/chat/tool_use.hpp"
+#include "server/thinking_fields.hpp"
 
 namespace cleave {
 namespace {
 
-constexpr const char* kEffort = "reasoning_effort";
 constexpr std::size_t kMaxMessages = 65536;
-
-ApiError unsupported_effort(std::string_view complaint) {
-  return {400, fmt::format("'{}' {}", kEffort, complaint), kEffort, "unsupported_parameter"};
-}
 
 const OrderedJson& require(Fields& fields, std::string_view name) {
   const OrderedJson* value = fields.find(name);
@@ -26,15 +21,16 @@ const OrderedJson& require(Fields& fields, std::string_view name) {
 }
 
 const OrderedJson& require_prompt(Fields& fields) {
-  if (fields.asks_for(kEffort)) throw unsupported_effort("is not implemented for 'prompt'; send 'messages'");
+  refuse_thinking_fields(fields);
   if (fields.asks_for("tools")) throw unimplemented("tools", "they need 'messages' in place of 'prompt'");
   return require(fields, "prompt");
 }
 
 bool read_add_special_tokens(Fields& fields) { return fields.boolean("add_special_tokens").value_or(true); }
 
-Prompt encode(const OrderedJson& text, const ServedModel& model, bool add_special_tokens) {
-  return blaming("prompt", [&] { return text_prompt(model, text.get<std::string>(), add_special_tokens); });
+Prompt encode(const OrderedJson& text, const ServedModel& model, bool add_special_tokens, int max_tokens) {
+  return blaming("prompt",
+                 [&] { return text_prompt(model, text.get<std::string>(), add_special_tokens, max_tokens); });
 }
 
 OrderedJson without_nulls(const OrderedJson& object) {
@@ -56,7 +52,8 @@ std::string read_role(Fields& message, const ServedModel& model) {
 
 std::string read_content(Fields& message, bool is_assistants) {
   const OrderedJson* content = message.find("content");
-  if (content == nullptr && is_assistants) return message.string("refusal").value_or("");
+  const bool is_missing = content == nullptr || (content->is_string() && *content == "");
+  if (is_missing && is_assistants) return message.string("refusal").value_or("");
   if (content != nullptr && content->is_string()) return content->get<std::string>();
   if (content == nullptr || !content->is_array())
     message.refuse("content", "a string or a list of text parts");
@@ -98,18 +95,26 @@ OrderedJson read_message(Fields& message, const ServedModel& model) {
     plain["tool_calls"].push_back(read_call(call));
   }
   // Clients send either name, and templates read either.
-  if (const auto reasoning =
-          message.string(plain.contains("reasoning_content") ? "reasoning_content" : "reasoning")) {
+  if (const auto reasoning = read_earlier_reasoning(message)) {
     plain["reasoning_content"] = *reasoning;
     plain["reasoning"] = *reasoning;
   }
   return plain;
 }
 
-OrderedJson read_messages(Fields& fields, const ServedModel& model) {
+/// Sets `prefix_param` if the last message asks to be continued, by DeepSeek's field or by Qwen's.
+OrderedJson read_messages(Fields& fields, const ServedModel& model, std::string& prefix_param) {
   OrderedJson messages = OrderedJson::array();
-  for (Fields& message : fields.objects("messages", kMaxMessages))
+  std::vector<Fields> given = fields.objects("messages", kMaxMessages);
+  for (Fields& message : given) {
     messages.push_back(read_message(message, model));
+    for (const std::string_view name : {"prefix", "partial"}) {
+      if (!message.boolean(name).value_or(false)) continue;
+      prefix_param = message.path_of(name);
+      if (&message != &given.back() || messages.back()["role"] != "assistant")
+        throw invalid_parameter(prefix_param, "is only for the last message, and only for the assistant's");
+    }
+  }
   if (messages.empty()) fields.refuse("messages", "a list of one or more messages");
   return messages;
 }
@@ -125,39 +130,47 @@ OrderedJson write_tools(const ToolChoice& tools) {
 OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
   const std::optional<Fields> given = fields.object("chat_template_kwargs");
   OrderedJson variables = given ? given->json() : OrderedJson::object();
-  if (!fields.objects("documents").empty()) variables["documents"] = *fields.find("documents");
-  std::optional<std::string> effort;
-  if (fields.asks_for(kEffort)) {
-    effort = fields.required_string(kEffort);
-    if (const auto complaint = effort_complaint(model, *effort)) throw unsupported_effort(*complaint);
+  if (!fields.objects("documents").empty()) {
+    if (model.chat_encoder && !model.chat_habits.takes_documents)
+      throw unimplemented("documents",
+                          "this model's chat template does not read them, so put them in a message");
+    variables["documents"] = *fields.find("documents");
   }
-  set_thinking(effort, variables);
+  read_thinking_fields(fields, model, variables);
   return variables;
 }
 
-ChatOptions read_chat_options(Fields& fields) {
-  const bool continues = fields.boolean("continue_final_message").value_or(false);
+ChatOptions read_chat_options(Fields& fields, const std::string& prefix_param, const OrderedJson& last) {
+  const bool is_prefix = !prefix_param.empty();
+  const std::string param = is_prefix ? prefix_param : "continue_final_message";
+  const bool continues = fields.boolean("continue_final_message").value_or(is_prefix);
   const bool opens_turn = fields.boolean("add_generation_prompt").value_or(!continues);
-  if (continues && opens_turn) {
-    throw invalid_parameter("continue_final_message", "and 'add_generation_prompt' cannot both be true");
-  }
+  if (is_prefix && !continues)
+    throw invalid_parameter(param, "is true, but 'continue_final_message' is false");
+  if (continues && opens_turn)
+    throw invalid_parameter(param, "and 'add_generation_prompt' cannot both be true");
+  if (continues && last.contains("tool_calls"))
+    throw invalid_parameter(param, "cannot continue a message with 'tool_calls'");
   return {.add_generation_prompt = opens_turn, .continue_final_message = continues};
 }
 
 }  // namespace
 
-std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size) {
+std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size, int max_tokens) {
   constexpr std::string_view kWanted = "a string, a list of token ids, or a list of either";
   const OrderedJson& value = require_prompt(fields);
   const bool add_special_tokens = read_add_special_tokens(fields);
   const auto read_one = [&](const OrderedJson& prompt) -> Prompt {
-    if (prompt.is_string()) return encode(prompt, model, add_special_tokens);
+    if (prompt.is_string()) return encode(prompt, model, add_special_tokens, max_tokens);
     if (!prompt.is_array()) refuse_value("prompt", kWanted, prompt);
     return {.tokens = read_token_list(prompt, "prompt", vocab_size)};
   };
   std::vector<Prompt> prompts;
   if (value.is_array() && !value.empty() && !value.front().is_number()) {
-    for (const OrderedJson& prompt : value) prompts.push_back(read_one(prompt));
+    for (const OrderedJson& prompt : value) {
+      prompts.push_back(read_one(prompt));
+      if (std::ssize(prompts.back().tokens) > max_tokens) break;
+    }
   } else {
     prompts.push_back(read_one(value));
   }
@@ -167,21 +180,18 @@ std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int v
 Prompt read_text_prompt(Fields& fields, const ServedModel& model) {
   const OrderedJson& value = require_prompt(fields);
   if (!value.is_string()) refuse_value("prompt", "a string", value);
-  return encode(value, model, read_add_special_tokens(fields));
+  return encode(value, model, read_add_special_tokens(fields), kNoLimit);
 }
 
-Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools) {
-  OrderedJson messages = read_messages(fields, model);
-  OrderedJson variables = read_template_variables(fields, model);
-  const ChatOptions options = read_chat_options(fields);
+Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools, int max_tokens) {
+  std::string prefix_param;
+  Chat chat;
+  chat.messages = read_messages(fields, model, prefix_param);
+  chat.tools = write_tools(tools);
+  chat.variables = read_template_variables(fields, model);
+  chat.options = read_chat_options(fields, prefix_param, chat.messages.back());
   const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
-  if (options.continue_final_message && messages.back().contains("tool_calls")) {
-    throw invalid_parameter("continue_final_message", "cannot continue a message with 'tool_calls'");
-  }
-  return blaming("messages", [&] {
-    adapt_tool_use(model.chat_habits, write_tools(tools), messages, variables);
-    return chat_prompt(model, messages, variables, options, add_special_tokens);
-  });
+  return blaming("messages", [&] { return chat_prompt(model, chat, add_special_tokens, max_tokens); });
 }
 
 }  // namespace cleave

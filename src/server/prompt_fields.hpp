@@ -8,13 +8,16 @@
 
 namespace cleave {
 
-/// Reads `prompt`: a text, a list of token ids, or a list of either.
-std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size);
+/// Reads `prompt`: a text, a list of token ids, or a list of either. A text of more than `max_tokens` may be
+/// cut just past that, and ends the list.
+std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size,
+                                 int max_tokens = kNoLimit);
 
 /// Reads `prompt` where it can only be one text.
 Prompt read_text_prompt(Fields& fields, const ServedModel& model);
 
 /// Reads `messages` and the options for the chat template.
-Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools);
+Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools,
+                        int max_tokens = kNoLimit);
 
 }  // namespace cleave

@@ -74,6 +74,8 @@ ServedModel load_served_model(std::string name, const fs::path& folder, const Js
   }
   model.chat_encoder = load_chat_encoder(folder, model_type(config), chat_template_file);
   if (model.chat_encoder) model.chat_habits = observe_habits(*model.chat_encoder);
+  if (model.chat_encoder && model.tokenizer)
+    model.chat_tokenizer.emplace(*model.tokenizer, fixed_phrases(*model.chat_encoder, model.chat_habits));
 
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
@@ -96,6 +98,11 @@ const Tokenizer& ServedModel::require_tokenizer() const {
 const ChatEncoder& ServedModel::require_chat_encoder() const {
   if (!chat_encoder) throw Error("{} has no chat template; give it one with --chat-template FILE", name);
   return *chat_encoder;
+}
+
+const ChatTokenizer& ServedModel::require_chat_tokenizer() const {
+  if (!chat_tokenizer) throw Error("{} needs both a tokenizer and a chat template to chat", name);
+  return *chat_tokenizer;
 }
 
 }  // namespace cleave

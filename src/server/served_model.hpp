@@ -11,6 +11,7 @@
 #include "ranks/generation.hpp"
 #include "text/chat/chat_encoder.hpp"
 #include "text/chat/habits.hpp"
+#include "text/tokenizer/chat_tokenizer.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace cleave {
@@ -21,6 +22,8 @@ struct ServedModel {
   std::optional<Tokenizer> tokenizer;               // a folder for dummy weights may have none
   std::shared_ptr<const ChatEncoder> chat_encoder;  // null if the model cannot chat
   ChatHabits chat_habits;
+  std::optional<ChatTokenizer> chat_tokenizer;           // if it has a tokenizer and an encoder
+  std::shared_ptr<const OrderedJson> template_defaults;  // variables for a chat that lacks them; may be null
   std::vector<TokenId> stop_tokens;
   SamplingOptions sampling_defaults;
   std::optional<int> max_new_tokens;  // for a request that sets no limit
@@ -30,6 +33,7 @@ struct ServedModel {
   /// Each throws an Error that says what to do if the model lacks the part.
   const Tokenizer& require_tokenizer() const;
   const ChatEncoder& require_chat_encoder() const;
+  const ChatTokenizer& require_chat_tokenizer() const;
 };
 
 /// `config` is config.json after overrides. `chat_template_file` replaces the folder's own template.

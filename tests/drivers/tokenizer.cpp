@@ -39,6 +39,7 @@ Json answer(const Tokenizer& tokenizer, const Json& call) {
   const auto name = call.at(0).get<std::string>();
   const Json& input = call.at(1);
   if (name == "encode") return tokenizer.encode(text_of(input), call.at(2).get<bool>());
+  if (name == "encode_up_to") return tokenizer.encode(text_of(input), false, call.at(2).get<int>());
   if (name == "decode") return tokenizer.decode(input.get<Ids>(), call.at(2).get<bool>());
   if (name == "stream")
     return stream(tokenizer, input.get<Ids>(), call.at(2).get<bool>(), call.at(3).get<Ids>());

@@ -2,9 +2,11 @@
 
 import ast
 import json
+from random import Random
 
 import pytest
 from chat_template_harness import driver_fixture  # noqa: F401
+from tool_requests import say
 
 FILE = "encoding/encoding_dsv4.py"
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
@@ -40,10 +42,6 @@ LATER_RELEASE = (
 FUNCTION = {"name": "météo", "parameters": {"z": [1, 2.5, None, True], "a": 'x"\n'}}
 TOOLS = [{"type": "function", "function": FUNCTION}, {"function": {"name": "b"}}]
 KIT = f'\n\nKit "｜DSML｜" <think></think>\n{json.dumps(FUNCTION, ensure_ascii=False)}\n{{"name": "b"}}\n'
-
-
-def say(role, content, **more):
-    return {"role": role, "content": content, **more}
 
 
 def call(arguments, **more):
@@ -89,7 +87,8 @@ def test_the_examples_of_a_release(driver, hub_files, repo):
         example = json.loads((folder / given).read_bytes())
         variables = example if isinstance(example, dict) else {"messages": example}
         messages = variables.pop("messages")
-        answer = driver.ask(folder, messages, variables | {"thinking": thinking}, model_type="deepseek_v4")
+        options = {"model_type": "deepseek_v4", "add_generation_prompt": messages[-1]["role"] != "assistant"}
+        answer = driver.ask(folder, messages, variables | {"thinking": thinking}, **options)
         assert answer == {"prompt": (folder / expected).read_text("utf-8")}
 
 
@@ -108,7 +107,34 @@ def test_turns(model):
         model.prompt([*messages, say("user", parts)], threads=4)
         == f"s<｜latest_reminder｜>today{USER}d{USER}q1{REPLY}a1{EOS}{USER}q2\n\nx\n\ny{REPLY}"
     )
-    assert model.prompt([*ASK, say("latest_reminder", "now")]) == f"{USER}q{REPLY}<｜latest_reminder｜>now"
+    assert model.prompt([*ASK, say("latest_reminder", "now")]) == f"{USER}q<｜latest_reminder｜>now{REPLY}"
+
+
+@pytest.mark.parametrize("variables", [{}, {"thinking": True}, {"thinking": True, "tools": TOOLS}])
+def test_a_leading_developer_message_is_the_system_prompt(model, variables):
+    developer, system = ([say(role, "Answer in French."), *ASK] for role in ("developer", "system"))
+    assert model.prompt(developer, variables) == model.prompt(system, variables)
+
+
+def test_any_history_is_all_there_and_the_turn_is_opened(model):
+    rng = Random(1)
+    roles = ["system", "developer", "user", "assistant", "tool", "latest_reminder"]
+    for _ in range(500):
+        variables = {"thinking": rng.random() < 0.5, "tools": rng.choice([None, TOOLS])}
+        messages = [say(rng.choice(roles), f"text-{i}") for i in range(rng.randint(1, 6))]
+        expected = [message["content"] for message in messages] + (["météo"] if variables["tools"] else [])
+        for i, message in enumerate(messages):
+            if message["role"] == "assistant" and rng.random() < 0.5:
+                message["tool_calls"] = [call({"key": f"value-{i}"})]
+                expected.append(f"value-{i}")
+            if message["role"] in roles[:2] and rng.random() < 0.2:
+                message["tools"] = [{"function": {"name": f"tool-{i}"}}]
+                expected.append(f"tool-{i}")
+        prompt = model.prompt(messages, variables)
+        assert [prompt.count(text) for text in expected] == [1] * len(expected), (messages, prompt)
+        assert prompt.endswith(THINK if variables["thinking"] else REPLY), (messages, prompt)
+        replies = sum(message["role"] == "assistant" for message in messages)
+        assert prompt.count("<｜Assistant｜>") == replies + 1 == prompt.count(EOS) + 1, (messages, prompt)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +145,7 @@ def test_turns(model):
         ({"thinking": True}, THINK),
         ({"enable_thinking": True}, THINK),
         ({"thinking": False, "enable_thinking": True}, THINK),
-        ({"reasoning_effort": "medium"}, THINK),
+        ({"reasoning_effort": "minimal"}, THINK),
         ({"reasoning_effort": "max", "enable_thinking": False}, REPLY),
         ({"reasoning_effort": "none", "thinking": True}, REPLY),
     ],
@@ -130,10 +156,10 @@ def test_the_mode_is_chosen_without_the_file(model, variables, opening):
 
 
 def test_earlier_thinking_is_dropped_unless_there_are_tools(model):
-    messages = [say("developer", "d"), *HISTORY, say("assistant", "a2", reasoning="r2")]
-    last = f"{USER}q2{THINK}r2</think>a2{EOS}"
+    messages = [say("system", ""), say("developer", "d"), *HISTORY, say("assistant", "a2", reasoning="r2")]
+    last = f"{USER}q2{THINK}r2</think>a2{EOS}{THINK}"
     whole = f"{USER}d{USER}q1{THINK}r1</think>a1{EOS}{last}"
-    assert model.prompt(messages, {"thinking": True}) == f"{USER}q1{REPLY}a1{EOS}{last}"
+    assert model.prompt(messages, {"thinking": True}) == f"{USER}d{USER}q1{REPLY}a1{EOS}{last}"
     assert model.prompt(messages, {"thinking": True, "drop_thinking": False}) == whole
     assert model.prompt(messages, {"thinking": True, "tools": TOOLS}) == KIT + whole
     assert "r2" not in model.prompt(messages, {"drop_thinking": False, "tools": TOOLS})
@@ -153,7 +179,7 @@ def test_a_reply_may_come_back_with_its_reasoning_in_its_text(model):
 )
 def test_efforts(model, source, high, most):
     model.write(source)
-    paragraphs = {"minimal": "", "low": "", "medium": "", "high": high, "xhigh": most, "max": most}
+    paragraphs = {"minimal": "", "low": "", "medium": high, "high": high, "xhigh": high, "max": most}
     for effort, paragraph in paragraphs.items():
         prompt = model.prompt([say("system", "s"), *ASK], {"reasoning_effort": effort})
         assert prompt == f"{paragraph}s{USER}q{THINK}"
@@ -165,7 +191,9 @@ def test_tools_and_a_response_format(model):
     expected = f"s{paragraphs}{USER}q{REPLY}"
     assert model.prompt([say("system", "s"), *ASK], declared) == expected
     assert model.prompt([say("system", "s", **declared), *ASK], {"tools": []}) == expected
-    assert model.prompt([say("developer", "d", **declared)]) == f"{USER}d{paragraphs}{REPLY}"
+    assert model.prompt([say("system", "s", **declared), *ASK], declared) == expected
+    developer = [say("system", "s"), say("developer", "d", **declared)]
+    assert model.prompt(developer) == f"s{USER}d{paragraphs}{REPLY}"
 
 
 def test_tool_calls(model):
@@ -174,7 +202,7 @@ def test_tool_calls(model):
         return prompt.replace("｜DSML｜", "~")
 
     arguments = {"z": 'a "b"\n', "json": '{"k":1}', "a": {"é": [1.0, None]}}
-    expected = f"""
+    expected = f"""{REPLY}
 
 <~tool_calls>
 <~invoke name="f">
@@ -186,7 +214,7 @@ def test_tool_calls(model):
 <~invoke name="f">
 
 </~invoke>
-</~tool_calls>{EOS}"""
+</~tool_calls>{EOS}{REPLY}"""
     assert written(arguments, {}) == written(json.dumps(arguments), "{}") == expected
     assert written("") == written(None) == written({})
     assert written('{"cut') == written({"arguments": '{"cut'})
@@ -208,14 +236,16 @@ def test_tasks(model):
     for task in ("query", "authority", "domain", "read_url"):
         assert model.prompt([say("user", "q", task=task)]) == f"{USER}q<｜{task}｜>"
     titled = [*ASK, say("assistant", "a", task="title"), say("assistant", "t", reasoning="r")]
-    assert model.prompt(titled, {"thinking": True}) == f"{USER}q{THINK}</think>a{EOS}<｜title｜>t{EOS}"
+    assert model.prompt(titled, {"thinking": True}) == f"{USER}q{THINK}</think>a{EOS}<｜title｜>t{EOS}{THINK}"
+    assert model.prompt([*ASK, say("user", "r", task="query")]) == f"{USER}q\n\nr<｜query｜>"
 
 
 def test_how_the_prompt_ends(model):
     closed = {"add_generation_prompt": False}
     continued = closed | {"continue_final_message": True}
     assert model.prompt(ASK, **closed) == model.prompt(ASK, **continued) == f"{USER}q"
-    assert model.prompt(HISTORY[:2], **closed) == model.prompt(HISTORY[:2]) == f"{USER}q1{REPLY}a1{EOS}"
+    assert model.prompt(HISTORY[:2], **closed) == f"{USER}q1{REPLY}a1{EOS}"
+    assert model.prompt(HISTORY[:2]) == f"{USER}q1{REPLY}a1{EOS}{REPLY}"
     assert model.prompt(HISTORY[:2], {"thinking": True}, **continued) == f"{USER}q1{THINK}r1</think>a1"
     assert model.prompt([*ASK, say("assistant", "a", wo_eos=True)]) == f"{USER}q{REPLY}a"
     assert model.prompt([*ASK, say("system", "s")]) == f"{USER}qs{REPLY}"

@@ -56,6 +56,13 @@ def has_only_whole_characters_in_byte_tokens(case, ids):
     return all(run.decode(errors="ignore").encode() == run for run in runs)
 
 
+def test_encoding_stops_only_past_its_limit(case):
+    texts = [*case.texts[:100], "e" * 100_000, "\U00020000" * 10_000]
+    for text, ids in zip(texts, case.driver.map("encode_up_to", texts, 5), strict=True):
+        whole = case.reference.encode(text, add_special_tokens=False).ids
+        assert ids == whole if len(whole) <= 5 else 5 < len(ids) < 5000
+
+
 @pytest.mark.parametrize("add_special_tokens", [False, True])
 def test_encode(case, add_special_tokens):
     assert_same_ids(case.driver, case.reference, case.texts, add_special_tokens)

@@ -2,6 +2,10 @@
 
 #include <utility>
 
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
 #include "text/chat/dsv4_encoder.hpp"
 
 namespace cleave {
@@ -13,10 +17,34 @@ class TemplateEncoder final : public ChatEncoder {
 
   std::string render(const OrderedJson& messages, const OrderedJson& variables,
                      const ChatOptions& options) const override {
-    return template_.render(messages, variables, options);
+    std::string prompt = template_.render(messages, variables, options);
+    if (!options.add_generation_prompt || !ends_with_reply(messages)) return prompt;
+    // Some templates, such as DeepSeek-V3.1's, open the assistant's turn only after a user's.
+    const bool is_open = prompt != template_.render(messages, variables, {.add_generation_prompt = false});
+    return is_open ? prompt : prompt + generation_prompt(variables);
+  }
+
+  std::vector<std::string> phrases() const override { return template_.phrases(); }
+
+  std::string origin(bool has_tools) const override {
+    return fmt::format("the chat template in {}", template_.file(has_tools).string());
   }
 
  private:
+  static bool ends_with_reply(const OrderedJson& messages) {
+    return !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
+  }
+
+  /// Empty for a format in which the user's turn itself hands over to the assistant.
+  std::string generation_prompt(const OrderedJson& variables) const try {
+    const auto question = OrderedJson::array({{{"role", "user"}, {"content", "Hello"}}});
+    const std::string closed = template_.render(question, variables, {.add_generation_prompt = false});
+    const std::string open = template_.render(question, variables, {});
+    return open.starts_with(closed) ? open.substr(closed.size()) : "";
+  } catch (const Error&) {
+    return "";
+  }
+
   ChatTemplate template_;
 };
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/json.hpp"
 #include "text/jinja/chat_template.hpp"
@@ -23,6 +24,10 @@ class ChatEncoder {
                              const ChatOptions& options) const = 0;
   /// The roles beyond OpenAI's system, user, assistant and tool that it is known to understand.
   virtual std::span<const std::string_view> extra_roles() const { return {}; }
+  /// The fixed texts that it writes, and the names and values that it looks for.
+  virtual std::vector<std::string> phrases() const = 0;
+  /// Names it in a message, for requests with tools or for those without.
+  virtual std::string origin(bool has_tools) const = 0;
 };
 
 /// The template in `override_file`, else the model's own, else its family's encoding, else null.

@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include <fmt/format.h>
+
 #include "base/error.hpp"
 #include "text/chat/dsv4_paragraphs.hpp"
 #include "text/chat/dsv4_tokens.hpp"
@@ -16,9 +18,9 @@ namespace cleave::dsv4 {
 namespace {
 
 constexpr std::array<std::string_view, 2> kExtraRoles = {"developer", "latest_reminder"};
-/// The model's level for each of kEfforts.
-constexpr std::array<std::string_view, kEfforts.size()> kLevels = {"low",  "low", "low", "low",
-                                                                   "high", "max", "max"};
+/// The model's level for each of kEfforts, as DeepSeek's API maps them.
+constexpr std::array<std::string_view, kEfforts.size()> kLevels = {"low",  "low",  "low", "high",
+                                                                   "high", "high", "max"};
 
 struct Mode {
   bool thinks = false;
@@ -54,13 +56,6 @@ std::size_t last_question(const std::vector<Turn>& turns) {
   return found == turns.rend() ? 0 : turns.rend() - found - 1;
 }
 
-void drop_earlier_developer_turns(std::vector<Turn>& turns) {
-  const auto last = turns.begin() + last_question(turns);
-  turns.erase(
-      std::remove_if(turns.begin(), last, [](const Turn& turn) { return turn.role == Role::developer; }),
-      last);
-}
-
 class PromptWriter {
  public:
   PromptWriter(const Paragraphs& paragraphs, std::vector<Turn> turns, const Mode& mode)
@@ -69,7 +64,6 @@ class PromptWriter {
     std::ranges::for_each(turns_, separate_reasoning);
     const auto has_tools = [](const Turn& turn) { return !turn.declared.tool_schemas.empty(); };
     if (mode.keeps_all_reasoning || std::ranges::any_of(turns_, has_tools)) return;
-    drop_earlier_developer_turns(turns_);
     first_with_reasoning_ = last_question(turns_);
   }
 
@@ -78,51 +72,56 @@ class PromptWriter {
     prompt_ = kBos;
     if (mode_.thinks) prompt_ += paragraphs_.effort(mode_.level);
     for (std::size_t i = 0; i < turns_.size(); ++i) {
-      write_turn(i);
-      const bool is_last = i + 1 == turns_.size();
-      if (is_last ? options.add_generation_prompt : is_answered(i)) hand_over(i);
+      if (turns_[i].role == Role::assistant) {
+        write_reply(i);
+      } else {
+        write_turn(turns_[i]);
+      }
     }
+    if (options.add_generation_prompt) hand_over(turns_.size() - 1);
     return std::move(prompt_);
   }
 
  private:
   bool has_reasoning(std::size_t index) const { return mode_.thinks && index >= first_with_reasoning_; }
 
-  bool is_answered(std::size_t index) const {
-    const Role next = turns_[index + 1].role;
-    return next == Role::assistant || next == Role::latest_reminder;
-  }
-
-  void write_turn(std::size_t index) {
-    const Turn& turn = turns_[index];
-    if (turn.role == Role::assistant) return write_reply(index);
+  void write_turn(const Turn& turn) {
     if (turn.asks()) prompt_ += kUser;
     if (turn.role == Role::latest_reminder) prompt_ += kLatestReminder;
     prompt_ += turn.text;
-    const auto& [tool_schemas, response_schema] = turn.declared;
-    if (!tool_schemas.empty()) prompt_ += "\n\n" + paragraphs_.tools(tool_schemas);
-    if (!response_schema.empty()) prompt_ += "\n\n" + paragraphs_.response_format(response_schema);
+    const auto& [tool_schemas, response_schemas] = turn.declared;
+    if (!tool_schemas.empty())
+      prompt_ += "\n\n" + paragraphs_.tools(fmt::format("{}", fmt::join(tool_schemas, "\n")));
+    for (const std::string& schema : response_schemas)
+      prompt_ += "\n\n" + paragraphs_.response_format(schema);
   }
 
   void write_reply(std::size_t index) {
     const Turn& turn = turns_[index];
-    const bool does_a_task = !turns_[index - 1].task.empty();  // the first turn is the system's
-    if (has_reasoning(index) && !does_a_task) prompt_.append(turn.reasoning.value_or("")).append(kEndThink);
+    const bool reasons = hand_over(index - 1);  // the first turn is the system's
+    // A reply that is continued before it has any text goes on with its reasoning.
+    const bool has_answer = turn.has_eos || !turn.text.empty() || !turn.tool_calls.empty();
+    if (reasons) prompt_.append(turn.reasoning.value_or("")).append(has_answer ? kEndThink : "");
     prompt_.append(turn.text).append(turn.tool_calls);
     if (turn.has_eos) prompt_ += kEos;
   }
 
-  /// Writes what gives the word to the model after a turn.
-  void hand_over(std::size_t index) {
-    const Turn& turn = turns_[index];
-    // DeepSeek's encoder leaves a final system turn open, so that the model would go on with its text.
-    const bool is_final_system_turn = turn.role == Role::system && index + 1 == turns_.size();
-    if (turn.task == "action") {
-      open_reply(mode_.thinks);
-    } else if (turn.task.empty() && (turn.asks() || is_final_system_turn)) {
-      open_reply(has_reasoning(index));
-    }
-    if (!turn.task.empty()) prompt_ += fmt::format("<｜{}｜>", turn.task);
+  /// Opens the assistant's turn after this one, and returns whether it starts with reasoning. DeepSeek's
+  /// encoder does so only after a question; after any other turn, the reply would run on as a part of it.
+  bool hand_over(std::size_t index) {
+    if (!turns_[index].has_eos) return false;  // it is still open
+    const std::string& task = task_after(index);
+    const bool reasons = task.empty() && has_reasoning(index);
+    if (task.empty()) open_reply(reasons);
+    if (task == "action") open_reply(mode_.thinks);
+    if (!task.empty()) prompt_ += fmt::format(kTask, task);
+    return reasons;
+  }
+
+  /// A reminder may come between a task and its reply.
+  const std::string& task_after(std::size_t index) const {
+    while (turns_[index].role == Role::latest_reminder && turns_[index].task.empty()) --index;
+    return turns_[index].task;
   }
 
   void open_reply(bool with_reasoning) {
@@ -151,6 +150,18 @@ class Encoder final : public ChatEncoder {
   }
 
   std::span<const std::string_view> extra_roles() const override { return kExtraRoles; }
+
+  std::vector<std::string> phrases() const override {
+    std::vector<std::string> phrases(kExtraRoles.begin(), kExtraRoles.end());
+    for (const std::string_view text :
+         {kBos, kEos, kUser, kAssistant, kLatestReminder, kThink, kEndThink, kResult})
+      phrases.emplace_back(text);
+    for (const std::string_view task : kTasks)
+      phrases.insert(phrases.end(), {std::string(task), fmt::format(kTask, task)});
+    return phrases;
+  }
+
+  std::string origin(bool /*has_tools*/) const override { return "DeepSeek-V4's encoding"; }
 
  private:
   Paragraphs paragraphs_;

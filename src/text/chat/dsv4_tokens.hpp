@@ -12,9 +12,11 @@ constexpr std::string_view kEos = "<｜end▁of▁sentence｜>";
 constexpr std::string_view kUser = "<｜User｜>";
 constexpr std::string_view kAssistant = "<｜Assistant｜>";
 constexpr std::string_view kLatestReminder = "<｜latest_reminder｜>";
+constexpr std::string_view kResult = "<tool_result>{}</tool_result>";
+constexpr std::string_view kTask = "<｜{}｜>";
 constexpr std::string_view kDsml = "｜DSML｜";
 
-/// Each has the token <｜NAME｜>.
+/// Each has a token, kTask with its name.
 inline constexpr std::array<std::string_view, 6> kTasks = {"action", "query", "authority",
                                                            "domain", "title", "read_url"};
 

@@ -1,7 +1,9 @@
 #include "text/chat/dsv4_turns.hpp"
 
+#include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 #include <utility>
 
 #include <fmt/format.h>
@@ -68,7 +70,8 @@ Call read_call(const RequestPart& function) {
 class TurnReader {
  public:
   void add(const RequestPart& message) {
-    const auto role = static_cast<Role>(message["role"].choice(kRoles));
+    auto role = static_cast<Role>(message["role"].choice(kRoles));
+    if (role == Role::developer && turns_.empty()) role = Role::system;
     if (role == Role::tool) return add_result(message);
     Turn turn{.role = role, .text = read_text(message["content"])};
     if (const RequestPart task = message["task"]; !task.is_absent()) turn.task = kTasks[task.choice(kTasks)];
@@ -85,10 +88,11 @@ class TurnReader {
   }
 
  private:
-  /// A task ends its turn. As in DeepSeek's encoder, only a turn's first message can set one.
+  /// A task ends its turn.
   void add_question(Turn turn) {
     if (!parts_.empty() && !turns_.back().task.empty()) finish_user_turn();
-    if (parts_.empty()) turns_.push_back({.role = Role::user, .task = std::move(turn.task)});
+    if (parts_.empty()) turns_.push_back({.role = Role::user});
+    turns_.back().task = std::move(turn.task);
     parts_.emplace_back(std::move(turn.text));
   }
 
@@ -105,8 +109,7 @@ class TurnReader {
     texts.reserve(parts_.size());
     auto result = results_.begin();
     for (std::optional<std::string>& part : parts_) {
-      texts.push_back(part ? std::move(*part)
-                           : fmt::format("<tool_result>{}</tool_result>", (result++)->second));
+      texts.push_back(part ? std::move(*part) : fmt::format(kResult, (result++)->second));
     }
     turns_.back().text = join(texts, "\n\n");
     parts_.clear();
@@ -150,16 +153,16 @@ std::vector<Turn> read_turns(const RequestPart& messages) {
 }
 
 void read_declarations(const RequestPart& object, Declarations& declared) {
-  std::vector<std::string> schemas;
+  const std::set<std::string> known(declared.tool_schemas.begin(), declared.tool_schemas.end());
   for (const RequestPart& tool : object["tools"].items()) {
     const RequestPart function = tool["function"];
     if (!function.value().is(Kind::dict)) function.refuse("an object");
-    schemas.push_back(function.json());
+    if (std::string schema = function.json(); !known.contains(schema))
+      declared.tool_schemas.push_back(std::move(schema));
   }
-  if (!schemas.empty()) declared.tool_schemas = join(schemas, "\n");
-  if (const RequestPart format = object["response_format"]; format.value().is_true()) {
-    declared.response_schema = format.json();
-  }
+  const RequestPart format = object["response_format"];
+  if (format.value().is_true() && std::ranges::count(declared.response_schemas, format.json()) == 0)
+    declared.response_schemas.push_back(format.json());
 }
 
 }  // namespace cleave::dsv4

@@ -13,8 +13,8 @@ enum class Role { system, developer, user, assistant, latest_reminder, tool };
 
 /// What a system or developer turn tells the model about its reply. Either may be empty.
 struct Declarations {
-  std::string tool_schemas;     // a line of JSON for each
-  std::string response_schema;  // JSON
+  std::vector<std::string> tool_schemas;  // each a line of JSON
+  std::vector<std::string> response_schemas;
 };
 
 struct Turn {
@@ -29,10 +29,11 @@ struct Turn {
   bool asks() const { return role == Role::user || role == Role::developer; }
 };
 
+/// A developer message that opens the conversation is the system prompt, as OpenAI's clients mean it.
 /// Adjacent user and tool messages make one turn, with the results in the order of their calls.
 std::vector<Turn> read_turns(const RequestPart& messages);
 
-/// Reads `tools` and `response_format` of `object`, where it has them.
+/// Adds the `tools` and `response_format` of `object`, where it has them and they are new.
 void read_declarations(const RequestPart& object, Declarations& declared);
 
 }  // namespace cleave::dsv4

@@ -1,5 +1,7 @@
 #include "text/chat/habits.hpp"
 
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 
@@ -7,6 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
+#include "text/chat/thinking.hpp"
 
 namespace cleave {
 namespace {
@@ -21,6 +25,22 @@ constexpr std::string_view kRound = R"(,
     {{"role": "assistant", "content": {}, "tool_calls": [{{"id": "123456789", "type": "function",
       "function": {{"name": "trial_tool", "arguments": {}}}}}]}},
     {{"role": "tool", "tool_call_id": "123456789", "content": "Done"}})";
+
+constexpr std::string_view kDocuments = R"({"documents": [{"title": "A title", "text": "A text."}]})";
+constexpr std::string_view kSwitches = R"({{"enable_thinking": {0}, "thinking": {0}}})";
+/// The members and values of OpenAI's messages and tools.
+constexpr std::array kProtocolWords = {"role",       "system",       "user",      "assistant",
+                                       "tool",       "content",      "reasoning", "reasoning_content",
+                                       "tool_calls", "tool_call_id", "id",        "type",
+                                       "function",   "name",         "arguments", "tools",
+                                       "task"};
+
+/// Messages in these roles, which all have the same text.
+std::string conversation(std::initializer_list<const char*> roles, std::string_view text) {
+  OrderedJson messages = OrderedJson::array();
+  for (const char* role : roles) messages.push_back({{"role", role}, {"content", text}});
+  return messages.dump();
+}
 
 std::optional<std::string> try_to_render(const ChatEncoder& encoder, std::string_view messages,
                                          std::string_view variables = "{}") {
@@ -75,6 +95,42 @@ void observe_calls(const ChatEncoder& encoder, ChatHabits& habits) {
   }
 }
 
+/// A template that refuses a trial may have its reasons, which each request will hear.
+void require_messages(const ChatEncoder& encoder, bool has_tools) {
+  const auto prompts_of = [&](std::string_view text) {
+    const std::string_view variables = has_tools ? kTools : "{}";
+    return std::array{
+        try_to_render(encoder, conversation({"user"}, text), variables),
+        try_to_render(encoder, conversation({"system", "user", "assistant", "user"}, text), variables)};
+  };
+  const auto prompts = prompts_of("Hello");
+  if (prompts[0] && prompts[1] && prompts == prompts_of("Good day")) {
+    throw Error("{} {}; mend it, or give another with --chat-template", encoder.origin(has_tools),
+                trimmed(*prompts[0]).empty() ? "is empty, or writes nothing" : "writes none of the messages");
+  }
+}
+
+bool keeps_history(const ChatEncoder& encoder) {
+  constexpr std::string_view kText = "1234567890123456";
+  const std::string prompt =
+      try_to_render(encoder, conversation({"user", "assistant", "user"}, kText)).value_or("");
+  int count = 0;
+  for (std::size_t at = prompt.find(kText); at != std::string::npos; at = prompt.find(kText, at + 1)) ++count;
+  return count >= 3;
+}
+
+void observe_thinking(const ChatEncoder& encoder, ChatHabits& habits) {
+  const auto start_with = [&](bool thinks) {
+    const auto prompt = try_to_render(encoder, kQuestion, fmt::format(kSwitches, thinks));
+    return reasoning_after(prompt.value_or(""), "", /*has_think_tokens=*/true);
+  };
+  const Reasoning start = start_with(true);
+  habits.has_thinking_switch = start != start_with(false);
+  const auto ends_thinking = [](const std::string& phrase) { return contains(phrase, kEndThink); };
+  if (start != Reasoning::possible || std::ranges::none_of(encoder.phrases(), ends_thinking))
+    habits.always_thinks = start == Reasoning::open;
+}
+
 std::string_view without_final_blanks(std::string_view text) {
   return text.substr(0, text.find_last_not_of(reply::kBlanks) + 1);
 }
@@ -82,6 +138,7 @@ std::string_view without_final_blanks(std::string_view text) {
 }  // namespace
 
 ChatHabits observe_habits(const ChatEncoder& encoder) {
+  for (const bool has_tools : {false, true}) require_messages(encoder, has_tools);
   ChatHabits habits;
   observe_calls(encoder, habits);
 
@@ -95,12 +152,31 @@ ChatHabits observe_habits(const ChatEncoder& encoder) {
   // An encoder that refuses tools has a reason, which the client should hear.
   habits.describes_tools = habits.knows_tools && (!described || contains(*described, kName));
 
-  const auto start_with = [&](bool thinks) {
-    const std::string variables = fmt::format(R"({{"enable_thinking": {0}, "thinking": {0}}})", thinks);
-    return reasoning_after(try_to_render(encoder, kQuestion, variables).value_or(""), "", true);
-  };
-  habits.has_thinking_switch = start_with(true) != start_with(false);
+  observe_thinking(encoder, habits);
+  const std::optional<std::string> documented = try_to_render(encoder, kQuestion, kDocuments);
+  habits.takes_documents = !documented || documented != try_to_render(encoder, kQuestion);
+  habits.keeps_history = keeps_history(encoder);
   return habits;
+}
+
+std::vector<std::string> fixed_phrases(const ChatEncoder& encoder, const ChatHabits& habits) {
+  std::vector<std::string> phrases = encoder.phrases();
+  phrases.insert(phrases.end(), kProtocolWords.begin(), kProtocolWords.end());
+  phrases.insert(phrases.end(), kEfforts.begin(), kEfforts.end());
+  // What Cleave writes in a template's stead.
+  const std::array call = {Call{"", ""}};
+  phrases.insert(phrases.end(), {write_calls(*habits.calls, call), std::string(kToolResponse)});
+  // A template may put a token together, as in `<|{{ role }}|>`.
+  const std::string round = fmt::format(kRound, R"("")", R"("{}")");
+  for (const std::string& messages :
+       {conversation({"user", "assistant", "user"}, "Hello"), conversation({"system", "user"}, "Hello"),
+        fmt::format(kHistory, round)}) {
+    for (const std::string& variables : {fmt::format(kSwitches, true), fmt::format(kSwitches, false),
+                                         std::string(kTools), std::string(kDocuments)}) {
+      phrases.push_back(try_to_render(encoder, messages, variables).value_or(""));
+    }
+  }
+  return phrases;
 }
 
 Reasoning reasoning_after(std::string_view prompt, std::string_view continued, bool has_think_tokens) {
@@ -108,7 +184,10 @@ Reasoning reasoning_after(std::string_view prompt, std::string_view continued, b
   if (prompt.ends_with(kThink)) return Reasoning::open;
   if (prompt.ends_with(kEndThink) || !has_think_tokens) return Reasoning::absent;
   if (continued.empty()) return Reasoning::possible;
-  return contains(continued, kThink) && !contains(continued, kEndThink) ? Reasoning::open : Reasoning::absent;
+  if (contains(continued, kEndThink)) return Reasoning::absent;
+  if (prompt.ends_with(trimmed(continued))) prompt.remove_suffix(trimmed(continued).size());
+  const bool has_opened = without_final_blanks(prompt).ends_with(kThink) || contains(continued, kThink);
+  return has_opened ? Reasoning::open : Reasoning::absent;
 }
 
 }  // namespace cleave

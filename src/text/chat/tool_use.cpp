@@ -80,8 +80,7 @@ OrderedJson with_results_from_user(OrderedJson messages) {
     const bool is_result = message["role"] == "tool";
     if (is_result) {
       if (!follows_result) merged.push_back({{"role", "user"}, {"content", ""}});
-      add_paragraph(merged.back(), "\n",
-                    fmt::format("<tool_response>\n{}\n</tool_response>", text_of(message["content"])));
+      add_paragraph(merged.back(), "\n", fmt::format(kToolResponse, text_of(message["content"])));
     } else {
       merged.push_back(std::move(message));
     }

@@ -6,6 +6,7 @@
 #include "base/file.hpp"
 #include "text/jinja/continuation.hpp"
 #include "text/jinja/from_json.hpp"
+#include "text/jinja/lexer.hpp"
 #include "text/jinja/model_files.hpp"
 #include "text/jinja/parser.hpp"
 #include "text/jinja/renderer.hpp"
@@ -34,6 +35,17 @@ jinja::TemplateSources read_override(const std::filesystem::path& file) {
   return {jinja::TemplateSource{file, std::move(text)}};
 }
 
+void add_phrases(const std::optional<jinja::TemplateSource>& source, std::vector<std::string>& phrases) {
+  using jinja::TokenKind;
+  if (!source) return;
+  bool is_attribute = false;
+  for (const jinja::Token& token : jinja::tokenize(source->text)) {
+    if (is_attribute || token.kind == TokenKind::text || token.kind == TokenKind::string)
+      phrases.push_back(token.text);
+    is_attribute = token.kind == TokenKind::symbol && token.text == ".";
+  }
+}
+
 void add_request_variables(const Value& requested, Dict& variables) {
   if (requested.is(Kind::none)) return;
   if (!requested.is(Kind::dict)) throw Error("the chat template's variables must be an object");
@@ -57,6 +69,7 @@ struct ChatTemplate::Contents {
   std::optional<Body> plain;
   std::optional<Body> tool_use;
   Dict default_variables;
+  jinja::TemplateSources sources;
 
   std::string render(const Dict& variables) const {
     const bool has_tools = !variables.get("tools").is(Kind::none);
@@ -80,8 +93,8 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& mode
   Dict variables = jinja::read_special_tokens(model_folder);
   variables.set("tools", Value::none());
   variables.set("documents", Value::none());
-  return ChatTemplate(std::make_shared<const Contents>(
-      Contents{parse_template(sources.plain), parse_template(sources.tool_use), std::move(variables)}));
+  return ChatTemplate(std::make_shared<const Contents>(Contents{
+      parse_template(sources.plain), parse_template(sources.tool_use), std::move(variables), sources}));
 }
 
 std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson& variables,
@@ -98,6 +111,22 @@ std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson&
   all_variables.set("add_generation_prompt", options.add_generation_prompt);
   const std::string prompt = contents_->render(all_variables);
   return continuation ? continuation->cut(prompt) : prompt;
+}
+
+std::vector<std::string> ChatTemplate::phrases() const {
+  std::vector<std::string> phrases;
+  add_phrases(contents_->sources.plain, phrases);
+  add_phrases(contents_->sources.tool_use, phrases);
+  for (const auto& [name, value] : contents_->default_variables) {
+    if (value.is_string()) phrases.push_back(value.as_string());
+  }
+  return phrases;
+}
+
+std::filesystem::path ChatTemplate::file(bool has_tools) const {
+  const auto& [plain, tool_use] = contents_->sources;
+  const std::optional<jinja::TemplateSource>& source = has_tools && tool_use ? tool_use : plain;
+  return source ? source->file : std::filesystem::path();
 }
 
 }  // namespace cleave

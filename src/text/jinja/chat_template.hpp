@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/json.hpp"
 
@@ -30,6 +31,10 @@ class ChatTemplate {
   /// Throws an Error if the template refuses the conversation or fails on it.
   std::string render(const OrderedJson& messages, const OrderedJson& variables,
                      const ChatOptions& options) const;
+  /// Its text, strings and attribute names, and the tokens that it is given as variables.
+  std::vector<std::string> phrases() const;
+  /// Of the template that serves requests with tools, or those without.
+  std::filesystem::path file(bool has_tools) const;
 
  private:
   struct Contents;

@@ -7,6 +7,7 @@
 #include "text/jinja/limits.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/jinja/unicode.hpp"
+#include "text/quote_mark.hpp"
 
 namespace cleave::jinja {
 namespace {
@@ -61,7 +62,7 @@ class ReprWriter {
     append_utf8(text_, quote);
     for (const char32_t code : decode(string)) {
       if (code == quote || code == '\\') text_ += '\\';
-      if (is_printable(code)) {
+      if (is_printable(code) || code == kQuoteMarkCode) {
         append_utf8(text_, code);
       } else {
         append(escape_sequence(code));

@@ -8,6 +8,7 @@
 #include "text/jinja/printing.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/jinja/unicode.hpp"
+#include "text/quote_mark.hpp"
 
 namespace cleave::jinja {
 namespace {
@@ -48,7 +49,8 @@ class JsonWriter {
   void write_string(std::string_view string) {
     text_ += '"';
     for (const char32_t code : decode(string)) {
-      if (code < ' ' || code == '"' || code == '\\' || (style_.ensure_ascii && code > '~')) {
+      if (code < ' ' || code == '"' || code == '\\' ||
+          (style_.ensure_ascii && code > '~' && code != kQuoteMarkCode)) {
         append_checked(text_, json_escape(code));
       } else {
         append_utf8(text_, code);

@@ -1,6 +1,7 @@
 #include "text/tokenizer/added_tokens.hpp"
 
 #include <optional>
+#include <utility>
 
 #include "base/utf8.hpp"
 #include "text/tokenizer/unicode.hpp"
@@ -48,6 +49,11 @@ const TokenFinder::Node* TokenFinder::longest_prefix(std::string_view text, Budg
   return longest;
 }
 
+std::optional<TokenFinder::Match> TokenFinder::match(std::string_view text, Budget& budget) const {
+  const Node* found = longest_prefix(text, budget);
+  return found == nullptr ? std::nullopt : std::optional(Match{found->id, found->token->content.size()});
+}
+
 void TokenFinder::split(Piece piece, Budget& budget, std::vector<TokenId>& ids,
                         const PieceSink& on_text) const {
   const std::string_view text = piece.text;
@@ -75,7 +81,6 @@ AddedTokens::AddedTokens(const std::vector<AddedToken>& entries, const Vocabular
                          const Normalizer& normalizer) {
   // Models are trained with the ids that `tokenizers` gives, and it counts them, whatever the entries say.
   auto next_id = static_cast<TokenId>(model_vocabulary.size());
-  std::size_t content_bytes = 0;
   for (const AddedToken& entry : entries) {
     if (entry.content.empty()) continue;
     std::optional<TokenId> known = vocabulary_.find(entry.content);
@@ -83,8 +88,18 @@ AddedTokens::AddedTokens(const std::vector<AddedToken>& entries, const Vocabular
     const TokenId id = known ? *known : next_id++;
     vocabulary_.add(entry.content, id);
     tokens_.insert_or_assign(id, entry);
-    content_bytes += entry.content.size();
   }
+  fill_finders(normalizer);
+}
+
+AddedTokens::AddedTokens(std::map<TokenId, AddedToken> tokens, const Normalizer& normalizer)
+    : tokens_(std::move(tokens)) {
+  fill_finders(normalizer);
+}
+
+void AddedTokens::fill_finders(const Normalizer& normalizer) {
+  std::size_t content_bytes = 0;
+  for (const auto& [id, token] : tokens_) content_bytes += token.content.size();
   Budget budget(content_bytes);
   for (auto& [id, token] : tokens_) {
     if (token.normalized) token.content = normalizer.apply(token.content, budget);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,7 +33,14 @@ struct AddedToken {
 /// Finds tokens in text, the leftmost and then the longest.
 class TokenFinder {
  public:
+  struct Match {
+    TokenId id;
+    std::size_t size;
+  };
+
   void add(TokenId id, const AddedToken& token);
+  /// The longest token with which `text` starts, whatever surrounds it.
+  std::optional<Match> match(std::string_view text, Budget& budget) const;
   /// Appends the tokens to `ids`, and gives `on_text` the stretches between them, all in order.
   void split(Piece piece, Budget& budget, std::vector<TokenId>& ids, const PieceSink& on_text) const;
 
@@ -53,6 +61,8 @@ class AddedTokens {
   /// A later entry with the same content replaces an earlier one.
   AddedTokens(const std::vector<AddedToken>& entries, const Vocabulary& model_vocabulary,
               const Normalizer& normalizer);
+  /// For tokens that have their ids. Its `vocabulary` is empty.
+  AddedTokens(std::map<TokenId, AddedToken> tokens, const Normalizer& normalizer);
   // The finders point into `tokens_`.
   AddedTokens(const AddedTokens&) = delete;
   AddedTokens& operator=(const AddedTokens&) = delete;
@@ -64,6 +74,8 @@ class AddedTokens {
   const TokenFinder& in_normalized_text() const { return normalized_; }
 
  private:
+  void fill_finders(const Normalizer& normalizer);
+
   Vocabulary vocabulary_;
   std::map<TokenId, AddedToken> tokens_;
   TokenFinder raw_;

@@ -1,5 +1,6 @@
 #include "text/tokenizer/model.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "base/error.hpp"
@@ -47,6 +48,8 @@ Model::Model(const Field& model)
       merges_(model["merges"], vocabulary_),
       fuse_unknown_(model["fuse_unk"].flag_or(false)),
       ignore_merges_(model["ignore_merges"].flag_or(false)) {
+  for (const auto& [token, id] : vocabulary_)
+    longest_token_bytes_ = std::max(longest_token_bytes_, token.size());
   if (model["byte_fallback"].flag_or(false)) {
     for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = vocabulary_.find(to_byte_fallback(byte));
   }
@@ -56,7 +59,24 @@ Model::Model(const Field& model)
   }
 }
 
-void Model::append_word(std::string_view word, std::vector<TokenId>& ids) const {
+void Model::append_word(std::string_view word, std::vector<TokenId>& ids, int max_ids) const {
+  // So many bytes make too many tokens, unless the vocabulary cannot spell them.
+  const std::size_t start = ids.size();
+  const std::size_t room = std::max<std::ptrdiff_t>(max_ids - std::ssize(ids), 0);
+  if (const std::size_t enough = (room + 2) * longest_token_bytes_; word.size() > enough) {
+    const std::string_view head = word.substr(0, enough);
+    append_merged(head.substr(0, head.size() - cut_utf8_size(head)), ids);
+    if (std::ssize(ids) > max_ids) return;
+    ids.resize(start);
+  }
+  append_merged(word, ids);
+}
+
+bool Model::is_fallback(TokenId id) const {
+  return id == unknown_id_ || std::ranges::find(byte_ids_, id) != byte_ids_.end();
+}
+
+void Model::append_merged(std::string_view word, std::vector<TokenId>& ids) const {
   if (const auto whole = ignore_merges_ ? vocabulary_.find(word) : std::nullopt) {
     ids.push_back(*whole);
     return;

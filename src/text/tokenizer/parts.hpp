@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "text/tokenizer/added_tokens.hpp"
@@ -23,8 +25,17 @@ struct Tokenizer::Parts {
     bool special;
   };
 
+  /// The steps in which a chat's prompt differs from plain text.
+  struct Steps {
+    const bpe::AddedTokens& added;
+    std::function<std::string(std::string_view)> restore;  // the text between added tokens; may be empty
+    std::function<void(std::string_view, std::vector<TokenId>&)> append_word;
+  };
+
   Parts(const bpe::Field& root, const std::vector<bpe::AddedToken>& added_by_config);
 
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, int max_tokens,
+                              const Steps& steps) const;
   /// Null for an id that the tokenizer lacks.
   const Token* token(TokenId id) const;
 

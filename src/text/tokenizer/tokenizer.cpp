@@ -94,21 +94,41 @@ Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
   return tokenizer;
 }
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
-  const Parts& parts = *parts_;
+std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, bool add_special_tokens, int max_tokens,
+                                              const Steps& steps) const {
+  struct Enough : std::exception {};
   Budget budget(text.size());
   std::vector<TokenId> ids;
-  const bpe::PieceSink merge = [&](Piece word) { parts.model.append_word(word.text, ids); };
-  const bpe::PieceSink split = [&](Piece normal) { parts.pre_tokenizer.split(normal, budget, merge); };
+  const bpe::PieceSink merge = [&](Piece word) {
+    steps.append_word(word.text, ids);
+    if (std::ssize(ids) > max_tokens) throw Enough();
+  };
+  const bpe::PieceSink split = [&](Piece normal) {
+    if (!steps.restore) return pre_tokenizer.split(normal, budget, merge);
+    const std::string restored = steps.restore(normal.text);
+    if (!restored.empty()) pre_tokenizer.split({restored, normal.is_first}, budget, merge);
+  };
   const bpe::PieceSink normalize = [&](Piece raw) {
-    parts.added.in_normalized_text().split({parts.normalizer.apply(raw.text, budget), raw.is_first}, budget,
-                                           ids, split);
+    steps.added.in_normalized_text().split({normalizer.apply(raw.text, budget), raw.is_first}, budget, ids,
+                                           split);
   };
 
-  if (add_special_tokens) ids = parts.frame.before;
-  parts.added.in_raw_text().split({replace_invalid_utf8(text), /*is_first=*/true}, budget, ids, normalize);
-  if (add_special_tokens) ids.insert(ids.end(), parts.frame.after.begin(), parts.frame.after.end());
+  if (add_special_tokens) ids = frame.before;
+  try {
+    steps.added.in_raw_text().split({replace_invalid_utf8(text), /*is_first=*/true}, budget, ids, normalize);
+  } catch (const Enough&) {
+    return ids;
+  }
+  if (add_special_tokens) ids.insert(ids.end(), frame.after.begin(), frame.after.end());
   return ids;
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens, int max_tokens) const {
+  const auto append_word = [&](std::string_view word, std::vector<TokenId>& ids) {
+    parts_->model.append_word(word, ids, max_tokens);
+  };
+  return parts_->encode(text, add_special_tokens, max_tokens,
+                        {.added = parts_->added, .append_word = append_word});
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,8 +20,9 @@ class Tokenizer {
   static Tokenizer load(const std::filesystem::path& folder);
 
   /// `add_special_tokens` applies the post-processor, which is what adds a BOS. Invalid UTF-8 reads as
-  /// U+FFFD.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  /// U+FFFD. A text of more than `max_tokens` gives more ids than that, but perhaps not all.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              int max_tokens = std::numeric_limits<int>::max()) const;
   /// Always valid UTF-8. Ids that the tokenizer lacks, as in a padded vocabulary, give nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
   /// What one token stands for in the middle of a text; it may be a part of a character.
@@ -30,6 +32,7 @@ class Tokenizer {
   std::optional<TokenId> find(std::string_view token) const;
 
  private:
+  friend class ChatTokenizer;
   friend class IncrementalDecoder;
   struct Parts;
   std::shared_ptr<const Parts> parts_;

@@ -1,9 +1,10 @@
-// Loads a tokenizer, encodes a text, and decodes the ids whole and as a stream.
+// Loads a tokenizer, encodes a text, also as a chat quotes it, and decodes the ids whole and as a stream.
 
 #include "text/tokenizer/tokenizer.hpp"
 
 #include "base/utf8.hpp"
 #include "fuzz/target.hpp"
+#include "text/tokenizer/chat_tokenizer.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 
 namespace cleave::fuzz {
@@ -22,6 +23,15 @@ void check_decoding(const Tokenizer& tokenizer, const std::vector<TokenId>& ids,
   expect(streamed + decoder.finish() == tokenizer.decode(ids, skip_special_tokens), "one text both ways");
 }
 
+void check_quoting(const Tokenizer& tokenizer, const std::string& text) {
+  const ChatTokenizer chat(tokenizer, std::span(&text, 1));
+  for (const Quoting quoting : {Quoting::tokens, Quoting::fragments}) {
+    const std::string quoted = chat.quote(text, quoting);
+    expect(chat.control_tokens(quoted).empty(), "no control token in a quoted text");
+    chat.encode(text + quoted, /*add_special_tokens=*/false, /*max_tokens=*/64);
+  }
+}
+
 void run(const Parts& parts) {
   place_file("tokenizer.json", parts[file]);
   place_file("tokenizer_config.json", parts[config]);
@@ -36,6 +46,7 @@ void run(const Parts& parts) {
     check_decoding(tokenizer, any_ids, /*skip_special_tokens=*/true);
   });
   expect(decodes, "no error once a reply has begun");
+  check_quoting(tokenizer, replace_invalid_utf8(parts[text]));
 }
 
 constexpr const char* kByteLevel = R"j({

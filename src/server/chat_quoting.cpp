@@ -1,0 +1,77 @@
+#include "server/chat_quoting.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace cleave {
+namespace {
+
+/// The members of an assistant's message that the model wrote, markup and all.
+constexpr std::array<std::string_view, 4> kGenerated = {"content", "reasoning", "reasoning_content",
+                                                        "tool_calls"};
+
+/// Without a lookup, which would take linear time. Quoting keeps different keys different.
+void append_member(OrderedJson& object, std::string key, OrderedJson value) {
+  object.get_ref<OrderedJson::object_t&>().emplace_back(std::move(key), std::move(value));
+}
+
+const OrderedJson::object_t& members_of(const OrderedJson& object) {
+  return object.get_ref<const OrderedJson::object_t&>();
+}
+
+OrderedJson quote_json(const ChatTokenizer& tokenizer, const OrderedJson& value, Quoting quoting) {
+  if (value.is_string()) return tokenizer.quote(value.get_ref<const std::string&>(), quoting);
+  if (!value.is_structured()) return value;
+  OrderedJson quoted(value.type());
+  if (value.is_array()) {
+    for (const OrderedJson& item : value) quoted.push_back(quote_json(tokenizer, item, quoting));
+  } else {
+    for (const auto& [key, member] : members_of(value))
+      append_member(quoted, tokenizer.quote(key, quoting), quote_json(tokenizer, member, quoting));
+  }
+  return quoted;
+}
+
+Chat quote_chat(const ChatTokenizer& tokenizer, const Chat& chat, Quoting quoting) {
+  Chat quoted;
+  quoted.options = chat.options;
+  quoted.tools = quote_json(tokenizer, chat.tools, quoting);
+  for (const OrderedJson& message : chat.messages)
+    quoted.messages.push_back(quote_message(tokenizer, message, quoting));
+  // A template cannot print the name of a variable.
+  for (const auto& [name, value] : members_of(chat.variables))
+    append_member(quoted.variables, name, quote_json(tokenizer, value, quoting));
+  return quoted;
+}
+
+}  // namespace
+
+OrderedJson quote_message(const ChatTokenizer& tokenizer, const OrderedJson& message, Quoting quoting) {
+  const bool is_assistants = message.at("role") == "assistant";
+  OrderedJson quoted = OrderedJson::object();
+  for (const auto& [key, member] : members_of(message)) {
+    const bool is_trusted = key == "role" || (is_assistants && std::ranges::count(kGenerated, key) > 0);
+    append_member(quoted, is_trusted ? key : tokenizer.quote(key, quoting),
+                  quote_json(tokenizer, member, is_trusted ? Quoting::none : quoting));
+  }
+  return quoted;
+}
+
+// Marks in whole tokens leave ordinary text as it is, so the template sees what transformers would show it.
+// But it may join or cut texts so that a token arises. Marks in every fragment rule that out, and yet may
+// change what it does with ordinary text, so their prompt is used only if the first has other control tokens.
+std::string render_quoted(const ChatTokenizer& tokenizer, const Chat& chat,
+                          const std::function<std::string(Chat)>& render) {
+  Chat exact = quote_chat(tokenizer, chat, Quoting::tokens);
+  Chat strict = quote_chat(tokenizer, chat, Quoting::fragments);
+  const bool has_fragments =
+      exact.messages != strict.messages || exact.tools != strict.tools || exact.variables != strict.variables;
+  std::string prompt = render(std::move(exact));
+  if (!has_fragments) return prompt;
+  std::string strict_prompt = render(std::move(strict));
+  if (tokenizer.control_tokens(prompt) == tokenizer.control_tokens(strict_prompt)) return prompt;
+  return strict_prompt;
+}
+
+}  // namespace cleave

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "text/chat/chat.hpp"
+#include "text/tokenizer/chat_tokenizer.hpp"
+
+// All that a client supplies in a chat stays text, but for what the assistant itself wrote in earlier turns.
+namespace cleave {
+
+OrderedJson quote_message(const ChatTokenizer& tokenizer, const OrderedJson& message, Quoting quoting);
+
+/// A prompt for `tokenizer.encode`, none of whose control tokens comes from the client's text, whole or in
+/// pieces. `render` is called once or twice, with a quoted copy of the chat.
+std::string render_quoted(const ChatTokenizer& tokenizer, const Chat& chat,
+                          const std::function<std::string(Chat)>& render);
+
+}  // namespace cleave

@@ -1,0 +1,199 @@
+#include "text/tokenizer/chat_tokenizer.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+
+#include "base/utf8.hpp"
+#include "text/quote_mark.hpp"
+#include "text/tokenizer/parts.hpp"
+#include "text/tokenizer/unicode.hpp"
+
+namespace cleave {
+namespace {
+
+// Two more noncharacters, which spell a text's own mark and its own escape.
+constexpr std::string_view kEscape = "\uFDEE";
+constexpr std::string_view kEscapedMark = "\uFDEE\uFDEF";
+constexpr std::string_view kEscapedEscape = "\uFDEE\uFDEE";
+
+using Words = std::set<std::string, std::less<>>;
+
+std::string_view take_character(std::string_view& text) {
+  const std::string_view character = text.substr(0, first_character(text).size);
+  text.remove_prefix(character.size());
+  return character;
+}
+
+bool is_in_word(std::string_view character) {
+  return bpe::is_word_character(first_character(character).code);
+}
+
+/// The first run of word characters, as `im_end` is of `<|im_end|>`.
+std::string_view first_word(std::string_view text) {
+  while (!text.empty() && !is_in_word(text)) take_character(text);
+  std::string_view rest = text;
+  while (!rest.empty() && is_in_word(rest)) take_character(rest);
+  return text.substr(0, text.size() - rest.size());
+}
+
+/// The first character that is neither in a word nor white space, or nothing.
+std::string_view first_symbol(std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    if (!is_in_word(character) && !bpe::trim_start(character).empty()) return character;
+  }
+  return {};
+}
+
+/// Vocabularies also add words, runs of spaces and single characters, which a template writes as mere text.
+bool is_markup(std::string_view token) { return count_characters(token) > 1 && !first_symbol(token).empty(); }
+
+std::string with_mark(std::string_view token) {
+  std::string marked(take_character(token));
+  return marked.append(kQuoteMark).append(token);
+}
+
+/// Drops the marks, and restores what was escaped.
+std::string without_marks(std::string_view text) {
+  std::string plain;
+  plain.reserve(text.size());
+  while (!text.empty()) {
+    const std::string_view character = take_character(text);
+    if (character == kEscape && !text.empty()) {
+      plain += take_character(text) == kEscape ? kEscape : kQuoteMark;
+    } else if (character != kQuoteMark) {
+      plain += character;
+    }
+  }
+  return plain;
+}
+
+}  // namespace
+
+struct ChatTokenizer::Tables {
+  Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer, std::span<const std::string> texts);
+
+  /// Cuts a prompt into control tokens that are not quoted, and the rest, in pieces without marks.
+  template <typename OnControl, typename OnText>
+  void scan(std::string_view prompt, const OnControl& on_control, const OnText& on_text) const {
+    bpe::Budget budget(prompt.size());
+    while (!prompt.empty()) {
+      const auto token = spelled.match(prompt, budget);
+      const std::string_view piece = prompt.substr(0, token ? token->size : first_character(prompt).size);
+      const bool is_quoted = prompt.substr(first_character(prompt).size).starts_with(kQuoteMark);
+      prompt.remove_prefix(piece.size());
+      if (token && !is_quoted && controls.contains(token->id)) {
+        on_control(token->id, piece);
+      } else if (piece != kQuoteMark) {
+        on_text(piece);
+      }
+    }
+  }
+
+  /// Some vocabularies can also merge their way to a control token.
+  void append_word(std::string_view word, std::vector<TokenId>& ids, int max_tokens) const {
+    const std::size_t start = ids.size();
+    parts->model.append_word(word, ids, max_tokens);
+    const auto is_control = [&](TokenId id) { return controls.contains(id); };
+    if (std::none_of(ids.begin() + start, ids.end(), is_control)) return;
+    const std::vector<TokenId> merged(ids.begin() + start, ids.end());
+    ids.resize(start);
+    for (const TokenId id : merged) {
+      if (is_control(id) && !parts->model.is_fallback(id)) {
+        parts->model.append_characters(controls.at(id), ids);
+      } else {
+        ids.push_back(id);
+      }
+    }
+  }
+
+  std::shared_ptr<const Tokenizer::Parts> parts;
+  Words phrases;
+  std::map<TokenId, bpe::AddedToken> tokens;  // all that are added, spelled as in their file
+  bpe::TokenFinder spelled;                   // of those
+  std::map<TokenId, std::string_view> controls;
+  bpe::TokenFinder spelled_controls;
+  Words symbols;  // the first of each control token
+  Words names;    // its first word
+  /// Here a control token is spelled with a mark, which `encode` gives only to those that had none. So no
+  /// quoted token is found, and neither is one that the normalizer makes of other characters.
+  std::optional<bpe::AddedTokens> inverted;
+};
+
+ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
+                              std::span<const std::string> texts)
+    : parts(std::move(tokenizer)), phrases(texts.begin(), texts.end()), tokens(parts->added.by_id()) {
+  for (const auto& [content, id] : parts->added.vocabulary()) {
+    bpe::AddedToken& token = tokens.at(id);
+    token.content = content;
+    spelled.add(id, token);
+    if (token.special) controls.emplace(id, token.content);
+  }
+  for (std::string_view phrase : phrases) {
+    bpe::Budget budget(phrase.size());
+    while (!phrase.empty()) {
+      const auto token = spelled.match(phrase, budget);
+      if (token && is_markup(tokens.at(token->id).content))
+        controls.emplace(token->id, tokens.at(token->id).content);
+      phrase.remove_prefix(token ? token->size : 1);
+    }
+  }
+  std::map<TokenId, bpe::AddedToken> respelled = tokens;
+  for (const auto& [id, content] : controls) {
+    spelled_controls.add(id, tokens.at(id));
+    symbols.emplace(first_symbol(content));
+    names.emplace(first_word(content));
+    respelled.at(id).content = with_mark(content);
+  }
+  inverted.emplace(std::move(respelled), parts->normalizer);
+}
+
+ChatTokenizer::ChatTokenizer(const Tokenizer& tokenizer, std::span<const std::string> phrases)
+    : tables_(std::make_shared<const Tables>(tokenizer.parts_, phrases)) {}
+
+std::string ChatTokenizer::quote(std::string_view text, Quoting quoting) const {
+  const Tables& tables = *tables_;
+  const bool marks_fragments = quoting == Quoting::fragments;
+  // A template may put brackets around a name, as in `<{{ key }}>`. A word that it looks for must stay whole.
+  const std::string_view name = marks_fragments ? first_word(text) : std::string_view();
+  const bool has_name = !name.empty() && tables.names.contains(name) && !tables.phrases.contains(text);
+
+  bpe::Budget budget(text.size());
+  std::string quoted;
+  quoted.reserve(text.size());
+  while (!text.empty()) {
+    const bool starts_token = quoting != Quoting::none && tables.spelled_controls.match(text, budget);
+    const bool starts_name = has_name && text.data() == name.data();
+    const std::string_view character = take_character(text);
+    quoted += character == kQuoteMark ? kEscapedMark : (character == kEscape ? kEscapedEscape : character);
+    if (starts_token || starts_name || (marks_fragments && tables.symbols.contains(character)))
+      quoted += kQuoteMark;
+  }
+  return quoted;
+}
+
+std::vector<TokenId> ChatTokenizer::control_tokens(std::string_view prompt) const {
+  std::vector<TokenId> ids;
+  tables_->scan(prompt, [&](TokenId id, std::string_view) { ids.push_back(id); }, [](std::string_view) {});
+  return ids;
+}
+
+std::vector<TokenId> ChatTokenizer::encode(std::string_view prompt, bool add_special_tokens,
+                                           int max_tokens) const {
+  const Tables& tables = *tables_;
+  std::string inverse;
+  inverse.reserve(prompt.size());
+  tables.scan(
+      prompt, [&](TokenId, std::string_view token) { inverse += with_mark(token); },
+      [&](std::string_view text) { inverse += text; });
+  const auto append_word = [&](std::string_view word, std::vector<TokenId>& ids) {
+    tables.append_word(word, ids, max_tokens);
+  };
+  return tables.parts->encode(
+      inverse, add_special_tokens, max_tokens,
+      {.added = *tables.inverted, .restore = without_marks, .append_word = append_word});
+}
+
+}  // namespace cleave
