@@ -10,10 +10,10 @@ CacheManager::CacheManager(CacheCapacity capacity)
       tails_(capacity.tails, CacheCapacity::kMostSnapshots),
       pages_(capacity.pages, capacity.page_tokens, [this](int page) { tails_.forget(page); }) {}
 
-bool CacheManager::open(Lease& lease, std::span<const TokenId> tokens, int reusable) {
+bool CacheManager::open(Lease& lease, Prefix sequence, int reusable) {
   if (has_tails() && tails_.available() == 0) return false;
   const auto tokens_held = [&] { return static_cast<int>(lease.pages.size()) * capacity_.page_tokens; };
-  lease.pages = pages_.find(tokens.first(reusable));
+  lease.pages = pages_.find(sequence.first(reusable));
   lease.fork = tokens_held();
   for (; has_tails() && !lease.pages.empty(); lease.pages.pop_back()) {
     lease.resumes_from = tails_.find(lease.pages.back());
@@ -22,7 +22,7 @@ bool CacheManager::open(Lease& lease, std::span<const TokenId> tokens, int reusa
   lease.computed = tokens_held();
   lease.published_pages = static_cast<int>(lease.pages.size());
   pages_.share(lease.pages);
-  if (!grow(lease, static_cast<int>(tokens.size()))) {
+  if (!grow(lease, static_cast<int>(sequence.tokens.size()))) {
     close(lease);
     return false;
   }
@@ -42,9 +42,9 @@ void CacheManager::advance(Lease& lease, int tokens, int prompt_tokens) {
   }
 }
 
-void CacheManager::publish(Lease& lease, std::span<const TokenId> tokens, int prompt_tokens) {
+void CacheManager::publish(Lease& lease, Prefix sequence, int prompt_tokens) {
   while (capacity_.reuses_prefixes && lease.published_pages < lease.computed / capacity_.page_tokens) {
-    pages_.publish(lease.pages, lease.published_pages++, tokens);
+    pages_.publish(lease.pages, lease.published_pages++, sequence);
   }
   for (const TailSnapshot& snapshot : lease.snapshots) {
     const int page = lease.pages[snapshot.position / capacity_.page_tokens - 1];

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "cache/page_store.hpp"
@@ -45,18 +44,18 @@ class CacheManager {
   CacheManager(const CacheManager&) = delete;
   CacheManager& operator=(const CacheManager&) = delete;
 
-  /// Finds room for all of `tokens`, and skips what it can of the first `reusable`. False leaves the lease
-  /// empty.
-  bool open(Lease& lease, std::span<const TokenId> tokens, int reusable);
-  /// The most of `tokens` that `open` could skip now.
-  int tokens_found(std::span<const TokenId> tokens) const {
-    return static_cast<int>(pages_.find(tokens).size()) * capacity_.page_tokens;
+  /// Finds room for all of `sequence`, and skips what it can of its first `reusable` tokens. False leaves the
+  /// lease empty.
+  bool open(Lease& lease, Prefix sequence, int reusable);
+  /// The most of `prefix` that `open` could skip now.
+  int tokens_found(Prefix prefix) const {
+    return static_cast<int>(pages_.find(prefix).size()) * capacity_.page_tokens;
   }
   bool grow(Lease& lease, int tokens) { return pages_.reserve(lease.pages, tokens); }
   /// Counts `tokens` more as computed, and orders the snapshots that fall among them.
   void advance(Lease& lease, int tokens, int prompt_tokens);
   /// After a step: lets other sequences find what it computed.
-  void publish(Lease& lease, std::span<const TokenId> tokens, int prompt_tokens);
+  void publish(Lease& lease, Prefix sequence, int prompt_tokens);
   /// The lease must have been published since its last step.
   void close(Lease& lease);
 

@@ -7,16 +7,16 @@
 
 namespace cleave {
 
-PageStore::Key PageStore::key_of(std::span<const int> pages, int index,
-                                 std::span<const TokenId> sequence) const {
-  const auto tokens = sequence.subspan(std::int64_t{index} * page_tokens_, page_tokens_);
-  return {index > 0 ? pages[index - 1] : -1, {tokens.begin(), tokens.end()}};
+PageStore::Key PageStore::key_of(std::span<const int> pages, int index, Prefix sequence) const {
+  const auto tokens = sequence.tokens.subspan(std::int64_t{index} * page_tokens_, page_tokens_);
+  if (index > 0) return {pages[index - 1], "", {tokens.begin(), tokens.end()}};
+  return {-1, std::string(sequence.cache_namespace), {tokens.begin(), tokens.end()}};
 }
 
-std::vector<int> PageStore::find(std::span<const TokenId> tokens) const {
+std::vector<int> PageStore::find(Prefix prefix) const {
   std::vector<int> pages;
-  for (int index = 0; index < std::ssize(tokens) / page_tokens_; ++index) {
-    const auto found = published_.find(key_of(pages, index, tokens));
+  for (int index = 0; index < std::ssize(prefix.tokens) / page_tokens_; ++index) {
+    const auto found = published_.find(key_of(pages, index, prefix));
     if (found == published_.end()) break;
     pages.push_back(found->second);
   }
@@ -50,7 +50,7 @@ int PageStore::take() {
   return page;
 }
 
-void PageStore::publish(std::vector<int>& pages, int index, std::span<const TokenId> sequence) {
+void PageStore::publish(std::vector<int>& pages, int index, Prefix sequence) {
   const auto [entry, is_new] = published_.try_emplace(key_of(pages, index, sequence), pages[index]);
   if (is_new) {
     pages_[pages[index]].entry = entry;

@@ -5,10 +5,11 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "base/token.hpp"
 #include "cache/number_pool.hpp"
+#include "cache/prefix.hpp"
 
 namespace cleave {
 
@@ -23,26 +24,33 @@ class PageStore {
   /// Those with no user, published or not.
   int available() const { return pool_.available() + static_cast<int>(idle_.size()); }
 
-  /// The published pages that `tokens` begin with.
-  std::vector<int> find(std::span<const TokenId> tokens) const;
+  /// The published pages that `prefix` begins with.
+  std::vector<int> find(Prefix prefix) const;
   /// Becomes a user of published pages.
   void share(std::span<const int> pages);
   /// Lengthens a page table to hold `tokens`, or returns false and leaves it as it was.
   bool reserve(std::vector<int>& pages, int tokens);
   /// Publishes `pages[index]`, which comes after published ones. If it has a twin, the table gets that
   /// instead.
-  void publish(std::vector<int>& pages, int index, std::span<const TokenId> sequence);
+  void publish(std::vector<int>& pages, int index, Prefix sequence);
   void release(std::vector<int>& pages);
 
  private:
-  using Key = std::pair<int, std::vector<TokenId>>;  // the page before, and this one's tokens
+  /// Compared in full, so there is no hash whose collision could give a sequence another's pages.
+  struct Key {
+    int previous_page = -1;
+    std::string cache_namespace;  // of a first page; the others have it through that one
+    std::vector<TokenId> tokens;
+
+    auto operator<=>(const Key&) const = default;
+  };
   struct Page {
     int users = 0;
     std::optional<std::map<Key, int>::iterator> entry;
     std::list<int>::iterator place_in_idle;
   };
 
-  Key key_of(std::span<const int> pages, int index, std::span<const TokenId> sequence) const;
+  Key key_of(std::span<const int> pages, int index, Prefix sequence) const;
   int take();
 
   NumberPool pool_;

@@ -39,8 +39,7 @@ void OpenRequests::place(const std::function<bool(int)>& is_fit) {
   while (!waiting_.empty()) {
     const RequestId id = *waiting_.begin();
     const GenerationRequest& request = requests_.at(id).request;
-    const std::span<const TokenId> reusable(request.prompt.data(),
-                                            request.score_prompt ? 0 : request.prompt.size());
+    const Prefix reusable = request.score_prompt ? Prefix{} : Prefix{request.cache_namespace, request.prompt};
     const std::optional<int> replica = router_.choose(reusable, is_eligible);
     if (!replica) return;
     waiting_.erase(id);
@@ -66,7 +65,7 @@ void OpenRequests::send_to(int replica, RequestId id) {
   request.ticket = replicas_[replica].last_sent = ++last_ticket_;
   replicas_[replica].requests[request.ticket] = id;
   ++router_.load(replica).requests;
-  router_.remember(replica, request.request.prompt);
+  router_.remember(replica, {request.request.cache_namespace, request.request.prompt});
   requeue(request, std::ssize(request.request.prompt) + std::ssize(request.progress.reply));
   send_(replica, protocol::Submit{request.ticket, request.request, request.progress});
 }
@@ -119,7 +118,8 @@ void OpenRequests::advance(RequestId id, GenerationUpdate update) {
 /// Forgets its place, without a word to the replica.
 void OpenRequests::unseat(RequestId id) {
   Request& request = requests_.at(id);
-  if (request.has_begun) router_.remember(request.replica, request.tokens());
+  if (request.has_begun)
+    router_.remember(request.replica, {request.request.cache_namespace, request.tokens()});
   router_.load(request.replica).queued_tokens -= std::exchange(request.queued_tokens, 0);
   replicas_[request.replica].requests.erase(request.ticket);
   request.replica = kNowhere;

@@ -1,9 +1,10 @@
 #include "cluster/replica_router.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
-#include "base/arithmetic.hpp"
+#include <openssl/sha.h>
 
 namespace cleave {
 namespace {
@@ -19,19 +20,25 @@ void ReplicaRouter::expect_caches(int pages, int page_tokens) {
   page_tokens_ = page_tokens;
 }
 
-ReplicaRouter::Digests ReplicaRouter::digests_of(std::span<const TokenId> tokens) const {
-  Digests digests(pages_ == 0 ? 0 : tokens.size() / page_tokens_);
-  std::uint64_t digest = 0;
+// With a weaker hash, a client could forge a prompt that collides with a guess at another namespace's, and
+// tell from the replica that it gets whether the guess was right.
+ReplicaRouter::Digests ReplicaRouter::digests_of(Prefix prefix) const {
+  if (pages_ == 0) return {};
+  Digests digests(prefix.tokens.size() / page_tokens_);
+  std::vector<unsigned char> link(SHA256_DIGEST_LENGTH +
+                                  page_tokens_ * sizeof(TokenId));  // a hash, and a page
+  SHA256(reinterpret_cast<const unsigned char*>(prefix.cache_namespace.data()), prefix.cache_namespace.size(),
+         link.data());
   for (std::size_t page = 0; page < digests.size(); ++page) {
-    for (const TokenId token : tokens.subspan(page * page_tokens_, page_tokens_))
-      digest = random_bits(digest, token);
-    digests[page] = digest;
+    std::memcpy(&link[SHA256_DIGEST_LENGTH], &prefix.tokens[page * page_tokens_],
+                page_tokens_ * sizeof(TokenId));
+    SHA256(link.data(), link.size(), link.data());
+    std::memcpy(&digests[page], link.data(), sizeof digests[page]);
   }
   return digests;
 }
 
-std::optional<int> ReplicaRouter::choose(std::span<const TokenId> prompt,
-                                         const std::function<bool(int)>& is_eligible) const {
+std::optional<int> ReplicaRouter::choose(Prefix prompt, const std::function<bool(int)>& is_eligible) const {
   const Digests digests = digests_of(prompt);
   const auto cost_of = [&](int index) {
     const Replica& replica = replicas_[index];
@@ -48,11 +55,11 @@ std::optional<int> ReplicaRouter::choose(std::span<const TokenId> prompt,
   return eligible.empty() ? std::nullopt : std::optional(std::ranges::min(eligible, {}, cost_of));
 }
 
-void ReplicaRouter::remember(int index, std::span<const TokenId> tokens) {
+void ReplicaRouter::remember(int index, Prefix prefix) {
   Replica& replica = replicas_[index];
   if (2 * replica.recent_pages.size() >= pages_)
     replica.older_pages = std::exchange(replica.recent_pages, {});
-  const Digests digests = digests_of(tokens);
+  const Digests digests = digests_of(prefix);
   replica.recent_pages.insert(digests.begin(), digests.end());
 }
 

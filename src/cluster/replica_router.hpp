@@ -3,11 +3,10 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <span>
 #include <unordered_set>
 #include <vector>
 
-#include "base/token.hpp"
+#include "cache/prefix.hpp"
 
 namespace cleave {
 
@@ -27,14 +26,13 @@ class ReplicaRouter {
 
   Load& load(int replica) { return replicas_[replica].load; }
   const Load& load(int replica) const { return replicas_[replica].load; }
-  std::optional<int> choose(std::span<const TokenId> prompt,
-                            const std::function<bool(int)>& is_eligible) const;
+  std::optional<int> choose(Prefix prompt, const std::function<bool(int)>& is_eligible) const;
 
-  void remember(int index, std::span<const TokenId> tokens);
+  void remember(int index, Prefix prefix);
   void forget_cache(int replica);
 
  private:
-  /// Each stands for a page and all before it.
+  /// Each stands for a page, all before it, and their namespace.
   using Digests = std::vector<std::uint64_t>;
 
   struct Replica {
@@ -43,7 +41,7 @@ class ReplicaRouter {
     std::unordered_set<std::uint64_t> recent_pages, older_pages;
   };
 
-  Digests digests_of(std::span<const TokenId> tokens) const;
+  Digests digests_of(Prefix prefix) const;
 
   std::vector<Replica> replicas_;
   std::size_t pages_ = 0;

@@ -62,7 +62,7 @@ void AttentionRank::admit(protocol::Submit submit) {
                                       .try_emplace(submit.id, std::move(submit.request), submit.progress,
                                                    cache_size().max_model_len, &grammars_)
                                       .first->second;
-    scheduler_.add(submit.id, request.tokens(), request.next_position());
+    scheduler_.add(submit.id, request.prefix(), request.next_position());
     yet_to_begin_.insert(submit.id);
   } catch (const Error& error) {
     front_end().send(protocol::Updates{

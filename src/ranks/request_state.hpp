@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "cache/prefix.hpp"
 #include "ranks/generation.hpp"
 #include "text/grammar/matcher.hpp"
 
@@ -17,6 +18,7 @@ class RequestState {
                grammar::Grammars* grammars = nullptr);
 
   std::span<const TokenId> tokens() const { return tokens_; }
+  Prefix prefix() const { return {request_.cache_namespace, tokens_}; }
   /// The first position whose logits are still wanted. Preemption does not move it back.
   int next_position() const { return next_position_; }
 

@@ -19,13 +19,18 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
   return found;
 }
 
-void Scheduler::add(SequenceId id, std::span<const TokenId> prompt, int reusable) {
-  const auto tokens = static_cast<int>(prompt.size());
+void Scheduler::add(SequenceId id, Prefix prompt, int reusable) {
+  const auto tokens = static_cast<int>(prompt.tokens.size());
   const std::int64_t due =
       tokens_run_ + kPatiencePerToken * (tokens - cache_.tokens_found(prompt.first(reusable)));
   const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(),
                                   [&](const Sequence& other) { return other.due <= due; });
-  sequences_.insert(ahead.base(), {id, {prompt.begin(), prompt.end()}, tokens, reusable, due});
+  sequences_.insert(ahead.base(), {id,
+                                   std::string(prompt.cache_namespace),
+                                   {prompt.tokens.begin(), prompt.tokens.end()},
+                                   tokens,
+                                   reusable,
+                                   due});
 }
 
 int Scheduler::running() const {
@@ -56,7 +61,7 @@ std::vector<Scheduler::Slice> Scheduler::schedule() {
       // A sequence starts only with pages for all that it has, so a prompt is not begun just to be thrown
       // away.
       admits = admits && budget > 0 && places-- > 0 &&
-               cache_.open(sequence.lease, sequence.tokens, sequence.reusable);
+               cache_.open(sequence.lease, sequence.prefix(), sequence.reusable);
       if (!admits) continue;
     }
     const int tokens = std::min(sequence.length() - sequence.lease.computed, budget);

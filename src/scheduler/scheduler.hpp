@@ -2,7 +2,7 @@
 
 #include <cstdint>
 #include <list>
-#include <span>
+#include <string>
 #include <vector>
 
 #include "cache/cache_manager.hpp"
@@ -34,7 +34,7 @@ class Scheduler {
 
   /// The first `reusable` tokens need not run if the cache has them. No sequence may grow past the whole
   /// cache.
-  void add(SequenceId id, std::span<const TokenId> prompt, int reusable);
+  void add(SequenceId id, Prefix prompt, int reusable);
   void extend(SequenceId id, TokenId token);
   /// Frees the sequence's pages, so it must not be in a step that is under way.
   void remove(SequenceId id);
@@ -51,12 +51,14 @@ class Scheduler {
  private:
   struct Sequence {
     SequenceId id = 0;
+    std::string cache_namespace;
     std::vector<TokenId> tokens;
     int prompt_tokens = 0;
     int reusable = 0;
     std::int64_t due = 0;  // its place in line
     Lease lease;
 
+    Prefix prefix() const { return {cache_namespace, tokens}; }
     int length() const { return static_cast<int>(tokens.size()); }
     bool is_waiting() const { return lease.pages.empty(); }
     bool is_decoding() const { return !is_waiting() && length() - lease.computed == 1; }
@@ -64,7 +66,7 @@ class Scheduler {
 
   std::list<Sequence>::iterator find(SequenceId id);
   void publish(Sequence& sequence) {
-    cache_.publish(sequence.lease, sequence.tokens, sequence.prompt_tokens);
+    cache_.publish(sequence.lease, sequence.prefix(), sequence.prompt_tokens);
   }
   /// False if it had to preempt.
   bool grow_running();

@@ -24,10 +24,12 @@ class Desk {
         }) {}
 
   /// Returns its replica. The prompt counts up from `first_token`.
-  int open(RequestId id, int prompt_tokens, int max_tokens, TokenId first_token = 0) {
+  int open(RequestId id, int prompt_tokens, int max_tokens, TokenId first_token = 0,
+           const std::string& cache_namespace = "") {
     GenerationRequest request{std::vector<TokenId>(prompt_tokens), max_tokens};
     std::iota(request.prompt.begin(), request.prompt.end(), first_token);
     request.sampling.seed = id;
+    request.cache_namespace = cache_namespace;
     requests.open(id, request, [this, id](const GenerationUpdate& update) { heard[id].push_back(update); });
     place();
     return placed.at(id).replica;
@@ -91,6 +93,17 @@ TEST(OpenRequests, PrefersTheReplicaWithThePrefixUntilItIsFarBusier) {
   for (const RequestId id : {0, 1}) desk.advance(id, 1, FinishReason::length);
   for (RequestId id = 2; id < 6; ++id) EXPECT_EQ(desk.open(id, 700, 1, 1000), 1);
   EXPECT_EQ(desk.open(6, 700, 1, 1000), 0);
+}
+
+TEST(OpenRequests, AreNotSteeredByThePrefixesOfAnotherNamespace) {
+  Desk desk(2);
+  desk.requests.router().expect_caches(1000, 64);
+  EXPECT_EQ(desk.open(0, 640, 100, 0, "ours"), 0);
+  desk.advance(0, 64, FinishReason::stop);
+  EXPECT_EQ(desk.open(1, 700, 1, 0, "ours"), 0);
+  EXPECT_EQ(desk.open(2, 700, 1, 0, "theirs"), 1);
+  desk.kill_replica(1);
+  EXPECT_EQ(desk.placed.at(2).submit.request.cache_namespace, "theirs");
 }
 
 TEST(OpenRequests, ForgetsThePrefixesOfAReplicaThatWasLost) {

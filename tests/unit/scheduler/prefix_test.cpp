@@ -20,9 +20,10 @@ Tokens prompt_of(int shared, int own = 0, TokenId mark = -1) {
 class Prefixes : public testing::Test {
  protected:
   /// Serves a prompt whose reply counts on from it, and returns the tokens that did not have to run.
-  static int serve(Scheduler& scheduler, const Tokens& prompt, int reply_tokens = 0) {
+  static int serve(Scheduler& scheduler, const Tokens& prompt, int reply_tokens = 0,
+                   std::string_view cache_namespace = "") {
     const int length = static_cast<int>(prompt.size());
-    scheduler.add(1, prompt, length - 1);
+    scheduler.add(1, {cache_namespace, prompt}, length - 1);
     const int skipped = scheduler.schedule().at(0).first_position;
     for (int token = length; token < length + reply_tokens; ++token) {
       scheduler.extend(1, token);
@@ -45,6 +46,15 @@ TEST_F(Prefixes, AreReusedInWholePagesButNeverToTheLastToken) {
   EXPECT_EQ(serve(plain, prompt_of(kPage, 30)), kPage);
 }
 
+TEST_F(Prefixes, AreFoundOnlyInTheirOwnNamespace) {
+  for (Scheduler* scheduler : {&plain, &tailed}) {
+    for (const char* cache_namespace : {"", "a", "ab"})
+      EXPECT_EQ(serve(*scheduler, prompt_of(300), 200, cache_namespace), 0);
+    for (const char* cache_namespace : {"", "a", "ab"})
+      EXPECT_EQ(serve(*scheduler, prompt_of(500, 20), 0, cache_namespace), 3 * kPage);
+  }
+}
+
 TEST_F(Prefixes, ResumeATailAtTheEndOfAPromptOrOfAReply) {
   EXPECT_EQ(serve(tailed, prompt_of(300), 400), 0);
   EXPECT_EQ(serve(tailed, prompt_of(300, 20)), 2 * kPage);
@@ -61,7 +71,7 @@ TEST_F(Prefixes, ResumeATailWhereTwoPromptsHaveParted) {
 TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {
   Scheduler chunked{{.sequences = 1, .tokens = 200},
                     {.pages = 9, .page_tokens = kPage, .tails = 9, .reuses_prefixes = true}};
-  chunked.add(1, prompt_of(1000), 0);
+  chunked.add(1, {.tokens = prompt_of(1000)}, 0);
   for (int step = 0; step < 3; ++step) chunked.schedule();
   chunked.remove(1);
   EXPECT_EQ(serve(chunked, prompt_of(1000)), 4 * kPage);

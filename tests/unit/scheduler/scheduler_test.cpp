@@ -16,7 +16,7 @@ namespace {
 using Step = std::vector<std::array<SequenceId, 3>>;
 
 void add(Scheduler& scheduler, SequenceId id, int tokens) {
-  scheduler.add(id, std::vector<TokenId>(tokens), 0);
+  scheduler.add(id, {.tokens = std::vector<TokenId>(tokens)}, 0);
 }
 
 Step next_step(Scheduler& scheduler) {
@@ -124,7 +124,7 @@ TEST(Scheduler, LetsTheLastInLineYieldWhenItIsTheOneThatGrows) {
 }
 
 /// Random requests, many with like beginnings, on a small cache. Each place and each tail holds a digest of
-/// all the tokens up to it, and all that a slice would read is checked.
+/// the namespace and all the tokens up to it, and all that a slice would read is checked.
 class CacheAudit {
  public:
   explicit CacheAudit(int seed) : random_(seed) {}
@@ -146,6 +146,7 @@ class CacheAudit {
  private:
   struct Request {
     std::vector<std::uint64_t> digests;  // one for each token
+    int tenant = 0;
     int final_tokens = 0;
     int next_output = 0;  // no slice may begin after this
 
@@ -156,18 +157,20 @@ class CacheAudit {
 
   TokenId lengthen(Request& request) {
     const TokenId token = draw(40) == 1 ? 1 : 0;
-    request.digests.push_back(random_bits(request.digests.empty() ? 0 : request.digests.back(), token));
+    request.digests.push_back(
+        random_bits(request.digests.empty() ? request.tenant : request.digests.back(), token));
     return token;
   }
 
   void add(SequenceId id) {
     const int room = capacity_.pages * capacity_.page_tokens;
     Request& request = live_[id];
+    request.tenant = draw(4) / 4;
     std::vector<TokenId> prompt(draw(draw(room)));
     for (TokenId& token : prompt) token = lengthen(request);
     request.final_tokens = std::min(room, request.tokens() + draw(80) - 1);
     request.next_output = draw(8) == 1 ? 0 : request.tokens() - 1;
-    scheduler_.add(id, prompt, request.next_output);
+    scheduler_.add(id, {std::to_string(request.tenant), prompt}, request.next_output);
   }
 
   void remove(SequenceId id) {
