@@ -56,6 +56,10 @@ class CacheManager {
   void advance(Lease& lease, int tokens, int prompt_tokens);
   /// After a step: lets other sequences find what it computed.
   void publish(Lease& lease, Prefix sequence, int prompt_tokens);
+  /// From now on, nothing is found that begins with the lease's first page.
+  void hide(const Lease& lease) {
+    if (lease.published_pages > 0) pages_.hide(lease.pages.front());
+  }
   /// The lease must have been published since its last step.
   void close(Lease& lease);
 

@@ -61,6 +61,12 @@ void PageStore::publish(std::vector<int>& pages, int index, Prefix sequence) {
   share({&pages[index], 1});
 }
 
+void PageStore::hide(int page) {
+  auto node = published_.extract(pages_[page].entry.value_or(published_.end()));
+  node.key() = {.previous_page = page};
+  pages_[page].entry = published_.insert(std::move(node)).position;
+}
+
 void PageStore::release(std::vector<int>& pages) {
   for (; !pages.empty(); pages.pop_back()) {
     Page& page = pages_[pages.back()];

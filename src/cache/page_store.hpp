@@ -33,12 +33,14 @@ class PageStore {
   /// Publishes `pages[index]`, which comes after published ones. If it has a twin, the table gets that
   /// instead.
   void publish(std::vector<int>& pages, int index, Prefix sequence);
+  /// Keeps `find` from a published page, and so from all that follow it. They are given up in their turn.
+  void hide(int page);
   void release(std::vector<int>& pages);
 
  private:
   /// Compared in full, so there is no hash whose collision could give a sequence another's pages.
   struct Key {
-    int previous_page = -1;
+    int previous_page = -1;       // a hidden page has its own number here, and no tokens
     std::string cache_namespace;  // of a first page; the others have it through that one
     std::vector<TokenId> tokens;
 

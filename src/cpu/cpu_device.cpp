@@ -95,7 +95,8 @@ class CpuDevice final : public Device {
 
   void clamp(Tensor x, float limit) override {
     for_each_row(x, [&](int row) {
-      for (float& value : std::span(floats(x, row), x.cols)) value = std::clamp(value, -limit, limit);
+      for (float& value : std::span(floats(x, row), x.cols))
+        value = std::isfinite(value) ? std::clamp(value, -limit, limit) : NAN;
     });
   }
 
@@ -132,6 +133,17 @@ class CpuDevice final : public Device {
   }
 
   std::int64_t page_bytes(KvShape shape) const override { return cpu::page_bytes(kernels(), shape); }
+
+  void move_overflow_to_keys(Tensor keys, Tensor values, DType dtype) override {
+    for_each_row(values, [&](int row) {
+      const auto fits = [&](Tensor x) {
+        return std::isfinite(round_to(dtype, kernels().largest_magnitude(floats(x, row), x.cols)));
+      };
+      if (fits(keys) && fits(values)) return;
+      std::fill_n(floats(keys, row), keys.cols, NAN);
+      std::fill_n(floats(values, row), values.cols, 0.0F);
+    });
+  }
 
   void store_kv(Tensor keys, Tensor values, const PagedKv& cache) override {
     cpu::store_kv(workers_, keys, values, cache);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kEntriesPerTask = 1024;
 
-/// Orders as the scores do, the earlier of two equal ones first, and has a place for NaN too.
+/// Orders as the scores do, the earlier of two equal ones first.
 std::uint64_t rank_of(float score, int index) {
   const auto bits = std::bit_cast<std::uint32_t>(score);
   const std::uint32_t ordered = std::signbit(score) ? ~bits : bits | 0x80000000;
@@ -78,6 +78,7 @@ std::vector<int> pick_entries(Workers& workers, const LatentKernels& kernels, co
       score(part * part_size, std::min(part_size, entries - part * part_size), own);
     });
   }
+  if (!std::isfinite(workers.kernels().largest_magnitude(scores.data(), entries))) return {};
   return indices_of_highest(scores, picker.top_k);
 }
 

@@ -21,6 +21,7 @@ void append_entries(const Stream& stream, std::span<const int> pages, int count,
 
 /// The best entries for a token of the span, rising. It must have at least `picker.top_k`. A task passes its
 /// own `workspace`. Without one, all threads share the scores: at a long context, they are most of a step.
+/// There are none if a score is not finite.
 std::vector<int> pick_entries(Workers& workers, const LatentKernels& kernels, const EntryPicker& picker,
                               const SequenceSpan& sequence, int token, Workspace* workspace);
 

@@ -99,6 +99,8 @@ struct KernelTable {
   void (*rotate)(float* head, const float* angles, int head_dim);
   /// gate = silu(min(gate, limit)) * clamp(up, -limit, limit).
   void (*swiglu)(float* gate, const float* up, int count, float limit);
+  /// NaN if any value is.
+  float (*largest_magnitude)(const float* x, int count);
   /// One scale for the whole row, which it returns.
   float (*quantize)(const float* x, int count, std::int8_t* out);
   void (*dequantize)(const std::int8_t* x, float scale, int count, float* out);

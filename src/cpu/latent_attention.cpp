@@ -81,8 +81,13 @@ class LatentAttention {
       append_entries(*args_.entries, sequence.pages, entries, rows);
       return rows;
     }
-    for (const int index : pick_entries(workers_, kernels_, *args_.picker, sequence, token, workspace))
-      rows.push_back(args_.entries->entry(sequence, index).data);
+    std::vector<int> picks = pick_entries(workers_, kernels_, *args_.picker, sequence, token, workspace);
+    if (picks.empty()) {
+      // Any choice would hide the indexer's overflow, so the query takes it on, and one entry will do.
+      floats(args_.heads, sequence.first_row + token)[0] = NAN;
+      picks.push_back(0);
+    }
+    for (const int index : picks) rows.push_back(args_.entries->entry(sequence, index).data);
     return rows;
   }
 

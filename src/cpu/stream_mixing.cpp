@@ -36,8 +36,8 @@ void sinkhorn(float* matrix, std::int64_t n, int iterations, float epsilon) {
 void find_coefficients(const StreamMixArgs& args, const float* products, float* out) {
   const int count = args.coefficients.cols;
   const std::int64_t n = args.streams.cols / args.out.cols;
-  const float gain =
-      1 / std::sqrt(products[count] / static_cast<float>(args.streams.cols) + args.norm_epsilon);
+  const float mean_square = products[count] / static_cast<float>(args.streams.cols);
+  const float gain = std::isfinite(mean_square) ? 1 / std::sqrt(mean_square + args.norm_epsilon) : NAN;
   for (int i = 0; i < count; ++i) {
     out[i] = products[i] * gain * floats(args.scale_and_bias, 0)[i] + floats(args.scale_and_bias, 1)[i];
   }

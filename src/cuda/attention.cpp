@@ -89,7 +89,7 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
     most_keys = args.entries->entries_before(longest_of(args.sequences));
   }
   if (args.picker) {
-    attend.picks = pick(*args.picker, args.sequences, lists);
+    attend.picks = pick(*args.picker, args.heads, args.sequences, lists);
     attend.top_k = args.picker->top_k;
     most_keys = std::min(most_keys, attend.top_k);
   }
@@ -110,8 +110,8 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
   run(attend, tasks, most_keys);
 }
 
-const int* AttentionRunner::pick(const EntryPicker& picker, std::span<const SequenceSpan> sequences,
-                                 const PageLists& lists) {
+const int* AttentionRunner::pick(const EntryPicker& picker, Tensor queries,
+                                 std::span<const SequenceSpan> sequences, const PageLists& lists) {
   constexpr int kMostScores = 1 << 24;
   const Stream& keys = picker.keys;
   check_widths(keys.rows.cols, 0);
@@ -136,7 +136,8 @@ const int* AttentionRunner::pick(const EntryPicker& picker, std::span<const Sequ
                            sent + first,
                            scores_.reshape(memory_, std::min(step, count - first), most_entries),
                            picker.top_k,
-                           picks});
+                           picks,
+                           queries});
   }
   return picks;
 }

@@ -27,7 +27,8 @@ class AttentionRunner {
 
   PageLists send_pages(std::span<const SequenceSpan> sequences);
   /// Null if every token keeps all its entries.
-  const int* pick(const EntryPicker& picker, std::span<const SequenceSpan> sequences, const PageLists& lists);
+  const int* pick(const EntryPicker& picker, Tensor queries, std::span<const SequenceSpan> sequences,
+                  const PageLists& lists);
   void run(Attend attend, const std::vector<AttentionTask>& tasks, int most_keys);
 
   DeviceMemory& memory_;

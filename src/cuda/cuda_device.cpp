@@ -96,6 +96,10 @@ class CudaDevice final : public Gpu {
   std::int64_t page_bytes(KvShape shape) const override {
     return kPageTokens * rows_of({nullptr, shape}).rows.stride_bytes;
   }
+  void move_overflow_to_keys(Tensor keys, Tensor values, DType dtype) override {
+    queue_.run(MoveOverflowToKeys{keys, values, dtype});
+  }
+
   void store_kv(Tensor keys, Tensor values, const PagedKv& cache) override {
     cuda::store_kv(queue_, keys, values, cache);
   }

@@ -45,6 +45,11 @@ struct Clamp {
   float limit = 0;
 };
 
+struct MoveOverflowToKeys {
+  Tensor keys, values;
+  DType dtype = DType::float32;
+};
+
 struct AddScaled {
   Tensor x, sum;
   float scale = 1;
@@ -186,6 +191,7 @@ struct PickEntries {
   Tensor scores;  // a row for each task
   int top_k = 0;
   int* picks = nullptr;
+  Tensor attention_queries;
 };
 
 /// The tokens that a batch adds to one entry.
@@ -224,6 +230,7 @@ struct WriteStreams {
 cudaError_t launch(const MoveRows& args, cudaStream_t stream);
 cudaError_t launch(const RmsNorm& args, cudaStream_t stream);
 cudaError_t launch(const Clamp& args, cudaStream_t stream);
+cudaError_t launch(const MoveOverflowToKeys& args, cudaStream_t stream);
 cudaError_t launch(const AddScaled& args, cudaStream_t stream);
 cudaError_t launch(const Rotate& args, cudaStream_t stream);
 cudaError_t launch(const SumTerms& args, cudaStream_t stream);

@@ -46,6 +46,10 @@ cudaError_t launch(const SumTerms& args, cudaStream_t stream) { return run<SumTe
 cudaError_t launch(const Activate& args, cudaStream_t stream) { return run<ActivateKernel>(args, stream); }
 cudaError_t launch(const Pool& args, cudaStream_t stream) { return run<PoolKernel>(args, stream); }
 
+cudaError_t launch(const MoveOverflowToKeys& args, cudaStream_t stream) {
+  return run<MoveOverflowToKeysKernel>(args, stream);
+}
+
 cudaError_t launch(const ReadStreams& args, cudaStream_t stream) {
   return run<ReadStreamsKernel>(args, stream);
 }

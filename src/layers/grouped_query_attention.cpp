@@ -76,6 +76,7 @@ class GroupedQueryAttention final : public Attention {
     }
     if (spec_.clip > 0) in.device.clamp(qkv, spec_.clip);
     in.device.rotate(qkv.slice_cols(0, values_.projected.first), in.angles, Pairing::halves);
+    in.device.move_overflow_to_keys(view(keys_.own), view(values_.own), cache_of(in).shape.dtype);
     in.device.store_kv(view(keys_.own), view(values_.own), cache_of(in));
     return view(queries_.own);
   }

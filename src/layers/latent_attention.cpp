@@ -39,8 +39,11 @@ class LatentAttention final : public Attention {
   void remember(const AttentionInput& in) const override {
     Device& device = in.device;
     const Tensor rows = in.linear(in.x, latent_, in.scratch.keys);
-    device.rms_norm(rows.slice_cols(0, spec_.kv_rank), latent_gain_, kNormEpsilon, rows);
-    device.rotate(rows.slice_cols(spec_.kv_rank, spec_.rotary_dim), in.angles, spec_.pairing);
+    const Tensor latent = rows.slice_cols(0, spec_.kv_rank);
+    const Tensor rotary_key = rows.slice_cols(spec_.kv_rank, spec_.rotary_dim);
+    device.rms_norm(latent, latent_gain_, kNormEpsilon, latent);
+    device.rotate(rotary_key, in.angles, spec_.pairing);
+    device.move_overflow_to_keys(rotary_key, latent, in.cache.streams[latents].rows.dtype);
     device.store_entries(rows, in.cache.streams[latents], in.sequences);
     if (!indexer_) return;
     const Tensor keys = in.linear(in.x, index_key_, in.scratch.keys);

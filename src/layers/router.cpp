@@ -62,16 +62,19 @@ void Router::route(Device& device, Stage& stage) const {
 
   std::vector<float> all_scores(std::int64_t{logits.rows} * logits.cols);
   device.download(logits, all_scores);
-  for (float& score : all_scores) score = score_of(score, spec_.scoring);
   for (std::size_t row = 0; row < stage.own_tokens().size(); ++row) {
     const std::span scores = std::span(all_scores).subspan(row * spec_.experts, spec_.experts);
     const std::span chosen = std::span(stage.routes.experts).subspan(row * per_token, spec_.top_k);
+    const std::span weights = std::span(stage.routes.weights).subspan(row * per_token, spec_.top_k);
+    const bool is_finite = std::ranges::all_of(scores, [](float logit) { return std::isfinite(logit); });
+    for (float& score : scores) score = score_of(score, spec_.scoring);
     if (experts_of_token_.empty()) {
       choose(scores, chosen);
     } else {
       std::copy_n(&experts_of_token_[stage.own_tokens()[row] * chosen.size()], chosen.size(), chosen.begin());
     }
-    weigh(scores, chosen, std::span(stage.routes.weights).subspan(row * per_token, spec_.top_k));
+    weigh(scores, chosen, weights);
+    if (!is_finite) std::ranges::fill(weights, NAN);  // a sigmoid, or the choice, would hide it
   }
 }
 

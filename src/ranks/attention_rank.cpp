@@ -5,9 +5,20 @@
 
 #include "base/log.hpp"
 #include "ranks/follower_rank.hpp"
+#include "ranks/logit_row.hpp"
 #include "ranks/message_checks.hpp"
 
 namespace cleave {
+namespace {
+
+std::string describe_overflow(int position, DType dtype) {
+  return fmt::format("the model's activations became infinite or NaN by position {}; {}", position,
+                     dtype == DType::float16
+                         ? "they may have overflowed float16, so start with --dtype bfloat16"
+                         : "the weights may be damaged, so check or download them again");
+}
+
+}  // namespace
 
 AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                              const Settings& settings, Surroundings surroundings)
@@ -140,10 +151,20 @@ void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, prot
       const RequestId id = owners[first + row];
       if (updates.requests.empty() || updates.requests.back().first != id)
         updates.requests.push_back({id, {}});
-      requests_.at(id).consume(std::span(host_logits_).subspan(row * vocab_size, vocab_size),
-                               updates.requests.back().second);
+      consume(id, std::span(host_logits_).subspan(row * vocab_size, vocab_size),
+              updates.requests.back().second);
     }
   }
+}
+
+void AttentionRank::consume(RequestId id, std::span<const float> logits, GenerationUpdate& update) {
+  if (update.finish == FinishReason::error) return;  // at an earlier token of a scored prompt
+  RequestState& request = requests_.at(id);
+  if (are_finite(logits)) return request.consume(logits, update);
+  update.finish = FinishReason::error;
+  update.error = describe_overflow(request.next_position(), settings_.numerics.dtype);
+  log::warning("failed a request of {} tokens: {}", request.tokens().size(), update.error);
+  scheduler_.distrust(id);
 }
 
 void AttentionRank::finish_step() {

@@ -41,6 +41,7 @@ class AttentionRank final : public Rank {
   StepPlan plan(std::span<const Scheduler::Slice> step);
   void start(StepPlan plan);
   void sample(Stage& stage, std::span<const RequestId> owners, protocol::Updates& updates);
+  void consume(RequestId id, std::span<const float> logits, GenerationUpdate& update);
   void finish_step();
   void forget(RequestId id);
 

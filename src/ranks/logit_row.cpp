@@ -60,6 +60,22 @@ struct FindPeaks {
   }
 };
 
+struct FindOverflow {
+  std::span<const float> logits;  // whole blocks
+  bool is_found = false;
+
+  template <typename Vector>
+  [[gnu::always_inline]] void run() {
+    typename Vector::Bits any{};
+    for (std::size_t first = 0; first < logits.size(); first += Vector::kLanes) {
+      typename Vector::Floats values;
+      std::memcpy(&values, &logits[first], sizeof values);
+      any |= reinterpret_cast<typename Vector::Bits>(values * 0);  // a zero of either sign, or NaN
+    }
+    for (int lane = 0; lane < Vector::kLanes; ++lane) is_found |= any[lane] << 1 != 0;
+  }
+};
+
 /// What a logit must reach, block by block. In the floor's own block, it leaves out the ties.
 struct Threshold {
   explicit Threshold(Candidate floor)
@@ -162,6 +178,13 @@ void keep_likeliest(std::vector<Candidate>& candidates, int count) {
 }
 
 }  // namespace
+
+bool are_finite(std::span<const float> logits) {
+  const std::size_t rest = logits.size() % kBlock;
+  FindOverflow kernel{logits.first(logits.size() - rest)};
+  run_on_vectors(kernel);
+  return !kernel.is_found && std::ranges::all_of(logits.last(rest), [](float x) { return std::isfinite(x); });
+}
 
 LogitBlocks::LogitBlocks(std::span<const float> logits)
     : original_(logits), blocks_(ceil_div(logits.size(), kBlock)) {

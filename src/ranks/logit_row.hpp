@@ -27,6 +27,9 @@ enum class Precision { rough, full };
 /// A rough sum is within this factor of the full one, and so is the ratio of two rough sums.
 constexpr double kRoughness = 1.07;
 
+/// False if any is infinite or NaN, which no model gives unless it has overflowed.
+bool are_finite(std::span<const float> logits);
+
 /// One row of logits in blocks, which are copied only when they change. The last is padded with kImpossible.
 class LogitBlocks {
  public:

@@ -46,6 +46,12 @@ void Scheduler::remove(SequenceId id) {
   sequences_.erase(sequence);
 }
 
+void Scheduler::distrust(SequenceId id) {
+  Sequence& sequence = *find(id);
+  publish(sequence);
+  cache_.hide(sequence.lease);
+}
+
 std::vector<Scheduler::Slice> Scheduler::schedule() {
   for (Sequence& sequence : sequences_) publish(sequence);
   bool admits = grow_running();

@@ -38,6 +38,8 @@ class Scheduler {
   void extend(SequenceId id, TokenId token);
   /// Frees the sequence's pages, so it must not be in a step that is under way.
   void remove(SequenceId id);
+  /// After a step with a bad result: no later sequence gets any page that this one has read or written.
+  void distrust(SequenceId id);
 
   /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Tails must
   /// resume in the order of the slices, as a later one may take over the snapshot that an earlier one reads.

@@ -84,6 +84,8 @@ class DeviceMemory {
 /// The operations that models are written in. Tensors are float32 unless an operation says otherwise.
 /// They take effect in order, though maybe after they return; lists in the host's memory are read at once.
 /// On a CPU, a row of any result depends only on that row's inputs, never on its batch or the thread count.
+/// An infinity or a NaN stays one, through clamps and quantisers too, so that an overflow shows in the
+/// logits.
 class Device : public DeviceMemory {
  public:
   /// What decides the bits: for a CPU, its instruction set.
@@ -120,6 +122,10 @@ class Device : public DeviceMemory {
 
   /// The size of one layer's page.
   virtual std::int64_t page_bytes(KvShape shape) const = 0;
+  /// Readies rows for a cache of `dtype`. Attention hides a later token by a weight of zero, which would not
+  /// cancel a NaN among its values. So a row with anything that `dtype` cannot hold gets values of zero and
+  /// keys of NaN, and spoils exactly the queries that see it.
+  virtual void move_overflow_to_keys(Tensor keys, Tensor values, DType dtype) = 0;
   virtual void store_kv(Tensor keys, Tensor values, const PagedKv& cache) = 0;
   /// Causal attention over the cache, which must hold the batch's own keys already.
   virtual void attention(const AttentionArgs& args) = 0;

@@ -2,6 +2,7 @@
 
 import pytest
 import tiny_deepseek
+from rank_processes import ranks
 from scoring import complete, tokens_of
 from serving import Server
 from tiny_models import prompt
@@ -10,9 +11,9 @@ FIRST = prompt(300)
 FORKS = [FIRST[:fork] + prompt(30 + fork) for fork in (127, 128, 129)]
 
 
-def ask(server, tokens, max_tokens=6):
+def ask(server, tokens, max_tokens=6, **fields):
     """The reply, and the tokens that were cached."""
-    body = {"prompt": tokens, "max_tokens": max_tokens, "temperature": 0, "logprobs": 3}
+    body = {"prompt": tokens, "max_tokens": max_tokens, "temperature": 0, "logprobs": 3} | fields
     response = server.post("/v1/completions", body | {"ignore_eos": True, "return_tokens_as_token_ids": True})
     return tokens_of(response["choices"][0]), response["usage"]["prompt_tokens_details"]["cached_tokens"]
 
@@ -41,6 +42,22 @@ def test_a_hit_restores_all_of_the_state(build_dir, tmp_path, name, cached, flag
     assert not any(never_cached)
     with Server(build_dir, folder, *flags.split()) as server:
         assert conversation(server) == list(zip(expected, cached, strict=True))
+
+
+@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v32", "deepseek_v4"])
+def test_other_salts_share_no_pages(build_dir, tmp_path, name):
+    salts = [{}, {"cache_salt": "first"}, {"cache_salt": "second"}]
+    with Server(build_dir, tiny_deepseek.build_any(name, tmp_path)) as server:
+        answers = [ask(server, FIRST, **salt) for salt in salts * 2]
+    assert answers == [(answers[0][0], cached) for cached in (0, 0, 0, 256, 256, 256)]
+
+
+def test_another_salts_prefix_does_not_steer_the_router(build_dir, tmp_path):
+    folder = tiny_deepseek.build_any("qwen3_moe", tmp_path)
+    with Server(build_dir, folder, "--data-parallel-size", 2, "--ffn-ranks", 0) as server:
+        for salt in ("ours", "ours", "theirs"):
+            ask(server, FIRST, cache_salt=salt)
+        assert [rank["requests"] for rank in ranks(server)] == [2, 1]
 
 
 def test_a_scored_prompt_runs_whole(build_dir, tmp_path):

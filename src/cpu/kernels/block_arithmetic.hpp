@@ -102,12 +102,20 @@ struct Mxfp4Arithmetic {
     return multiply_add(to_floats(total_of_small(sum)), both_scales, total);
   }
 
+  /// `finish` cannot make a NaN, so a block that was not finite has the largest scale, and is looked for
+  /// later.
+  static bool has_overflowed(const Operand* row, int blocks) {
+    bool found = false;
+    for (int index = 0; index < blocks; ++index) found |= row[index].scale == addend(kLargestScale);
+    return found;
+  }
+
  private:
   static constexpr float kLargestScale = 0x1p63F;  // so that the product of two is a normal number
 
   /// Adding this to the bits of a power of two multiplies it by `scale`, and leaves the multipliers free.
   static std::int32_t addend(float scale) {
-    return bits_as<std::int32_t>(lesser(greater(scale, 1 / kLargestScale), kLargestScale)) -
+    return bits_as<std::int32_t>(lesser(greater(1 / kLargestScale, scale), kLargestScale)) -
            bits_as<std::int32_t>(1.0F);
   }
 

@@ -172,16 +172,25 @@ template <typename Arithmetic>
 void multiply_blocks(const ProductTask& task) {
   using Format = typename Arithmetic::Format;
   const Panels& weight = *task.weight;
+  const int blocks = whole_units(weight.inputs, Format::kInputs);
   Floats sums[kMostProductRows][kPanelVectors];
   for (int done = 0; done < task.outputs; done += kPanelOutputs) {
     const int first_output = task.first_output + done;
     const auto* panel =
         reinterpret_cast<const PackedBlock<Arithmetic>*>(panel_of<Format>(weight, first_output));
     __builtin_memset(sums, 0, task.rows * sizeof sums[0]);
-    add_panel<Arithmetic>(task.operands, task.rows, panel, whole_units(weight.inputs, Format::kInputs), sums);
+    add_panel<Arithmetic>(task.operands, task.rows, panel, blocks, sums);
     for (int row = 0; row < task.rows; ++row) {
       finish_row(reinterpret_cast<const float*>(sums[row]), weight, first_output,
                  lesser(kPanelOutputs, task.outputs - done), task.out + row * task.out_stride + done);
+    }
+  }
+  if constexpr (requires { Arithmetic::has_overflowed; }) {
+    for (int row = 0; row < task.rows; ++row) {
+      const auto* operand = reinterpret_cast<const typename Arithmetic::Operand*>(task.operands[row]);
+      if (!Arithmetic::has_overflowed(operand, blocks)) continue;
+      for (int output = 0; output < task.outputs; ++output)
+        task.out[row * task.out_stride + output] = __builtin_nanf("");
     }
   }
 }

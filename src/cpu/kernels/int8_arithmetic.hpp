@@ -115,9 +115,10 @@ struct PairsInRange {
     Floats peaks{};
     for_each_vector(count, [&](int first, int lanes) {
       const auto x = load_lanes<Floats>(values + first, lanes);
-      peaks = greater(greater(magnitude(x + swap_lanes<1>(x)) * kPairWeight, magnitude(x)), peaks);
+      peaks = greater_magnitude(
+          greater_magnitude(magnitude(x + swap_lanes<1>(x)) * kPairWeight, magnitude(x)), peaks);
     });
-    return largest_lane(peaks);
+    return fold_lanes(peaks, greater_magnitude);
   }
   static Ints dot(Ints weights, Ints inputs, Ints sum) { return saturating_dot(weights, inputs, sum); }
 };

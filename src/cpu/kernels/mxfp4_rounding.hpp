@@ -61,7 +61,8 @@ inline void pack_as_mxfp4(const float* rows, int first_output, int outputs, cons
       const float scale = round_to_mxfp4(rows + first, lesser(Mxfp4::kInputs, weight.inputs - first), codes);
       pack_block<Mxfp4>(codes, sizeof codes, scale, output, block);
     }
-    weight.scales[first_output + output] = Mxfp4::kUnit;
+    // No code stands for a NaN or an infinity, so the output's scale becomes NaN for one.
+    weight.scales[first_output + output] = Mxfp4::kUnit + largest_magnitude(rows, weight.inputs) * 0;
   }
 }
 

@@ -56,25 +56,27 @@ void weighted_sum(const std::byte* const* rows, const float* weights, int terms,
   });
 }
 
+/// NaN if any value is.
 inline float largest_magnitude(const float* values, int count) {
   Floats largest{};
   for_each_vector(count, [&](int first, int lanes) {
-    largest = greater(magnitude(load_lanes<Floats>(values + first, lanes)), largest);
+    largest = greater_magnitude(magnitude(load_lanes<Floats>(values + first, lanes)), largest);
   });
-  return largest_lane(largest);
+  return fold_lanes(largest, greater_magnitude);
 }
 
 /// What stretches values up to `largest` over the range of int8. Those too small for that become zero.
 inline float int8_multiplier(float largest) { return largest > 0x1p-100F ? Int8::kLargest / largest : 0; }
 
-/// Rounds to int8 such that `largest` becomes 127, and returns the scale.
+/// Rounds to int8 such that `largest` becomes 127, and returns the scale, which is NaN unless `largest` is
+/// finite.
 inline float quantize_up_to(float largest, const float* x, int count, std::int8_t* out) {
   const float multiplier = int8_multiplier(largest);
   for_each_vector(count, [&](int first, int lanes) {
     store_lanes(out + first, lanes,
                 Int8::low_bytes(round_to_ints(load_lanes<Floats>(x + first, lanes) * multiplier)));
   });
-  return multiplier > 0 ? 1 / multiplier : 0;
+  return multiplier > 0 ? 1 / multiplier : largest * 0;
 }
 
 inline float quantize_row(const float* x, int count, std::int8_t* out) {
@@ -93,7 +95,9 @@ inline void rms_norm(const float* x, const float* gain, int count, float epsilon
     const auto values = load_lanes<Floats>(x + first, lanes);
     squares = multiply_add(values, values, squares);
   });
-  const float scale = 1 / __builtin_sqrtf(sum_of_lanes(squares) / static_cast<float>(count) + epsilon);
+  const float mean_square = sum_of_lanes(squares) / static_cast<float>(count);
+  // NaN if the squares have overflowed, where a scale of zero would pass for a result.
+  const float scale = 1 / __builtin_sqrtf(mean_square + epsilon) + mean_square * 0;
   for_each_vector(count, [&](int first, int lanes) {
     const Floats normal = load_lanes<Floats>(x + first, lanes) * scale;
     store_lanes(out + first, lanes, normal * load_lanes<Floats>(gain + first, lanes));
@@ -114,8 +118,10 @@ inline void rotate(float* head, const float* angles, int head_dim) {
 
 inline void swiglu(float* gate, const float* up, int count, float limit) {
   for_each_vector(count, [&](int first, int lanes) {
-    const Floats x = lesser(splat(limit), load_lanes<Floats>(gate + first, lanes));
-    const Floats y = greater(splat(-limit), lesser(splat(limit), load_lanes<Floats>(up + first, lanes)));
+    const auto gates = load_lanes<Floats>(gate + first, lanes);
+    const auto ups = load_lanes<Floats>(up + first, lanes);
+    const Floats x = keep_overflow(gates, lesser(splat(limit), gates));
+    const Floats y = keep_overflow(ups, greater(splat(-limit), lesser(splat(limit), ups)));
     store_lanes(gate + first, lanes, x / (exponential(-x) + 1) * y);
   });
 }

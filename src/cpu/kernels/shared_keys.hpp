@@ -39,7 +39,8 @@ class SharedKeyBlocks {
       for (int key = 0, keys = self.multiply_keys(first); key < keys; ++key) {
         Floats sum{};
         CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
-          sum = multiply_add(greater(self.block_.scores[key][v], Floats{}), gains[v], sum);
+          const Floats dots = self.block_.scores[key][v];
+          sum = multiply_add(keep_overflow(dots, greater(dots, Floats{})), gains[v], sum);
         }
         scores[first + key] += sum_of_lanes(sum);
       }

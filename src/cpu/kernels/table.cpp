@@ -28,6 +28,7 @@ extern constexpr KernelTable kKernels = {
     .rms_norm = rms_norm,
     .rotate = rotate,
     .swiglu = swiglu,
+    .largest_magnitude = largest_magnitude,
     .quantize = quantize_row,
     .dequantize = dequantize_row,
     .mix = mix_row<>,

@@ -87,6 +87,14 @@ inline float largest_lane(Floats lanes) {
 
 inline Floats magnitude(Floats x) { return bits_as<Floats>(bits_as<Words>(x) & 0x7FFFFFFF); }
 
+/// For magnitudes, whose bits are in the order of their values. Unlike `greater`, it never drops a NaN.
+inline Floats greater_magnitude(Floats a, Floats b) {
+  return bits_as<Floats>(greater(bits_as<Ints>(a), bits_as<Ints>(b)));
+}
+
+/// `bounded` if `x` is finite, and otherwise NaN: for a clamp of `x` that is not to hide an overflow.
+inline Floats keep_overflow(Floats x, Floats bounded) { return multiply_add(x, Floats{}, bounded); }
+
 /// To the nearest integer, ties to even, for magnitudes below 2^22: the addition pushes the fraction out.
 inline Ints round_to_ints(Floats x) {
   constexpr float kShift = 0x1.8p23F;

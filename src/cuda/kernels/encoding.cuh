@@ -58,9 +58,9 @@ struct RowWriter {
     if (start > 0) return;  // the scale needs the whole row
     float largest = 0;
     for_each_quad(padded_cols, [&](int /*col*/, Quad values) {
-      CLEAVE_UNROLL for (const float value : values.at) largest = fmaxf(largest, fabsf(value));
+      CLEAVE_UNROLL for (const float value : values.at) largest = LargestMagnitude{}(largest, fabsf(value));
     });
-    largest = reduce(largest, Largest{});
+    largest = reduce(largest, LargestMagnitude{});
     const float multiplier = largest > 0x1p-100F ? 127 / largest : 0;
     for_each_quad(padded_cols, [&](int col, Quad values) {
       store_run(as<std::int8_t>(to.data), col, padded_cols, map(values, [=](float value) {
@@ -68,7 +68,8 @@ struct RowWriter {
                 }));
     });
     if (thread_index() == 0)
-      store(as<float>(to.data + scale_offset(padded_cols)), multiplier > 0 ? 1 / multiplier : 0.0F);
+      store(as<float>(to.data + scale_offset(padded_cols)),
+            keep_overflow(largest, multiplier > 0 ? 1 / multiplier : 0));
   }
 };
 
@@ -100,8 +101,9 @@ struct ActivateKernel : Activate {
       const Quad gates = load_quad(floats_of(gate, row), col, gate.cols);
       Quad values = load_quad(floats_of(up, row), col, gate.cols);
       CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) {
-        const float x = lesser(gates.at[i], bound);
-        values.at[i] = x / (expf(-x) + 1) * greater(lesser(values.at[i], bound), -bound);
+        const float x = keep_overflow(gates.at[i], lesser(gates.at[i], bound));
+        const float y = keep_overflow(values.at[i], greater(lesser(values.at[i], bound), -bound));
+        values.at[i] = x / (expf(-x) + 1) * y;
       }
       return values;
     });
@@ -155,7 +157,7 @@ struct RoundToMxfp4Kernel : RoundToMxfp4 {
 
   static CLEAVE_DEVICE float best_scale(const float* block) {
     float largest = 0x1p-100F;
-    for (int i = 0; i < kBlock; ++i) largest = fmaxf(largest, fabsf(load(block + i)));
+    for (int i = 0; i < kBlock; ++i) largest = LargestMagnitude{}(largest, fabsf(load(block + i)));
     const float finest = float_of_bits(bits_of_float(largest) & 0x7F800000) / 8;
     float best = finest;
     for (int doublings = 1; doublings <= 2; ++doublings) {
@@ -180,7 +182,9 @@ struct RoundToMxfp4Kernel : RoundToMxfp4 {
       store<std::uint8_t>(bytes + (first + i) / 2, code_of(load(block + i)) | code_of(load(block + i + 1))
                                                                                   << 4);
     }
-    store<std::uint8_t>(bytes + values.cols / 2 + first / kBlock, bits_of_float(scale) >> 23);
+    // The scale of a block that is not finite must read back as infinite.
+    store<std::uint8_t>(bytes + values.cols / 2 + first / kBlock,
+                        lesser(bits_of_float(scale) >> 23, 0xFF - kMxfp4ExponentShift));
   }
 };
 

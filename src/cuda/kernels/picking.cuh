@@ -32,10 +32,13 @@ struct ScoreEntriesKernel : PickEntries {
         if (key >= kKeysAtOnce || first + key >= end) continue;
         float score = first_head == 0 ? 0 : load(own_scores + first + key);
         for (int head = 0; head < heads; ++head) {
-          score +=
-              load(floats_of(weights, task.row) + first_head + head) * fmaxf(block.dots.at[head][key], 0);
+          const float dot = block.dots.at[head][key];
+          score += load(floats_of(weights, task.row) + first_head + head) * keep_overflow(dot, fmaxf(dot, 0));
         }
         store(own_scores + first + key, score);
+        // Any choice would hide an overflow, so the token's query takes it on.
+        const bool is_finite = fabsf(score) < INFINITY;
+        if (!is_finite) store<float>(floats_of(attention_queries, task.row), NAN);
       }
     }
   }

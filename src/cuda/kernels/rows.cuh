@@ -26,8 +26,8 @@ struct RmsNormKernel : RmsNorm {
     };
     const bool is_centred = gain.rows > 1;
     const float mean = is_centred ? mean_of([](float value) { return value; }) : 0;
-    const float scale =
-        1 / sqrtf(mean_of([=](float value) { return (value - mean) * (value - mean); }) + epsilon);
+    const float variance = mean_of([=](float value) { return (value - mean) * (value - mean); });
+    const float scale = keep_overflow(variance, 1 / sqrtf(variance + epsilon));
     for (int col = thread_index() * kQuad; col < cols; col += kThreads * kQuad) {
       Quad quad = load_quad(values, col, cols);
       const Quad gains = load_quad(floats_of(gain, 0), col, cols);
@@ -47,8 +47,36 @@ struct ClampKernel : Clamp {
     const auto [row, col] = QuadOfMatrix(x.cols);
     float* values = floats_of(x, row);
     store_run(values, col, x.cols, map(load_quad(values, col, x.cols), [&](float value) {
-                return greater(lesser(value, limit), -limit);
+                return keep_overflow(value, greater(lesser(value, limit), -limit));
               }));
+  }
+};
+
+/// A block for each row.
+struct MoveOverflowToKeysKernel : MoveOverflowToKeys {
+  static constexpr int kThreads = 128;
+  using Shared = BlockReduction<kThreads>;
+  int blocks() const { return keys.rows; }
+
+  static CLEAVE_DEVICE float largest_in(const Tensor& x) {
+    float largest = 0;
+    for (int col = thread_index(); col < x.cols; col += kThreads)
+      largest = LargestMagnitude{}(largest, fabsf(load(floats_of(x, block_index()) + col)));
+    return largest;
+  }
+
+  static CLEAVE_DEVICE void fill(const Tensor& x, float value) {
+    for (int col = thread_index(); col < x.cols; col += kThreads)
+      store(floats_of(x, block_index()) + col, value);
+  }
+
+  CLEAVE_DEVICE void operator()(Shared& reduce) const {
+    float largest = reduce(LargestMagnitude{}(largest_in(keys), largest_in(values)), LargestMagnitude{});
+    if (dtype == DType::float16) largest = widen<DType::float16>(narrow<DType::float16>(largest));
+    if (dtype == DType::bfloat16) largest = widen<DType::bfloat16>(narrow<DType::bfloat16>(largest));
+    if (largest < INFINITY) return;
+    fill(keys, NAN);
+    fill(values, 0);
   }
 };
 

@@ -45,8 +45,8 @@ struct ReadStreamsKernel : ReadStreams {
       const Quad quad = load_quad(values, col, streams.cols);
       CLEAVE_UNROLL for (const float value : quad.at) squares = fmaf(value, value, squares);
     }
-    const float gain =
-        1 / sqrtf(shared.reduce(squares, Plus{}) / static_cast<float>(streams.cols) + norm_epsilon);
+    const float mean_square = shared.reduce(squares, Plus{}) / static_cast<float>(streams.cols);
+    const float gain = keep_overflow(mean_square, 1 / sqrtf(mean_square + norm_epsilon));
 
     const int own = thread_index();
     float* place = floats_of(coefficients, block_index()) + own;

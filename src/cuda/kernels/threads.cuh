@@ -32,6 +32,16 @@ struct Largest {
   CLEAVE_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
+/// For magnitudes, whose bits are in the order of their values. Unlike Largest, it never drops a NaN.
+struct LargestMagnitude {
+  CLEAVE_DEVICE float operator()(float a, float b) const {
+    return float_of_bits(greater(bits_of_float(a), bits_of_float(b)));
+  }
+};
+
+/// `bounded` if `x` is finite, and otherwise NaN: for a function of `x` that is not to hide an overflow.
+CLEAVE_DEVICE float keep_overflow(float x, float bounded) { return fmaf(x, 0, bounded); }
+
 /// Over each run of `width` lanes, all of which get the result.
 template <int width = kLanes, typename Combine>
 CLEAVE_DEVICE float reduce_lanes(float value, Combine combine) {

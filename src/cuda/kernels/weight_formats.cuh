@@ -8,6 +8,8 @@ namespace cleave::cuda {
 constexpr int kOctet = 8;
 using Octet = Vector<float, kOctet>;
 
+constexpr unsigned kMxfp4ExponentShift = 14;  // float16's bias, less that of a code
+
 /// A weight is what `decode` gives, times `scale`. Neither rounds, and a decoded value fits bfloat16 unless
 /// it was stored in a wider type.
 template <DType type>
@@ -29,7 +31,7 @@ class WeightRow {
     if constexpr (type == DType::float8) return load(as<float>(scales) + col / scale_block(type)) * 0x1p8F;
     if constexpr (type == DType::mxfp4) {
       const unsigned exponent = load(as<std::uint8_t>(scales) + col / scale_block(type));
-      return float_of_bits((exponent + 14) << 23);
+      return float_of_bits((exponent + kMxfp4ExponentShift) << 23);
     }
     return 1;
   }

@@ -146,6 +146,33 @@ TEST_P(DeviceOps, AttentionMatchesFloat64) {
   }
 }
 
+TEST_P(DeviceOps, AttentionCarriesAnOverflowToExactlyTheTokensThatSeeIt) {
+  constexpr int kBadToken = 65;  // the second of a pair, and in a tile with tokens of the page before
+  constexpr int kWindow = 30;
+  for (const auto& [type, bad] : {std::pair{DType::float32, -INFINITY},
+                                  {DType::bfloat16, NAN},
+                                  {DType::bfloat16, 3.4e38F},
+                                  {DType::float16, -65520.0F}}) {
+    const Layer layer{{1, 9, type}, 1, kWindow};
+    const auto attend = [&](const Matrix& matrix) {
+      const Tensor tokens = upload(matrix);
+      const Tensor out = blank(matrix.rows, layer.query_cols());
+      device().move_overflow_to_keys(layer.keys(tokens), layer.values(tokens), layer.kv.dtype);
+      UsedCache(device(), layer).run(tokens, shuffled(UsedCache::kPages), matrix.rows, out);
+      return download(out);
+    };
+    const Matrix clean = random(130, layer.cols());
+    Matrix expected = attend(clean);
+    for (int token = kBadToken; token < kBadToken + kWindow; ++token)
+      std::ranges::fill(expected.row(token), NAN);
+    for (const int col : {layer.query_cols(), layer.cols() - 1}) {  // of the key, and of the value
+      Matrix tokens = clean;
+      tokens(kBadToken, col) = bad;
+      ASSERT_TRUE(same_bits(attend(tokens), expected)) << layer.describe() << ", " << bad << " in " << col;
+    }
+  }
+}
+
 TEST_P(DeviceOps, AttentionOfOneTokenMatchesFloat64AfterManyPages) {
   for (const DType type : kFloatingTypes) {
     for (const Layer& layer : {Layer{{2, 128, type}, 4, 0}, {{1, 9, type}, 17, 300}}) {

@@ -200,6 +200,20 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsWhenThreadsShareOneTokensRo
   }
 }
 
+TEST_P(LatentAttention, CarriesAnOverflowOfTheIndexerToTheTokensThatScoreIt) {
+  constexpr int kBadEntry = 30;
+  const LatentLayer layer{1, 6, 6, 5, 4, 2, 7};
+  Sequence in = draw(layer, DType::float16);
+  for (float& value : in.index_queries.values) value = std::abs(value) + 1;  // so that a ReLU would hide it
+  Matrix expected = run(layer, in, DType::float16, kLatentTokens);
+  for (int token = (kBadEntry + 1) * layer.ratio - 1; token < kLatentTokens; ++token)
+    std::ranges::fill(expected.row(token), NAN);
+  for (const float bad : {-1e5F, 1e5F, NAN}) {
+    in.index_keys(kBadEntry, 2) = bad;
+    ASSERT_TRUE(same_bits(run(layer, in, DType::float16, kLatentTokens), expected)) << bad;
+  }
+}
+
 TEST_P(LatentAttention, MatchesFloat64AtThePublishedWidths) {
   for (const LatentLayer& layer : {LatentLayer{2, 576, 512, 0, 1, 0, 0}, {1, 512, 512, 5, 16, 0, 0}}) {
     Sequence in = draw(layer, DType::bfloat16);

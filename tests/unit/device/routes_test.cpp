@@ -128,6 +128,24 @@ TEST_P(DeviceOps, DispatchRoundsToInt8WithAScaleForEachRow) {
   }
 }
 
+TEST_P(DeviceOps, Int8RowsCarryAnOverflowToTheExperts) {
+  constexpr int kWidth = 200;
+  for (const WeightFormat format :
+       {WeightFormat{}, {DType::int8, false}, {DType::int8, false, true}, {DType::mxfp4, false}}) {
+    Matrix x = random(3, kWidth);
+    x(0, 5) = NAN;
+    x(2, kWidth - 1) = -INFINITY;
+    const Expert expert{pack(random(64, kWidth), format), pack(random(64, kWidth), format),
+                        pack(random(kWidth, 64), format)};
+    const Tensor rows = dispatch_as_int8(device(), upload(x), blank(1, x.rows * (kWidth + 1)), format.mixed);
+    const Tensor out = blank(x.rows, kWidth);
+    run_expert({&expert, rows, std::array{0, 1, 2}, out});
+    const Matrix result = download(out);
+    for (int row = 0; row < x.rows; ++row)
+      EXPECT_EQ(std::isfinite(result(row, 0)), row == 1) << name_of(format.storage) << ", row " << row;
+  }
+}
+
 TEST_P(DeviceOps, ExpertsReadInt8RowsAsTheRowsTheyStandFor) {
   for (const WeightFormat format : {WeightFormat{},
                                     {DType::bfloat16, false},

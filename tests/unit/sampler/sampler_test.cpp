@@ -8,6 +8,8 @@
 
 #include <gtest/gtest.h>
 
+#include "ranks/logit_row.hpp"
+
 namespace cleave {
 namespace {
 
@@ -244,6 +246,18 @@ TEST(Sample, HoldsBackStopTokensUntilMinTokens) {
     EXPECT_EQ(sample(logits, request, Tokens(3, 2)), 2);
     EXPECT_EQ(sample(logits, request, Tokens(4, 2)), 2);
     EXPECT_EQ(sample(logits, request, Tokens(5, 2)), 1);
+  }
+}
+
+TEST(LogitRow, FindsOneLogitThatIsNotFiniteAnywhere) {
+  const Logits finite = random_logits(133, 0, 1e37F);
+  EXPECT_TRUE(are_finite(finite));
+  for (const float bad : {INFINITY, -INFINITY, NAN}) {
+    for (std::size_t at = 0; at < finite.size(); ++at) {
+      Logits logits = finite;
+      logits[at] = bad;
+      ASSERT_FALSE(are_finite(logits)) << bad << " at " << at;
+    }
   }
 }
 

@@ -86,6 +86,20 @@ TEST_F(Prefixes, KeepABoundedNumberOfSnapshotsAndDropTheLeastRecentlyUsed) {
   EXPECT_EQ(serve_nth(1), 0);
 }
 
+TEST_F(Prefixes, AreComputedAgainAfterABadResult) {
+  for (Scheduler* scheduler : {&plain, &tailed}) {
+    serve(*scheduler, prompt_of(300));
+    serve(*scheduler, prompt_of(0, 300));
+    scheduler->add(2, {.tokens = prompt_of(600)}, 599);
+    EXPECT_EQ(scheduler->schedule().at(0).first_position, 2 * kPage);
+    scheduler->distrust(2);
+    scheduler->remove(2);
+    EXPECT_EQ(serve(*scheduler, prompt_of(600)), 0);
+    EXPECT_EQ(serve(*scheduler, prompt_of(600)), 4 * kPage);
+    EXPECT_EQ(serve(*scheduler, prompt_of(0, 300)), 2 * kPage);
+  }
+}
+
 TEST_F(Prefixes, GiveUpTheirLastPagesFirst) {
   Scheduler small{kLimits, {.pages = 6, .page_tokens = kPage, .reuses_prefixes = true}};
   serve(small, prompt_of(6 * kPage));
