@@ -66,7 +66,7 @@ def gaps_around_a_kill(url: str, victim: int) -> tuple[float, float]:
 def main() -> None:
     arguments = argument_parser(__doc__, model="qwen3_30b_slice").parse_args()
     rows = []
-    for transport in ("shm", "ucx"):
+    for transport in ("shm", "tls"):
         with serving(
             arguments.build, arguments.model, *DUMMY, *INT8, *LAYOUT, f"--transport={transport}"
         ) as (

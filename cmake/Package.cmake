@@ -8,7 +8,7 @@ set_target_properties(cleave PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS cleave DESTINATION bin)
 install(FILES ${packaging}/cleave.1 DESTINATION share/man/man1)
 # Laid out as in the checkout, so that the links between the pages hold.
-install(FILES README.md LICENSE ${packaging}/cleave.env DESTINATION share/cleave)
+install(FILES README.md CHANGELOG.md LICENSE ${packaging}/cleave.env DESTINATION share/cleave)
 install(DIRECTORY docs DESTINATION share/cleave)
 install(DIRECTORY recipes DESTINATION share/cleave
         FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE

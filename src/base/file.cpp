@@ -32,6 +32,13 @@ InputFile::InputFile(std::filesystem::path path)
   size_ = status.st_size;
 }
 
+FileStamp InputFile::stamp() const {
+  struct stat status{};
+  if (::fstat(descriptor_.number(), &status) != 0)
+    throw Error("cannot read {}: {}", path_.string(), errno_text());
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
 void InputFile::read_at(std::int64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const ssize_t count = ::pread(descriptor_.number(), out.data(), out.size(), offset);

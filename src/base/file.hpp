@@ -10,6 +10,15 @@
 
 namespace cleave {
 
+/// What changes whenever a file is written or replaced.
+struct FileStamp {
+  std::int64_t bytes = 0;
+  std::int64_t modified_seconds = 0;
+  std::int64_t modified_nanoseconds = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
 /// A regular file, open for reading from any thread. Every failure is an Error that names it.
 class InputFile {
  public:
@@ -17,6 +26,8 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   std::int64_t size() const { return size_; }
+  /// As of now.
+  FileStamp stamp() const;
   /// Fills all of `out`.
   void read_at(std::int64_t offset, std::span<std::byte> out) const;
 

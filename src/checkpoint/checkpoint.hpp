@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <string>
 #include <vector>
 
+#include "base/file.hpp"
 #include "checkpoint/config.hpp"
 #include "tensor/stored_matrix.hpp"
 
@@ -19,6 +21,23 @@ using Shape = std::vector<std::int64_t>;
 inline std::int64_t rows_in(const Shape& shape) {
   return std::reduce(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies{});
 }
+
+/// A matrix of a stored tensor, of which a stack of experts has many, and the hash of its bytes.
+struct MatrixHash {
+  std::string tensor;
+  std::int64_t matrix = 0;
+  std::uint64_t hash = 0;
+};
+
+/// What has been read of one shard.
+struct ShardHashes {
+  std::string file;  // within the model's folder
+  FileStamp stamp;   // after the reading
+  std::vector<MatrixHash> matrices;
+};
+
+/// By file, within the model's folder.
+using ShardStamps = std::map<std::string, FileStamp>;
 
 /// A model's tensors by name. Opening one reads no values.
 class Checkpoint {
@@ -40,6 +59,10 @@ class Checkpoint {
   virtual std::vector<std::string> scales_of(const std::string& /*name*/) const { return {}; }
   /// Of a stored tensor's type, its shape and a few of its bytes.
   virtual std::uint64_t digest(const std::string& /*name*/) const { return 0; }
+  /// For each matrix of which anything has been read. No other thread may be reading.
+  virtual std::vector<ShardHashes> hash_what_was_read() const { return {}; }
+  /// Reads one matrix, for a hash to compare with those.
+  virtual std::uint64_t hash(const std::string& /*name*/, std::int64_t /*matrix*/) const { return 0; }
 };
 
 /// Which of an index's shards must be there. With `present`, a missing one is an error only when it is
@@ -50,6 +73,9 @@ enum class ShardFiles { all, present };
 /// ModelSlim's names. Other files are left alone.
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder, const Config& config,
                                              ShardFiles shards = ShardFiles::all);
+
+/// Of those shards that are in the folder. It reads no header.
+ShardStamps stamp_shards(const std::filesystem::path& folder);
 
 /// Seeded random tensors of any name and shape, in the types that the config implies.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);

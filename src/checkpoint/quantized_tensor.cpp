@@ -64,9 +64,9 @@ struct Reader {
     const std::int64_t width = value_bytes(dtype, region.cols);
     std::vector<std::uint8_t> bytes(region.rows * width);
     const std::int64_t run = width == stride ? std::ssize(bytes) : width;
-    std::int64_t offset = codes.offset + region.first_row * stride + value_bytes(dtype, region.first_col);
+    std::int64_t offset = region.first_row * stride + value_bytes(dtype, region.first_col);
     for (std::int64_t done = 0; done < std::ssize(bytes); done += run, offset += stride) {
-      codes.file->read_at(offset, std::as_writable_bytes(std::span(bytes).subspan(done, run)));
+      codes.read_bytes(offset, std::as_writable_bytes(std::span(bytes).subspan(done, run)));
     }
     const auto holds = [&](int code) { return std::memchr(bytes.data(), code, bytes.size()) != nullptr; };
     if (dtype == DType::float8 && (holds(0x7F) || holds(0xFF))) throw codes.error("holds NaN");

@@ -62,6 +62,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
         continue;
       }
       auto shard = read_safetensors_header(folder / name);
+      if (!shard.empty()) name_of_file_[shard.begin()->second.file.get()] = name;
       tensors_.merge(shard);
       if (!shard.empty()) {
         const std::string& twin = shard.begin()->first;
@@ -96,6 +97,23 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
   std::uint64_t digest(const std::string& name) const override { return find(name).digest(); }
 
+  std::vector<ShardHashes> hash_what_was_read() const override {
+    std::map<const InputFile*, std::vector<MatrixHash>> by_file;
+    for (const auto& [name, entry] : tensors_) {
+      for (const std::int64_t matrix : entry.hasher->touched_matrices())
+        by_file[entry.file.get()].push_back({name, matrix, entry.hash(matrix)});
+    }
+    std::vector<ShardHashes> shards;
+    shards.reserve(by_file.size());
+    for (auto& [file, matrices] : by_file)
+      shards.push_back({name_of_file_.at(file), file->stamp(), std::move(matrices)});
+    return shards;
+  }
+
+  std::uint64_t hash(const std::string& name, std::int64_t matrix) const override {
+    return find(name).hash(matrix);
+  }
+
  private:
   const TensorEntry& find(const std::string& name) const {
     if (const auto entry = tensors_.find(name); entry != tensors_.end()) return entry->second;
@@ -107,6 +125,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
   std::string folder_;
   QuantizationConfig quantization_;
   TensorEntries tensors_;
+  std::map<const InputFile*, std::string> name_of_file_;
   std::map<std::string, std::string> shard_of_absent_;
 };
 
@@ -115,6 +134,14 @@ class SafetensorsCheckpoint final : public Checkpoint {
 std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& config,
                                              ShardFiles shards) {
   return std::make_unique<SafetensorsCheckpoint>(folder, config, shards);
+}
+
+ShardStamps stamp_shards(const fs::path& folder) {
+  ShardStamps stamps;
+  for (const auto& [name, tensors] : weight_files(folder)) {
+    if (is_listed(folder / name)) stamps[name] = InputFile(folder / name).stamp();
+  }
+  return stamps;
 }
 
 }  // namespace cleave

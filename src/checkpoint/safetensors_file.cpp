@@ -61,6 +61,8 @@ const ElementType* find_type(std::string_view name) {
   return found == kElementTypes.end() ? nullptr : found;
 }
 
+std::uint64_t mix_in(std::uint64_t digest, unsigned char byte) { return random_bits(digest, byte); }
+
 std::string read_header_text(const InputFile& file) {
   const std::string name = file.path().string();
   refuse_lfs_pointer(file);
@@ -98,11 +100,15 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
   TensorEntry entry{.dtype_name = *dtype, .shape = *shape, .offset = range->front()};
   entry.bytes = range->back() - range->front();
   if (entry.bytes < 0) return {};
-  if (const ElementType* type = find_type(entry.dtype_name)) {
+  const ElementType* type = find_type(entry.dtype_name);
+  if (type != nullptr) {
     std::int64_t bytes = type->bytes;
     const auto overflows = [&](std::int64_t extent) { return __builtin_mul_overflow(bytes, extent, &bytes); };
     if (std::ranges::any_of(entry.shape, overflows) || bytes != entry.bytes) return {};
   }
+  const bool has_rows = type != nullptr && entry.bytes > 0 && shape->size() > 1;
+  entry.hasher = has_rows ? std::make_shared<ReadHasher>(shape->end()[-2], shape->back() * type->bytes)
+                          : std::make_shared<ReadHasher>(1, entry.bytes);
   return entry;
 }
 
@@ -131,14 +137,23 @@ DType TensorEntry::floating_type() const {
   return dtype_name == "F16" ? DType::float16 : DType::float32;
 }
 
+void TensorEntry::read_bytes(std::int64_t first_byte, std::span<std::byte> out) const {
+  file->read_at(offset + first_byte, out);
+  hasher->note(first_byte, out);
+}
+
 void TensorEntry::read(std::int64_t first, std::span<float> out) const {
   const ElementType* type = find_type(dtype_name);
   expect(type != nullptr && type->widen != nullptr, "a type whose values stand alone");
   std::array<std::byte, 1 << 17> buffer;
-  const std::size_t values_per_read = buffer.size() / type->bytes;
+  // Whole rows where they fit, as the hasher would have to read a row that is cut again.
+  const std::size_t row_bytes = std::max<std::int64_t>(hasher->row_bytes(), 1);
+  const std::size_t bytes_per_read =
+      row_bytes > buffer.size() ? buffer.size() : buffer.size() / row_bytes * row_bytes;
+  const std::size_t values_per_read = bytes_per_read / type->bytes;
   for (std::size_t done = 0; done < out.size(); done += values_per_read) {
     const std::span<float> part = out.subspan(done, std::min(values_per_read, out.size() - done));
-    file->read_at(offset + (first + done) * type->bytes, std::span(buffer).first(part.size() * type->bytes));
+    read_bytes((first + done) * type->bytes, std::span(buffer).first(part.size() * type->bytes));
     type->widen(buffer.data(), part);
   }
 }
@@ -151,8 +166,14 @@ std::uint64_t TensorEntry::digest() const {
     file->read_at(offset + start, std::as_writable_bytes(std::span(piece)));
     sample += piece;
   }
-  const auto mix = [](std::uint64_t digest, unsigned char byte) { return random_bits(digest, byte); };
-  return std::accumulate(sample.begin(), sample.end(), std::uint64_t{0}, mix);
+  return std::accumulate(sample.begin(), sample.end(), std::uint64_t{0}, mix_in);
+}
+
+std::uint64_t TensorEntry::hash(std::int64_t matrix) const {
+  if (bytes == 0 || matrix < 0 || matrix >= bytes / hasher->matrix_bytes())
+    throw error(fmt::format("has no matrix {}", matrix));
+  const std::uint64_t of_bytes = hasher->finish(matrix, std::bind_front(&TensorEntry::read_bytes, this));
+  return std::accumulate(dtype_name.begin(), dtype_name.end(), of_bytes, mix_in);
 }
 
 void TensorEntry::check_type(std::initializer_list<std::string_view> known) const {

@@ -8,6 +8,7 @@
 
 #include "base/file.hpp"
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/read_hasher.hpp"
 
 namespace cleave {
 
@@ -20,13 +21,18 @@ struct TensorEntry {
   Shape shape;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
+  std::shared_ptr<ReadHasher> hasher;  // sees all that is read through any copy of the entry
 
+  /// From this byte of the tensor on.
+  void read_bytes(std::int64_t first_byte, std::span<std::byte> out) const;
   /// The narrowest floating type that holds the values.
   DType floating_type() const;
   /// For a floating or signed type, or F8_E8M0.
   void read(std::int64_t first, std::span<float> out) const;
   /// Of the type, the shape, and some bytes from the start, the middle and the end.
   std::uint64_t digest() const;
+  /// Of the type and of every byte of one matrix. Reads those that have not been read yet.
+  std::uint64_t hash(std::int64_t matrix) const;
 
   void check_type(std::initializer_list<std::string_view> known) const;
   void check_shape(const Shape& implied) const;

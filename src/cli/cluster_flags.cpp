@@ -116,13 +116,14 @@ void add_role_options(CLI::App& app, ClusterOptions& cluster) {
 void add_exchange_options(CLI::App& app, ClusterOptions& cluster) {
   Settings& settings = cluster.settings;
   app.option_defaults()->group("Exchange");
-  add_choice(
-      app, "--transport", {"auto", "shm", "ucx", "nvshmem"},
-      "What carries the rows; auto is shared memory within a machine, and UCX between machines",
-      [&](const std::string& name) {
-        using enum TransportChoice;
-        cluster.transport = name == "auto" ? automatic : name == "shm" ? shm : name == "ucx" ? ucx : nvshmem;
-      });
+  const std::vector<std::string> transports = {"auto", "shm", "tls", "ucx",
+                                               "nvshmem"};  // as in TransportChoice
+  add_choice(app, "--transport", transports,
+             "What carries the rows; auto is shared memory within a machine, and TLS between machines",
+             [&cluster, transports](const std::string& name) {
+               cluster.transport =
+                   static_cast<TransportChoice>(std::ranges::find(transports, name) - transports.begin());
+             });
   app.add_option("--stages", settings.stages,
                  "Micro-batches in a step; by default, whatever should be fastest")
       ->check(between(1, kMostTokens));

@@ -10,8 +10,10 @@
 #include "cli/hardware.hpp"
 #include "cli/interrupts.hpp"
 #include "cli/preflight.hpp"
+#include "cluster/fingerprint.hpp"
 #include "cluster/member.hpp"
 #include "cluster/rank_main.hpp"
+#include "cluster/secrets.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/backend.hpp"
 #include "text/grammar/builder.hpp"
@@ -47,6 +49,7 @@ Launch prepare(const Arguments& arguments) {
     options.settings.prefix_caching = false;  // its prompts never repeat
   const Config config = source.read_config();
   Launch launch{plan_cluster(options, config, available_memory_bytes()), {location.name}};
+  pin_files(launch.plan.settings.model, config);
   if (arguments.command != Command::bench_model) {
     launch.model = load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
                                      config.json(), arguments.chat_template_file, !source.dummy_weights);
@@ -91,7 +94,7 @@ void print_invitation(const std::string& url, const ServedModel& model, bool nee
 bool is_polite(int signal, bool is_first) { return is_first && signal == SIGTERM; }
 
 void serve(const Arguments& arguments, const Launch& launch) {
-  Cluster cluster(launch.plan, kernels_here());
+  Cluster cluster(launch.plan, instruction_sets_here());
   std::atomic<bool> is_hurried = false;
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     is_hurried = !is_polite(signal, is_first);
@@ -99,14 +102,14 @@ void serve(const Arguments& arguments, const Launch& launch) {
   });
   ApiServer server(arguments.server, launch.model, cluster);  // a busy port fails before the long load
   if (!load(cluster, launch.model.name)) return;
-  print_invitation(server.url(), launch.model, arguments.server.api_key.has_value());
+  print_invitation(server.url(), launch.model, arguments.server.needs_key());
   cluster.wait_until_stopped();
   server.drain(is_hurried);
 }
 
 /// Runs `use` on a ready cluster. An interrupt ends the ranks and then the process, wherever `use` is.
 void with_cluster(const Launch& launch, const std::function<void(Cluster&)>& use) {
-  Cluster cluster(launch.plan, kernels_here());
+  Cluster cluster(launch.plan, instruction_sets_here());
   const InterruptWatcher interrupts([&](int signal, bool /*is_first*/) {
     cluster.stop();
     die_of(signal);
@@ -120,7 +123,7 @@ void join_front_end(const Arguments& arguments) {
     const bool has_revision = arguments.revision != LocateOptions{}.revision;
     return locate(arguments, {has_revision ? arguments.revision : revision, need_weights}).folder.string();
   };
-  Member member(arguments.cluster, kernels_here(), locate_folder, cuda::survey_gpus);
+  Member member(arguments.cluster, instruction_sets_here(), locate_folder, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     if (!member.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // from the midst of a download, too
     is_polite(signal, is_first) ? member.leave() : member.stop();

@@ -7,12 +7,14 @@
 
 namespace cleave {
 
-protocol::Kernels kernels_here() {
-  protocol::Kernels kernels{std::string(cpu::choose_instruction_set().name)};
+protocol::InstructionSets instruction_sets_here() {
+  const std::string_view fastest = cpu::choose_instruction_set().name;
+  protocol::InstructionSets names;
   for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
-    if (set.runs_here) kernels.possible.emplace_back(set.name);
+    if (set.runs_here) names.emplace_back(set.name);
+    if (set.name == fastest) break;
   }
-  return kernels;
+  return names;
 }
 
 std::vector<GpuFacts> gpus_for(const ClusterOptions& options) {
@@ -26,7 +28,8 @@ std::vector<GpuFacts> gpus_for(const ClusterOptions& options) {
 }
 
 RankHardware open_hardware(const protocol::Assignment& assignment, int threads) {
-  if (!assignment.gpu) return {cpu::make_device(cpu::choose_instruction_set(), threads)};
+  if (!assignment.gpu)
+    return {cpu::make_device(cpu::find_instruction_set(assignment.instruction_set), threads)};
   if (assignment.fabric) cuda::configure_nvshmem(*assignment.fabric);
   std::unique_ptr<cuda::Gpu> gpu =
       cuda::open_gpu({*assignment.gpu, threads, !assignment.settings.enforce_eager});

@@ -8,7 +8,8 @@
 // The one place that picks a Device.
 namespace cleave {
 
-protocol::Kernels kernels_here();
+/// Up to the one that CLEAVE_ISA names.
+protocol::InstructionSets instruction_sets_here();
 
 /// The GPUs for the front end's own ranks, if those need any. Throws if this machine or build cannot do it.
 std::vector<GpuFacts> gpus_for(const ClusterOptions& options);

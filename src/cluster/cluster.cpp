@@ -5,8 +5,8 @@
 
 namespace cleave {
 
-Cluster::Cluster(ClusterPlan plan, const protocol::Kernels& kernels)
-    : plan_(std::move(plan)), supervisor_(std::make_unique<Supervisor>(plan_, kernels)) {}
+Cluster::Cluster(ClusterPlan plan, const protocol::InstructionSets& instruction_sets)
+    : plan_(std::move(plan)), supervisor_(std::make_unique<Supervisor>(plan_, instruction_sets)) {}
 
 Cluster::~Cluster() {
   stop();

@@ -19,7 +19,7 @@ class Supervisor;
 /// that can be restarted or replaced.
 class Cluster final : public Engine {
  public:
-  Cluster(ClusterPlan plan, const protocol::Kernels& kernels);
+  Cluster(ClusterPlan plan, const protocol::InstructionSets& instruction_sets);
   ~Cluster() override;
 
   /// Has the hosts gather and the ranks load, in the background. Call it once.

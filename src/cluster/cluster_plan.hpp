@@ -13,7 +13,7 @@ namespace cleave {
 
 /// Which ranks a command starts on its own machine.
 enum class HostRole { all, attention, ffn };
-enum class TransportChoice { automatic, shm, ucx, nvshmem };
+enum class TransportChoice { automatic, shm, tls, ucx, nvshmem };
 enum class DeviceKind { cpu, cuda };
 
 struct ClusterOptions {

@@ -5,34 +5,13 @@
 
 #include "base/log.hpp"
 #include "cluster/deployment.hpp"
+#include "cluster/link_routes.hpp"
 #include "cluster/pulse.hpp"
 
 namespace cleave {
-namespace {
-
-std::string fastest_common_isa(const Roster& roster) {
-  std::vector<std::string> common = roster.hosts.at(kOwnHost).kernels.possible;
-  for (const auto& [id, host] : roster.hosts) {
-    const std::vector<std::string>& possible = host.kernels.possible;
-    std::erase_if(common, [&](const std::string& isa) { return std::ranges::count(possible, isa) == 0; });
-  }
-  return common.empty() ? "portable" : common.back();
-}
-
-void warn_of_other_kernels(HostId host, const Roster& roster) {
-  const std::string& ours = roster.hosts.at(kOwnHost).kernels.chosen;
-  const std::string& theirs = roster.hosts.at(host).kernels.chosen;
-  if (theirs == ours) return;
-  log::warning(
-      "{} runs {} kernels and the front end {}, so results depend on where a token is computed; "
-      "CLEAVE_ISA={} on every machine restores the same bits",
-      roster.name_of(host), theirs, ours, fastest_common_isa(roster));
-}
-
-}  // namespace
 
 Coordinator::Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own_host, std::string secret,
-                         Observer observer)
+                         Observer observer, WeightLedger::Arbiter arbiter)
     : plan_(plan),
       observer_(std::move(observer)),
       roster_(plan, own_host),
@@ -43,9 +22,13 @@ Coordinator::Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own
                 }),
       keeper_(plan, roster_, agenda_, mail_, wiring_, requests_),
       readiness_(plan, roster_, agenda_, wiring_),
+      weights_(std::move(arbiter)),
       replicas_(plan.replicas) {
-  for (const ExpertLayer& layer : plan.shape.layers)
-    stats_.expert_load.emplace_back(layer.routes_per_token < layer.experts ? layer.experts : 0);
+  for (const ExpertLayer& layer : plan.shape.layers) {
+    // Where a public table routes by token id, the counts would spell out the prompts.
+    const bool is_counted = layer.routes_per_token < layer.experts && !layer.routes_by_token;
+    stats_.expert_load.emplace_back(is_counted ? layer.experts : 0);
+  }
 }
 
 void Coordinator::admit(HostId id, const protocol::Offer& offer, const std::string& front_end_ip) {
@@ -120,7 +103,7 @@ void Coordinator::place_host(HostId id, const protocol::Sighting& sighting) {
     roster_.hosts.at(kOwnHost).ip = host.front_end_ip;
 
   log::info("{} joined with {}", roster_.name_of(id), roster_.ranks_of(id));
-  if (host.gpus.empty()) warn_of_other_kernels(id, roster_);
+  mention_idle_rdma(id, plan_, roster_);
   protocol::Admission admission{roster_.ranks_of(id)};
   for (const Seat& seat : roster_.seats) {
     if (seat.host == id) admission.parts.push_back(seat.part);
@@ -215,10 +198,28 @@ void Coordinator::on(Seat& seat, protocol::Loaded loaded) {
       throw Error("its context of {} tokens is not the cluster's", context);
     cache_size_ = loaded.cache;
   }
-  seat.occupant.life = Life::loaded;
+  const bool has_overruled = !has_started_ && weights_.record(loaded);
   seat.occupant.loaded = std::move(loaded);
-  poll(seat);
+  if (check_weights(seat)) {
+    seat.occupant.life = Life::loaded;
+    poll(seat);
+  }
+  for (Seat& other : roster_.seats) {
+    if (has_overruled && other.is_loaded()) check_weights(other);
+  }
   agenda_.review_soon();
+}
+
+bool Coordinator::check_weights(Seat& seat) {
+  const std::string objection = weights_.objection_to(seat.occupant.loaded, has_started_);
+  if (objection.empty()) return true;
+  if (const HostId host = seat.host.value_or(kOwnHost); host != kOwnHost) {
+    log::warning("refused {}: {}", roster_.name_of(host), objection);
+    send_off(host, objection, objection);
+  } else {
+    on(seat, protocol::Failure{objection});
+  }
+  return false;
 }
 
 void Coordinator::on(Seat& seat, const protocol::Status& status) {

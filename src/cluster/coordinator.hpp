@@ -7,6 +7,7 @@
 
 #include "cluster/keeper.hpp"
 #include "cluster/readiness.hpp"
+#include "cluster/weight_ledger.hpp"
 
 namespace cleave {
 
@@ -18,7 +19,7 @@ class Coordinator {
   using Observer = std::function<void(const Seat&, const protocol::Report&)>;
 
   Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own_host, std::string secret,
-              Observer observer = {});
+              Observer observer = {}, WeightLedger::Arbiter arbiter = {});
 
   /// Takes a new host or refuses it, now or once it is clear whom it replaces. `front_end_ip` is where it
   /// reached us.
@@ -82,6 +83,8 @@ class Coordinator {
   void on(Seat& seat, protocol::Leaving leaving);
   void on(Seat& seat, const protocol::Failure& failure);
   void on(Seat& seat, const protocol::Ended& ended) { keeper_.bury(seat, ended.how); }
+  /// Returns whether the rank may stay.
+  bool check_weights(Seat& seat);
   void poll(const Seat& seat);
 
   void review();
@@ -103,6 +106,7 @@ class Coordinator {
   OpenRequests requests_;
   Keeper keeper_;
   Readiness readiness_;
+  WeightLedger weights_;
 
   std::optional<Settings> settings_;  // once the first hosts have gathered
   std::vector<Applicant> applicants_;

@@ -20,6 +20,20 @@ Error end_of_fabric(std::string_view cause) {
   return Error("the NVSHMEM group has ended, as its members are fixed at the start: {}", cause);
 }
 
+/// " over TLS at 10.0.0.2:20000", or " over UCX on tcp/eth0". Empty for a link that is not over a network.
+std::string describe_route(const Wiring::Fault& fault) {
+  const bool is_tls = fault.transport == protocol::Transport::tls;
+  if (!is_tls && fault.transport != protocol::Transport::ucx) return "";
+  const std::string route = is_tls ? " over TLS" : " over UCX";
+  return fault.endpoint.empty() ? route : route + (is_tls ? " at " : " on ") + fault.endpoint;
+}
+
+std::string advice_for(const Wiring::Fault& fault) {
+  if (describe_route(fault).empty()) return "";
+  const std::string ports = "; let the machines reach each other's ports, which UCX_TCP_PORT_RANGE bounds";
+  return fault.transport == protocol::Transport::tls ? ports : ports + ", or choose with UCX_NET_DEVICES";
+}
+
 bool any_seat(const Seat& /*seat*/) { return true; }
 
 }  // namespace
@@ -127,19 +141,16 @@ void Coordinator::review_links() {
   for (const Wiring::Fault& fault : wiring_.take_faults()) {
     const Seat& witness = roster_.seats[fault.witness];
     Seat& other = roster_.seats[fault.other];
-    const std::string text = fmt::format("the link between {} and {} failed: {}", roster_.name_of(witness),
-                                         roster_.name_of(other), fault.cause);
+    const std::string text = fmt::format("the link between {} and {}{} failed: {}", roster_.name_of(witness),
+                                         roster_.name_of(other), describe_route(fault), fault.cause);
     const bool may_be_a_death = fault.cause == Link::kOtherEndGone;
     if (witness.role == other.role) {
       keeper_.retire(other, may_be_a_death ? "" : text, Keeper::Blame::rank_or_request);
     } else if (plan_.has_fabric()) {
       throw end_of_fabric(text);
     } else if (!has_started_ && fault.has_never_worked) {
-      const bool is_ucx = uses_ucx(witness, other, plan_, roster_);
-      throw Error(
-          "{} cannot reach {}{}: {}{}", roster_.name_of(witness), roster_.name_of(other),
-          is_ucx ? " over UCX" : "", fault.cause,
-          is_ucx ? "; let the machines reach each other's ports, which UCX_TCP_PORT_RANGE bounds" : "");
+      throw Error("{} cannot reach {}{}: {}{}", roster_.name_of(witness), roster_.name_of(other),
+                  describe_route(fault), fault.cause, advice_for(fault));
     } else if (std::has_single_bit<unsigned>(fault.in_a_row) && (!may_be_a_death || fault.in_a_row > 2)) {
       log::warning("{}", text);
     }

@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "base/log.hpp"
+#include "cluster/common_kernels.hpp"
 #include "cluster/gpu_seats.hpp"
+#include "cluster/link_routes.hpp"
 #include "cluster/memory_budget.hpp"
 #include "cluster/working_memory.hpp"
 #include "exchange/shares.hpp"
@@ -46,7 +48,7 @@ void add_links(const Seat& seat, const SeatTest& is_among, const ClusterPlan& pl
   if (plan.has_fabric()) return;
   for (const Seat& peer : roster.seats) {
     if (peer.role == seat.role || (peer.is_added && !peer.host)) continue;
-    const bool is_shared = roster.machine_of(peer) && !uses_ucx(seat, peer, plan, roster);
+    const bool is_shared = transport_between(seat, peer, plan, roster) == protocol::Transport::shm;
     if (is_shared && seat.is_ffn() && is_among(peer)) continue;  // counted with the attention rank
     if (seat.gpu || (is_shared && peer.gpu)) {
       need.fixed_bytes += plan.window_bytes;
@@ -120,14 +122,17 @@ double ffn_cores_per_core(const std::vector<Demand>& machines) {
   return 1.0 * ffn_cores / std::max(attention_cores, 1);
 }
 
-const Seat* find_ucx_peer(const Seat& seat, const ClusterPlan& plan, const Roster& roster) {
-  const auto peer = std::ranges::find_if(
-      roster.seats, [&](const Seat& other) { return uses_ucx(seat, other, plan, roster); });
+const Seat* find_peer(const Seat& seat, protocol::Transport transport, const ClusterPlan& plan,
+                      const Roster& roster) {
+  const auto peer = std::ranges::find_if(roster.seats, [&](const Seat& other) {
+    return transport_between(seat, other, plan, roster) == transport;
+  });
   return peer == roster.seats.end() ? nullptr : &*peer;
 }
 
 void check_seat(const Seat& seat, const ClusterPlan& plan, const Roster& roster) {
-  if (const Seat* peer = find_ucx_peer(seat, plan, roster); peer && plan.transport == TransportChoice::shm) {
+  if (const Seat* peer = find_peer(seat, protocol::Transport::tls, plan, roster);
+      peer && plan.transport == TransportChoice::shm) {
     throw Error("--transport shm cannot link {} with {}, which is on another machine; use --transport auto",
                 roster.name_of(seat), roster.name_of(*peer));
   }
@@ -167,6 +172,7 @@ Settings deploy(const ClusterPlan& plan, Roster& roster) {
   Settings settings = plan.settings;
   share_experts(settings, plan, roster);
   deal_gpus(plan, roster);
+  choose_common_kernels(plan, roster);
   for (const Seat& seat : roster.seats) {
     if (seat.host) check_seat(seat, plan, roster);
   }
@@ -196,6 +202,7 @@ Settings deploy(const ClusterPlan& plan, Roster& roster) {
 
 void deploy_newcomer(HostId host, const ClusterPlan& plan, const Settings& settings, Roster& roster) {
   deal_gpus(plan, roster);
+  check_common_kernels(host, roster);
   const auto is_its_own = [&](const Seat& seat) { return seat.host == host; };
   for (const Seat& seat : roster.seats) {
     if (!is_its_own(seat)) continue;
@@ -212,14 +219,16 @@ void deploy_newcomer(HostId host, const ClusterPlan& plan, const Settings& setti
 
 protocol::Assignment assignment_of(const Seat& seat, const ClusterPlan& plan, const Settings& settings,
                                    const Roster& roster) {
-  protocol::Assignment assignment{seat.id,
-                                  seat.role,
-                                  seat.part,
-                                  threads_of(seat, plan, roster),
-                                  numa_node_of(seat, roster),
-                                  find_ucx_peer(seat, plan, roster) ? ucx_ip_of(seat, roster) : "",
-                                  settings,
-                                  seat.gpu};
+  protocol::Assignment assignment{
+      seat.id,
+      seat.role,
+      seat.part,
+      threads_of(seat, plan, roster),
+      numa_node_of(seat, roster),
+      find_peer(seat, protocol::Transport::ucx, plan, roster) ? ucx_ip_of(seat, roster) : "",
+      settings,
+      seat.gpu};
+  assignment.instruction_set = roster.instruction_set_of(seat);
   if (plan.has_fabric()) {
     const auto is_near = [&](const Seat& other) {
       return roster.machine_of(other) == roster.machine_of(seat);
@@ -233,18 +242,6 @@ protocol::Assignment assignment_of(const Seat& seat, const ClusterPlan& plan, co
   }
   if (seat.is_ffn() || seat.part > 0) assignment.settings.token_bytes = {};
   return assignment;
-}
-
-bool uses_ucx(const Seat& first, const Seat& second, const ClusterPlan& plan, const Roster& roster) {
-  const std::optional<HostId> here = roster.machine_of(first);
-  const std::optional<HostId> there = roster.machine_of(second);
-  return first.role != second.role && here && there && !plan.has_fabric() &&
-         (plan.transport == TransportChoice::ucx || here != there);
-}
-
-// A host beside the front end may have joined over loopback, which is no use to other machines.
-const std::string& ucx_ip_of(const Seat& seat, const Roster& roster) {
-  return roster.machine_of(seat) == kOwnHost ? roster.hosts.at(kOwnHost).ip : roster.host_of(seat).ip;
 }
 
 }  // namespace cleave

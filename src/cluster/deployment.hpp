@@ -17,8 +17,4 @@ void deploy_newcomer(HostId host, const ClusterPlan& plan, const Settings& setti
 protocol::Assignment assignment_of(const Seat& seat, const ClusterPlan& plan, const Settings& settings,
                                    const Roster& roster);
 
-bool uses_ucx(const Seat& first, const Seat& second, const ClusterPlan& plan, const Roster& roster);
-/// Where a rank listens if it uses UCX.
-const std::string& ucx_ip_of(const Seat& seat, const Roster& roster);
-
 }  // namespace cleave

@@ -43,7 +43,7 @@ struct EngineStats {
   std::int64_t replayed_requests = 0;
   std::int64_t lost_ranks = 0;
   int unplaced_requests = 0;  // that wait for a replica, now
-  /// Routes, by layer and expert. A dense layer has none.
+  /// Routes, by layer and expert. A dense layer has none, nor has one that routes by token id.
   std::vector<std::vector<std::int64_t>> expert_load;
 };
 

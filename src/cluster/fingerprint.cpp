@@ -1,6 +1,7 @@
 #include "cluster/fingerprint.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include <nlohmann/json.hpp>
 
@@ -18,19 +19,23 @@ Values values_of(const Config& config) {
   return values;
 }
 
-void check_config(const Values& theirs, const Values& ours) {
+struct Difference {
+  std::string key;
+  std::string first;
+  std::string second;
+};
+
+std::optional<Difference> find_difference(const Values& first, const Values& second) {
   const auto value_in = [](const Values& values, const std::string& key) {
     return values.contains(key) ? values.at(key) : "absent";
   };
-  for (const Values* values : {&ours, &theirs}) {
+  for (const Values* values : {&first, &second}) {
     for (const auto& [key, value] : *values) {
-      if (value_in(ours, key) == value_in(theirs, key)) continue;
-      throw Error(
-          "the model's fingerprint differs: {} in config.json is {:.80} at the front end, and {:.80} at the "
-          "joining host",
-          key, value_in(ours, key), value_in(theirs, key));
+      if (value_in(first, key) != value_in(second, key))
+        return Difference{key, value_in(first, key), value_in(second, key)};
     }
   }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -49,14 +54,36 @@ protocol::Fingerprint take_fingerprint(const Config& config, const Checkpoint& c
   return fingerprint;
 }
 
-void check_fingerprint(const protocol::Fingerprint& theirs, const Config& config,
+void check_fingerprint(const protocol::Fingerprint& theirs, const ModelSource& model,
                        const Checkpoint& checkpoint) {
-  check_config(theirs.config, values_of(config));
+  if (const std::optional<Difference> difference = find_difference(model.config_values, theirs.config)) {
+    throw Error(
+        "the model's fingerprint differs: {} in config.json is {:.80} at the front end, and {:.80} at the "
+        "joining host",
+        difference->key, difference->first, difference->second);
+  }
   for (const auto& [name, digest] : theirs.weights) {
     if (!checkpoint.contains(name) || checkpoint.digest(name) != digest)
       throw Error("the model's fingerprint differs: the joining host's tensor {:.200} is not the front end's",
                   name);
   }
+}
+
+void pin_files(ModelSource& model, const Config& config) {
+  model.config_values = values_of(config);
+  model.shard_stamps = model.dummy_weights ? ShardStamps{} : stamp_shards(model.folder);
+}
+
+Config read_pinned_config(const ModelSource& model) {
+  Config config = model.read_config();
+  if (const std::optional<Difference> difference = find_difference(model.config_values, values_of(config))) {
+    throw Error(
+        "{} has changed since the cluster started: {} was {:.80}, and is {:.80}; put it back, or start the "
+        "cluster again",
+        (std::filesystem::path(model.folder) / "config.json").string(), difference->key, difference->first,
+        difference->second);
+  }
+  return config;
 }
 
 }  // namespace cleave

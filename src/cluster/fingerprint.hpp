@@ -11,7 +11,12 @@ protocol::Fingerprint take_fingerprint(const Config& config);
 protocol::Fingerprint take_fingerprint(const Config& config, const Checkpoint& checkpoint);
 
 /// Throws, naming the first difference, unless a joining host's fingerprint is of the front end's model.
-void check_fingerprint(const protocol::Fingerprint& theirs, const Config& config,
+void check_fingerprint(const protocol::Fingerprint& theirs, const ModelSource& model,
                        const Checkpoint& checkpoint);
+
+/// Notes in `model` what its folder holds now. `config` is the one that has been read from it.
+void pin_files(ModelSource& model, const Config& config);
+/// Throws, naming the file, unless it is the config that was pinned.
+Config read_pinned_config(const ModelSource& model);
 
 }  // namespace cleave

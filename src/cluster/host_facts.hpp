@@ -6,15 +6,19 @@
 #include "base/numa.hpp"
 #include "cluster/cluster_plan.hpp"
 #include "transport/mailbox.hpp"
+#include "transport/rdma.hpp"
 
 namespace cleave {
 
-inline protocol::HostFacts facts_of_this_host(const Mailbox& beacon, const protocol::Kernels& kernels,
+inline protocol::HostFacts facts_of_this_host(const Mailbox& beacon,
+                                              const protocol::InstructionSets& instruction_sets,
                                               std::vector<GpuFacts> gpus = {}) {
-  protocol::HostFacts facts{host_name(), ClusterOptions::kLoopback, beacon.name(), kernels, usable_cores()};
+  protocol::HostFacts facts{host_name(), ClusterOptions::kLoopback, beacon.name(), instruction_sets,
+                            usable_cores()};
   for (const NumaNode& node : usable_numa_nodes()) facts.numa_nodes.push_back(node.index);
   facts.free_memory_bytes = available_memory_bytes();
   facts.gpus = std::move(gpus);
+  facts.has_rdma = !active_rdma_ports().empty();
   return facts;
 }
 

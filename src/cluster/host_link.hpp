@@ -1,28 +1,22 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "cluster/secrets.hpp"
 #include "ranks/host_protocol.hpp"
 #include "transport/message_link.hpp"
 #include "transport/tcp.hpp"
+#include "transport/tls.hpp"
 
 namespace cleave {
 
-/// CLEAVE_CLUSTER_TOKEN. It may be empty only if the front end's `address` is on loopback.
-std::string cluster_token(const tcp::Address& address);
-
-/// The link between the front end and a host that joins it. No call waits.
-///
-/// Each end greets with its protocol version and a challenge. The joiner signs both greetings with the token,
-/// and only then does the front end sign them, so a stranger gets nothing to guess the token against. All
-/// that follows is encrypted, with keys that come from the token and the greetings.
+/// The link between the front end and a host that joins it: TLS, with the cluster's token for its key. Each
+/// end's first message names its protocol version. No call waits.
 class HostLink {
  public:
-  enum class End { front_end, joiner };
-
-  HostLink(FileDescriptor socket, End end, std::string token);
+  /// The front end is the server.
+  HostLink(FileDescriptor socket, TlsStream::Side side, std::string_view token);
 
   /// Moves the handshake on, and says whether it is complete. Throws, naming what differs, if it has failed.
   bool shake_hands();
@@ -32,23 +26,14 @@ class HostLink {
   /// For the end of a link. True once the peer has hung up.
   bool discard_input();
 
-  pollfd watch() const { return link_.watch(); }
+  pollfd watch() const { return tls_->is_established() ? link_.watch() : tls_->watch(!tls_->flush()); }
   bool is_closed() const { return link_.is_closed(); }
   std::string local_ip() const { return tcp::local_address(link_.descriptor()).ip(); }
 
  private:
-  End peer() const { return end_ == End::joiner ? End::front_end : End::joiner; }
-  std::string derive(std::string_view purpose, End end) const;
-  void hear_greeting(const std::string& greeting);
-  void hear_proof(const std::string& proof);
-
+  std::shared_ptr<TlsStream> tls_;
   MessageLink link_;
-  End end_;
-  std::string token_;
-  std::string greeting_;
-  std::string both_greetings_;
-  std::optional<Cipher> outgoing_;
-  std::optional<Cipher> incoming_;
+  bool has_greeted_ = false;
 };
 
 }  // namespace cleave

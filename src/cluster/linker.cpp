@@ -10,26 +10,30 @@ Linker::Linker(const RankHardware& hardware) : hardware_(hardware), mailbox_(uni
 
 void Linker::listen(const std::string& ucx_ip) {
   ucx_ip_ = ucx_ip;
-  network_.emplace(ucx_ip);
+  ucx_.emplace(ucx_ip);
 }
 
 protocol::Whereabouts Linker::whereabouts() const {
-  return {::getpid(), mailbox_.name(), ucx_ip_, network_ ? network_->address() : "",
+  return {::getpid(), mailbox_.name(), ucx_ip_, ucx_ ? ucx_->address() : "",
           hardware_.fabric ? hardware_.fabric->id() : ""};
 }
 
 std::shared_ptr<Channel> Linker::open(const protocol::Connect& order) {
-  if (order.fabric_peer) {
+  if (order.transport == protocol::Transport::nvshmem) {
     if (!hardware_.fabric) throw Error("a rank was given a link in a group that it has not joined");
-    return hardware_.fabric->open(*order.fabric_peer);
+    return hardware_.fabric->open(order.fabric_peer);
   }
   return hardware_.pin ? hardware_.pin(open_in_host_memory(order)) : open_in_host_memory(order);
 }
 
 std::shared_ptr<Channel> Linker::open_in_host_memory(const protocol::Connect& order) {
-  if (order.over_ucx) {
-    if (!network_) throw Error("a rank was given a UCX link, but no address for it");
-    return network_->connect(order.address, order.key, order.window_bytes);
+  if (order.transport == protocol::Transport::tls) {
+    return order.asks ? tls_.connect(order.address, order.key, order.window_bytes)
+                      : tls_.accept(order.address, order.key, order.window_bytes);
+  }
+  if (order.transport == protocol::Transport::ucx) {
+    if (!ucx_) throw Error("a rank was given a UCX link, but no address for it");
+    return ucx_->connect(order.address, order.key, order.window_bytes);
   }
   if (!order.asks) {
     auto [ours, theirs] = make_window(order.window_bytes);

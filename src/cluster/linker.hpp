@@ -6,11 +6,13 @@
 #include "cluster/rank_hardware.hpp"
 #include "ranks/rank.hpp"
 #include "transport/mailbox.hpp"
+#include "transport/tls_channel.hpp"
 #include "transport/ucx.hpp"
 
 namespace cleave {
 
-/// A rank process's Network: windows of shared memory, which the end that answers makes, UCX, and its Fabric.
+/// A rank process's Network: windows of shared memory, which the end that answers makes, TLS, UCX, and its
+/// Fabric.
 class Linker final : public Network {
  public:
   explicit Linker(const RankHardware& hardware);
@@ -25,7 +27,8 @@ class Linker final : public Network {
   const RankHardware& hardware_;
   Mailbox mailbox_;
   std::string ucx_ip_;
-  std::optional<UcxNetwork> network_;
+  std::optional<UcxNetwork> ucx_;
+  TlsNetwork tls_;
 };
 
 }  // namespace cleave

@@ -22,7 +22,8 @@ std::string fixed_terms(const protocol::Assignment& assignment) {
                                         .ffn_machines = given.ffn_machines,
                                         .shared_experts_on_ffn = given.shared_experts_on_ffn,
                                         .enforce_eager = given.enforce_eager},
-                           .gpu = assignment.gpu});
+                           .gpu = assignment.gpu,
+                           .instruction_set = assignment.instruction_set});
 }
 
 }  // namespace

@@ -6,18 +6,20 @@
 #include "cluster/fingerprint.hpp"
 #include "cluster/host_facts.hpp"
 #include "cluster/pulse.hpp"
+#include "cluster/secrets.hpp"
 
 namespace cleave {
 
 using namespace std::chrono_literals;
 
-Member::Member(ClusterOptions options, const protocol::Kernels& kernels, Locate locate, FindGpus find_gpus)
+Member::Member(ClusterOptions options, const protocol::InstructionSets& instruction_sets, Locate locate,
+               FindGpus find_gpus)
     : options_(std::move(options)),
       locate_(std::move(locate)),
       find_gpus_(std::move(find_gpus)),
       address_(options_.rendezvous()),
       beacon_(unique_name()),
-      facts_(facts_of_this_host(beacon_, kernels)) {
+      facts_(facts_of_this_host(beacon_, instruction_sets)) {
   if (options_.local_ranks == 0) throw Error("--local-ranks is 0, which leaves this command nothing to do");
   facts_.threads = options_.role == HostRole::ffn ? options_.ffn_threads : options_.attention_threads;
   facts_.expert_memory_bytes = options_.expert_memory_bytes;
@@ -46,7 +48,7 @@ bool Member::call_front_end() {
     link_.reset();
     try {
       address_ = options_.rendezvous();  // the name may have moved, with the front end
-      link_ = std::make_unique<HostLink>(tcp::connect(address_, 2s), HostLink::End::joiner,
+      link_ = std::make_unique<HostLink>(tcp::connect(address_, 2s), TlsStream::Side::client,
                                          cluster_token(address_));
     } catch (const Error& error) {
       obstacle = error.what();
@@ -77,11 +79,13 @@ std::optional<protocol::Welcome> Member::await_welcome() {
   const Clock::time_point deadline = Clock::now() + 10s;
   try {
     while (!link_->is_closed() && Clock::now() < deadline && wish_ == Wish::stay) {
-      pollfd watched = link_->watch();
-      ::poll(&watched, 1, 100);
       const std::optional<protocol::HostMessage> message =
           link_->shake_hands() ? link_->receive() : std::nullopt;
-      if (!message) continue;
+      if (!message) {
+        pollfd watched = link_->watch();
+        ::poll(&watched, 1, 100);
+        continue;
+      }
       const auto* welcome = std::get_if<protocol::Welcome>(&*message);
       if (welcome == nullptr) throw Error("it spoke out of turn");
       return *welcome;
@@ -99,15 +103,16 @@ void Member::make_offer(protocol::Welcome welcome) {
 
   ModelSource& model = welcome.model;
   const bool is_same_model = may_have_ranks_ && welcome.revision == welcome_.revision &&
-                             welcome.config == fingerprint_.config &&
+                             model.config_values == fingerprint_.config &&
                              model.dummy_weights == welcome_.model.dummy_weights;
   model.folder = is_same_model ? welcome_.model.folder : locate_(welcome.revision, /*need_weights=*/false);
   const Config config = model.read_config();
   protocol::Fingerprint fingerprint = take_fingerprint(config);
   // Otherwise the offer will be refused, and the weights would be downloaded in vain.
-  if (fingerprint.config == welcome.config) {
+  if (fingerprint.config == model.config_values) {
     if (!is_same_model) model.folder = locate_(welcome.revision, !model.dummy_weights);
     fingerprint = take_fingerprint(config, *model.open_checkpoint(config, ShardFiles::present));
+    pin_files(model, config);
   }
   if (fingerprint != fingerprint_) ranks_.keep_only({});
 
@@ -186,7 +191,7 @@ bool Member::obey(protocol::HostMessage& message) {
     return false;
   } else {
     if (auto* start = std::get_if<protocol::Start>(&message))
-      start->assignment.settings.model.folder = welcome_.model.folder;
+      start->assignment.settings.model = welcome_.model;
     rank_log_.note_order(message);
     ranks_.obey(message);
   }

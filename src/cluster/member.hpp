@@ -24,7 +24,8 @@ class Member {
   /// Throws if there is none.
   using FindGpus = std::function<std::vector<GpuFacts>()>;
 
-  Member(ClusterOptions options, const protocol::Kernels& kernels, Locate locate, FindGpus find_gpus);
+  Member(ClusterOptions options, const protocol::InstructionSets& instruction_sets, Locate locate,
+         FindGpus find_gpus);
 
   /// Returns when the front end stops or we are told to, and throws the cause of any other end.
   void serve();

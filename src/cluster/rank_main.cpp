@@ -7,6 +7,7 @@
 #include "base/host.hpp"
 #include "base/numa.hpp"
 #include "cluster/death_watch.hpp"
+#include "cluster/fingerprint.hpp"
 #include "cluster/front_end_link.hpp"
 #include "cluster/linker.hpp"
 #include "models/registry.hpp"
@@ -16,18 +17,32 @@
 namespace cleave {
 namespace {
 
+/// Tells the front end what it has loaded.
 std::unique_ptr<Rank> load_rank(const protocol::Assignment& assignment, Device& device, int threads,
                                 Surroundings surroundings) {
   const Settings& settings = assignment.settings;
-  const Config config = settings.model.read_config();
+  const ModelSource& model = settings.model;
+  const Config config = read_pinned_config(model);
   const auto architecture = read_architecture(config);
-  const auto checkpoint = settings.model.open_checkpoint(config, ShardFiles::present);
+  const auto checkpoint = model.open_checkpoint(config, ShardFiles::present);
+  std::unique_ptr<Rank> rank;
   if (assignment.role == protocol::Role::ffn) {
-    return std::make_unique<FfnRank>(*architecture, *checkpoint, device, settings, assignment.part,
-                                     assignment.gpu ? kGpuUnitCost : default_unit_cost(threads),
-                                     surroundings);
+    rank =
+        std::make_unique<FfnRank>(*architecture, *checkpoint, device, settings, assignment.part,
+                                  assignment.gpu ? kGpuUnitCost : default_unit_cost(threads), surroundings);
+  } else {
+    rank = make_attention_rank(*architecture, *checkpoint, device, settings, assignment.part, surroundings);
   }
-  return make_attention_rank(*architecture, *checkpoint, device, settings, assignment.part, surroundings);
+
+  protocol::Loaded loaded{device.name(), threads, rank->cache_size(), model.folder,
+                          checkpoint->hash_what_was_read()};
+  for (const ShardHashes& shard : loaded.weights) {
+    const auto pinned = model.shard_stamps.find(shard.file);
+    if (pinned == model.shard_stamps.end() || pinned->second != shard.stamp)
+      loaded.changed_shards.push_back(shard.file);
+  }
+  surroundings.front_end.send(std::move(loaded));
+  return rank;
 }
 
 }  // namespace
@@ -51,7 +66,6 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_token, const Hard
     front_end.send(network.whereabouts());
     if (hardware.fabric) hardware.fabric->join();
     rank = load_rank(assignment, *hardware.device, threads, {front_end, network});
-    front_end.send(protocol::Loaded{hardware.device->name(), threads, rank->cache_size()});
     while (true) {
       if (!rank->step()) front_end.wait(rank->channels());
     }

@@ -13,7 +13,7 @@ bool has_host(const Seat& seat) { return seat.host.has_value(); }
 
 bool Readiness::is_connected(const Seat& seat) const {
   return seat.is_loaded() && std::ranges::all_of(roster_.seats, [&](const Seat& other) {
-           return !other.is_loaded() || !wiring_.needs_link(seat, other) || wiring_.is_up(seat, other);
+           return !other.is_loaded() || !roster_.needs_link(seat, other) || wiring_.is_up(seat, other);
          });
 }
 
@@ -108,7 +108,8 @@ RankStatus Readiness::status_of(const Seat& seat, bool is_fit) const {
           .expert_bytes = has_experts ? roster_.part_bytes[seat.part] : 0,
           .restarts = std::max(seat.starts - 1, 0),
           .last_loss = seat.last_loss,
-          .activity = seat.activity};
+          .activity = seat.activity,
+          .network_devices = wiring_.ucx_devices_of(seat)};
 }
 
 }  // namespace cleave

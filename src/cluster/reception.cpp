@@ -4,6 +4,7 @@
 
 #include "base/log.hpp"
 #include "cluster/fingerprint.hpp"
+#include "cluster/secrets.hpp"
 
 namespace cleave {
 namespace {
@@ -16,9 +17,9 @@ constexpr double kHandshakeSeconds = 5;
 }  // namespace
 
 Reception::Reception(const ClusterOptions& options)
-    : welcome_{options.settings.model,       options.revision,
-               options.rank_timeout_seconds, options.attention_ranks(),
-               options.settings.ffn_ranks,   take_fingerprint(options.settings.model.read_config()).config},
+    : welcome_{options.settings.model, options.revision, options.rank_timeout_seconds,
+               options.attention_ranks(), options.settings.ffn_ranks},
+      checkpoint_(welcome_.model.open_checkpoint(read_pinned_config(welcome_.model))),
       startup_timeout_seconds_(options.startup_timeout_seconds) {
   for (const protocol::Role role : {protocol::Role::attention, protocol::Role::ffn}) {
     if (options.is_on_gpu(role)) welcome_.roles_on_gpus.push_back(role);
@@ -71,7 +72,7 @@ void Reception::let_in() {
     turn_away(*std::ranges::find(visitors_, false, &Visitor::is_trusted),
               "it did not complete the handshake");
   visitors_.push_back(
-      {std::make_unique<HostLink>(std::move(socket), HostLink::End::front_end, token_), peer.ip()});
+      {std::make_unique<HostLink>(std::move(socket), TlsStream::Side::server, token_), peer.ip()});
 }
 
 void Reception::hear(Visitor& visitor) const {
@@ -102,8 +103,7 @@ void Reception::check_model(Visitor& visitor, const protocol::Fingerprint& finge
   visitor.checker =
       std::async(std::launch::async, [this, fingerprint, objection = std::move(objection)]() mutable {
         try {
-          const Config config = welcome_.model.read_config();
-          check_fingerprint(fingerprint, config, *welcome_.model.open_checkpoint(config));
+          check_fingerprint(fingerprint, welcome_.model, *checkpoint_);
           objection.set_value("");
         } catch (const std::exception& error) {
           objection.set_value(describe_failure(error));

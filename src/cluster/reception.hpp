@@ -15,7 +15,7 @@
 namespace cleave {
 
 /// The front end's listener, and the peers that have not joined. Whatever one of them does costs only itself
-/// its connection, and a stranger gets a few seconds and a few hundred bytes.
+/// its connection, and a stranger gets a few seconds for a TLS handshake.
 class Reception {
  public:
   /// A peer that knows the token, and has offered ranks.
@@ -28,6 +28,8 @@ class Reception {
   explicit Reception(const ClusterOptions& options);
 
   tcp::Address address() const { return tcp::local_address(listener_.number()); }
+  /// The front end's own copy. It stays open, so a shard that is renamed into place does not change it.
+  const Checkpoint& checkpoint() const { return *checkpoint_; }
   void add_watches(std::vector<pollfd>& watched) const;
   /// Never waits.
   std::vector<Applicant> step();
@@ -49,6 +51,7 @@ class Reception {
   void turn_away(Visitor& visitor, std::string_view cause);
 
   protocol::Welcome welcome_;
+  std::unique_ptr<const Checkpoint> checkpoint_;
   double startup_timeout_seconds_;
   std::string token_;
   FileDescriptor listener_;

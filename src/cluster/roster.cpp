@@ -87,17 +87,19 @@ void Roster::seat_ffn_ranks(HostId host, const protocol::Offer& offer) {
   const bool takes_more =
       plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() && (vacant == 0 || !part_bytes.empty());
   if (ranks > vacancies(Role::ffn) && !takes_more) refuse(Role::ffn, vacant);
-  for (; ranks > 0; --ranks) seat_ffn_rank(host, choose_part(expert_limit(offer.host)));
+  for (; ranks > 0; --ranks) seat_ffn_rank(host, choose_part({offer.host}));
 }
 
 /// A vacancy if there is one. Of those that fit, it is the part with the fewest holders, and then the
 /// largest.
-int Roster::choose_part(std::int64_t limit) const {
+int Roster::choose_part(const Host& host) const {
+  const std::int64_t limit = expert_limit(host);
   const auto merit = [&](const Seat& planned) {
     const std::int64_t bytes = part_bytes.empty() ? 0 : part_bytes[planned.part];
     const auto holders = std::ranges::count_if(
         seats, [&](const Seat& seat) { return seat.is_ffn() && seat.host && seat.part == planned.part; });
-    return std::tuple(!planned.host, limit == 0 || bytes <= limit, bytes > 0, -holders, bytes);
+    const bool fits = (limit == 0 || bytes <= limit) && host.can_run(planned.instruction_set);
+    return std::tuple(!planned.host, fits, bytes > 0, -holders, bytes);
   };
   return std::ranges::max_element(std::span(seats).first(plan_.settings.ffn_ranks), {}, merit)->part;
 }
@@ -132,6 +134,11 @@ void Roster::release(HostId host) {
 bool Roster::is_full() const { return vacancies(Role::ffn) + vacancies(Role::attention) == 0; }
 
 bool Roster::has_seats(HostId host) const { return std::ranges::count(seats, host, &Seat::host) > 0; }
+
+bool Roster::needs_link(const Seat& first, const Seat& second) const {
+  if (first.role != second.role) return true;
+  return !first.is_ffn() && first.id != second.id && replica_of(first) == replica_of(second);
+}
 
 std::span<Seat> Roster::team_of(const Seat& seat) {
   return seat.is_ffn() ? std::span(seats).subspan(seat.id, 1)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <optional>
@@ -25,6 +26,11 @@ struct Host : protocol::HostFacts {
   double heard_at = 0;
   double echoed_at = 0;  // when the last heartbeat that it returned was sent
   std::optional<double> leaves_by;
+
+  /// True for no set too.
+  bool can_run(const std::string& set) const {
+    return set.empty() || std::ranges::count(instruction_sets, set) > 0;
+  }
 };
 
 /// The process in a seat.
@@ -54,7 +60,8 @@ struct Seat {
   int part = 0;           // as in an Assignment
   bool is_added = false;  // beyond --ffn-ranks, and so not missed
   std::optional<HostId> host;
-  std::optional<int> gpu;  // among its host's
+  std::optional<int> gpu;       // among its host's
+  std::string instruction_set;  // of a planned seat on a CPU, once the first hosts have gathered
   Occupant occupant;
   Restarts restarts;  // a replica's are those of its first rank
   bool is_given_up = false;
@@ -88,6 +95,7 @@ class Roster {
   bool has_seats(HostId host) const;
   int replicas() const { return plan_.replicas; }
   int replica_of(const Seat& seat) const { return seat.index / shards(); }
+  bool needs_link(const Seat& first, const Seat& second) const;
   /// The seats that start and end together: a replica's, or one FFN rank's.
   std::span<Seat> team_of(const Seat& seat);
   std::span<const Seat> replica(int index) const {
@@ -97,6 +105,9 @@ class Roster {
   /// Nothing while the seat is vacant, or its host has not answered the survey.
   std::optional<HostId> machine_of(const Seat& seat) const {
     return seat.host ? host_of(seat).machine : std::nullopt;
+  }
+  const std::string& instruction_set_of(const Seat& seat) const {
+    return seats[seat.is_ffn() ? seat.part : seat.id].instruction_set;
   }
   /// The `--expert-memory` that holds on a host, or 0.
   std::int64_t expert_limit(const protocol::HostFacts& host) const {
@@ -123,7 +134,7 @@ class Roster {
   int shards() const { return plan_.settings.tensor_parallel_size; }
   void fill(HostId host, protocol::Role role, int ranks);
   void seat_ffn_ranks(HostId host, const protocol::Offer& offer);
-  int choose_part(std::int64_t limit) const;
+  int choose_part(const Host& host) const;
   void seat_ffn_rank(HostId host, int part);
 
   const ClusterPlan& plan_;

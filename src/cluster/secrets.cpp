@@ -1,63 +1,72 @@
 #include "cluster/secrets.hpp"
 
-#include <array>
-#include <cstring>
-#include <memory>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
 
-#include <openssl/crypto.h>
-#include <openssl/evp.h>
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
+#include <pwd.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/strings.hpp"
 
 namespace cleave {
 namespace {
 
-constexpr int kTagBytes = 16;
+std::string_view or_empty(const char* text) { return text != nullptr ? text : ""; }
 
-const unsigned char* bytes_of(std::string_view text) {
-  return reinterpret_cast<const unsigned char*>(text.data());
-}
-unsigned char* room_in(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
-
-void check(bool succeeded) {
-  if (!succeeded) throw Error("OpenSSL cannot compute HMAC-SHA-256 or AES-256-GCM");
+std::string random_hex(std::size_t bytes) {
+  std::string digits;
+  for (const char byte : random_bytes(bytes))
+    digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return digits;
 }
 
-/// One message's way through GCM.
-class Pass {
- public:
-  Pass(std::string_view key, std::uint64_t number, bool encrypts) {
-    std::array<unsigned char, 12> nonce{};
-    std::memcpy(nonce.data(), &number, sizeof number);
-    check(context_ && EVP_CipherInit_ex(context_.get(), EVP_aes_256_gcm(), nullptr, bytes_of(key),
-                                        nonce.data(), encrypts ? 1 : 0) == 1);
+std::filesystem::path token_path() {
+  std::filesystem::path state = or_empty(std::getenv("XDG_STATE_HOME"));
+  if (!state.is_absolute()) {  // XDG's rule
+    const passwd* user = or_empty(std::getenv("HOME")).empty() ? ::getpwuid(::geteuid()) : nullptr;
+    state = std::filesystem::path(user != nullptr ? user->pw_dir : or_empty(std::getenv("HOME"))) /
+            ".local/state";
+    if (!state.is_absolute()) throw Error("this user has no home folder");
   }
+  return state / "cleave/cluster-token";
+}
 
-  std::string run(std::string_view input) {
-    std::string output(input.size(), 0);
-    int written = 0;
-    check(EVP_CipherUpdate(context_.get(), room_in(output), &written, bytes_of(input),
-                           static_cast<int>(input.size())) == 1);
-    return output;
+/// A link appears whole or not at all, so of two commands that start together, both read the winner's token.
+void make_token_file(const std::filesystem::path& path) {
+  std::error_code failure;
+  std::filesystem::create_directories(path.parent_path(), failure);
+  if (failure) throw Error("cannot make {}: {}", path.parent_path().string(), failure.message());
+  std::string draft = path.string() + ".XXXXXX";
+  const FileDescriptor file(::mkostemp(draft.data(), O_CLOEXEC));  // with the mode 600
+  const std::string line = random_hex(32) + "\n";
+  const bool is_made =
+      file.is_open() && ::write(file.number(), line.data(), line.size()) == std::ssize(line) &&
+      ::fsync(file.number()) == 0 && (::link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+  const std::string cause = errno_text();
+  if (file.is_open()) ::unlink(draft.c_str());
+  if (!is_made) throw Error("cannot make {}: {}", path.string(), cause);
+}
+
+std::string token_from_file() {
+  const std::filesystem::path path = token_path();
+  if (!is_listed(path)) make_token_file(path);
+  std::string token(trimmed(read_text_file(path)));
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0 || status.st_uid != ::geteuid() || (status.st_mode & 077) != 0 ||
+      token.empty()) {
+    throw Error("{} must be your own file, hold a secret and have the mode 600; remove it to get a new one",
+                path.string());
   }
-
-  void move_tag(int request, std::string& tag) {
-    check(EVP_CIPHER_CTX_ctrl(context_.get(), request, kTagBytes, tag.data()) == 1);
-  }
-
-  bool finish() {
-    std::array<unsigned char, EVP_MAX_BLOCK_LENGTH> nothing{};
-    int written = 0;
-    return EVP_CipherFinal_ex(context_.get(), nothing.data(), &written) == 1;
-  }
-
- private:
-  std::unique_ptr<EVP_CIPHER_CTX, decltype(&EVP_CIPHER_CTX_free)> context_{EVP_CIPHER_CTX_new(),
-                                                                           EVP_CIPHER_CTX_free};
-};
+  return token;
+}
 
 }  // namespace
 
@@ -67,39 +76,32 @@ std::string random_bytes(std::size_t count) {
   return bytes;
 }
 
-std::string unique_name() {
-  std::string name = "cleave-";
-  for (const char byte : random_bytes(16)) name += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return name;
+std::string unique_name() { return "cleave-" + random_hex(16); }
+
+std::string derive_key(std::string_view secret, std::string_view purpose) {
+  std::string key(SHA256_DIGEST_LENGTH, 0);
+  if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
+           reinterpret_cast<const unsigned char*>(purpose.data()), purpose.size(),
+           reinterpret_cast<unsigned char*>(key.data()), nullptr) == nullptr) {
+    throw Error("OpenSSL cannot compute HMAC-SHA-256");
+  }
+  return key;
 }
 
-std::string sign(std::string_view key, std::string_view message) {
-  std::string signature(SHA256_DIGEST_LENGTH, 0);
-  check(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), bytes_of(message), message.size(),
-             room_in(signature), nullptr) != nullptr);
-  return signature;
-}
-
-bool is_same_secret(std::string_view first, std::string_view second) {
-  return first.size() == second.size() && CRYPTO_memcmp(first.data(), second.data(), first.size()) == 0;
-}
-
-std::string Cipher::seal(std::string_view message) {
-  Pass pass(key_, count_++, /*encrypts=*/true);
-  const std::string body = pass.run(message);
-  check(pass.finish());
-  std::string tag(kTagBytes, 0);
-  pass.move_tag(EVP_CTRL_GCM_GET_TAG, tag);
-  return tag + body;
-}
-
-std::optional<std::string> Cipher::open(std::string_view sealed) {
-  if (sealed.size() < kTagBytes) return std::nullopt;
-  Pass pass(key_, count_++, /*encrypts=*/false);
-  std::string message = pass.run(sealed.substr(kTagBytes));
-  std::string tag(sealed.substr(0, kTagBytes));
-  pass.move_tag(EVP_CTRL_GCM_SET_TAG, tag);
-  return pass.finish() ? std::optional(std::move(message)) : std::nullopt;
+std::string cluster_token(const tcp::Address& address) {
+  if (const std::string_view token = trimmed(or_empty(std::getenv("CLEAVE_CLUSTER_TOKEN"))); !token.empty())
+    return std::string(token);
+  if (!address.is_loopback()) {
+    throw Error(
+        "--afd-host {} is beyond loopback, so set CLEAVE_CLUSTER_TOKEN to one secret on every machine",
+        address.ip());
+  }
+  try {
+    return token_from_file();
+  } catch (const Error& error) {
+    throw Error("without CLEAVE_CLUSTER_TOKEN, the commands of a cluster share a token in a file, but {}",
+                error.what());
+  }
 }
 
 }  // namespace cleave

@@ -1,36 +1,22 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
-// What the cluster needs of cryptography. The strings are bytes.
+#include "transport/tcp.hpp"
+
+// The cluster's token, and the keys and names that it draws. The strings are bytes.
 namespace cleave {
 
 std::string random_bytes(std::size_t count);
 /// A name that no other process on any host has.
 std::string unique_name();
-
 /// HMAC-SHA-256.
-std::string sign(std::string_view key, std::string_view message);
-/// Takes the same time wherever they differ.
-bool is_same_secret(std::string_view first, std::string_view second);
+std::string derive_key(std::string_view secret, std::string_view purpose);
 
-/// AES-256-GCM for one direction of a link. Messages are numbered, so none can be repeated or moved.
-class Cipher {
- public:
-  /// `key` is a result of `sign`.
-  explicit Cipher(std::string key) : key_(std::move(key)) {}
-
-  std::string seal(std::string_view message);
-  /// Nothing unless this is the next message that the same key sealed.
-  std::optional<std::string> open(std::string_view sealed);
-
- private:
-  std::string key_;
-  std::uint64_t count_ = 0;
-};
+/// CLEAVE_CLUSTER_TOKEN. Without it, and only if the front end's `address` is on loopback, the token in a
+/// file that this user alone can read, which the first command to need it makes.
+std::string cluster_token(const tcp::Address& address);
 
 }  // namespace cleave

@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "cluster/host_facts.hpp"
+#include "cluster/secrets.hpp"
 
 namespace cleave {
 namespace {
@@ -11,18 +12,22 @@ constexpr std::chrono::seconds kPartingPatience{1};
 
 }  // namespace
 
-Supervisor::Supervisor(const ClusterPlan& plan, const protocol::Kernels& kernels)
+Supervisor::Supervisor(const ClusterPlan& plan, const protocol::InstructionSets& instruction_sets)
     : plan_(plan),
       beacon_(unique_name()),
-      coordinator_(plan, facts_of_this_host(beacon_, kernels, plan.gpus), random_bytes(32),
-                   [this](const Seat& seat, const protocol::Report& report) {
-                     if (trace_)
-                       trace_->hear(seat, coordinator_.roster().machine_of(seat) == kOwnHost, report);
-                   }),
+      coordinator_(
+          plan, facts_of_this_host(beacon_, instruction_sets, plan.gpus), random_bytes(32),
+          [this](const Seat& seat, const protocol::Report& report) {
+            if (trace_) trace_->hear(seat, coordinator_.roster().machine_of(seat) == kOwnHost, report);
+          },
+          [this](const MatrixHash& matrix) -> std::optional<std::uint64_t> {
+            if (!reception_) return std::nullopt;
+            return reception_->checkpoint().hash(matrix.tensor, matrix.matrix);
+          }),
       pulse_(plan.rank_timeout_seconds),
       next_reminder_(Clock::now() + kBetweenReminders) {
   if (plan.listens()) reception_.emplace(plan);
-  if (plan.trace_file) trace_.emplace(*plan.trace_file);
+  if (plan.trace_file) trace_.emplace(*plan.trace_file, plan.shape.layers);
 }
 
 bool Supervisor::wait(int descriptor) {

@@ -20,7 +20,7 @@ namespace cleave {
 class Supervisor {
  public:
   /// Listens, if other hosts may join.
-  Supervisor(const ClusterPlan& plan, const protocol::Kernels& kernels);
+  Supervisor(const ClusterPlan& plan, const protocol::InstructionSets& instruction_sets);
 
   Coordinator& coordinator() { return coordinator_; }
 

@@ -18,8 +18,11 @@ std::int64_t thread_of(const Seat& seat, int track) { return process_of(seat) * 
 
 }  // namespace
 
-Trace::Trace(std::string path)
+Trace::Trace(std::string path, const std::vector<ExpertLayer>& layers)
     : path_(std::move(path)), file_(path_), start_microseconds_(clock_microseconds()) {
+  for (int layer = 0; layer < std::ssize(layers); ++layer) {
+    if (layers[layer].routes_by_token) secret_layers_.insert(layer);
+  }
   if (!file_) throw Error("cannot write the --trace to {}: {}", path_, errno_text());
   file_ << R"([{"ph":"M","name":"cleave_trace","pid":0,"args":{"version":1}})" << std::flush;
 }
@@ -53,6 +56,7 @@ void Trace::hear(const Seat& seat, bool shares_our_clock, const protocol::Report
 void Trace::write(const Seat& seat, const Span& span, std::int64_t lag) {
   constexpr std::array kNames = {"attention",        "dispatch", "combine",
                                  "with the experts", "experts",  "sampling"};
+  if (span.kind == Span::Kind::experts && secret_layers_.contains(span.layer)) return;
   const int track = span.kind == Span::Kind::away ? kWorkTrack + 1 + span.stage : kWorkTrack;
   name_track(seat, track);
   std::string details;

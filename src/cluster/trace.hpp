@@ -14,7 +14,7 @@ namespace cleave {
 /// That format needs no ending, so the file is of use at any moment, and after a crash.
 class Trace {
  public:
-  explicit Trace(std::string path);
+  Trace(std::string path, const std::vector<ExpertLayer>& layers);
   ~Trace();
 
   /// `shares_our_clock` if the rank is on this machine.
@@ -26,6 +26,7 @@ class Trace {
   void write_event(std::string_view fields);
 
   std::string path_;
+  std::set<int> secret_layers_;  // which route by token id, so that who ran how many rows tells the tokens
   std::ofstream file_;
   std::int64_t start_microseconds_;
   /// How far each rank's clock is behind ours, by the heartbeat that came fastest.

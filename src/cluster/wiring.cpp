@@ -5,7 +5,7 @@
 #include <cstring>
 #include <set>
 
-#include "cluster/deployment.hpp"
+#include "cluster/link_routes.hpp"
 #include "cluster/secrets.hpp"
 #include "ranks/step_runner.hpp"
 
@@ -24,18 +24,13 @@ constexpr double kMostTimeouts = 16;  // that a link is given for one message
 Wiring::Wiring(const ClusterPlan& plan, Roster& roster, Agenda& agenda, Mail& mail, std::string secret)
     : plan_(plan), roster_(roster), agenda_(agenda), mail_(mail), secret_(std::move(secret)) {
   // A rank may still be speaking of the links of an earlier front end.
-  std::memcpy(&last_id_, sign(secret_, "first link").data(), sizeof last_id_);
+  std::memcpy(&last_id_, derive_key(secret_, "first link").data(), sizeof last_id_);
 }
 
 // Among a replica's ranks the lower asks, as the first slot is its own.
 Wiring::Pair Wiring::pair_of(const Seat& first, const Seat& second) {
   const bool first_asks = first.role == second.role ? first.id < second.id : second.is_ffn();
   return first_asks ? Pair{first.id, second.id} : Pair{second.id, first.id};
-}
-
-bool Wiring::needs_link(const Seat& first, const Seat& second) const {
-  if (first.role != second.role) return true;
-  return !first.is_ffn() && first.id != second.id && roster_.replica_of(first) == roster_.replica_of(second);
 }
 
 bool Wiring::is_up(const Seat& first, const Seat& second) const {
@@ -47,9 +42,20 @@ std::vector<std::string> Wiring::transports_of(const Seat& seat) const {
   std::set<std::string> names;
   for (const Seat& other : roster_.seats) {
     if (other.role != seat.role && is_up(seat, other))
-      names.emplace(plan_.has_fabric() ? "nvshmem" : uses_ucx(seat, other, plan_, roster_) ? "ucx" : "shm");
+      names.emplace(name_of(wires_.at(pair_of(seat, other)).transport));
   }
   return {names.begin(), names.end()};
+}
+
+std::vector<std::string> Wiring::ucx_devices_of(const Seat& seat) const {
+  std::set<std::string> devices;
+  for (const Seat& other : roster_.seats) {
+    const auto wire = wires_.find(pair_of(seat, other));
+    if (wire != wires_.end() && wire->second.transport == protocol::Transport::ucx)
+      devices.insert(wire->second.endpoints[end_of(wire->first, seat.id)]);
+  }
+  devices.erase("");
+  return {devices.begin(), devices.end()};
 }
 
 std::string Wiring::describe_stall() const {
@@ -69,11 +75,14 @@ void Wiring::review() {
     if (asker.is_ffn() || !asker.is_loaded()) continue;
     for (Seat& answerer : roster_.seats) {
       const Pair pair = {asker.id, answerer.id};
-      if (!answerer.is_loaded() || !needs_link(asker, answerer) || pair_of(asker, answerer) != pair) continue;
-      const Wire fresh{.first_tried_at = agenda_.now(), .patience_seconds = plan_.rank_timeout_seconds};
+      const std::optional<protocol::Transport> transport = transport_between(asker, answerer, plan_, roster_);
+      if (!answerer.is_loaded() || !transport || pair_of(asker, answerer) != pair) continue;
+      const Wire fresh{.transport = *transport,
+                       .first_tried_at = agenda_.now(),
+                       .patience_seconds = plan_.rank_timeout_seconds};
       Wire& wire = wires_.try_emplace(pair, fresh).first->second;
       if (wire.phase != Wire::Phase::idle || !agenda_.is_due(wire.retry_at)) continue;
-      if (uses_ucx(asker, answerer, plan_, roster_) && !(can_be_reached(asker) && can_be_reached(answerer)))
+      if (transport == protocol::Transport::ucx && !(can_be_reached(asker) && can_be_reached(answerer)))
         continue;
       wire.phase = Wire::Phase::opening;
       wire.id = ++last_id_;
@@ -92,16 +101,22 @@ bool Wiring::can_be_reached(Seat& seat) {
   return false;
 }
 
+std::string Wiring::address_for(const Seat& seat, const Seat& peer, const Wire& wire, bool asks) const {
+  if (wire.transport == protocol::Transport::tls)
+    return asks ? wire.endpoints[1] : tls_ip_of(seat, peer, roster_);
+  const protocol::Whereabouts& whereabouts = peer.occupant.whereabouts;
+  return wire.transport == protocol::Transport::ucx ? whereabouts.ucx_address : whereabouts.mailbox;
+}
+
 void Wiring::connect(const Pair& pair, const Wire& wire, bool asks) {
   const Seat& seat = roster_.seats[pair[asks ? 0 : 1]];
   const Seat& peer = roster_.seats[pair[asks ? 1 : 0]];
-  const bool over_ucx = uses_ucx(seat, peer, plan_, roster_);
-  const protocol::Whereabouts& whereabouts = peer.occupant.whereabouts;
-  protocol::Connect order{wire.id,   asks,      over_ucx,
-                          peer.role, peer.part, over_ucx ? whereabouts.ucx_address : whereabouts.mailbox};
-  std::memcpy(order.key.data(), sign(secret_, fmt::format("link {}", wire.id)).data(), order.key.size());
+  protocol::Connect order{wire.id,   asks,      wire.transport,
+                          peer.role, peer.part, address_for(seat, peer, wire, asks)};
+  std::memcpy(order.key.data(), derive_key(secret_, fmt::format("link {}", wire.id)).data(),
+              order.key.size());
   order.window_bytes = seat.role == peer.role ? peer_window_bytes(plan_.shape) : plan_.window_bytes;
-  if (plan_.has_fabric() && seat.role != peer.role) order.fabric_peer = peer.id;
+  order.fabric_peer = peer.id;
   mail_.command(seat, order);
 }
 
@@ -117,7 +132,10 @@ void Wiring::hear(const Seat& seat, const protocol::LinkNews& news) {
   if (!pair) return;
   Wire& wire = wires_.at(*pair);
   const bool asks = seat.id == pair->front();
-  if (news.state == opened && !asks && wire.phase == Wire::Phase::opening) {
+  if (news.state == opened && asks && wire.phase == Wire::Phase::proving) {
+    wire.endpoints[0] = news.endpoint;
+  } else if (news.state == opened && !asks && wire.phase == Wire::Phase::opening) {
+    wire.endpoints[1] = news.endpoint;
     wire.phase = Wire::Phase::proving;
     connect(*pair, wire, /*asks=*/true);
   } else if (news.state == proven && asks && wire.phase == Wire::Phase::proving) {
@@ -134,7 +152,7 @@ void Wiring::hear(const Seat& seat, const protocol::Status& status) {
     const std::optional<Pair> pair = find(id, seat);
     if (!pair) continue;
     Wire& wire = wires_.at(*pair);
-    Side& side = wire.sides[seat.id == pair->front() ? 0 : 1];
+    Side& side = wire.sides[end_of(*pair, seat.id)];
     side = {sent, received, status.asked_at, received > side.received ? std::nullopt : side.deprived_since};
     watch(*pair, wire);
   }
@@ -169,7 +187,8 @@ void Wiring::fail(const Pair& pair, protocol::RankId witness, std::string cause)
       now + std::min(std::ldexp(kFirstPauseSeconds, std::min(wire.failures, 64) - 1), kLongestPauseSeconds);
   const bool is_hopeless =
       !wire.up_at && wire.failures >= kLeastTries && now >= wire.first_tried_at + plan_.rank_timeout_seconds;
-  faults_.push_back({witness, pair[0] + pair[1] - witness, std::move(cause), wire.failures, is_hopeless});
+  faults_.push_back({witness, pair[0] + pair[1] - witness, std::move(cause), wire.failures, is_hopeless,
+                     wire.transport, wire.endpoints[end_of(pair, witness)]});
   close(pair, wire);
 }
 

@@ -21,15 +21,18 @@ class Wiring {
     std::string cause;
     int in_a_row = 0;
     bool has_never_worked = false;  // and has been tried for --rank-timeout
+    protocol::Transport transport = protocol::Transport::shm;
+    std::string endpoint;  // the witness's
   };
 
   /// Links get their numbers and their keys from `secret`.
   Wiring(const ClusterPlan& plan, Roster& roster, Agenda& agenda, Mail& mail, std::string secret);
 
-  bool needs_link(const Seat& first, const Seat& second) const;
   bool is_up(const Seat& first, const Seat& second) const;
   /// The transports of a rank's links with the other role.
   std::vector<std::string> transports_of(const Seat& seat) const;
+  /// Those that UCX chose for a rank's links, whether or not they work.
+  std::vector<std::string> ucx_devices_of(const Seat& seat) const;
 
   /// "the link between ... to carry rows", if one has stalled again since it was made anew. Otherwise empty.
   std::string describe_stall() const;
@@ -57,7 +60,9 @@ class Wiring {
 
     Phase phase = Phase::idle;
     protocol::LinkId id = 0;
+    protocol::Transport transport = protocol::Transport::shm;
     std::array<Side, 2> sides;
+    std::array<std::string, 2> endpoints;  // as of the last time that each end opened
     double first_tried_at = 0;
     std::optional<double> up_at;  // the last time
     double retry_at = 0;
@@ -66,7 +71,9 @@ class Wiring {
   };
 
   static Pair pair_of(const Seat& first, const Seat& second);
+  static int end_of(const Pair& pair, protocol::RankId rank) { return rank == pair[0] ? 0 : 1; }
   bool can_be_reached(Seat& seat);
+  std::string address_for(const Seat& seat, const Seat& peer, const Wire& wire, bool asks) const;
   void connect(const Pair& pair, const Wire& wire, bool asks);
   /// The link's pair, unless it has been closed, or `seat` is not of it.
   std::optional<Pair> find(protocol::LinkId id, const Seat& seat) const;

@@ -55,9 +55,7 @@ std::vector<InstructionSet> instruction_sets() {
   return sets;
 }
 
-InstructionSet choose_instruction_set() {
-  const char* variable = std::getenv("CLEAVE_ISA");
-  const std::string_view wanted = variable != nullptr ? variable : "";
+InstructionSet find_instruction_set(std::string_view wanted) {
   InstructionSet chosen;
   std::string usable;
   for (const InstructionSet& set : instruction_sets()) {
@@ -67,6 +65,11 @@ InstructionSet choose_instruction_set() {
   }
   if (!chosen.runs_here) throw Error("CLEAVE_ISA is '{}', but this processor runs only {}", wanted, usable);
   return chosen;
+}
+
+InstructionSet choose_instruction_set() {
+  const char* variable = std::getenv("CLEAVE_ISA");
+  return find_instruction_set(variable != nullptr ? variable : "");
 }
 
 }  // namespace cleave::cpu

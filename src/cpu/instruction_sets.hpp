@@ -20,6 +20,8 @@ KernelTable with_integer_kernels(KernelTable table, const IntegerKernels& kernel
 /// Those in this build, slowest first.
 std::vector<InstructionSet> instruction_sets();
 
+/// By name, or for an empty one, the fastest. Throws unless this processor runs it.
+InstructionSet find_instruction_set(std::string_view wanted);
 /// The one that CLEAVE_ISA names, or else the fastest that this processor runs.
 InstructionSet choose_instruction_set();
 

@@ -13,20 +13,19 @@
 namespace cleave::protocol {
 
 /// Goes up with any change to these messages, to those of ranks, or to the rows on the wire.
-constexpr int kVersion = 3;
+constexpr int kVersion = 4;
 
 /// What a host needs in order to make its offer.
 struct Welcome {
-  ModelSource model;
+  ModelSource model;  // its config spares a host the download of a wrong model
   std::string revision;
   double rank_timeout_seconds = 0;
   int attention_ranks = 0;  // in the whole cluster
   int ffn_ranks = 0;
-  std::map<std::string, std::string> config;  // as in a Fingerprint, so that no host downloads a wrong model
   std::vector<Role> roles_on_gpus;
 };
 
-/// Enough of a model to tell it from another, wherever its files are.
+/// Enough of a model to refuse a wrong one before it is loaded, wherever its files are.
 struct Fingerprint {
   std::map<std::string, std::string> config;     // each key's value, as JSON
   std::map<std::string, std::uint64_t> weights;  // a digest, for some of the tensors that the host has
@@ -34,24 +33,22 @@ struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
 };
 
-/// Instruction sets, by the names that CLEAVE_ISA takes.
-struct Kernels {
-  std::string chosen;
-  std::vector<std::string> possible;  // slowest first
-};
+/// Those that a host's ranks may use, slowest first, by the names that CLEAVE_ISA takes.
+using InstructionSets = std::vector<std::string>;
 
 /// What the front end must know of a host to give it work. A 0 leaves the choice to the front end.
 struct HostFacts {
   std::string name;
   std::string ip;      // of its end of the link
   std::string beacon;  // a Mailbox, which only its own machine can reach
-  Kernels kernels;
+  InstructionSets instruction_sets;
   int cores = 1;
   std::vector<int> numa_nodes;
   std::int64_t free_memory_bytes = 0;
   int threads = 0;
   std::int64_t expert_memory_bytes = 0;
   std::vector<GpuFacts> gpus;  // if its ranks need any
+  bool has_rdma = false;
 };
 
 struct Offer {

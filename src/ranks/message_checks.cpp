@@ -146,6 +146,8 @@ void check_fields(const Loaded& loaded) {
   require_between(cache.tail_bytes, 0, kMostBytes / (cache.tails + 1), "tail size");
 }
 
+void check_fields(const LinkNews& news) { require_name(news.endpoint, "endpoint"); }
+
 void check_fields(const Status& status) {
   const Activity& activity = status.activity;
   for (const double seconds : {status.asked_at, activity.busy_seconds, activity.waiting_seconds})
@@ -172,9 +174,8 @@ void check_fields(const Offer& offer) {
   const HostFacts& host = offer.host;
   require_between(offer.ranks, 0, kMostRanks, "number of ranks");
   require(std::ssize(offer.parts) <= kMostRanks, "number of ranks");
-  for (const std::string* name : {&host.name, &host.ip, &host.beacon, &host.kernels.chosen})
-    require_name(*name, "name");
-  for (const std::string& isa : host.kernels.possible) require_name(isa, "name");
+  for (const std::string* name : {&host.name, &host.ip, &host.beacon}) require_name(*name, "name");
+  for (const std::string& isa : host.instruction_sets) require_name(isa, "name");
   require_between(host.cores, 1, kMostRanks, "number of cores");
   require_between(host.threads, 0, kMostRanks, "number of threads");
   for (const int node : host.numa_nodes) require_between(node, 0, kMostRanks, "NUMA node");

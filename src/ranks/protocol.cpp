@@ -17,6 +17,7 @@ namespace {
 using Length = std::uint32_t;
 
 constexpr Role last_of(Role) { return Role::ffn; }
+constexpr Transport last_of(Transport) { return Transport::nvshmem; }
 constexpr DType last_of(DType) { return DType::mxfp4; }
 constexpr Quantization last_of(Quantization) { return Quantization::mxfp4; }
 constexpr StageSplit last_of(StageSplit) { return StageSplit::request; }

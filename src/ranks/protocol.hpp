@@ -17,6 +17,7 @@
 namespace cleave::protocol {
 
 enum class Role { attention, ffn };
+enum class Transport { shm, tls, ucx, nvshmem };
 
 /// A rank's number in the whole cluster: the planned FFN ranks, the attention ranks, and then added FFN
 /// ranks.
@@ -31,10 +32,11 @@ struct Assignment {
   int part = 0;     // an attention rank's shard, or an FFN rank's number in the Placement
   int threads = 0;  // 0 is the cores that it may use
   std::optional<int> numa_node;
-  std::string ucx_ip;  // empty while all its links are shared memory
+  std::string ucx_ip;  // empty while none of its links is over UCX
   Settings settings;
   std::optional<int> gpu;  // among those that its host sees
   std::optional<Membership> fabric;
+  std::string instruction_set;  // empty on a GPU
 };
 
 /// Be reachable over UCX at this address, and tell your Whereabouts again.
@@ -47,13 +49,15 @@ struct Listen {
 struct Connect {
   LinkId id = 0;
   bool asks = false;
-  bool over_ucx = false;
+  Transport transport = Transport::shm;
   Role peer_role = Role::ffn;
   int peer_part = 0;
-  std::string address;  // the other end's mailbox or UCX address
+  /// The other end's mailbox, UCX address or TLS endpoint. For the end of a TLS link that answers, its own
+  /// IP.
+  std::string address;
   LinkKey key{};
   std::int64_t window_bytes = 0;
-  std::optional<int> fabric_peer;  // if the link is in the Fabric
+  int fabric_peer = 0;  // over NVSHMEM
 };
 
 struct Disconnect {
@@ -106,6 +110,9 @@ struct Loaded {
   std::string device;
   int threads = 0;
   CacheSize cache;
+  std::string folder;  // of the model, on its host
+  std::vector<ShardHashes> weights;
+  std::vector<std::string> changed_shards;  // among those, since its host's command started
 };
 
 struct LinkNews {
@@ -114,6 +121,7 @@ struct LinkNews {
   LinkId id = 0;
   State state = State::broken;
   std::string cause;
+  std::string endpoint;  // of an end that has opened, as its Channel gives it
 };
 
 struct Status {

@@ -57,7 +57,8 @@ void Rank::connect(const protocol::Connect& order) {
     const auto link = std::make_shared<Link>(surroundings_.network.open(order));
     ends_.emplace(order.id, End{order, link});
     channels_.push_back(link);
-    order.asks ? link->publish(0, 0) : front_end().send(protocol::LinkNews{order.id, LinkState::opened});
+    front_end().send(protocol::LinkNews{order.id, LinkState::opened, "", link->endpoint()});
+    if (order.asks) link->publish(0, 0);
   } catch (const Error& error) {
     front_end().send(protocol::LinkNews{order.id, LinkState::broken, error.what()});
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -16,6 +17,9 @@ struct ModelSource {
   std::string folder;
   std::string overrides;  // a JSON object, or empty
   bool dummy_weights = false;
+  // What the folder held when its command started. A rank refuses to load anything else.
+  std::map<std::string, std::string> config_values;  // each key's, as JSON
+  ShardStamps shard_stamps;
 
   Config read_config() const { return Config::read(folder, overrides); }
   std::unique_ptr<Checkpoint> open_checkpoint(const Config& config,

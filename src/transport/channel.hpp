@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -31,6 +32,8 @@ class Channel {
   virtual ~Channel() = default;
 
   virtual std::string_view transport() const = 0;
+  /// Where the link meets the network, if it does: the address of a TLS link, or the device that UCX chose.
+  virtual std::string endpoint() const { return {}; }
   /// The slots of both directions lie within it.
   virtual std::span<std::byte> memory() = 0;
   /// Aligned to a cache line. All slots have one size.

@@ -13,6 +13,7 @@ class ChannelWrapper : public Channel {
   explicit ChannelWrapper(std::shared_ptr<Channel> inner) : inner_(std::move(inner)) {}
 
   std::string_view transport() const override { return inner_->transport(); }
+  std::string endpoint() const override { return inner_->endpoint(); }
   std::span<std::byte> memory() override { return inner_->memory(); }
   std::span<std::byte> outbox(int slot) override { return inner_->outbox(slot); }
   std::byte* device_address(std::byte* place) const override { return inner_->device_address(place); }

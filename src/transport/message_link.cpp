@@ -1,10 +1,7 @@
 #include "transport/message_link.hpp"
 
 #include <array>
-#include <cerrno>
 #include <cstring>
-
-#include <sys/socket.h>
 
 #include "base/error.hpp"
 
@@ -18,34 +15,26 @@ using Length = std::uint32_t;  // goes before each message
 void MessageLink::send(std::string_view message) {
   const std::lock_guard lock(send_mutex_);
   append_frame(message);
-  flush(0);
+  while (!flush()) {
+    pollfd watched{descriptor(), POLLOUT, 0};
+    ::poll(&watched, 1, -1);
+  }
 }
 
 void MessageLink::queue(std::string_view message) {
   append_frame(message);
-  flush(MSG_DONTWAIT);
-  has_backlog_ = !unsent_.empty();
+  has_backlog_ = !flush();
 }
 
 std::optional<std::string> MessageLink::receive(std::uint32_t most_bytes) {
-  if (has_backlog_) {
-    flush(MSG_DONTWAIT);
-    has_backlog_ = !unsent_.empty();
-  }
+  if (has_backlog_) has_backlog_ = !flush();
   while (true) {
     if (std::optional<std::string> message = take_message(most_bytes)) return message;
     std::array<char, 16384> bytes;
-    const ssize_t count = ::recv(socket_.number(), bytes.data(), bytes.size(), MSG_DONTWAIT);
-    if (count <= 0) {
-      closed_ = count == 0 || (errno != EAGAIN && errno != EINTR);
-      return std::nullopt;
-    }
+    const std::size_t count = stream_->read(std::as_writable_bytes(std::span(bytes)));
+    if (count == 0) return std::nullopt;
     received_.append(bytes.data(), count);
   }
-}
-
-pollfd MessageLink::watch() const {
-  return {descriptor(), static_cast<short>(has_backlog_ ? POLLIN | POLLOUT : POLLIN), 0};
 }
 
 void MessageLink::append_frame(std::string_view message) {
@@ -54,19 +43,11 @@ void MessageLink::append_frame(std::string_view message) {
   unsent_.append(reinterpret_cast<const char*>(&length), sizeof length).append(message);
 }
 
-void MessageLink::flush(int flags) {
-  std::size_t done = 0;
-  while (done < unsent_.size()) {
-    const ssize_t sent = ::send(descriptor(), &unsent_[done], unsent_.size() - done, flags | MSG_NOSIGNAL);
-    if (sent >= 0) {
-      done += sent;
-    } else if (errno == EAGAIN) {
-      break;
-    } else if (errno != EINTR) {
-      done = unsent_.size();
-    }
-  }
-  unsent_.erase(0, done);
+bool MessageLink::flush() {
+  std::span<const std::byte> rest = std::as_bytes(std::span(unsent_));
+  while (const std::size_t count = rest.empty() ? 0 : stream_->write(rest)) rest = rest.subspan(count);
+  unsent_.erase(0, unsent_.size() - rest.size());
+  return stream_->flush() && unsent_.empty();
 }
 
 std::optional<std::string> MessageLink::take_message(std::uint32_t most_bytes) {

@@ -2,25 +2,26 @@
 
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include <poll.h>
-
-#include "base/file_descriptor.hpp"
+#include "transport/byte_stream.hpp"
 
 namespace cleave {
 
-/// Whole messages over a stream socket. Any thread may `send`, or else one may `queue`; one receives.
-/// A message to a peer that has gone is dropped: the receiving side notices the loss.
+/// Whole messages over a stream. One thread may `queue` and `receive`; or, over a plain socket, any may
+/// `send`. A message to a peer that has gone is dropped: the receiving side notices the loss.
 class MessageLink {
  public:
-  explicit MessageLink(FileDescriptor socket) : socket_(std::move(socket)) {}
+  explicit MessageLink(std::shared_ptr<ByteStream> stream) : stream_(std::move(stream)) {}
+  explicit MessageLink(FileDescriptor socket)
+      : MessageLink(std::make_shared<SocketStream>(std::move(socket))) {}
 
-  int descriptor() const { return socket_.number(); }
+  int descriptor() const { return stream_->descriptor(); }
   /// Waits for room.
   void send(std::string_view message);
   /// Never waits: what the socket has no room for goes out during later calls of `receive`.
@@ -29,21 +30,21 @@ class MessageLink {
   /// than `most_bytes`.
   std::optional<std::string> receive(std::uint32_t most_bytes = std::numeric_limits<std::uint32_t>::max());
   /// What to poll for, once `receive` has returned nothing.
-  pollfd watch() const;
+  pollfd watch() const { return stream_->watch(has_backlog_); }
   /// The peer has gone, and `receive` has returned all that it sent.
-  bool is_closed() const { return closed_; }
+  bool is_closed() const { return stream_->is_closed(); }
 
  private:
   void append_frame(std::string_view message);
-  void flush(int flags);
+  /// Returns whether all has left.
+  bool flush();
   std::optional<std::string> take_message(std::uint32_t most_bytes);
 
-  FileDescriptor socket_;
+  std::shared_ptr<ByteStream> stream_;
   std::mutex send_mutex_;
   std::string unsent_;
   std::string received_;
   bool has_backlog_ = false;  // of `queue`
-  bool closed_ = false;
 };
 
 }  // namespace cleave

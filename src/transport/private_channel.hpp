@@ -10,8 +10,10 @@ namespace cleave {
 /// An end whose messages the network leaves in PrivateSlots. A transport adds the sending.
 class PrivateChannel : public Channel {
  public:
-  explicit PrivateChannel(std::shared_ptr<PrivateSlots> slots) : slots_(std::move(slots)) {}
+  explicit PrivateChannel(std::shared_ptr<PrivateSlots> slots, std::string endpoint = {})
+      : slots_(std::move(slots)), endpoint_(std::move(endpoint)) {}
 
+  std::string endpoint() const final { return endpoint_; }
   std::span<std::byte> memory() final { return slots_->memory(); }
   std::span<std::byte> outbox(int slot) final { return slots_->outbox(slot); }
   std::optional<Arrival> receive() final { return slots_->take_arrival(); }
@@ -29,6 +31,7 @@ class PrivateChannel : public Channel {
 
  private:
   std::shared_ptr<PrivateSlots> slots_;
+  std::string endpoint_;
   bool is_lost_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 
@@ -11,6 +12,7 @@
 #include <poll.h>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 
 namespace cleave::tcp {
 namespace {
@@ -38,6 +40,17 @@ FileDescriptor open_socket(const Address& address) {
   if (!socket.is_open()) throw Error("cannot make a socket for {}: {}", address.text(), errno_text());
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   return socket;
+}
+
+/// "20000-20100", or one port. 0 leaves the choice to the system.
+std::pair<int, int> allowed_ports() {
+  const char* variable = std::getenv("UCX_TCP_PORT_RANGE");
+  const std::string_view text = variable != nullptr && *variable != 0 ? variable : "0";
+  const auto first = parse_number<std::uint16_t>(trimmed(text.substr(0, text.find('-'))));
+  const auto last = parse_number<std::uint16_t>(trimmed(text.substr(text.find('-') + 1)));
+  if (!first || !last || *first > *last)
+    throw Error("UCX_TCP_PORT_RANGE is '{}', and not a range of ports such as 20000-20100", text);
+  return {*first, *last};
 }
 
 }  // namespace
@@ -77,6 +90,14 @@ Address resolve(const std::string& host, int port) {
   return address;
 }
 
+Address parse(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  const std::optional<std::uint16_t> port = parse_number<std::uint16_t>(text.substr(colon + 1));
+  if (colon == std::string_view::npos || !port) throw Error("'{}' is not an address with a port", text);
+  const bool has_brackets = text.starts_with('[');
+  return resolve(std::string(has_brackets ? text.substr(1, colon - 2) : text.substr(0, colon)), *port);
+}
+
 Address local_address(int socket) {
   Address address;
   ::getsockname(socket, raw(address), &address.length);
@@ -93,25 +114,41 @@ FileDescriptor listen(const Address& address) {
   return socket;
 }
 
+FileDescriptor listen_on_free_port(const std::string& ip) {
+  const auto [first, last] = allowed_ports();
+  for (int port = first;; ++port) {
+    try {
+      return listen(resolve(ip, port));
+    } catch (const Error& error) {
+      if (port == 0) throw;
+      if (port == last) throw Error("no port of UCX_TCP_PORT_RANGE is free: {}", error.what());
+    }
+  }
+}
+
+FileDescriptor begin_connect(const Address& address) {
+  FileDescriptor socket = open_socket(address);
+  if (::connect(socket.number(), raw(address), address.length) != 0 && errno != EINPROGRESS)
+    throw Error("{}", errno_text());
+  return tuned(std::move(socket));
+}
+
 FileDescriptor accept(int listener, Address& peer) {
   FileDescriptor socket(::accept4(listener, raw(peer), &peer.length, kSocketFlags));
   return socket.is_open() ? tuned(std::move(socket)) : FileDescriptor();
 }
 
 FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout) {
-  FileDescriptor socket = open_socket(address);
-  int failure = ::connect(socket.number(), raw(address), address.length) == 0 ? 0 : errno;
-  if (failure == EINPROGRESS) {
-    pollfd watched{socket.number(), POLLOUT, 0};
-    socklen_t length = sizeof failure;
-    failure = ETIMEDOUT;
-    if (::poll(&watched, 1, static_cast<int>(timeout.count())) > 0)
-      ::getsockopt(socket.number(), SOL_SOCKET, SO_ERROR, &failure, &length);
-  }
+  FileDescriptor socket = begin_connect(address);
+  pollfd watched{socket.number(), POLLOUT, 0};
+  int failure = ETIMEDOUT;
+  socklen_t length = sizeof failure;
+  if (::poll(&watched, 1, static_cast<int>(timeout.count())) > 0)
+    ::getsockopt(socket.number(), SOL_SOCKET, SO_ERROR, &failure, &length);
   // With nobody listening, a socket that happens to be given the very port that it calls reaches itself.
   if (failure == 0 && local_address(socket.number()).text() == address.text()) failure = ECONNREFUSED;
   if (failure != 0) throw Error("{}", std::strerror(failure));
-  return tuned(std::move(socket));
+  return socket;
 }
 
 }  // namespace cleave::tcp

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <string>
+#include <string_view>
 
 #include <sys/socket.h>
 
@@ -23,11 +24,17 @@ struct Address {
 
 /// The address of a name or a number, IPv4 where it has both kinds.
 Address resolve(const std::string& host, int port);
+/// The reverse of `Address::text`.
+Address parse(std::string_view text);
 Address local_address(int socket);
 
 FileDescriptor listen(const Address& address);
+/// On a free port, within UCX_TCP_PORT_RANGE if that is set, so that one firewall rule serves TLS and UCX.
+FileDescriptor listen_on_free_port(const std::string& ip);
 /// Not open if nobody is waiting.
 FileDescriptor accept(int listener, Address& peer);
+/// Does not wait. A failure shows later, as a socket that is closed.
+FileDescriptor begin_connect(const Address& address);
 /// Throws the system's reason.
 FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout);
 

@@ -12,8 +12,8 @@ namespace {
 
 class UcxChannel final : public PrivateChannel {
  public:
-  UcxChannel(std::shared_ptr<UcxWorker> worker, std::shared_ptr<UcxLink> link)
-      : PrivateChannel(link), worker_(std::move(worker)), link_(std::move(link)) {}
+  UcxChannel(std::shared_ptr<UcxWorker> worker, std::shared_ptr<UcxLink> link, std::string devices)
+      : PrivateChannel(link, std::move(devices)), worker_(std::move(worker)), link_(std::move(link)) {}
   ~UcxChannel() override { worker_->close(*link_); }
 
   std::string_view transport() const override { return "ucx"; }
@@ -43,8 +43,8 @@ std::shared_ptr<Channel> UcxNetwork::connect(const std::string& peer_address, co
   if (address.empty() || with_size(address) != peer_address) throw Error("a peer's UCX address is malformed");
   expect(slot_bytes_in(window_bytes) > 0, "a window with room for its slots");
   auto link = std::make_shared<UcxLink>(key, slot_bytes_in(window_bytes));
-  worker_->open(link, address);
-  return std::make_shared<UcxChannel>(worker_, std::move(link));
+  std::string devices = worker_->open(link, address);
+  return std::make_shared<UcxChannel>(worker_, std::move(link), std::move(devices));
 }
 
 }  // namespace cleave

@@ -10,6 +10,7 @@
 #include <ifaddrs.h>
 
 #include "base/error.hpp"
+#include "transport/rdma.hpp"
 
 namespace cleave {
 namespace {
@@ -78,6 +79,7 @@ std::string name_in_library(const UcxLibrary& ucx, const std::string& name) {
 
 UcxContext make_ucx_context(const std::string& local_ip) {
   const Settings settings = settings_for(local_ip);
+  if (!active_rdma_ports().empty()) raise_locked_memory_limit();
   const UcxLibrary& ucx = UcxLibrary::get();
   ucp_config_t* config = nullptr;
   ucx.check(ucx.ucp_config_read(nullptr, nullptr, &config), "read its UCX_* variables");

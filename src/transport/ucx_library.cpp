@@ -1,18 +1,16 @@
 #include "transport/ucx_library.hpp"
 
-#include <filesystem>
-#include <fstream>
 #include <utility>
+#include <vector>
 
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "transport/rdma.hpp"
 
 namespace cleave {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// What UCX does as it loads can be set only through the environment. Ours come last, so the user's win.
 std::vector<const char*> environment_for_loading() {
@@ -33,25 +31,11 @@ void* load() {
   char** const original = std::exchange(environ, const_cast<char**>(variables.data()));
   void* handle = ::dlopen("libucp.so.0", RTLD_NOW);
   environ = original;
-  if (handle == nullptr) throw Error("ranks on several hosts need UCX (Debian's libucx0): {}", ::dlerror());
+  if (handle == nullptr) throw Error("--transport ucx needs UCX (Debian's libucx0): {}", ::dlerror());
   return handle;
 }
 
 }  // namespace
-
-std::vector<std::string> active_rdma_ports() {
-  std::vector<std::string> ports;
-  std::error_code absent;
-  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", absent)) {
-    for (const fs::path& port : fs::directory_iterator(device / "ports", absent)) {
-      std::string state;
-      std::getline(std::ifstream(port / "state"), state);
-      if (state.ends_with(" ACTIVE"))
-        ports.push_back(device.filename().string() + ":" + port.filename().string());
-    }
-  }
-  return ports;
-}
 
 UcxLibrary::UcxLibrary() : handle_(load()) {}
 

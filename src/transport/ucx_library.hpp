@@ -1,15 +1,10 @@
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include <ucp/api/ucp.h>
 
 namespace cleave {
-
-/// As UCX names them: "mlx5_0:1".
-std::vector<std::string> active_rdma_ports();
 
 /// The functions of UCX that we call. It is loaded on demand, because merely linking it would slow the start
 /// of every process and take over its signals.
@@ -38,6 +33,7 @@ class UcxLibrary {
   CLEAVE_UCX_FUNCTION(ucp_config_release);
   CLEAVE_UCX_FUNCTION(ucp_ep_close_nbx);
   CLEAVE_UCX_FUNCTION(ucp_ep_create);
+  CLEAVE_UCX_FUNCTION(ucp_ep_print_info);
   CLEAVE_UCX_FUNCTION(ucp_get_version);
   CLEAVE_UCX_FUNCTION(ucp_init_version);
   CLEAVE_UCX_FUNCTION(ucp_request_free);

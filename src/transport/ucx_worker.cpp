@@ -1,10 +1,15 @@
 #include "transport/ucx_worker.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <cstdio>
 #include <cstring>
+#include <set>
+#include <sstream>
 #include <utility>
 
+#include <fmt/format.h>
 #include <poll.h>
 
 namespace cleave {
@@ -29,6 +34,24 @@ std::string address_of(const UcxLibrary& ucx, ucp_worker_h worker) {
   std::string bytes(reinterpret_cast<const char*>(address), size);
   ucx.ucp_worker_release_address(worker, address);
   return bytes;
+}
+
+/// "rc_mlx5/mlx5_0:1,tcp/eth0". UCX 1.13 tells them only in a printout, with a line for each lane:
+///   #    lane[0]:  1:tcp/eth0.0 md[1]  -> md[1]/tcp/sysdev[255] am am_bw#0
+std::string devices_of(const UcxLibrary& ucx, ucp_ep_h endpoint) {
+  std::array<char, 8192> printout{};
+  if (std::FILE* file = ::fmemopen(printout.data(), printout.size() - 1, "w")) {
+    ucx.ucp_ep_print_info(endpoint, file);
+    static_cast<void>(std::fclose(file));
+  }
+  std::set<std::string> devices;
+  std::istringstream words(printout.data());
+  for (std::string word; words >> word;) {
+    if (!word.starts_with("lane[") || !(words >> word)) continue;
+    const std::size_t start = word.find(':') + 1;
+    devices.insert(word.substr(start, word.rfind('.') - start));
+  }
+  return fmt::to_string(fmt::join(devices, ","));
 }
 
 }  // namespace
@@ -70,7 +93,7 @@ UcxWorker::~UcxWorker() {
   }
 }
 
-void UcxWorker::open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address) {
+std::string UcxWorker::open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address) {
   const ucp_ep_params_t params{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                              UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                              UCP_EP_PARAM_FIELD_ERR_HANDLER,
@@ -86,6 +109,7 @@ void UcxWorker::open(const std::shared_ptr<UcxLink>& link, const std::string& pe
   ucx_.check(ucx_.ucp_ep_create(worker_.get(), &params, &endpoint), "reach a peer");
   peers_.emplace(link->key(), Peer{link, endpoint});
   ucx_.ucp_worker_signal(worker_.get());
+  return devices_of(ucx_, endpoint);
 }
 
 void UcxWorker::send(const std::shared_ptr<UcxLink>& link, int slot, std::span<std::byte> bytes) {

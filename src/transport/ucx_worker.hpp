@@ -35,7 +35,8 @@ class UcxWorker {
   ~UcxWorker();
 
   const std::string& address() const { return address_; }
-  void open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address);
+  /// Returns the devices that UCX has chosen for the link.
+  std::string open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address);
   void send(const std::shared_ptr<UcxLink>& link, int slot, std::span<std::byte> bytes);
   /// The peer gets what was sent so far, and then sees the link as lost, if it can be reached soon enough.
   void close(const UcxLink& link);

@@ -37,6 +37,13 @@ def children_heed_signals():
             signal.signal(number, lambda *_: None)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def state_stays_out_of_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def take_sanitizer_reports(tmp_path_factory):
     """Sanitizers report to files: a rank that one ends is restarted, and few tests read every log."""

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from serving import DEADLINE_S, Command, Server
@@ -87,6 +88,15 @@ def run(*command, typed=""):
 class Network(contextlib.ExitStack):
     """Namespaces on one bridge, with no way out. `machines[i]` launches commands at `address(i)`."""
 
+    TAP = """import socket, sys
+tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+tap.bind(("eth0", 0))
+with open(sys.argv[1], "wb", buffering=0) as file:
+    print(flush=True)
+    while True:
+        file.write(tap.recv(1 << 17))"""
+
     def __init__(self, count):
         super().__init__()
         self._count = count
@@ -124,6 +134,27 @@ class Network(contextlib.ExitStack):
 
     def block_ports(self, machine, ports):
         self._configure(machine, f"rule add ipproto tcp sport {ports} blackhole")
+
+    def add_rdma_port(self, machine):
+        """Only in /sys. No device is behind it."""
+        port = "/sys/class/infiniband/mock_0/ports/1"
+        script = f"""set -e
+            cp -a /sys/class/net "$0"; mount -t tmpfs tmpfs /sys/class; mv "$0" /sys/class/net
+            mkdir -p {port}; echo '4: ACTIVE' > {port}/state"""
+        with tempfile.TemporaryDirectory() as scratch:
+            run(*self.machines[machine], "sh", "-c", script, f"{scratch}/net")
+
+    @contextlib.contextmanager
+    def tapped(self, path):
+        """Writes every frame that machine 0 sends or receives to `path`."""
+        command = (*self.machines[0], sys.executable, "-S", "-c", self.TAP, path)
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as tap:
+            try:
+                if not tap.stdout.readline():
+                    pytest.skip("this kernel has no packet sockets")
+                yield
+            finally:
+                tap.kill()
 
     def _build(self):
         self._add_machine("unshare", "--user", "--map-root-user")

@@ -54,7 +54,7 @@ def test_bench_exchange(build_dir):
         ("asynchrony.py", [], "Idle:"),
         ("deepseek_v4.py", [], "| decode 1 |"),
         ("deepseek_v4.py", ["--scratch", 64], "KiB a token"),
-        ("failover.py", [], "| ucx |"),
+        ("failover.py", [], "| tls |"),
         ("transports.py", [], "| decode 8 |"),
     ],
 )

@@ -106,6 +106,8 @@ def health(server):
         ("--ffn-ranks 2 --expert-replicas 2 --transport ucx", "ffn rank 0", signal.SIGKILL, "signal 9"),
         ("--ffn-ranks 2 --expert-replicas 2 --transport ucx", "ffn rank 0", signal.SIGSTOP, "--rank-timeout"),
         ("--data-parallel-size 2 --transport ucx", "attention rank 1", signal.SIGKILL, "signal 9"),
+        ("--ffn-ranks 2 --expert-replicas 2 --transport tls", "ffn rank 0", signal.SIGKILL, "signal 9"),
+        ("--data-parallel-size 2 --transport tls", "attention rank 1", signal.SIGSTOP, "--rank-timeout"),
         ("--data-parallel-size 2 --tensor-parallel-size 2", "attention rank 1", signal.SIGKILL, "signal 9"),
     ],
 )

@@ -3,18 +3,15 @@
 import contextlib
 import json
 import os
-import select
 import shutil
 import signal
 import socket
 import struct
-import threading
 
 import psutil
 import pytest
 import tiny_models
-from hosts import FFN, HEADLESS, TOKEN, error_of, stop
-from machine import has_isa
+from hosts import FFN, HEADLESS, error_of, stop
 from mock_hub import MockHub
 from rank_processes import LONG_CONTEXT, rank_pids, ranks
 from scoring import complete
@@ -181,29 +178,29 @@ def call(site):
     return socket.create_connection(("127.0.0.1", site.port), DEADLINE_S)
 
 
-def test_the_front_end_refuses_another_version(site, waiting):
+def test_the_front_end_refuses_the_plain_greeting_of_an_earlier_release(site, waiting):
     with call(site) as peer:
-        peer.sendall(frame(b"cleave 999 " + bytes(32)))
-        assert read_to_end(peer)[4:].startswith(b"cleave ")
-    waiting.await_log("its protocol version is 999")
+        peer.sendall(frame(b"cleave 3 " + bytes(32)))
+        assert len(read_to_end(peer)) < 64
+    waiting.await_log("does not speak this release")
 
 
 @pytest.mark.parametrize(
-    ("answer", "words"),
+    "answer",
     [
-        pytest.param(lambda _: frame(b"cleave 999 "), "its protocol version is 999", id="version"),
-        pytest.param(lambda _: b"HTTP/1.1 400 Bad Request\r\n\r\n", "Cleave's protocol", id="http"),
-        pytest.param(lambda said: said, "CLEAVE_CLUSTER_TOKEN", id="echo"),
+        pytest.param(lambda _: frame(b"cleave 3 " + bytes(32)), id="earlier-release"),
+        pytest.param(lambda _: b"HTTP/1.1 400 Bad Request\r\n\r\n", id="http"),
+        pytest.param(lambda said: said, id="echo"),
     ],
 )
-def test_a_host_refuses_what_is_not_its_front_end(site, answer, words):
+def test_a_host_refuses_what_is_not_its_front_end(site, answer):
     with socket.create_server(("127.0.0.1", site.port)) as listener:
         listener.settimeout(DEADLINE_S)
         member = site.member(*FFN)
-        with listener.accept()[0] as peer:
+        with listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
             while said := peer.recv(4096):
                 peer.sendall(answer(said))
-    assert words in error_of(member)
+    assert "does not speak this release of Cleave's protocol" in error_of(member)
 
 
 def test_strangers_are_dropped_and_harm_nobody(site, colocated):
@@ -219,32 +216,6 @@ def test_strangers_are_dropped_and_harm_nobody(site, colocated):
     assert complete(server, PROMPT, 8) == colocated
     assert all(len(read_to_end(peer)) < 64 for peer in silent)
     stop(server, member)
-
-
-def pass_on(first, second, record):
-    while True:
-        for source in select.select([first, second], [], [])[0]:
-            if not (said := source.recv(65536)):
-                return
-            record.append(said)
-            (second if source is first else first).sendall(said)
-
-
-def test_the_link_between_hosts_shows_neither_token_nor_content(site, folder, colocated):
-    server = site.front_end("--local-ranks", 0, "--ffn-ranks", 0).await_log("waiting for")
-    record = []
-    with socket.create_server(("127.0.0.1", 0)) as tap:
-        tap.settimeout(DEADLINE_S)
-        member = site.member(*HEADLESS, "--afd-port", tap.getsockname()[1])
-        with tap.accept()[0] as first, call(site) as second:
-            thread = threading.Thread(target=pass_on, args=(first, second, record), daemon=True)
-            thread.start()
-            assert complete(server.await_ready(), PROMPT, 8) == colocated
-            stop(server, member)
-            thread.join()
-    seen = b"".join(record)
-    assert seen.count(b"cleave ") == 2
-    assert not [text for text in (TOKEN, str(folder), "prompt", "hidden_size") if text.encode() in seen]
 
 
 @pytest.mark.parametrize("role", ["all", "attention", "ffn"])
@@ -273,17 +244,7 @@ def test_a_busy_rendezvous_port_is_named(site):
         assert "--afd-port" in error_of(site.front_end())
 
 
-@pytest.mark.skipif(not has_isa("avx2"), reason="this processor has only one instruction set")
-def test_mixed_instruction_sets_get_a_warning(site):
-    server = site.front_end(env={"CLEAVE_ISA": "avx2"})
-    member = site.member(*FFN, env={"CLEAVE_ISA": "portable"})
-    assert [rank["isa"] for rank in ranks(server.await_ready())] == ["avx2", "portable"]
-    assert "runs portable kernels and the front end avx2" in server.log
-    assert "CLEAVE_ISA=" in server.log
-    stop(server, member)
-
-
-@pytest.mark.parametrize(("signal_number", "transport"), [(signal.SIGKILL, "shm"), (signal.SIGSTOP, "ucx")])
+@pytest.mark.parametrize(("signal_number", "transport"), [(signal.SIGKILL, "shm"), (signal.SIGSTOP, "tls")])
 def test_a_host_whose_rank_is_given_up_is_dismissed_alone(site, colocated, signal_number, transport):
     server = site.front_end(
         "--ffn-ranks", 2, "--rank-timeout", 2, "--transport", transport, "--max-restarts", 0

@@ -56,17 +56,20 @@ def network():
         yield network
 
 
-def test_ucx_can_be_forced_and_then_stays_on_loopback(build_dir, folder, colocated):
-    with Server(
-        build_dir, folder, "--transport", "ucx", "--ffn-ranks", 2, "--data-parallel-size", 2
-    ) as server:
+@pytest.mark.parametrize("transport", ["tls", "ucx"])
+def test_a_network_transport_can_be_forced_and_then_stays_on_loopback(
+    build_dir, folder, colocated, transport
+):
+    layout = ("--ffn-ranks", 2, "--data-parallel-size", 2, "--tensor-parallel-size", 2)
+    with Server(build_dir, folder, "--transport", transport, *layout) as server:
         assert answers(server) == colocated
-        assert of_each(server, "transports") == [["ucx"]] * 4
+        assert of_each(server, "transports") == [[transport]] * 6
+        assert of_each(server, "network_devices") == [["tcp/lo"] if transport == "ucx" else []] * 6
         sockets = [socket for pid in server.live_pids() for socket in psutil.Process(pid).net_connections()]
     assert all(ipaddress.ip_address(socket.laddr.ip).is_loopback for socket in sockets), sockets
 
 
-def test_one_cluster_mixes_shared_memory_and_ucx(build_dir, folder, colocated, network):
+def test_one_cluster_mixes_shared_memory_and_tls(build_dir, folder, colocated, network):
     first, second, third = network.machines
     with Site(build_dir, folder, network.address(0)) as site:
         layout = (
@@ -83,8 +86,8 @@ def test_one_cluster_mixes_shared_memory_and_ucx(build_dir, folder, colocated, n
         members = [site.member(*FFN, "--local-ranks", 1, machine=second).await_log("joined")]
         members += [site.member(*FFN, machine=third), site.member(*HEADLESS, machine=second)]
         assert answers(server.await_ready()) == colocated
-        ucx, both = ["ucx"], ["shm", "ucx"]
-        assert of_each(server, "transports") == [ucx, ucx, both, both, both, ucx, ucx]
+        tls, both = ["tls"], ["shm", "tls"]
+        assert of_each(server, "transports") == [tls, tls, both, both, both, tls, tls]
         assert all(of_each(server, "requests", "attention"))
         stop(server, *members)
 
@@ -120,12 +123,25 @@ def test_rows_go_round_a_link_that_carries_nothing(build_dir, folder, colocated,
         with network.part(1, 2):
             assert answers(server) == colocated
             server.await_log("it has carried nothing for 2 s")
-        wait_until(lambda: of_each(server, "transports", "attention") == [["shm", "ucx"]], "a new link")
+        wait_until(lambda: of_each(server, "transports", "attention") == [["shm", "tls"]], "a new link")
         assert not any(of_each(server, "restarts"))
         stop(server, *members)
 
 
-def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network):
+def test_ucx_links_machines_on_request(build_dir, folder, colocated, network):
+    with Site(build_dir, folder, network.address(0)) as site:
+        server = site.front_end("--transport", "ucx", machine=network.machines[0])
+        member = site.member(*FFN, machine=network.machines[1])
+        assert answers(server.await_ready()) == colocated
+        assert of_each(server, "network_devices") == [["tcp/eth0"]] * 2
+        stop(server, member)
+
+
+@pytest.mark.parametrize(
+    ("transport", "route"),
+    [("auto", f"over TLS at {Network.address(1)}:20"), ("ucx", "over UCX on tcp/eth0")],
+)
+def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network, transport, route):
     ports = {"UCX_TCP_PORT_RANGE": "20000-20100"}
     for machine in (0, 1):
         try:
@@ -133,10 +149,12 @@ def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, ne
         except subprocess.CalledProcessError as error:
             pytest.skip(f"this kernel has no routing rules by port: {error}")
     with Site(build_dir, folder, network.address(0)) as site:
-        server = site.front_end("--rank-timeout", 2, env=ports, machine=network.machines[0])
+        server = site.front_end(
+            "--rank-timeout", 2, "--transport", transport, env=ports, machine=network.machines[0]
+        )
         for command in (site.member(*FFN, env=ports, machine=network.machines[1]), server):
             assert "cannot reach" in (error := error_of(command))
-            assert "over UCX" in error
+            assert route in error
         assert not server.output
 
 
@@ -223,7 +241,7 @@ def test_a_real_model_on_three_machines(build_dir, real_model, network, first):
             server = start_front_end()
 
         assert complete(server.await_ready(), prompt, 12) == expected
-        assert of_each(server, "transports") == [["ucx"]] * 3
+        assert of_each(server, "transports") == [["tls"]] * 3
         for pid in of_each(server, "pid"):
             assert not [area for area in psutil.Process(pid).memory_maps() if "cleave-window" in area.path]
         assert of_each(server, "expert_bytes", "ffn") == pytest.approx([SMOLLM2_MLP_BYTES / 2] * 2, rel=0.01)

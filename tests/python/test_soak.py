@@ -52,6 +52,7 @@ class Soak:
         self._guests.append((HEADLESS, second))
         self.members = [self._start_member(index).await_log("joined") for index in range(len(self._guests))]
         self.server.await_ready()
+        assert {name for rank in ranks(self.server) for name in rank["transports"]} == {"shm", "tls"}
         self._spared = {rank["pid"] for rank in ranks(self.server) if rank["index"] == 0}
         self.faults = collections.Counter()
         kinds = [

@@ -3,12 +3,14 @@
 import collections
 import itertools
 import json
+import re
 
 import pytest
+import tiny_deepseek
 import tiny_models
 from hosts import error_of
 from scoring import complete
-from serving import Command, Server
+from serving import Command, Server, wait_until
 from tiny_configs import CONFIGS
 
 LAYERS = CONFIGS["mixtral"]["num_hidden_layers"]
@@ -49,6 +51,23 @@ def test_the_timeline_has_every_rank_layer_and_stage(build_dir, folder, tmp_path
     for work in by_name["experts"]:
         assert any(span["ts"] <= work["ts"] and end_of(work) <= end_of(span) for span in away)
     assert len(by_name["sampling"]) == 1
+
+
+def test_nothing_counts_the_routes_of_a_layer_that_routes_by_token_id(build_dir, tmp_path):
+    folder = tiny_deepseek.build("deepseek_v4_flash", tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    learned = set(range(config["num_hash_layers"], config["num_hidden_layers"]))
+    assert 0 not in learned
+    with Server(build_dir, folder, "--trace", tmp_path / "trace.json", "--ffn-ranks", 2) as server:
+        complete(server, tiny_models.prompt(14), 2)
+        wait_until(lambda: any(map(any, server.get("/v1/status")["expert_load"])), "the counts")
+        assert {
+            layer for layer, load in enumerate(server.get("/v1/status")["expert_load"]) if load
+        } == learned
+        in_metrics = re.findall(r'expert_routes_total{.*layer="(\d+)"', server.request("GET", "/metrics")[1])
+        assert set(map(int, in_metrics)) == learned
+    events = json.loads((tmp_path / "trace.json").read_text())
+    assert {event["args"]["layer"] for event in events if event["name"] == "experts"} == learned
 
 
 def test_a_file_that_cannot_be_written_is_refused_at_once(build_dir, folder, tmp_path):

@@ -1,15 +1,18 @@
-// Reads what a peer sends: an item or a reply of the exchange, the plan of a step, or a control message.
+// Reads what a peer sends: an item or a reply of the exchange, the plan of a step, a control message, or all
+// that either end of a link reads before the other has proved itself.
 
 #include "exchange/wire.hpp"
 
 #include <algorithm>
 #include <cstring>
 
+#include "cluster/host_link.hpp"
 #include "exchange/placement.hpp"
 #include "fuzz/target.hpp"
 #include "ranks/host_protocol.hpp"
 #include "ranks/message_checks.hpp"
 #include "ranks/step_plan.hpp"
+#include "transport/socket_pair.hpp"
 
 namespace cleave::fuzz {
 namespace {
@@ -70,6 +73,21 @@ void read_plan(std::span<const std::byte> bytes) {
   }
 }
 
+/// What one end of a link answers to `bytes`. Each handshake has fresh keys, so no recording can complete it.
+std::string answer_stranger(TlsStream::Side side, std::string_view bytes) {
+  auto [ours, theirs] = make_socket_pair();
+  HostLink link(std::move(ours), side, "token");
+  SocketStream stranger(std::move(theirs));
+  // In two pieces, as a record may be cut anywhere.
+  for (const std::string_view piece : {bytes.substr(0, bytes.size() / 3), bytes.substr(bytes.size() / 3)}) {
+    stranger.write(std::as_bytes(std::span(piece)));
+    expect(!link.shake_hands(), "a stranger who is not let in");
+  }
+  std::string answer(1 << 12, 0);
+  answer.resize(stranger.read(std::as_writable_bytes(std::span(answer))));
+  return answer;
+}
+
 // What a receiver does first with a message that has passed.
 void use(const auto& /*kind*/) {}
 void use(const Submit& submit) { check_request(submit.request, submit.progress, kVocabSize, 64); }
@@ -104,6 +122,11 @@ void run(const Parts& parts) {
   if (name == "command") return read_control(text, decode_command);
   if (name == "report") return read_control(text, decode_report);
   if (name == "host") return read_control(text, decode_host_message);
+  if (name == "caller" || name == "front end") {
+    const TlsStream::Side side = name == "caller" ? TlsStream::Side::server : TlsStream::Side::client;
+    answer_stranger(side, text);
+    return;
+  }
   if (name == "plan") return read_plan(bytes);
   if (name == "reply") return check_inside(wire::read_reply(bytes, kPlain, some_item()), bytes);
   check_item(bytes, name == "int8 item" ? kQuantized : kPlain);
@@ -123,7 +146,7 @@ std::vector<Parts> seeds() {
       .settings = {.ffn_ranks = 3, .ffn_shares = {1, 2, 1}, .ffn_machines = {0, 0, 1}, .token_bytes = {"a"}}};
   const Assignment replicated{.role = Role::ffn, .settings = {.ffn_ranks = 4, .expert_replicas = 2}};
   const ScoredToken token{2, -1, {{5, -0.5}}};
-  const HostFacts host{.name = "name", .kernels = {"avx2", {"portable"}}, .numa_nodes = {0}};
+  const HostFacts host{.name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {0}};
 
   const std::vector<int> plan =
       encode(StepPlan{{{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .tail = 1, .snapshots = {{2, 1, 0}}}}}}});
@@ -132,19 +155,25 @@ std::vector<Parts> seeds() {
                             {written(wire::write_item, kPlain), "item"},
                             {written(wire::write_item, kQuantized), "int8 item"},
                             {written(wire::write_reply, kPlain), "reply"}};
+  const std::string hello = answer_stranger(TlsStream::Side::client, "");
+  all.push_back({hello, "caller"});
+  // Only the ServerHello, whose length is in its fifth byte. What follows it is under the fresh keys.
+  const std::string answer = answer_stranger(TlsStream::Side::server, hello);
+  all.push_back({answer.substr(0, 5 + static_cast<unsigned char>(answer.at(4))), "front end"});
   for (const Command& command :
        std::initializer_list<Command>{assignment, replicated, Listen{"ip"}, Connect{.window_bytes = 1 << 20},
                                       Disconnect{1}, Poll{}, Submit{1, some_request(), {1, {6}}}, Cancel{}}) {
     all.push_back({encode(command), "command"});
   }
   for (const Report& report : std::initializer_list<Report>{
-           Heartbeat{}, Whereabouts{1, "mailbox"}, Loaded{"cpu", 1, {4, 64, 2, 64, 256}}, LinkNews{},
+           Heartbeat{}, Whereabouts{1, "mailbox"},
+           Loaded{"cpu", 1, {4, 64, 2, 64, 256}, "folder", {{"shard", {}, {{"w", 0, 1}}}}}, LinkNews{},
            Status{.links = {{1, 2, 3}}, .experts = {{1, 2, 3}}, .spans = {Span{.rows = 1}}},
            Updates{{{1, {.prompt = {token}, .tokens = {token}}}}}, Leaving{}, Failure{"cause"}, Ended{}}) {
     all.push_back({encode(report), "report"});
   }
   for (const HostMessage& from_host : std::initializer_list<HostMessage>{
-           Welcome{.rank_timeout_seconds = 1, .config = {{"a", "1"}, {"b", "2"}}},
+           Welcome{.model = {.config_values = {{"a", "1"}, {"b", "2"}}}, .rank_timeout_seconds = 1},
            Offer{.parts = {0}, .host = host, .fingerprint = {{{"a", "1"}}, {{"w", 2}}}},
            Admission{"ranks", {0}}, Survey{{"beacon"}}, Sighting{}, Start{assignment}, Stop{},
            Relay{0, "message"}, Farewell{}}) {

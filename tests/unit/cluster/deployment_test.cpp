@@ -151,12 +151,15 @@ TEST(Deployment, RefusesAnAddedRankWhoseLinksAttentionHasNoRoomFor) {
               ThrowsMessage<Error>(HasSubstr("not enough memory on front")));
 }
 
-TEST(Deployment, OpensUcxOnlyForRanksWithAPeerElsewhere) {
-  const ClusterPlan plan = plan_of(1, 2);
+TEST(Deployment, OpensUcxOnlyOnRequest) {
+  ClusterPlan plan = plan_of(1, 2);
   Roster roster(plan, host("front", 64));
   join(roster, host("beside", 64), Role::ffn, 1, kOwnHost);
   join(roster, host("far", 64), Role::ffn, 1);
-  EXPECT_THAT(each(plan, roster, &protocol::Assignment::ucx_ip), ElementsAre("", "ip of far", "ip of front"));
+  EXPECT_THAT(each(plan, roster, &protocol::Assignment::ucx_ip), ElementsAre("", "", ""));
+  plan.transport = TransportChoice::ucx;
+  EXPECT_THAT(each(plan, roster, &protocol::Assignment::ucx_ip),
+              ElementsAre("ip of front", "ip of far", "ip of front"));
 }
 
 TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartWithTheFewestHolders) {

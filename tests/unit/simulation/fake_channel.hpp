@@ -71,6 +71,7 @@ class FakeChannel final : public Channel {
   bool is_deadly = false;  // to whoever takes its rows
 
   std::string_view transport() const override { return "fake"; }
+  std::string endpoint() const override { return "somewhere"; }
   std::span<std::byte> memory() override { return {}; }  // only a GPU asks
   std::span<std::byte> outbox(int slot) override { return buffer(slot); }
   bool has_arrival() const override { return !arrivals_.empty(); }

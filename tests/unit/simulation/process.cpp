@@ -130,7 +130,7 @@ void Process::send(const protocol::Report& report) {
 protocol::Whereabouts Process::whereabouts() const { return {1, "mailbox", ucx_ip_, ucx_ip_}; }
 
 std::shared_ptr<Channel> Process::open(const protocol::Connect& order) {
-  if (order.over_ucx && (ucx_ip_.empty() || order.address.empty()))
+  if (order.address.empty() || (order.transport == protocol::Transport::ucx && ucx_ip_.empty()))
     throw std::logic_error("a link has no address");
   std::shared_ptr<FakeChannel> end;
   if (order.asks) {

@@ -132,6 +132,7 @@ Scenario::Scenario(Dice& dice, const Device& device)
   const ModelShape shape = architecture->shape();
   const Settings& settings = plan.settings = draw_settings(dice, shape, device);
   plan.replicas = dice.pick({1, 1, 2, 2, 3, 4});
+  plan.transport = dice.pick({TransportChoice::automatic, TransportChoice::tls, TransportChoice::ucx});
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
   plan.shape = architecture->shape(settings.tensor_parallel_size);
   plan.weights = weigh(*architecture, *checkpoint, settings.numerics, settings.placement(shape.layers),

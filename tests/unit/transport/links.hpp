@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "transport/shared_memory.hpp"
+#include "transport/tls_channel.hpp"
 #include "transport/ucx.hpp"
 
 namespace cleave {
@@ -23,6 +24,17 @@ inline Ends shared_memory_link(std::int64_t slot_bytes) {
   auto [first, second] = make_window(bytes);
   const Mapping memory = map_shared(bytes, first.memory.number());
   return {open_window(std::move(first), memory), open_window(std::move(second), memory)};
+}
+
+inline TlsNetwork& tls_network() {
+  static thread_local TlsNetwork network;  // ends before OpenSSL does
+  return network;
+}
+
+inline Ends tls_link(std::int64_t slot_bytes) {
+  const std::int64_t bytes = window_bytes_for(slot_bytes);
+  const std::shared_ptr<Channel> far = tls_network().accept(kLoopback, {1}, bytes);
+  return {tls_network().connect(far->endpoint(), {1}, bytes), far};
 }
 
 inline Ends link_between(UcxNetwork& near, UcxNetwork& far, std::uint8_t key, std::int64_t slot_bytes) {

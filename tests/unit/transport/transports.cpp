@@ -3,7 +3,7 @@
 namespace cleave {
 
 std::vector<TestedTransport> transports_to_test() {
-  return {{"shm", shared_memory_link, 20000}, {"ucx", ucx_link, 4000}};
+  return {{"shm", shared_memory_link, 20000}, {"tls", tls_link, 4000}, {"ucx", ucx_link, 4000}};
 }
 
 }  // namespace cleave

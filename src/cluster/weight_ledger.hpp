@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "ranks/protocol.hpp"
+
+namespace cleave {
+
+/// The hash of every matrix that the cluster serves. The first ranks write it, and all later ones are held to
+/// it, so that no two holders and no rank and its successor ever have different bytes.
+class WeightLedger {
+ public:
+  /// Hashes a matrix of the front end's own copy, if it has that open.
+  using Arbiter = std::function<std::optional<std::uint64_t>(const MatrixHash&)>;
+
+  explicit WeightLedger(Arbiter arbiter) : arbiter_(std::move(arbiter)) {}
+
+  /// Before the start. Where two ranks differ, the arbiter says which is right, or else the earlier is.
+  /// Returns whether an entry was overruled, so that earlier ranks must be checked again.
+  bool record(const protocol::Loaded& loaded);
+  /// Why a rank must not serve, naming the file. Empty if it may.
+  std::string objection_to(const protocol::Loaded& loaded, bool has_started) const;
+
+ private:
+  Arbiter arbiter_;
+  std::map<std::pair<std::string, std::int64_t>, std::uint64_t> hashes_;  // by tensor and matrix
+};
+
+}  // namespace cleave
