@@ -80,10 +80,9 @@ void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson&
   if (const auto thinking = fields.object("thinking")) read_deepseeks(*thinking, request);
   if (const auto reasoning = fields.object("reasoning")) read_openrouters(*reasoning, request);
 
-  if (effort.value) {
-    if (const auto complaint = effort_complaint(model, *effort.value))
-      throw unsupported(effort.param, *complaint);
-    variables["reasoning_effort"] = *effort.value;
+  if (const std::optional<std::string> level = effort.value) {
+    if (const auto complaint = effort_complaint(model, *level)) throw unsupported(effort.param, *complaint);
+    variables["reasoning_effort"] = *level;
   }
   if (const std::optional<bool> wanted = thinks.value) {
     check_switch(model.chat_habits, *wanted, thinks.param);

@@ -104,9 +104,11 @@ void require_messages(const ChatEncoder& encoder, bool has_tools) {
         try_to_render(encoder, conversation({"system", "user", "assistant", "user"}, text), variables)};
   };
   const auto prompts = prompts_of("Hello");
-  if (prompts[0] && prompts[1] && prompts == prompts_of("Good day")) {
+  const bool is_accepted = std::ranges::count(prompts, std::optional<std::string>()) == 0;
+  if (is_accepted && prompts == prompts_of("Good day")) {
     throw Error("{} {}; mend it, or give another with --chat-template", encoder.origin(has_tools),
-                trimmed(*prompts[0]).empty() ? "is empty, or writes nothing" : "writes none of the messages");
+                trimmed(prompts[0].value_or("")).empty() ? "is empty, or writes nothing"
+                                                         : "writes none of the messages");
   }
 }
 

@@ -155,8 +155,9 @@ void ReplyParser::finish_reasoning() {
   if (!lookahead_) return;
   lookahead_->finish();
   release_reasoning(lookahead_->bytes_since_prose_);
-  release_reasoning(held_reasoning_.size() -
-                    std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(reply::kBlanks)));
+  const std::size_t start =
+      std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(reply::kBlanks));
+  release_reasoning(held_reasoning_.size() - start);
   state_ = State::content;
   draft_.scanner.feed(std::exchange(held_reasoning_, {}));
   while (!has_ended() && step()) {

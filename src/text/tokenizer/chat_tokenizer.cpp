@@ -119,7 +119,7 @@ struct ChatTokenizer::Tables {
   Words names;    // its first word
   /// Here a control token is spelled with a mark, which `encode` gives only to those that had none. So no
   /// quoted token is found, and neither is one that the normalizer makes of other characters.
-  std::optional<bpe::AddedTokens> inverted;
+  std::unique_ptr<const bpe::AddedTokens> inverted;
 };
 
 ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
@@ -147,7 +147,7 @@ ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
     names.emplace(first_word(content));
     respelled.at(id).content = with_mark(content);
   }
-  inverted.emplace(std::move(respelled), parts->normalizer);
+  inverted = std::make_unique<const bpe::AddedTokens>(std::move(respelled), parts->normalizer);
 }
 
 ChatTokenizer::ChatTokenizer(const Tokenizer& tokenizer, std::span<const std::string> phrases)
