@@ -55,6 +55,14 @@ def test_what_a_template_drops_is_written_another_way(build_dir, tmp_path, name)
         assert prompt_of(server, [say("user", "q")]) == "<|user|>q</s><|assistant|>"
 
 
+def test_a_template_for_tools_alone_is_used(build_dir, tmp_path):
+    (tmp_path / "additional_chat_templates").mkdir()
+    (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("Own:" + leaving_out("false"))
+    with serve(build_dir, tmp_path, tool_models.template("", "{{ m.content }}")) as server:
+        prompt = prompt_of(server, [say("user", "q")], tools=[NOW])
+    assert prompt == f"Own:{json.dumps(NOW)}<|user|>q</s><|assistant|>"
+
+
 def test_what_has_no_place_is_refused(build_dir, tmp_path):
     with serve(build_dir, tmp_path, leaving_out("m.role == 'assistant' and loop.first")) as server:
         for body, culprit in [

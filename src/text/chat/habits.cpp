@@ -70,24 +70,26 @@ const CallFormat* format_within(std::string_view prompt) {
 }
 
 /// V3's and R1's templates open only the first block of a conversation, and V3's leaves that one unclosed.
-bool frames_every_round(const ChatEncoder& encoder, const CallFormat& format, const std::string& round) {
+bool frames_every_round(const ChatEncoder& encoder, const CallFormat& format, const std::string& round,
+                        std::string_view variables) {
   if (format.kind != CallFormat::Kind::separated) return true;
-  const std::string prompt = try_to_render(encoder, fmt::format(kHistory, round + round)).value_or("");
+  const std::string prompt =
+      try_to_render(encoder, fmt::format(kHistory, round + round), variables).value_or("");
   const auto recurs = [&](std::string_view part) { return prompt.find(part) != prompt.rfind(part); };
   return recurs(format.open) && recurs(format.close);
 }
 
-void observe_calls(const ChatEncoder& encoder, ChatHabits& habits) {
+void observe_calls(const ChatEncoder& encoder, std::string_view variables, ChatHabits& habits) {
   for (const bool has_content : {true, false}) {
     for (const bool as_object : {true, false}) {
       const std::string round = fmt::format(kRound, has_content ? R"("")" : "null",
                                             as_object ? R"({"key": "value"})" : R"("{\"key\": \"value\"}")");
       const CallFormat* format =
-          format_within(try_to_render(encoder, fmt::format(kHistory, round)).value_or(""));
+          format_within(try_to_render(encoder, fmt::format(kHistory, round), variables).value_or(""));
       if (format == nullptr) continue;
       habits.calls = format;
       habits.knows_tools = true;
-      if (!frames_every_round(encoder, *format, round)) return;
+      if (!frames_every_round(encoder, *format, round, variables)) return;
       habits.arguments = as_object ? ChatHabits::Arguments::object : ChatHabits::Arguments::text;
       habits.writes_calls_only_without_content = !has_content;
       return;
@@ -142,7 +144,8 @@ std::string_view without_final_blanks(std::string_view text) {
 ChatHabits observe_habits(const ChatEncoder& encoder) {
   for (const bool has_tools : {false, true}) require_messages(encoder, has_tools);
   ChatHabits habits;
-  observe_calls(encoder, habits);
+  observe_calls(encoder, "{}", habits);
+  if (!habits.knows_tools) observe_calls(encoder, kTools, habits);  // these may choose another template
 
   const std::optional<std::string> described = try_to_render(encoder, kQuestion, kTools);
   // Granite's template tells the model how to call, and yet writes no earlier call.
