@@ -164,16 +164,25 @@ ReplyShape shape_of_reply(const Prompt& prompt, const ServedModel& model, const 
           .calls_exclude_content = has_format};
 }
 
+/// A prompt that overshoots the context is still counted, so that its client can tell how much to cut; but
+/// one of many megabytes is not tokenised to its end.
+int max_counted_tokens(const CompletionRequest& request) {
+  return 2 * std::min(request.max_model_len, kNoLimit / 2);
+}
+
 void check_length(const Prompt& prompt, const CompletionRequest& request, const ReplyLimit& limit) {
   const std::string_view param = request.endpoint == Endpoint::chat ? "messages" : "prompt";
   const std::int64_t length = std::ssize(prompt.tokens);
   if (length == 0) throw invalid_parameter(param, "is empty, but needs at least one token");
 
   const std::int64_t room = request.max_model_len - length;
+  const int most_counted = max_counted_tokens(request);
+  const std::string count =
+      length > most_counted ? fmt::format("over {}", most_counted) : std::to_string(length);
   const auto too_long = [&](std::string_view at_fault, std::string_view rest) {
     return ApiError(400,
                     fmt::format("this model's maximum context length is {} tokens, but the prompt has {}{}",
-                                request.max_model_len, length, rest),
+                                request.max_model_len, count, rest),
                     at_fault, "context_length_exceeded");
   };
   if (room < std::min(1, request.max_tokens)) {
@@ -227,9 +236,9 @@ CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, con
 
   // Last, as tokenising and the grammar are the slow steps.
   if (endpoint == Endpoint::chat) {
-    request.prompts.push_back(read_chat_prompt(fields, model, tools));
+    request.prompts.push_back(read_chat_prompt(fields, model, tools, max_counted_tokens(request)));
   } else {
-    request.prompts = read_prompts(fields, model, limits.vocab_size);
+    request.prompts = read_prompts(fields, model, limits.vocab_size, max_counted_tokens(request));
   }
   for (const Prompt& prompt : request.prompts) {
     check_length(prompt, request, limit);

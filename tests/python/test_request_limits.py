@@ -67,6 +67,24 @@ def test_prompts_are_counted_before_any_is_read(server, prompts, limit):
     assert limit in error_of(server, "/v1/completions", body)["message"]
 
 
+@pytest.mark.parametrize("text", ["Hello world ", "a"], ids=["words", "one-word"])
+def test_a_huge_prompt_is_not_tokenised_to_its_end(server, text):
+    huge = text * 200_000
+    for path, body in [
+        ("/v1/completions", {"prompt": [huge, {"not": "a prompt"}]}),
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": huge}]}),
+    ]:
+        error = error_of(server, path, body)
+        assert error["code"] == "context_length_exceeded"
+        assert "the prompt has over 8192," in error["message"]
+
+
+def test_a_prompt_a_little_too_long_is_counted(server):
+    body = {"prompt": "Hello world " * 2000}
+    count = server.post("/tokenize", body)["count"]
+    assert f"the prompt has {count}," in error_of(server, "/v1/completions", body)["message"]
+
+
 def test_a_prompt_is_scored_once_for_all_its_choices(server):
     body = {"prompt": list(range(5, 305)), "echo": True, "logprobs": 2, "max_tokens": 3, "ignore_eos": True}
     together = server.post("/v1/completions", body | {"seed": 1, "n": 3})["choices"]
