@@ -76,6 +76,9 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
       ->capture_default_str();
   add_parsed(app, "--override-generation-config", "JSON", R"(Sampling defaults, as {"temperature": 0.6})",
              [&](const std::string& text) { arguments.server.overrides.set_generation_config(text); });
+  add_parsed(app, "--default-chat-template-kwargs", "JSON",
+             R"(For every chat, as {"enable_thinking": false})",
+             [&](const std::string& text) { arguments.server.overrides.set_chat_template_kwargs(text); });
   add_chat_template_option(app, arguments);
   app.footer(kServeNotes);
 }

@@ -20,11 +20,16 @@ void ModelOverrides::set_generation_config(const std::string& text) {
   generation_config_ = std::move(config);
 }
 
+void ModelOverrides::set_chat_template_kwargs(const std::string& text) {
+  template_kwargs_ = std::make_shared<const OrderedJson>(Fields::parse(text, "its value").json());
+}
+
 ServedModel ModelOverrides::applied_to(ServedModel model) const {
   if (std::optional<Fields> config = generation_config_) {
     model.sampling_defaults = read_sampling_options(*config, model.sampling_defaults);
   }
   if (max_reply_tokens_ != kNoLimit) model.max_new_tokens = max_reply_tokens_;
+  if (template_kwargs_) model.template_defaults = template_kwargs_;
   return model;
 }
 

@@ -14,6 +14,7 @@ class ModelOverrides {
  public:
   // Each takes its flag's JSON, and throws an Error for what it could not apply.
   void set_generation_config(const std::string& text);
+  void set_chat_template_kwargs(const std::string& text);
 
   ServedModel applied_to(ServedModel model) const;
   /// As in vLLM, an overriding `max_new_tokens` also bounds the requests that ask for more.
@@ -21,6 +22,7 @@ class ModelOverrides {
 
  private:
   std::optional<Fields> generation_config_;
+  std::shared_ptr<const OrderedJson> template_kwargs_;
   int max_reply_tokens_ = kNoLimit;
 };
 

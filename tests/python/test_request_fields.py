@@ -5,7 +5,7 @@ import json
 import pytest
 import tool_models
 from serving import Command, Server
-from tool_requests import QUESTION, ask, parts
+from tool_requests import QUESTION, ask, parts, prompt_of
 
 BODIES = {
     "/v1/completions": {"prompt": "a", "max_tokens": 1},
@@ -92,11 +92,17 @@ def tokens_of(server, **options):
 def test_the_flags_set_defaults_that_a_request_overrides(build_dir, folder, server):
     sampling = {"temperature": 3, "presence_penalty": 2}
     flags = ["--override-generation-config", json.dumps(sampling | {"max_new_tokens": 12})]
+    flags += ["--default-chat-template-kwargs", '{"enable_thinking": true}']
     with Server(build_dir, folder, *flags) as tuned:
         assert tokens_of(tuned, seed=1) == tokens_of(server, seed=1, max_tokens=12, **sampling)
         assert tokens_of(tuned, seed=1) != tokens_of(server, seed=1, max_tokens=12)
         own = {"seed": 1, "temperature": 0.7, "presence_penalty": 0}
         assert tokens_of(tuned, max_tokens=100_000, **own) == tokens_of(server, max_tokens=12, **own)
+
+        assert prompt_of(server, QUESTION).endswith("</think>")
+        assert prompt_of(tuned, QUESTION).endswith("<think>")
+        for off in ({"reasoning_effort": "none"}, {"chat_template_kwargs": {"thinking": False}}):
+            assert prompt_of(tuned, QUESTION, **off).endswith("</think>")
 
 
 def test_the_servers_seed_repeats_a_run_of_different_replies(build_dir, folder):
@@ -114,6 +120,7 @@ def test_the_servers_seed_repeats_a_run_of_different_replies(build_dir, folder):
     [
         ("--override-generation-config", '{"top_p": 2}', "top_p"),
         ("--override-generation-config", '{"num_beams": 2}', "num_beams"),
+        ("--default-chat-template-kwargs", "[]", "object"),
         ("--tokenizer-mode", "mistral", "mistral"),
         ("--allowed-hosts", '["https://proxy.example"]', "a name such as"),
     ],
