@@ -1,6 +1,7 @@
 """Who may use the server, and what one client can learn of another."""
 
 import codecs
+import json
 
 import pytest
 import tiny_models
@@ -106,6 +107,21 @@ def test_every_key_of_a_file_is_accepted(server_with_keys):
         assert statuses(server_with_keys, bearer(key) | {"Host": "proxy.example"}) == ALLOWED
     for key in ("", "#carol", "carol", "alic"):
         assert server_with_keys.request("GET", "/v1/models", headers=bearer(key))[0] == 401
+
+
+def test_keys_and_users_share_no_cache(server_with_keys):
+    def finds_its_prompt_cached(key, **options):
+        body = {"prompt": list(range(5, 205)), "max_tokens": 1} | options
+        status, text = server_with_keys.request("POST", "/v1/completions", body, bearer(key))
+        assert status == 200, text
+        return json.loads(text)["usage"]["prompt_tokens_details"]["cached_tokens"] > 0
+
+    for is_repeat in (False, True):
+        assert finds_its_prompt_cached("alice") == is_repeat
+        assert finds_its_prompt_cached("bob") == is_repeat
+        assert finds_its_prompt_cached("alice", cache_salt="s") == is_repeat
+        assert finds_its_prompt_cached("bob", cache_salt="s") == is_repeat
+        assert finds_its_prompt_cached("bob", user_id="s") == is_repeat
 
 
 @pytest.mark.parametrize(
