@@ -76,7 +76,8 @@ def test_ranks_take_the_visible_gpus_in_order(stand_in_dir, folder):
 
 
 def test_the_cache_is_sized_by_the_gpus_free_memory(stand_in_dir, folder):
-    with Server(stand_in_dir, folder, "--device", "cuda", env={"STAND_IN_GPU_MIB": str(1024 + 80)}) as server:
+    flags = ("--device", "cuda", "--max-num-batched-tokens", 64)  # a step that takes next to nothing
+    with Server(stand_in_dir, folder, *flags, env={"STAND_IN_GPU_MIB": str(1024 + 80)}) as server:
         assert 55 < float(re.search(r"KV cache of up to ([\d.]+) MiB", server.log)[1]) <= 60
 
 
