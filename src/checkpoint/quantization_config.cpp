@@ -100,7 +100,7 @@ QuantizationConfig read_quantization(const Config& config) {
   throw scheme.error("quant_method", "Cleave reads only fp8 or compressed-tensors");
 }
 
-void check_model_slim_description(const std::filesystem::path& folder) {
+void check_quantization_files(const std::filesystem::path& folder) {
   if (const auto path = folder / "quant_model_description.json"; is_listed(path))
     check_model_slim_labels(path);
   if (const auto path = folder / "hf_quant_config.json"; is_listed(path)) {

@@ -23,6 +23,6 @@ QuantizationConfig read_quantization(const Config& config);
 
 /// Throws if `folder` has ModelSlim's or ModelOpt's own description, and that names a scheme that Cleave does
 /// not run.
-void check_model_slim_description(const std::filesystem::path& folder);
+void check_quantization_files(const std::filesystem::path& folder);
 
 }  // namespace cleave

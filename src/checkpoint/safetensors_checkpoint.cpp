@@ -55,7 +55,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
  public:
   SafetensorsCheckpoint(const fs::path& folder, const Config& config, ShardFiles shards)
       : folder_(folder.string()), quantization_(read_quantization(config)) {
-    check_model_slim_description(folder);
+    check_quantization_files(folder);
     for (const auto& [name, tensors] : weight_files(folder)) {
       if (shards == ShardFiles::present && !is_listed(folder / name)) {
         for (const std::string& tensor : tensors) shard_of_absent_[tensor] = name;

@@ -80,7 +80,7 @@ void print_plan(Arguments arguments) {
   const ModelLocation location =
       locate_model(arguments.model.value_or(""),
                    {.revision = arguments.revision, .need_weights = false, .only_config = true});
-  check_model_slim_description(location.folder);
+  check_quantization_files(location.folder);
   Settings& settings = arguments.cluster.settings;
   if (const auto& machines = arguments.plan.question.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());

@@ -54,7 +54,7 @@ bool has_unlisted_int8(const std::filesystem::path& folder) {
 void check_before_download(const Arguments& arguments, const ClusterOptions& options,
                            const std::filesystem::path& folder) {
   if (arguments.command == Command::serve) check_api_port(arguments.server);
-  check_model_slim_description(folder);
+  check_quantization_files(folder);
   const Config config = Config::read(folder, options.settings.model.overrides);
   check_plan_from_config(options, config, folder);
   check_index(config, folder);

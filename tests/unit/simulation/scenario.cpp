@@ -132,7 +132,6 @@ Scenario::Scenario(Dice& dice, const Device& device)
   const ModelShape shape = architecture->shape();
   const Settings& settings = plan.settings = draw_settings(dice, shape, device);
   plan.replicas = dice.pick({1, 1, 2, 2, 3, 4});
-  plan.transport = dice.pick({TransportChoice::automatic, TransportChoice::tls, TransportChoice::ucx});
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
   plan.shape = architecture->shape(settings.tensor_parallel_size);
   plan.weights = weigh(*architecture, *checkpoint, settings.numerics, settings.placement(shape.layers),
@@ -144,6 +143,8 @@ Scenario::Scenario(Dice& dice, const Device& device)
 
   const int last_arrival = dice.magnitude(dice.pick({12, 18}));
   visits.resize(dice.between(1, 4 + 2 * plan.replicas));
+  // All links are alike here. But one over UCX needs its ranks to listen first, which is a step of its own.
+  if (visits.size() % 2 == 0) plan.transport = TransportChoice::ucx;
   for (Visit& visit : visits) {
     visit = {draw_request(dice, shape), dice.between(0, last_arrival)};
     if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
