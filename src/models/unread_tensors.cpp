@@ -66,12 +66,29 @@ bool is_skipped(std::string name, const ModelShape& shape) {
                              [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
 }
 
+/// With `tie_word_embeddings` and a stored head that is no copy, vLLM ignores the head and transformers uses
+/// it. Only the user knows which is meant.
+void refuse_tied_head_that_differs(const Checkpoint& checkpoint, const std::set<std::string>& opened,
+                                   const std::vector<std::string>& stored) {
+  for (const auto& [head, embedding] :
+       {std::pair{"lm_head.weight", "model.embed_tokens.weight"}, {"head.weight", "embed.weight"}}) {
+    const bool has_both = std::ranges::count(stored, head) > 0 && std::ranges::count(stored, embedding) > 0;
+    if (!has_both || opened.contains(head) || checkpoint.digest(head) == checkpoint.digest(embedding))
+      continue;
+    throw Error(
+        "config.json sets tie_word_embeddings, but the checkpoint's {} is no copy of {}. To use that head, "
+        R"(pass --hf-overrides '{{"tie_word_embeddings": false}}'; otherwise remove the tensor)",
+        head, embedding);
+  }
+}
+
 }  // namespace
 
 void refuse_unread_tensors(const Checkpoint& checkpoint, const std::set<std::string>& opened,
                            const ModelShape& shape) {
   std::set<std::string> known;
   std::vector<std::string> unread = checkpoint.stored_names();
+  refuse_tied_head_that_differs(checkpoint, opened, unread);
   for (const std::string& name : unread) {
     if (!opened.contains(name) && !is_skipped(name, shape)) continue;
     known.insert(name);

@@ -54,7 +54,6 @@ def test_many_unread_tensors_are_counted(refusal, tmp_path):
         (
             "granitemoe",
             [
-                "lm_head.weight",
                 "v_head.summary.weight",
                 "model.vision_tower.encoder.layers.0.mlp.fc1.weight",
                 "model.layers.0.self_attn.rotary_emb.inv_freq",
@@ -81,6 +80,20 @@ def test_many_unread_tensors_are_counted(refusal, tmp_path):
 def test_what_published_checkpoints_carry_changes_nothing(build_dir, tmp_path, name, extra):
     plain = answer(build_dir, build_with(name, tmp_path / "plain", []))
     assert answer(build_dir, build_with(name, tmp_path / "more", extra)) == plain
+
+
+def test_a_tied_head_may_be_stored_only_as_a_copy(build_dir, refusal, tmp_path):
+    def with_head(folder, make):
+        def edit(tensors):
+            tensors["lm_head.weight"] = make(tensors["model.embed_tokens.weight"]).copy()
+
+        return tiny_models.build("granitemoe", tmp_path / folder, edit=edit)
+
+    plain = answer(build_dir, tiny_models.build("granitemoe", tmp_path / "plain"))
+    assert answer(build_dir, with_head("copy", lambda embedding: embedding)) == plain
+    trained = with_head("trained", np.flipud)
+    assert "lm_head.weight is no copy" in refusal(trained)
+    assert answer(build_dir, trained, "--hf-overrides", '{"tie_word_embeddings": false}') != plain
 
 
 def test_a_model_that_is_cut_down_is_the_shorter_model(build_dir, tmp_path):
