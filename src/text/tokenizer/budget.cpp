@@ -15,7 +15,7 @@ constexpr double kFreeSeconds = 2.0 / kLimitDivisor;
 
 Budget::Budget(std::size_t text_bytes)
     : growth_left_bytes_(kFreeGrowthBytes + kGrowthPerByte * text_bytes),
-      deadline_(kFreeSeconds + kSecondsPerByte * static_cast<double>(text_bytes)) {}
+      seconds_(kFreeSeconds + kSecondsPerByte * static_cast<double>(text_bytes)) {}
 
 void Budget::grow(std::size_t from_bytes, std::size_t to_bytes) {
   if (to_bytes <= from_bytes) return;
@@ -23,6 +23,11 @@ void Budget::grow(std::size_t from_bytes, std::size_t to_bytes) {
     throw Error("the tokenizer's steps make a text more than {} times as long", kGrowthPerByte);
   }
   growth_left_bytes_ -= to_bytes - from_bytes;
+}
+
+bool Budget::is_out_of_time() {
+  if (!deadline_) deadline_.emplace(seconds_);
+  return deadline_->has_passed();
 }
 
 void Budget::check_time() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "base/processor_deadline.hpp"
 
@@ -16,11 +17,13 @@ class Budget {
   /// For a step that turns so many bytes into so many.
   void grow(std::size_t from_bytes, std::size_t to_bytes);
   void check_time();
-  bool is_out_of_time() { return deadline_.has_passed(); }
+  bool is_out_of_time();
 
  private:
   std::size_t growth_left_bytes_;
-  ProcessorDeadline deadline_;
+  double seconds_;
+  /// From the first check on, as setting it takes a system call, and a chat may hold a million short texts.
+  std::optional<ProcessorDeadline> deadline_;
 };
 
 }  // namespace cleave::bpe

@@ -1,6 +1,7 @@
 #include "text/tokenizer/chat_tokenizer.hpp"
 
 #include <algorithm>
+#include <bitset>
 #include <functional>
 #include <map>
 #include <set>
@@ -20,10 +21,14 @@ constexpr std::string_view kEscapedEscape = "\uFDEE\uFDEE";
 
 using Words = std::set<std::string, std::less<>>;
 
+std::string_view take_bytes(std::string_view& text, std::size_t count) {
+  const std::string_view taken = text.substr(0, count);
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
 std::string_view take_character(std::string_view& text) {
-  const std::string_view character = text.substr(0, first_character(text).size);
-  text.remove_prefix(character.size());
-  return character;
+  return take_bytes(text, first_character(text).size);
 }
 
 bool is_in_word(std::string_view character) {
@@ -66,6 +71,7 @@ std::string without_marks(std::string_view text) {
     } else if (character != kQuoteMark) {
       plain += character;
     }
+    plain += take_bytes(text, text.find(kQuoteMark.front()));  // the escape starts with the same byte
   }
   return plain;
 }
@@ -74,6 +80,12 @@ std::string without_marks(std::string_view text) {
 
 struct ChatTokenizer::Tables {
   Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer, std::span<const std::string> texts);
+
+  /// Takes the start of a text, as far as no token, symbol or mark can begin in it.
+  std::string_view take_ordinary(std::string_view& text) const {
+    const auto* end = std::ranges::find_if(text, [&](unsigned char byte) { return first_bytes[byte]; });
+    return take_bytes(text, end - text.begin());
+  }
 
   /// Cuts a prompt into control tokens that are not quoted, and the rest, in pieces without marks.
   template <typename OnControl, typename OnText>
@@ -89,6 +101,7 @@ struct ChatTokenizer::Tables {
       } else if (piece != kQuoteMark) {
         on_text(piece);
       }
+      on_text(take_ordinary(prompt));
     }
   }
 
@@ -115,8 +128,9 @@ struct ChatTokenizer::Tables {
   bpe::TokenFinder spelled;                   // of those
   std::map<TokenId, std::string_view> controls;
   bpe::TokenFinder spelled_controls;
-  Words symbols;  // the first of each control token
-  Words names;    // its first word
+  Words symbols;                 // the first of each control token
+  Words names;                   // its first word
+  std::bitset<256> first_bytes;  // of every token, symbol and mark
   /// Here a control token is spelled with a mark, which `encode` gives only to those that had none. So no
   /// quoted token is found, and neither is one that the normalizer makes of other characters.
   std::unique_ptr<const bpe::AddedTokens> inverted;
@@ -147,6 +161,12 @@ ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
     names.emplace(first_word(content));
     respelled.at(id).content = with_mark(content);
   }
+  const auto note_start = [&](std::string_view text) {
+    if (!text.empty()) first_bytes.set(static_cast<unsigned char>(text.front()));
+  };
+  for (const auto& [id, token] : tokens) note_start(token.content);
+  std::ranges::for_each(symbols, note_start);
+  note_start(kQuoteMark);
   inverted = std::make_unique<const bpe::AddedTokens>(std::move(respelled), parts->normalizer);
 }
 
@@ -170,6 +190,7 @@ std::string ChatTokenizer::quote(std::string_view text, Quoting quoting) const {
     quoted += character == kQuoteMark ? kEscapedMark : (character == kEscape ? kEscapedEscape : character);
     if (starts_token || starts_name || (marks_fragments && tables.symbols.contains(character)))
       quoted += kQuoteMark;
+    if (!has_name || text.data() > name.data()) quoted += tables.take_ordinary(text);
   }
   return quoted;
 }
