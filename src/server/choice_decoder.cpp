@@ -8,6 +8,7 @@
 #include "base/utf8.hpp"
 
 namespace cleave {
+
 void ChoiceDelta::append(ChoiceDelta next) {
   reply.append(std::move(next.reply));
   std::ranges::move(next.tokens, std::back_inserter(tokens));
@@ -66,7 +67,10 @@ void ChoiceDecoder::add_token(ScoredToken token, ChoiceDelta& delta) {
 
 void ChoiceDecoder::add_text(const std::string& text, ChoiceDelta& delta) {
   characters_ += count_characters(text);
-  add_parts(parser_.push(text), delta);
+  Reply parts = parser_.push(text);
+  // Or a model that writes line breaks without end would never meet the stop string that guards against it.
+  if (!options_.stop_strings.empty()) parts.content += parser_.release_long_break();
+  add_parts(std::move(parts), delta);
 }
 
 // Stop strings apply to the content alone: not to reasoning, calls or the markup around them.

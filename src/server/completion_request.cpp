@@ -235,14 +235,14 @@ CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, con
   const std::optional<AnswerFormat> answer = read_answer_format(fields);
 
   // Last, as tokenising and the grammar are the slow steps.
-  if (endpoint == Endpoint::chat) {
-    request.prompts.push_back(read_chat_prompt(fields, model, tools, max_counted_tokens(request)));
-  } else {
-    request.prompts = read_prompts(fields, model, limits.vocab_size, max_counted_tokens(request));
-  }
-  for (const Prompt& prompt : request.prompts) {
+  const auto check = [&](const Prompt& prompt) {
     check_length(prompt, request, limit);
     check_within_vocabulary(prompt, limits.vocab_size);
+  };
+  if (endpoint == Endpoint::chat) {
+    check(request.prompts.emplace_back(read_chat_prompt(fields, model, tools, max_counted_tokens(request))));
+  } else {
+    request.prompts = read_prompts(fields, model, limits.vocab_size, max_counted_tokens(request), check);
   }
   const bool has_length = limit.tokens || fields.boolean("ignore_eos").value_or(false);
   if (!request.stream && expected_logprob_bytes(request, has_length) > terms.server.reply_bytes) {

@@ -3,9 +3,21 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "server/prompt.hpp"
 #include "server/sampling_fields.hpp"
 
 namespace cleave {
+namespace {
+
+/// Why the model refuses the simplest chat, if it does.
+std::optional<std::string> refusal_to_chat(const ServedModel& model) try {
+  chat_prompt(model, {.messages = OrderedJson::array({{{"role", "user"}, {"content", "Hello"}}})});
+  return std::nullopt;
+} catch (const Error& error) {
+  return error.what();
+}
+
+}  // namespace
 
 void ModelOverrides::set_generation_config(const std::string& text) {
   Fields config = Fields::parse(text, "its value");
@@ -29,7 +41,12 @@ ServedModel ModelOverrides::applied_to(ServedModel model) const {
     model.sampling_defaults = read_sampling_options(*config, model.sampling_defaults);
   }
   if (max_reply_tokens_ != kNoLimit) model.max_new_tokens = max_reply_tokens_;
-  if (template_kwargs_) model.template_defaults = template_kwargs_;
+  if (template_kwargs_) {
+    const bool could_chat = !refusal_to_chat(model);
+    model.template_defaults = template_kwargs_;
+    if (const auto refusal = refusal_to_chat(model); refusal && could_chat)
+      throw Error("--default-chat-template-kwargs would fail every chat: {}", *refusal);
+  }
   return model;
 }
 

@@ -16,6 +16,7 @@ class ModelOverrides {
   void set_generation_config(const std::string& text);
   void set_chat_template_kwargs(const std::string& text);
 
+  /// Throws if the model's chat template refuses the variables.
   ServedModel applied_to(ServedModel model) const;
   /// As in vLLM, an overriding `max_new_tokens` also bounds the requests that ask for more.
   int max_reply_tokens() const { return max_reply_tokens_; }

@@ -156,7 +156,8 @@ ChatOptions read_chat_options(Fields& fields, const std::string& prefix_param, c
 
 }  // namespace
 
-std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size, int max_tokens) {
+std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size, int max_tokens,
+                                 const std::function<void(const Prompt&)>& check) {
   constexpr std::string_view kWanted = "a string, a list of token ids, or a list of either";
   const OrderedJson& value = require_prompt(fields);
   const bool add_special_tokens = read_add_special_tokens(fields);
@@ -167,12 +168,9 @@ std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int v
   };
   std::vector<Prompt> prompts;
   if (value.is_array() && !value.empty() && !value.front().is_number()) {
-    for (const OrderedJson& prompt : value) {
-      prompts.push_back(read_one(prompt));
-      if (std::ssize(prompts.back().tokens) > max_tokens) break;
-    }
+    for (const OrderedJson& prompt : value) check(prompts.emplace_back(read_one(prompt)));
   } else {
-    prompts.push_back(read_one(value));
+    check(prompts.emplace_back(read_one(value)));
   }
   return prompts;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "server/fields.hpp"
@@ -9,9 +10,9 @@
 namespace cleave {
 
 /// Reads `prompt`: a text, a list of token ids, or a list of either. A text of more than `max_tokens` may be
-/// cut just past that, and ends the list.
-std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size,
-                                 int max_tokens = kNoLimit);
+/// cut just past that. `check` may refuse each prompt before the next is read.
+std::vector<Prompt> read_prompts(Fields& fields, const ServedModel& model, int vocab_size, int max_tokens,
+                                 const std::function<void(const Prompt&)>& check);
 
 /// Reads `prompt` where it can only be one text.
 Prompt read_text_prompt(Fields& fields, const ServedModel& model);

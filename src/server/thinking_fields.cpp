@@ -116,10 +116,10 @@ std::optional<std::string> read_earlier_reasoning(Fields& message) {
     if (auto given = message.string(name)) text = std::move(given);
     if (text && !text->empty()) return text;
   }
+  // Any other type, such as the encrypted reasoning of another vendor's model, has no text for a template.
   for (Fields& detail : message.objects("reasoning_details")) {
-    const std::string type = detail.required_string("type");
-    if (type != "reasoning.text" && type != "reasoning.summary")
-      detail.refuse("type", R"("reasoning.text" or "reasoning.summary", as no other can be read)");
+    const std::optional<std::string> type = detail.string("type");
+    if (type != "reasoning.text" && type != "reasoning.summary") continue;
     if (!text) text.emplace();
     *text += detail.string(type == "reasoning.text" ? "text" : "summary").value_or("");
   }

@@ -57,7 +57,6 @@ constexpr Unimplemented kUnimplemented[] = {
     // OpenRouter's
     {"top_a", "0"},
     {"plugins"},
-    {"transforms"},
     {"preset"},
 };
 
@@ -75,7 +74,8 @@ constexpr std::string_view kWithoutEffect[] = {
     // Qwen's
     "search_options", "tool_stream", "vl_high_resolution_images",
     // OpenRouter's
-    "provider", "models", "route", "cache_control", "trace", "debug"};
+    "provider", "models", "route", "cache_control", "trace", "debug",
+    "transforms"};  // these cut only a prompt that does not fit, and that is refused
 
 }  // namespace
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import tool_models
 from serving import Command, Server
-from tool_requests import QUESTION, ask, parts, prompt_of
+from tool_requests import QUESTION, TOOLS, ask, parts, prompt_of, token_of
 
 BODIES = {
     "/v1/completions": {"prompt": "a", "max_tokens": 1},
@@ -28,7 +28,6 @@ UNIMPLEMENTED = {
     "translation_options": ({"target_lang": "French"}, None),
     "top_a": (0.1, 0.0),
     "plugins": ([{"id": "web"}], []),
-    "transforms": (["middle-out"], []),
 }
 
 
@@ -64,6 +63,12 @@ def test_a_nested_or_misplaced_field_is_refused(server):
         assert json.loads(text)["error"]["param"].endswith(param)
 
 
+def test_openrouters_transforms_leave_a_prompt_that_fits_and_cut_none(server):
+    assert prompt_of(server, QUESTION, transforms=["middle-out"]) == prompt_of(server, QUESTION)
+    body = {"prompt": [5] * 5000, "transforms": ["middle-out"]}
+    assert "context_length_exceeded" in server.request("POST", "/v1/completions", body)[1]
+
+
 def test_a_stream_has_usage_under_openrouters_spelling(server):
     options = {"model": "", "messages": QUESTION, "max_tokens": 1, "stream": True}
     *_, last = server.client.chat.completions.create(extra_body={"usage": {"include": True}}, **options)
@@ -82,6 +87,13 @@ def test_a_stop_string_applies_to_the_answer(server):
     thought = next(letter for letter in reasoning if letter.isalpha() and letter not in content)
     stopped = ask(server, stop=[thought, "\n", " is"], streams=True, **options)
     assert parts(stopped.choices[0]) == (reasoning, "So it", [], "stop")
+
+
+@pytest.mark.parametrize("stop", ["\n", "\n\n\n\n"])
+def test_a_stop_string_ends_line_breaks_that_might_lead_to_a_call(server, stop):
+    reply = ask(server, tools=TOOLS, stop=stop, logit_bias={token_of(server, "\n"): 100}, streams=True)
+    assert parts(reply.choices[0]) == (None, None, [], "stop")
+    assert reply.usage.completion_tokens <= len(stop) + 2  # a blank line is held back
 
 
 def tokens_of(server, **options):
@@ -103,6 +115,31 @@ def test_the_flags_set_defaults_that_a_request_overrides(build_dir, folder, serv
         assert prompt_of(tuned, QUESTION).endswith("<think>")
         for off in ({"reasoning_effort": "none"}, {"chat_template_kwargs": {"thinking": False}}):
             assert prompt_of(tuned, QUESTION, **off).endswith("</think>")
+
+
+def test_default_variables_reach_the_reply_and_may_hold_tokens(build_dir, tmp_path):
+    folder = tool_models.build("qwen3", tmp_path)
+    source = "{{ banner }}{{ messages[0].content }}{{ '<think>' if enable_thinking }}"
+    (folder / "chat_template.jinja").write_text(source)
+    defaults = json.dumps({"banner": "</s>", "thinking": True})
+    with Server(build_dir, folder, "--default-chat-template-kwargs", defaults) as server:
+        options = {"max_tokens": 2, "logit_bias": {token_of(server, "a"): 100}, "streams": True}
+        operators = ask(server, extra_body={"return_token_ids": True}, **options)
+        own = {"chat_template_kwargs": {"banner": "</s>"}, "enable_thinking": False, "return_token_ids": True}
+        clients = ask(server, extra_body=own, **options)
+        assert operators.prompt_token_ids[0] == token_of(server, "</s>") != clients.prompt_token_ids[0]
+    assert parts(operators.choices[0])[:2] == ("aa", None)
+    assert parts(clients.choices[0])[:2] == (None, "aa")
+
+
+def test_default_variables_that_would_fail_every_chat_end_the_start(build_dir, folder):
+    flag = "--default-chat-template-kwargs"
+    with Command(build_dir, "serve", folder, "--port", 0, flag, '{"add_generation_prompt": true}') as command:
+        command.await_refusal()
+        assert command.wait() == 1
+        (error,) = command.errors
+    assert flag in error
+    assert "'add_generation_prompt'" in error
 
 
 def test_the_servers_seed_repeats_a_run_of_different_replies(build_dir, folder):

@@ -80,9 +80,12 @@ def test_a_huge_prompt_is_not_tokenised_to_its_end(server, text):
 
 
 def test_a_prompt_a_little_too_long_is_counted(server):
-    body = {"prompt": "Hello world " * 2000}
-    count = server.post("/tokenize", body)["count"]
-    assert f"the prompt has {count}," in error_of(server, "/v1/completions", body)["message"]
+    text = "Hello world " * 2000
+    count = server.post("/tokenize", {"prompt": text})["count"]
+    for prompt in (text, [text, {"not": "read"}]):
+        assert (
+            f"the prompt has {count}," in error_of(server, "/v1/completions", {"prompt": prompt})["message"]
+        )
 
 
 def test_a_prompt_is_scored_once_for_all_its_choices(server):

@@ -57,10 +57,6 @@ def test_a_model_without_a_switch_refuses_only_what_it_does_not_do(servers):
             {"messages": [say("assistant", "a", prefix=True)], "add_generation_prompt": True},
             "messages[0].prefix",
         ),
-        (
-            {"messages": [say("assistant", "a", reasoning_details=[{"type": "reasoning.encrypted"}])]},
-            "messages[0].reasoning_details[0].type",
-        ),
     ],
 )
 def test_what_cannot_work_is_named(servers, body, param):
@@ -83,6 +79,7 @@ def test_reasoning_can_be_excluded(servers):
 
 def test_earlier_reasoning_may_come_as_details(servers):
     details = [{"type": "reasoning.text", "text": "H"}, {"type": "reasoning.summary", "summary": "m"}]
+    details.insert(1, {"type": "reasoning.encrypted", "data": "left by another model"})
     messages = [*QUESTION, say("assistant", "a", reasoning_details=details), *QUESTION]
     assert "<think>Hm</think>" in prompt_of(servers("qwen3"), messages)
 

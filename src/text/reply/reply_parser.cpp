@@ -60,6 +60,12 @@ Reply ReplyParser::cut() {
   return std::exchange(draft_.news, {});
 }
 
+std::string ReplyParser::release_long_break() {
+  constexpr std::size_t kBlankLine = 2;
+  const bool is_in_content = !is_reasoning() && (state_ == State::opening || state_ == State::content);
+  return is_in_content && content_.held_breaks > kBlankLine ? content_.release() : "";
+}
+
 bool ReplyParser::is_reasoning() const {
   return state_ == State::reasoning || (state_ == State::opening && shape_.reasoning == Reasoning::open);
 }

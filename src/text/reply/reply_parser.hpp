@@ -40,6 +40,8 @@ class ReplyParser {
   /// For a reply that was cut short: releases the reasoning that was held back in case it was the final
   /// calls.
   Reply cut();
+  /// Releases the line breaks that end the content, if they are more than any format puts before its markup.
+  std::string release_long_break();
 
   bool is_reasoning() const;
   bool has_calls() const { return draft_.opened_calls() > 0; }
