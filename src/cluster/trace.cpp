@@ -19,10 +19,10 @@ std::int64_t thread_of(const Seat& seat, int track) { return process_of(seat) * 
 }  // namespace
 
 Trace::Trace(std::string path, const std::vector<ExpertLayer>& layers)
-    : path_(std::move(path)), file_(path_), start_microseconds_(clock_microseconds()) {
-  for (int layer = 0; layer < std::ssize(layers); ++layer) {
-    if (layers[layer].routes_by_token) secret_layers_.insert(layer);
-  }
+    : path_(std::move(path)),
+      secret_layers_(layers_routed_by_token(layers)),
+      file_(path_),
+      start_microseconds_(clock_microseconds()) {
   if (!file_) throw Error("cannot write the --trace to {}: {}", path_, errno_text());
   file_ << R"([{"ph":"M","name":"cleave_trace","pid":0,"args":{"version":1}})" << std::flush;
 }

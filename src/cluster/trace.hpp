@@ -26,7 +26,7 @@ class Trace {
   void write_event(std::string_view fields);
 
   std::string path_;
-  std::set<int> secret_layers_;  // which route by token id, so that who ran how many rows tells the tokens
+  std::set<int> secret_layers_;
   std::ofstream file_;
   std::int64_t start_microseconds_;
   /// How far each rank's clock is behind ours, by the heartbeat that came fastest.

@@ -78,6 +78,14 @@ class Dealer {
 
 }  // namespace
 
+std::set<int> layers_routed_by_token(const std::vector<ExpertLayer>& layers) {
+  std::set<int> found;
+  for (int layer = 0; layer < std::ssize(layers); ++layer) {
+    if (layers[layer].routes_by_token) found.insert(layer);
+  }
+  return found;
+}
+
 Placement::Placement(const std::vector<ExpertLayer>& layers, const Spread& spread)
     : ffn_ranks_(spread.ffn_ranks) {
   expect(spread.shares.empty() || std::ssize(spread.shares) == ffn_ranks_, "a share for each FFN rank");

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,10 @@ struct ExpertLayer {
   bool has_shared_expert() const { return shared_parameters > 0; }
   int all_routes_per_token() const { return routes_per_token + (has_shared_expert() ? 1 : 0); }
 };
+
+/// The table of such a layer is public, so anything that tells how many rows each holder ran there, such as
+/// the bytes on a link, also tells the tokens. None of it may be published.
+std::set<int> layers_routed_by_token(const std::vector<ExpertLayer>& layers);
 
 /// How much of the experts each FFN rank takes, relative to the others.
 using Shares = std::vector<double>;

@@ -149,4 +149,11 @@ Tensor read_reply(std::span<std::byte> message, Format format, const Item& item)
   return body_of(header, message).rows;
 }
 
+std::optional<int> layer_in(std::span<const std::byte> message) {
+  Header header{};
+  if (message.size() >= sizeof header) std::memcpy(&header, message.data(), sizeof header);
+  return header.magic == kItemMagic || header.magic == kReplyMagic ? std::optional(header.layer)
+                                                                   : std::nullopt;
+}
+
 }  // namespace cleave::wire

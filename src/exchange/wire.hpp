@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -59,5 +60,7 @@ Draft write_item(const Item& item, Format format, std::span<std::byte> slot);
 Received read_item(std::span<std::byte> message, Format format);
 Draft write_reply(const Item& item, Format format, std::span<std::byte> slot);
 Tensor read_reply(std::span<std::byte> message, Format format, const Item& item);
+/// The layer that an item or a reply claims. Nothing for any other message.
+std::optional<int> layer_in(std::span<const std::byte> message);
 
 }  // namespace cleave::wire

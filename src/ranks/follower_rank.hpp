@@ -10,7 +10,8 @@ class FollowerRank final : public Rank {
  public:
   FollowerRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                const Settings& settings, int shard, Surroundings surroundings)
-      : Rank(surroundings), runner_(architecture, checkpoint, device, settings, shard, logbook()) {
+      : Rank(surroundings, architecture.shape().layers),
+        runner_(architecture, checkpoint, device, settings, shard, logbook()) {
     await_length();
   }
 

@@ -54,7 +54,10 @@ void Rank::listen(const std::string& ucx_ip) const {
 void Rank::connect(const protocol::Connect& order) {
   try {
     if (ends_.contains(order.id)) throw Error("it is open already");
-    const auto link = std::make_shared<Link>(surroundings_.network.open(order));
+    const auto link =
+        std::make_shared<Link>(surroundings_.network.open(order), [this](std::span<const std::byte> message) {
+          return !secret_layers_.empty() && secret_layers_.contains(wire::layer_in(message).value_or(-1));
+        });
     ends_.emplace(order.id, End{order, link});
     channels_.push_back(link);
     front_end().send(protocol::LinkNews{order.id, LinkState::opened, "", link->endpoint()});

@@ -3,6 +3,8 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "ranks/logbook.hpp"
 #include "ranks/protocol.hpp"
@@ -46,7 +48,8 @@ class Rank {
   virtual protocol::CacheSize cache_size() const { return {}; }
 
  protected:
-  explicit Rank(Surroundings surroundings) : surroundings_(surroundings) {}
+  Rank(Surroundings surroundings, const std::vector<ExpertLayer>& layers)
+      : surroundings_(surroundings), secret_layers_(layers_routed_by_token(layers)) {}
 
   FrontEnd& front_end() const { return surroundings_.front_end; }
   Logbook& logbook() { return logbook_; }
@@ -77,6 +80,7 @@ class Rank {
   void answer(const protocol::Poll& poll);
 
   Surroundings surroundings_;
+  std::set<int> secret_layers_;
   Logbook logbook_;
   std::map<protocol::LinkId, End> ends_;
   Channels channels_;  // those of `ends_`

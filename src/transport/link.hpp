@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -18,7 +19,11 @@ class Link final : public ChannelWrapper {
     std::int64_t bytes = 0;
   };
 
-  using ChannelWrapper::ChannelWrapper;
+  /// Whether a message's size must stay out of the tallies, which are published.
+  using IsSecret = std::function<bool(std::span<const std::byte>)>;
+
+  explicit Link(std::shared_ptr<Channel> channel, IsSecret is_secret = {})
+      : ChannelWrapper(std::move(channel)), is_secret_(std::move(is_secret)) {}
 
   void cut(std::string cause) {
     if (!cause_) cause_ = std::move(cause);
@@ -32,17 +37,23 @@ class Link final : public ChannelWrapper {
 
   void publish_rows(int slot, std::int64_t head_bytes, std::int64_t bytes) override {
     if (cause_) return;
-    sent_ = {sent_.messages + 1, sent_.bytes + bytes};
+    count(outbox(slot).first(bytes), sent_);
     ChannelWrapper::publish_rows(slot, head_bytes, bytes);
   }
 
   std::optional<Arrival> receive() override {
     const std::optional<Arrival> arrival = cause_ ? std::nullopt : ChannelWrapper::receive();
-    if (arrival) received_ = {received_.messages + 1, received_.bytes + std::ssize(arrival->bytes)};
+    if (arrival) count(arrival->bytes, received_);
     return arrival;
   }
 
  private:
+  void count(std::span<const std::byte> message, Tally& tally) const {
+    ++tally.messages;
+    if (!is_secret_ || !is_secret_(message)) tally.bytes += std::ssize(message);
+  }
+
+  IsSecret is_secret_;
   std::optional<std::string> cause_;
   Tally sent_;
   Tally received_;

@@ -70,6 +70,24 @@ def test_nothing_counts_the_routes_of_a_layer_that_routes_by_token_id(build_dir,
     assert {event["args"]["layer"] for event in events if event["name"] == "experts"} == learned
 
 
+def test_the_bytes_on_a_link_leave_out_such_a_layer_too(build_dir, tmp_path):
+    """With the other layers' counts, they would give its routes to each rank."""
+    folder = tiny_deepseek.build("deepseek_v4_flash", tmp_path)
+    config = json.loads((folder / "config.json").read_text())
+    layers = config["num_hidden_layers"] - config["num_hash_layers"]
+    routes = layers * config["num_experts_per_tok"]
+    with Server(build_dir, folder, "--dtype", "float32") as server:
+        complete(server, tiny_models.prompt(1), 1)
+
+        def total(pattern):
+            return sum(map(float, re.findall(pattern + r".*} (\S+)", server.request("GET", "/metrics")[1])))
+
+        wait_until(lambda: total("expert_routes_total") == routes, "the counts")
+        expected = layers * 64 + routes * config["hidden_size"] * 4  # a header for each reply, and its rows
+        wait_until(lambda: total('exchange_sent_bytes_total.*role="ffn"') >= expected, "the bytes")
+        assert total('exchange_sent_bytes_total.*role="ffn"') == expected
+
+
 def test_a_file_that_cannot_be_written_is_refused_at_once(build_dir, folder, tmp_path):
     with Command(
         build_dir, "serve", folder, "--port", 0, "--trace", tmp_path / "no" / "trace.json"
