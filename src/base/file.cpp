@@ -36,7 +36,7 @@ FileStamp InputFile::stamp() const {
   struct stat status{};
   if (::fstat(descriptor_.number(), &status) != 0)
     throw Error("cannot read {}: {}", path_.string(), errno_text());
-  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  return {status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
 }
 
 void InputFile::read_at(std::int64_t offset, std::span<std::byte> out) const {

@@ -13,8 +13,9 @@ namespace cleave {
 /// What changes whenever a file is written or replaced.
 struct FileStamp {
   std::int64_t bytes = 0;
-  std::int64_t modified_seconds = 0;
-  std::int64_t modified_nanoseconds = 0;
+  // Of the last change to its inode. Unlike the time of its last write, no tool can carry that over.
+  std::int64_t changed_seconds = 0;
+  std::int64_t changed_nanoseconds = 0;
 
   bool operator==(const FileStamp&) const = default;
 };

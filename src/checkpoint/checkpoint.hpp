@@ -32,7 +32,6 @@ struct MatrixHash {
 /// What has been read of one shard.
 struct ShardHashes {
   std::string file;  // within the model's folder
-  FileStamp stamp;   // after the reading
   std::vector<MatrixHash> matrices;
 };
 
@@ -59,6 +58,8 @@ class Checkpoint {
   virtual std::vector<std::string> scales_of(const std::string& /*name*/) const { return {}; }
   /// Of a stored tensor's type, its shape and a few of its bytes.
   virtual std::uint64_t digest(const std::string& /*name*/) const { return 0; }
+  /// Of the open shards, as of now.
+  virtual ShardStamps stamps() const { return {}; }
   /// For each matrix of which anything has been read. No other thread may be reading.
   virtual std::vector<ShardHashes> hash_what_was_read() const { return {}; }
   /// Reads one matrix, for a hash to compare with those.

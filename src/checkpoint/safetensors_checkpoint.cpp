@@ -97,6 +97,12 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
   std::uint64_t digest(const std::string& name) const override { return find(name).digest(); }
 
+  ShardStamps stamps() const override {
+    ShardStamps stamps;
+    for (const auto& [file, name] : name_of_file_) stamps[name] = file->stamp();
+    return stamps;
+  }
+
   std::vector<ShardHashes> hash_what_was_read() const override {
     std::map<const InputFile*, std::vector<MatrixHash>> by_file;
     for (const auto& [name, entry] : tensors_) {
@@ -105,8 +111,7 @@ class SafetensorsCheckpoint final : public Checkpoint {
     }
     std::vector<ShardHashes> shards;
     shards.reserve(by_file.size());
-    for (auto& [file, matrices] : by_file)
-      shards.push_back({name_of_file_.at(file), file->stamp(), std::move(matrices)});
+    for (auto& [file, matrices] : by_file) shards.push_back({name_of_file_.at(file), std::move(matrices)});
     return shards;
   }
 

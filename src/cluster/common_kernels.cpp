@@ -50,9 +50,8 @@ void check_common_kernels(HostId host, const Roster& roster) {
     const std::string& set = roster.instruction_set_of(seat);
     if (seat.host != host || roster.host_of(seat).can_run(set)) continue;
     throw Error(
-        "{} rank {} has been computed with {} kernels, which this host cannot run, and others would change "
-        "the "
-        "bits; to use this host, start the cluster again with CLEAVE_ISA={} on every machine",
+        "{} rank {} has been computed with {} kernels, which this host cannot run, and others would "
+        "change the bits; to use this host, start the cluster again with CLEAVE_ISA={} on every machine",
         word_for(seat.role), seat.index, set,
         fastest_common_set([](const Seat& /*seat*/) { return true; }, roster));
   }

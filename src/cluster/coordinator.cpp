@@ -198,7 +198,8 @@ void Coordinator::on(Seat& seat, protocol::Loaded loaded) {
       throw Error("its context of {} tokens is not the cluster's", context);
     cache_size_ = loaded.cache;
   }
-  const bool has_overruled = !has_started_ && weights_.record(loaded);
+  const bool has_overruled =
+      !has_started_ && weights_.record(loaded, roster_.name_of(seat.host.value_or(kOwnHost)));
   seat.occupant.loaded = std::move(loaded);
   if (check_weights(seat)) {
     seat.occupant.life = Life::loaded;
@@ -213,7 +214,12 @@ void Coordinator::on(Seat& seat, protocol::Loaded loaded) {
 bool Coordinator::check_weights(Seat& seat) {
   const std::string objection = weights_.objection_to(seat.occupant.loaded, has_started_);
   if (objection.empty()) return true;
-  if (const HostId host = seat.host.value_or(kOwnHost); host != kOwnHost) {
+  const HostId host = seat.host.value_or(kOwnHost);
+  // Its other ranks may have loaded before a file changed, and be the last to hold the right bytes.
+  const bool has_sound_ranks = has_started_ && std::ranges::any_of(roster_.seats, [&](const Seat& other) {
+                                 return other.host == host && other.is_loaded();
+                               });
+  if (host != kOwnHost && !has_sound_ranks) {
     log::warning("refused {}: {}", roster_.name_of(host), objection);
     send_off(host, objection, objection);
   } else {

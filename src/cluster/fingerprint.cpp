@@ -55,15 +55,16 @@ protocol::Fingerprint take_fingerprint(const Config& config, const Checkpoint& c
 }
 
 void check_fingerprint(const protocol::Fingerprint& theirs, const ModelSource& model,
-                       const Checkpoint& checkpoint) {
+                       const Checkpoint* checkpoint) {
   if (const std::optional<Difference> difference = find_difference(model.config_values, theirs.config)) {
     throw Error(
         "the model's fingerprint differs: {} in config.json is {:.80} at the front end, and {:.80} at the "
         "joining host",
         difference->key, difference->first, difference->second);
   }
+  if (checkpoint == nullptr) return;
   for (const auto& [name, digest] : theirs.weights) {
-    if (!checkpoint.contains(name) || checkpoint.digest(name) != digest)
+    if (!checkpoint->contains(name) || checkpoint->digest(name) != digest)
       throw Error("the model's fingerprint differs: the joining host's tensor {:.200} is not the front end's",
                   name);
   }

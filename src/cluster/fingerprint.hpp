@@ -11,8 +11,9 @@ protocol::Fingerprint take_fingerprint(const Config& config);
 protocol::Fingerprint take_fingerprint(const Config& config, const Checkpoint& checkpoint);
 
 /// Throws, naming the first difference, unless a joining host's fingerprint is of the front end's model.
+/// Without a `checkpoint`, the weights are left to the hashes of the ranks.
 void check_fingerprint(const protocol::Fingerprint& theirs, const ModelSource& model,
-                       const Checkpoint& checkpoint);
+                       const Checkpoint* checkpoint);
 
 /// Notes in `model` what its folder holds now. `config` is the one that has been read from it.
 void pin_files(ModelSource& model, const Config& config);

@@ -43,9 +43,8 @@ void mention_idle_rdma(HostId host, const ClusterPlan& plan, const Roster& roste
       if (!roster.host_of(peer).has_rdma || transport_between(seat, peer, plan, roster) != Transport::tls)
         continue;
       return log::info(
-          "{} and {} both have RDMA, but their rows go over TLS; on a network that you trust, --transport "
-          "ucx "
-          "uses RDMA, without encryption",
+          "{} and {} both have RDMA, but their rows go over TLS; on a network that you trust, "
+          "--transport ucx uses RDMA, without encryption",
           roster.name_of(host), roster.name_of(peer.host.value_or(kOwnHost)));
     }
   }

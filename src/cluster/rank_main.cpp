@@ -25,6 +25,7 @@ std::unique_ptr<Rank> load_rank(const protocol::Assignment& assignment, Device& 
   const Config config = read_pinned_config(model);
   const auto architecture = read_architecture(config);
   const auto checkpoint = model.open_checkpoint(config, ShardFiles::present);
+  const ShardStamps opened = checkpoint->stamps();
   std::unique_ptr<Rank> rank;
   if (assignment.role == protocol::Role::ffn) {
     rank =
@@ -36,10 +37,13 @@ std::unique_ptr<Rank> load_rank(const protocol::Assignment& assignment, Device& 
 
   protocol::Loaded loaded{device.name(), threads, rank->cache_size(), model.folder,
                           checkpoint->hash_what_was_read()};
+  const ShardStamps now = checkpoint->stamps();
   for (const ShardHashes& shard : loaded.weights) {
-    const auto pinned = model.shard_stamps.find(shard.file);
-    if (pinned == model.shard_stamps.end() || pinned->second != shard.stamp)
-      loaded.changed_shards.push_back(shard.file);
+    const FileStamp stamp = opened.at(shard.file);
+    // Some rows are hashed from a second read.
+    if (stamp != now.at(shard.file))
+      throw Error("{}/{} has changed while it was being read", model.folder, shard.file);
+    if (!model.is_pinned(shard.file, stamp)) loaded.changed_shards.push_back(shard.file);
   }
   surroundings.front_end.send(std::move(loaded));
   return rank;

@@ -37,6 +37,13 @@ Reception::Reception(const ClusterOptions& options)
   }
 }
 
+const Checkpoint* Reception::own_copy() const {
+  const auto is_pinned = [this](const auto& shard) {
+    return welcome_.model.is_pinned(shard.first, shard.second);
+  };
+  return std::ranges::all_of(checkpoint_->stamps(), is_pinned) ? checkpoint_.get() : nullptr;
+}
+
 void Reception::add_watches(std::vector<pollfd>& watched) const {
   watched.push_back({listener_.number(), POLLIN, 0});
   watched.push_back({checked_.descriptor(), POLLIN, 0});
@@ -103,7 +110,7 @@ void Reception::check_model(Visitor& visitor, const protocol::Fingerprint& finge
   visitor.checker =
       std::async(std::launch::async, [this, fingerprint, objection = std::move(objection)]() mutable {
         try {
-          check_fingerprint(fingerprint, welcome_.model, *checkpoint_);
+          check_fingerprint(fingerprint, welcome_.model, own_copy());
           objection.set_value("");
         } catch (const std::exception& error) {
           objection.set_value(describe_failure(error));

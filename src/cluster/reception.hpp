@@ -28,8 +28,8 @@ class Reception {
   explicit Reception(const ClusterOptions& options);
 
   tcp::Address address() const { return tcp::local_address(listener_.number()); }
-  /// The front end's own copy. It stays open, so a shard that is renamed into place does not change it.
-  const Checkpoint& checkpoint() const { return *checkpoint_; }
+  /// The front end's copy of the weights, for as long as that is what it started with. Otherwise null.
+  const Checkpoint* own_copy() const;
   void add_watches(std::vector<pollfd>& watched) const;
   /// Never waits.
   std::vector<Applicant> step();

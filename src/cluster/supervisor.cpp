@@ -21,8 +21,9 @@ Supervisor::Supervisor(const ClusterPlan& plan, const protocol::InstructionSets&
             if (trace_) trace_->hear(seat, coordinator_.roster().machine_of(seat) == kOwnHost, report);
           },
           [this](const MatrixHash& matrix) -> std::optional<std::uint64_t> {
-            if (!reception_) return std::nullopt;
-            return reception_->checkpoint().hash(matrix.tensor, matrix.matrix);
+            const Checkpoint* copy = reception_ ? reception_->own_copy() : nullptr;
+            if (copy == nullptr) return std::nullopt;
+            return copy->hash(matrix.tensor, matrix.matrix);
           }),
       pulse_(plan.rank_timeout_seconds),
       next_reminder_(Clock::now() + kBetweenReminders) {

@@ -6,15 +6,20 @@
 
 namespace cleave {
 
-bool WeightLedger::record(const protocol::Loaded& loaded) {
+bool WeightLedger::record(const protocol::Loaded& loaded, const std::string& host) {
+  const std::string* origin = &*origins_.insert(fmt::format("{} on {}", loaded.folder, host)).first;
   bool has_overruled = false;
   for (const ShardHashes& shard : loaded.weights) {
     for (const MatrixHash& matrix : shard.matrices) {
-      std::uint64_t& hash = hashes_.try_emplace({matrix.tensor, matrix.matrix}, matrix.hash).first->second;
-      if (hash == matrix.hash) continue;
-      const std::uint64_t verdict = arbiter_ ? arbiter_(matrix).value_or(hash) : hash;
-      has_overruled |= std::exchange(hash, verdict) != verdict;
-      if (verdict != matrix.hash) return has_overruled;  // it will be refused, so the rest is of no interest
+      Entry& entry =
+          entries_.try_emplace({matrix.tensor, matrix.matrix}, Entry{matrix.hash, origin}).first->second;
+      if (entry.hash == matrix.hash) continue;
+      if (const std::optional<std::uint64_t> verdict = arbiter_ ? arbiter_(matrix) : std::nullopt) {
+        has_overruled |= entry.hash != *verdict;
+        entry = {*verdict, &*origins_.find(kOwnCopy)};
+      }
+      if (entry.hash != matrix.hash)
+        return has_overruled;  // it will be refused, so the rest is of no interest
     }
   }
   return has_overruled;
@@ -31,13 +36,14 @@ std::string WeightLedger::objection_to(const protocol::Loaded& loaded, bool has_
   }
   for (const ShardHashes& shard : loaded.weights) {
     for (const MatrixHash& matrix : shard.matrices) {
-      const auto known = hashes_.find({matrix.tensor, matrix.matrix});
-      if (known != hashes_.end() && known->second == matrix.hash) continue;
+      const auto known = entries_.find({matrix.tensor, matrix.matrix});
+      const auto place = [&] { return fmt::format("{} in {}", matrix.tensor, path_of(shard.file)); };
+      if (known == entries_.end()) return place() + " is not among the weights that the cluster started with";
+      if (known->second.hash == matrix.hash) continue;
       return fmt::format(
-          "{} in {} differs from the copy that the cluster started with; restore the file, or start the "
-          "whole cluster again "
-          "to serve another model",
-          matrix.tensor, path_of(shard.file));
+          "{} differs from what the cluster started with, which came from {}. Make the copies equal; if this "
+          "one is right, start the whole cluster again",
+          place(), *known->second.origin);
     }
   }
   return "";

@@ -140,6 +140,7 @@ void Wiring::hear(const Seat& seat, const protocol::LinkNews& news) {
     connect(*pair, wire, /*asks=*/true);
   } else if (news.state == proven && asks && wire.phase == Wire::Phase::proving) {
     wire.phase = Wire::Phase::up;
+    if (!wire.up_at) last_new_link_at_ = agenda_.now();
     wire.up_at = agenda_.now();
     agenda_.review_soon();
   } else {
@@ -185,10 +186,13 @@ void Wiring::fail(const Pair& pair, protocol::RankId witness, std::string cause)
   wire.failures = had_settled ? 1 : wire.failures + 1;
   wire.retry_at =
       now + std::min(std::ldexp(kFirstPauseSeconds, std::min(wire.failures, 64) - 1), kLongestPauseSeconds);
+  // While other links still come up, this one may only be waiting for a free port.
+  const double idle_since = std::max(wire.first_tried_at, last_new_link_at_);
   const bool is_hopeless =
-      !wire.up_at && wire.failures >= kLeastTries && now >= wire.first_tried_at + plan_.rank_timeout_seconds;
+      !wire.up_at && wire.failures >= kLeastTries && now >= idle_since + plan_.rank_timeout_seconds;
+  const int end = wire.transport == protocol::Transport::tls ? 1 : end_of(pair, witness);
   faults_.push_back({witness, pair[0] + pair[1] - witness, std::move(cause), wire.failures, is_hopeless,
-                     wire.transport, wire.endpoints[end_of(pair, witness)]});
+                     wire.transport, wire.endpoints[end]});
   close(pair, wire);
 }
 

@@ -22,7 +22,7 @@ class Wiring {
     int in_a_row = 0;
     bool has_never_worked = false;  // and has been tried for --rank-timeout
     protocol::Transport transport = protocol::Transport::shm;
-    std::string endpoint;  // the witness's
+    std::string endpoint;  // where a TLS link listened, or else the witness's
   };
 
   /// Links get their numbers and their keys from `secret`.
@@ -87,6 +87,7 @@ class Wiring {
   Mail& mail_;
   std::string secret_;
   protocol::LinkId last_id_ = 0;
+  double last_new_link_at_ = 0;
   std::map<Pair, Wire> wires_;
   std::map<protocol::LinkId, Pair> open_;
   std::vector<Fault> faults_;

@@ -21,6 +21,9 @@ struct ModelSource {
   std::map<std::string, std::string> config_values;  // each key's, as JSON
   ShardStamps shard_stamps;
 
+  bool is_pinned(const std::string& shard, FileStamp stamp) const {
+    return shard_stamps.contains(shard) && shard_stamps.at(shard) == stamp;
+  }
   Config read_config() const { return Config::read(folder, overrides); }
   std::unique_ptr<Checkpoint> open_checkpoint(const Config& config,
                                               ShardFiles shards = ShardFiles::all) const {

@@ -32,9 +32,8 @@ void raise_locked_memory_limit() {
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_MEMLOCK, &limit);
   log::warning(
-      "RDMA locks its buffers in memory, and the hard limit here is {}; if a rank aborts or a link fails, "
-      "set "
-      "`ulimit -l unlimited` or systemd's LimitMEMLOCK=infinity, or use --transport auto",
+      "RDMA locks its buffers in memory, and the hard limit here is {}; if a rank aborts or a link "
+      "fails, set `ulimit -l unlimited` or systemd's LimitMEMLOCK=infinity, or use --transport auto",
       format_byte_size(static_cast<std::int64_t>(limit.rlim_max)));
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 // A peer that is stopped or cut off would never take the last messages.
 constexpr std::int64_t kLingerMicroseconds = 2'000'000;
-// In one direction, before the other has its turn. It is also the most that a rank encrypts itself.
+// In one direction, before the other has its turn. It also bounds what a rank encrypts itself.
 constexpr std::size_t kBytesPerTurn = 256 << 10;
 // Anyone may call the port, and must not keep the peer out by saying nothing.
 constexpr std::size_t kMostCallers = 16;

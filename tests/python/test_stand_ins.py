@@ -116,7 +116,9 @@ def test_a_successor_takes_new_files_with_the_same_content(build_dir, copy, colo
 def test_a_shard_that_changes_during_the_start_ends_it(build_dir, folder, copy):
     with Site(build_dir, copy) as site:
         server = site.front_end().await_log("waiting for")
+        before = (copy / WEIGHTS).stat()
         damage(copy, "embed_tokens")
+        os.utime(copy / WEIGHTS, ns=(before.st_atime_ns, before.st_mtime_ns))  # as `cp -p` does
         site.member(*FFN, folder=folder)
         assert f"{copy / WEIGHTS} has changed" in error_of(server.await_log("has changed"))
 
@@ -127,6 +129,9 @@ def test_hosts_are_held_to_the_files_that_the_front_end_started_with(build_dir, 
         server.await_ready()
         other = tiny_models.build("qwen3_moe", copy.with_name("other"), overrides={"rms_norm_eps": 0.25})
         (other / "config.json").replace(copy / "config.json")
+        with (copy / WEIGHTS).open("r+b") as file:
+            file.seek(-64, os.SEEK_END)
+            file.write(bytes(64))
         assert "rms_norm_eps" in error_of(site.member(*FFN))
         second = site.member(*FFN, folder=folder)
         server.await_log("ffn rank 1 on").await_log(" is ready")
@@ -172,6 +177,21 @@ def test_a_host_that_differs_from_its_predecessor_is_refused(site, copy, colocat
     replacement = site.member(*role)
     assert complete(server, PROMPT, 8) == colocated
     stop(server, replacement)
+
+
+def test_a_refused_successor_does_not_take_its_hosts_sound_ranks_along(site, copy, colocated):
+    server = site.front_end("--ffn-ranks", 2, "--expert-replicas", 2, "--max-restarts", 1)
+    member = site.member(*FFN, folder=copy)
+    pids = rank_pids(server.await_ready())
+    name, path = damage(copy, EXPERT)
+    os.kill(pids["ffn rank 0"], signal.SIGKILL)
+    server.await_log("gave ffn rank 0 on")
+    assert (
+        f"{name} in {path} differs from what the cluster started with, which came from {copy}" in server.log
+    )
+    assert complete(server, PROMPT, 8) == colocated
+    assert rank_pids(server)["ffn rank 1"] == pids["ffn rank 1"]
+    stop(server, member)
 
 
 def sets_of(server):

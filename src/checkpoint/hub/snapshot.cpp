@@ -106,9 +106,8 @@ class Update {
       if (!listing_) list_files();
       if (!listing_) {
         throw Unreachable(
-            "a bare HTTP 404 for {} does not tell whether the model has that file; a mirror or proxy must "
-            "pass "
-            "on the header X-Error-Code, or the hub's list of files",
+            "a bare HTTP 404 for {} does not tell whether the model has that file; a mirror or proxy "
+            "must pass on the header X-Error-Code, or the hub's list of files",
             name);
       }
       if (!listing_->contains(name)) return std::nullopt;

@@ -167,7 +167,7 @@ std::vector<Parts> seeds() {
   }
   for (const Report& report : std::initializer_list<Report>{
            Heartbeat{}, Whereabouts{1, "mailbox"},
-           Loaded{"cpu", 1, {4, 64, 2, 64, 256}, "folder", {{"shard", {}, {{"w", 0, 1}}}}}, LinkNews{},
+           Loaded{"cpu", 1, {4, 64, 2, 64, 256}, "folder", {{"shard", {{"w", 0, 1}}}}}, LinkNews{},
            Status{.links = {{1, 2, 3}}, .experts = {{1, 2, 3}}, .spans = {Span{.rows = 1}}},
            Updates{{{1, {.prompt = {token}, .tokens = {token}}}}}, Leaving{}, Failure{"cause"}, Ended{}}) {
     all.push_back({encode(report), "report"});
