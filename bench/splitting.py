@@ -1,41 +1,8 @@
 #!/usr/bin/env python3
-"""Measures how much of the colocated speed split ranks keep, on the same cores.
+"""Measures how much of the colocated speed split ranks keep, on the same cores."""
 
-Both servers stay up and take the same requests in turn, so they meet the same noise and the same experts.
-"""
-
-import random
-import statistics
-import time
-
-from measuring import DUMMY, argument_parser, call, print_table, serving
-
-# Sequences, and each one's tokens in and out.
-CASES = {
-    "prefill 512": (1, 512, 1),
-    "prefill 2048": (1, 2048, 1),
-    "decode 1": (1, 1, 32),
-    "decode 8": (8, 1, 8),
-    "decode 32": (32, 1, 4),
-}
-
-
-def seconds_to_answer(url: str, body: object) -> float:
-    start = time.perf_counter()
-    call(f"{url}/v1/completions", body)
-    return time.perf_counter() - start
-
-
-def kept_shares(split: str, colocated: str, case: str, runs: int) -> list[float]:
-    sequences, prompt_tokens, new_tokens = CASES[case]
-    shares = []
-    for run in range(runs + 1):
-        prompts = [random.choices(range(256), k=prompt_tokens) for _ in range(sequences)]
-        body = {"prompt": prompts, "max_tokens": new_tokens, "ignore_eos": True, "seed": run}
-        order = [split, colocated] if run % 2 else [colocated, split]
-        seconds = {url: seconds_to_answer(url, body) for url in order}
-        shares.append(seconds[colocated] / seconds[split])
-    return shares[1:]  # the first run pays for fresh memory
+from measuring import DUMMY, argument_parser, print_table, serving
+from paired_requests import CASES, speed_ratio, time_rounds
 
 
 def main() -> None:
@@ -48,13 +15,11 @@ def main() -> None:
         serving(args.build, args.model, *flags) as (split, _),
         serving(args.build, args.model, *flags, "--ffn-ranks=0") as (colocated, _),
     ):
-        shares = {case: kept_shares(split, colocated, case, args.runs) for case in args.cases}
+        urls = {"split": split, "colocated": colocated}
+        rounds = {case: time_rounds(urls, case, args.runs) for case in args.cases}
     print_table(
-        ["Split ÷ colocated", *map(str.capitalize, shares)],
-        [
-            ["Median", *(f"{statistics.median(each):.2f}" for each in shares.values())],
-            ["Range", *(f"{min(each):.2f} to {max(each):.2f}" for each in shares.values())],
-        ],
+        ["Speed", "Split ÷ colocated"],
+        ([case, speed_ratio(each, "split", "colocated")] for case, each in rounds.items()),
     )
 
 

@@ -1,26 +1,33 @@
 #!/usr/bin/env python3
 """Times a model through TLS and through UCX, both over loopback TCP, beside shared memory."""
 
-from functools import partial
+import contextlib
 
-from measuring import argument_parser, bench_model, interleave, print_table
-
-CASES = ["prefill 512", "decode 1", "decode 8"]
+from measuring import DUMMY, INT8, argument_parser, print_table, serving
+from paired_requests import CASES, Round, speed_ratio, time_rounds
 
 
 def main() -> None:
-    args = argument_parser(__doc__, model="qwen3_30b_slice").parse_args()
-    run = partial(bench_model, args.build, args.model, "--prefill", 512, "--decode", "1,8", "--transport")
-    sides = interleave(args.runs, {name: partial(run, name) for name in ("shm", "ucx", "tls")})
+    parser = argument_parser(__doc__, model="qwen3_30b_slice")
+    parser.add_argument("--cases", choices=CASES, nargs="+", default=list(CASES), metavar="CASE")
+    # Two starts of the very same server can differ by more than two transports do.
+    parser.add_argument("--starts", type=int, default=5, help="times to start the servers afresh")
+    args = parser.parse_args()
+    flags = [*DUMMY, *INT8, "--no-enable-prefix-caching", "--transport"]
+    rounds: dict[str, list[Round]] = {case: [] for case in args.cases}
+    for _ in range(args.starts):
+        with contextlib.ExitStack() as servers:
+            urls = {
+                name: servers.enter_context(serving(args.build, args.model, *flags, name))[0]
+                for name in ("shm", "ucx", "tls")
+            }
+            for case, so_far in rounds.items():
+                so_far += time_rounds(urls, case, args.runs)
     print_table(
-        ["Tokens/s", "Shared memory", "UCX", "TLS", "TLS ÷ UCX"],
+        ["Speed", "UCX ÷ shared memory", "TLS ÷ UCX"],
         (
-            [
-                case,
-                *(f"{side[case]:.0f}" for side in sides.values()),
-                f"{sides['tls'][case] / sides['ucx'][case]:.2f}",
-            ]
-            for case in CASES
+            [case, speed_ratio(each, "ucx", "shm"), speed_ratio(each, "tls", "ucx")]
+            for case, each in rounds.items()
         ),
     )
 

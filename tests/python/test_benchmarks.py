@@ -55,7 +55,7 @@ def test_bench_exchange(build_dir):
         ("deepseek_v4.py", [], "| decode 1 |"),
         ("deepseek_v4.py", ["--scratch", 64], "KiB a token"),
         ("failover.py", [], "| tls |"),
-        ("transports.py", [], "| decode 8 |"),
+        ("transports.py", ["--starts", 1], "| decode 8 |"),
     ],
 )
 def test_a_script_prints_its_figures(build_dir, tmp_path, script, flags, expected):
@@ -75,7 +75,7 @@ def qwen3(tmp_path):
     [
         ("loading.py", [], "| From the page cache |"),
         ("scaling.py", ["--context", 64], "| A decode step, 8 to 80 sequences |"),
-        ("splitting.py", [], "| Median |"),
+        ("splitting.py", [], "| decode 32 |"),
     ],
 )
 def test_a_script_prints_its_ratios(build_dir, qwen3, script, flags, expected):
