@@ -21,8 +21,8 @@ def main() -> None:
                 name: servers.enter_context(serving(args.build, args.model, *flags, name))[0]
                 for name in ("shm", "ucx", "tls")
             }
-            for case, so_far in rounds.items():
-                so_far += time_rounds(urls, case, args.runs)
+            for case in rounds:
+                rounds[case] += time_rounds(urls, case, args.runs)
     print_table(
         ["Speed", "UCX ÷ shared memory", "TLS ÷ UCX"],
         (
