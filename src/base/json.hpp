@@ -22,6 +22,9 @@ Json read_json_object(const std::filesystem::path& path);
 /// On one line. Paths, names and messages may hold any bytes, so what is not UTF-8 becomes U+FFFD.
 std::string dump_json(const OrderedJson& document);
 
+/// The library's own `empty()` is false for every string.
+bool is_empty_string(const OrderedJson& value);
+
 /// The shortest spelling of `text` between JSON's quotes. It goes byte by byte, so a text may be cut
 /// anywhere.
 std::string escape_json(std::string_view text);

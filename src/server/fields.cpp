@@ -193,7 +193,7 @@ bool Fields::has_object(std::string_view name) {
 bool Fields::asks_for(std::string_view name, std::string_view neutral) {
   const OrderedJson* value = find(name);
   if (value == nullptr || value->empty()) return false;
-  if (*value == false || *value == "") return false;
+  if (*value == false || is_empty_string(*value)) return false;
   return neutral.empty() || *value != parse_json<OrderedJson>(neutral, "a neutral value");
 }
 

@@ -52,7 +52,7 @@ std::string read_role(Fields& message, const ServedModel& model) {
 
 std::string read_content(Fields& message, bool is_assistants) {
   const OrderedJson* content = message.find("content");
-  const bool is_missing = content == nullptr || (content->is_string() && *content == "");
+  const bool is_missing = content == nullptr || is_empty_string(*content);
   if (is_missing && is_assistants) return message.string("refusal").value_or("");
   if (content != nullptr && content->is_string()) return content->get<std::string>();
   if (content == nullptr || !content->is_array())

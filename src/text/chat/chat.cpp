@@ -26,7 +26,7 @@ class Outline {
     for (const OrderedJson& message : chat.messages) {
       const auto index = static_cast<int>(chat_.messages.size());
       OrderedJson& copy = chat_.messages.emplace_back(message);
-      if (copy["content"] != "") copy["content"] = label(index);
+      if (!is_empty_string(copy["content"])) copy["content"] = label(index);
       if (!copy.contains("tool_calls")) continue;
       for (OrderedJson& call : copy["tool_calls"])
         call["function"] = {{"name", label(index)}, {"arguments", "{}"}};

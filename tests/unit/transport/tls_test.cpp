@@ -1,6 +1,7 @@
 #include "transport/tls.hpp"
 
 #include <algorithm>
+#include <list>
 #include <map>
 #include <vector>
 
@@ -127,7 +128,7 @@ TEST(Tls, ChangesItsKeyAsItGoes) {
 TEST(TlsLink, WaitsForItsPeerWhateverStrangersDoAndThenClosesItsPort) {
   const std::shared_ptr<Channel> far = tls_network().accept(kLoopback, {1}, kTlsWindowBytes);
   const tcp::Address address = tcp::parse(far->endpoint());
-  std::vector<SocketStream> strangers;
+  std::list<SocketStream> strangers;
   for (int count = 0; count < 40; ++count) strangers.emplace_back(tcp::connect(address, kForEver));
   say(strangers.back(), "GET / HTTP/1.1\r\n\r\n");
   const std::shared_ptr<Channel> impostor = tls_network().connect(far->endpoint(), {2}, kTlsWindowBytes);
