@@ -31,6 +31,8 @@ if(CLEAVE_LIBFUZZER)
   foreach(source cluster/host_link ranks/message_checks ranks/protocol ranks/step_plan)
     target_sources(wire_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/${source}.cpp)
   endforeach()
+  # A unity file would lie under tests/, which unguided.txt leaves without coverage.
+  set_target_properties(wire_fuzzer PROPERTIES UNITY_BUILD OFF)
 else()
   cleave_fuzzer(wire 50000 cleave_cluster)
 endif()
