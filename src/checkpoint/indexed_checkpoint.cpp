@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/quantized_tensor.hpp"
+
 namespace cleave {
 namespace {
 
@@ -25,8 +27,7 @@ class IndexedCheckpoint final : public Checkpoint {
 
   /// All that could be, as only a tensor's type tells.
   std::vector<std::string> scales_of(const std::string& name) const override {
-    return {name + "_scale", name + "_scale_inv", name.substr(0, name.rfind('.')) + ".scale",
-            name + "_zero_point", name + "_offset"};
+    return possible_names_of_scales(name);
   }
 
  private:

@@ -24,19 +24,22 @@ const TensorEntry* find_any(const TensorEntries& tensors, std::span<const std::s
   return found == names.end() ? nullptr : &tensors.at(*found);
 }
 
-std::vector<std::string> spellings_of_scales(const TensorEntry& codes) {
-  std::vector<std::string> names = {codes.name + "_scale_inv", codes.name + "_scale"};
-  if (codes.name.ends_with(".weight"))
-    names.push_back(codes.name.substr(0, codes.name.rfind('.')) + ".scale");
+std::vector<std::string> spellings_of_scales(const std::string& codes) {
+  std::vector<std::string> names = {codes + "_scale_inv", codes + "_scale"};
+  if (codes.ends_with(".weight")) names.push_back(codes.substr(0, codes.rfind('.')) + ".scale");
   return names;
 }
 
+std::array<std::string, 2> spellings_of_offsets(const std::string& codes) {
+  return {codes + "_zero_point", codes + "_offset"};
+}
+
 const TensorEntry* find_offsets(const TensorEntries& tensors, const TensorEntry& codes) {
-  return find_any(tensors, std::array{codes.name + "_zero_point", codes.name + "_offset"});
+  return find_any(tensors, spellings_of_offsets(codes.name));
 }
 
 const TensorEntry& find_scales(const TensorEntries& tensors, const TensorEntry& codes) {
-  const std::vector<std::string> names = spellings_of_scales(codes);
+  const std::vector<std::string> names = spellings_of_scales(codes.name);
   const TensorEntry* scales = find_any(tensors, names);
   if (scales == nullptr) {
     throw codes.error(fmt::format("has the type {}, but its scales are missing: there is no {}",
@@ -124,9 +127,15 @@ bool holds_codes(const TensorEntry& entry) {
 std::vector<std::string> names_of_scales(const TensorEntries& tensors, const TensorEntry& entry) {
   std::vector<std::string> names;
   for (const TensorEntry* part :
-       {find_any(tensors, spellings_of_scales(entry)), find_offsets(tensors, entry)}) {
+       {find_any(tensors, spellings_of_scales(entry.name)), find_offsets(tensors, entry)}) {
     if (part != nullptr && holds_codes(entry)) names.push_back(part->name);
   }
+  return names;
+}
+
+std::vector<std::string> possible_names_of_scales(const std::string& codes) {
+  std::vector<std::string> names = spellings_of_scales(codes);
+  for (const std::string& offsets : spellings_of_offsets(codes)) names.push_back(offsets);
   return names;
 }
 

@@ -13,6 +13,8 @@ bool holds_codes(const TensorEntry& entry);
 
 /// Those of the scales and the offsets that go with `entry`, if it holds codes.
 std::vector<std::string> names_of_scales(const TensorEntries& tensors, const TensorEntry& entry);
+/// All the names that they could have.
+std::vector<std::string> possible_names_of_scales(const std::string& codes);
 
 /// The tensor of codes `name` together with its scales. `shape` is that of the values. Shapes are checked
 /// now, and the scales, the offsets and the codes as they are read.
