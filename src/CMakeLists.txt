@@ -1,5 +1,5 @@
 # Lowest layer first: a folder uses only those above it.
-cleave_library(base fmt::fmt nlohmann_json::nlohmann_json PkgConfig::hwloc spdlog::spdlog Threads::Threads)
+cleave_library(base fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::hwloc spdlog::spdlog Threads::Threads)
 
 cleave_library(tensor cleave_base)
 cleave_library(text/jinja cleave_base PkgConfig::utf8proc)

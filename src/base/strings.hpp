@@ -4,6 +4,7 @@
 #include <charconv>
 #include <concepts>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace cleave {
@@ -13,6 +14,22 @@ constexpr std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kWhiteSpace = " \t\n\r\f\v";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(kWhiteSpace)));
   return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
+}
+
+/// Changes only ASCII letters.
+inline std::string lowered(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return text;
+}
+
+/// Two digits in lower case for each byte.
+inline std::string to_hex(std::string_view bytes) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string hex;
+  for (const unsigned char byte : bytes) hex += {kDigits[byte / 16], kDigits[byte % 16]};
+  return hex;
 }
 
 /// Nothing unless all of `text` is a number that the type can hold. `base` is for an integer.

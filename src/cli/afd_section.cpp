@@ -1,7 +1,6 @@
 #include "cli/afd_section.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <utility>
 
@@ -11,11 +10,6 @@
 
 namespace cleave {
 namespace {
-
-std::string lowered(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
 
 /// The same for a value and for its text in quotes.
 std::string spelling_of(const Json& value) {

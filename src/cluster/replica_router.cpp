@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include <openssl/sha.h>
+#include "base/sha256.hpp"
 
 namespace cleave {
 namespace {
@@ -25,15 +25,11 @@ void ReplicaRouter::expect_caches(int pages, int page_tokens) {
 ReplicaRouter::Digests ReplicaRouter::digests_of(Prefix prefix) const {
   if (pages_ == 0) return {};
   Digests digests(prefix.tokens.size() / page_tokens_);
-  std::vector<unsigned char> link(SHA256_DIGEST_LENGTH +
-                                  page_tokens_ * sizeof(TokenId));  // a hash, and a page
-  SHA256(reinterpret_cast<const unsigned char*>(prefix.cache_namespace.data()), prefix.cache_namespace.size(),
-         link.data());
+  std::string chain = sha256(prefix.cache_namespace);
   for (std::size_t page = 0; page < digests.size(); ++page) {
-    std::memcpy(&link[SHA256_DIGEST_LENGTH], &prefix.tokens[page * page_tokens_],
-                page_tokens_ * sizeof(TokenId));
-    SHA256(link.data(), link.size(), link.data());
-    std::memcpy(&digests[page], link.data(), sizeof digests[page]);
+    const auto tokens = prefix.tokens.subspan(page * page_tokens_, page_tokens_);
+    chain = sha256(chain.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()));
+    std::memcpy(&digests[page], chain.data(), sizeof digests[page]);
   }
   return digests;
 }

@@ -5,7 +5,6 @@
 #include <filesystem>
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <pwd.h>
@@ -20,13 +19,6 @@ namespace cleave {
 namespace {
 
 std::string_view or_empty(const char* text) { return text != nullptr ? text : ""; }
-
-std::string random_hex(std::size_t bytes) {
-  std::string digits;
-  for (const char byte : random_bytes(bytes))
-    digits += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return digits;
-}
 
 std::filesystem::path token_path() {
   std::filesystem::path state = or_empty(std::getenv("XDG_STATE_HOME"));
@@ -46,7 +38,7 @@ void make_token_file(const std::filesystem::path& path) {
   if (failure) throw Error("cannot make {}: {}", path.parent_path().string(), failure.message());
   std::string draft = path.string() + ".XXXXXX";
   const FileDescriptor file(::mkostemp(draft.data(), O_CLOEXEC));  // with the mode 600
-  const std::string line = random_hex(32) + "\n";
+  const std::string line = to_hex(random_bytes(32)) + "\n";
   const bool is_made =
       file.is_open() && ::write(file.number(), line.data(), line.size()) == std::ssize(line) &&
       ::fsync(file.number()) == 0 && (::link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
@@ -76,7 +68,7 @@ std::string random_bytes(std::size_t count) {
   return bytes;
 }
 
-std::string unique_name() { return "cleave-" + random_hex(16); }
+std::string unique_name() { return "cleave-" + to_hex(random_bytes(16)); }
 
 std::string derive_key(std::string_view secret, std::string_view purpose) {
   std::string key(SHA256_DIGEST_LENGTH, 0);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/strings.hpp"
 #include "cuda/backend.hpp"
 #include "cuda/status.hpp"
 
@@ -41,10 +42,8 @@ GpuFacts survey_gpu(int index) {
   check(cudaMemGetInfo(&free_bytes, &total_bytes), use);
   check(cudaDeviceReset(), fmt::format("let go of GPU {}", index));  // our context's memory is for a rank's
 
-  std::string uuid;
-  for (const char byte : properties.uuid.bytes)
-    uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return {uuid, static_cast<std::int64_t>(free_bytes)};
+  return {to_hex({properties.uuid.bytes, sizeof properties.uuid.bytes}),
+          static_cast<std::int64_t>(free_bytes)};
 }
 
 }  // namespace

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <string_view>
 
 #include <arpa/inet.h>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "server/fields.hpp"
 
 namespace cleave {
@@ -18,9 +18,7 @@ std::string host_name(std::string_view authority) {
   const std::size_t colon = authority.find_last_not_of("0123456789");
   if (colon != std::string_view::npos && authority[colon] == ':') authority = authority.substr(0, colon);
   if (authority.ends_with('.')) authority.remove_suffix(1);
-  std::string name(authority);
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return name;
+  return lowered(std::string(authority));
 }
 
 /// The "host:port" of a web page's origin, or "" for any other.

@@ -3,24 +3,14 @@
 #include <algorithm>
 #include <sstream>
 
-#include <openssl/sha.h>
 #include <strings.h>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/sha256.hpp"
 #include "base/strings.hpp"
 
 namespace cleave {
-namespace {
-
-std::string sha256(std::string_view text) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return digest;
-}
-
-}  // namespace
 
 void ApiKeys::add(std::string_view key) {
   if (key.empty()) throw Error("--api-key is empty; give it a key, or leave it out");

@@ -7,6 +7,8 @@
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
+#include "base/sha256.hpp"
+
 namespace cleave {
 namespace {
 
@@ -68,13 +70,6 @@ TlsContext make_tls_context() {
 SSL* new_connection() {
   static const TlsContext context = make_tls_context();
   return SSL_new(context.get());
-}
-
-std::string sha256(std::string_view text) {
-  std::string digest(SHA256_DIGEST_LENGTH, 0);
-  check_openssl(EVP_Digest(text.data(), text.size(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
-                           EVP_sha256(), nullptr));
-  return digest;
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "base/byte_size.hpp"
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/strings.hpp"
 #include "checkpoint/hub/names.hpp"
 
 namespace cleave::hub {
@@ -29,9 +30,7 @@ class Digest {
     std::array<unsigned char, EVP_MAX_MD_SIZE> bytes{};
     unsigned int count = 0;
     EVP_DigestFinal_ex(context_.get(), bytes.data(), &count);
-    std::string hex;
-    for (const unsigned char byte : std::span(bytes).first(count)) hex += fmt::format("{:02x}", byte);
-    return hex;
+    return to_hex({reinterpret_cast<const char*>(bytes.data()), count});
   }
 
  private:

@@ -32,9 +32,7 @@ std::size_t on_header(char* data, std::size_t /*one*/, std::size_t count, void* 
   if (line.starts_with("HTTP/")) {
     headers.clear();  // Those were a proxy's, or an interim response's.
   } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
-    std::string name(line.substr(0, colon));
-    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    headers[name] = trimmed(line.substr(colon + 1));
+    headers[lowered(std::string(line.substr(0, colon)))] = trimmed(line.substr(colon + 1));
   }
   return count;
 }

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "checkpoint/hub/names.hpp"
 
 namespace cleave::hub {
@@ -32,8 +33,7 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
 }
 
 bool is_switched_on(const char* name) {
-  std::string value = variable({name}).value_or("");
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = lowered(variable({name}).value_or(""));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

@@ -7,6 +7,8 @@
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
+#include "base/sha256.hpp"
+
 namespace cleave {
 namespace {
 
@@ -15,10 +17,10 @@ constexpr char kPage[] =
     ;
 
 std::string sha256_in_base64(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  const std::string digest = sha256(text);
   std::array<unsigned char, std::size_t{2} * SHA256_DIGEST_LENGTH> encoded{};
-  const int size = EVP_EncodeBlock(encoded.data(), digest.data(), digest.size());
+  const int size = EVP_EncodeBlock(encoded.data(), reinterpret_cast<const unsigned char*>(digest.data()),
+                                   SHA256_DIGEST_LENGTH);
   return {encoded.begin(), encoded.begin() + size};
 }
 
