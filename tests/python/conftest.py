@@ -1,12 +1,16 @@
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import huggingface_hub
 import pytest
-from hosts import Site
+from hosts import PROMPT, Network, Site
+from hub_client import MODEL, REPO, HubClient
+from mock_hub import MockHub
 from rank_processes import shared_memory_files
-from serving import Command
+from scoring import complete
+from serving import Command, Server
 
 pytest.register_assert_rewrite("oracle_checks", "same_bits", "tool_requests")
 
@@ -116,3 +120,32 @@ def site(build_dir, folder):
     with Site(build_dir, folder) as site:
         yield site
     assert shared_memory_files() <= files_before
+
+
+@pytest.fixture(scope="module")
+def colocated(build_dir, folder):
+    """What one process answers to `hosts.PROMPT`, for a module that has a `folder`."""
+    with Server(build_dir, folder, "--ffn-ranks", 0) as server:
+        return complete(server, PROMPT, 8)
+
+
+@pytest.fixture
+def network():
+    with Network(3) as network:
+        yield network
+
+
+@pytest.fixture
+def hub():
+    """A hub on loopback that holds one small model."""
+    with closing(MockHub()) as mock:
+        mock.push(REPO, MODEL)
+        yield mock
+
+
+@pytest.fixture
+def client(build_dir, tmp_path, hub):
+    """Cleave's downloader, pointed at `hub`."""
+    home = tmp_path / "höme folder"
+    home.mkdir()
+    return HubClient(build_dir / "hub_driver", home, hub.url)

@@ -10,9 +10,11 @@ import sys
 import tempfile
 
 import pytest
+import tiny_models
 from serving import DEADLINE_S, Command, Server
 
 TOKEN = "a secret of this test"
+PROMPT = tiny_models.prompt(20)
 FFN = ("--role", "ffn")
 HEADLESS = ("--role", "attention", "--headless")
 

@@ -11,25 +11,18 @@ import struct
 import psutil
 import pytest
 import tiny_models
-from hosts import FFN, HEADLESS, error_of, stop
+from hosts import FFN, HEADLESS, PROMPT, error_of, stop
 from mock_hub import MockHub
 from rank_processes import LONG_CONTEXT, rank_pids, ranks
 from scoring import complete
 from serving import DEADLINE_S, Command, Server, wait_until
 
-PROMPT = tiny_models.prompt(20)
 OVERRIDES = {"max_position_embeddings": LONG_CONTEXT}
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tiny_models.build("qwen3_moe", tmp_path_factory.mktemp("model"), overrides=OVERRIDES)
-
-
-@pytest.fixture(scope="module")
-def colocated(build_dir, folder):
-    with Server(build_dir, folder, "--ffn-ranks", 0) as server:
-        return complete(server, PROMPT, 8)
 
 
 @pytest.fixture

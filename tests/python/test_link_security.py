@@ -12,12 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 import tiny_models
-from hosts import FFN, HEADLESS, TOKEN, Network, Site, error_of, run, stop
+from hosts import FFN, HEADLESS, PROMPT, TOKEN, Site, error_of, run, stop
 from rank_processes import rank_pids, ranks
 from scoring import complete
 from serving import DEADLINE_S, Server
 
-PROMPT = tiny_models.prompt(20)
 NO_TOKEN = {"CLEAVE_CLUSTER_TOKEN": ""}
 # As OpenSSL's own client and server take our key.
 KEY = ("-tls1_3", "-psk_identity", "cleave", "-psk", hashlib.sha256(TOKEN.encode()).hexdigest())
@@ -26,18 +25,6 @@ KEY = ("-tls1_3", "-psk_identity", "cleave", "-psk", hashlib.sha256(TOKEN.encode
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tiny_models.build("qwen3_moe", tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
-def colocated(build_dir, folder):
-    with Server(build_dir, folder, "--ffn-ranks", 0) as server:
-        return complete(server, PROMPT, 8)
-
-
-@pytest.fixture
-def network():
-    with Network(3) as network:
-        yield network
 
 
 def user(home):

@@ -50,12 +50,6 @@ def colocated(build_dir, folder):
     return colocated_answers(build_dir, folder)
 
 
-@pytest.fixture
-def network():
-    with Network(3) as network:
-        yield network
-
-
 @pytest.mark.parametrize("transport", ["tls", "ucx"])
 def test_a_network_transport_can_be_forced_and_then_stays_on_loopback(
     build_dir, folder, colocated, transport

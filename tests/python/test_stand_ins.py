@@ -8,13 +8,12 @@ import signal
 import pytest
 import tiny_deepseek
 import tiny_models
-from hosts import FFN, HEADLESS, Site, error_of, stop
+from hosts import FFN, HEADLESS, PROMPT, Site, error_of, stop
 from machine import has_isa
 from rank_processes import rank_pids, ranks
 from scoring import complete
 from serving import Server, wait_until
 
-PROMPT = tiny_models.prompt(20)
 EXPERT = "model.layers.1.mlp.experts.7.up_proj.weight"
 WEIGHTS = "model.safetensors"
 needs_two_sets = pytest.mark.skipif(not has_isa("avx2"), reason="this processor has only one instruction set")
@@ -23,12 +22,6 @@ needs_two_sets = pytest.mark.skipif(not has_isa("avx2"), reason="this processor 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tiny_models.build("qwen3_moe", tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
-def colocated(build_dir, folder):
-    with Server(build_dir, folder, "--ffn-ranks", 0) as server:
-        return complete(server, PROMPT, 8)
 
 
 @pytest.fixture
