@@ -23,8 +23,8 @@ foreach(isa portable avx2 avxvnni avx512 avx512bf16 neondot)
   endif()
 endforeach()
 
-add_executable(sampling_bench sampling.cpp ../src/ranks/logit_row.cpp ../src/ranks/sampler.cpp)
-target_link_libraries(sampling_bench PRIVATE cleave_grammar)
+add_executable(sampling_bench sampling.cpp)
+target_link_libraries(sampling_bench PRIVATE cleave_sampling)
 
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
 # On the stand-in it measures nothing, but is tested and linted.

@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "base/host.hpp"
 #include "base/timing.hpp"
-#include "cli/exchange_workload.hpp"
+#include "bench/exchange_workload.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "cpu/route_rows.hpp"
 
@@ -20,9 +20,9 @@ constexpr int kUpstreamCores = 48;
 
 class Combine {
  public:
-  Combine(const ExchangeShape& shape, cpu::Workers& workers, int ranges)
+  Combine(const bench::ExchangeShape& shape, cpu::Workers& workers, int ranges)
       : workers_(workers),
-        routes_(draw_routes(shape, 0)),
+        routes_(bench::draw_routes(shape, 0)),
         holder_of_expert_(shape.experts),
         first_route_(shape.experts) {
     table_.count(routes_.experts, shape.top_k, holder_of_expert_, 1, ranges);
@@ -75,7 +75,7 @@ class Combine {
   Tensor results_, out_;
 };
 
-nlohmann::json time_shape(const ExchangeShape& shape, cpu::Workers& workers, int rounds) {
+nlohmann::json time_shape(const bench::ExchangeShape& shape, cpu::Workers& workers, int rounds) {
   const int tokens = shape.tokens.front();
   const int threads =
       std::min(workers.threads_for(std::int64_t{tokens} * shape.top_k * shape.hidden), tokens);
@@ -108,7 +108,7 @@ int main(int argc, char** argv) try {
   if (argc != 2) throw Error("give the number of rounds");
   cpu::Workers workers(*cpu::choose_instruction_set().kernels, usable_cores());
   nlohmann::json cases;
-  for (const ExchangeShape& shape : exchange_shapes())
+  for (const bench::ExchangeShape& shape : bench::exchange_shapes())
     cases.push_back(time_shape(shape, workers, std::stoi(argv[1])));
   fmt::print("{}\n", nlohmann::json{{"cases", cases}}.dump());
 } catch (const std::exception& error) {

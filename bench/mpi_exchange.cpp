@@ -9,7 +9,7 @@
 #include <mpi.h>
 
 #include "base/timing.hpp"
-#include "cli/exchange_workload.hpp"
+#include "bench/exchange_workload.hpp"
 #include "cpu/instruction_sets.hpp"
 #include "cpu/workers.hpp"
 
@@ -19,11 +19,11 @@ namespace {
 /// Every rank holds an equal run of experts, and the first ones also have tokens.
 class MpiExchange {
  public:
-  MpiExchange(const ExchangeShape& shape, int rank, int ranks)
+  MpiExchange(const bench::ExchangeShape& shape, int rank, int ranks)
       : shape_(shape),
         ranks_(ranks),
         tokens_(rank < std::ssize(shape.tokens) ? shape.tokens[rank] : 0),
-        routes_(tokens_ > 0 ? draw_routes(shape, rank) : Routes{}),
+        routes_(tokens_ > 0 ? bench::draw_routes(shape, rank) : Routes{}),
         row_bytes_(row_bytes(DType::bfloat16, shape.hidden)),
         values_(value_memory_.reserve<float>(2L * tokens_ * shape.hidden + 1)),
         sums_(values_ + std::int64_t{tokens_} * shape.hidden),
@@ -70,7 +70,7 @@ class MpiExchange {
 
   const cpu::ConversionKernels& kernels_ =
       cpu::choose_instruction_set().kernels->conversions[static_cast<int>(DType::bfloat16)];
-  ExchangeShape shape_;
+  bench::ExchangeShape shape_;
   int ranks_;
   int tokens_;
   Routes routes_;
@@ -87,7 +87,7 @@ void time_shapes(int rounds) {
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  for (const ExchangeShape& shape : exchange_shapes()) {
+  for (const bench::ExchangeShape& shape : bench::exchange_shapes()) {
     MpiExchange exchange(shape, rank, ranks);
     for (int round = 0; round < kWarmUpRounds; ++round) exchange.round_trip();
     std::vector<double> samples(rounds);

@@ -11,7 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/timing.hpp"
-#include "ranks/sampler.hpp"
+#include "sampling/sampler.hpp"
 #include "text/grammar/builder.hpp"
 #include "text/grammar/matcher.hpp"
 
@@ -82,10 +82,10 @@ void time_sampling() {
     GenerationRequest request{.sampling = options};
     report(name, [&](const std::vector<float>& row) {
       ++request.sampling.seed;
-      sample(row, request, tokens);
+      sampling::sample(row, request, tokens);
     });
   }
-  report("score, top 20", [](const std::vector<float>& row) { score(row, 0, 20); });
+  report("score, top 20", [](const std::vector<float>& row) { sampling::score(row, 0, 20); });
 }
 
 struct Example {
@@ -120,7 +120,7 @@ double mean(const std::vector<double>& times) {
   return std::reduce(times.begin(), times.end()) / std::ssize(times);
 }
 
-void time_masks(const Tokenizer& tokenizer, int vocab_size) {
+void time_masks(const tokenizer::Tokenizer& tokenizer, int vocab_size) {
   grammar::Grammars grammars(grammar::ordinary_token_bytes(tokenizer, vocab_size));
   const std::vector<float> logits(vocab_size);
   fmt::print("\n{:<20}{:>12}{:>12}{:>12}{:>12}\n", "µs", "compile", "mean mask", "worst mask", "greedy draw");
@@ -139,8 +139,9 @@ void time_masks(const Tokenizer& tokenizer, int vocab_size) {
       grammar::Matcher matcher(grammars, encoded, {});  // with nothing cached
       for (std::size_t i = 0; i < ids.size(); ++i) {
         time_once_more(masks[i], [&] { matcher.allowed(); });
-        time_once_more(draws[i],
-                       [&] { sample(logits, {.sampling = {.temperature = 0}}, {}, matcher.allowed()); });
+        time_once_more(draws[i], [&] {
+          sampling::sample(logits, {.sampling = {.temperature = 0}}, {}, matcher.allowed());
+        });
         matcher.advance(ids[i]);
       }
     }
@@ -155,7 +156,7 @@ void time_masks(const Tokenizer& tokenizer, int vocab_size) {
 int main(int argc, char** argv) try {
   if (argc != 1 && argc != 3) throw cleave::Error("usage: sampling_bench [TOKENIZER_FOLDER VOCAB_SIZE]");
   cleave::time_sampling();
-  if (argc == 3) cleave::time_masks(cleave::Tokenizer::load(argv[1]), std::stoi(argv[2]));
+  if (argc == 3) cleave::time_masks(cleave::tokenizer::Tokenizer::load(argv[1]), std::stoi(argv[2]));
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "error: %s\n", error.what()));
   return 1;

@@ -1,10 +1,17 @@
 # Builds the sources of one folder under src/ as the library cleave_<last part of the folder>.
 function(cleave_library folder)
-  cmake_path(GET folder FILENAME name)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_library(cleave_${name} STATIC ${sources})
-  target_include_directories(cleave_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(cleave_${name} PUBLIC ${ARGN})
+  file(REAL_PATH ${folder} path)
+  cmake_path(GET path FILENAME name)
+  file(GLOB sources CONFIGURE_DEPENDS ${path}/*.cpp)
+  if(sources)
+    add_library(cleave_${name} STATIC ${sources})
+    set(scope PUBLIC)
+  else()
+    add_library(cleave_${name} INTERFACE)
+    set(scope INTERFACE)
+  endif()
+  target_include_directories(cleave_${name} ${scope} ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(cleave_${name} ${scope} ${ARGN})
 endfunction()
 
 # Builds tests/unit/<name>/ as the GoogleTest program <name>_test.

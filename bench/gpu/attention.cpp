@@ -27,7 +27,7 @@ struct Step {
   }
 };
 
-/// A step's sequences once for each turn, all with pages and tails of their own.
+/// A step's sequences once for each turn, all with pages and state slots of their own.
 class Batches {
  public:
   Batches(Step step, int turns, int page_tokens)
@@ -41,7 +41,7 @@ class Batches {
   }
 
   int pages() const { return static_cast<int>(pages_.size()); }
-  int tails() const { return static_cast<int>(sequences_.size()); }
+  int state_slots() const { return static_cast<int>(sequences_.size()); }
   std::span<const SequenceSpan> operator[](std::size_t turn) const {
     return std::span(sequences_).subspan(turn * size_, size_);
   }
@@ -61,13 +61,13 @@ void time_compressed(Bench& bench, Step step, int ratio) {
   const bool picks = ratio == 4;
   const int index_cols = picks ? v4.index_head_dim : 0;
   const int entries = step.context / ratio;
-  const int most_picks = picks ? v4.index_top_k : entries;
+  const int max_picks = picks ? v4.index_top_k : entries;
 
-  const int rows_read = v4.window + step.tokens - 1 + std::min(entries, step.tokens * most_picks);
+  const int rows_read = v4.window + step.tokens - 1 + std::min(entries, step.tokens * max_picks);
   const double cache_bytes = kCachedBytes * step.sequences * (rows_read * v4.head_dim + entries * index_cols);
   const double query_bytes = 1.0 * sizeof(float) * step.rows() * v4.heads * (2 * v4.head_dim + index_cols);
   const Work work{cache_bytes + query_bytes, v4.heads * step.sum([&](int seen) {
-                    return 4 * v4.head_dim * (v4.window + std::min(seen / ratio, most_picks)) +
+                    return 4 * v4.head_dim * (v4.window + std::min(seen / ratio, max_picks)) +
                            2 * index_cols * (seen / ratio);
                   })};
 
@@ -76,7 +76,7 @@ void time_compressed(Bench& bench, Step step, int ratio) {
   const int page_rows = kTokensInPage / ratio;
   const Scratch values = random_rows(device, batches.pages() * page_rows, v4.head_dim, kCacheType);
   const Scratch keys = random_rows(device, batches.pages() * page_rows, v4.index_head_dim, kCacheType);
-  const Scratch rings = random_rows(device, batches.tails() * v4.window, v4.head_dim, kCacheType);
+  const Scratch rings = random_rows(device, batches.state_slots() * v4.window, v4.head_dim, kCacheType);
   const Scratch fresh = random_rows(device, step.rows(), v4.head_dim, kCacheType);
   const Scratch heads = random_rows(device, step.rows(), v4.heads * v4.head_dim);
   const Scratch index_queries = random_rows(device, step.rows(), v4.heads * v4.index_head_dim);
@@ -88,11 +88,11 @@ void time_compressed(Bench& bench, Step step, int ratio) {
       .value_cols = v4.head_dim,
       .scale = static_cast<float>(1 / std::sqrt(v4.head_dim)),
       .window = RecentRows{{rings, v4.window}, fresh},
-      .entries = Stream{values, page_rows, ratio},
+      .entries = CacheTensor{values, page_rows, ratio},
       .sinks = sinks,
   };
   if (picks)
-    args.picker = EntryPicker{{keys, page_rows, ratio}, index_queries, index_weights, v4.index_top_k};
+    args.indexer = IndexerTopK{{keys, page_rows, ratio}, index_queries, index_weights, v4.index_top_k};
   bench.report(name, work, bench.time(turns, [&](int turn) {
     args.sequences = batches[turn];
     device.latent_attention(args);

@@ -27,12 +27,12 @@ void time_hyper_connections(Bench& bench) {
     const Scratch coefficients = random_rows(device, rows, kCoefficients);
     const Scratch out = random_rows(device, rows, hidden);
     const auto read = [&](int turn) {
-      device.read_streams({residuals.slice_rows(turn * rows, rows),
-                           projections.slice_rows(turn * kCoefficients, kCoefficients), scale_and_bias,
-                           kEpsilon, kEpsilon, kSinkhornIterations, coefficients, out, norm_weight});
+      device.hc_pre({residuals.slice_rows(turn * rows, rows),
+                     projections.slice_rows(turn * kCoefficients, kCoefficients), scale_and_bias, kEpsilon,
+                     kEpsilon, kSinkhornIterations, coefficients, out, norm_weight});
     };
     const auto write = [&](int turn) {
-      device.write_streams(out, coefficients, residuals.slice_rows(turn * rows, rows));
+      device.hc_post(out, coefficients, residuals.slice_rows(turn * rows, rows));
     };
     read(0);  // leaves real coefficients for writing
     if (bench.wants(pre)) bench.report(pre, reading, bench.time(turns, read));

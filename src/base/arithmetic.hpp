@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-namespace cleave {
+namespace cleave::inline base {
 
 constexpr int kCacheLineBytes = 64;
 
@@ -26,4 +26,4 @@ constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t index) {
   return bits ^ (bits >> 31);
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 constexpr std::string_view kPrefixes = "KMGT";
@@ -48,4 +48,4 @@ std::string format_byte_size(std::int64_t bytes) {
   return fmt::format("{:.1f} {}iB", amount, kPrefixes[prefix]);
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace cleave {
+namespace cleave::inline base {
 
 constexpr std::int64_t kMiB = std::int64_t{1} << 20;
 constexpr std::int64_t kGiB = std::int64_t{1} << 30;
@@ -16,4 +16,4 @@ std::int64_t parse_byte_size(std::string_view text);
 /// "512 B", "1.5 GiB".
 std::string format_byte_size(std::int64_t bytes);
 
-}  // namespace cleave
+}  // namespace cleave::inline base

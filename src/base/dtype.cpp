@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 constexpr std::array<std::string_view, 6> kNames = {"float32", "bfloat16", "float16",
@@ -99,4 +99,4 @@ float round_to(DType type, float value) {
   return value;
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

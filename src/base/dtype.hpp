@@ -6,7 +6,7 @@
 #include <span>
 #include <string_view>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// The last three are quantised: int8 comes with a scale for each row, and float8 (E4M3) and mxfp4 (E2M1)
 /// with one for each block of a row. Only weights have those two types.
@@ -57,4 +57,4 @@ void widen(DType type, const std::byte* values, std::span<float> out);
 /// The nearest value that a floating type can hold.
 float round_to(DType type, float value);
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -5,7 +5,7 @@
 #include <new>
 #include <system_error>
 
-namespace cleave {
+namespace cleave::inline base {
 
 std::string errno_text() { return std::generic_category().message(errno); }
 
@@ -26,4 +26,4 @@ void report_bug(const char* expectation, const std::source_location& where) {
                                      where.line(), expectation));
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

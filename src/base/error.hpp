@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// A bad file, request, peer or host. The message is for users: it names the cause and the way out.
 class Error : public std::runtime_error {
@@ -33,4 +33,4 @@ inline void expect(bool holds, const char* expectation,
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 
 InputFile::InputFile(std::filesystem::path path)
     // O_NONBLOCK keeps a named pipe from hanging the open; it means nothing to a regular file.
@@ -79,4 +79,4 @@ std::string read_text_file(const std::filesystem::path& path) {
   return text;
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

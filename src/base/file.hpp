@@ -8,7 +8,7 @@
 
 #include "base/file_descriptor.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// What changes whenever a file is written or replaced.
 struct FileStamp {
@@ -47,4 +47,4 @@ void refuse_lfs_pointer(const InputFile& file);
 /// The whole of a UTF-8 file, less its byte order mark.
 std::string read_text_file(const std::filesystem::path& path);
 
-}  // namespace cleave
+}  // namespace cleave::inline base

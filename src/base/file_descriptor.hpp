@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// Owns an open descriptor, or none.
 class FileDescriptor {
@@ -27,4 +27,4 @@ class FileDescriptor {
   int number_ = -1;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -12,7 +12,7 @@
 #include <sched.h>
 #include <unistd.h>
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 namespace fs = std::filesystem;
@@ -98,4 +98,4 @@ std::string host_name() {
   return ::gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -5,7 +5,7 @@
 #include <string>
 
 // What this process may use of its machine. `root` stands for "/", so that tests can lay out another machine.
-namespace cleave {
+namespace cleave::inline base {
 
 /// The smaller of the affinity mask and the cgroup's quota: spinning past a quota stalls every thread.
 int usable_cores(const std::filesystem::path& root = "/");
@@ -23,4 +23,4 @@ struct GpuFacts {
   std::int64_t free_bytes = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

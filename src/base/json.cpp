@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 // The parser needs no stack, but copying, comparing and printing a document recurse.
@@ -152,4 +152,4 @@ std::string escape_json(std::string_view text) {
   return json;
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -6,7 +6,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-namespace cleave {
+namespace cleave::inline base {
 
 using Json = nlohmann::json;
 /// Keeps keys in their written order, which chat templates can see. Lookup is linear: not for large objects.
@@ -46,4 +46,4 @@ std::size_t find_outside_strings(std::string_view json, Predicate is_wanted) {
   return std::string_view::npos;
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -5,7 +5,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
-namespace cleave::log {
+namespace cleave::inline base::log {
 namespace {
 
 spdlog::logger& logger() {
@@ -27,4 +27,4 @@ void set_threshold(Level level) { logger().set_level(to_spdlog(level)); }
 
 void write(Level level, std::string_view line) { logger().log(to_spdlog(level), line); }
 
-}  // namespace cleave::log
+}  // namespace cleave::inline base::log

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 /// Lines for the operator, on standard error. spdlog stays behind this header, as it is slow to compile.
-namespace cleave::log {
+namespace cleave::inline base::log {
 
 enum class Level { info, warning };
 
@@ -24,4 +24,4 @@ void warning(fmt::format_string<Args...> format, Args&&... args) {
   write(Level::warning, fmt::format(format, std::forward<Args>(args)...));
 }
 
-}  // namespace cleave::log
+}  // namespace cleave::inline base::log

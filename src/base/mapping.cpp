@@ -11,7 +11,7 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 Mapping map(std::int64_t bytes, int flags, int descriptor) {
@@ -50,4 +50,4 @@ Mapping map_shared(std::int64_t bytes, int descriptor) {
   return map(bytes, descriptor < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_SHARED, descriptor);
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
@@ -67,4 +67,4 @@ void bind_to_numa_node(int index) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

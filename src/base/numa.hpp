@@ -2,7 +2,7 @@
 
 #include <vector>
 
-namespace cleave {
+namespace cleave::inline base {
 
 struct NumaNode {
   int index = 0;  // as the system numbers it
@@ -19,4 +19,4 @@ std::vector<NumaNode> usable_numa_nodes();
 /// comes from that node for as long as it has any.
 void bind_to_numa_node(int index);
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 double seconds_on(clockid_t clock) {
@@ -25,4 +25,4 @@ bool ProcessorDeadline::has_passed() {
   return seconds_left <= 0;
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// Divides the limits on what a file may make us do. Fuzzers must reach them often, and soon.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
@@ -23,4 +23,4 @@ class ProcessorDeadline {
   double earliest_wall_seconds_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// One of the ranks that share a replica's attention.
 struct Shard {
@@ -15,4 +15,4 @@ struct Shard {
   }
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// Busy-waits until `ready()` holds, or gives up after `patience` and returns false.
 template <typename Predicate>
@@ -39,7 +39,7 @@ class CourteousSpinner {
  public:
   template <typename Predicate>
   bool wait_until(std::chrono::microseconds patience, Predicate ready) {
-    constexpr int kMostSkips = 1024;
+    constexpr int kMaxSkips = 1024;
     if (skips_left_ > 0) {
       --skips_left_;
       return ready();
@@ -49,7 +49,7 @@ class CourteousSpinner {
       return true;
     }
     skips_left_ = static_cast<int>(penalty_);
-    penalty_ = std::min<float>(2 * penalty_ + 0.5F, kMostSkips);
+    penalty_ = std::min<float>(2 * penalty_ + 0.5F, kMaxSkips);
     return ready();
   }
 
@@ -58,4 +58,4 @@ class CourteousSpinner {
   float penalty_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

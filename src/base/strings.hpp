@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// Without the ASCII white space at either end.
 constexpr std::string_view trimmed(std::string_view text) {
@@ -41,4 +41,4 @@ std::optional<Number> parse_number(std::string_view text, std::same_as<int> auto
   return number;
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -7,7 +7,7 @@
 
 #include "base/spin.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 // Long enough to bridge the serial work between two products of a decode step.
@@ -103,4 +103,4 @@ void ThreadPool::run_unclaimed_tasks(int thread) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

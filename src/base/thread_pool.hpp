@@ -11,7 +11,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// Threads claim tasks from a counter, so a job never waits for a thread that has not started on it. That
 /// lets the pools of several ranks share the same cores.
@@ -59,4 +59,4 @@ class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contend
   std::vector<std::thread> workers_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

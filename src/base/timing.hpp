@@ -6,7 +6,7 @@
 #include <numeric>
 #include <vector>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// One time line for every process of a machine.
 using Clock = std::chrono::steady_clock;
@@ -36,4 +36,4 @@ double median_microseconds(int rounds, const Run& run) {
   return median(samples);
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-namespace cleave {
+namespace cleave::inline base {
 
 using TokenId = std::int32_t;
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// Fills `largest` with the indices of the largest values, largest first. Ties go to the lower index, and the
 /// indices are distinct even among NaNs. An insertion sort, for when few are kept.
@@ -18,4 +18,4 @@ inline void find_largest(std::span<const float> values, std::span<int> largest) 
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

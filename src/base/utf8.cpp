@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-namespace cleave {
+namespace cleave::inline base {
 namespace {
 
 constexpr char32_t kReplacementCode = 0xFFFD;
@@ -98,4 +98,4 @@ void append_utf8(std::string& text, char32_t code) {
     text += static_cast<char>(0x80 | (code >> 6 * left & 0x3F));
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace cleave {
+namespace cleave::inline base {
 
 bool is_valid_utf8(std::string_view bytes);
 
@@ -27,4 +27,4 @@ std::u32string code_points(std::string_view text);
 
 void append_utf8(std::string& text, char32_t code);
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/file_descriptor.hpp"
 
-namespace cleave {
+namespace cleave::inline base {
 
 /// A descriptor that one thread makes readable, to end another thread's poll.
 class Wakeup {
@@ -25,4 +25,4 @@ class Wakeup {
   FileDescriptor event_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline base

@@ -3,64 +3,65 @@
 #include <set>
 #include <utility>
 
-namespace cleave {
+namespace cleave::cache {
 
 CacheManager::CacheManager(CacheCapacity capacity)
     : capacity_(capacity),
-      tails_(capacity.tails, CacheCapacity::kMostSnapshots),
-      pages_(capacity.pages, capacity.page_tokens, [this](int page) { tails_.forget(page); }) {}
+      state_slots_(capacity.state_slots, CacheCapacity::kMaxSnapshots),
+      pages_(capacity.pages, capacity.page_tokens, [this](int page) { state_slots_.forget(page); }) {}
 
-bool CacheManager::open(Lease& lease, Prefix sequence, int reusable) {
-  if (has_tails() && tails_.available() == 0) return false;
-  const auto tokens_held = [&] { return static_cast<int>(lease.pages.size()) * capacity_.page_tokens; };
-  lease.pages = pages_.find(sequence.first(reusable));
-  lease.fork = tokens_held();
-  for (; has_tails() && !lease.pages.empty(); lease.pages.pop_back()) {
-    lease.resumes_from = tails_.find(lease.pages.back());
-    if (lease.resumes_from) break;
+bool CacheManager::open(SequenceBlocks& blocks, Prefix sequence, int reusable) {
+  if (has_recurrent_state() && state_slots_.available() == 0) return false;
+  const auto tokens_held = [&] { return static_cast<int>(blocks.pages.size()) * capacity_.page_tokens; };
+  blocks.pages = pages_.find(sequence.first(reusable));
+  blocks.divergence_position = tokens_held();
+  for (; has_recurrent_state() && !blocks.pages.empty(); blocks.pages.pop_back()) {
+    blocks.resumes_from = state_slots_.find(blocks.pages.back());
+    if (blocks.resumes_from) break;
   }
-  lease.computed = tokens_held();
-  lease.published_pages = static_cast<int>(lease.pages.size());
-  pages_.share(lease.pages);
-  if (!grow(lease, static_cast<int>(sequence.tokens.size()))) {
-    close(lease);
+  blocks.computed = tokens_held();
+  blocks.published_pages = static_cast<int>(blocks.pages.size());
+  pages_.share(blocks.pages);
+  if (!grow(blocks, static_cast<int>(sequence.tokens.size()))) {
+    close(blocks);
     return false;
   }
-  lease.tail = tails_.take();
+  blocks.state_slot = state_slots_.take();
   return true;
 }
 
-void CacheManager::advance(Lease& lease, int tokens, int prompt_tokens) {
-  const int start = std::exchange(lease.computed, lease.computed + tokens);
-  if (!capacity_.reuses_prefixes || !lease.tail) return;
-  const std::set<int> positions = {lease.fork, prompt_boundary(prompt_tokens),
-                                   boundary_before(lease.computed)};
+void CacheManager::advance(SequenceBlocks& blocks, int tokens, int prompt_tokens) {
+  const int start = std::exchange(blocks.computed, blocks.computed + tokens);
+  if (!capacity_.reuses_prefixes || !blocks.state_slot) return;
+  const std::set<int> positions = {blocks.divergence_position, prompt_boundary(prompt_tokens),
+                                   boundary_before(blocks.computed)};
   for (const int position : positions) {
-    if (position <= start || position > lease.computed) continue;
-    if (const std::optional<int> spare = tails_.take())
-      lease.snapshots.push_back({position, *lease.tail, *spare});
+    if (position <= start || position > blocks.computed) continue;
+    if (const std::optional<int> spare = state_slots_.take())
+      blocks.snapshots.push_back({position, *blocks.state_slot, *spare});
   }
 }
 
-void CacheManager::publish(Lease& lease, Prefix sequence, int prompt_tokens) {
-  while (capacity_.reuses_prefixes && lease.published_pages < lease.computed / capacity_.page_tokens) {
-    pages_.publish(lease.pages, lease.published_pages++, sequence);
+void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens) {
+  while (capacity_.reuses_prefixes && blocks.published_pages < blocks.computed / capacity_.page_tokens) {
+    pages_.publish(blocks.pages, blocks.published_pages++, sequence);
   }
-  for (const TailSnapshot& snapshot : lease.snapshots) {
-    const int page = lease.pages[snapshot.position / capacity_.page_tokens - 1];
-    if (const auto passed = std::exchange(lease.latest_page, std::nullopt)) tails_.forget(*passed);
-    if (snapshot.position != lease.fork && snapshot.position != prompt_boundary(prompt_tokens))
-      lease.latest_page = page;
-    tails_.keep(page, snapshot.to);
+  for (const StateSnapshot& snapshot : blocks.snapshots) {
+    const int page = blocks.pages[snapshot.position / capacity_.page_tokens - 1];
+    if (const auto passed = std::exchange(blocks.latest_page, std::nullopt)) state_slots_.forget(*passed);
+    if (snapshot.position != blocks.divergence_position &&
+        snapshot.position != prompt_boundary(prompt_tokens))
+      blocks.latest_page = page;
+    state_slots_.keep(page, snapshot.to);
   }
-  lease.snapshots.clear();
-  lease.resumes_from.reset();
+  blocks.snapshots.clear();
+  blocks.resumes_from.reset();
 }
 
-void CacheManager::close(Lease& lease) {
-  pages_.release(lease.pages);
-  if (lease.tail) tails_.give_back(*lease.tail);
-  lease = {};
+void CacheManager::close(SequenceBlocks& blocks) {
+  pages_.release(blocks.pages);
+  if (blocks.state_slot) state_slots_.give_back(*blocks.state_slot);
+  blocks = {};
 }
 
-}  // namespace cleave
+}  // namespace cleave::cache

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-namespace cleave {
+namespace cleave::cache {
 
-/// Hands out the numbers of pages or of tails. Freed ones go out again first, so memory is touched only as
-/// far as the load has ever needed.
+/// Hands out the numbers of pages or of state slots. Freed ones go out again first, so memory is touched only
+/// as far as the load has ever needed.
 class NumberPool {
  public:
   explicit NumberPool(int capacity) : capacity_(capacity) {}
@@ -28,4 +28,4 @@ class NumberPool {
   std::vector<int> freed_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::cache

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::cache {
 
 PageStore::Key PageStore::key_of(std::span<const int> pages, int index, Prefix sequence) const {
   const auto tokens = sequence.tokens.subspan(std::int64_t{index} * page_tokens_, page_tokens_);
@@ -79,4 +79,4 @@ void PageStore::release(std::vector<int>& pages) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::cache

@@ -11,7 +11,7 @@
 #include "cache/number_pool.hpp"
 #include "cache/prefix.hpp"
 
-namespace cleave {
+namespace cleave::cache {
 
 /// Counts the users of each page. A full page can be published under its tokens and the page before it; it
 /// then stays to be found again until its memory is needed.
@@ -64,4 +64,4 @@ class PageStore {
   std::list<int> idle_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::cache

@@ -6,7 +6,7 @@
 
 #include "base/token.hpp"
 
-namespace cleave {
+namespace cleave::cache {
 
 /// The first tokens of a sequence, as caches know them. Equal tokens in different namespaces have nothing in
 /// common, so that one client cannot learn from a hit what another has sent.
@@ -17,4 +17,4 @@ struct Prefix {
   Prefix first(std::size_t count) const { return {cache_namespace, tokens.first(count)}; }
 };
 
-}  // namespace cleave
+}  // namespace cleave::cache

@@ -13,7 +13,7 @@
 #include "checkpoint/config.hpp"
 #include "tensor/stored_matrix.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 using Shape = std::vector<std::int64_t>;
 
@@ -81,4 +81,4 @@ ShardStamps stamp_shards(const std::filesystem::path& folder);
 /// Seeded random tensors of any name and shape, in the types that the config implies.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 void merge(Json& values, const Json& overrides) {
@@ -125,4 +125,4 @@ Error Config::error(const std::string& key, std::string_view complaint) const {
                value != nullptr ? value->dump() : "not set", complaint);
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 /// A model's config.json, or a section of it. Values are checked as they are read, and errors name the key.
 /// A null counts as absent.
@@ -54,4 +54,4 @@ class Config {
   mutable std::set<std::string> read_keys_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -8,7 +8,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/quantization_config.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 constexpr double kDeviationOfBytes = 73.9;
@@ -146,4 +146,4 @@ std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config) {
   return std::make_unique<DummyCheckpoint>(*dtype, config);
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

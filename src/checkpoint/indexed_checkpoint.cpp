@@ -6,7 +6,7 @@
 
 #include "checkpoint/quantized_tensor.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 class IndexedCheckpoint final : public Checkpoint {
@@ -42,4 +42,4 @@ std::unique_ptr<Checkpoint> make_indexed_checkpoint(const std::filesystem::path&
   return std::make_unique<IndexedCheckpoint>(index, config);
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -5,10 +5,10 @@
 
 #include "checkpoint/checkpoint.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 /// Stands for shards that are yet to be downloaded: it has the tensors that their index names, with dummy
 /// values.
 std::unique_ptr<Checkpoint> make_indexed_checkpoint(const std::filesystem::path& index, const Config& config);
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

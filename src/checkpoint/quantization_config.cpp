@@ -7,7 +7,7 @@
 
 #include "base/file.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 /// The key's value, which must be one of `known`. The first of them stands in for none.
@@ -110,4 +110,4 @@ void check_quantization_files(const std::filesystem::path& folder) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -8,7 +8,7 @@
 
 // What a checkpoint says of its own quantisation. It serves to refuse what Cleave cannot run; a tensor's
 // decoder follows from its type and its scales.
-namespace cleave {
+namespace cleave::checkpoint {
 
 struct QuantizationConfig {
   std::optional<DType> dense;  // of the projections, if they are quantised
@@ -25,4 +25,4 @@ QuantizationConfig read_quantization(const Config& config);
 /// not run.
 void check_quantization_files(const std::filesystem::path& folder);
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

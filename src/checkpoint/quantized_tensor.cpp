@@ -9,7 +9,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 /// I8 is int8 in one checkpoint and pairs of 4-bit codes in another; only the width tells.
@@ -171,4 +171,4 @@ StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& n
   return StoredMatrix::quantized(rows_in(shape), cols, dtype, std::move(source));
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -6,7 +6,7 @@
 #include "checkpoint/quantization_config.hpp"
 #include "checkpoint/safetensors_file.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 /// Whether the tensor's type is one that needs scales.
 bool holds_codes(const TensorEntry& entry);
@@ -21,4 +21,4 @@ std::vector<std::string> possible_names_of_scales(const std::string& codes);
 StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& name, const Shape& shape,
                               const QuantizationConfig& config);
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

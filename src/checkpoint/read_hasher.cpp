@@ -9,7 +9,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 void ReadHasher::note(std::int64_t first_byte, std::span<const std::byte> bytes) {
   if (bytes.empty()) return;
@@ -56,4 +56,4 @@ std::uint64_t ReadHasher::finish(std::int64_t matrix, const Read& read) {
   return state.hash;
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 /// Hashes one tensor's bytes as they are read, while they are still in the processor's cache.
 ///
@@ -47,4 +47,4 @@ class ReadHasher {
   std::map<std::int64_t, Matrix> matrices_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

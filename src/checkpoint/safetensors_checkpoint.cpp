@@ -7,7 +7,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/quantized_tensor.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
@@ -150,4 +150,4 @@ ShardStamps stamp_shards(const fs::path& folder) {
   return stamps;
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -12,7 +12,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
@@ -212,4 +212,4 @@ TensorEntries read_safetensors_header(const std::filesystem::path& path) {
   return tensors;
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -10,7 +10,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/read_hasher.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 /// A tensor's place in a safetensors file. Values are read, not mapped: a file that shrinks is then an error
 /// and not a signal, and weights are never resident twice.
@@ -45,4 +45,4 @@ using TensorEntries = std::map<std::string, TensorEntry>;
 /// Reads a file's header, and checks that its tensors fill the file exactly.
 TensorEntries read_safetensors_header(const std::filesystem::path& path);
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

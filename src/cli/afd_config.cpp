@@ -5,10 +5,10 @@
 
 #include "cli/afd_section.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
-constexpr int kMostRanks = 1 << 16;
+constexpr int kMaxRanks = 1 << 16;
 
 /// Reads a connector's `connector_extra_config`.
 struct ExtraReader {
@@ -20,11 +20,11 @@ struct ExtraReader {
     if (const auto quantizes = section.integer("dynamicQuant", 0, 1)) config.int8_wire = *quantizes == 1;
     config.window_mebibytes = section.integer("hccl_buffer_size");
     config.token_split_needs_shards = true;
-    read_replicas_and_stages();
+    read_replicas_and_ubatches();
   }
 
   void read_gpu_async() {
-    read_replicas_and_stages();
+    read_replicas_and_ubatches();
     pass_over({"ring_depth", "recv_poll_timeout_ms"});
   }
 
@@ -41,9 +41,9 @@ struct ExtraReader {
     section = {Json::object(), ""};
   }
 
-  void read_replicas_and_stages() {
-    config.ranks_per_replica = section.integer("attn_ranks_per_dp", 1, kMostRanks);
-    config.two_stages = section.flag("async_moe_ubatching");
+  void read_replicas_and_ubatches() {
+    config.ranks_per_replica = section.integer("attn_ranks_per_dp", 1, kMaxRanks);
+    config.two_ubatches = section.flag("async_moe_ubatching");
     section.integer("async_moe_num_ubatches", 2, 2);
     if (const auto split = section.choice("async_moe_split", {"request", "token"}))
       config.splits_by_token = *split == "token";
@@ -94,8 +94,8 @@ AfdConfig read_afd(AfdSection afd, std::vector<std::string>& idle_keys) {
   if (const auto role = afd.choice("role", {"attention", "ffn"})) config.is_ffn = *role == "ffn";
   config.host = afd.text("host");
   config.port = afd.integer("port", 1, 65535);
-  config.attention_ranks = afd.integer("num_attention_ranks", 1, kMostRanks);
-  config.ffn_ranks = afd.integer("num_ffn_ranks", 1, kMostRanks);
+  config.attention_ranks = afd.integer("num_attention_ranks", 1, kMaxRanks);
+  config.ffn_ranks = afd.integer("num_ffn_ranks", 1, kMaxRanks);
   config.timeout_seconds = afd.integer("afd_process_group_timeout_s");
   ExtraReader extra{afd.section("connector_extra_config"), config, idle_keys};
   const Connector& connector = read_connector(afd);
@@ -128,4 +128,4 @@ AdditionalConfig read_additional_config(std::string_view text) {
   return config;
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

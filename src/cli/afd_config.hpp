@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace cleave {
+namespace cleave::cli {
 
 /// What afd-plugin's `afd` object says. A key that it leaves out is empty, so that a flag can stand in.
 struct AfdConfig {
@@ -18,7 +18,7 @@ struct AfdConfig {
 
   std::optional<int> ranks_per_replica;
   std::optional<bool> int8_wire;
-  std::optional<bool> two_stages;
+  std::optional<bool> two_ubatches;
   std::optional<bool> splits_by_token;
   bool token_split_needs_shards = false;
   std::optional<int> window_mebibytes;
@@ -33,4 +33,4 @@ struct AdditionalConfig {
 /// Holds the `afd` object to afd-plugin's own rules. Errors name the key.
 AdditionalConfig read_additional_config(std::string_view text);
 
-}  // namespace cleave
+}  // namespace cleave::cli

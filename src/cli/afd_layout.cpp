@@ -5,32 +5,34 @@
 
 #include "base/log.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 class Merger {
  public:
-  Merger(const AfdConfig& config, const HasFlag& has_flag, ClusterOptions& cluster)
+  Merger(const AfdConfig& config, const HasFlag& has_flag, planning::ClusterOptions& cluster)
       : config_(config), has_flag_(has_flag), cluster_(cluster), settings_(cluster.settings) {}
 
   void merge_role() {
-    if (!has_flag_("--role")) cluster_.role = HostRole::attention;
+    if (!has_flag_("--role")) cluster_.role = planning::HostRole::attention;
     if (config_.is_ffn)
-      set("--role", cluster_.role, *config_.is_ffn ? HostRole::ffn : HostRole::attention, "role");
+      set("--role", cluster_.role, *config_.is_ffn ? planning::HostRole::ffn : planning::HostRole::attention,
+          "role");
     if (config_.host) set("--afd-host", cluster_.afd_host, *config_.host, "host");
     if (config_.port) set("--afd-port", cluster_.afd_port, config_.port, "port");
     if (config_.timeout_seconds) {
       set("--startup-timeout", cluster_.startup_timeout_seconds, 1.0 * *config_.timeout_seconds,
           "afd_process_group_timeout_s");
     }
-    if (!config_.is_async && config_.host.value_or(ClusterOptions::kLoopback) != ClusterOptions::kLoopback)
+    if (!config_.is_async &&
+        config_.host.value_or(planning::ClusterOptions::kLoopback) != planning::ClusterOptions::kLoopback)
       log::info(
           "afd.host must be the attention role's address, although this connector takes the FFN role's");
   }
 
   void merge_ranks() {
     if (config_.ffn_ranks) set("--ffn-ranks", settings_.ffn_ranks, *config_.ffn_ranks, "num_ffn_ranks");
-    const bool sizes_count_ffn_ranks = cluster_.role == HostRole::ffn;
+    const bool sizes_count_ffn_ranks = cluster_.role == planning::HostRole::ffn;
     if (sizes_count_ffn_ranks) take_sizes_as_ffn_ranks();
     const auto is_fixed = [&](const char* flag) { return !sizes_count_ffn_ranks && has_flag_(flag); };
 
@@ -49,8 +51,9 @@ class Merger {
                   ranks, cluster_.replicas, shards, cluster_.replicas * shards);
     }
     cluster_.replicas = ranks / shards;
-    if (std::max({cluster_.replicas, shards, settings_.ffn_ranks}) > kMostOfAKind)
-      throw Error("there may be at most {} replicas, ranks in a replica, or FFN ranks", kMostOfAKind);
+    if (std::max({cluster_.replicas, shards, settings_.ffn_ranks}) > protocol::kMaxRanksPerRole)
+      throw Error("there may be at most {} replicas, ranks in a replica, or FFN ranks",
+                  protocol::kMaxRanksPerRole);
   }
 
   void merge_exchange() {
@@ -58,16 +61,18 @@ class Merger {
       set("--wire-quant", settings_.numerics.int8_wire, *config_.int8_wire, "dynamicQuant");
     if (config_.window_mebibytes)
       set("--window-size", cluster_.window_bytes, *config_.window_mebibytes * kMiB, "hccl_buffer_size");
-    if (config_.two_stages)
-      set("--stages", settings_.stages, *config_.two_stages ? 2 : 1, "async_moe_ubatching");
+    if (config_.two_ubatches)
+      set("--stages", settings_.ubatches, *config_.two_ubatches ? 2 : 1, "async_moe_ubatching");
 
-    const bool has_two_stages = config_.two_stages.value_or(false);
-    if (has_two_stages && !has_flag_("--stage-split")) settings_.stage_split = StageSplit::request;
+    const bool has_two_ubatches = config_.two_ubatches.value_or(false);
+    if (has_two_ubatches && !has_flag_("--stage-split"))
+      settings_.ubatch_split = scheduler::MicroBatchSplit::request;
     if (!config_.splits_by_token) return;
-    set("--stage-split", settings_.stage_split,
-        *config_.splits_by_token ? StageSplit::token : StageSplit::request, "async_moe_split");
-    if (has_two_stages && *config_.splits_by_token && config_.token_split_needs_shards &&
-        settings_.tensor_parallel_size == 1 && cluster_.role != HostRole::ffn) {
+    set("--stage-split", settings_.ubatch_split,
+        *config_.splits_by_token ? scheduler::MicroBatchSplit::token : scheduler::MicroBatchSplit::request,
+        "async_moe_split");
+    if (has_two_ubatches && *config_.splits_by_token && config_.token_split_needs_shards &&
+        settings_.tensor_parallel_size == 1 && cluster_.role != planning::HostRole::ffn) {
       throw Error(
           "async_moe_split is token, which needs attn_ranks_per_dp above 1; --stage-split token in its place "
           "does not");
@@ -101,17 +106,17 @@ class Merger {
 
   const AfdConfig& config_;
   const HasFlag& has_flag_;
-  ClusterOptions& cluster_;
-  Settings& settings_;
+  planning::ClusterOptions& cluster_;
+  protocol::Settings& settings_;
 };
 
 }  // namespace
 
-void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, ClusterOptions& cluster) {
+void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, planning::ClusterOptions& cluster) {
   Merger merger(config, has_flag, cluster);
   merger.merge_role();
   merger.merge_ranks();
   merger.merge_exchange();
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

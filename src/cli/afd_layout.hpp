@@ -4,14 +4,14 @@
 #include <string>
 
 #include "cli/afd_config.hpp"
-#include "cluster/cluster_plan.hpp"
+#include "planning/cluster_plan.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 /// Whether the command line has this flag.
 using HasFlag = std::function<bool(const std::string&)>;
 
 /// Sets what the config says, in options that the flags have filled. Throws where the two disagree.
-void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, ClusterOptions& cluster);
+void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, planning::ClusterOptions& cluster);
 
-}  // namespace cleave
+}  // namespace cleave::cli

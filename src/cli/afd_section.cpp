@@ -8,7 +8,7 @@
 
 #include "base/strings.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 /// The same for a value and for its text in quotes.
@@ -96,4 +96,4 @@ Error AfdSection::error(const std::string& key, const Json& value, const std::st
   return Error("{}.{} is {:.100}, but it must be {}", path_, key, value.dump(), expectation);
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

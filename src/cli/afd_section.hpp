@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 /// An object of afd-plugin's config, whose values may be spelt in any way that it allows. Reading a key takes
 /// it out, so what is left at the end is unknown. A null counts as absent.
@@ -46,4 +46,4 @@ class AfdSection {
   std::vector<std::string> known_keys_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -11,7 +11,7 @@
 #include "server/access.hpp"
 #include "server/sampling_fields.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 constexpr const char* kExamples = R"(Each command has a --help of its own. For example:
@@ -63,14 +63,15 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
                  throw Error("the key is empty");  // an unset shell variable must not open the server
                arguments.server.api_key = key;
              });
-  add_parsed(app, "--api-key-file", "FILE", "Further keys, one on each line; they share no prefix cache",
-             [&](const std::string& file) { arguments.server.keys_from_file = read_api_key_file(file); });
+  add_parsed(
+      app, "--api-key-file", "FILE", "Further keys, one on each line; they share no prefix cache",
+      [&](const std::string& file) { arguments.server.keys_from_file = server::read_api_key_file(file); });
   add_parsed(app, "--allowed-hosts", "JSON",
              R"(Further names of a server without a key, as ["llm.example.com"])",
-             [&](const std::string& text) { arguments.server.allowed_hosts = parse_hosts(text); });
-  add_parsed(app, "--allowed-origins", "JSON",
-             R"(Web pages that may use the API, as ["*"]; by default, local ones)",
-             [&](const std::string& text) { arguments.server.allowed_origins = parse_origins(text); });
+             [&](const std::string& text) { arguments.server.allowed_hosts = server::parse_hosts(text); });
+  add_parsed(
+      app, "--allowed-origins", "JSON", R"(Web pages that may use the API, as ["*"]; by default, local ones)",
+      [&](const std::string& text) { arguments.server.allowed_origins = server::parse_origins(text); });
   app.add_option("--max-num-queued-reqs", arguments.server.limits.open_choices,
                  "Requests that may run or wait; more get a 503")
       ->check(between(1, 1 << 20))
@@ -85,7 +86,7 @@ void add_serve_options(CLI::App& app, Arguments& arguments) {
 }
 
 /// Unlike a flag, a variable is hidden from other users. CLI11's envname would take an empty one for none.
-void take_api_key_from_environment(ServerOptions& server) {
+void take_api_key_from_environment(server::ServerOptions& server) {
   const char* key = std::getenv("CLEAVE_API_KEY");
   if (key == nullptr || server.api_key) return;
   if (*key == '\0') throw CLI::ValidationError("CLEAVE_API_KEY is empty; set it to a key, or unset it");
@@ -94,9 +95,9 @@ void take_api_key_from_environment(ServerOptions& server) {
 
 void add_reply_options(CLI::App& app, Arguments& arguments) {
   ReplyOptions& reply = arguments.reply;
-  app.add_option("--max-tokens", reply.max_tokens, "The longest reply")->check(between(1, kMostTokens));
+  app.add_option("--max-tokens", reply.max_tokens, "The longest reply")->check(between(1, kMaxTokens));
   app.add_option("--temperature", reply.temperature, "0 is greedy; by default, the model's")
-      ->check(between(0, static_cast<int>(kMaxTemperature)));
+      ->check(between(0, static_cast<int>(server::kMaxTemperature)));
   app.add_option("--seed", reply.seed, "Makes sampling repeatable");
   app.add_option("--system-prompt", reply.system_prompt, "A system message to start with");
   app.add_option("--reasoning-effort", reply.reasoning_effort,
@@ -130,11 +131,11 @@ void add_plan_options(CLI::App& app, planning::Question& question) {
              [&](const std::string& text) {
                for (const std::string& size : CLI::detail::split(text, ','))
                  question.machines.push_back(parse_machine_memory(size));
-               if (question.machines.size() > kMostOfAKind)
-                 throw Error("there may be at most {}", kMostOfAKind);
+               if (question.machines.size() > protocol::kMaxRanksPerRole)
+                 throw Error("there may be at most {}", protocol::kMaxRanksPerRole);
              })
       ->excludes("--ffn-ranks", "--expert-memory", "--additional-config");
-  add_number("--context", question.workload.context, 1, kMostTokens, "Tokens in a sequence");
+  add_number("--context", question.workload.context, 1, kMaxTokens, "Tokens in a sequence");
   add_number("--concurrency", question.workload.sequences, 1, 65536, "Sequences at once in each replica");
   add_parsed(app, "--memory-bandwidth", "SIZE", "Of a machine, in a second; by default, 100GB",
              [&](const std::string& text) { hardware.memory_bytes_per_second = parse_bandwidth(text); });
@@ -151,20 +152,20 @@ void add_bench_options(CLI::App& app, BenchOptions& bench) {
         ->delimiter(',')
         ->allow_extra_args(false)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->check(between(0, kMostTokens))
+        ->check(between(0, kMaxTokens))
         ->capture_default_str();
   };
   app.get_option("MODEL")->required()->description("A folder or a Hugging Face name");
   add_list("--prefill", bench.prompt_lengths, "Prompt lengths to time; 0 for none");
   add_list("--decode", bench.batch_sizes, "Numbers of sequences to decode together; 0 for none");
   app.add_option("--decode-context", bench.decode_context, "Tokens of each sequence's prompt in a decode")
-      ->check(between(1, kMostTokens))
+      ->check(between(1, kMaxTokens))
       ->capture_default_str();
   app.add_option("--warm-ups", bench.warm_ups, "Untimed runs of each case")
       ->check(between(0, 1000))
       ->capture_default_str();
   app.add_option("--decode-steps", bench.decode_steps, "Steps to time in each decode")
-      ->check(between(1, kMostTokens))
+      ->check(between(1, kMaxTokens))
       ->capture_default_str();
   app.add_option("--repeats", bench.repeats, "Timed runs of each case")
       ->check(between(1, 1000))
@@ -177,7 +178,7 @@ void add_exchange_bench_options(CLI::App& app, ExchangeBenchOptions& bench) {
       ->check(between(1, 64))
       ->capture_default_str();
   app.add_option("--threads", bench.threads, "Threads in each rank; by default, the usable cores")
-      ->check(between(1, kMostThreads));
+      ->check(between(1, kMaxThreads));
   app.add_option("--rounds", bench.rounds, "Timed round trips at each shape")
       ->check(between(1, 1'000'000))
       ->capture_default_str();
@@ -200,12 +201,12 @@ void add_workload_options(CLI::App& app, replay::WorkloadOptions& workload) {
              [&](const std::string& text) { workload.length_scale = parse_length_scale(text); });
   app.add_option("--input-len,--random-input-len", workload.input_tokens,
                  "Tokens in every prompt; by default the trace's, or 512")
-      ->check(between(1, kMostTokens));
+      ->check(between(1, kMaxTokens));
   app.add_option("--output-len,--random-output-len", workload.output_tokens,
                  "Tokens in every reply; by default the trace's, or 128")
-      ->check(between(1, kMostTokens));
+      ->check(between(1, kMaxTokens));
   app.add_option("--trace-block-size", workload.trace_block_tokens, "Tokens for each of the trace's hash_ids")
-      ->check(between(1, kMostTokens))
+      ->check(between(1, kMaxTokens))
       ->capture_default_str();
   app.add_option("--seed", workload.seed, "Of the arrivals and the prompts")->capture_default_str();
 }
@@ -303,4 +304,4 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   return arguments;
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -9,10 +9,10 @@
 #include "cli/bench_serve.hpp"
 #include "cli/conversation.hpp"
 #include "cli/plan.hpp"
-#include "cluster/cluster_plan.hpp"
+#include "planning/cluster_plan.hpp"
 #include "server/api_server.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 enum class Command { serve, generate, chat, plan, bench_model, bench_exchange, bench_serve, rank };
 
@@ -22,9 +22,9 @@ struct Arguments {
   std::string revision = "main";
   std::optional<std::string> served_model_name;
   std::optional<std::string> chat_template_file;
-  ClusterOptions cluster;
+  planning::ClusterOptions cluster;
 
-  ServerOptions server;
+  server::ServerOptions server;
   std::string prompt;
   ReplyOptions reply;
   PlanOptions plan;
@@ -38,4 +38,4 @@ struct Arguments {
 /// The arguments, or else an exit status: 0 after printing the help or the version, and 2 after an error.
 std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv);
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -8,14 +8,14 @@
 #include "base/json.hpp"
 #include "base/mapping.hpp"
 #include "base/timing.hpp"
-#include "cli/exchange_trial.hpp"
+#include "bench/exchange_trial.hpp"
 #include "cpu/instruction_sets.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 /// One thread's memcpy of the rows that one attention rank sends and gets back.
-double time_copy(const ExchangeShape& shape, int rounds) {
+double time_copy(const bench::ExchangeShape& shape, int rounds) {
   const std::int64_t bytes =
       size_of(DType::bfloat16) * shape.hidden * shape.tokens.front() * (1 + shape.top_k);
   const Mapping source = map_private(bytes);
@@ -43,9 +43,9 @@ void bench_exchange(const ExchangeBenchOptions& options, bool as_json) {
                         {"threads", options.threads},
                         {"cases", OrderedJson::array()}};
   if (!as_json) fmt::print("    tokens  hidden  experts  top-k round trip, us   copy, us\n");
-  for (const ExchangeShape& shape : exchange_shapes()) {
+  for (const bench::ExchangeShape& shape : bench::exchange_shapes()) {
     const auto samples =
-        run_exchange_trial({shape, options.ffn_ranks, options.threads, kWarmUpRounds, options.rounds});
+        bench::run_exchange_trial({shape, options.ffn_ranks, options.threads, kWarmUpRounds, options.rounds});
     const double round_trip_us = median_round(samples);
     const double copy_us = time_copy(shape, options.rounds);
     report["cases"].push_back({{"tokens", shape.tokens.front()},
@@ -63,4 +63,4 @@ void bench_exchange(const ExchangeBenchOptions& options, bool as_json) {
   if (as_json) fmt::print("{}\n", report.dump());
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

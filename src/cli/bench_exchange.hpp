@@ -1,6 +1,6 @@
 #pragma once
 
-namespace cleave {
+namespace cleave::cli {
 
 struct ExchangeBenchOptions {
   int ffn_ranks = 1;
@@ -11,4 +11,4 @@ struct ExchangeBenchOptions {
 /// Times a round trip through the four operators at each shape, beside a plain copy of as many rows.
 void bench_exchange(const ExchangeBenchOptions& options, bool as_json);
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -12,7 +12,7 @@
 #include "base/log.hpp"
 #include "base/timing.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 struct Workload {
@@ -74,12 +74,12 @@ class Trial {
   std::string error_;
 };
 
-std::int64_t pages_for(const Workload& workload, const Cluster& cluster) {
+std::int64_t pages_for(const Workload& workload, const host::Cluster& cluster) {
   return std::int64_t{workload.sequences} *
          ceil_div(workload.length(), cluster.plan().shape.cache.page_tokens);
 }
 
-std::vector<Workload> choose_workloads(const Cluster& cluster, const BenchOptions& options) {
+std::vector<Workload> choose_workloads(const host::Cluster& cluster, const BenchOptions& options) {
   std::vector<Workload> workloads;
   workloads.reserve(options.prompt_lengths.size() + options.batch_sizes.size());
   for (const int tokens : options.prompt_lengths) workloads.push_back({1, tokens, 0});
@@ -116,7 +116,7 @@ OrderedJson measure(Engine& engine, const Workload& workload, const BenchOptions
 
 /// Each process's own peak, added up, without the ranks of other hosts. A shared window counts on both of its
 /// sides.
-std::int64_t peak_memory_of(const Cluster& cluster) {
+std::int64_t peak_memory_of(const host::Cluster& cluster) {
   std::int64_t bytes = peak_memory_bytes(::getpid());
   for (const RankStatus& rank : cluster.ranks()) bytes += rank.is_local ? peak_memory_bytes(rank.pid) : 0;
   return bytes;
@@ -124,35 +124,36 @@ std::int64_t peak_memory_of(const Cluster& cluster) {
 
 }  // namespace
 
-void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options, bool as_json) {
+void bench_model(host::Cluster& cluster, const std::string& model_name, const BenchOptions& options,
+                 bool as_json) {
   std::mt19937 random;
   OrderedJson cases = OrderedJson::array();
   const protocol::CacheSize cache = cluster.cache_size();
   std::int64_t cache_bytes = 0;
   for (const Workload& workload : choose_workloads(cluster, options)) {
     cases.push_back(measure(cluster, workload, options, random));
-    cache_bytes = std::max(
-        cache_bytes, pages_for(workload, cluster) * cache.page_bytes + workload.sequences * cache.tail_bytes);
+    cache_bytes = std::max(cache_bytes, pages_for(workload, cluster) * cache.page_bytes +
+                                            workload.sequences * cache.state_bytes);
     if (!as_json) {
       fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(),
                  cases.back()["tokens_per_second"].get<double>());
     }
   }
 
-  const ClusterPlan& plan = cluster.plan();
+  const planning::ClusterPlan& plan = cluster.plan();
   if (!as_json) {
     fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory",
                format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes()),
                format_byte_size(cache_bytes));
     return;
   }
-  const Quantization quantization = plan.settings.numerics.quantization;
+  const layers::Quantization quantization = plan.settings.numerics.quantization;
   const OrderedJson report = {
       {"model", model_name},
       {"isa", cluster.ranks().front().isa},
       {"dtype", name_of(plan.settings.numerics.dtype)},
       {"quantization",
-       quantization == Quantization::none ? OrderedJson() : OrderedJson(name_of(quantization))},
+       quantization == layers::Quantization::none ? OrderedJson() : OrderedJson(name_of(quantization))},
       {"data_parallel_size", plan.replicas},
       {"tensor_parallel_size", plan.settings.tensor_parallel_size},
       {"ffn_ranks", plan.settings.ffn_ranks},
@@ -166,4 +167,4 @@ void bench_model(Cluster& cluster, const std::string& model_name, const BenchOpt
   fmt::print("{}\n", report.dump(2, ' ', false, OrderedJson::error_handler_t::replace));
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "cluster/cluster.hpp"
+#include "host/cluster.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 struct BenchOptions {
   std::vector<int> prompt_lengths = {512, 2048};
@@ -17,6 +17,7 @@ struct BenchOptions {
 };
 
 /// Times requests of random tokens through a ready cluster, and prints the rates and the peak memory.
-void bench_model(Cluster& cluster, const std::string& model_name, const BenchOptions& options, bool as_json);
+void bench_model(host::Cluster& cluster, const std::string& model_name, const BenchOptions& options,
+                 bool as_json);
 
-}  // namespace cleave
+}  // namespace cleave::cli

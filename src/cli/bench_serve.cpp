@@ -12,12 +12,12 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
+#include "bench/replay/greeting.hpp"
+#include "bench/replay/open_loop.hpp"
+#include "bench/replay/report.hpp"
 #include "cli/interrupts.hpp"
-#include "replay/greeting.hpp"
-#include "replay/open_loop.hpp"
-#include "replay/report.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,4 +129,4 @@ void bench_serve(const ServeBenchOptions& options, bool as_json) {
   if (report.summary.completed == 0) throw Error("no request completed");
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

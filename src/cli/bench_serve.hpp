@@ -3,12 +3,12 @@
 #include <optional>
 #include <string>
 
-#include "replay/http_pool.hpp"
-#include "replay/request_writer.hpp"
-#include "replay/summary.hpp"
-#include "replay/workload.hpp"
+#include "bench/replay/http_pool.hpp"
+#include "bench/replay/request_writer.hpp"
+#include "bench/replay/summary.hpp"
+#include "bench/replay/workload.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 struct ServeBenchOptions {
   replay::Target target;
@@ -28,4 +28,4 @@ void bench_serve(const ServeBenchOptions& options, bool as_json);
 double parse_length_scale(const std::string& text);
 replay::TokenRange parse_token_range(const std::string& text);
 
-}  // namespace cleave
+}  // namespace cleave::cli

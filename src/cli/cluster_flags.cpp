@@ -5,11 +5,11 @@
 
 #include <nlohmann/json.hpp>
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 void add_model_options(CLI::App& app, Arguments& arguments) {
-  Settings& settings = arguments.cluster.settings;
+  protocol::Settings& settings = arguments.cluster.settings;
   app.option_defaults()->group("Model");
   app.add_option("MODEL", arguments.model, "A folder or a Hugging Face name; by default, a small chat model");
   app.add_option("--revision", arguments.revision, "A branch, tag or commit on the hub")
@@ -21,7 +21,7 @@ void add_model_options(CLI::App& app, Arguments& arguments) {
              });
   add_choice(app, "--quantization", {"int8", "mxfp4", "ascend"},
              "Quantise the weights as they load; ascend leaves them as stored", [&](const std::string& name) {
-               using enum Quantization;
+               using enum layers::Quantization;
                settings.numerics.quantization = name == "int8" ? int8 : name == "mxfp4" ? mxfp4 : none;
              });
   add_choice(app, "--load-format", {"auto", "dummy"}, "dummy makes random weights from config.json alone",
@@ -32,24 +32,24 @@ void add_model_options(CLI::App& app, Arguments& arguments) {
   });
 }
 
-void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
+void add_rank_options(CLI::App& app, planning::ClusterOptions& cluster) {
   constexpr double kLongestWaitSeconds = 1e9;
   app.option_defaults()->group("Ranks");
   app.add_option("--data-parallel-size", cluster.replicas, "Attention replicas, each with its own requests")
-      ->check(between(1, kMostOfAKind))
+      ->check(between(1, protocol::kMaxRanksPerRole))
       ->capture_default_str();
   app.add_option("--tensor-parallel-size", cluster.settings.tensor_parallel_size,
                  "Attention ranks in each replica, which share out its heads")
-      ->check(between(1, kMostOfAKind))
+      ->check(between(1, protocol::kMaxRanksPerRole))
       ->capture_default_str();
   app.add_option(
          "--ffn-ranks", cluster.settings.ffn_ranks,
          "Processes that hold the experts; 0 leaves them with attention, as a lone GPU does by default")
-      ->check(between(0, kMostOfAKind))
+      ->check(between(0, protocol::kMaxRanksPerRole))
       ->capture_default_str();
   app.add_option("--expert-replicas", cluster.settings.expert_replicas,
                  "FFN ranks that hold each expert, so that the others can take over from one that is lost")
-      ->check(between(1, kMostOfAKind))
+      ->check(between(1, protocol::kMaxRanksPerRole))
       ->capture_default_str();
   add_choice(app, "--shared-experts", {"attention", "ffn"},
              "The side that runs shared experts; by default, attention",
@@ -60,11 +60,11 @@ void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
   app.add_option_function<int>(
          "--threads", [&](int threads) { cluster.attention_threads = cluster.ffn_threads = threads; },
          "Threads in each rank; by default, the usable cores")
-      ->check(between(1, kMostThreads));
+      ->check(between(1, kMaxThreads));
   app.add_option("--attention-threads", cluster.attention_threads, "Threads in each attention rank")
-      ->check(between(1, kMostThreads));
+      ->check(between(1, kMaxThreads));
   app.add_option("--ffn-threads", cluster.ffn_threads, "Threads in each FFN rank")
-      ->check(between(1, kMostThreads));
+      ->check(between(1, kMaxThreads));
 
   app.add_option("--startup-timeout", cluster.startup_timeout_seconds,
                  "Seconds that the ranks may take to load")
@@ -86,9 +86,9 @@ void add_rank_options(CLI::App& app, ClusterOptions& cluster) {
       ->type_name("FILE");
 }
 
-void add_device_options(CLI::App& app, ClusterOptions& cluster) {
+void add_device_options(CLI::App& app, planning::ClusterOptions& cluster) {
   const auto kind_named = [](const std::string& name) {
-    return name == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
+    return name == "cuda" ? planning::DeviceKind::cuda : planning::DeviceKind::cpu;
   };
   app.option_defaults()->group("Devices");
   add_choice(app, "--device", {"cpu", "cuda"}, "What the ranks compute on; by default, cpu",
@@ -103,13 +103,14 @@ void add_device_options(CLI::App& app, ClusterOptions& cluster) {
   app.add_flag("--enforce-eager", cluster.settings.enforce_eager, "Never replay kernels as CUDA graphs");
 }
 
-void add_role_options(CLI::App& app, ClusterOptions& cluster) {
+void add_role_options(CLI::App& app, planning::ClusterOptions& cluster) {
   app.option_defaults()->group("Machines");
-  add_choice(
-      app, "--role", {"all", "attention", "ffn"}, "The ranks to start on this machine; by default, all",
-      [&](const std::string& name) {
-        cluster.role = name == "all" ? HostRole::all : name == "ffn" ? HostRole::ffn : HostRole::attention;
-      });
+  add_choice(app, "--role", {"all", "attention", "ffn"},
+             "The ranks to start on this machine; by default, all", [&](const std::string& name) {
+               cluster.role = name == "all"   ? planning::HostRole::all
+                              : name == "ffn" ? planning::HostRole::ffn
+                                              : planning::HostRole::attention;
+             });
   app.add_option("--local-ranks", cluster.local_ranks,
                  "How many ranks of that role to start here; by default, all that are missing")
       ->check(between(0, 65536));
@@ -120,23 +121,24 @@ void add_role_options(CLI::App& app, ClusterOptions& cluster) {
       ->check(between(0, 65535));
 }
 
-void add_exchange_options(CLI::App& app, ClusterOptions& cluster) {
-  Settings& settings = cluster.settings;
+void add_exchange_options(CLI::App& app, planning::ClusterOptions& cluster) {
+  protocol::Settings& settings = cluster.settings;
   app.option_defaults()->group("Exchange");
   const std::vector<std::string> transports = {"auto", "shm", "tls", "ucx",
                                                "nvshmem"};  // as in TransportChoice
   add_choice(app, "--transport", transports,
              "What carries the rows; auto is shared memory within a machine, and TLS between machines",
              [&cluster, transports](const std::string& name) {
-               cluster.transport =
-                   static_cast<TransportChoice>(std::ranges::find(transports, name) - transports.begin());
+               cluster.transport = static_cast<planning::TransportChoice>(
+                   std::ranges::find(transports, name) - transports.begin());
              });
-  app.add_option("--stages", settings.stages,
+  app.add_option("--stages", settings.ubatches,
                  "Micro-batches in a step; by default, whatever should be fastest")
-      ->check(between(1, kMostTokens));
+      ->check(between(1, kMaxTokens));
   add_choice(app, "--stage-split", {"token", "request"}, "Where a step may be cut; by default, at any token",
              [&](const std::string& name) {
-               settings.stage_split = name == "token" ? StageSplit::token : StageSplit::request;
+               settings.ubatch_split =
+                   name == "token" ? scheduler::MicroBatchSplit::token : scheduler::MicroBatchSplit::request;
              });
   add_choice(app, "--wire-quant", {"none", "int8"}, "Quantise each token's row on its way to the experts",
              [&](const std::string& name) { settings.numerics.int8_wire = name == "int8"; });
@@ -144,18 +146,18 @@ void add_exchange_options(CLI::App& app, ClusterOptions& cluster) {
            "The most memory shared by a pair of ranks; by default, 1GiB");
 }
 
-void add_batch_options(CLI::App& app, ClusterOptions& cluster) {
-  Settings& settings = cluster.settings;
+void add_batch_options(CLI::App& app, planning::ClusterOptions& cluster) {
+  protocol::Settings& settings = cluster.settings;
   app.option_defaults()->group("Batching");
   app.add_option("--max-model-len", settings.max_model_len,
                  "Tokens in a prompt and its reply; by default, all that the model and the cache allow")
-      ->check(between(1, kMostTokens));
+      ->check(between(1, kMaxTokens));
   app.add_option("--max-num-seqs", settings.batch.sequences, "Requests that run at once")
-      ->check(between(1, kMostTokens))
+      ->check(between(1, kMaxTokens))
       ->capture_default_str();
   app.add_option("--max-num-batched-tokens", settings.batch.tokens,
                  "Tokens in one step; the default is lowered if memory is short")
-      ->check(between(1, kMostTokens))
+      ->check(between(1, kMaxTokens))
       ->each([&](const std::string& /*text*/) { cluster.is_step_given = true; })
       ->capture_default_str();
   add_size(app, "--kv-cache-memory", settings.kv_cache_bytes,
@@ -196,4 +198,4 @@ std::vector<std::pair<std::string, std::string>> serve_flags_of(const CLI::App& 
   return flags;
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -10,49 +10,51 @@
 #include "cli/hardware.hpp"
 #include "cli/interrupts.hpp"
 #include "cli/preflight.hpp"
-#include "cluster/fingerprint.hpp"
-#include "cluster/member.hpp"
-#include "cluster/rank_main.hpp"
-#include "cluster/secrets.hpp"
 #include "cpu/cpu_device.hpp"
 #include "cuda/backend.hpp"
+#include "host/fingerprint.hpp"
+#include "host/host_agent.hpp"
+#include "host/secrets.hpp"
 #include "text/grammar/builder.hpp"
+#include "worker/rank_main.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 struct Launch {
-  ClusterPlan plan;
-  ServedModel model;
+  planning::ClusterPlan plan;
+  server::ServedModel model;
 };
 
-ModelLocation locate(const Arguments& arguments, const LocateOptions& options) {
-  return arguments.model ? locate_model(*arguments.model, options) : locate_quick_start_model(options);
+hub::ModelLocation locate(const Arguments& arguments, const hub::LocateOptions& options) {
+  return arguments.model ? hub::locate_model(*arguments.model, options)
+                         : hub::locate_quick_start_model(options);
 }
 
 /// Everything that can be found and checked before a rank starts.
 Launch prepare(const Arguments& arguments) {
   cpu::choose_instruction_set();  // a bad CLEAVE_ISA should not cost a download
-  ClusterOptions options = arguments.cluster;
+  planning::ClusterOptions options = arguments.cluster;
   options.revision = arguments.revision;
-  if (options.listens()) cluster_token(options.rendezvous());  // nor should a missing token
+  if (options.listens()) host::cluster_token(options.rendezvous());  // nor should a missing token
   options.gpus = gpus_for(options);
-  ModelSource& source = options.settings.model;
-  const ModelLocation location = locate(arguments, {.revision = arguments.revision,
-                                                    .need_weights = !source.dummy_weights,
-                                                    .before_weights = [&](const auto& folder) {
-                                                      check_before_download(arguments, options, folder);
-                                                    }});
+  protocol::ModelSource& source = options.settings.model;
+  const hub::ModelLocation location = locate(arguments, {.revision = arguments.revision,
+                                                         .need_weights = !source.dummy_weights,
+                                                         .before_weights = [&](const auto& folder) {
+                                                           check_before_download(arguments, options, folder);
+                                                         }});
   source.folder = location.folder;
 
   if (arguments.command == Command::bench_model)
     options.settings.prefix_caching = false;  // its prompts never repeat
-  const Config config = source.read_config();
-  Launch launch{plan_cluster(options, config, available_memory_bytes()), {location.name}};
-  pin_files(launch.plan.settings.model, config);
+  const checkpoint::Config config = source.read_config();
+  Launch launch{planning::plan_cluster(options, config, available_memory_bytes()), {location.name}};
+  host::pin_files(launch.plan.settings.model, config);
   if (arguments.command != Command::bench_model) {
-    launch.model = load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
-                                     config.json(), arguments.chat_template_file, !source.dummy_weights);
+    launch.model =
+        server::load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
+                                  config.json(), arguments.chat_template_file, !source.dummy_weights);
   }
   if (arguments.command == Command::serve && launch.model.tokenizer) {
     launch.plan.settings.token_bytes =
@@ -62,8 +64,8 @@ Launch prepare(const Arguments& arguments) {
 }
 
 /// False if the cluster was stopped first.
-bool load(Cluster& cluster, const std::string& model_name) {
-  const ClusterPlan& plan = cluster.plan();
+bool load(host::Cluster& cluster, const std::string& model_name) {
+  const planning::ClusterPlan& plan = cluster.plan();
   log::info("loading {}: {} of weights, on {} attention and {} FFN ranks", model_name,
             format_byte_size(plan.weight_bytes()), plan.attention_ranks(), plan.settings.ffn_ranks);
   cluster.start();
@@ -78,7 +80,7 @@ bool load(Cluster& cluster, const std::string& model_name) {
   return true;
 }
 
-void print_invitation(const std::string& url, const ServedModel& model, bool needs_key) {
+void print_invitation(const std::string& url, const server::ServedModel& model, bool needs_key) {
   const bool can_chat = model.tokenizer && model.chat_encoder;
   const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})"
                                        : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
@@ -94,13 +96,14 @@ void print_invitation(const std::string& url, const ServedModel& model, bool nee
 bool is_polite(int signal, bool is_first) { return is_first && signal == SIGTERM; }
 
 void serve(const Arguments& arguments, const Launch& launch) {
-  Cluster cluster(launch.plan, instruction_sets_here());
+  host::Cluster cluster(launch.plan, instruction_sets_here());
   std::atomic<bool> is_hurried = false;
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     is_hurried = !is_polite(signal, is_first);
     is_hurried ? cluster.stop() : cluster.drain();
   });
-  ApiServer server(arguments.server, launch.model, cluster);  // a busy port fails before the long load
+  server::ApiServer server(arguments.server, launch.model,
+                           cluster);  // a busy port fails before the long load
   if (!load(cluster, launch.model.name)) return;
   print_invitation(server.url(), launch.model, arguments.server.needs_key());
   cluster.wait_until_stopped();
@@ -108,8 +111,8 @@ void serve(const Arguments& arguments, const Launch& launch) {
 }
 
 /// Runs `use` on a ready cluster. An interrupt ends the ranks and then the process, wherever `use` is.
-void with_cluster(const Launch& launch, const std::function<void(Cluster&)>& use) {
-  Cluster cluster(launch.plan, instruction_sets_here());
+void with_cluster(const Launch& launch, const std::function<void(host::Cluster&)>& use) {
+  host::Cluster cluster(launch.plan, instruction_sets_here());
   const InterruptWatcher interrupts([&](int signal, bool /*is_first*/) {
     cluster.stop();
     die_of(signal);
@@ -120,25 +123,25 @@ void with_cluster(const Launch& launch, const std::function<void(Cluster&)>& use
 /// Lends ranks to a front end elsewhere, until it stops or we are interrupted.
 void join_front_end(const Arguments& arguments) {
   const auto locate_folder = [&](const std::string& revision, bool need_weights) {
-    const bool has_revision = arguments.revision != LocateOptions{}.revision;
+    const bool has_revision = arguments.revision != hub::LocateOptions{}.revision;
     return locate(arguments, {has_revision ? arguments.revision : revision, need_weights}).folder.string();
   };
-  Member member(arguments.cluster, instruction_sets_here(), locate_folder, cuda::survey_gpus);
+  host::HostAgent agent(arguments.cluster, instruction_sets_here(), locate_folder, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
-    if (!member.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // from the midst of a download, too
-    is_polite(signal, is_first) ? member.leave() : member.stop();
+    if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // from the midst of a download, too
+    is_polite(signal, is_first) ? agent.leave() : agent.stop();
   });
   // A wrong MODEL should not wait for the front end; but whether weights are needed is for it to say.
-  Config::read(locate(arguments, {arguments.revision, /*need_weights=*/false}).folder, "");
-  member.serve();
+  checkpoint::Config::read(locate(arguments, {arguments.revision, /*need_weights=*/false}).folder, "");
+  agent.serve();
 }
 
 }  // namespace
 
 int run_command(const Arguments& arguments) {
   if (arguments.command == Command::rank) {
-    run_rank(FileDescriptor(arguments.rank_descriptors[0]), FileDescriptor(arguments.rank_descriptors[1]),
-             open_hardware);
+    worker::run_rank(FileDescriptor(arguments.rank_descriptors[0]),
+                     FileDescriptor(arguments.rank_descriptors[1]), open_hardware);
     return EXIT_FAILURE;
   }
 
@@ -153,16 +156,16 @@ int run_command(const Arguments& arguments) {
   }
 
   const Launch launch = prepare(arguments);
-  const ServedModel& model = launch.model;
+  const server::ServedModel& model = launch.model;
   if (arguments.command == Command::serve) {
     serve(arguments, launch);
   } else if (arguments.command == Command::bench_model) {
-    with_cluster(launch, [&](Cluster& cluster) {
+    with_cluster(launch, [&](host::Cluster& cluster) {
       bench_model(cluster, model.name, arguments.bench, arguments.as_json);
     });
   } else {
     check_reply_options(model, arguments.reply);
-    with_cluster(launch, [&](Cluster& cluster) {
+    with_cluster(launch, [&](host::Cluster& cluster) {
       if (arguments.command == Command::chat) return chat_in_terminal(cluster, model, arguments.reply);
       generate_reply(cluster, model, arguments.prompt, arguments.reply);
     });
@@ -170,4 +173,4 @@ int run_command(const Arguments& arguments) {
   return EXIT_SUCCESS;
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

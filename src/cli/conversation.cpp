@@ -19,7 +19,7 @@
 #include "server/prompt.hpp"
 #include "server/sampling_fields.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 /// Brings one request's updates to the calling thread, and cancels the request if they are left unread.
@@ -96,7 +96,7 @@ OrderedJson message(const char* role, std::string_view content) {
 
 class Conversation {
  public:
-  Conversation(Engine& engine, const ServedModel& model, const ReplyOptions& options)
+  Conversation(Engine& engine, const server::ServedModel& model, const ReplyOptions& options)
       : engine_(engine), model_(model), options_(options), limits_(engine.limits()) {
     check_reply_options(model, options);
   }
@@ -106,7 +106,7 @@ class Conversation {
     // Old turns give way until the reply has fair room.
     const int wanted = std::clamp(limits_.max_model_len / 4, 1, longest_reply());
     std::size_t forgotten = 0;
-    Prompt prompt = prompt_for(question, forgotten);
+    server::Prompt prompt = prompt_for(question, forgotten);
     while (room_after(prompt) < wanted && forgotten < turns_.size())
       prompt = prompt_for(question, ++forgotten);
     if (room_after(prompt) < 1) return false;
@@ -135,8 +135,8 @@ class Conversation {
     std::string reply;
   };
 
-  Prompt prompt_for(std::string_view question, std::size_t first_turn) const {
-    Chat chat;
+  server::Prompt prompt_for(std::string_view question, std::size_t first_turn) const {
+    chat::Chat chat;
     OrderedJson& messages = chat.messages;
     if (options_.system_prompt) messages.push_back(message("system", *options_.system_prompt));
     for (std::size_t i = first_turn; i < turns_.size(); ++i) {
@@ -144,40 +144,43 @@ class Conversation {
       messages.push_back(message("assistant", turns_[i].reply));
     }
     messages.push_back(message("user", question));
-    set_thinking(options_.reasoning_effort, chat.variables);
-    Prompt prompt = chat_prompt(model_, chat);
-    check_within_vocabulary(prompt, limits_.vocab_size);
+    server::set_thinking(options_.reasoning_effort, chat.variables);
+    server::Prompt prompt = server::chat_prompt(model_, chat);
+    server::check_within_vocabulary(prompt, limits_.vocab_size);
     if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");
     return prompt;
   }
 
-  int longest_reply() const { return options_.max_tokens.value_or(model_.max_new_tokens.value_or(kNoLimit)); }
+  int longest_reply() const {
+    return options_.max_tokens.value_or(model_.max_new_tokens.value_or(server::kNoLimit));
+  }
 
-  int room_after(const Prompt& prompt) const {
+  int room_after(const server::Prompt& prompt) const {
     return limits_.max_model_len - static_cast<int>(prompt.tokens.size());
   }
 
-  GenerationRequest request_for(const Prompt& prompt) const {
+  GenerationRequest request_for(const server::Prompt& prompt) const {
     GenerationRequest request{.prompt = prompt.tokens,
                               .max_tokens = std::min(longest_reply(), room_after(prompt)),
                               .stop_tokens = model_.stop_tokens_below(limits_.vocab_size),
                               .sampling = model_.sampling_defaults};
     SamplingOptions& sampling = request.sampling;
-    sampling.temperature = settle_temperature(options_.temperature.value_or(sampling.temperature));
+    sampling.temperature = server::settle_temperature(options_.temperature.value_or(sampling.temperature));
     sampling.top_k = std::min(sampling.top_k, limits_.vocab_size);
-    sampling.seed = options_.seed.value_or(random_seed());
+    sampling.seed = options_.seed.value_or(server::random_seed());
     return request;
   }
 
-  std::string print_reply(const Prompt& prompt) {
+  std::string print_reply(const server::Prompt& prompt) {
     const GenerationRequest request = request_for(prompt);
-    const TextOptions text{.stop_tokens = request.stop_tokens, .shape = {.reasoning = prompt.reasoning}};
-    ChoiceDecoder decoder(model_, prompt, text);
+    const server::TextOptions text{.stop_tokens = request.stop_tokens,
+                                   .shape = {.reasoning = prompt.reasoning}};
+    server::ChoiceDecoder decoder(model_, prompt, text);
     Updates updates(engine_, request);
     ReasoningPrinter reasoning;
-    ChoiceDelta whole;
+    server::ChoiceDelta whole;
     while (whole.finish == FinishReason::none) {
-      ChoiceDelta delta = decoder.push(updates.next());
+      server::ChoiceDelta delta = decoder.push(updates.next());
       reasoning.show(delta.reply.reasoning);
       if (!delta.reply.content.empty() || delta.finish != FinishReason::none) reasoning.close();
       print(delta.reply.content);
@@ -191,7 +194,7 @@ class Conversation {
   }
 
   Engine& engine_;
-  const ServedModel& model_;
+  const server::ServedModel& model_;
   const ReplyOptions& options_;
   EngineLimits limits_;
   std::vector<Turn> turns_;
@@ -199,22 +202,22 @@ class Conversation {
 
 }  // namespace
 
-void check_reply_options(const ServedModel& model, const ReplyOptions& options) {
+void check_reply_options(const server::ServedModel& model, const ReplyOptions& options) {
   model.require_tokenizer();
   model.require_chat_encoder();
   if (!options.reasoning_effort) return;
-  if (const auto complaint = effort_complaint(model, *options.reasoning_effort)) {
+  if (const auto complaint = server::effort_complaint(model, *options.reasoning_effort)) {
     throw Error("--reasoning-effort {}", *complaint);
   }
 }
 
-void generate_reply(Engine& engine, const ServedModel& model, const std::string& prompt,
+void generate_reply(Engine& engine, const server::ServedModel& model, const std::string& prompt,
                     const ReplyOptions& options) {
   Conversation conversation(engine, model, options);
   if (!conversation.ask(prompt)) throw Error("{}", conversation.too_long());
 }
 
-void chat_in_terminal(Engine& engine, const ServedModel& model, const ReplyOptions& options) {
+void chat_in_terminal(Engine& engine, const server::ServedModel& model, const ReplyOptions& options) {
   constexpr std::string_view kChatCommands = "/clear starts afresh; /exit or Ctrl-D ends";
   Conversation conversation(engine, model, options);
   const bool interactive = ::isatty(STDIN_FILENO) != 0;
@@ -237,4 +240,4 @@ void chat_in_terminal(Engine& engine, const ServedModel& model, const ReplyOptio
   if (interactive) std::cerr << '\n';  // Ctrl-D leaves the cursor after the prompt
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -10,10 +10,10 @@
 #include "base/byte_size.hpp"
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
-constexpr int kMostThreads = 4096;
-constexpr int kMostTokens = 1 << 24;
+constexpr int kMaxThreads = 4096;
+constexpr int kMaxTokens = 1 << 24;
 
 /// CLI::Range, but with a message that reads well and no way past it for a NaN.
 inline CLI::Validator between(double least, double most) {
@@ -51,4 +51,4 @@ inline void add_choice(CLI::App& app, const std::string& name, const std::vector
   });
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

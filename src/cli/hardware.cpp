@@ -5,7 +5,7 @@
 #include "cpu/cpu_device.hpp"
 #include "cuda/backend.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 protocol::InstructionSets instruction_sets_here() {
   const std::string_view fastest = cpu::choose_instruction_set().name;
@@ -17,7 +17,7 @@ protocol::InstructionSets instruction_sets_here() {
   return names;
 }
 
-std::vector<GpuFacts> gpus_for(const ClusterOptions& options) {
+std::vector<GpuFacts> gpus_for(const planning::ClusterOptions& options) {
   const auto needs_gpu = [&](protocol::Role role) {
     return options.is_on_gpu(role) && options.own_ranks(role) > 0;
   };
@@ -27,16 +27,16 @@ std::vector<GpuFacts> gpus_for(const ClusterOptions& options) {
   return gpus;
 }
 
-RankHardware open_hardware(const protocol::Assignment& assignment, int threads) {
+worker::RankHardware open_hardware(const protocol::Assignment& assignment, int threads) {
   if (!assignment.gpu)
     return {cpu::make_device(cpu::find_instruction_set(assignment.instruction_set), threads)};
   if (assignment.fabric) cuda::configure_nvshmem(*assignment.fabric);
   std::unique_ptr<cuda::Gpu> gpu =
       cuda::open_gpu({*assignment.gpu, threads, !assignment.settings.enforce_eager});
-  RankHardware hardware{.pin = std::bind_front(&cuda::Gpu::pin, gpu.get())};
+  worker::RankHardware hardware{.pin = std::bind_front(&cuda::Gpu::pin, gpu.get())};
   if (assignment.fabric) hardware.fabric = cuda::make_nvshmem_fabric(*gpu, *assignment.fabric);
   hardware.device = std::move(gpu);
   return hardware;
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -9,7 +9,7 @@
 #include <poll.h>
 #include <sys/signalfd.h>
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 sigset_t set_of(std::initializer_list<int> signals) {
@@ -56,4 +56,4 @@ void die_of(int signal) {
   std::_Exit(128 + signal);  // our parent had it ignored
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -5,7 +5,7 @@
 
 #include "base/wakeup.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 /// Takes over SIGINT and SIGTERM, and hands each to `on_signal` on a thread of its own. Make it before
 /// any other thread, as threads inherit the blocked signals.
@@ -25,4 +25,4 @@ class InterruptWatcher {
 /// Dies of `signal` as if it had never been caught, which is how a shell learns to stop its script.
 [[noreturn]] void die_of(int signal);
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -6,15 +6,15 @@
 int main(int argc, char** argv) {
   using namespace cleave;
   try {
-    const std::variant<Arguments, int> parsed = parse_arguments(argc, argv);
+    const std::variant<cli::Arguments, int> parsed = cli::parse_arguments(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
-    const auto& arguments = std::get<Arguments>(parsed);
-    if (arguments.command == Command::plan) {
-      print_plan(arguments);
-    } else if (arguments.command == Command::bench_serve) {
-      bench_serve(arguments.serve_bench, arguments.as_json);
+    const auto& arguments = std::get<cli::Arguments>(parsed);
+    if (arguments.command == cli::Command::plan) {
+      cli::print_plan(arguments);
+    } else if (arguments.command == cli::Command::bench_serve) {
+      cli::bench_serve(arguments.serve_bench, arguments.as_json);
     } else {
-      return run_command(arguments);
+      return cli::run_command(arguments);
     }
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {

@@ -12,7 +12,7 @@
 #include "cli/preflight.hpp"
 #include "cpu/cpu_device.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 std::string quoted_for_shell(const std::string& word) {
@@ -37,8 +37,8 @@ std::string cache_flag(const planning::Forecast& forecast, const planning::Workl
   if (layout.settings().kv_cache_bytes > 0) return "";
   const planning::MachineUse& first = forecast.machines.front();
   const std::int64_t spare = std::max<std::int64_t>(first.usable_bytes - first.needed_bytes, 0);
-  return size_flag("--kv-cache-memory",
-                   attention_memory(layout, workload, 0).cache + kMiB + spare / 2 / layout.attention_ranks());
+  return size_flag("--kv-cache-memory", planning::attention_memory(layout, workload, 0).cache + kMiB +
+                                            spare / 2 / layout.attention_ranks());
 }
 
 /// By machine.
@@ -64,8 +64,8 @@ std::vector<std::vector<std::string>> suggest_commands(const Arguments& argument
   return commands;
 }
 
-planning::Workload fit_workload(planning::Workload workload, const Settings& settings,
-                                const ModelShape& shape) {
+planning::Workload fit_workload(planning::Workload workload, const protocol::Settings& settings,
+                                const models::ModelShape& shape) {
   const int longest = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   return {std::min(workload.context, longest),
           std::min({workload.sequences, settings.batch.sequences, settings.batch.tokens})};
@@ -77,31 +77,31 @@ void print_plan(Arguments arguments) {
   if (arguments.cluster.uses_gpus())
     throw Error(
         "plan knows only CPUs; leave out --device and --ffn-device, and it still gives each rank's memory");
-  check_resident_experts(arguments.cluster);
-  const ModelLocation location =
-      locate_model(arguments.model.value_or(""),
-                   {.revision = arguments.revision, .need_weights = false, .only_config = true});
-  check_quantization_files(location.folder);
-  Settings& settings = arguments.cluster.settings;
+  planning::check_resident_experts(arguments.cluster);
+  const hub::ModelLocation location =
+      hub::locate_model(arguments.model.value_or(""),
+                        {.revision = arguments.revision, .need_weights = false, .only_config = true});
+  checkpoint::check_quantization_files(location.folder);
+  protocol::Settings& settings = arguments.cluster.settings;
   if (const auto& machines = arguments.plan.question.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());
   if (has_unlisted_int8(location.folder)) {
-    settings.numerics.quantization = Quantization::int8;
+    settings.numerics.quantization = layers::Quantization::int8;
     // `serve` would not quantise them again.
     std::erase_if(arguments.plan.serve_flags,
                   [](const auto& flag) { return flag.first == "--quantization"; });
   }
 
   const planning::ModelSizes model =
-      planning::measure_model(Config::read(location.folder, settings.model.overrides), arguments.cluster,
-                              *cpu::make_device(cpu::choose_instruction_set(), 1));
+      planning::measure_model(checkpoint::Config::read(location.folder, settings.model.overrides),
+                              arguments.cluster, *cpu::make_device(cpu::choose_instruction_set(), 1));
   planning::Question question = arguments.plan.question;
   question.workload = fit_workload(question.workload, settings, model.shape);
-  const planning::Forecast forecast = make_forecast(model, arguments.cluster, question);
+  const planning::Forecast forecast = planning::make_forecast(model, arguments.cluster, question);
 
   const PlanReport report{location.name, question, forecast,
                           suggest_commands(arguments, location.name, forecast, question.workload)};
   fmt::print("{}", arguments.as_json ? as_json(report) : as_text(report));
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

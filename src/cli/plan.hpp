@@ -5,7 +5,7 @@
 
 #include "planning/forecast.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 struct PlanOptions {
   planning::Question question;
@@ -18,4 +18,4 @@ struct Arguments;
 /// `cleave plan`.
 void print_plan(Arguments arguments);
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 using planning::Layout;
@@ -25,16 +25,16 @@ std::vector<RankRow> rank_rows(const PlanReport& report) {
   std::vector<RankRow> rows;
   rows.reserve(layout.attention_ranks() + layout.ffn_ranks());
   for (int rank = 0; rank < layout.attention_ranks(); ++rank)
-    rows.push_back(
-        {"attention", rank, attention_memory(layout, report.question.workload, rank % layout.shards())});
+    rows.push_back({"attention", rank,
+                    planning::attention_memory(layout, report.question.workload, rank % layout.shards())});
   for (int rank = 0; rank < layout.ffn_ranks(); ++rank)
-    rows.push_back({"ffn", rank, ffn_memory(layout, rank)});
+    rows.push_back({"ffn", rank, planning::ffn_memory(layout, rank)});
   return rows;
 }
 
 /// With the front end.
 Memory sum_of(const std::vector<RankRow>& rows) {
-  Memory sum{.working = kFrontEndBytes};
+  Memory sum{.working = planning::kFrontEndBytes};
   for (const RankRow& row : rows)
     sum = {sum.weights + row.memory.weights, sum.cache + row.memory.cache, sum.working + row.memory.working};
   return sum;
@@ -60,19 +60,19 @@ std::string describe_memory(const PlanReport& report) {
   std::string text = fmt::format("Memory, for {} of {} in each replica\n  {:<14}{:>12}{:>12}{:>12}{:>12}\n",
                                  counted(workload.sequences, "sequence"), counted(workload.context, "token"),
                                  "", "weights", "cache", "working", "total");
-  text += line("front end", {.working = kFrontEndBytes});
+  text += line("front end", {.working = planning::kFrontEndBytes});
   const std::vector<RankRow> rows = rank_rows(report);
   for (const RankRow& row : rows) text += line(fmt::format("{} {}", row.role, row.index), row.memory);
   return text + line("all", sum_of(rows));
 }
 
 std::string describe_token(const Layout& layout) {
-  const std::int64_t tail_bytes = layout.model().tail_bytes;
-  const Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
+  const std::int64_t state_bytes = layout.model().state_bytes;
+  const planning::Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
   return fmt::format(
       "Each token\n  cache  {} on each rank of its replica{}\n  wire   {} to the experts, {} back\n",
       format_byte_size(cache_bytes_per_token(layout)),
-      tail_bytes > 0 ? fmt::format(", and {} for its sequence", format_byte_size(tail_bytes)) : "",
+      state_bytes > 0 ? fmt::format(", and {} for its sequence", format_byte_size(state_bytes)) : "",
       size(traffic.dispatch), size(traffic.combine));
 }
 
@@ -191,7 +191,7 @@ std::string as_text(const PlanReport& report) {
 std::string as_json(const PlanReport& report) {
   const Layout& layout = report.forecast.layout;
   const std::vector<RankRow> rows = rank_rows(report);
-  const Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
+  const planning::Traffic traffic = layout.traffic_with(0, layout.ffn_ranks());
   OrderedJson document = with_memory({{"model", report.model_name},
                                       {"data_parallel_size", layout.options().replicas},
                                       {"tensor_parallel_size", layout.shards()},
@@ -199,7 +199,7 @@ std::string as_json(const PlanReport& report) {
                                       {"context", report.question.workload.context},
                                       {"concurrency", report.question.workload.sequences},
                                       {"cache_bytes_per_token", cache_bytes_per_token(layout)},
-                                      {"cache_bytes_per_sequence", layout.model().tail_bytes},
+                                      {"cache_bytes_per_sequence", layout.model().state_bytes},
                                       {"dispatch_bytes_per_token", traffic.dispatch},
                                       {"combine_bytes_per_token", traffic.combine}},
                                      sum_of(rows));
@@ -210,4 +210,4 @@ std::string as_json(const PlanReport& report) {
   return document.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

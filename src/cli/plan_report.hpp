@@ -5,7 +5,7 @@
 
 #include "planning/forecast.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 
 struct PlanReport {
   std::string model_name;
@@ -17,4 +17,4 @@ struct PlanReport {
 std::string as_text(const PlanReport& report);
 std::string as_json(const PlanReport& report);
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -10,37 +10,38 @@
 #include "server/served_model.hpp"
 #include "transport/tcp.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
-void check_api_port(const ServerOptions& server) {
+void check_api_port(const server::ServerOptions& server) {
   try {
-    tcp::listen(tcp::resolve(server.host, server.port));
+    transport::tcp::listen(transport::tcp::resolve(server.host, server.port));
   } catch (const Error& error) {
     throw Error("{}; choose another --port or --host", error.what());
   }
 }
 
-void check_plan_from_config(ClusterOptions options, const Config& config,
+void check_plan_from_config(planning::ClusterOptions options, const checkpoint::Config& config,
                             const std::filesystem::path& folder) {
-  Settings& settings = options.settings;
+  protocol::Settings& settings = options.settings;
   settings.model.folder = folder;
   settings.model.dummy_weights = true;  // of the types that the config implies
   if (has_unlisted_int8(folder)) {
-    if (settings.numerics.quantization != Quantization::none)
+    if (settings.numerics.quantization != layers::Quantization::none)
       throw Error("the checkpoint is quantised already, to int8; leave out --quantization");
-    settings.numerics.quantization = Quantization::int8;
+    settings.numerics.quantization = layers::Quantization::int8;
   }
-  plan_cluster(options, config, available_memory_bytes());
+  planning::plan_cluster(options, config, available_memory_bytes());
 }
 
 /// Throws for a tensor that the index names and nothing would read.
-void check_index(const Config& config, const std::filesystem::path& folder) {
+void check_index(const checkpoint::Config& config, const std::filesystem::path& folder) {
   for (const hub::WeightLayout& layout : hub::kWeightLayouts) {
     if (!is_listed(folder / layout.shard_index)) continue;
-    const std::unique_ptr<const Architecture> architecture = read_architecture(config);
-    weigh(*architecture, *make_indexed_checkpoint(folder / layout.shard_index, config), {},
-          Placement(architecture->shape().layers, {}));
+    const std::unique_ptr<const models::Architecture> architecture = models::read_architecture(config);
+    models::measure_weights(*architecture,
+                            *checkpoint::make_indexed_checkpoint(folder / layout.shard_index, config), {},
+                            placement::Placement(architecture->shape().layers, {}));
     return;
   }
 }
@@ -51,15 +52,16 @@ bool has_unlisted_int8(const std::filesystem::path& folder) {
   return is_listed(folder / "quant_model_description.json");
 }
 
-void check_before_download(const Arguments& arguments, const ClusterOptions& options,
+void check_before_download(const Arguments& arguments, const planning::ClusterOptions& options,
                            const std::filesystem::path& folder) {
   if (arguments.command == Command::serve) check_api_port(arguments.server);
-  check_quantization_files(folder);
-  const Config config = Config::read(folder, options.settings.model.overrides);
+  checkpoint::check_quantization_files(folder);
+  const checkpoint::Config config = checkpoint::Config::read(folder, options.settings.model.overrides);
   check_plan_from_config(options, config, folder);
   check_index(config, folder);
   if (arguments.command != Command::bench_model)
-    load_served_model("", folder, config.json(), arguments.chat_template_file, /*tokenizer_required=*/true);
+    server::load_served_model("", folder, config.json(), arguments.chat_template_file,
+                              /*tokenizer_required=*/true);
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

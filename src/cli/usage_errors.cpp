@@ -10,7 +10,7 @@
 
 #include <fmt/format.h>
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 using Names = std::vector<std::string>;
@@ -30,10 +30,10 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 /// Offers the name that is a slip away from `word`, or else one that begins with it.
 std::string suggestion(const std::string& word, const Names& names) {
-  constexpr std::size_t kMostSlips = 2;
+  constexpr std::size_t kMaxSlips = 2;
   constexpr std::size_t kShortestPrefix = 5;
   auto name = std::ranges::min_element(names, {}, [&](const auto& n) { return edit_distance(word, n); });
-  if (name != names.end() && edit_distance(word, *name) > std::min(kMostSlips, word.size() / 2)) {
+  if (name != names.end() && edit_distance(word, *name) > std::min(kMaxSlips, word.size() / 2)) {
     name = std::ranges::find_if(
         names, [&](const auto& n) { return word.size() >= kShortestPrefix && n.starts_with(word); });
   }
@@ -115,4 +115,4 @@ std::string describe_usage_error(const CLI::App& program, const CLI::ParseError&
                      full_name(*command));
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -8,7 +8,7 @@
 
 #include "base/log.hpp"
 
-namespace cleave {
+namespace cleave::cli {
 namespace {
 
 /// A flag that tunes something that Cleave lacks or always does.
@@ -41,8 +41,8 @@ constexpr auto kIdleFlags = std::to_array<IdleFlag>({
     {"--worker-cls", value},
 });
 
-void check_worker_class(const std::string& name, HostRole role) {
-  const bool is_ffn = role == HostRole::ffn;
+void check_worker_class(const std::string& name, planning::HostRole role) {
+  const bool is_ffn = role == planning::HostRole::ffn;
   if (name.ends_with(is_ffn ? "AttentionWorker" : "FFNWorker"))
     throw Error("--worker-cls is {}, but the role is {}ffn", name, is_ffn ? "" : "not ");
 }
@@ -82,7 +82,7 @@ void add_vllm_options(CLI::App& app, VllmOptions& vllm) {
   app.get_option("--tokenizer-mode")->each([&](const std::string& mode) { vllm.tokenizer_mode = mode; });
 }
 
-void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, ClusterOptions& cluster) {
+void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, planning::ClusterOptions& cluster) {
   const HasFlag has_flag = [&](const std::string& name) {
     const CLI::Option* option = app.get_option_no_throw(name);
     return option != nullptr && option->count() > 0;
@@ -98,4 +98,4 @@ void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, ClusterOpt
   log_what_is_idle(config, has_flag, !cluster.joins());
 }
 
-}  // namespace cleave
+}  // namespace cleave::cli

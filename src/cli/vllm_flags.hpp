@@ -8,7 +8,7 @@
 #include "cli/flag_kinds.hpp"
 
 // What lets the command lines of vLLM's afd-plugin start Cleave.
-namespace cleave {
+namespace cleave::cli {
 
 struct VllmOptions {
   AdditionalConfig additional_config;
@@ -20,6 +20,6 @@ struct VllmOptions {
 void add_vllm_options(CLI::App& app, VllmOptions& vllm);
 /// After parsing: applies the config, and logs what has no effect. Throws a CLI::ValidationError for a
 /// conflict.
-void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, ClusterOptions& cluster);
+void apply_vllm_options(const CLI::App& app, const VllmOptions& vllm, planning::ClusterOptions& cluster);
 
-}  // namespace cleave
+}  // namespace cleave::cli

@@ -7,18 +7,18 @@
 
 #include "base/error.hpp"
 #include "cpu/expert_choice.hpp"
+#include "cpu/hyper_connection.hpp"
 #include "cpu/latent_attention.hpp"
+#include "cpu/matmul.hpp"
 #include "cpu/packed_weight.hpp"
 #include "cpu/paged_attention.hpp"
 #include "cpu/pooling.hpp"
-#include "cpu/products.hpp"
 #include "cpu/route_rows.hpp"
-#include "cpu/stream_mixing.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-void rotate_neighbours(float* pair, const float* angles, int cols, float direction) {
+void rope_interleaved(float* pair, const float* angles, int cols, float direction) {
   for (int i = 0; i < cols / 2; ++i, pair += 2) {
     const float cosine = angles[i];
     const float sine = angles[cols / 2 + i] * direction;
@@ -70,26 +70,27 @@ class CpuDevice final : public Device {
     for_each_row(out, [&](int row) {
       expect(tokens[row] >= 0 && tokens[row] < table.outputs, "a token of the vocabulary");
       packed(table).kernels->unpack(packed(table).panels, tokens[row], scale, floats(out, row));
-      if (packed(table).mixed) kernels().mix(floats(out, row), out.cols, floats(out, row));
+      if (packed(table).hadamard) kernels().mix(floats(out, row), out.cols, floats(out, row));
     });
   }
 
   void linear(Tensor x, const Weight& weight, Tensor out) override {
     expect(x.cols == weight.inputs && out.cols == weight.outputs, "rows as wide as the weight");
-    products_.linear(x, std::array{&packed(weight)}, out);
+    matmul_.linear(x, std::array{&packed(weight)}, out);
   }
 
   void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
                        Tensor out) override {
     std::vector<const PackedWeight*> group(weights.size());
     std::ranges::transform(weights, group.begin(), [](const auto& weight) { return &packed(*weight); });
-    products_.linear(x, group, out);
+    matmul_.linear(x, group, out);
   }
 
-  void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) override {
+  void rms_norm(Tensor x, Tensor norm_weight, float epsilon, Tensor out) override {
     for_each_row(x, [&](int row) {
-      for (int col = 0; col < x.cols; col += gain.cols) {
-        kernels().rms_norm(floats(x, row) + col, floats(gain, 0), gain.cols, epsilon, floats(out, row) + col);
+      for (int col = 0; col < x.cols; col += norm_weight.cols) {
+        kernels().rms_norm(floats(x, row) + col, floats(norm_weight, 0), norm_weight.cols, epsilon,
+                           floats(out, row) + col);
       }
     });
   }
@@ -101,24 +102,24 @@ class CpuDevice final : public Device {
     });
   }
 
-  void layer_norm(Tensor x, Tensor gain_and_bias, float epsilon) override {
+  void layer_norm(Tensor x, Tensor weight_and_bias, float epsilon) override {
     for_each_row(x, [&](int row) {
       const std::span values(floats(x, row), x.cols);
       const float mean = std::accumulate(values.begin(), values.end(), 0.0F) / static_cast<float>(x.cols);
       for (float& value : values) value -= mean;
-      kernels().rms_norm(values.data(), floats(gain_and_bias, 0), x.cols, epsilon, values.data());
-      workers_.conversions(DType::float32).add_scaled(gain_and_bias.row(1), x.cols, 1, values.data());
+      kernels().rms_norm(values.data(), floats(weight_and_bias, 0), x.cols, epsilon, values.data());
+      workers_.conversions(DType::float32).add_scaled(weight_and_bias.row(1), x.cols, 1, values.data());
     });
   }
 
-  void rotate(Tensor heads, Tensor angles, Pairing pairing) override {
+  void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
     for_each_row(heads, [&](int row) {
       const float* turns = floats(angles, row / (heads.rows / angles.rows));
       for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += angles.cols) {
-        if (pairing == Pairing::halves) {
-          kernels().rotate(head, turns, angles.cols);
+        if (rope_style == RopeStyle::halves) {
+          kernels().rope(head, turns, angles.cols);
         } else {
-          rotate_neighbours(head, turns, angles.cols, pairing == Pairing::neighbours ? 1 : -1);
+          rope_interleaved(head, turns, angles.cols, rope_style == RopeStyle::neighbours ? 1 : -1);
         }
       }
     });
@@ -152,7 +153,8 @@ class CpuDevice final : public Device {
 
   void attention(const AttentionArgs& args) override { cpu::attention(workers_, args); }
 
-  void store_entries(Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences) override {
+  void store_entries(Tensor rows, const CacheTensor& stream,
+                     std::span<const SequenceSpan> sequences) override {
     for (int row = 0; const SequenceSpan& sequence : sequences) {
       const int end = stream.entries_before(sequence.end_position());
       for (int entry = stream.entries_before(sequence.first_position); entry < end; ++entry) {
@@ -177,20 +179,20 @@ class CpuDevice final : public Device {
     cpu::latent_attention(workers_, latent_kernels_, args);
   }
 
-  void read_streams(const StreamMixArgs& args) override {
-    cpu::read_streams(workers_, latent_kernels_, args);
-    if (args.gain) rms_norm(args.out, *args.gain, args.norm_epsilon, args.out);
+  void hc_pre(const HcPreArgs& args) override {
+    cpu::hc_pre(workers_, latent_kernels_, args);
+    if (args.norm_weight) rms_norm(args.out, *args.norm_weight, args.norm_epsilon, args.out);
   }
 
-  void write_streams(Tensor update, Tensor coefficients, Tensor streams) override {
-    cpu::write_streams(workers_, update, coefficients, streams);
+  void hc_post(Tensor update, Tensor coefficients, Tensor streams) override {
+    cpu::hc_post(workers_, update, coefficients, streams);
   }
 
   std::shared_ptr<const Routes> choose_experts(const ChoiceArgs& args) override {
     return std::make_shared<Routes>(cpu::choose_experts(args));
   }
   void dispatch(const DispatchArgs& args) override { cpu::dispatch(workers_, args); }
-  void experts(std::span<const ExpertGroup> groups) override { products_.experts(groups); }
+  void experts(std::span<const ExpertGroup> groups) override { matmul_.experts(groups); }
   void combine(const CombineArgs& args) override { cpu::combine(workers_, args); }
 
  private:
@@ -211,7 +213,7 @@ class CpuDevice final : public Device {
 
   Workers workers_;
   WeightPacker packer_{workers_};
-  Products products_{workers_};
+  Matmul matmul_{workers_};
   const LatentKernels& latent_kernels_;
   std::string name_;
 };

@@ -25,7 +25,7 @@ namespace neondot { extern const KernelTable kKernels; extern const LatentKernel
 // NOLINTEND(readability-identifier-naming)
 
 KernelTable with_integer_kernels(KernelTable table, const IntegerKernels& kernels) {
-  table.fast_products[static_cast<int>(DType::int8)] = table.mixed_int8_products = kernels.int8;
+  table.fast_products[static_cast<int>(DType::int8)] = table.hadamard_int8_products = kernels.int8;
   table.fast_products[static_cast<int>(DType::mxfp4)] = kernels.mxfp4;
   return table;
 }

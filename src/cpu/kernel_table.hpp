@@ -11,8 +11,8 @@ namespace cleave::cpu {
 
 /// The inputs that share one scale when a row is quantised to int8. Rows are prepared in whole blocks.
 constexpr int kBlockInputs = 128;
-/// The most rows in a ProductTask. Their operands and two panels should fit in a core's own cache.
-constexpr int kMostProductRows = 96;
+/// The most rows in a MatmulTask. Their operands and two panels should fit in a core's own cache.
+constexpr int kMaxMatmulRows = 96;
 
 /// A weight as panels of `panel_outputs` outputs, each contiguous and in the order that it is read.
 struct Panels {
@@ -23,7 +23,7 @@ struct Panels {
   int inputs;
 };
 
-struct ProductTask {
+struct MatmulTask {
   const std::byte* const* operands;  // prepared rows
   int rows;
   const Panels* weight;
@@ -34,7 +34,7 @@ struct ProductTask {
 };
 
 /// Matrix products for one weight format.
-struct ProductKernels {
+struct MatmulKernels {
   std::int64_t (*panel_bytes)(int inputs);
   /// Packs one panel's outputs from rows of `weight.inputs` values. Null if nothing is rounded to the format.
   void (*pack)(const float* rows, int first_output, int outputs, const Panels& weight);
@@ -48,7 +48,7 @@ struct ProductKernels {
   void (*prepare)(const float* row, int count, std::byte* operand);
   /// The same for a row that is int8 already. Null if not every such row can be an operand.
   void (*adopt)(const std::int8_t* row, float scale, int count, std::byte* operand);
-  void (*multiply)(const ProductTask& task);
+  void (*multiply)(const MatmulTask& task);
 };
 
 /// Some tokens of one sequence, and the query heads that share one KV head.
@@ -89,14 +89,14 @@ struct ConversionKernels {
 struct KernelTable {
   int panel_outputs;
   // Indexed by DType.
-  ProductKernels exact_products[6];
-  ProductKernels fast_products[6];
-  ProductKernels mixed_int8_products;  // the fast ones for WeightFormat::mixed
+  MatmulKernels exact_products[6];
+  MatmulKernels fast_products[6];
+  MatmulKernels hadamard_int8_products;  // the fast ones for WeightFormat::hadamard
   AttentionKernels attention[3];
   ConversionKernels conversions[3];
 
-  void (*rms_norm)(const float* x, const float* gain, int count, float epsilon, float* out);
-  void (*rotate)(float* head, const float* angles, int head_dim);
+  void (*rms_norm)(const float* x, const float* norm_weight, int count, float epsilon, float* out);
+  void (*rope)(float* head, const float* angles, int head_dim);
   /// gate = silu(min(gate, limit)) * clamp(up, -limit, limit).
   void (*swiglu)(float* gate, const float* up, int count, float limit);
   /// NaN if any value is.
@@ -104,14 +104,14 @@ struct KernelTable {
   /// One scale for the whole row, which it returns.
   float (*quantize)(const float* x, int count, std::int8_t* out);
   void (*dequantize)(const std::int8_t* x, float scale, int count, float* out);
-  /// Rotates each block of inputs, for WeightFormat::mixed. Twice gives the row back. `out` may be `x`.
+  /// Rotates each block of inputs, for WeightFormat::hadamard. Twice gives the row back. `out` may be `x`.
   void (*mix)(const float* x, int count, float* out);
 };
 
 /// Better fast products for a table whose panels are as wide.
 struct IntegerKernels {
-  ProductKernels int8;
-  ProductKernels mxfp4;
+  MatmulKernels int8;
+  MatmulKernels mxfp4;
 };
 
 }  // namespace cleave::cpu

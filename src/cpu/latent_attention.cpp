@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "cpu/entry_picking.hpp"
-#include "cpu/partial_attention.hpp"
+#include "cpu/indexer_top_k.hpp"
+#include "cpu/split_kv.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -31,7 +31,7 @@ class LatentAttention {
     workers_.run(std::ssize(tasks), [&](int index, Workspace& workspace) {
       const Task& task = tasks[tasks.size() - 1 - index];  // the longest first
       const Rows rows = rows_of(task, &workspace);
-      PartialAttention whole = attend(task, rows, 0, workspace);
+      SplitKvPartial whole = attend(task, rows, 0, workspace);
       for (int first = kRunRows; first < std::ssize(rows); first += kRunRows) {
         whole.append(attend(task, rows, first, workspace));
       }
@@ -47,22 +47,22 @@ class LatentAttention {
   std::vector<Task> plan() const {
     // Where each token sees just one row more than the last, few heads of several tokens fill a panel.
     const bool rows_are_shared =
-        !args_.window && !args_.picker && args_.entries && args_.entries->tokens_per_entry == 1;
-    const int most_tokens = rows_are_shared ? std::max(panel_queries() / heads(), 1) : 1;
-    const int most_heads = has_few_tokens() ? panel_queries() : heads();
+        !args_.window && !args_.indexer && args_.entries && args_.entries->tokens_per_entry == 1;
+    const int max_tokens = rows_are_shared ? std::max(panel_queries() / heads(), 1) : 1;
+    const int max_heads = has_few_tokens() ? panel_queries() : heads();
     std::vector<Task> tasks;
     for (const SequenceSpan& sequence : args_.sequences) {
-      for (int token = 0; token < sequence.tokens; token += most_tokens) {
-        for (int head = 0; head < heads(); head += most_heads) {
-          tasks.push_back({&sequence, token, std::min(most_tokens, sequence.tokens - token), head,
-                           std::min(most_heads, heads() - head)});
+      for (int token = 0; token < sequence.tokens; token += max_tokens) {
+        for (int head = 0; head < heads(); head += max_heads) {
+          tasks.push_back({&sequence, token, std::min(max_tokens, sequence.tokens - token), head,
+                           std::min(max_heads, heads() - head)});
         }
       }
     }
     return tasks;
   }
 
-  /// `workspace` is as for `pick_entries`.
+  /// `workspace` is as for `select_top_k`.
   Rows rows_of(const Task& task, Workspace* workspace) const {
     const SequenceSpan& sequence = *task.sequence;
     const int token = task.first_token + task.tokens - 1;
@@ -77,11 +77,11 @@ class LatentAttention {
     }
     if (!args_.entries) return rows;
     const int entries = args_.entries->entries_before(end);
-    if (!args_.picker || entries <= args_.picker->top_k) {
+    if (!args_.indexer || entries <= args_.indexer->top_k) {
       append_entries(*args_.entries, sequence.pages, entries, rows);
       return rows;
     }
-    std::vector<int> picks = pick_entries(workers_, kernels_, *args_.picker, sequence, token, workspace);
+    std::vector<int> picks = select_top_k(workers_, kernels_, *args_.indexer, sequence, token, workspace);
     if (picks.empty()) {
       // Any choice would hide the indexer's overflow, so the query takes it on, and one entry will do.
       floats(args_.heads, sequence.first_row + token)[0] = NAN;
@@ -102,13 +102,13 @@ class LatentAttention {
       for (int first = kRunRows; first < std::ssize(rows[task]); first += kRunRows)
         runs.emplace_back(task, first);
     }
-    std::vector<PartialAttention> parts(runs.size());
+    std::vector<SplitKvPartial> parts(runs.size());
     workers_.run(std::ssize(runs), [&](int index, Workspace& workspace) {
       const auto [task, first] = runs[index];
       parts[index] = attend(tasks[task], rows[task], first, workspace);
     });
     for (std::size_t index = 0; const Task& task : tasks) {
-      PartialAttention& whole = parts[index++];
+      SplitKvPartial& whole = parts[index++];
       while (index < runs.size() && runs[index].second > 0) whole.append(parts[index++]);
       finish(task, whole);
     }
@@ -125,11 +125,11 @@ class LatentAttention {
   }
 
   /// Over the run that begins at `first_row`. The means of a task's only run go straight to their places.
-  PartialAttention attend(const Task& task, const Rows& rows, int first_row, Workspace& workspace) const {
+  SplitKvPartial attend(const Task& task, const Rows& rows, int first_row, Workspace& workspace) const {
     const std::vector<float*> queries = queries_of(task);
     const int rows_left = static_cast<int>(rows.size()) - first_row;
-    PartialAttention part{std::vector<float>(rows.size() > kRunRows ? queries.size() * args_.value_cols : 0),
-                          std::vector<SoftmaxMass>(queries.size())};
+    SplitKvPartial part{std::vector<float>(rows.size() > kRunRows ? queries.size() * args_.value_cols : 0),
+                        std::vector<SoftmaxMass>(queries.size())};
     std::vector<float*> results = queries;
     std::vector<int> visible(queries.size());
     std::vector<float> sinks(queries.size(), -INFINITY);
@@ -140,7 +140,7 @@ class LatentAttention {
         sinks[query] = floats(*args_.sinks, 0)[task.first_head + query % task.heads];
     }
     const SharedKeyKernels& kernels =
-        kernels_for(kernels_, args_.window ? args_.window->ring : args_.entries.value_or(Stream{}));
+        kernels_for(kernels_, args_.window ? args_.window->ring : args_.entries.value_or(CacheTensor{}));
     std::byte* scratch = workspace.reserve(kernels.scratch_bytes(args_.key_cols));
     for (int first = 0, end = static_cast<int>(queries.size()); first < end; first += panel_queries()) {
       const SharedKeys keys{&queries[first],         std::min(panel_queries(), end - first),
@@ -152,7 +152,7 @@ class LatentAttention {
     return part;
   }
 
-  void finish(const Task& task, const PartialAttention& whole) const {
+  void finish(const Task& task, const SplitKvPartial& whole) const {
     if (whole.means.empty()) return;
     for (const float* mean = whole.means.data(); float* place : queries_of(task)) {
       std::copy_n(mean, args_.value_cols, place);

@@ -6,9 +6,9 @@
 namespace cleave::cpu {
 namespace {
 
-const ProductKernels& products_for(const KernelTable& table, WeightFormat format) {
+const MatmulKernels& products_for(const KernelTable& table, WeightFormat format) {
   if (format.exact) return table.exact_products[static_cast<int>(format.storage)];
-  if (format.mixed && format.storage == DType::int8) return table.mixed_int8_products;
+  if (format.hadamard && format.storage == DType::int8) return table.hadamard_int8_products;
   return table.fast_products[static_cast<int>(format.storage)];
 }
 
@@ -49,7 +49,7 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
   const int outputs = weight->outputs = static_cast<int>(matrix.rows);
   const int inputs = weight->inputs = static_cast<int>(matrix.cols);
   weight->kernels = &products_for(table, format);
-  weight->mixed = format.mixed;
+  weight->hadamard = format.hadamard;
 
   const std::int64_t panels = ceil_div(outputs, table.panel_outputs);
   const std::int64_t padded_outputs = panels * table.panel_outputs;
@@ -59,7 +59,7 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
   weight->panels = {weight->memory.get(), scales, scales + padded_outputs, outputs, inputs};
   std::ranges::copy(bias, weight->panels.bias);
 
-  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.mixed;
+  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.hadamard;
   expect(keeps_codes || weight->kernels->pack != nullptr, "a format that values can be rounded to");
   workers_.run(panels, [&](int panel, Workspace& workspace) {
     const int first = panel * table.panel_outputs;
@@ -71,7 +71,7 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
     }
     const std::span rows(workspace.reserve<float>(count * matrix.cols), count * matrix.cols);
     matrix.read(first * matrix.cols, rows);
-    for (float* row = rows.data(); format.mixed && row < rows.data() + rows.size(); row += inputs) {
+    for (float* row = rows.data(); format.hadamard && row < rows.data() + rows.size(); row += inputs) {
       table.mix(row, inputs, row);
     }
     weight->kernels->pack(rows.data(), first, count, weight->panels);

@@ -9,8 +9,8 @@
 namespace cleave::cpu {
 
 struct PackedWeight final : Weight {
-  const ProductKernels* kernels = nullptr;
-  bool mixed = false;
+  const MatmulKernels* kernels = nullptr;
+  bool hadamard = false;
   Panels panels{};
   Mapping memory;
 };

@@ -12,7 +12,7 @@ void pool_channels(const LatentKernels& kernels, const PoolArgs& args, const Seq
   const int cols = std::min(kTaskCols, args.out.cols - first_col);
   const int run_tokens = args.gate_bias.rows;
   const int open_entries = args.values.cols / args.out.cols;
-  const Tensor state = args.open.block(sequence.tail).slice_cols(first_col, cols);
+  const Tensor state = args.open.block(sequence.state_slot).slice_cols(first_col, cols);
   const auto mean_of = [&](int entry) {
     const int row = entry % open_entries * PoolArgs::kStateRows;
     return RunningMean{floats(state, row), floats(state, row + 1), floats(state, row + 2)};

@@ -10,10 +10,10 @@ using Stops = std::span<const RouteTable::Stop>;
 void encode(const Workers& workers, const DispatchArgs& args, int token, Tensor out, Workspace& workspace) {
   const float* values = floats(args.rows, token);
   if (out.dtype != DType::int8) return workers.conversions(out.dtype).narrow(values, out.cols, out.data);
-  if (args.mixed) {
-    auto* mixed = workspace.reserve<float>(out.cols);
-    workers.kernels().mix(values, out.cols, mixed);
-    values = mixed;
+  if (args.hadamard) {
+    auto* hadamard = workspace.reserve<float>(out.cols);
+    workers.kernels().mix(values, out.cols, hadamard);
+    values = hadamard;
   }
   const float scale = workers.kernels().quantize(values, out.cols, reinterpret_cast<std::int8_t*>(out.data));
   std::memcpy(out.data + scale_offset(out.cols), &scale, sizeof scale);
@@ -25,7 +25,7 @@ void dispatch(Workers& workers, const DispatchArgs& args) {
   workers.run(args.table.ranges(), [&](int range, Workspace& workspace) {
     args.table.walk(range, [&](int token, Stops stops) {
       for (const RouteTable::Stop& stop : stops) {
-        const Outbox& outbox = args.outboxes[stop.holder];
+        const DispatchTarget& outbox = args.targets[stop.holder];
         outbox.row_of_route[stop.route] = stop.row;
         if (stop.opens_row) encode(workers, args, token, outbox.rows.slice_rows(stop.row, 1), workspace);
       }

@@ -29,7 +29,7 @@ void add_tasks(const SequenceSpan& sequence, int first_page, HeadGroup group, bo
       tasks.push_back({sequence.first_row + token, sequence.first_position + token,
                        std::min(step, sequence.tokens - token), group.first_head + head,
                        std::min(queries, group.heads - head), group.key_col, first_page,
-                       sequence.first_position, sequence.tail});
+                       sequence.first_position, sequence.state_slot});
     }
   }
 }
@@ -43,20 +43,20 @@ int longest_of(std::span<const SequenceSpan> sequences) {
 AttentionKind kind_of(const Attend& attend) {
   const int row_cols =
       round_up(attend.key_cols, 16) + (attend.value_offset > 0 ? round_up(attend.value_cols, 16) : 0);
-  if (attend.cache_dtype == DType::float32 || row_cols > kMostKeyCols) return AttentionKind::exact;
+  if (attend.cache_dtype == DType::float32 || row_cols > kMaxKeyCols) return AttentionKind::exact;
   return attend.key_cols <= kNarrowCols ? AttentionKind::narrow : AttentionKind::wide;
 }
 
 void check_widths(int key_cols, int value_cols) {
-  if (key_cols <= kMostKeyCols && value_cols <= kMostValueCols) return;
+  if (key_cols <= kMaxKeyCols && value_cols <= kMaxValueCols) return;
   throw Error(
       "this model's heads have keys of {} and values of {}, and CUDA takes up to {} and {}; use --device cpu",
-      key_cols, value_cols, kMostKeyCols, kMostValueCols);
+      key_cols, value_cols, kMaxKeyCols, kMaxValueCols);
 }
 
 }  // namespace
 
-Stream rows_of(const PagedKv& cache) {
+CacheTensor rows_of(const PagedKv& cache) {
   return {Tensor::contiguous(cache.pages, cache.shape.dtype, 0, 2 * cache.shape.heads * cache.shape.head_dim),
           kPageTokens};
 }
@@ -102,24 +102,24 @@ void AttentionRunner::attend(const AttentionArgs& args) {
 void AttentionRunner::attend(const LatentAttentionArgs& args) {
   const PageLists lists = send_pages(args.sequences);
   Attend attend{{}, args.heads, args.heads, args.key_cols, args.value_cols, 0, args.scale};
-  int most_keys = 0;
+  int max_keys = 0;
   if (args.entries) {
     attend.cache_dtype = args.entries->rows.dtype;
     attend.entries = {args.entries->rows, args.entries->block_rows, args.entries->tokens_per_entry,
                       lists.pages};
-    most_keys = args.entries->entries_before(longest_of(args.sequences));
+    max_keys = args.entries->entries_before(longest_of(args.sequences));
   }
-  if (args.picker) {
-    attend.picks = pick(*args.picker, args.heads, args.sequences, lists);
-    attend.top_k = args.picker->top_k;
-    most_keys = std::min(most_keys, attend.top_k);
+  if (args.indexer) {
+    attend.picks = pick(*args.indexer, args.heads, args.sequences, lists);
+    attend.top_k = args.indexer->top_k;
+    max_keys = std::min(max_keys, attend.top_k);
   }
   if (args.window) {
     attend.cache_dtype = args.window->ring.rows.dtype;
     attend.ring = args.window->ring.rows;
     attend.fresh = args.window->fresh;
     attend.ring_rows = args.window->ring.block_rows;
-    most_keys += attend.ring_rows;
+    max_keys += attend.ring_rows;
   }
   if (args.sinks) attend.sinks = reinterpret_cast<const float*>(args.sinks->data);
 
@@ -129,60 +129,61 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
     add_tasks(args.sequences[index], lists.starts[index], {0, args.heads.cols / args.key_cols, 0},
               !args.window && attend.picks == nullptr, attend.kind, tasks);
   }
-  run(attend, tasks, most_keys);
+  run(attend, tasks, max_keys);
 }
 
-const int* AttentionRunner::pick(const EntryPicker& picker, Tensor queries,
+const int* AttentionRunner::pick(const IndexerTopK& indexer, Tensor queries,
                                  std::span<const SequenceSpan> sequences, const PageLists& lists) {
-  constexpr int kMostScores = 1 << 24;
-  const Stream& keys = picker.keys;
+  constexpr int kMaxScores = 1 << 24;
+  const CacheTensor& keys = indexer.keys;
   std::vector<PickTask> tasks;
   for (std::size_t index = 0; index < sequences.size(); ++index) {
     const SequenceSpan& sequence = sequences[index];
     for (int token = 0; token < sequence.tokens; ++token) {
       const int entries = keys.entries_before(sequence.first_position + token + 1);
-      if (entries > picker.top_k) tasks.push_back({sequence.first_row + token, lists.starts[index], entries});
+      if (entries > indexer.top_k)
+        tasks.push_back({sequence.first_row + token, lists.starts[index], entries});
     }
   }
   if (tasks.empty()) return nullptr;
 
-  auto* picks = reinterpret_cast<int*>(picks_.reshape(memory_, picker.queries.rows, picker.top_k).data);
+  auto* picks = reinterpret_cast<int*>(picks_.reshape(memory_, indexer.queries.rows, indexer.top_k).data);
   const PickTask* sent = queue_.send(tasks);
-  const int most_entries = coarse(keys.entries_before(longest_of(sequences)));
-  const int step = ceil_div(kMostScores, most_entries);
+  const int max_entries = coarse(keys.entries_before(longest_of(sequences)));
+  const int step = ceil_div(kMaxScores, max_entries);
   for (int first = 0, count = static_cast<int>(tasks.size()); first < count; first += step) {
-    const Tensor scores = scores_.reshape(memory_, std::min(step, count - first), most_entries);
+    const Tensor scores = scores_.reshape(memory_, std::min(step, count - first), max_entries);
     // A block loads a token's queries once, so it takes more entries where there are blocks enough.
     const int rounds = std::clamp(scores.rows * scores.cols / (kEntriesAtOnce * 4 * kWantedBlocks), 1, 16);
-    queue_.run(PickEntries{{keys.rows, keys.block_rows, keys.tokens_per_entry, lists.pages},
-                           picker.queries,
-                           picker.weights,
-                           sent + first,
-                           scores,
-                           rounds * kEntriesAtOnce,
-                           picker.top_k,
-                           picks,
-                           queries});
+    queue_.run(SelectTopK{{keys.rows, keys.block_rows, keys.tokens_per_entry, lists.pages},
+                          indexer.queries,
+                          indexer.weights,
+                          sent + first,
+                          scores,
+                          rounds * kEntriesAtOnce,
+                          indexer.top_k,
+                          picks,
+                          queries});
   }
   return picks;
 }
 
 /// With too few tasks to fill the GPU, as at decode, each one's keys are shared among several blocks.
-void AttentionRunner::run(Attend attend, const std::vector<AttentionTask>& tasks, int most_keys) {
+void AttentionRunner::run(Attend attend, const std::vector<AttentionTask>& tasks, int max_keys) {
   check_widths(attend.key_cols, attend.value_cols);
   if (tasks.empty()) return;
   attend.tasks = queue_.send(tasks);
   attend.task_count = static_cast<int>(tasks.size());
   for (const AttentionTask& task : tasks)
-    attend.most_queries = std::max(attend.most_queries, task.tokens * task.heads);
+    attend.max_queries = std::max(attend.max_queries, task.tokens * task.heads);
   // A wide block has an SM to itself, and takes longest over a key.
   const bool is_wide = attend.kind == AttentionKind::wide;
   const int blocks = is_wide ? kWantedBlocks / 2 : kWantedBlocks;
-  attend.parts = std::clamp(std::min((blocks + attend.task_count / 2) / attend.task_count,
-                                     coarse(most_keys) / (is_wide ? 32 : 128)),
-                            1, kMostParts);
+  attend.parts = std::clamp(
+      std::min((blocks + attend.task_count / 2) / attend.task_count, coarse(max_keys) / (is_wide ? 32 : 128)),
+      1, kMaxParts);
   if (attend.parts > 1) {
-    attend.partials = partials_.reshape(memory_, attend.task_count * attend.most_queries * attend.parts,
+    attend.partials = partials_.reshape(memory_, attend.task_count * attend.max_queries * attend.parts,
                                         round_up(attend.value_cols + 2, 4));
   }
   queue_.run(attend);

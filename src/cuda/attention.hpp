@@ -8,7 +8,7 @@
 namespace cleave::cuda {
 
 /// A page has a row for each token: the keys of all heads, and then their values.
-Stream rows_of(const PagedKv& cache);
+CacheTensor rows_of(const PagedKv& cache);
 
 /// Cuts every kind of attention into tasks for the one kernel.
 class AttentionRunner {
@@ -33,9 +33,9 @@ class AttentionRunner {
 
   PageLists send_pages(std::span<const SequenceSpan> sequences);
   /// Null if every token keeps all its entries.
-  const int* pick(const EntryPicker& picker, Tensor queries, std::span<const SequenceSpan> sequences,
+  const int* pick(const IndexerTopK& indexer, Tensor queries, std::span<const SequenceSpan> sequences,
                   const PageLists& lists);
-  void run(Attend attend, const std::vector<AttentionTask>& tasks, int most_keys);
+  void run(Attend attend, const std::vector<AttentionTask>& tasks, int max_keys);
 
   DeviceMemory& memory_;
   Queue& queue_;

@@ -16,7 +16,7 @@ class Queue;
 class Gpu : public Device {
  public:
   /// Lets kernels read and write the channel's slots.
-  virtual std::shared_ptr<Channel> pin(std::shared_ptr<Channel> channel) = 0;
+  virtual std::shared_ptr<transport::Channel> pin(std::shared_ptr<transport::Channel> channel) = 0;
   virtual const std::shared_ptr<Queue>& queue() const = 0;
   /// The batches of launches that have run as graphs.
   virtual std::int64_t graph_replays() const = 0;
@@ -35,7 +35,7 @@ std::unique_ptr<Gpu> open_gpu(GpuOptions options);
 
 void require_nvshmem();
 /// NVSHMEM takes its settings from the environment, so call this before CUDA starts threads that read that.
-void configure_nvshmem(const Membership& membership);
-std::unique_ptr<Fabric> make_nvshmem_fabric(const Gpu& gpu, Membership membership);
+void configure_nvshmem(const transport::FabricMember& membership);
+std::unique_ptr<transport::Fabric> make_nvshmem_fabric(const Gpu& gpu, transport::FabricMember membership);
 
 }  // namespace cleave::cuda

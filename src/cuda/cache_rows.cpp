@@ -22,7 +22,7 @@ struct PoolTasks {
                 queue.send(tasks),
                 static_cast<int>(tasks.size())};
     if (finish != nullptr) {
-      launch.gain = reinterpret_cast<const float*>(finish->gain.data);
+      launch.norm_weight = reinterpret_cast<const float*>(finish->norm_weight.data);
       launch.epsilon = finish->epsilon;
       launch.angles = queue.send(angles);
       launch.angle_cols = finish->angle_rows.cols;
@@ -47,9 +47,9 @@ void pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) {
       if (first >= end) break;
       const bool closes = end == (entry + 1) * run_tokens;
       auto& [tasks, angles] = closes || sequence.tokens == 1 ? first_launch : second_launch;
-      tasks.push_back({sequence.first_row + first - sequence.first_position, first, end - first, entry,
-                       start < first,
-                       args.open.block(sequence.tail).row(entry % open_entries * PoolArgs::kStateRows)});
+      tasks.push_back(
+          {sequence.first_row + first - sequence.first_position, first, end - first, entry, start < first,
+           args.open.block(sequence.state_slot).row(entry % open_entries * PoolArgs::kStateRows)});
       angles.resize(tasks.size() * angle_cols);
       if (!closes) continue;
       tasks.back().out =
@@ -67,7 +67,7 @@ void pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) {
 }  // namespace
 
 void store_kv(Queue& queue, Tensor keys, Tensor values, const PagedKv& cache) {
-  const Stream stream = rows_of(cache);
+  const CacheTensor stream = rows_of(cache);
   std::vector<Move> moves;
   for (const SequenceSpan& sequence : cache.sequences) {
     for (int token = 0; token < sequence.tokens; ++token) {
@@ -80,7 +80,8 @@ void store_kv(Queue& queue, Tensor keys, Tensor values, const PagedKv& cache) {
   queue.move_rows(moves, keys.cols);
 }
 
-void store_entries(Queue& queue, Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences) {
+void store_entries(Queue& queue, Tensor rows, const CacheTensor& stream,
+                   std::span<const SequenceSpan> sequences) {
   std::vector<Move> moves;
   for (int row = 0; const SequenceSpan& sequence : sequences) {
     const int end = stream.entries_before(sequence.end_position());

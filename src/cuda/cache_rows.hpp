@@ -6,7 +6,8 @@
 namespace cleave::cuda {
 
 void store_kv(Queue& queue, Tensor keys, Tensor values, const PagedKv& cache);
-void store_entries(Queue& queue, Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences);
+void store_entries(Queue& queue, Tensor rows, const CacheTensor& stream,
+                   std::span<const SequenceSpan> sequences);
 void store_recent(Queue& queue, const RecentRows& recent, std::span<const SequenceSpan> sequences);
 void pool(Queue& queue, const PoolArgs& args);
 /// For entries of an even width, up to kPooledCols.

@@ -21,7 +21,7 @@ class CudaDevice final : public Gpu {
 
   ~CudaDevice() override { queue_.settle(); }
 
-  std::shared_ptr<Channel> pin(std::shared_ptr<Channel> channel) override {
+  std::shared_ptr<transport::Channel> pin(std::shared_ptr<transport::Channel> channel) override {
     return pin_channel(shared_queue_, std::move(channel));
   }
   const std::shared_ptr<Queue>& queue() const override { return shared_queue_; }
@@ -61,39 +61,39 @@ class CudaDevice final : public Gpu {
   void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) override {
     for (const TokenId token : tokens)
       expect(token >= 0 && token < table.outputs, "a token of the vocabulary");
-    queue_.run(Embed{on_gpu(table).rows, on_gpu(table).form.is_mixed, queue_.send(tokens), scale, out});
+    queue_.run(Embed{on_gpu(table).rows, on_gpu(table).form.is_hadamard, queue_.send(tokens), scale, out});
   }
 
   void linear(Tensor x, const Weight& weight, Tensor out) override {
-    products_.linears(x, std::array{Projection{&weight, out}});
+    matmul_.linears(x, std::array{Projection{&weight, out}});
   }
   void linears(Tensor x, std::span<const Projection> projections) override {
-    products_.linears(x, projections);
+    matmul_.linears(x, projections);
   }
 
   void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
                        Tensor out) override {
-    products_.linear_by_group(x, weights, out);
+    matmul_.linear_by_group(x, weights, out);
   }
 
-  void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) override {
-    queue_.run(RmsNorm{x, out, gain.slice_rows(0, 1), epsilon});
+  void rms_norm(Tensor x, Tensor norm_weight, float epsilon, Tensor out) override {
+    queue_.run(RmsNorm{x, out, norm_weight.slice_rows(0, 1), epsilon});
   }
-  void layer_norm(Tensor x, Tensor gain_and_bias, float epsilon) override {
-    queue_.run(RmsNorm{x, x, gain_and_bias, epsilon});
+  void layer_norm(Tensor x, Tensor weight_and_bias, float epsilon) override {
+    queue_.run(RmsNorm{x, x, weight_and_bias, epsilon});
   }
   void clamp(Tensor x, float limit) override { queue_.run(Clamp{x, limit}); }
   void add_scaled(Tensor x, float scale, Tensor sum) override { queue_.run(AddScaled{x, sum, scale}); }
 
-  void rotate(Tensor heads, Tensor angles, Pairing pairing) override {
-    queue_.run(Rotate{heads, angles, pairing != Pairing::halves,
-                      pairing == Pairing::neighbours_backwards ? -1.0F : 1.0F});
+  void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
+    queue_.run(Rope{heads, angles, rope_style != RopeStyle::halves,
+                    rope_style == RopeStyle::neighbours_backwards ? -1.0F : 1.0F});
   }
 
-  void norm_and_rotate(const NormRopeArgs& args) override {
-    if (args.gain.cols % 2 != 0) return Device::norm_and_rotate(args);  // a pair would span two threads
-    queue_.run(
-        RmsNorm{args.x, args.x, args.gain, args.epsilon, args.angles, args.rounded.value_or(Tensor{})});
+  void norm_rope(const NormRopeArgs& args) override {
+    if (args.norm_weight.cols % 2 != 0) return Device::norm_rope(args);  // a pair would span two threads
+    queue_.run(RmsNorm{args.x, args.x, args.norm_weight, args.epsilon, args.angles,
+                       args.rounded.value_or(Tensor{})});
   }
 
   void gather(Tensor x, std::span<const int> rows, Tensor out) override {
@@ -114,7 +114,8 @@ class CudaDevice final : public Gpu {
   }
   void attention(const AttentionArgs& args) override { attention_.attend(args); }
 
-  void store_entries(Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences) override {
+  void store_entries(Tensor rows, const CacheTensor& stream,
+                     std::span<const SequenceSpan> sequences) override {
     cuda::store_entries(queue_, rows, stream, sequences);
   }
 
@@ -124,31 +125,31 @@ class CudaDevice final : public Gpu {
 
   void pool(const PoolArgs& args) override { cuda::pool(queue_, args); }
   void compress(const CompressArgs& args) override {
-    if (args.gain.cols % 2 != 0 || args.gain.cols > kPooledCols) return Device::compress(args);
+    if (args.norm_weight.cols % 2 != 0 || args.norm_weight.cols > kPooledCols) return Device::compress(args);
     cuda::compress(queue_, args);
   }
   void latent_attention(const LatentAttentionArgs& args) override { attention_.attend(args); }
 
-  void read_streams(const StreamMixArgs& args) override {
-    if (const int streams = args.streams.cols / args.out.cols; streams > kMostStreams)
+  void hc_pre(const HcPreArgs& args) override {
+    if (const int streams = args.streams.cols / args.out.cols; streams > kMaxStreams)
       throw Error("this model's residual has {} streams, and CUDA takes up to {}; use --device cpu", streams,
-                  kMostStreams);
+                  kMaxStreams);
     partials_.reshape(*this, args.streams.rows * (args.projection.rows + 1),
                       ceil_div(args.streams.cols, kProjectedCols));
-    queue_.run(ReadStreams{args.streams, args.projection, args.scale_and_bias, args.coefficients, args.out,
-                           args.gain ? reinterpret_cast<const float*>(args.gain->data) : nullptr,
-                           args.norm_epsilon, args.epsilon, args.sinkhorn_iterations, partials_});
+    queue_.run(HcPre{args.streams, args.projection, args.scale_and_bias, args.coefficients, args.out,
+                     args.norm_weight ? reinterpret_cast<const float*>(args.norm_weight->data) : nullptr,
+                     args.norm_epsilon, args.epsilon, args.sinkhorn_iterations, partials_});
   }
 
-  void write_streams(Tensor update, Tensor coefficients, Tensor streams) override {
-    queue_.run(WriteStreams{update, coefficients, streams});
+  void hc_post(Tensor update, Tensor coefficients, Tensor streams) override {
+    queue_.run(HcPost{update, coefficients, streams});
   }
 
   std::shared_ptr<const Routes> choose_experts(const ChoiceArgs& args) override {
     return cuda::choose_experts(queue_, args);
   }
-  void await_routes(Tensor rows, DType dtype, bool mixed) override {
-    dispatcher_.await_routes(rows, dtype, mixed);
+  void await_routes(Tensor rows, DType dtype, bool hadamard) override {
+    dispatcher_.await_routes(rows, dtype, hadamard);
   }
   std::unique_ptr<ExpertTable> tabulate(std::span<const Expert> experts, DType result_type) override {
     return cuda::tabulate(*this, queue_, expert_scratch_, experts, result_type);
@@ -157,11 +158,11 @@ class CudaDevice final : public Gpu {
   void experts(std::span<const ExpertGroup> groups) override { experts_.run(groups); }
   void combine(const CombineArgs& args) override { cuda::combine(queue_, args); }
 
-  bool draw_tokens(const DrawArgs& args) override {
+  bool sample_tokens(const SampleArgs& args) override {
     const std::span<std::byte> staged = queue_.stage(std::ssize(std::as_bytes(args.tokens)));
-    queue_.run(DrawTokens{args.logits,
-                          partials_.reshape(*this, args.logits.rows, ceil_div(args.logits.cols, kDrawBlock)),
-                          queue_.send(args.draws), reinterpret_cast<int*>(gpu_address_of(staged.data()))});
+    queue_.run(SampleTokens{
+        args.logits, partials_.reshape(*this, args.logits.rows, ceil_div(args.logits.cols, kSampleBlock)),
+        queue_.send(args.draws), reinterpret_cast<int*>(gpu_address_of(staged.data()))});
     fetch(staged, std::as_writable_bytes(args.tokens));
     return true;
   }
@@ -182,7 +183,7 @@ class CudaDevice final : public Gpu {
   Queue& queue_ = *shared_queue_;
   Blas blas_{queue_};
   WeightUploader uploader_;
-  DenseProducts products_{*this, queue_, blas_};
+  DenseMatmul matmul_{*this, queue_, blas_};
   AttentionRunner attention_{*this, queue_};
   Dispatcher dispatcher_{queue_};
   ExpertScratch expert_scratch_;

@@ -4,23 +4,23 @@
 
 namespace cleave::cuda {
 
-ProductKind ExpertForm::kind_for(int routes, int experts) const {
-  if (up.is_exact() || down.is_exact()) return ProductKind::exact;
+MatmulKind ExpertForm::kind_for(int routes, int experts) const {
+  if (up.is_exact() || down.is_exact()) return MatmulKind::exact;
   // An expert with more rows than a block takes is read again, so there is room to spare.
-  if (routes <= experts * rows_at_once(ProductKind::few_rows) / 2) return ProductKind::few_rows;
-  return routes <= experts * rows_at_once(ProductKind::some_rows) * 2 / 3 ? ProductKind::some_rows
-                                                                          : ProductKind::many_rows;
+  if (routes <= experts * rows_at_once(MatmulKind::few_rows) / 2) return MatmulKind::few_rows;
+  return routes <= experts * rows_at_once(MatmulKind::some_rows) * 2 / 3 ? MatmulKind::some_rows
+                                                                         : MatmulKind::many_rows;
 }
 
-void multiply_experts(Queue& queue, const ExpertForm& form, ProductKind kind, const ExpertWork& work,
+void multiply_experts(Queue& queue, const ExpertForm& form, MatmulKind kind, const ExpertWork& work,
                       int tasks) {
-  const auto multiply = [&](const ProductTask* list, int weight_rows, int inputs) {
+  const auto multiply = [&](const MatmulTask* list, int weight_rows, int inputs) {
     queue.run(Multiply{kind,
                        choose_splits(kind, rows_at_once(kind) / 2, std::int64_t{tasks} * weight_rows, inputs),
                        weight_rows, rows_at_once(kind), form.limit, tasks, list});
   };
   multiply(work.ups, 2 * work.activations.cols, form.up.inputs);
-  if (form.down.is_mixed)
+  if (form.down.is_hadamard)
     queue.move_rows(work.activations.slice_cols(0, form.down.inputs), work.activations, true);
   multiply(work.downs, form.outputs, form.down.inputs);
 }

@@ -17,7 +17,7 @@ struct ExpertForm {
   auto operator<=>(const ExpertForm&) const = default;
 
   /// The kernel that suits so many routes, over so many experts.
-  ProductKind kind_for(int routes, int experts) const;
+  MatmulKind kind_for(int routes, int experts) const;
 };
 
 inline ExpertRows rows_of(const Expert& expert) {
@@ -26,7 +26,7 @@ inline ExpertRows rows_of(const Expert& expert) {
 
 /// Runs the two grouped products of a batch of experts. They find their work in lists on the GPU, which the
 /// host or a kernel has written, so one launch serves any routes up to a capacity.
-void multiply_experts(Queue& queue, const ExpertForm& form, ProductKind kind, const ExpertWork& work,
+void multiply_experts(Queue& queue, const ExpertForm& form, MatmulKind kind, const ExpertWork& work,
                       int tasks);
 
 }  // namespace cleave::cuda

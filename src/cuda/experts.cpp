@@ -8,7 +8,7 @@ namespace cleave::cuda {
 namespace {
 
 int capacity_for(std::size_t count) {
-  return static_cast<int>(count <= ExpertRunner::kMostPaddedRoutes ? std::bit_ceil(count) : count);
+  return static_cast<int>(count <= ExpertRunner::kMaxPaddedRoutes ? std::bit_ceil(count) : count);
 }
 
 /// The routes of one expert, from neighbouring groups.
@@ -29,7 +29,7 @@ std::vector<ExpertRun> runs_of(std::span<const ExpertGroup> groups) {
 
 }  // namespace
 
-ExpertWork ExpertScratch::lay_out(DeviceMemory& memory, const ExpertForm& form, ProductKind kind, int rows,
+ExpertWork ExpertScratch::lay_out(DeviceMemory& memory, const ExpertForm& form, MatmulKind kind, int rows,
                                   int routes) {
   return {inputs.reshape(memory, rows, form.up.padded_inputs(), form.up.type_for(kind)),
           activations.reshape(memory, routes, form.down.padded_inputs(), form.down.type_for(kind))};
@@ -41,10 +41,10 @@ void ExpertRunner::run(std::span<const ExpertGroup> groups) {
   for (ExpertGroup rest : groups) {
     expect(rest.out.rows == std::ssize(rest.row_of_route), "an output row for each route");
     while (rest.out.rows > 0) {
-      if (routes == kMostBatchRoutes ||
+      if (routes == kMaxBatchRoutes ||
           (routes > 0 && ExpertForm::of(*rest.expert) != ExpertForm::of(*batch.front().expert)))
         run_batch(std::exchange(batch, {}), std::exchange(routes, 0));
-      const int count = std::min(rest.out.rows, kMostBatchRoutes - routes);
+      const int count = std::min(rest.out.rows, kMaxBatchRoutes - routes);
       batch.push_back(
           {rest.expert, rest.rows, rest.row_of_route.first(count), rest.out.slice_rows(0, count)});
       routes += count;
@@ -61,7 +61,7 @@ void ExpertRunner::run_batch(std::span<const ExpertGroup> groups, int routes) {
   queue_.pace();
   const ExpertForm form = ExpertForm::of(*groups.front().expert);
   const std::vector<ExpertRun> runs = runs_of(groups);
-  const ProductKind kind = form.kind_for(routes, static_cast<int>(runs.size()));
+  const MatmulKind kind = form.kind_for(routes, static_cast<int>(runs.size()));
   const int capacity = capacity_for(routes);
   ExpertWork work = scratch_.lay_out(memory_, form, kind, capacity, capacity);
   work.results = scratch_.results.reshape(memory_, capacity, form.outputs);
@@ -82,8 +82,8 @@ void ExpertRunner::run_batch(std::span<const ExpertGroup> groups, int routes) {
   }
   work.row_of_route = queue_.send(row_of_route);
 
-  std::vector<ProductTask> ups;
-  std::vector<ProductTask> downs;
+  std::vector<MatmulTask> ups;
+  std::vector<MatmulTask> downs;
   for (const auto& [expert, start, end] : runs) {
     for (int first = start; first < end; first += rows_at_once(kind)) {
       const int count = std::min(end - first, rows_at_once(kind));
@@ -97,7 +97,8 @@ void ExpertRunner::run_batch(std::span<const ExpertGroup> groups, int routes) {
   work.ups = queue_.send(ups);
   work.downs = queue_.send(downs);
 
-  queue_.run(MoveRows{capacity, form.up.inputs, work.inputs.cols, form.up.is_mixed, queue_.send(moves_in)});
+  queue_.run(
+      MoveRows{capacity, form.up.inputs, work.inputs.cols, form.up.is_hadamard, queue_.send(moves_in)});
   multiply_experts(queue_, form, kind, work, tasks);
   queue_.move_rows(moves_out, form.outputs);
 }

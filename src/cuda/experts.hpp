@@ -12,15 +12,15 @@ struct ExpertScratch {
   Scratch row_of_route, tasks, terms;  // where the GPU lists its own work
 
   /// Without lists.
-  ExpertWork lay_out(DeviceMemory& memory, const ExpertForm& form, ProductKind kind, int rows, int routes);
+  ExpertWork lay_out(DeviceMemory& memory, const ExpertForm& form, MatmulKind kind, int rows, int routes);
 };
 
 /// Cuts groups that the host has made into batches, and lists their work.
 class ExpertRunner {
  public:
   /// Up to so many routes are padded to a power of two, so that batches repeat.
-  static constexpr int kMostPaddedRoutes = 512;
-  static constexpr int kMostBatchRoutes = 4096;
+  static constexpr int kMaxPaddedRoutes = 512;
+  static constexpr int kMaxBatchRoutes = 4096;
 
   ExpertRunner(DeviceMemory& memory, Queue& queue, ExpertScratch& scratch)
       : memory_(memory), queue_(queue), scratch_(scratch) {}

@@ -10,7 +10,7 @@ namespace cleave::cuda {
 bool GraphCache::replay(const Batch& batch, cudaStream_t stream, const std::function<void()>& enqueue) {
   constexpr std::size_t kLeastLaunches = 3;  // fewer start no sooner as a graph
   if (batch.size() < kLeastLaunches) return false;
-  if (launches_ > kMostLaunches) evict();
+  if (launches_ > kMaxLaunches) evict();
   const auto [place, is_new] = entries_.try_emplace(batch);
   launches_ += is_new ? batch.size() : 0;
   Entry& entry = place->second;

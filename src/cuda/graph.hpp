@@ -18,7 +18,7 @@ class GraphCache {
  public:
   /// A batch runs eagerly this often first, as a capture costs several eager runs.
   static constexpr int kEagerRuns = 2;
-  static constexpr std::size_t kMostLaunches = 1 << 15;  // in all the batches that it remembers
+  static constexpr std::size_t kMaxLaunches = 1 << 15;  // in all the batches that it remembers
 
   /// False if the batch is to run eagerly. `enqueue` starts its kernels, and must neither allocate nor wait.
   bool replay(const Batch& batch, cudaStream_t stream, const std::function<void()>& enqueue);

@@ -8,8 +8,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include "tensor/draw.hpp"
 #include "tensor/routing.hpp"
+#include "tensor/sampling.hpp"
 #include "tensor/tensor.hpp"
 
 // What each kernel is told. This is all that the host's compiler sees of them. Every pointer is the GPU's.
@@ -42,8 +42,8 @@ struct Move {
 struct MoveRows {
   int count = 0;
   int cols = 0;
-  int padded_cols = 0;  // of a target, which ends in zeros
-  bool mixes = false;   // as for WeightFormat::mixed; a source in int8 is mixed already
+  int padded_cols = 0;         // of a target, which ends in zeros
+  bool uses_hadamard = false;  // as for WeightFormat::hadamard; a source in int8 is mixed already
   const Move* moves = nullptr;
   Tensor from, to;  // if there is no list
   auto operator<=>(const MoveRows&) const = default;
@@ -51,7 +51,7 @@ struct MoveRows {
 
 struct RmsNorm {
   Tensor x, out;
-  Tensor gain;  // with a second row, it is a layer norm and that is the bias
+  Tensor norm_weight;  // with a second row, it is a layer norm and that is the bias
   float epsilon = 0;
   Tensor angles, rounded;  // as for NormRopeArgs, if they have data
   auto operator<=>(const RmsNorm&) const = default;
@@ -75,11 +75,11 @@ struct AddScaled {
   auto operator<=>(const AddScaled&) const = default;
 };
 
-struct Rotate {
+struct Rope {
   Tensor heads, angles;
   bool pairs_neighbours = false;
   float direction = 1;
-  auto operator<=>(const Rotate&) const = default;
+  auto operator<=>(const Rope&) const = default;
 };
 
 struct Term {
@@ -117,7 +117,7 @@ struct RoundToMxfp4 {
 
 struct Embed {
   WeightRows table;
-  bool is_mixed = false;
+  bool is_hadamard = false;
   const int* tokens = nullptr;
   float scale = 1;
   Tensor out;
@@ -132,30 +132,30 @@ struct Dequantize {
 };
 
 /// One with no rows in `out` does nothing.
-struct ProductTask {
+struct MatmulTask {
   WeightRows weight;
   WeightRows up;  // if it has data, `weight` is the gate beside it, and `out` gets their activation
   Tensor operands;
   const int* rows = nullptr;  // of the operands, one for each row of `out`; null is all in order
   Tensor out;                 // of any floating type; columns past the weight's outputs become zero
-  auto operator<=>(const ProductTask&) const = default;
+  auto operator<=>(const MatmulTask&) const = default;
 };
 
 /// The most rows that a block multiplies. `exact` is float32 arithmetic, and the others use tensor cores.
-enum class ProductKind : int { exact = 4, few_rows = 8, some_rows = 32, many_rows = 64 };
-constexpr int rows_at_once(ProductKind kind) { return static_cast<int>(kind); }
+enum class MatmulKind : int { exact = 4, few_rows = 8, some_rows = 32, many_rows = 64 };
+constexpr int rows_at_once(MatmulKind kind) { return static_cast<int>(kind); }
 
 /// How a block's warps lie over a product.
-struct ProductShape {
+struct MatmulShape {
   int warps = 8;
   int warp_weight_rows = 0;  // a gated output takes two
   int operand_values = 0;    // in each of two buffers of shared memory
-  int most_splits = 8;       // of the inputs among the warps
+  int max_splits = 8;        // of the inputs among the warps
 
-  static constexpr ProductShape of(ProductKind kind) {
-    if (kind == ProductKind::exact) return {8, 4, 0, 8};
-    const int values = kind == ProductKind::few_rows ? 8192 : 16384;
-    return {8, kind == ProductKind::many_rows ? 32 : 16, values, values / (rows_at_once(kind) * kInputUnit)};
+  static constexpr MatmulShape of(MatmulKind kind) {
+    if (kind == MatmulKind::exact) return {8, 4, 0, 8};
+    const int values = kind == MatmulKind::few_rows ? 8192 : 16384;
+    return {8, kind == MatmulKind::many_rows ? 32 : 16, values, values / (rows_at_once(kind) * kInputUnit)};
   }
 };
 
@@ -165,20 +165,20 @@ struct ProductShape {
 struct Multiply {
   static constexpr int kOwnTasks = 8;
 
-  ProductKind kind = ProductKind::exact;
+  MatmulKind kind = MatmulKind::exact;
   int splits = 1;
-  int most_weight_rows = 0;  // of a task
-  int most_rows = 0;
+  int max_weight_rows = 0;  // of a task
+  int max_rows = 0;
   float limit = 0;  // of an activation
   int task_count = 0;
-  const ProductTask* tasks = nullptr;
+  const MatmulTask* tasks = nullptr;
   /// If there is no list. These let a block fetch weights while earlier kernels still run.
-  std::array<ProductTask, kOwnTasks> own_tasks{};
+  std::array<MatmulTask, kOwnTasks> own_tasks{};
   auto operator<=>(const Multiply&) const = default;
 };
 
-constexpr int kMostExperts = 1024;
-constexpr int kMostRoutesPerToken = 32;
+constexpr int kMaxExperts = 1024;
+constexpr int kMaxRoutesPerToken = 32;
 
 struct Route {
   int expert = 0;
@@ -205,13 +205,13 @@ struct ExpertRows {
 struct ExpertWork {
   Tensor inputs, activations, results;
   int* row_of_route = nullptr;  // among the inputs
-  ProductTask* ups = nullptr;
-  ProductTask* downs = nullptr;
+  MatmulTask* ups = nullptr;
+  MatmulTask* downs = nullptr;
 
-  constexpr ProductTask up_task(const ExpertRows& expert, int first, int routes) const {
+  constexpr MatmulTask up_task(const ExpertRows& expert, int first, int routes) const {
     return {expert.gate, expert.up, inputs, row_of_route + first, activations.slice_rows(first, routes)};
   }
-  constexpr ProductTask down_task(const ExpertRows& expert, int first, int routes) const {
+  constexpr MatmulTask down_task(const ExpertRows& expert, int first, int routes) const {
     return {
         expert.down, {}, activations.slice_rows(first, routes), nullptr, results.slice_rows(first, routes)};
   }
@@ -242,15 +242,15 @@ struct AttentionTask {
   int key_col = 0;
   int first_page = 0;      // in PagedRows::pages
   int fresh_position = 0;  // the sequence's first in this batch
-  int tail = 0;
+  int state_slot = 0;
 };
 
-constexpr int kMostKeyCols = 640;
-constexpr int kMostValueCols = 512;
-constexpr int kMostParts = 64;
+constexpr int kMaxKeyCols = 640;
+constexpr int kMaxValueCols = 512;
+constexpr int kMaxParts = 64;
 
 /// The queries of a block, which takes as many keys at a time. `exact` is float32 arithmetic. The others use
-/// tensor cores: `narrow` for heads of up to kNarrowCols, and `wide` for keys and values within kMostKeyCols.
+/// tensor cores: `narrow` for heads of up to kNarrowCols, and `wide` for keys and values within kMaxKeyCols.
 enum class AttentionKind : int { exact = 16, wide = 32, narrow = 64 };
 constexpr int queries_at_once(AttentionKind kind) { return static_cast<int>(kind); }
 constexpr int kNarrowCols = 128;
@@ -282,7 +282,7 @@ struct Attend {
 
   const AttentionTask* tasks = nullptr;
   int task_count = 0;
-  int most_queries = 0;  // of a task
+  int max_queries = 0;  // of a task
   /// Split-KV: with several parts, a task's keys are shared among blocks. Each leaves a row in `partials` for
   /// each query: its mean, its peak and its total.
   int parts = 1;
@@ -297,12 +297,12 @@ struct PickTask {
 };
 
 // The most that the indexer's tensor-core kernel takes, and the entries that a block scores at a time.
-constexpr int kMostIndexHeads = 64;
-constexpr int kMostIndexCols = 128;
+constexpr int kMaxIndexHeads = 64;
+constexpr int kMaxIndexCols = 128;
 constexpr int kEntriesAtOnce = 128;
 
-/// As for an EntryPicker.
-struct PickEntries {
+/// As for an IndexerTopK.
+struct SelectTopK {
   PagedRows keys;
   Tensor queries, weights;
   const PickTask* tasks = nullptr;
@@ -311,7 +311,7 @@ struct PickEntries {
   int top_k = 0;
   int* picks = nullptr;
   Tensor attention_queries;
-  auto operator<=>(const PickEntries&) const = default;
+  auto operator<=>(const SelectTopK&) const = default;
 };
 
 /// The tokens that a batch adds to one entry.
@@ -334,46 +334,46 @@ struct Pool {
   const PoolTask* tasks = nullptr;
   int task_count = 0;
   // With a gain, entries of up to kPooledCols are finished as for CompressArgs.
-  const float* gain = nullptr;
+  const float* norm_weight = nullptr;
   float epsilon = 0;
   const float* angles = nullptr;  // a row for each task
   int angle_cols = 0;
   auto operator<=>(const Pool&) const = default;
 };
 
-constexpr int kMostStreams = 8;
+constexpr int kMaxStreams = 8;
 
 constexpr int kProjectedCols = 512;
 
-/// As for StreamMixArgs.
-struct ReadStreams {
+/// As for HcPreArgs.
+struct HcPre {
   Tensor streams, projection, scale_and_bias, coefficients, out;
-  const float* gain = nullptr;
+  const float* norm_weight = nullptr;
   float norm_epsilon = 0;
   float epsilon = 0;
   int sinkhorn_iterations = 0;
   /// For each token, a row for each coefficient and one for the squares: a sum for each kProjectedCols.
   Tensor partials;
-  auto operator<=>(const ReadStreams&) const = default;
+  auto operator<=>(const HcPre&) const = default;
 };
 
-struct WriteStreams {
+struct HcPost {
   Tensor update, coefficients, streams;
-  auto operator<=>(const WriteStreams&) const = default;
+  auto operator<=>(const HcPost&) const = default;
 };
 
-/// As for DrawArgs.
-struct DrawTokens {
+/// As for SampleArgs.
+struct SampleTokens {
   Tensor logits;
-  Tensor peaks;  // of each kDrawBlock logits
-  const Draw* draws = nullptr;
+  Tensor peaks;  // of each kSampleBlock logits
+  const Sample* draws = nullptr;
   int* tokens = nullptr;
-  auto operator<=>(const DrawTokens&) const = default;
+  auto operator<=>(const SampleTokens&) const = default;
 };
 
-using Launch = std::variant<FetchLists, MoveRows, RmsNorm, Clamp, MoveOverflowToKeys, AddScaled, Rotate,
+using Launch = std::variant<FetchLists, MoveRows, RmsNorm, Clamp, MoveOverflowToKeys, AddScaled, Rope,
                             SumTerms, RoundToMxfp4, Embed, Dequantize, Multiply, ChooseExperts, GroupRoutes,
-                            Attend, PickEntries, Pool, ReadStreams, WriteStreams, DrawTokens>;
+                            Attend, SelectTopK, Pool, HcPre, HcPost, SampleTokens>;
 
 struct LaunchSite {
   cudaStream_t stream = nullptr;

@@ -1,14 +1,14 @@
 // The one file for nvcc: which kernels each launch starts.
 #include "cuda/kernels/attention.cuh"
-#include "cuda/kernels/drawing.cuh"
 #include "cuda/kernels/encoding.cuh"
-#include "cuda/kernels/exact_product.cuh"
-#include "cuda/kernels/picking.cuh"
+#include "cuda/kernels/exact_matmul.cuh"
+#include "cuda/kernels/hyper_connection.cuh"
+#include "cuda/kernels/indexer_top_k.cuh"
 #include "cuda/kernels/pooling.cuh"
 #include "cuda/kernels/routing.cuh"
 #include "cuda/kernels/rows.cuh"
-#include "cuda/kernels/stream_mixing.cuh"
-#include "cuda/kernels/tensor_product.cuh"
+#include "cuda/kernels/sampling.cuh"
+#include "cuda/kernels/tensor_core_matmul.cuh"
 
 namespace cleave::cuda {
 namespace {
@@ -36,7 +36,7 @@ struct Starter {
   cudaError_t operator()(const Clamp& args) const { return run<ClampKernel>(args); }
   cudaError_t operator()(const MoveOverflowToKeys& args) const { return run<MoveOverflowToKeysKernel>(args); }
   cudaError_t operator()(const AddScaled& args) const { return run<AddScaledKernel>(args); }
-  cudaError_t operator()(const Rotate& args) const { return run<RotateKernel>(args); }
+  cudaError_t operator()(const Rope& args) const { return run<RopeKernel>(args); }
   cudaError_t operator()(const SumTerms& args) const { return run<SumTermsKernel>(args); }
   cudaError_t operator()(const RoundToMxfp4& args) const { return run<RoundToMxfp4Kernel>(args); }
   cudaError_t operator()(const Embed& args) const { return run<EmbedKernel>(args); }
@@ -44,17 +44,17 @@ struct Starter {
   cudaError_t operator()(const ChooseExperts& args) const { return run<ChooseExpertsKernel>(args); }
   cudaError_t operator()(const GroupRoutes& args) const { return run<GroupRoutesKernel>(args); }
   cudaError_t operator()(const Pool& args) const { return run<PoolKernel>(args); }
-  cudaError_t operator()(const DrawTokens& args) const {
-    return run<FindPeaksKernel, DrawTokensKernel>(args);
+  cudaError_t operator()(const SampleTokens& args) const {
+    return run<FindPeaksKernel, SampleTokensKernel>(args);
   }
 
   cudaError_t operator()(const Multiply& args) const {
-    using enum ProductKind;
+    using enum MatmulKind;
     switch (args.kind) {
-      case few_rows: return run<TensorProductKernel<few_rows>>(args);
-      case some_rows: return run<TensorProductKernel<some_rows>>(args);
-      case many_rows: return run<TensorProductKernel<many_rows>>(args);
-      default: return run<ExactProductKernel>(args);
+      case few_rows: return run<TensorCoreMatmulKernel<few_rows>>(args);
+      case some_rows: return run<TensorCoreMatmulKernel<some_rows>>(args);
+      case many_rows: return run<TensorCoreMatmulKernel<many_rows>>(args);
+      default: return run<ExactMatmulKernel>(args);
     }
   }
 
@@ -71,27 +71,27 @@ struct Starter {
                                             : attend<AttentionKind::narrow>(args);
   }
 
-  cudaError_t operator()(const PickEntries& args) const {
+  cudaError_t operator()(const SelectTopK& args) const {
     const Tensor& keys = args.keys.rows;
     const bool are_aligned =
         (reinterpret_cast<std::uintptr_t>(keys.data) | keys.stride_bytes | row_bytes(keys.dtype, keys.cols)) %
             16 ==
         0;
-    if (keys.dtype == DType::float32 || !are_aligned || keys.cols > kMostIndexCols ||
-        args.weights.cols > kMostIndexHeads)
+    if (keys.dtype == DType::float32 || !are_aligned || keys.cols > kMaxIndexCols ||
+        args.weights.cols > kMaxIndexHeads)
       return run<ExactScoreEntriesKernel, KeepHighestKernel>(args);
     if (keys.dtype == DType::float16) return run<ScoreEntriesKernel<DType::float16>, KeepHighestKernel>(args);
     return run<ScoreEntriesKernel<DType::bfloat16>, KeepHighestKernel>(args);
   }
 
-  cudaError_t operator()(const ReadStreams& args) const {
-    if (args.streams.cols <= 4 * args.out.cols) return run<ProjectStreamsKernel, ReadStreamsKernel<4>>(args);
-    return run<ProjectStreamsKernel, ReadStreamsKernel<kMostStreams>>(args);
+  cudaError_t operator()(const HcPre& args) const {
+    if (args.streams.cols <= 4 * args.out.cols) return run<HcProjectKernel, HcPreKernel<4>>(args);
+    return run<HcProjectKernel, HcPreKernel<kMaxStreams>>(args);
   }
 
-  cudaError_t operator()(const WriteStreams& args) const {
-    if (args.streams.cols <= 4 * args.update.cols) return run<WriteStreamsKernel<4>>(args);
-    return run<WriteStreamsKernel<kMostStreams>>(args);
+  cudaError_t operator()(const HcPost& args) const {
+    if (args.streams.cols <= 4 * args.update.cols) return run<HcPostKernel<4>>(args);
+    return run<HcPostKernel<kMaxStreams>>(args);
   }
 };
 

@@ -7,58 +7,58 @@
 namespace cleave::cuda {
 namespace {
 
-ProductKind dense_kind(const OperandForm& form, int rows) {
-  if (form.is_exact()) return ProductKind::exact;
+MatmulKind dense_kind(const OperandForm& form, int rows) {
+  if (form.is_exact()) return MatmulKind::exact;
   // A mixed weight has been rounded at load, and few rows cost little to spare a rounding of their own.
-  if (rows <= rows_at_once(ProductKind::few_rows))
-    return form.is_mixed ? ProductKind::exact : ProductKind::few_rows;
-  return rows <= 2 * rows_at_once(ProductKind::many_rows) ? ProductKind::some_rows : ProductKind::many_rows;
+  if (rows <= rows_at_once(MatmulKind::few_rows))
+    return form.is_hadamard ? MatmulKind::exact : MatmulKind::few_rows;
+  return rows <= 2 * rows_at_once(MatmulKind::many_rows) ? MatmulKind::some_rows : MatmulKind::many_rows;
 }
 
 /// Float32 gains nothing from our tensor cores' kernel, and a weight that must be widened first needs more
 /// rows.
 bool suits_blas(const GpuWeight& weight, int rows) {
-  constexpr int kMany = rows_at_once(ProductKind::many_rows);
-  if (weight.rows.dtype == DType::float32) return rows > rows_at_once(ProductKind::exact);
+  constexpr int kMany = rows_at_once(MatmulKind::many_rows);
+  if (weight.rows.dtype == DType::float32) return rows > rows_at_once(MatmulKind::exact);
   if (weight.rows.dtype == weight.form.dtype || weight.form.is_exact()) return rows > kMany;
   return weight.can_widen && rows > 2 * kMany;
 }
 
 }  // namespace
 
-int choose_splits(ProductKind kind, int rows, std::int64_t weight_rows, int inputs) {
+int choose_splits(MatmulKind kind, int rows, std::int64_t weight_rows, int inputs) {
   // Every block reads all its operands, so with more rows fewer blocks are better.
   const int wanted_blocks = rows <= 4 ? 256 : 128;
-  const ProductShape shape = ProductShape::of(kind);
-  const int warp_cols = kind == ProductKind::exact ? 2 * kInputUnit : kInputUnit;
+  const MatmulShape shape = MatmulShape::of(kind);
+  const int warp_cols = kind == MatmulKind::exact ? 2 * kInputUnit : kInputUnit;
   int splits = 1;
-  while (splits < shape.most_splits && 2 * splits * warp_cols <= inputs &&
+  while (splits < shape.max_splits && 2 * splits * warp_cols <= inputs &&
          weight_rows * splits < std::int64_t{wanted_blocks} * shape.warps * shape.warp_weight_rows)
     splits *= 2;
   return splits;
 }
 
-bool can_multiply_as_they_are(Tensor rows, int task_rows, const OperandForm& form, ProductKind kind) {
+bool can_multiply_as_they_are(Tensor rows, int task_rows, const OperandForm& form, MatmulKind kind) {
   constexpr int kLoadBytes = 16;
-  if (form.is_mixed) return false;
-  if (kind == ProductKind::few_rows && rows.dtype == DType::float32) {
+  if (form.is_hadamard) return false;
+  if (kind == MatmulKind::few_rows && rows.dtype == DType::float32) {
     const std::int64_t values = std::int64_t{std::bit_ceil<unsigned>(task_rows)} * form.padded_inputs();
-    return values <= std::int64_t{2} * ProductShape::of(kind).operand_values;
+    return values <= std::int64_t{2} * MatmulShape::of(kind).operand_values;
   }
   return rows.dtype == form.type_for(kind) && rows.cols == form.padded_inputs() &&
          (reinterpret_cast<std::uintptr_t>(rows.data) | rows.stride_bytes) % kLoadBytes == 0;
 }
 
-Tensor DenseProducts::operands_of(Tensor x, int rows, const OperandForm& form) {
-  const ProductKind kind = dense_kind(form, rows);
+Tensor DenseMatmul::operands_of(Tensor x, int rows, const OperandForm& form) {
+  const MatmulKind kind = dense_kind(form, rows);
   if (can_multiply_as_they_are(x, rows, form, kind)) return x;
   queue_.move_rows(x, operands_.reshape(memory_, x.rows, form.padded_inputs(), form.type_for(kind)),
-                   form.is_mixed);
+                   form.is_hadamard);
   return operands_;
 }
 
-void DenseProducts::linears(Tensor x, std::span<const Projection> projections) {
-  std::map<OperandForm, std::vector<Product>> by_form;
+void DenseMatmul::linears(Tensor x, std::span<const Projection> projections) {
+  std::map<OperandForm, std::vector<Matmul>> by_form;
   for (const auto& [weight, out] : projections) {
     expect(x.cols == weight->inputs && out.cols == weight->outputs && out.rows == x.rows,
            "rows that fit the weight");
@@ -66,13 +66,13 @@ void DenseProducts::linears(Tensor x, std::span<const Projection> projections) {
   }
   for (auto& [form, products] : by_form) {
     const Tensor operands = operands_of(x, x.rows, form);
-    for (Product& product : products) product.operands = operands;
+    for (Matmul& product : products) product.operands = operands;
     multiply(products);
   }
 }
 
-void DenseProducts::linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
-                                    Tensor out) {
+void DenseMatmul::linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
+                                  Tensor out) {
   const auto groups = static_cast<int>(weights.size());
   const OperandForm& form = on_gpu(*weights.front()).form;
   const auto run_of = [&](Tensor all, int group, int cols) {
@@ -90,7 +90,7 @@ void DenseProducts::linear_by_group(Tensor x, std::span<const std::unique_ptr<co
   }
 
   const Tensor runs = operands_of(x.split_rows(groups).slice_cols(0, form.inputs), x.rows, form);
-  std::vector<Product> products(groups);
+  std::vector<Matmul> products(groups);
   for (int group = 0; group < groups; ++group) {
     products[group] = {&on_gpu(*weights[group]),
                        {runs.row(group), runs.dtype, x.rows, runs.cols, runs.stride_bytes * groups},
@@ -99,20 +99,20 @@ void DenseProducts::linear_by_group(Tensor x, std::span<const std::unique_ptr<co
   multiply(products);
 }
 
-void DenseProducts::multiply(std::span<const Product> products) {
+void DenseMatmul::multiply(std::span<const Matmul> products) {
   const OperandForm& form = products.front().weight->form;
   const int rows = products.front().out.rows;
-  Multiply launch{.kind = dense_kind(form, rows), .most_rows = rows};
-  std::vector<ProductTask> tasks;
+  Multiply launch{.kind = dense_kind(form, rows), .max_rows = rows};
+  std::vector<MatmulTask> tasks;
   std::int64_t weight_rows = 0;
-  for (const Product& product : products) {
+  for (const Matmul& product : products) {
     // A call for each of many small weights would cost more than it gains.
     if (suits_blas(*product.weight, rows) && products.size() <= Multiply::kOwnTasks) {
       multiply_by_blas(product);
       continue;
     }
     tasks.push_back({product.weight->rows, {}, product.operands, nullptr, product.out});
-    launch.most_weight_rows = std::max(launch.most_weight_rows, product.weight->outputs);
+    launch.max_weight_rows = std::max(launch.max_weight_rows, product.weight->outputs);
     weight_rows += product.weight->outputs;
   }
   if (tasks.empty() || rows == 0) return;
@@ -127,8 +127,8 @@ void DenseProducts::multiply(std::span<const Product> products) {
   queue_.run(launch);
 }
 
-void DenseProducts::multiply_by_blas(const Product& product) {
-  constexpr std::int64_t kMostDequantizedBytes = 64 * kMiB;
+void DenseMatmul::multiply_by_blas(const Matmul& product) {
+  constexpr std::int64_t kMaxDequantizedBytes = 64 * kMiB;
   const auto& [weight, operands, out] = product;
   const WeightRows& rows = weight->rows;
   if (rows.dtype == operands.dtype) {
@@ -136,7 +136,7 @@ void DenseProducts::multiply_by_blas(const Product& product) {
                    out);
   } else {
     const auto step =
-        static_cast<int>(ceil_div(kMostDequantizedBytes, row_bytes(operands.dtype, operands.cols)));
+        static_cast<int>(ceil_div(kMaxDequantizedBytes, row_bytes(operands.dtype, operands.cols)));
     for (int first = 0; first < rows.outputs; first += step) {
       const WeightRows part = slice_outputs(rows, first, std::min(step, rows.outputs - first));
       queue_.run(

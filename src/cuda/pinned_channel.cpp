@@ -5,10 +5,10 @@
 namespace cleave::cuda {
 namespace {
 
-class PinnedChannel final : public ChannelWrapper {
+class PinnedChannel final : public transport::ChannelWrapper {
  public:
-  PinnedChannel(std::shared_ptr<Queue> queue, std::shared_ptr<Channel> channel)
-      : ChannelWrapper(std::move(channel)), queue_(std::move(queue)), memory_(memory()) {
+  PinnedChannel(std::shared_ptr<Queue> queue, std::shared_ptr<transport::Channel> channel)
+      : transport::ChannelWrapper(std::move(channel)), queue_(std::move(queue)), memory_(memory()) {
     check(cudaHostRegister(memory_.data(), memory_.size(), cudaHostRegisterMapped),
           fmt::format("pin a --window-size of {}", format_byte_size(std::ssize(memory_))));
     gpu_memory_ = gpu_address_of(memory_.data());
@@ -28,7 +28,7 @@ class PinnedChannel final : public ChannelWrapper {
   // Even an empty message must wait: it lets the peer overwrite rows that a kernel may have yet to read.
   void publish_rows(int slot, std::int64_t head_bytes, std::int64_t bytes) override {
     if (queue_->may_use_windows()) queue_->finish();
-    ChannelWrapper::publish_rows(slot, head_bytes, bytes);
+    transport::ChannelWrapper::publish_rows(slot, head_bytes, bytes);
   }
 
  private:
@@ -39,7 +39,8 @@ class PinnedChannel final : public ChannelWrapper {
 
 }  // namespace
 
-std::shared_ptr<Channel> pin_channel(std::shared_ptr<Queue> queue, std::shared_ptr<Channel> channel) {
+std::shared_ptr<transport::Channel> pin_channel(std::shared_ptr<Queue> queue,
+                                                std::shared_ptr<transport::Channel> channel) {
   return std::make_shared<PinnedChannel>(std::move(queue), std::move(channel));
 }
 

@@ -27,12 +27,12 @@ cudaStream_t Queue::stream() {
   return stream_.get();
 }
 
-void Queue::move_rows(Tensor from, Tensor to, bool mixes) {
-  if (from.rows > 0) run(MoveRows{from.rows, from.cols, to.cols, mixes, nullptr, from, to});
+void Queue::move_rows(Tensor from, Tensor to, bool uses_hadamard) {
+  if (from.rows > 0) run(MoveRows{from.rows, from.cols, to.cols, uses_hadamard, nullptr, from, to});
 }
 
-void Queue::move_rows(std::span<const Move> moves, int cols, bool mixes) {
-  if (!moves.empty()) run(MoveRows{static_cast<int>(moves.size()), cols, cols, mixes, send(moves)});
+void Queue::move_rows(std::span<const Move> moves, int cols, bool uses_hadamard) {
+  if (!moves.empty()) run(MoveRows{static_cast<int>(moves.size()), cols, cols, uses_hadamard, send(moves)});
 }
 
 void Queue::submit() {
@@ -151,8 +151,8 @@ void Queue::finish() {
 }
 
 void Queue::pace() {
-  constexpr std::size_t kMostBuffers = 1 << 14;
-  if (staged_bytes_ > 64 * kMiB || in_use_.size() > kMostBuffers || sent_list_bytes_ > kListBytes * 3 / 4)
+  constexpr std::size_t kMaxBuffers = 1 << 14;
+  if (staged_bytes_ > 64 * kMiB || in_use_.size() > kMaxBuffers || sent_list_bytes_ > kListBytes * 3 / 4)
     finish();
 }
 

@@ -39,8 +39,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
     ++operations_;
     if (batch_.size() == kBatchLaunches) submit();
   }
-  void move_rows(Tensor from, Tensor to, bool mixes = false);
-  void move_rows(std::span<const Move> moves, int cols, bool mixes = false);
+  void move_rows(Tensor from, Tensor to, bool uses_hadamard = false);
+  void move_rows(std::span<const Move> moves, int cols, bool uses_hadamard = false);
   /// Lets the GPU begin.
   void submit();
   /// Launches made within `work` are dropped.

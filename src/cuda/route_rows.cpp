@@ -16,11 +16,11 @@ void for_each_stop(const RouteTable& table, const Visit& visit) {
 
 }  // namespace
 
-void Dispatcher::await_routes(Tensor rows, DType dtype, bool mixed) {
-  if (!queue_.windows().are_none() && rows.rows * row_bytes(dtype, rows.cols) <= kMostFetchedBytes) {
-    if (!pinned_) pinned_ = allocate_pinned(kMostFetchedBytes);
+void Dispatcher::await_routes(Tensor rows, DType dtype, bool hadamard) {
+  if (!queue_.windows().are_none() && rows.rows * row_bytes(dtype, rows.cols) <= kMaxFetchedBytes) {
+    if (!pinned_) pinned_ = allocate_pinned(kMaxFetchedBytes);
     queue_.move_rows(rows, Tensor::contiguous(gpu_address_of(pinned_.get()), dtype, rows.rows, rows.cols),
-                     mixed && dtype == DType::int8);
+                     hadamard && dtype == DType::int8);
     fetched_ = {rows, Tensor::contiguous(pinned_.get(), dtype, rows.rows, rows.cols), queue_.operations()};
   }
   queue_.finish();
@@ -31,7 +31,7 @@ void Dispatcher::dispatch(const DispatchArgs& args) {
   bool uses_windows = false;
   std::vector<Move> moves;
   for_each_stop(args.table, [&](int token, const RouteTable::Stop& stop) {
-    const Outbox& outbox = args.outboxes[stop.holder];
+    const DispatchTarget& outbox = args.targets[stop.holder];
     outbox.row_of_route[stop.route] = stop.row;
     if (!stop.opens_row) return;
     std::byte* const in_window = queue_.windows().host_address_of(outbox.rows.row(stop.row));
@@ -43,7 +43,7 @@ void Dispatcher::dispatch(const DispatchArgs& args) {
     moves.push_back({row_at(args.rows, token), row_at(outbox.rows, stop.row)});
   });
   if (moves.empty()) return;
-  queue_.move_rows(moves, args.rows.cols, args.mixed && moves.front().to.dtype == DType::int8);
+  queue_.move_rows(moves, args.rows.cols, args.hadamard && moves.front().to.dtype == DType::int8);
   if (!uses_windows) queue_.spare_windows();
 }
 

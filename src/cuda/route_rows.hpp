@@ -8,11 +8,11 @@ namespace cleave::cuda {
 /// so a few rows come to the host with their routes, and the host writes those.
 class Dispatcher {
  public:
-  static constexpr std::int64_t kMostFetchedBytes = kMiB / 2;  // which take as long to copy as a wait does
+  static constexpr std::int64_t kMaxFetchedBytes = kMiB / 2;  // which take as long to copy as a wait does
 
   explicit Dispatcher(Queue& queue) : queue_(queue) {}
 
-  void await_routes(Tensor rows, DType dtype, bool mixed);
+  void await_routes(Tensor rows, DType dtype, bool hadamard);
   void dispatch(const DispatchArgs& args);
 
  private:

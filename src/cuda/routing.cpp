@@ -10,7 +10,7 @@ namespace {
 
 struct GpuRoutes : Routes {
   const Route* on_gpu = nullptr;  // while they are pending
-  int most_repeats = 1;  // of an expert among a token's routes, which only a table of tokens can have
+  int max_repeats = 1;  // of an expert among a token's routes, which only a table of tokens can have
 };
 
 template <typename T>
@@ -44,7 +44,7 @@ class GpuExpertTable final : public ExpertTable {
     expect(pending.are_pending, "routes that are still on the GPU");
     const auto& routes = static_cast<const GpuRoutes&>(pending);
     const auto routes_to = [&](const Part& part) {
-      return rows.rows * std::min(routes.per_token, part.experts * routes.most_repeats);
+      return rows.rows * std::min(routes.per_token, part.experts * routes.max_repeats);
     };
     int all_routes = 0;
     for (const Part& part : parts_) all_routes += routes_to(part);
@@ -66,20 +66,20 @@ class GpuExpertTable final : public ExpertTable {
   };
 
   void run(const Part& part, Tensor rows, const GpuRoutes& routes, Tensor results, Term* terms) {
-    const int most_experts = std::min(results.rows, part.experts);
-    const ProductKind kind = part.form.kind_for(results.rows, most_experts);
+    const int max_experts = std::min(results.rows, part.experts);
+    const MatmulKind kind = part.form.kind_for(results.rows, max_experts);
     // Each expert's last task may be short.
-    const int tasks = most_experts + (results.rows - most_experts) / rows_at_once(kind);
+    const int tasks = max_experts + (results.rows - max_experts) / rows_at_once(kind);
     ExpertWork work = scratch_.lay_out(memory_, part.form, kind, rows.rows, results.rows);
     work.results = results;
     work.row_of_route = list_in<int>(scratch_.row_of_route, memory_, results.rows);
-    work.ups = list_in<ProductTask>(scratch_.tasks, memory_, 2 * tasks);
+    work.ups = list_in<MatmulTask>(scratch_.tasks, memory_, 2 * tasks);
     work.downs = work.ups + tasks;
-    const int task_rows = std::min(rows.rows * routes.most_repeats, rows_at_once(kind));
+    const int task_rows = std::min(rows.rows * routes.max_repeats, rows_at_once(kind));
     if (can_multiply_as_they_are(rows, task_rows, part.form.up, kind)) {
       work.inputs = rows;
     } else {
-      queue_.move_rows(rows, work.inputs, part.form.up.is_mixed);
+      queue_.move_rows(rows, work.inputs, part.form.up.is_hadamard);
     }
     queue_.run(GroupRoutes{routes.on_gpu, rows.rows * routes.per_token, routes.per_token,
                            reinterpret_cast<const ExpertRows*>(part.rows.get()), experts_, rows_at_once(kind),
@@ -103,9 +103,9 @@ const float* floats_or_null(const std::optional<Tensor>& tensor) {
 
 std::shared_ptr<const Routes> choose_experts(Queue& queue, const ChoiceArgs& args) {
   const RouterSpec& spec = args.spec;
-  if (spec.experts >= kMostExperts || spec.routes_per_token() > kMostRoutesPerToken) {
+  if (spec.experts >= kMaxExperts || spec.routes_per_token() > kMaxRoutesPerToken) {
     throw Error("this model's tokens take {} of {} experts, and CUDA takes up to {} of {}; use --device cpu",
-                spec.routes_per_token(), spec.experts, kMostRoutesPerToken, kMostExperts - 1);
+                spec.routes_per_token(), spec.experts, kMaxRoutesPerToken, kMaxExperts - 1);
   }
   const auto routes = std::make_shared<GpuRoutes>();
   routes->per_token = spec.routes_per_token();
@@ -119,7 +119,7 @@ std::shared_ptr<const Routes> choose_experts(Queue& queue, const ChoiceArgs& arg
                           args.experts_of_token ? queue.send(args.tokens) : nullptr, on_gpu,
                           reinterpret_cast<Route*>(gpu_address_of(staged))});
   routes->on_gpu = on_gpu;
-  routes->most_repeats = args.experts_of_token ? spec.top_k : 1;
+  routes->max_repeats = args.experts_of_token ? spec.top_k : 1;
   routes->are_pending = true;
   queue.on_finish([routes, arrived = std::span(reinterpret_cast<const Route*>(staged), count)] {
     for (const auto& [expert, weight] : arrived) {

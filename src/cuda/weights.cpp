@@ -52,13 +52,13 @@ DType operand_type(WeightFormat format) {
 std::unique_ptr<const Weight> WeightUploader::pack(const StoredMatrix& matrix, std::span<const float> bias,
                                                    WeightFormat format) {
   expect(bias.empty() || std::ssize(bias) == matrix.rows, "a bias for each output");
-  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.mixed;
+  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.hadamard;
   expect(keeps_codes || format.storage != DType::float8, "a format that values can be rounded to");
 
   auto weight = std::make_unique<GpuWeight>();
   const int outputs = weight->outputs = static_cast<int>(matrix.rows);
   weight->inputs = static_cast<int>(matrix.cols);
-  weight->form = {operand_type(format), weight->inputs, format.mixed};
+  weight->form = {operand_type(format), weight->inputs, format.hadamard};
   weight->can_widen = keeps_codes || format.storage == DType::mxfp4;
   const std::int64_t stride = stride_of(format.storage, weight->form.padded_inputs());
   weight->memory = queue_.allocate(outputs * stride + static_cast<std::int64_t>(bias.size_bytes()));
@@ -79,7 +79,7 @@ std::unique_ptr<const Weight> WeightUploader::pack(const StoredMatrix& matrix, s
     if (keeps_codes) {
       weight->can_widen &= upload_codes(matrix, first, part);
     } else {
-      upload_values(matrix, first, part, format.mixed);
+      upload_values(matrix, first, part, format.hadamard);
     }
   }
   queue_.submit();  // no batch may hold both a weight's writing and its use
@@ -120,7 +120,7 @@ bool WeightUploader::upload_codes(const StoredMatrix& matrix, int first_row, con
 }
 
 void WeightUploader::upload_values(const StoredMatrix& matrix, int first_row, const WeightRows& part,
-                                   bool mixes) {
+                                   bool uses_hadamard) {
   const auto cols = static_cast<int>(matrix.cols);
   std::byte* const staged = queue_.stage(part.outputs * row_bytes(DType::float32, cols)).data();
   for_each_strip(part, [&](int first, int count) {
@@ -130,12 +130,12 @@ void WeightUploader::upload_values(const StoredMatrix& matrix, int first_row, co
   const Tensor values = Tensor::contiguous(gpu_address_of(staged), DType::float32, part.outputs, cols);
   if (part.dtype != DType::mxfp4)
     return queue_.move_rows(
-        values, {part.data, part.dtype, part.outputs, part.padded_inputs, part.stride_bytes}, mixes);
+        values, {part.data, part.dtype, part.outputs, part.padded_inputs, part.stride_bytes}, uses_hadamard);
 
   const std::int64_t padded_bytes = part.outputs * row_bytes(DType::float32, part.padded_inputs);
   const Tensor padded =
       Tensor::contiguous(queue_.borrow(padded_bytes), DType::float32, part.outputs, part.padded_inputs);
-  queue_.move_rows(values, padded, mixes);
+  queue_.move_rows(values, padded, uses_hadamard);
   queue_.run(RoundToMxfp4{padded, part});
 }
 

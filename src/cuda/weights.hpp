@@ -12,12 +12,12 @@ namespace cleave::cuda {
 struct OperandForm {
   DType dtype = DType::float32;
   int inputs = 0;
-  bool is_mixed = false;
+  bool is_hadamard = false;
 
   auto operator<=>(const OperandForm&) const = default;
 
   bool is_exact() const { return dtype == DType::float32; }
-  DType type_for(ProductKind kind) const { return kind == ProductKind::exact ? DType::float32 : dtype; }
+  DType type_for(MatmulKind kind) const { return kind == MatmulKind::exact ? DType::float32 : dtype; }
   int padded_inputs() const { return round_up(inputs, kInputUnit); }
 };
 
@@ -52,7 +52,7 @@ class WeightUploader {
   /// `part` is the place of the rows from `first_row` on.
   /// Returns whether all its scales are powers of two.
   bool upload_codes(const StoredMatrix& matrix, int first_row, const WeightRows& part);
-  void upload_values(const StoredMatrix& matrix, int first_row, const WeightRows& part, bool mixes);
+  void upload_values(const StoredMatrix& matrix, int first_row, const WeightRows& part, bool uses_hadamard);
 
   template <typename Read>
   void for_each_strip(const WeightRows& part, const Read& read);

@@ -4,14 +4,14 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
-Destinations::Destinations(const Placement& placement, const HeldExperts& local)
+Destinations::Destinations(const placement::Placement& placement, const HeldExperts& local)
     : placement_(placement), local_(local), links_(1), of_holder_(placement.ffn_ranks() + 1) {
   of_holder_[placement.attention_holder()] = {kLocal};
 }
 
-void Destinations::add(int holder, std::shared_ptr<Link> link) {
+void Destinations::add(int holder, std::shared_ptr<transport::Link> link) {
   if (holder < 0 || holder >= placement_.ffn_ranks()) throw Error("there is no FFN rank {}", holder);
   const auto destination = std::find(links_.begin() + 1, links_.end(), nullptr) - links_.begin();
   if (destination == size()) links_.emplace_back();
@@ -41,9 +41,9 @@ bool Destinations::choose(int layer, std::span<const int> routes_to_expert,
     }
     if (best < 0) return false;
     destination_of_expert[expert] = best;
-    loads_[best] += std::int64_t{size()} * std::max(routes_to_expert[expert], kMemoryBoundRows);
+    loads_[best] += std::int64_t{size()} * std::max(routes_to_expert[expert], placement::kMemoryBoundRows);
   }
   return true;
 }
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "exchange/placement.hpp"
+#include "exchange/held_experts.hpp"
 #include "transport/link.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
 /// Where an attention rank can send rows: to itself, and to the FFN ranks that it has links with. They are
 /// numbered densely, and a number that is given up goes to the next to come.
@@ -16,13 +16,13 @@ class Destinations {
  public:
   static constexpr int kLocal = 0;
 
-  Destinations(const Placement& placement, const HeldExperts& local);
+  Destinations(const placement::Placement& placement, const HeldExperts& local);
 
   int size() const { return static_cast<int>(links_.size()); }
   /// Null for kLocal, and for a number that is not in use.
-  Link* link(int destination) const { return links_[destination].get(); }
+  transport::Link* link(int destination) const { return links_[destination].get(); }
   /// `holder` says which experts the rank has.
-  void add(int holder, std::shared_ptr<Link> link);
+  void add(int holder, std::shared_ptr<transport::Link> link);
   void remove(int destination);
 
   /// Picks a destination for each expert that has routes: this rank if it has the weights, and otherwise so
@@ -30,12 +30,12 @@ class Destinations {
   bool choose(int layer, std::span<const int> routes_to_expert, std::vector<int>& destination_of_expert);
 
  private:
-  const Placement& placement_;
+  const placement::Placement& placement_;
   const HeldExperts& local_;
-  std::vector<std::shared_ptr<Link>> links_;
+  std::vector<std::shared_ptr<transport::Link>> links_;
   std::vector<std::vector<int>> of_holder_;
   std::vector<std::int64_t> loads_;
   std::int64_t choices_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "exchange/slot_rows.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 constexpr int kLocal = Destinations::kLocal;
@@ -20,7 +20,7 @@ bool ExpertClient::Chunk::awaits_any() const {
   return false;
 }
 
-ExpertClient::ExpertClient(Device& device, const Placement& placement, const HeldExperts& local,
+ExpertClient::ExpertClient(Device& device, const placement::Placement& placement, const HeldExperts& local,
                            wire::Format format, ResidentExperts* residents)
     : device_(device),
       placement_(placement),
@@ -35,7 +35,7 @@ ExpertClient::ExpertClient(Device& device, const Placement& placement, const Hel
   }
 }
 
-void ExpertClient::connect(int holder, std::shared_ptr<Link> link) {
+void ExpertClient::connect(int holder, std::shared_ptr<transport::Link> link) {
   const std::int64_t slot_bytes = std::ssize(link->outbox(0));
   if (slot_bytes_ != 0 && slot_bytes != slot_bytes_) throw Error("its window is not the size of the others");
   destinations_.add(holder, std::move(link));
@@ -56,11 +56,11 @@ bool ExpertClient::dispatch_send(Transfer& transfer) {
       transfer.sent_tokens = transfer.combined_tokens = transfer.rows.rows;
       if (residents_ != nullptr) residents_->count_tokens(transfer.layer, transfer.rows.rows);
     } else {
-      device_.await_routes(transfer.rows, format_.item_dtype(), format_.mixed);
+      device_.await_routes(transfer.rows, format_.item_dtype(), format_.hadamard);
     }
   }
   // The lowest free slot, so that the memory of the others is touched only when it is needed.
-  for (int slot = 0; slot < Channel::kSlots && transfer.sent_tokens < transfer.rows.rows; ++slot) {
+  for (int slot = 0; slot < transport::Channel::kSlots && transfer.sent_tokens < transfer.rows.rows; ++slot) {
     Chunk& chunk = chunks_[slot];
     if (chunk.transfer != nullptr) continue;
     chunk.transfer = &transfer;
@@ -124,21 +124,21 @@ bool ExpertClient::route(Chunk& chunk) {
 // Local rows are encoded just as the wire's are, so that on CPUs no bit depends on where an expert is.
 void ExpertClient::send(int slot) {
   const Chunk& chunk = chunks_[slot];
-  std::vector<Outbox> outboxes(chunk.items.size());
+  std::vector<DispatchTarget> targets(chunk.items.size());
   std::vector<wire::Draft> drafts(chunk.items.size());
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (!chunk.uses(rank)) continue;
-    Link& link = *destinations_.link(rank);
+    transport::Link& link = *destinations_.link(rank);
     drafts[rank] = wire::write_item(chunk.items[rank], format_, link.outbox(slot));
-    outboxes[rank] = {on_device(drafts[rank].body.rows, link), drafts[rank].body.row_of_route};
+    targets[rank] = {on_device(drafts[rank].body.rows, link), drafts[rank].body.row_of_route};
   }
   const wire::Item& local = chunk.items[kLocal];
   local_row_of_route_.resize(local.routes);
-  outboxes[kLocal] = {local_rows_.reshape(device_, local.rows, format_.cols, format_.item_dtype()),
-                      local_row_of_route_};
+  targets[kLocal] = {local_rows_.reshape(device_, local.rows, format_.cols, format_.item_dtype()),
+                     local_row_of_route_};
 
-  device_.dispatch({chunk.transfer->rows.slice_rows(chunk.first_token, chunk.tokens), chunk.table, outboxes,
-                    format_.mixed});
+  device_.dispatch({chunk.transfer->rows.slice_rows(chunk.first_token, chunk.tokens), chunk.table, targets,
+                    format_.hadamard});
   if (local.routes == 0) device_.rest();
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (chunk.uses(rank))
@@ -162,13 +162,13 @@ void ExpertClient::run_local_experts(Chunk& chunk) {
 
 bool ExpertClient::combine_recv() {
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
-    Link* link = destinations_.link(rank);
+    transport::Link* link = destinations_.link(rank);
     if (link == nullptr) continue;
     collect_replies(rank, *link);
     if (link->is_lost()) drop(rank);
   }
   bool moved = false;
-  for (int slot = 0; slot < Channel::kSlots; ++slot) {
+  for (int slot = 0; slot < transport::Channel::kSlots; ++slot) {
     Chunk& chunk = chunks_[slot];
     if (chunk.transfer == nullptr || chunk.awaits_any()) continue;
     if (chunk.must_be_sent) {
@@ -181,9 +181,9 @@ bool ExpertClient::combine_recv() {
   return moved;
 }
 
-void ExpertClient::collect_replies(int destination, Link& link) {
+void ExpertClient::collect_replies(int destination, transport::Link& link) {
   try {
-    while (const std::optional<Channel::Arrival> arrival = link.receive()) {
+    while (const std::optional<transport::Channel::Arrival> arrival = link.receive()) {
       Chunk& chunk = chunks_[arrival->slot];
       if (!chunk.awaits(destination)) throw Error("none was owed");
       chunk.results[destination] =
@@ -215,4 +215,4 @@ void ExpertClient::combine(Chunk& chunk) {
   if (residents_ != nullptr) residents_->count(transfer.layer, chunk.experts);
 }
 
-}  // namespace cleave
+}  // namespace cleave::exchange

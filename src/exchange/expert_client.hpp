@@ -10,7 +10,7 @@
 #include "tensor/routing.hpp"
 #include "tensor/scratch.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
 /// One layer's rows on their way to the experts and back. It must stay in place until it is done.
 struct Transfer {
@@ -38,11 +38,11 @@ struct Transfer {
 class ExpertClient {
  public:
   /// `local` is what the attention rank holds itself. `residents`, if given, hears of all routes.
-  ExpertClient(Device& device, const Placement& placement, const HeldExperts& local, wire::Format format,
-               ResidentExperts* residents = nullptr);
+  ExpertClient(Device& device, const placement::Placement& placement, const HeldExperts& local,
+               wire::Format format, ResidentExperts* residents = nullptr);
 
   /// Uses an FFN rank, which has the experts of `holder`, until its link is lost.
-  void connect(int holder, std::shared_ptr<Link> link);
+  void connect(int holder, std::shared_ptr<transport::Link> link);
 
   /// Leaves a transfer to the Device, if its routes are pending there and all its experts are local.
   bool run_on_device(const Transfer& transfer);
@@ -81,19 +81,19 @@ class ExpertClient {
   bool route(Chunk& chunk);
   void send(int slot);
   void run_local_experts(Chunk& chunk);
-  void collect_replies(int destination, Link& link);
+  void collect_replies(int destination, transport::Link& link);
   void drop(int destination);
   void combine(Chunk& chunk);
 
   Device& device_;
-  const Placement& placement_;
+  const placement::Placement& placement_;
   const HeldExperts& local_;
   wire::Format format_;
   ResidentExperts* residents_;
   Destinations destinations_;
   std::vector<std::unique_ptr<ExpertTable>> tables_;  // by layer; null unless all its experts are local
   std::int64_t slot_bytes_ = 0;                       // of every link
-  std::array<Chunk, Channel::kSlots> chunks_;
+  std::array<Chunk, transport::Channel::kSlots> chunks_;
   std::vector<int> routes_to_expert_;
   Scratch local_rows_;
   std::vector<int> local_row_of_route_;
@@ -101,4 +101,4 @@ class ExpertClient {
   std::int64_t failovers_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::exchange

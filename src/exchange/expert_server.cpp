@@ -5,9 +5,9 @@
 #include "base/error.hpp"
 #include "exchange/slot_rows.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
-void ExpertServer::connect(std::shared_ptr<Link> peer) { peers_.push_back(std::move(peer)); }
+void ExpertServer::connect(std::shared_ptr<transport::Link> peer) { peers_.push_back(std::move(peer)); }
 
 std::optional<ExpertServer::Work> ExpertServer::dispatch_recv() {
   for (auto peer = peers_.begin(); peer != peers_.end(); ++peer) {
@@ -20,14 +20,15 @@ std::optional<ExpertServer::Work> ExpertServer::dispatch_recv() {
       (*peer)->cut(fmt::format("a malformed item came: {}", error.what()));
     }
   }
-  std::erase_if(peers_, std::mem_fn(&Link::is_lost));
+  std::erase_if(peers_, std::mem_fn(&transport::Link::is_lost));
   return std::nullopt;
 }
 
-std::optional<ExpertServer::Work> ExpertServer::receive_from(const std::shared_ptr<Link>& peer) const {
-  const std::optional<Channel::Arrival> arrival = peer->is_lost() ? std::nullopt : peer->receive();
+std::optional<ExpertServer::Work> ExpertServer::receive_from(
+    const std::shared_ptr<transport::Link>& peer) const {
+  const std::optional<transport::Channel::Arrival> arrival = peer->is_lost() ? std::nullopt : peer->receive();
   if (!arrival) return std::nullopt;
-  if (peer->received().messages - peer->sent().messages > Channel::kSlots)
+  if (peer->received().messages - peer->sent().messages > transport::Channel::kSlots)
     throw Error("more items are unanswered than there are slots");
   Work work{wire::read_item(arrival->bytes, format_), peer, arrival->slot};
   for (const wire::Group& group : work.item.groups) {
@@ -40,4 +41,4 @@ std::optional<ExpertServer::Work> ExpertServer::receive_from(const std::shared_p
   return work;
 }
 
-}  // namespace cleave
+}  // namespace cleave::exchange

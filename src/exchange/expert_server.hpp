@@ -4,29 +4,29 @@
 #include <optional>
 #include <vector>
 
-#include "exchange/placement.hpp"
+#include "exchange/held_experts.hpp"
 #include "exchange/wire.hpp"
 #include "transport/link.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
 /// An FFN rank's side of the exchange. It keeps nothing from one item to the next, and never blocks.
 class ExpertServer {
  public:
   /// An item whose rows lie in the window, and whose results are to be written into the window.
   struct Work : wire::Received {
-    std::shared_ptr<Link> peer;  // keeps the window mapped, even if the peer is dropped meanwhile
+    std::shared_ptr<transport::Link> peer;  // keeps the window mapped, even if the peer is dropped meanwhile
     int slot = 0;
     wire::Draft reply;
 
     Tensor results() const { return reply.body.rows; }
   };
 
-  ExpertServer(const Placement& placement, int holder, wire::Format format)
+  ExpertServer(const placement::Placement& placement, int holder, wire::Format format)
       : placement_(placement), holder_(holder), format_(format) {}
 
   /// Serves a peer until its link is lost.
-  void connect(std::shared_ptr<Link> peer);
+  void connect(std::shared_ptr<transport::Link> peer);
   int peers() const { return static_cast<int>(peers_.size()); }
 
   /// An item from any peer, at any layer. A peer that sends a malformed one loses its link.
@@ -37,12 +37,12 @@ class ExpertServer {
   }
 
  private:
-  std::optional<Work> receive_from(const std::shared_ptr<Link>& peer) const;
+  std::optional<Work> receive_from(const std::shared_ptr<transport::Link>& peer) const;
 
-  const Placement& placement_;
+  const placement::Placement& placement_;
   int holder_;
   wire::Format format_;
-  std::vector<std::shared_ptr<Link>> peers_;  // in rotation: the next to be asked is first
+  std::vector<std::shared_ptr<transport::Link>> peers_;  // in rotation: the next to be asked is first
 };
 
-}  // namespace cleave
+}  // namespace cleave::exchange

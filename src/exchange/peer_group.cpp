@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "exchange/slot_rows.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 /// As many of the first rows of `rest` as fit `bytes`, laid out there.
@@ -32,7 +32,7 @@ PeerGroup::PeerGroup(Device& device, Shard shard) : device_(device), shard_(shar
   for (Peer& lower : std::span(peers_).first(shard.index)) lower.first_own_slot = kSlotsEach;
 }
 
-void PeerGroup::connect(int peer, std::shared_ptr<Link> link) {
+void PeerGroup::connect(int peer, std::shared_ptr<transport::Link> link) {
   if (peer < 0 || peer >= shard_.count || peer == shard_.index) throw Error("there is no shard {}", peer);
   peers_[peer < shard_.index ? peer : peer - 1].link = std::move(link);
 }
@@ -75,7 +75,7 @@ bool PeerGroup::advance() {
 }
 
 bool PeerGroup::advance(Peer& peer) {
-  while (const std::optional<Channel::Arrival> arrival = peer.link->receive()) {
+  while (const std::optional<transport::Channel::Arrival> arrival = peer.link->receive()) {
     if (!std::exchange(peer.is_away.at(arrival->slot), false))
       peer.arrived.at(arrival->slot) = arrival->bytes;
   }
@@ -115,4 +115,4 @@ void PeerGroup::copy(Tensor from, Tensor to, bool on_host) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -9,7 +9,7 @@
 #include "tensor/device.hpp"
 #include "transport/link.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
 /// Copies between the ranks of one replica. It never adds, which would change bits, and never blocks.
 ///
@@ -19,12 +19,12 @@ class PeerGroup {
  public:
   /// Of each channel's slots, the lower shard sends in the first half and the higher in the second. The other
   /// end hands a slot back by publishing it empty.
-  static constexpr int kSlotsEach = Channel::kSlots / 2;
+  static constexpr int kSlotsEach = transport::Channel::kSlots / 2;
 
   PeerGroup(Device& device, Shard shard);
 
   /// Nothing goes to or comes from a shard until it is connected.
-  void connect(int peer, std::shared_ptr<Link> link);
+  void connect(int peer, std::shared_ptr<transport::Link> link);
 
   Shard shard() const { return shard_; }
 
@@ -44,13 +44,13 @@ class PeerGroup {
   };
 
   struct Peer {
-    std::shared_ptr<Link> link;
+    std::shared_ptr<transport::Link> link;
     int first_own_slot = 0;
     std::deque<Parcel> outgoing, incoming;
     int next_sent = 0;
     int next_taken = 0;
-    std::array<bool, Channel::kSlots> is_away{};
-    std::array<std::span<std::byte>, Channel::kSlots> arrived{};
+    std::array<bool, transport::Channel::kSlots> is_away{};
+    std::array<std::span<std::byte>, transport::Channel::kSlots> arrived{};
   };
 
   bool advance(Peer& peer);
@@ -63,4 +63,4 @@ class PeerGroup {
   std::vector<Peer> peers_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 /// A layer's counts are halved after so many routes for each expert: 22,000 tokens of V4-Flash.
 constexpr int kHalfLifeRoutes = 512;
 
-bool can_be_resident(const ExpertLayer& layer, std::span<const std::int64_t> bytes) {
+bool can_be_resident(const placement::ExpertLayer& layer, std::span<const std::int64_t> bytes) {
   const bool is_dense = layer.routes_per_token == layer.experts;  // its slices are never swapped
   // An expert takes over the memory of the one that it replaces.
   const bool have_one_size = std::ranges::count(bytes.first(layer.experts), bytes.front()) == layer.experts;
@@ -23,8 +23,8 @@ bool is_clearly_hotter(int hot, int cold) {
 
 }  // namespace
 
-std::vector<int> resident_slots(const std::vector<ExpertLayer>& layers, const ExpertBytes& bytes,
-                                std::int64_t budget_bytes) {
+std::vector<int> resident_slots(const std::vector<placement::ExpertLayer>& layers,
+                                const placement::ExpertBytes& bytes, std::int64_t budget_bytes) {
   std::vector<int> open;
   for (int layer = 0; layer < std::ssize(layers); ++layer) {
     if (can_be_resident(layers[layer], bytes[layer])) open.push_back(layer);
@@ -41,11 +41,11 @@ std::vector<int> resident_slots(const std::vector<ExpertLayer>& layers, const Ex
   return slots;
 }
 
-ResidentExperts::ResidentExperts(const std::vector<ExpertLayer>& layers, std::span<const int> slots,
-                                 HeldExperts& held)
+ResidentExperts::ResidentExperts(const std::vector<placement::ExpertLayer>& layers,
+                                 std::span<const int> slots, HeldExperts& held)
     : held_(held), layers_(layers.size()) {
   for (std::size_t index = 0; index < std::min(slots.size(), layers.size()); ++index) {
-    const ExpertLayer& layer = layers[index];
+    const placement::ExpertLayer& layer = layers[index];
     if (slots[index] > 0 && !layer.routes_by_token)
       layers_[index] = {slots[index], layer.routes_per_token, std::vector<int>(layer.experts)};
   }
@@ -97,4 +97,4 @@ std::optional<ResidentExperts::Swap> ResidentExperts::best_swap() const {
   return best;
 }
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -6,16 +6,16 @@
 #include <utility>
 #include <vector>
 
-#include "exchange/placement.hpp"
+#include "exchange/held_experts.hpp"
 
 // Resident experts are copies of FFN ranks' experts, which an attention rank keeps in what is left of its GPU
 // and runs itself. The Placement does not know of them, so any of them can be dropped between two steps.
-namespace cleave {
+namespace cleave::exchange {
 
 /// How many experts of each layer fit in `budget_bytes`, spread evenly. A shared expert stays where it is
 /// placed.
-std::vector<int> resident_slots(const std::vector<ExpertLayer>& layers, const ExpertBytes& bytes,
-                                std::int64_t budget_bytes);
+std::vector<int> resident_slots(const std::vector<placement::ExpertLayer>& layers,
+                                const placement::ExpertBytes& bytes, std::int64_t budget_bytes);
 
 /// Counts a rank's recent routes, and says which experts should be resident. A layer keeps its number of
 /// them.
@@ -31,7 +31,8 @@ class ResidentExperts {
   };
 
   /// `held` has the first `slots` experts of each layer. Without `slots`, nothing is counted.
-  ResidentExperts(const std::vector<ExpertLayer>& layers, std::span<const int> slots, HeldExperts& held);
+  ResidentExperts(const std::vector<placement::ExpertLayer>& layers, std::span<const int> slots,
+                  HeldExperts& held);
 
   void count(int layer, std::span<const int> experts);
   /// For a layer that is wholly on this rank, whose routes need not come to the host.
@@ -59,4 +60,4 @@ class ResidentExperts {
   std::int64_t served_routes_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::exchange

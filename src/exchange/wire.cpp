@@ -6,7 +6,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 
-namespace cleave::wire {
+namespace cleave::exchange::wire {
 namespace {
 
 constexpr std::int32_t kItemMagic = 0x49564C43;   // "CLVI"
@@ -41,7 +41,7 @@ struct Layout {
   std::int64_t routes, rows, end;
 };
 
-Outbox body_of(const Header& header, std::span<std::byte> message) {
+DispatchTarget body_of(const Header& header, std::span<std::byte> message) {
   const Layout layout(header);
   return {Tensor::contiguous(message.data() + layout.rows, static_cast<DType>(header.dtype), header.rows,
                              header.cols),
@@ -97,7 +97,7 @@ void check_routes(const Item& item, std::span<const int> row_of_route) {
 constexpr std::int64_t kFixedBytes = sizeof(Header) + kCacheLineBytes;
 
 /// At worst, a route has a group and a row to itself.
-std::int64_t most_route_bytes(Format format) {
+std::int64_t max_route_bytes(Format format) {
   return sizeof(Group) + sizeof(int) +
          std::max(row_bytes(format.dtype, format.cols), row_bytes(format.item_dtype(), format.cols));
 }
@@ -105,11 +105,11 @@ std::int64_t most_route_bytes(Format format) {
 }  // namespace
 
 std::int64_t slot_bytes_for(Format format, std::int64_t routes) {
-  return kFixedBytes + routes * most_route_bytes(format);
+  return kFixedBytes + routes * max_route_bytes(format);
 }
 
 std::int64_t routes_that_fit(Format format, std::int64_t slot_bytes) {
-  return (slot_bytes - kFixedBytes) / most_route_bytes(format);
+  return (slot_bytes - kFixedBytes) / max_route_bytes(format);
 }
 
 Draft write_item(const Item& item, Format format, std::span<std::byte> slot) {
@@ -124,7 +124,7 @@ Received read_item(std::span<std::byte> message, Format format) {
   if (header.routes < header.rows || header.groups < 1) {
     throw Error("an item has {} rows but {} routes in {} groups", header.rows, header.routes, header.groups);
   }
-  const Outbox body = body_of(header, message);
+  const DispatchTarget body = body_of(header, message);
   Received received{
       {header.transfer, header.layer, header.rows, header.routes, std::vector<Group>(header.groups)},
       {body.row_of_route.begin(), body.row_of_route.end()},
@@ -156,4 +156,4 @@ std::optional<int> layer_in(std::span<const std::byte> message) {
                                                                    : std::nullopt;
 }
 
-}  // namespace cleave::wire
+}  // namespace cleave::exchange::wire

@@ -12,13 +12,13 @@
 //
 //   item:   header | groups | the row of each route | rows, one for each token
 //   reply:  header | rows, one for each route, unweighted
-namespace cleave::wire {
+namespace cleave::exchange::wire {
 
 struct Format {
   int cols = 0;
   DType dtype = DType::bfloat16;
   bool int8_items = false;  // replies always have `dtype`
-  bool mixed = false;       // int8 rows are rotated as the experts' weights were
+  bool hadamard = false;    // int8 rows are rotated as the experts' weights were
 
   DType item_dtype() const { return int8_items ? DType::int8 : dtype; }
 };
@@ -41,7 +41,7 @@ struct Item {
 struct Draft {
   std::int64_t head_bytes = 0;  // before the rows
   std::int64_t bytes = 0;
-  Outbox body;  // a reply has only rows
+  DispatchTarget body;  // a reply has only rows
 };
 
 /// An item that has been checked. All but the rows is a copy, since the peer can still write to the slot.
@@ -63,4 +63,4 @@ Tensor read_reply(std::span<std::byte> message, Format format, const Item& item)
 /// The layer that an item or a reply claims. Nothing for any other message.
 std::optional<int> layer_in(std::span<const std::byte> message);
 
-}  // namespace cleave::wire
+}  // namespace cleave::exchange::wire

@@ -9,9 +9,9 @@
 #include "cache/kv_cache.hpp"
 #include "layers/weight_loader.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
-/// One for all layers and stages. It holds one block of rows at a time.
+/// One for all layers and micro-batches. It holds one block of rows at a time.
 struct AttentionScratch {
   Scratch query_latent, queries, heads, keys, rounded_keys;
   Scratch index_queries, index_weights;
@@ -25,7 +25,7 @@ struct AttentionScratch {
 struct AttentionInput {
   Device& device;
   AttentionScratch& scratch;
-  const LayerCache& cache;
+  const cache::LayerCache& cache;
   std::span<const SequenceSpan> sequences;
   Tensor x;  // [tokens, hidden]
   Tensor angles;
@@ -53,11 +53,11 @@ class Attention {
   virtual ~Attention() = default;
 
   /// Only adds the tokens to the cache, for when their own results are not wanted.
-  virtual void remember(const AttentionInput& in) const = 0;
+  virtual void append_kv(const AttentionInput& in) const = 0;
   /// Adds them to the cache too, and returns the heads' results, in the scratch.
   virtual Tensor attend(const AttentionInput& in) const = 0;
   /// From the results of all shards, side by side, to the update of the residual.
   virtual const Weight& output() const = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

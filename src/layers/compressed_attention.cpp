@@ -3,7 +3,7 @@
 #include <cmath>
 #include <iterator>
 
-namespace cleave {
+namespace cleave::layers {
 namespace {
 
 class CompressedAttention final : public Attention {
@@ -15,11 +15,11 @@ class CompressedAttention final : public Attention {
         norm_epsilon_(site.norm_epsilon) {
     const std::string& name = site.name;
     query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size);
-    query_gain_ = loader.gain(name + "q_a_norm", spec.query_rank);
+    query_norm_ = loader.norm_weight(name + "q_a_norm", spec.query_rank);
     query_up_ = loader.sharded_linear(name + "q_b_proj", spec.heads * head_dim_, spec.query_rank);
-    unit_gain_ = loader.upload(std::vector<float>(head_dim_, 1));
+    unit_norm_ = loader.upload(std::vector<float>(head_dim_, 1));
     key_ = loader.linear(name + "kv_proj", head_dim_, site.hidden_size);
-    key_gain_ = loader.gain(name + "kv_norm", head_dim_);
+    key_norm_ = loader.norm_weight(name + "kv_norm", head_dim_);
     sinks_ = loader.upload(loader.tensor(name + "sinks", {spec.heads})
                                .slice_cols(loader.shard.first_of(spec.heads), heads_)
                                .read_all());
@@ -35,7 +35,7 @@ class CompressedAttention final : public Attention {
     load_compressors(spec, loader, site);
   }
 
-  void remember(const AttentionInput& raw) const override {
+  void append_kv(const AttentionInput& raw) const override {
     const AttentionInput in = with_own_angles(raw);
     in.device.store_recent(feed(in, {}), in.sequences);
   }
@@ -44,7 +44,7 @@ class CompressedAttention final : public Attention {
     const AttentionInput in = with_own_angles(raw);
     Device& device = in.device;
     AttentionScratch& scratch = in.scratch;
-    const bool picks = indexer_ && indexer_->must_pick(in, compressors_.back().entries(in));
+    const bool picks = indexer_ && indexer_->needs_top_k(in, compressors_.back().entries(in));
     std::vector of_input = {in.onto(query_down_, scratch.query_latent)};
     std::vector of_latent = {in.onto(query_up_, scratch.heads)};
     if (picks) {
@@ -53,10 +53,10 @@ class CompressedAttention final : public Attention {
     }
     const RecentRows window = feed(in, std::move(of_input));
 
-    device.rms_norm(scratch.query_latent, query_gain_, norm_epsilon_, scratch.query_latent);
+    device.rms_norm(scratch.query_latent, query_norm_, norm_epsilon_, scratch.query_latent);
     device.linears(scratch.query_latent, of_latent);
     const Tensor heads = scratch.heads;
-    device.norm_and_rotate({heads, unit_gain_, norm_epsilon_, in.angles});
+    device.norm_rope({heads, unit_norm_, norm_epsilon_, in.angles});
 
     device.latent_attention({
         .heads = heads,
@@ -66,14 +66,14 @@ class CompressedAttention final : public Attention {
         .sequences = in.sequences,
         .window = window,
         .entries = compressors_.empty() ? std::nullopt : std::optional(compressors_.front().entries(in)),
-        .picker = picks ? std::optional(indexer_->picker(in, compressors_.back().entries(in))) : std::nullopt,
+        .indexer = picks ? std::optional(indexer_->top_k(in, compressors_.back().entries(in))) : std::nullopt,
         .sinks = sinks_,
     });
     // Only now, as early tokens needed the rows that this replaces.
     device.store_recent(window, in.sequences);
 
-    device.rotate(heads.split_rows(heads_).slice_cols(head_dim_ - rotary_dim_, rotary_dim_), in.angles,
-                  Pairing::neighbours_backwards);
+    device.rope(heads.split_rows(heads_).slice_cols(head_dim_ - rotary_dim_, rotary_dim_), in.angles,
+                RopeStyle::neighbours_backwards);
     const Tensor groups = scratch.queries.reshape(
         device, in.x.rows, static_cast<int>(output_down_.size()) * output_down_.front()->outputs);
     device.linear_by_group(heads, output_down_, groups);
@@ -90,7 +90,7 @@ class CompressedAttention final : public Attention {
     }
     if (compressors_.size() < 2) return;
     const IndexerSpec& shape = spec.indexer;
-    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_, Pairing::neighbours,
+    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_, RopeStyle::neighbours,
                        loader.linear(site.name + "q_b_proj", shape.query_cols(), spec.query_rank),
                        loader.linear(site.name + "scorer.weights_proj", shape.heads, site.hidden_size)};
   }
@@ -109,9 +109,9 @@ class CompressedAttention final : public Attention {
     in.device.linears(in.x, projections);
 
     for (const Compressor& compressor : compressors_) compressor.feed(in);
-    const Stream& ring = in.cache.streams.front();
+    const CacheTensor& ring = in.cache.tensors.front();
     const Tensor rounded = in.scratch.rounded_keys.reshape(in.device, in.x.rows, head_dim_, ring.rows.dtype);
-    in.device.norm_and_rotate({in.scratch.keys, key_gain_, norm_epsilon_, in.angles, rounded});
+    in.device.norm_rope({in.scratch.keys, key_norm_, norm_epsilon_, in.angles, rounded});
     return {ring, rounded};
   }
 
@@ -120,7 +120,7 @@ class CompressedAttention final : public Attention {
   float norm_epsilon_;
   WeightPtr query_down_, query_up_, key_, output_up_;
   std::vector<WeightPtr> output_down_;  // by group
-  Scratch query_gain_, unit_gain_, key_gain_, sinks_;
+  Scratch query_norm_, unit_norm_, key_norm_, sinks_;
   std::vector<Compressor> compressors_;
   std::optional<Indexer> indexer_;
 };
@@ -140,12 +140,14 @@ double CompressedSpec::parameters(double hidden_size) const {
          1.0 * heads * head_dim * (query_rank + output_rank);
 }
 
-CacheLayout CompressedSpec::cache_layout(int layers, int /*shards*/) const {
-  CacheLayout layout{kHeavyRatio,
-                     std::vector(layers, LayerState{.streams = {{.cols = head_dim, .tail_rows = window}}})};
+cache::CacheLayout CompressedSpec::cache_layout(int layers, int /*shards*/) const {
+  cache::CacheLayout layout{
+      kHeavyRatio,
+      std::vector(layers, cache::LayerState{.tensors = {{.cols = head_dim, .state_rows = window}}})};
   for (int layer = 0; layer < layers; ++layer) {
     for (const CompressorSpec& compressor : compressors(layer)) {
-      for (const StreamSpec& stream : compressor.streams()) layout.layers[layer].streams.push_back(stream);
+      for (const cache::CacheTensorSpec& tensor : compressor.tensors())
+        layout.layers[layer].tensors.push_back(tensor);
     }
   }
   return layout;
@@ -156,4 +158,4 @@ std::unique_ptr<const Attention> CompressedSpec::load(const WeightLoader& loader
   return std::make_unique<CompressedAttention>(*this, loader, site);
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

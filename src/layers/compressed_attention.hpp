@@ -5,7 +5,7 @@
 #include "layers/compressor.hpp"
 #include "layers/indexer.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 /// The attention of DeepSeek-V4. A token sees a window of the latest tokens, and entries that each stand for
 /// a run of earlier ones. One row is both key and value, for all heads.
@@ -31,8 +31,8 @@ struct CompressedSpec {
   double parameters(double hidden_size) const;
   int result_cols() const { return output_groups * output_rank; }
   bool splits_into(int shards) const { return heads % shards == 0 && output_groups % shards == 0; }
-  CacheLayout cache_layout(int layers, int shards) const;
+  cache::CacheLayout cache_layout(int layers, int shards) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

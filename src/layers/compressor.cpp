@@ -1,6 +1,6 @@
 #include "layers/compressor.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 Compressor::Compressor(CompressorSpec spec, int index, Rope rope, const WeightLoader& loader,
                        const AttentionSite& site)
@@ -9,7 +9,7 @@ Compressor::Compressor(CompressorSpec spec, int index, Rope rope, const WeightLo
   value_ = loader.linear(site.name + "kv_proj", channels, site.hidden_size);
   gate_ = loader.linear(site.name + "gate_proj", channels, site.hidden_size);
   gate_bias_ = loader.floats(site.name + "position_bias", {spec.ratio, channels});
-  gain_ = loader.gain(site.name + "kv_norm", spec.cols);
+  norm_weight_ = loader.norm_weight(site.name + "kv_norm", spec.cols);
 }
 
 std::array<Projection, 2> Compressor::projections(const AttentionInput& in) const {
@@ -28,12 +28,12 @@ void Compressor::feed(const AttentionInput& in) const {
   auto& [last_starts, angles] = in.scratch.entry_angles[spec_.ratio];
   if (starts != last_starts) angles = rope_.angles(last_starts = starts);
   device.compress({{in.scratch.pool_values[index_], in.scratch.pool_gates[index_], gate_bias_, in.sequences,
-                    in.cache.streams[2 + 2 * index_], in.scratch.entries.reshape(device, count, spec_.cols)},
-                   gain_,
+                    in.cache.tensors[2 + 2 * index_], in.scratch.entries.reshape(device, count, spec_.cols)},
+                   norm_weight_,
                    norm_epsilon_,
                    angles,
                    in.scratch.entry_angle_rows.reshape(device, count, rope_.cols()),
                    entries(in)});
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

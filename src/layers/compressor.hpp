@@ -5,7 +5,7 @@
 #include "layers/attention.hpp"
 #include "layers/rope.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 struct CompressorSpec {
   int cols = 0;
@@ -14,21 +14,21 @@ struct CompressorSpec {
 
   int open_entries() const { return overlaps ? 2 : 1; }
   /// The entries, and those still open.
-  std::array<StreamSpec, 2> streams() const {
+  std::array<cache::CacheTensorSpec, 2> tensors() const {
     return {{{.cols = cols, .tokens_per_entry = ratio},
-             {.cols = cols, .tail_rows = open_entries() * PoolArgs::kStateRows, .needs_float32 = true}}};
+             {.cols = cols, .state_rows = open_entries() * PoolArgs::kStateRows, .needs_float32 = true}}};
   }
 };
 
 /// Turns each run of `ratio` tokens into one entry. An open entry is kept as a running softmax, not as its
-/// tokens, which makes the tail a hundredth of the size.
+/// tokens, which makes the state slot a hundredth of the size.
 class Compressor {
  public:
   /// `index` counts the layer's compressors. Their streams follow that of its window.
   Compressor(CompressorSpec spec, int index, Rope rope, const WeightLoader& loader,
              const AttentionSite& site);
 
-  const Stream& entries(const AttentionInput& in) const { return in.cache.streams[1 + 2 * index_]; }
+  const CacheTensor& entries(const AttentionInput& in) const { return in.cache.tensors[1 + 2 * index_]; }
   /// Of the layer's input, which must be made before `feed`.
   std::array<Projection, 2> projections(const AttentionInput& in) const;
   void feed(const AttentionInput& in) const;
@@ -39,7 +39,7 @@ class Compressor {
   Rope rope_;
   float norm_epsilon_;
   WeightPtr value_, gate_;
-  Scratch gate_bias_, gain_;
+  Scratch gate_bias_, norm_weight_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

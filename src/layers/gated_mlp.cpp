@@ -4,10 +4,10 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 namespace {
 
-constexpr int kMostSlices = 4;
+constexpr int kMaxSlices = 4;
 // Slices end on multiples of this, so that none cuts a quantisation block.
 constexpr int kSliceUnit = 128;
 
@@ -17,7 +17,7 @@ std::vector<float> part_of(const std::vector<float>& bias, int first, int end) {
 
 }  // namespace
 
-int dense_slices(int width) { return std::min(ceil_div(width, kSliceUnit), kMostSlices); }
+int dense_slices(int width) { return std::min(ceil_div(width, kSliceUnit), kMaxSlices); }
 
 StoredMlp StoredMlp::find(const WeightLoader& loader, const std::string& name, int hidden_size, int width,
                           bool bias) {
@@ -55,4 +55,4 @@ Expert StoredMlp::pack(const WeightLoader& loader, float limit) const {
           loader.pack(down, WeightUse::expert, down_bias), limit};
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -5,7 +5,7 @@
 
 #include "layers/weight_loader.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 /// A gated MLP, as the checkpoint has it. The biases may be empty.
 struct StoredMlp {
@@ -28,4 +28,4 @@ struct StoredMlp {
 /// ranks, because the cut changes the bits.
 int dense_slices(int width);
 
-}  // namespace cleave
+}  // namespace cleave::layers

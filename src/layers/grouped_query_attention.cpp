@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
-namespace cleave {
+namespace cleave::layers {
 namespace {
 
 struct Columns {
@@ -40,12 +40,12 @@ class GroupedQueryAttention final : public Attention {
     output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
     if (spec.norm != QueryKeyNorm::none) {
       const bool each_head = spec.norm == QueryKeyNorm::each_head;
-      query_gain_ = loader.gain(site.name + "q_norm", each_head ? spec.head_dim : spec.query_cols());
-      key_gain_ = loader.gain(site.name + "k_norm", each_head ? spec.head_dim : spec.key_cols());
+      query_norm_ = loader.norm_weight(site.name + "q_norm", each_head ? spec.head_dim : spec.query_cols());
+      key_norm_ = loader.norm_weight(site.name + "k_norm", each_head ? spec.head_dim : spec.key_cols());
     }
   }
 
-  void remember(const AttentionInput& in) const override { project(in); }
+  void append_kv(const AttentionInput& in) const override { project(in); }
 
   Tensor attend(const AttentionInput& in) const override {
     const Tensor queries = project(in);
@@ -71,11 +71,11 @@ class GroupedQueryAttention final : public Attention {
     const Tensor qkv = in.linear(in.x, qkv_, in.scratch.queries);
     const auto view = [&](Columns columns) { return qkv.slice_cols(columns.first, columns.count); };
     if (spec_.norm != QueryKeyNorm::none) {
-      in.device.rms_norm(view(queries_.projected), query_gain_, norm_epsilon_, view(queries_.projected));
-      in.device.rms_norm(view(keys_.projected), key_gain_, norm_epsilon_, view(keys_.projected));
+      in.device.rms_norm(view(queries_.projected), query_norm_, norm_epsilon_, view(queries_.projected));
+      in.device.rms_norm(view(keys_.projected), key_norm_, norm_epsilon_, view(keys_.projected));
     }
     if (spec_.clip > 0) in.device.clamp(qkv, spec_.clip);
-    in.device.rotate(qkv.slice_cols(0, values_.projected.first), in.angles, Pairing::halves);
+    in.device.rope(qkv.slice_cols(0, values_.projected.first), in.angles, RopeStyle::halves);
     in.device.move_overflow_to_keys(view(keys_.own), view(values_.own), cache_of(in).shape.dtype);
     in.device.store_kv(view(keys_.own), view(values_.own), cache_of(in));
     return view(queries_.own);
@@ -85,7 +85,7 @@ class GroupedQueryAttention final : public Attention {
   float norm_epsilon_;
   Part queries_, keys_, values_;
   WeightPtr qkv_, output_;
-  Scratch query_gain_, key_gain_;
+  Scratch query_norm_, key_norm_;
 };
 
 }  // namespace
@@ -95,4 +95,4 @@ std::unique_ptr<const Attention> GroupedQuerySpec::load(const WeightLoader& load
   return std::make_unique<GroupedQueryAttention>(*this, loader, site);
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -2,7 +2,7 @@
 
 #include "layers/attention.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 enum class QueryKeyNorm { none, each_head, all_heads };
 
@@ -26,10 +26,10 @@ struct GroupedQuerySpec {
   bool splits_into(int shards) const {
     return heads % shards == 0 && (kv_heads % shards == 0 || shards % kv_heads == 0);
   }
-  CacheLayout cache_layout(int layers, int shards) const {
-    return {.layers = std::vector(layers, LayerState{kv_heads_of_shard(shards), head_dim})};
+  cache::CacheLayout cache_layout(int layers, int shards) const {
+    return {.layers = std::vector(layers, cache::LayerState{kv_heads_of_shard(shards), head_dim})};
   }
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

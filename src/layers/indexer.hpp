@@ -4,7 +4,7 @@
 
 #include "layers/attention.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 struct IndexerSpec {
   int heads = 0;
@@ -19,11 +19,11 @@ struct IndexerSpec {
 struct Indexer {
   IndexerSpec spec;
   int first_rotary_col = 0;  // of a head
-  Pairing pairing = Pairing::halves;
+  RopeStyle rope_style = RopeStyle::halves;
   WeightPtr query, head_weights;
 
   /// False while every token can keep all of its entries.
-  bool must_pick(const AttentionInput& in, const Stream& keys) const {
+  bool needs_top_k(const AttentionInput& in, const CacheTensor& keys) const {
     return std::ranges::any_of(in.sequences, [&](const SequenceSpan& span) {
       return keys.entries_before(span.end_position()) > spec.top_k;
     });
@@ -37,12 +37,12 @@ struct Indexer {
   }
 
   /// Once both projections have been made.
-  EntryPicker picker(const AttentionInput& in, const Stream& keys) const {
+  IndexerTopK top_k(const AttentionInput& in, const CacheTensor& keys) const {
     const Tensor queries = in.scratch.index_queries;
-    in.device.rotate(queries.split_rows(spec.heads).slice_cols(first_rotary_col, in.angles.cols), in.angles,
-                     pairing);
+    in.device.rope(queries.split_rows(spec.heads).slice_cols(first_rotary_col, in.angles.cols), in.angles,
+                   rope_style);
     return {keys, queries, in.scratch.index_weights, spec.top_k};
   }
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

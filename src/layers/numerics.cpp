@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 std::string_view name_of(Quantization quantization) {
   constexpr std::array<std::string_view, 3> kNames = {"none", "int8", "mxfp4"};
@@ -22,10 +22,10 @@ WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) con
     storage = quantization == Quantization::mxfp4 && use == WeightUse::expert ? DType::mxfp4 : DType::int8;
   }
   // A rotation helps int8, whose scale covers a whole row, but costs mxfp4 more than it gains.
-  const bool mixed = quantization != Quantization::none && storage == DType::int8;
+  const bool hadamard = quantization != Quantization::none && storage == DType::int8;
   // float8 is multiplied as bfloat16, which holds all its values.
   const DType operand = storage == DType::float8 ? DType::bfloat16 : storage;
-  return {storage, dtype == DType::float32 || (!is_quantized(operand) && operand != dtype), mixed};
+  return {storage, dtype == DType::float32 || (!is_quantized(operand) && operand != dtype), hadamard};
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

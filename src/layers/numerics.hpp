@@ -5,7 +5,7 @@
 
 #include "tensor/weight.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 /// What is done to floating weights as they load. mxfp4 is for experts, and leaves the rest to int8.
 enum class Quantization : std::uint8_t { none, int8, mxfp4 };
@@ -26,8 +26,8 @@ struct Numerics {
 
   /// Throws if that would quantise `stored` a second time.
   WeightFormat format_for(const StoredMatrix& stored, WeightUse use) const;
-  /// Whether every expert is `WeightFormat::mixed`. If not, none is.
-  bool mixes() const { return quantization == Quantization::int8; }
+  /// Whether every expert is `WeightFormat::hadamard`. If not, none is.
+  bool uses_hadamard() const { return quantization == Quantization::int8; }
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-namespace cleave {
+namespace cleave::layers {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
@@ -15,7 +15,7 @@ float slowed(float frequency, double factor, double share) {
   return static_cast<float>(std::lerp(double{frequency}, frequency / factor, std::clamp(share, 0.0, 1.0)));
 }
 
-void scale_as_llama3(Rope& rope, const Config& scaling, double original_positions) {
+void scale_as_llama3(Rope& rope, const checkpoint::Config& scaling, double original_positions) {
   const double factor = scaling.positive("factor");
   const double low = scaling.positive("low_freq_factor");
   const double high = scaling.positive("high_freq_factor");
@@ -26,14 +26,14 @@ void scale_as_llama3(Rope& rope, const Config& scaling, double original_position
   }
 }
 
-void scale_as_yarn(Rope& rope, const Config& scaling, double original_positions, double theta) {
+void scale_as_yarn(Rope& rope, const checkpoint::Config& scaling, double original_positions, double theta) {
   const double factor = scaling.positive("factor", rope.max_positions / original_positions);
   const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
   const double mscale = scaling.number("mscale", 0);
   const double mscale_all = scaling.number("mscale_all_dim", 0);
   const double amplitude = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
   rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));
-  rope.score_gain = static_cast<float>(gain(mscale_all) * gain(mscale_all));
+  rope.score_scale = static_cast<float>(gain(mscale_all) * gain(mscale_all));
 
   // The pair that turns so many times over the original context.
   const auto pairs = static_cast<double>(rope.frequencies.size());
@@ -60,10 +60,11 @@ void scale_as_yarn(Rope& rope, const Config& scaling, double original_positions,
 
 }  // namespace
 
-Rope Rope::read(const Config& config, int head_dim, double default_theta, int default_max_positions) {
-  const Config parameters = config.section("rope_parameters");
-  const Config old_scaling = config.section("rope_scaling");
-  const Config& scaling = old_scaling.unread_keys().empty() ? parameters : old_scaling;
+Rope Rope::read(const checkpoint::Config& config, int head_dim, double default_theta,
+                int default_max_positions) {
+  const checkpoint::Config parameters = config.section("rope_parameters");
+  const checkpoint::Config old_scaling = config.section("rope_scaling");
+  const checkpoint::Config& scaling = old_scaling.unread_keys().empty() ? parameters : old_scaling;
   const double theta = scaling.positive(
       "rope_theta", config.positive("rope_theta", parameters.positive("rope_theta", default_theta)));
   config.refuse("partial_rotary_factor", "1");
@@ -72,7 +73,7 @@ Rope Rope::read(const Config& config, int head_dim, double default_theta, int de
                 config.size(kOriginalKey, 0));
 }
 
-Rope Rope::scaled(const Config& scaling, int head_dim, double theta, int max_positions,
+Rope Rope::scaled(const checkpoint::Config& scaling, int head_dim, double theta, int max_positions,
                   int original_positions) {
   Rope rope{.max_positions = max_positions};
   // Rounded where transformers rounds, since an error here grows with the position.
@@ -114,4 +115,4 @@ std::vector<float> Rope::angles(std::span<const int> positions) const {
   return table;
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

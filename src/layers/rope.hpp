@@ -5,19 +5,20 @@
 
 #include "checkpoint/config.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 /// Rotary position embedding: default, linear, llama3 or YaRN.
 struct Rope {
   std::vector<float> frequencies;  // head_dim / 2
   float amplitude = 1;
-  float score_gain = 1;   // for DeepSeek V2 and V3, which put part of YaRN's gain on the attention scores
+  float score_scale = 1;  // for DeepSeek V2 and V3, which put part of YaRN's gain on the attention scores
   int max_positions = 0;  // the config's, or more where the scaling stretches it
 
   /// Reads either spelling: `rope_scaling` beside `rope_theta`, or `rope_parameters`.
-  static Rope read(const Config& config, int head_dim, double default_theta, int default_max_positions);
+  static Rope read(const checkpoint::Config& config, int head_dim, double default_theta,
+                   int default_max_positions);
   /// From one such section, all of whose other keys it refuses. `original_positions` overrides it, unless 0.
-  static Rope scaled(const Config& scaling, int head_dim, double theta, int max_positions,
+  static Rope scaled(const checkpoint::Config& scaling, int head_dim, double theta, int max_positions,
                      int original_positions);
 
   int cols() const { return 2 * static_cast<int>(frequencies.size()); }
@@ -25,4 +26,4 @@ struct Rope {
   std::vector<float> angles(std::span<const int> positions) const;
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace cleave {
+namespace cleave::layers {
 
 Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
                int hashed_tokens)
@@ -21,10 +21,10 @@ Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& n
   }
 }
 
-void Router::route(Device& device, Stage& stage) const {
-  const Tensor logits = stage.update.reshape(device, stage.own_rows(), spec_.experts);
-  device.linear(stage.normed, *gate_, logits);
-  stage.routes = device.choose_experts({spec_, logits, bias_, experts_of_token_, stage.own_tokens()});
+void Router::route(Device& device, MicroBatch& ubatch) const {
+  const Tensor logits = ubatch.update.reshape(device, ubatch.own_rows(), spec_.experts);
+  device.linear(ubatch.normed, *gate_, logits);
+  ubatch.routes = device.choose_experts({spec_, logits, bias_, experts_of_token_, ubatch.own_tokens()});
 }
 
 Routes choose_all_experts(int tokens, int experts) {
@@ -35,4 +35,4 @@ Routes choose_all_experts(int tokens, int experts) {
   return routes;
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -3,10 +3,10 @@
 #include <optional>
 #include <string>
 
-#include "layers/stage.hpp"
+#include "layers/micro_batch.hpp"
 #include "layers/weight_loader.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 /// The gate. It is never quantised and always multiplies in float32: a rounded logit would not just shift the
 /// output a little, but choose another expert.
@@ -17,8 +17,8 @@ class Router {
   Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
          int hashed_tokens);
 
-  /// Sets `stage.routes` from `stage.normed`.
-  void route(Device& device, Stage& stage) const;
+  /// Sets `ubatch.routes` from `ubatch.normed`.
+  void route(Device& device, MicroBatch& ubatch) const;
 
  private:
   RouterSpec spec_;
@@ -29,4 +29,4 @@ class Router {
 /// Every token to every expert, with weight 1.
 Routes choose_all_experts(int tokens, int experts);
 
-}  // namespace cleave
+}  // namespace cleave::layers

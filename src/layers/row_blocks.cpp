@@ -2,22 +2,22 @@
 
 #include <algorithm>
 
-namespace cleave {
+namespace cleave::layers {
 
 std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,
-                                      std::span<const TailSnapshot> snapshots, int most_rows) {
+                                      std::span<const cache::StateSnapshot> snapshots, int max_rows) {
   std::vector<RowBlock> blocks;
   for (SequenceSpan rest : sequences) {
     for (bool is_cut = false; rest.tokens > 0; is_cut = true) {
-      if (blocks.empty() || is_cut || blocks.back().rows == most_rows ||
+      if (blocks.empty() || is_cut || blocks.back().rows == max_rows ||
           blocks.back().first_row + blocks.back().rows != rest.first_row) {
         blocks.push_back({rest.first_row});
       }
       RowBlock& block = blocks.back();
-      SequenceSpan piece{block.rows, std::min(rest.tokens, most_rows - block.rows), rest.first_position,
-                         rest.pages, rest.tail};
-      const auto due = std::ranges::find_if(snapshots, [&](const TailSnapshot& snapshot) {
-        return snapshot.from == piece.tail && snapshot.position > piece.first_position &&
+      SequenceSpan piece{block.rows, std::min(rest.tokens, max_rows - block.rows), rest.first_position,
+                         rest.pages, rest.state_slot};
+      const auto due = std::ranges::find_if(snapshots, [&](const cache::StateSnapshot& snapshot) {
+        return snapshot.from == piece.state_slot && snapshot.position > piece.first_position &&
                snapshot.position <= piece.end_position();
       });
       if (due != snapshots.end()) {
@@ -27,10 +27,10 @@ std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,
       block.sequences.push_back(piece);
       block.rows += piece.tokens;
       rest = {rest.first_row + piece.tokens, rest.tokens - piece.tokens, piece.end_position(), rest.pages,
-              rest.tail};
+              rest.state_slot};
     }
   }
   return blocks;
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -1,6 +1,6 @@
 #include "layers/weight_loader.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 StoredMatrix WeightLoader::matrix(const std::string& name, int outputs, int inputs) const {
   return checkpoint.weight(spell(name), outputs, inputs);
@@ -30,15 +30,15 @@ Scratch WeightLoader::upload(std::span<const float> values, int rows) const {
   return matrix;
 }
 
-Scratch WeightLoader::floats(const std::string& name, const Shape& shape) const {
+Scratch WeightLoader::floats(const std::string& name, const checkpoint::Shape& shape) const {
   const StoredMatrix values = tensor(name, shape);
   return upload(values.read_all(), static_cast<int>(values.rows));
 }
 
-Scratch WeightLoader::gain(const std::string& name, int size, float scale) const {
+Scratch WeightLoader::norm_weight(const std::string& name, int size, float scale) const {
   std::vector<float> values = tensor(name + ".weight", {size}).read_all();
   for (float& value : values) value *= scale;
   return upload(values);
 }
 
-}  // namespace cleave
+}  // namespace cleave::layers

@@ -10,13 +10,13 @@
 #include "layers/numerics.hpp"
 #include "tensor/scratch.hpp"
 
-namespace cleave {
+namespace cleave::layers {
 
 using WeightPtr = std::unique_ptr<const Weight>;
 
 /// Brings a checkpoint's tensors to a Device. They are asked for by the names of transformers' modules.
 struct WeightLoader {
-  const Checkpoint& checkpoint;
+  const checkpoint::Checkpoint& checkpoint;
   DeviceMemory& memory;
   Numerics numerics;
   Shard shard;
@@ -24,7 +24,7 @@ struct WeightLoader {
   std::function<std::string(std::string)> spell = std::identity{};
 
   bool contains(const std::string& name) const { return checkpoint.contains(spell(name)); }
-  StoredMatrix tensor(const std::string& name, const Shape& shape) const {
+  StoredMatrix tensor(const std::string& name, const checkpoint::Shape& shape) const {
     return checkpoint.tensor(spell(name), shape);
   }
   /// `<name>.weight` with its scales, unread.
@@ -39,9 +39,9 @@ struct WeightLoader {
 
   Scratch upload(std::span<const float> values, int rows = 1) const;
   /// A small tensor, in float32.
-  Scratch floats(const std::string& name, const Shape& shape) const;
+  Scratch floats(const std::string& name, const checkpoint::Shape& shape) const;
   /// A norm's `<name>.weight`, as one row.
-  Scratch gain(const std::string& name, int size, float scale = 1) const;
+  Scratch norm_weight(const std::string& name, int size, float scale = 1) const;
 };
 
-}  // namespace cleave
+}  // namespace cleave::layers

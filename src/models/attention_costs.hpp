@@ -2,14 +2,14 @@
 
 #include <vector>
 
-namespace cleave {
+namespace cleave::models {
 
 struct DecoderSpec;
 
 /// Rows of one layer's cache that a token goes through.
 struct KeyScan {
   int tokens_per_row = 1;
-  int most_rows = 0;  // 0 is all
+  int max_rows = 0;  // 0 is all
   int cols = 0;
   int multiply_adds = 0;  // for a row
 };
@@ -24,4 +24,4 @@ struct AttentionCosts {
 
 AttentionCosts attention_costs(const DecoderSpec& spec, int shards);
 
-}  // namespace cleave
+}  // namespace cleave::models

@@ -7,24 +7,25 @@
 #include "layers/gated_mlp.hpp"
 #include "layers/row_blocks.hpp"
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
 struct Layer {
-  Connection to_attention;
-  std::unique_ptr<const Attention> attention;
-  Connection to_ffn;
-  std::optional<Router> router;  // a dense layer has none
+  layers::Residual to_attention;
+  std::unique_ptr<const layers::Attention> attention;
+  layers::Residual to_ffn;
+  std::optional<layers::Router> router;  // a dense layer has none
 };
 
-Layer load_layer(const DecoderSpec& spec, const WeightLoader& loader, int index) {
+Layer load_layer(const DecoderSpec& spec, const layers::WeightLoader& loader, int index) {
   const std::string prefix = layer_prefix(index);
   const int hidden_size = spec.residual.hidden_size;
   const auto connect = [&](const char* norm, const char* hyper) {
-    return Connection(spec.residual, loader, loader.gain(prefix + norm, hidden_size), prefix + hyper,
-                      /*writes=*/true);
+    return layers::Residual(spec.residual, loader, loader.norm_weight(prefix + norm, hidden_size),
+                            prefix + hyper,
+                            /*writes=*/true);
   };
-  const AttentionSite site{prefix + "self_attn.", index, hidden_size, spec.residual.norm_epsilon};
+  const layers::AttentionSite site{prefix + "self_attn.", index, hidden_size, spec.residual.norm_epsilon};
   Layer layer{connect("input_layernorm", "attn_hc."),
               std::visit([&](const auto& attention) { return attention.load(loader, site); }, spec.attention),
               connect("post_attention_layernorm", "ffn_hc.")};
@@ -40,7 +41,7 @@ Layer load_layer(const DecoderSpec& spec, const WeightLoader& loader, int index)
 
 class Decoder final : public Model {
  public:
-  Decoder(const DecoderSpec& spec, const WeightLoader& loader)
+  Decoder(const DecoderSpec& spec, const layers::WeightLoader& loader)
       : spec_(spec),
         hidden_size_(spec.residual.hidden_size),
         shards_(loader.shard.count),
@@ -48,90 +49,95 @@ class Decoder final : public Model {
         head_(spec.tied_head || loader.shard.index > 0
                   ? embedding_
                   : loader.linear("lm_head", spec.vocab_size, hidden_size_)),
-        to_head_(spec.residual, loader, loader.gain("model.norm", hidden_size_, spec.logit_scale),
+        to_head_(spec.residual, loader, loader.norm_weight("model.norm", hidden_size_, spec.logit_scale),
                  "model.hc_head.hc_", /*writes=*/false) {
     for (int layer = 0; layer < spec.layers(); ++layer) layers_.push_back(load_layer(spec, loader, layer));
   }
 
-  void embed(ModelContext& context, Stage& stage) const override {
+  void embed(ModelContext& context, layers::MicroBatch& ubatch) const override {
     Device& device = context.device;
     const Tensor streams =
-        stage.residual.reshape(device, stage.own_rows(), spec_.residual.streams * hidden_size_);
+        ubatch.residual.reshape(device, ubatch.own_rows(), spec_.residual.streams * hidden_size_);
     const Tensor first = streams.slice_cols(0, hidden_size_);
-    device.embed(*embedding_, stage.own_tokens(), spec_.embedding_scale, first);
+    device.embed(*embedding_, ubatch.own_tokens(), spec_.embedding_scale, first);
     for (int col = first.cols; col < streams.cols; col += first.cols)
       device.copy(first, streams.slice_cols(col, first.cols));
 
     std::vector<int> positions;
-    for (const SequenceSpan& span : stage.sequences) {
+    for (const SequenceSpan& span : ubatch.sequences) {
       for (int position = span.first_position; position < span.end_position(); ++position)
         positions.push_back(position);
     }
     const int cols = spec_.ropes.front().cols();
     const Tensor angles =
-        stage.angles.reshape(device, stage.rows(), cols * static_cast<int>(spec_.ropes.size()));
-    for (int index = 0; const Rope& rope : spec_.ropes)
+        ubatch.angles.reshape(device, ubatch.rows(), cols * static_cast<int>(spec_.ropes.size()));
+    for (int index = 0; const layers::Rope& rope : spec_.ropes)
       device.upload(rope.angles(positions), angles.slice_cols(index++ * cols, cols));
   }
 
-  void prepare(ModelContext& context, int index, Stage& stage) const override {
-    (index < spec_.layers() ? layers_[index].to_attention : to_head_).read(context.device, stage);
+  void prepare(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
+    (index < spec_.layers() ? layers_[index].to_attention : to_head_).read(context.device, ubatch);
   }
 
-  void attend(ModelContext& context, int index, Stage& stage) const override {
+  void attend(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
     Device& device = context.device;
-    const Attention& attention = *layers_[index].attention;
+    const layers::Attention& attention = *layers_[index].attention;
     if (index + 1 == spec_.layers() &&
-        std::reduce(stage.output_counts.begin(), stage.output_counts.end()) < stage.rows()) {
-      for_each_block(context, index, stage, stage.spans_before_outputs(),
-                     [&](const AttentionInput& in, int) { attention.remember(in); });
-      stage.keep_only_outputs(device);
+        std::reduce(ubatch.output_counts.begin(), ubatch.output_counts.end()) < ubatch.rows()) {
+      for_each_block(context, index, ubatch, ubatch.spans_before_outputs(),
+                     [&](const layers::AttentionInput& in, int) { attention.append_kv(in); });
+      ubatch.keep_only_outputs(device);
     }
-    stage.update.reshape(device, stage.own_rows(), hidden_size_);
-    if (stage.is_sharded())
-      context.own_heads.reshape(device, stage.rows(), attention.output().inputs / shards_);
-    for_each_block(context, index, stage, stage.sequences, [&](const AttentionInput& in, int first_row) {
-      const Tensor heads = attention.attend(in);
-      if (stage.is_sharded()) return device.copy(heads, context.own_heads.slice_rows(first_row, heads.rows));
-      device.linear(heads, attention.output(), stage.update.slice_rows(first_row, heads.rows));
-    });
+    ubatch.update.reshape(device, ubatch.own_rows(), hidden_size_);
+    if (ubatch.is_sharded())
+      context.own_heads.reshape(device, ubatch.rows(), attention.output().inputs / shards_);
+    for_each_block(
+        context, index, ubatch, ubatch.sequences, [&](const layers::AttentionInput& in, int first_row) {
+          const Tensor heads = attention.attend(in);
+          if (ubatch.is_sharded())
+            return device.copy(heads, context.own_heads.slice_rows(first_row, heads.rows));
+          device.linear(heads, attention.output(), ubatch.update.slice_rows(first_row, heads.rows));
+        });
   }
 
-  void route(ModelContext& context, int index, Stage& stage) const override {
+  void route(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
     const Layer& layer = layers_[index];
-    if (stage.is_sharded()) context.device.linear(context.all_heads, layer.attention->output(), stage.update);
-    layer.to_attention.write(context.device, stage);
-    layer.to_ffn.read(context.device, stage);
+    if (ubatch.is_sharded())
+      context.device.linear(context.all_heads, layer.attention->output(), ubatch.update);
+    layer.to_attention.write(context.device, ubatch);
+    layer.to_ffn.read(context.device, ubatch);
     if (layer.router) {
-      layer.router->route(context.device, stage);
+      layer.router->route(context.device, ubatch);
     } else {
-      stage.routes =
-          std::make_shared<Routes>(choose_all_experts(stage.own_rows(), dense_slices(spec_.dense_width)));
+      ubatch.routes = std::make_shared<Routes>(
+          layers::choose_all_experts(ubatch.own_rows(), layers::dense_slices(spec_.dense_width)));
     }
-    stage.update.reshape(context.device, stage.own_rows(), hidden_size_);
+    ubatch.update.reshape(context.device, ubatch.own_rows(), hidden_size_);
   }
 
-  void merge(ModelContext& context, int index, Stage& stage) const override {
-    layers_[index].to_ffn.write(context.device, stage);
+  void merge(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
+    layers_[index].to_ffn.write(context.device, ubatch);
   }
 
-  void logits(ModelContext& context, Stage& stage, int first_output, Tensor out) const override {
-    context.device.linear(stage.all_normed().slice_rows(first_output, out.rows), *head_, out);
+  void logits(ModelContext& context, layers::MicroBatch& ubatch, int first_output,
+              Tensor out) const override {
+    context.device.linear(ubatch.all_normed().slice_rows(first_output, out.rows), *head_, out);
   }
 
  private:
   /// Calls `visit(input, first_row)` for the rows of `sequences`, and takes the snapshots among them.
   template <typename Visit>
-  static void for_each_block(ModelContext& context, int layer, Stage& stage,
+  static void for_each_block(ModelContext& context, int layer, layers::MicroBatch& ubatch,
                              std::span<const SequenceSpan> sequences, const Visit& visit) {
-    const LayerCache& cache = context.cache.layer(layer);
-    for (const RowBlock& block : cut_into_blocks(sequences, stage.snapshots, context.device.block_rows())) {
+    const cache::LayerCache& cache = context.cache.layer(layer);
+    for (const layers::RowBlock& block :
+         layers::cut_into_blocks(sequences, ubatch.snapshots, context.device.block_rows())) {
       visit({context.device, context.scratch, cache, block.sequences,
-             stage.all_normed().slice_rows(block.first_row, block.rows),
-             stage.angles.slice_rows(block.first_row, block.rows)},
+             ubatch.all_normed().slice_rows(block.first_row, block.rows),
+             ubatch.angles.slice_rows(block.first_row, block.rows)},
             block.first_row);
-      for (const TailSnapshot& snapshot : block.snapshots)
-        cache.copy_tail(context.device, snapshot.from, snapshot.to);
+      for (const cache::StateSnapshot& snapshot : block.snapshots)
+        cache.copy_state(context.device, snapshot.from, snapshot.to);
     }
   }
 
@@ -139,16 +145,16 @@ class Decoder final : public Model {
   int hidden_size_;
   int shards_;
   std::shared_ptr<const Weight> embedding_, head_;
-  Connection to_head_;  // its gain holds the logit scale too
+  layers::Residual to_head_;  // its gain holds the logit scale too
   std::vector<Layer> layers_;
 };
 
 }  // namespace
 
-std::unique_ptr<const Model> load_decoder(const DecoderSpec& spec, const WeightLoader& loader) {
+std::unique_ptr<const Model> load_decoder(const DecoderSpec& spec, const layers::WeightLoader& loader) {
   return std::make_unique<Decoder>(spec, loader);
 }
 
 std::string layer_prefix(int layer) { return fmt::format("model.layers.{}.", layer); }
 
-}  // namespace cleave
+}  // namespace cleave::models

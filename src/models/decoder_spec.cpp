@@ -2,13 +2,14 @@
 
 #include <cmath>
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
 constexpr int kWidestProjection = 1 << 24;
 
-GroupedQuerySpec read_attention(const Config& config, const DecoderDefaults& defaults, int hidden_size) {
-  GroupedQuerySpec spec{.heads = config.size("num_attention_heads", defaults.heads)};
+layers::GroupedQuerySpec read_attention(const checkpoint::Config& config, const DecoderDefaults& defaults,
+                                        int hidden_size) {
+  layers::GroupedQuerySpec spec{.heads = config.size("num_attention_heads", defaults.heads)};
   const bool kv_heads_follow = defaults.kv_heads == 0 || config.is_null("num_key_value_heads");
   spec.kv_heads = config.size("num_key_value_heads", kv_heads_follow ? spec.heads : defaults.kv_heads);
   if (spec.heads % spec.kv_heads != 0) {
@@ -26,13 +27,13 @@ GroupedQuerySpec read_attention(const Config& config, const DecoderDefaults& def
 
 }  // namespace
 
-int read_even_size(const Config& config, const std::string& key, int fallback) {
+int read_even_size(const checkpoint::Config& config, const std::string& key, int fallback) {
   const int size = config.size(key, fallback);
   if (size % 2 != 0) throw config.error(key, "it must be even");
   return size;
 }
 
-int read_count_in_row(const Config& config, const std::string& key, int fallback, int width) {
+int read_count_in_row(const checkpoint::Config& config, const std::string& key, int fallback, int width) {
   const int count = config.size(key, fallback);
   if (count > kWidestProjection / width) {
     throw config.error(key, fmt::format("{} times {} values are more than a row can hold", count, width));
@@ -40,7 +41,7 @@ int read_count_in_row(const Config& config, const std::string& key, int fallback
   return count;
 }
 
-DecoderSpec DecoderSpec::read_trunk(const Config& config, const DecoderDefaults& defaults) {
+DecoderSpec DecoderSpec::read_trunk(const checkpoint::Config& config, const DecoderDefaults& defaults) {
   if (config.text("hidden_act", "silu") != "swish") config.refuse("hidden_act", R"("silu")");
   DecoderSpec spec;
   spec.vocab_size = config.size("vocab_size", defaults.vocab_size);
@@ -52,15 +53,15 @@ DecoderSpec DecoderSpec::read_trunk(const Config& config, const DecoderDefaults&
   return spec;
 }
 
-DecoderSpec DecoderSpec::read(const Config& config, const DecoderDefaults& defaults) {
+DecoderSpec DecoderSpec::read(const checkpoint::Config& config, const DecoderDefaults& defaults) {
   DecoderSpec spec = read_trunk(config, defaults);
   spec.attention = read_attention(config, defaults, spec.residual.hidden_size);
   spec.ropes = {
-      Rope::read(config, spec.grouped_query().head_dim, defaults.rope_theta, defaults.max_positions)};
+      layers::Rope::read(config, spec.grouped_query().head_dim, defaults.rope_theta, defaults.max_positions)};
   return spec;
 }
 
-void DecoderSpec::read_experts(const Config& config, RouterSpec defaults) {
+void DecoderSpec::read_experts(const checkpoint::Config& config, RouterSpec defaults) {
   router = defaults;
   std::string stated;
   for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
@@ -70,10 +71,10 @@ void DecoderSpec::read_experts(const Config& config, RouterSpec defaults) {
     }
     router.experts = config.size(stated = key, 0);
   }
-  if (constexpr int kMostExperts = 1 << 20; router.experts > kMostExperts / layers()) {
+  if (constexpr int kMaxExperts = 1 << 20; router.experts > kMaxExperts / layers()) {
     throw config.error(stated.empty() ? "num_hidden_layers" : stated,
                        fmt::format("{} layers of {} experts are more than the {} that Cleave can place",
-                                   layers(), router.experts, kMostExperts));
+                                   layers(), router.experts, kMaxExperts));
   }
   router.top_k = config.size("num_experts_per_tok", defaults.top_k);
   if (router.top_k > router.experts) {
@@ -82,4 +83,4 @@ void DecoderSpec::read_experts(const Config& config, RouterSpec defaults) {
   sparse.assign(sparse.size(), true);
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "layers/compressed_attention.hpp"
-#include "layers/connection.hpp"
 #include "layers/grouped_query_attention.hpp"
-#include "layers/latent_attention.hpp"
+#include "layers/mla.hpp"
+#include "layers/residual.hpp"
 #include "layers/rope.hpp"
 #include "layers/router.hpp"
 
-namespace cleave {
+namespace cleave::models {
 
 /// What a family's config means where it is silent: transformers' defaults.
 struct DecoderDefaults {
@@ -42,12 +42,12 @@ struct ExpertNames {
 /// A pre-norm transformer with gated MLPs.
 struct DecoderSpec {
   int vocab_size = 0;
-  ResidualSpec residual;
+  layers::ResidualSpec residual;
   bool tied_head = false;
   float embedding_scale = 1;
   float logit_scale = 1;
-  std::variant<GroupedQuerySpec, LatentSpec, CompressedSpec> attention;
-  std::vector<Rope> ropes;  // a token's angles are those of each, side by side
+  std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec> attention;
+  std::vector<layers::Rope> ropes;  // a token's angles are those of each, side by side
 
   std::vector<bool> sparse;  // for each layer
   std::vector<bool> hashed;  // the same: whether a table chooses the experts
@@ -59,22 +59,22 @@ struct DecoderSpec {
   RouterSpec router;
   ExpertNames expert_names;
   /// For a checkpoint that may not use the names of transformers' modules; see WeightLoader::spell.
-  std::function<std::string(const Checkpoint&, std::string)> spell;
+  std::function<std::string(const checkpoint::Checkpoint&, std::string)> spell;
 
   int layers() const { return static_cast<int>(sparse.size()); }
-  GroupedQuerySpec& grouped_query() { return std::get<GroupedQuerySpec>(attention); }
+  layers::GroupedQuerySpec& grouped_query() { return std::get<layers::GroupedQuerySpec>(attention); }
 
   /// Reads what all families spell alike. Every layer is dense so far.
-  static DecoderSpec read_trunk(const Config& config, const DecoderDefaults& defaults);
+  static DecoderSpec read_trunk(const checkpoint::Config& config, const DecoderDefaults& defaults);
   /// The trunk, with grouped-query attention.
-  static DecoderSpec read(const Config& config, const DecoderDefaults& defaults);
+  static DecoderSpec read(const checkpoint::Config& config, const DecoderDefaults& defaults);
   /// Makes every layer sparse.
-  void read_experts(const Config& config, RouterSpec defaults);
+  void read_experts(const checkpoint::Config& config, RouterSpec defaults);
 };
 
 /// `config.size(key, fallback)`, for the width of something that turns in pairs.
-int read_even_size(const Config& config, const std::string& key, int fallback);
+int read_even_size(const checkpoint::Config& config, const std::string& key, int fallback);
 /// The same, for a count of things that are `width` wide and lie side by side in one row.
-int read_count_in_row(const Config& config, const std::string& key, int fallback, int width);
+int read_count_in_row(const checkpoint::Config& config, const std::string& key, int fallback, int width);
 
-}  // namespace cleave
+}  // namespace cleave::models

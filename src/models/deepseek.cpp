@@ -4,13 +4,13 @@
 
 #include <fmt/format.h>
 
-namespace cleave {
+namespace cleave::models {
 
-int read_size_or_zero(const Config& config, const std::string& key, int fallback) {
+int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback) {
   return config.number(key, fallback) == 0 ? 0 : config.size(key, fallback);
 }
 
-std::vector<int> read_layer_kinds(const Config& config, const std::string& key, int layers,
+std::vector<int> read_layer_kinds(const checkpoint::Config& config, const std::string& key, int layers,
                                   std::initializer_list<std::string_view> kinds) {
   if (!config.has(key)) return {};
   std::vector<int> indices;
@@ -25,7 +25,7 @@ std::vector<int> read_layer_kinds(const Config& config, const std::string& key, 
   return indices;
 }
 
-void read_deepseek_experts(const Config& config, DecoderSpec& spec, RouterSpec defaults,
+void read_deepseek_experts(const checkpoint::Config& config, DecoderSpec& spec, RouterSpec defaults,
                            std::string_view scoring_name, int default_width) {
   config.refuse("scoring_func", fmt::format(R"("{}")", scoring_name));
   config.refuse("moe_layer_freq", "1");
@@ -35,7 +35,7 @@ void read_deepseek_experts(const Config& config, DecoderSpec& spec, RouterSpec d
   spec.expert_width = config.size("moe_intermediate_size", default_width);
 }
 
-IndexerSpec read_indexer(const Config& config, int default_top_k, int rotary_dim) {
+layers::IndexerSpec read_indexer(const checkpoint::Config& config, int default_top_k, int rotary_dim) {
   const int head_dim = config.size("index_head_dim", 128);
   if (head_dim < rotary_dim) {
     throw config.error("index_head_dim", fmt::format("{} values of each head are rotary", rotary_dim));
@@ -44,4 +44,4 @@ IndexerSpec read_indexer(const Config& config, int default_top_k, int rotary_dim
           config.size("index_topk", default_top_k)};
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

@@ -5,12 +5,12 @@
 #include "models/deepseek.hpp"
 #include "models/families.hpp"
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
-DecoderSpec read_latent_decoder(const Config& config, const DecoderDefaults& defaults) {
+DecoderSpec read_latent_decoder(const checkpoint::Config& config, const DecoderDefaults& defaults) {
   DecoderSpec spec = DecoderSpec::read_trunk(config, defaults);
-  LatentSpec attention{
+  layers::MlaSpec attention{
       .query_rank = config.is_null("q_lora_rank") ? 0 : config.size("q_lora_rank", 1536),
       .kv_rank = config.size("kv_lora_rank", 512),
       .plain_dim = config.size("qk_nope_head_dim", 128),
@@ -24,14 +24,15 @@ DecoderSpec read_latent_decoder(const Config& config, const DecoderDefaults& def
   for (const char* derived : {"head_dim", "qk_head_dim"})
     config.has(derived);  // transformers writes and ignores them
 
-  spec.ropes = {Rope::read(config, attention.rotary_dim, defaults.rope_theta, defaults.max_positions)};
-  attention.scale = static_cast<float>(spec.ropes.front().score_gain /
+  spec.ropes = {
+      layers::Rope::read(config, attention.rotary_dim, defaults.rope_theta, defaults.max_positions)};
+  attention.scale = static_cast<float>(spec.ropes.front().score_scale /
                                        std::sqrt(attention.plain_dim + attention.rotary_dim));
   spec.attention = attention;
   return spec;
 }
 
-void read_layout_of_experts(const Config& config, DecoderSpec& spec, int default_dense_layers,
+void read_layout_of_experts(const checkpoint::Config& config, DecoderSpec& spec, int default_dense_layers,
                             int default_shared) {
   const int dense_layers = read_size_or_zero(config, "first_k_dense_replace", default_dense_layers);
   for (int layer = 0; layer < spec.layers(); ++layer) spec.sparse[layer] = layer >= dense_layers;
@@ -42,7 +43,7 @@ void read_layout_of_experts(const Config& config, DecoderSpec& spec, int default
   }
 }
 
-void read_groups(const Config& config, RouterSpec& router) {
+void read_groups(const checkpoint::Config& config, RouterSpec& router) {
   router.groups = config.size("n_group", router.groups);
   router.chosen_groups = config.size("topk_group", router.chosen_groups);
   const int least_size = router.scoring == Scoring::softmax ? 1 : 2;
@@ -59,7 +60,7 @@ void read_groups(const Config& config, RouterSpec& router) {
   }
 }
 
-DecoderSpec read_third_generation(const Config& config, int default_max_positions) {
+DecoderSpec read_third_generation(const checkpoint::Config& config, int default_max_positions) {
   DecoderSpec spec = read_latent_decoder(config, {.vocab_size = 129280,
                                                   .hidden_size = 7168,
                                                   .intermediate_size = 18432,
@@ -82,7 +83,7 @@ DecoderSpec read_third_generation(const Config& config, int default_max_position
 
 }  // namespace
 
-DecoderSpec read_deepseek_v2(const Config& config) {
+DecoderSpec read_deepseek_v2(const checkpoint::Config& config) {
   DecoderSpec spec = read_latent_decoder(config, {.vocab_size = 102400});
   spec.dense_bias = config.flag("mlp_bias", false);
   config.refuse("norm_topk_prob", "false");  // DeepSeek's code and transformers disagree on what it does
@@ -97,15 +98,16 @@ DecoderSpec read_deepseek_v2(const Config& config) {
   return spec;
 }
 
-DecoderSpec read_deepseek_v3(const Config& config) {
+DecoderSpec read_deepseek_v3(const checkpoint::Config& config) {
   DecoderSpec spec = read_third_generation(config, 4096);
-  if (!config.flag("rope_interleave", true)) std::get<LatentSpec>(spec.attention).pairing = Pairing::halves;
+  if (!config.flag("rope_interleave", true))
+    std::get<layers::MlaSpec>(spec.attention).rope_style = RopeStyle::halves;
   return spec;
 }
 
-DecoderSpec read_deepseek_v32(const Config& config) {
+DecoderSpec read_deepseek_v32(const checkpoint::Config& config) {
   DecoderSpec spec = read_third_generation(config, 163840);
-  auto& attention = std::get<LatentSpec>(spec.attention);
+  auto& attention = std::get<layers::MlaSpec>(spec.attention);
   if (attention.query_rank == 0) throw config.error("q_lora_rank", "the indexer needs it");
   attention.indexer = read_indexer(config, 2048, attention.rotary_dim);
   config.refuse("rope_interleave", "true");
@@ -116,4 +118,4 @@ DecoderSpec read_deepseek_v32(const Config& config) {
   return spec;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

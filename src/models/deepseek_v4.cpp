@@ -8,14 +8,15 @@
 #include "models/deepseek_v4_names.hpp"
 #include "models/families.hpp"
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
-constexpr int kMostStreams = 16;
-constexpr std::array kRatios = {0, CompressedSpec::kIndexedRatio, CompressedSpec::kHeavyRatio};
+constexpr int kMaxStreams = 16;
+constexpr std::array kRatios = {0, layers::CompressedSpec::kIndexedRatio,
+                                layers::CompressedSpec::kHeavyRatio};
 
-std::vector<int> read_ratios(const Config& config, int layers) {
-  const Config rates = config.section("compress_rates");
+std::vector<int> read_ratios(const checkpoint::Config& config, int layers) {
+  const checkpoint::Config rates = config.section("compress_rates");
   rates.refuse("compressed_sparse_attention", "4");
   rates.refuse("heavily_compressed_attention", "128");
   config.refuse("compress_rate_csa", "4");
@@ -39,7 +40,7 @@ std::vector<int> read_ratios(const Config& config, int layers) {
   return ratios;
 }
 
-int read_rotary_dim(const Config& config, int head_dim) {
+int read_rotary_dim(const checkpoint::Config& config, int head_dim) {
   const bool is_a_share = config.has("partial_rotary_factor") && !config.has("qk_rope_head_dim");
   const double dim = is_a_share ? std::round(head_dim * config.positive("partial_rotary_factor"))
                                 : config.size("qk_rope_head_dim", head_dim / 8);
@@ -51,32 +52,32 @@ int read_rotary_dim(const Config& config, int head_dim) {
 }
 
 /// That of the layers with only a window, and that of the others.
-std::vector<Rope> read_ropes(const Config& config, int rotary_dim) {
+std::vector<layers::Rope> read_ropes(const checkpoint::Config& config, int rotary_dim) {
   const int max_positions = config.size("max_position_embeddings", 1 << 20);
-  const auto read = [&](const Config& scaling, const char* theta_key, double default_theta,
+  const auto read = [&](const checkpoint::Config& scaling, const char* theta_key, double default_theta,
                         bool has_own_theta) {
     const double outer_theta = config.positive(theta_key, default_theta);
     const double inner_theta = scaling.positive("rope_theta", outer_theta);
     scaling.has("partial_rotary_factor");  // a copy of the config's own
-    Rope rope =
-        Rope::scaled(scaling, rotary_dim, has_own_theta ? inner_theta : outer_theta, max_positions, 0);
+    layers::Rope rope = layers::Rope::scaled(scaling, rotary_dim, has_own_theta ? inner_theta : outer_theta,
+                                             max_positions, 0);
     rope.amplitude = static_cast<float>(scaling.positive("attention_factor", 1));  // V4's YaRN has no gain
     return rope;
   };
-  const Config parameters = config.section("rope_parameters");
+  const checkpoint::Config parameters = config.section("rope_parameters");
   const bool is_nested = parameters.has("compress");
-  const Config old_scaling = config.section("rope_scaling");
-  const Rope plain = read(parameters.section("main"), "rope_theta", 1e4, is_nested);
-  const Config scaling = is_nested                           ? parameters.section("compress")
-                         : old_scaling.unread_keys().empty() ? parameters
-                                                             : old_scaling;
+  const checkpoint::Config old_scaling = config.section("rope_scaling");
+  const layers::Rope plain = read(parameters.section("main"), "rope_theta", 1e4, is_nested);
+  const checkpoint::Config scaling = is_nested                           ? parameters.section("compress")
+                                     : old_scaling.unread_keys().empty() ? parameters
+                                                                         : old_scaling;
   return {plain, read(scaling, "compress_rope_theta", 16e4, is_nested)};
 }
 
-void read_attention(const Config& config, DecoderSpec& spec) {
-  CompressedSpec attention{.head_dim = config.size("head_dim", 512),
-                           .query_rank = config.size("q_lora_rank", 1024),
-                           .output_rank = config.size("o_lora_rank", 1024)};
+void read_attention(const checkpoint::Config& config, DecoderSpec& spec) {
+  layers::CompressedSpec attention{.head_dim = config.size("head_dim", 512),
+                                   .query_rank = config.size("q_lora_rank", 1024),
+                                   .output_rank = config.size("o_lora_rank", 1024)};
   config.refuse("num_key_value_heads", "1");
   attention.heads = read_count_in_row(config, "num_attention_heads", 64, attention.head_dim);
   attention.output_groups = read_count_in_row(config, "o_groups", 8, attention.output_rank);
@@ -92,7 +93,7 @@ void read_attention(const Config& config, DecoderSpec& spec) {
   spec.attention = attention;
 }
 
-void read_experts(const Config& config, DecoderSpec& spec) {
+void read_experts(const checkpoint::Config& config, DecoderSpec& spec) {
   config.refuse("topk_method", R"("noaux_tc")");
   config.refuse("n_shared_experts", "1");
   config.refuse("norm_topk_prob", "true");  // transformers ignores it
@@ -115,19 +116,19 @@ void read_experts(const Config& config, DecoderSpec& spec) {
 
 }  // namespace
 
-DecoderSpec read_deepseek_v4(const Config& config) {
+DecoderSpec read_deepseek_v4(const checkpoint::Config& config) {
   DecoderSpec spec =
       DecoderSpec::read_trunk(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
   spec.residual.hyper_connected = true;
   spec.residual.streams = read_count_in_row(config, "hc_mult", 4, spec.residual.hidden_size);
-  if (spec.residual.streams > kMostStreams)
-    throw config.error("hc_mult", fmt::format("it must be at most {}", kMostStreams));
+  if (spec.residual.streams > kMaxStreams)
+    throw config.error("hc_mult", fmt::format("it must be at most {}", kMaxStreams));
   spec.residual.sinkhorn_iterations = config.size("hc_sinkhorn_iters", 20);
-  spec.residual.stream_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
+  spec.residual.hc_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
   read_attention(config, spec);
   read_experts(config, spec);
   spec.spell = spell_deepseek_v4;
   return spec;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

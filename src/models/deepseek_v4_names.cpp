@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
 struct Renaming {
@@ -49,7 +49,7 @@ void rename(std::string& name, std::span<const Renaming> renamings) {
 
 }  // namespace
 
-std::string spell_deepseek_v4(const Checkpoint& checkpoint, std::string name) {
+std::string spell_deepseek_v4(const checkpoint::Checkpoint& checkpoint, std::string name) {
   const bool is_official = checkpoint.contains("layers.0.attn_norm.weight");
   if (!is_official && checkpoint.contains("model.layers.0.input_layernorm.weight")) return name;
   rename(name, kInnerNames);
@@ -61,4 +61,4 @@ std::string spell_deepseek_v4(const Checkpoint& checkpoint, std::string name) {
   return name;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

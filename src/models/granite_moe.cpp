@@ -1,8 +1,8 @@
 #include "models/families.hpp"
 
-namespace cleave {
+namespace cleave::models {
 
-DecoderSpec read_granite_moe(const Config& config) {
+DecoderSpec read_granite_moe(const checkpoint::Config& config) {
   const auto multiplier = [&](const char* key) { return static_cast<float>(config.positive(key, 1)); };
   DecoderSpec spec = DecoderSpec::read(config, {});
   spec.embedding_scale = multiplier("embedding_multiplier");
@@ -20,4 +20,4 @@ DecoderSpec read_granite_moe(const Config& config) {
   return spec;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

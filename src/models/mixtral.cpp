@@ -1,8 +1,8 @@
 #include "models/families.hpp"
 
-namespace cleave {
+namespace cleave::models {
 
-DecoderSpec read_mixtral(const Config& config) {
+DecoderSpec read_mixtral(const checkpoint::Config& config) {
   DecoderSpec spec = DecoderSpec::read(config, {.intermediate_size = 14336,
                                                 .kv_heads = 8,
                                                 .max_positions = 131072,
@@ -18,4 +18,4 @@ DecoderSpec read_mixtral(const Config& config) {
   return spec;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

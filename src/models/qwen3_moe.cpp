@@ -2,9 +2,9 @@
 
 #include "models/families.hpp"
 
-namespace cleave {
+namespace cleave::models {
 
-DecoderSpec read_qwen3_moe(const Config& config) {
+DecoderSpec read_qwen3_moe(const checkpoint::Config& config) {
   DecoderSpec spec = DecoderSpec::read(config, {.vocab_size = 151936,
                                                 .hidden_size = 2048,
                                                 .intermediate_size = 6144,
@@ -12,7 +12,7 @@ DecoderSpec read_qwen3_moe(const Config& config) {
                                                 .kv_heads = 4,
                                                 .max_positions = 32768});
   spec.grouped_query().bias = config.flag("attention_bias", false);
-  spec.grouped_query().norm = QueryKeyNorm::each_head;
+  spec.grouped_query().norm = layers::QueryKeyNorm::each_head;
   const bool has_window = !config.is_null("sliding_window");
   if (config.flag("use_sliding_window", false) && has_window)
     spec.grouped_query().window = config.size("sliding_window", 4096);
@@ -27,4 +27,4 @@ DecoderSpec read_qwen3_moe(const Config& config) {
   return spec;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

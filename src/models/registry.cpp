@@ -7,13 +7,13 @@
 #include "models/decoder_architecture.hpp"
 #include "models/families.hpp"
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
 struct Family {
   std::string_view model_type;
   std::string_view class_name;
-  DecoderSpec (*read)(const Config&);
+  DecoderSpec (*read)(const checkpoint::Config&);
 };
 
 constexpr std::array kFamilies = {
@@ -104,7 +104,7 @@ constexpr auto kInertKeys = std::to_array<std::string_view>({
     "use_cache",
 });
 
-const Family& find_family(const Config& config) {
+const Family& find_family(const checkpoint::Config& config) {
   const std::string model_type = config.text("model_type", "");
   const std::vector<std::string> classes = config.texts("architectures");
   std::string known;
@@ -121,13 +121,13 @@ const Family& find_family(const Config& config) {
                                                classes.empty() ? "of this model" : classes.front(), known));
 }
 
-void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
+void refuse_other_maths(const checkpoint::Config& config, const DecoderSpec& spec) {
   for (const std::string& key : config.unread_keys()) {
     const auto* option = std::ranges::find(kMathsOptions, key, &Option::key);
     if (option != kMathsOptions.end()) config.refuse(key, option->neutral);
   }
   if (std::ranges::count(config.unread_keys(), "layer_types") == 0) return;
-  const auto* attention = std::get_if<GroupedQuerySpec>(&spec.attention);
+  const auto* attention = std::get_if<layers::GroupedQuerySpec>(&spec.attention);
   const bool has_window = attention != nullptr && attention->window > 0;
   const std::string every_layer = has_window ? "sliding_attention" : "full_attention";
   for (const std::string& type : config.texts("layer_types")) {
@@ -138,14 +138,14 @@ void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
 
 }  // namespace
 
-std::unique_ptr<const Architecture> read_architecture(const Config& config) {
-  read_quantization(config);
+std::unique_ptr<const Architecture> read_architecture(const checkpoint::Config& config) {
+  checkpoint::read_quantization(config);
   DecoderSpec spec = find_family(config).read(config);
   refuse_other_maths(config, spec);
   return std::make_unique<DecoderArchitecture>(std::move(spec));
 }
 
-std::vector<std::string> unknown_keys(const Config& config) {
+std::vector<std::string> unknown_keys(const checkpoint::Config& config) {
   std::vector<std::string> keys = config.unread_keys();
   std::erase_if(keys, [](const std::string& key) {
     return key.starts_with('_') || key.starts_with("dspark_") || std::ranges::count(kInertKeys, key) > 0;
@@ -153,4 +153,4 @@ std::vector<std::string> unknown_keys(const Config& config) {
   return keys;
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

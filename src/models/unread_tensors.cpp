@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
-namespace cleave {
+namespace cleave::models {
 namespace {
 
 /// What published checkpoints carry that has no part in the logits of text, without any "model." before it.
@@ -68,7 +68,8 @@ bool is_skipped(std::string name, const ModelShape& shape) {
 
 /// With `tie_word_embeddings` and a stored head that is no copy, vLLM ignores the head and transformers uses
 /// it. Only the user knows which is meant.
-void refuse_tied_head_that_differs(const Checkpoint& checkpoint, const std::set<std::string>& opened,
+void refuse_tied_head_that_differs(const checkpoint::Checkpoint& checkpoint,
+                                   const std::set<std::string>& opened,
                                    const std::vector<std::string>& stored) {
   for (const auto& [head, embedding] :
        {std::pair{"lm_head.weight", "model.embed_tokens.weight"}, {"head.weight", "embed.weight"}}) {
@@ -84,7 +85,7 @@ void refuse_tied_head_that_differs(const Checkpoint& checkpoint, const std::set<
 
 }  // namespace
 
-void refuse_unread_tensors(const Checkpoint& checkpoint, const std::set<std::string>& opened,
+void refuse_unread_tensors(const checkpoint::Checkpoint& checkpoint, const std::set<std::string>& opened,
                            const ModelShape& shape) {
   std::set<std::string> known;
   std::vector<std::string> unread = checkpoint.stored_names();
@@ -105,4 +106,4 @@ void refuse_unread_tensors(const Checkpoint& checkpoint, const std::set<std::str
       unread.size() > named.size() ? fmt::format(" and {} more", unread.size() - named.size()) : "");
 }
 
-}  // namespace cleave
+}  // namespace cleave::models

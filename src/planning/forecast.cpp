@@ -89,11 +89,11 @@ Forecast make_forecast(const ModelSizes& model, const ClusterOptions& options, c
   Forecast forecast = lay_out(model, options, question);
   if (forecast.shortage) return forecast;
 
-  const Seating seating = question.machines.empty() ? Seating::apart : Seating::first_shared;
+  const RankLayout rank_layout = question.machines.empty() ? RankLayout::apart : RankLayout::first_shared;
   const Layout larger = with_another_machine(model, options, question);
   for (const auto& [name, step] : steps_of(options, question.workload)) {
-    const Rate rate = estimate_rate(forecast.layout, question.hardware, seating, step);
-    const Rate then = estimate_rate(larger, question.hardware, seating, step);
+    const Rate rate = estimate_rate(forecast.layout, question.hardware, rank_layout, step);
+    const Rate then = estimate_rate(larger, question.hardware, rank_layout, step);
     forecast.speeds.push_back({name, rate, then.tokens_per_second / rate.tokens_per_second - 1});
   }
   return forecast;

@@ -3,40 +3,40 @@
 #include <limits>
 #include <utility>
 
-#include "exchange/shares.hpp"
+#include "placement/shares.hpp"
 
 namespace cleave::planning {
 namespace {
 
 ClusterOptions with_shares(ClusterOptions options, const ModelSizes& model,
                            const std::vector<std::int64_t>& expert_limits) {
-  Settings& settings = options.settings;
+  protocol::Settings& settings = options.settings;
   settings.ffn_ranks = static_cast<int>(expert_limits.size());
-  settings.ffn_shares =
-      shares_within(expert_limits, model.shape.layers, model.expert_bytes, settings.spread());
+  settings.ffn_shares = placement::shares_within(expert_limits, model.shape.layers, model.expert_bytes,
+                                                 settings.placement_options());
   return options;
 }
 
 }  // namespace
 
-ModelSizes measure_model(const Config& config, ClusterOptions options, const Device& device) {
-  const Settings& settings = options.settings;
+ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions options, const Device& device) {
+  const protocol::Settings& settings = options.settings;
   options.settings.model.dummy_weights = true;
   options.local_ranks.reset();
   const ClusterPlan plan = plan_cluster(options, config, std::numeric_limits<std::int64_t>::max());
-  const ModelShape& shape = plan.shape;
+  const models::ModelShape& shape = plan.shape;
   ModelSizes sizes{.shape = shape,
                    .shard_bytes = plan.weights.of_shard,
                    .expert_bytes = plan.weights.of_expert,
                    .page_bytes = shape.cache.page_bytes(device, settings.numerics.dtype),
-                   .tail_bytes = shape.cache.tail_bytes(settings.numerics.dtype)};
+                   .state_bytes = shape.cache.state_bytes(settings.numerics.dtype)};
   const std::int64_t own_experts =
       settings.placement(shape.layers).bytes_by_holder(sizes.expert_bytes).back();
   for (std::int64_t& bytes : sizes.shard_bytes) bytes -= own_experts;
 
-  const StoredMatrix table =
-      make_dummy_checkpoint(config)->weight("model.embed_tokens", shape.vocab_size, shape.hidden_size);
-  sizes.embedding_bytes = packed_bytes(table, settings.numerics.format_for(table, WeightUse::dense));
+  const StoredMatrix table = checkpoint::make_dummy_checkpoint(config)->weight(
+      "model.embed_tokens", shape.vocab_size, shape.hidden_size);
+  sizes.embedding_bytes = packed_bytes(table, settings.numerics.format_for(table, layers::WeightUse::dense));
   return sizes;
 }
 
@@ -51,7 +51,7 @@ Layout::Layout(const ModelSizes& model, ClusterOptions options,
                    ExpertLoad::even) {}
 
 Traffic Layout::traffic_with(int first, int end) const {
-  const wire::Format format = settings().wire_format(model().shape.hidden_size);
+  const exchange::wire::Format format = settings().wire_format(model().shape.hidden_size);
   Traffic sum;
   for (int layer = 0; layer < layers(); ++layer) {
     for (int rank = first; rank < end; ++rank) sum += traffic_of(holding(layer, rank), format);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cluster/working_memory.hpp"
+#include "planning/working_memory.hpp"
 
 namespace cleave::planning {
 
@@ -15,16 +15,16 @@ struct Workload {
 
 /// What a config says of the size of its model.
 struct ModelSizes {
-  ModelShape shape;                       // of one attention rank
+  models::ModelShape shape;               // of one attention rank
   std::vector<std::int64_t> shard_bytes;  // the weights of each rank of a replica, less its experts
   std::int64_t embedding_bytes = 0;
-  ExpertBytes expert_bytes;
+  placement::ExpertBytes expert_bytes;
   std::int64_t page_bytes = 0;
-  std::int64_t tail_bytes = 0;
+  std::int64_t state_bytes = 0;
 };
 
 /// Weighs the tensors that the config implies, and reads none. Refuses what `serve` would.
-ModelSizes measure_model(const Config& config, ClusterOptions options, const Device& device);
+ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions options, const Device& device);
 
 /// A model, spread over ranks. It refers to `model`.
 class Layout {
@@ -34,7 +34,7 @@ class Layout {
 
   const ModelSizes& model() const { return *model_; }
   const ClusterOptions& options() const { return options_; }
-  const Settings& settings() const { return options_.settings; }
+  const protocol::Settings& settings() const { return options_.settings; }
   int shards() const { return settings().tensor_parallel_size; }
   int attention_ranks() const { return options_.attention_ranks(); }
   int ffn_ranks() const { return settings().ffn_ranks; }
@@ -52,7 +52,7 @@ class Layout {
  private:
   const ModelSizes* model_;
   ClusterOptions options_;
-  Placement placement_;
+  placement::Placement placement_;
   Holdings holdings_;
   std::vector<std::int64_t> expert_bytes_;
   StepMemory step_memory_;

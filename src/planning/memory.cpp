@@ -9,10 +9,10 @@ namespace cleave::planning {
 namespace {
 
 std::int64_t cache_bytes(const Layout& layout, const Workload& workload) {
-  const Settings& settings = layout.settings();
+  const protocol::Settings& settings = layout.settings();
   const ModelSizes& model = layout.model();
   const auto sequence_bytes = [&](int tokens) {
-    return ceil_div(tokens, model.shape.cache.page_tokens) * model.page_bytes + model.tail_bytes;
+    return ceil_div(tokens, model.shape.cache.page_tokens) * model.page_bytes + model.state_bytes;
   };
   const std::int64_t least = sequence_bytes(std::max(workload.context, settings.max_model_len));
   if (settings.kv_cache_bytes > 0 && settings.kv_cache_bytes < least) {

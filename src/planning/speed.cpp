@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "scheduler/stages.hpp"
+#include "scheduler/micro_batching.hpp"
 
 namespace cleave::planning {
 namespace {
@@ -53,17 +53,18 @@ std::vector<double> binomial_at_most(int trials, double chance) {
   return at_most;
 }
 
-/// Times one stage of a step.
-class StageTimer {
+/// Times one micro-batch of a step.
+class MicroBatchTimer {
  public:
-  StageTimer(const Layout& layout, const Hardware& hardware, Seating seating, const Step& step, int stages)
+  MicroBatchTimer(const Layout& layout, const Hardware& hardware, RankLayout rank_layout, const Step& step,
+                  int ubatches)
       : layout_(layout),
         model_(layout.model()),
         hardware_(hardware),
-        is_shared_(seating == Seating::first_shared),
+        is_shared_(rank_layout == RankLayout::first_shared),
         step_(step),
-        tokens_(1.0 * step.tokens / stages),
-        sequences_(std::max(1.0, 1.0 * step.sequences / stages)) {}
+        tokens_(1.0 * step.tokens / ubatches),
+        sequences_(std::max(1.0, 1.0 * step.sequences / ubatches)) {}
 
   /// From its first layer to its last, if it never has to queue.
   Time journey() const {
@@ -82,7 +83,7 @@ class StageTimer {
     return time;
   }
 
-  /// How long one stage of every replica occupies the busiest machine or link.
+  /// How long one micro-batch of every replica occupies the busiest machine or link.
   Time load() const {
     const auto link_load = [&](const Traffic& traffic) {
       return link_time(std::max(traffic.dispatch, traffic.combine));
@@ -126,7 +127,7 @@ class StageTimer {
   }
 
   Time shard_time(int shard) const {
-    const ModelShape& shape = model_.shape;
+    const models::ModelShape& shape = model_.shape;
     const bool has_head = shard == 0;
     const std::int64_t unread_bytes = has_head && shape.costs.tied_head ? 0 : model_.embedding_bytes;
     const double multiply_adds = tokens_ * layout_.layers() * shape.attention_parameters / layout_.shards() +
@@ -138,9 +139,9 @@ class StageTimer {
   Time cache_time() const {
     double values = 0;
     double multiply_adds = 0;
-    for (const KeyScan& scan : model_.shape.costs.scans) {
+    for (const models::KeyScan& scan : model_.shape.costs.scans) {
       const int all_rows = (step_.position + 1) / scan.tokens_per_row;
-      const double rows = scan.most_rows > 0 ? std::min(all_rows, scan.most_rows) : all_rows;
+      const double rows = scan.max_rows > 0 ? std::min(all_rows, scan.max_rows) : all_rows;
       values += sequences_ * rows * scan.cols;
       multiply_adds += tokens_ * rows * scan.multiply_adds;
     }
@@ -155,11 +156,11 @@ class StageTimer {
   }
 
   Time expert_time(int index, int holder, double tokens) const {
-    const ExpertLayer& layer = model_.shape.layers[index];
+    const placement::ExpertLayer& layer = model_.shape.layers[index];
     const Holding& part = layout_.holding(index, holder);
     const std::vector<std::int64_t>& sizes = model_.expert_bytes[index];
     const double chosen_bytes =
-        part.experts * chance_of_use(layer, tokens) * static_cast<double>(sizes.front());
+        part.experts * scheduler::chance_of_use(layer, tokens) * static_cast<double>(sizes.front());
     const double shared_bytes =
         std::min(tokens * part.shared_routes, 1.0) * static_cast<double>(sizes.back());
     const double chosen_products = tokens * part.chosen_routes * layer.expert_parameters;
@@ -173,7 +174,7 @@ class StageTimer {
   /// A layer waits for the rank that happens to have the most of the chosen experts. This is how many that
   /// is, over how many the largest rank has on average.
   double bad_luck(int layer) const {
-    const double chance = chance_of_use(model_.shape.layers[layer], tokens_);
+    const double chance = scheduler::chance_of_use(model_.shape.layers[layer], tokens_);
     std::vector<double> all_at_most;
     for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
       const std::vector<double> at_most = binomial_at_most(layout_.holding(layer, rank).experts, chance);
@@ -197,14 +198,16 @@ class StageTimer {
 
 std::string_view name_of(Limit limit) { return kLimitNames.at(static_cast<std::size_t>(limit)); }
 
-Rate estimate_rate(const Layout& layout, const Hardware& hardware, Seating seating, const Step& step) {
-  const Settings& settings = layout.settings();
-  const int pieces = settings.stage_split == StageSplit::token ? step.tokens : step.sequences;
-  const int most = std::min(settings.stages > 0 ? settings.stages : kMostChosenStages, pieces);
+Rate estimate_rate(const Layout& layout, const Hardware& hardware, RankLayout rank_layout, const Step& step) {
+  const protocol::Settings& settings = layout.settings();
+  const int pieces =
+      settings.ubatch_split == scheduler::MicroBatchSplit::token ? step.tokens : step.sequences;
+  const int most =
+      std::min(settings.ubatches > 0 ? settings.ubatches : scheduler::kMaxChosenMicroBatches, pieces);
   Rate best;
-  for (int stages = settings.stages > 0 ? most : 1; stages <= most; ++stages) {
-    const StageTimer timer(layout, hardware, seating, step, stages);
-    const Time time = longer(timer.journey(), stages * timer.load());
+  for (int ubatches = settings.ubatches > 0 ? most : 1; ubatches <= most; ++ubatches) {
+    const MicroBatchTimer timer(layout, hardware, rank_layout, step, ubatches);
+    const Time time = longer(timer.journey(), ubatches * timer.load());
     const double tokens_per_second = 1.0 * step.replicas * step.tokens / time.seconds();
     if (tokens_per_second > best.tokens_per_second) best = {tokens_per_second, time.largest_part()};
   }

@@ -16,7 +16,7 @@ struct Hardware {
   double teraflops = 2;
 };
 
-enum class Seating : std::uint8_t {
+enum class RankLayout : std::uint8_t {
   apart,        // each rank has a machine's memory and cores, and each replica or FFN rank a link
   first_shared  // the attention ranks and the first FFN rank are on one machine
 };
@@ -45,7 +45,7 @@ struct Rate {
   Limit bottleneck = Limit::attention_memory;
 };
 
-/// With the best number of stages, unless the settings fix one.
-Rate estimate_rate(const Layout& layout, const Hardware& hardware, Seating seating, const Step& step);
+/// With the best number of micro-batches, unless the settings fix one.
+Rate estimate_rate(const Layout& layout, const Hardware& hardware, RankLayout rank_layout, const Step& step);
 
 }  // namespace cleave::planning

@@ -4,11 +4,11 @@
 #include <bit>
 
 #include "base/log.hpp"
+#include "protocol/message_checks.hpp"
 #include "ranks/follower_rank.hpp"
-#include "ranks/logit_row.hpp"
-#include "ranks/message_checks.hpp"
+#include "sampling/logit_row.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 namespace {
 
 std::string describe_overflow(int position, DType dtype) {
@@ -20,20 +20,21 @@ std::string describe_overflow(int position, DType dtype) {
 
 }  // namespace
 
-AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-                             const Settings& settings, Surroundings surroundings)
-    : Rank(surroundings, device, architecture.shape().layers),
+AttentionRank::AttentionRank(const models::Architecture& architecture,
+                             const checkpoint::Checkpoint& checkpoint, Device& device,
+                             const protocol::Settings& settings, RankIo io)
+    : Rank(io, device, architecture.shape().layers),
       device_(device),
       settings_(settings),
       grammars_(std::move(settings_.token_bytes)),
-      runner_(architecture, checkpoint, device, settings, 0, logbook()),
+      runner_(architecture, checkpoint, device, settings, 0, profiler()),
       scheduler_(settings.batch, {runner_.cache_size().pages, runner_.shape().cache.page_tokens,
-                                  runner_.cache_size().tails, settings.prefix_caching}) {}
+                                  runner_.cache_size().state_slots, settings.prefix_caching}) {}
 
 bool AttentionRank::work() {
   if (!runner_.is_running()) {
     obey_commands();  // only between steps, so that no cancellation frees a page in use
-    const std::vector<Scheduler::Slice> slices = schedule();
+    const std::vector<scheduler::Scheduler::Slice> slices = schedule();
     if (std::exchange(is_busy_, !slices.empty()) && slices.empty())
       front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
     if (slices.empty()) return runner_.advance();
@@ -68,7 +69,8 @@ void AttentionRank::admit(protocol::Submit submit) {
   if (requests_.contains(submit.id)) throw Error("the front end sent request {} twice", submit.id);
   last_admitted_ = submit.id;
   try {
-    check_request(submit.request, submit.progress, runner_.shape().vocab_size, cache_size().max_model_len);
+    protocol::check_request(submit.request, submit.progress, runner_.shape().vocab_size,
+                            cache_size().max_model_len);
     const RequestState& request = requests_
                                       .try_emplace(submit.id, std::move(submit.request), submit.progress,
                                                    cache_size().max_model_len, &grammars_)
@@ -86,9 +88,9 @@ void AttentionRank::forget(RequestId id) {
   yet_to_begin_.erase(id);
 }
 
-std::vector<Scheduler::Slice> AttentionRank::schedule() {
+std::vector<scheduler::Scheduler::Slice> AttentionRank::schedule() {
   const std::uint64_t preemptions_before = scheduler_.preemptions();
-  std::vector<Scheduler::Slice> slices = scheduler_.schedule();
+  std::vector<scheduler::Scheduler::Slice> slices = scheduler_.schedule();
   // Each time that the count doubles, so that a long shortage does not fill the log.
   if (std::bit_width(scheduler_.preemptions()) > std::bit_width(preemptions_before)) {
     log::warning("the KV cache is full, and preempts requests ({} so far); --kv-cache-memory makes it larger",
@@ -97,33 +99,36 @@ std::vector<Scheduler::Slice> AttentionRank::schedule() {
   return slices;
 }
 
-void AttentionRank::announce(std::span<const Scheduler::Slice> step) {
+void AttentionRank::announce(std::span<const scheduler::Scheduler::Slice> step) {
   protocol::Updates updates{.last_admitted = last_admitted_};
-  for (const Scheduler::Slice& slice : step) {
+  for (const scheduler::Scheduler::Slice& slice : step) {
     if (yet_to_begin_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
   }
   if (!updates.begun.empty()) front_end().send(std::move(updates));
 }
 
-StepPlan AttentionRank::plan(std::span<const Scheduler::Slice> step) {
+StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Slice> step) {
   int tokens = 0;
-  for (const Scheduler::Slice& slice : step) tokens += slice.tokens;
-  const ModelShape& shape = runner_.shape();
-  const StepCosts costs{shape.layers, shape.attention_parameters, settings_.ffn_cores_per_core,
-                        settings_.shared_experts_on_ffn};
-  const int wanted = settings_.stages > 0 ? settings_.stages : choose_stage_count(tokens, costs);
+  for (const scheduler::Scheduler::Slice& slice : step) tokens += slice.tokens;
+  const models::ModelShape& shape = runner_.shape();
+  const scheduler::StepCosts costs{shape.layers, shape.attention_parameters, settings_.ffn_cores_per_core,
+                                   settings_.shared_experts_on_ffn};
+  const int wanted =
+      settings_.ubatches > 0 ? settings_.ubatches : scheduler::choose_ubatch_count(tokens, costs);
 
   StepPlan plan;
   std::optional<RequestId> last_id;
-  for (const std::vector<Scheduler::Slice>& part : split_step(step, wanted, settings_.stage_split)) {
-    std::vector<StepPlan::Piece>& stage = plan.stages.emplace_back();
-    for (const auto& [id, first_position, count, lease] : part) {
+  for (const std::vector<scheduler::Scheduler::Slice>& part :
+       scheduler::split_step(step, wanted, settings_.ubatch_split)) {
+    std::vector<StepPlan::Piece>& ubatch = plan.ubatches.emplace_back();
+    for (const auto& [id, first_position, count, blocks] : part) {
       RequestState& request = requests_.at(id);
       request.note_start(first_position);
       const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
       const std::span ids = request.tokens().subspan(first_position, count);
-      stage.push_back({{ids.begin(), ids.end()}, first_position, outputs, *lease});
-      if (std::exchange(last_id, id) == id) stage.back().lease.resumes_from.reset();  // the stage before has
+      ubatch.push_back({{ids.begin(), ids.end()}, first_position, outputs, *blocks});
+      if (std::exchange(last_id, id) == id)
+        ubatch.back().blocks.resumes_from.reset();  // the micro-batch before has
       owner_of_output_.insert(owner_of_output_.end(), outputs, id);
     }
   }
@@ -131,7 +136,7 @@ StepPlan AttentionRank::plan(std::span<const Scheduler::Slice> step) {
 }
 
 void AttentionRank::start(StepPlan plan) {
-  if (PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
+  if (exchange::PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
     plan_words_ = encode(plan);
     plan_length_ = static_cast<int>(plan_words_.size());
     peers.broadcast({&plan_length_, 1});
@@ -140,12 +145,13 @@ void AttentionRank::start(StepPlan plan) {
   runner_.start(std::move(plan));
 }
 
-void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, protocol::Updates& updates) {
+void AttentionRank::sample(layers::MicroBatch& ubatch, std::span<const RequestId> owners,
+                           protocol::Updates& updates) {
   const std::size_t vocab_size = runner_.shape().vocab_size;
-  for (int first = 0; first < stage.rows(); first += kLogitRows) {
-    const int rows = std::min(kLogitRows, stage.rows() - first);
-    runner_.logits(stage, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
-    const std::vector<TokenId> drawn = draw_on_device(owners.subspan(first, rows));
+  for (int first = 0; first < ubatch.rows(); first += kLogitRows) {
+    const int rows = std::min(kLogitRows, ubatch.rows() - first);
+    runner_.logits(ubatch, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
+    const std::vector<TokenId> drawn = sample_on_device(owners.subspan(first, rows));
     if (drawn.empty()) {
       host_logits_.resize(rows * vocab_size);
       device_.download(logits_, host_logits_);
@@ -157,7 +163,7 @@ void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, prot
       GenerationUpdate& update = updates.requests.back().second;
       if (drawn.empty()) {
         consume(id, std::span(host_logits_).subspan(row * vocab_size, vocab_size), update);
-      } else if (drawn[row] == DrawArgs::kOverflow) {
+      } else if (drawn[row] == SampleArgs::kOverflow) {
         fail_overflowed(id, update);
       } else {
         requests_.at(id).accept(drawn[row], update);
@@ -166,20 +172,20 @@ void AttentionRank::sample(Stage& stage, std::span<const RequestId> owners, prot
   }
 }
 
-std::vector<TokenId> AttentionRank::draw_on_device(std::span<const RequestId> owners) {
-  std::vector<Draw> draws;
+std::vector<TokenId> AttentionRank::sample_on_device(std::span<const RequestId> owners) {
+  std::vector<Sample> draws;
   for (const RequestId id : owners) {
-    const std::optional<Draw> draw = requests_.at(id).next_draw();
+    const std::optional<Sample> draw = requests_.at(id).next_draw();
     if (!draw) return {};
     draws.push_back(*draw);
   }
   std::vector<TokenId> tokens(draws.size());
-  return device_.draw_tokens({logits_, draws, tokens}) ? tokens : std::vector<TokenId>{};
+  return device_.sample_tokens({logits_, draws, tokens}) ? tokens : std::vector<TokenId>{};
 }
 
 void AttentionRank::consume(RequestId id, std::span<const float> logits, GenerationUpdate& update) {
   if (update.finish == FinishReason::error) return;  // at an earlier token of a scored prompt
-  if (are_finite(logits)) return requests_.at(id).consume(logits, update);
+  if (sampling::are_finite(logits)) return requests_.at(id).consume(logits, update);
   fail_overflowed(id, update);
 }
 
@@ -193,15 +199,15 @@ void AttentionRank::fail_overflowed(RequestId id, GenerationUpdate& update) {
 
 void AttentionRank::finish_step() {
   protocol::Updates updates{.last_admitted = last_admitted_, .ends_step = true};
-  const std::int64_t start = logbook().now();
+  const std::int64_t start = profiler().now();
   std::span<const RequestId> owners = owner_of_output_;
-  for (Stage& stage : runner_.stages()) {
-    sample(stage, owners, updates);
-    owners = owners.subspan(stage.rows());
+  for (layers::MicroBatch& ubatch : runner_.ubatches()) {
+    sample(ubatch, owners, updates);
+    owners = owners.subspan(ubatch.rows());
   }
-  logbook().note({.kind = Span::Kind::sampling,
-                  .rows = static_cast<int>(owner_of_output_.size()),
-                  .start_microseconds = start});
+  profiler().note({.kind = Span::Kind::sampling,
+                   .rows = static_cast<int>(owner_of_output_.size()),
+                   .start_microseconds = start});
   owner_of_output_.clear();
 
   for (const auto& [id, update] : updates.requests) {
@@ -214,12 +220,11 @@ void AttentionRank::finish_step() {
   front_end().send(std::move(updates));
 }
 
-std::unique_ptr<Rank> make_attention_rank(const Architecture& architecture, const Checkpoint& checkpoint,
-                                          Device& device, const Settings& settings, int shard,
-                                          Surroundings surroundings) {
-  if (shard > 0)
-    return std::make_unique<FollowerRank>(architecture, checkpoint, device, settings, shard, surroundings);
-  return std::make_unique<AttentionRank>(architecture, checkpoint, device, settings, surroundings);
+std::unique_ptr<Rank> make_attention_rank(const models::Architecture& architecture,
+                                          const checkpoint::Checkpoint& checkpoint, Device& device,
+                                          const protocol::Settings& settings, int shard, RankIo io) {
+  if (shard > 0) return std::make_unique<FollowerRank>(architecture, checkpoint, device, settings, shard, io);
+  return std::make_unique<AttentionRank>(architecture, checkpoint, device, settings, io);
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

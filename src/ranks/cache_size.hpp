@@ -1,11 +1,12 @@
 #pragma once
 
 #include "models/model.hpp"
-#include "ranks/protocol.hpp"
+#include "protocol/messages.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 /// As much cache as the budget buys or the batch limits can use, and the longest sequence that it holds.
-protocol::CacheSize size_cache(const Device& device, const ModelShape& shape, const Settings& settings);
+protocol::CacheSize size_cache(const Device& device, const models::ModelShape& shape,
+                               const protocol::Settings& settings);
 
-}  // namespace cleave
+}  // namespace cleave::ranks

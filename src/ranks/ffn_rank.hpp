@@ -7,35 +7,35 @@
 #include "ranks/rank.hpp"
 #include "scheduler/expert_queue.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 /// Holds some experts, and runs them on whatever arrives from any attention rank. It knows nothing of
 /// requests.
 class FfnRank final : public Rank {
  public:
   /// `unit_cost` is the multiply-adds after which it looks for new items, if it has several peers.
-  FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-          const Settings& settings, int holder, double unit_cost, Surroundings surroundings);
+  FfnRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint, Device& device,
+          const protocol::Settings& settings, int holder, double unit_cost, RankIo io);
 
  private:
   bool work() override;
-  void attach(const protocol::Connect& /*order*/, std::shared_ptr<Link> link) override {
+  void attach(const protocol::Connect& /*order*/, std::shared_ptr<transport::Link> link) override {
     server_.connect(std::move(link));
   }
 
   Device& device_;
-  ModelShape shape_;
-  Placement placement_;
-  HeldExperts experts_;
-  ExpertServer server_;
+  models::ModelShape shape_;
+  placement::Placement placement_;
+  exchange::HeldExperts experts_;
+  exchange::ExpertServer server_;
   double unit_cost_;
-  ExpertQueue queue_;
-  std::map<ExpertQueue::ItemId, ExpertServer::Work> work_;
-  ExpertQueue::ItemId last_id_ = 0;
+  scheduler::ExpertQueue queue_;
+  std::map<scheduler::ExpertQueue::ItemId, exchange::ExpertServer::Work> work_;
+  scheduler::ExpertQueue::ItemId last_id_ = 0;
 };
 
 /// A few milliseconds' worth.
 inline double default_unit_cost(int threads) { return 0x1p29 * threads; }
 constexpr double kGpuUnitCost = 0x1p37;
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -1,6 +1,6 @@
 #include "ranks/follower_rank.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 void FollowerRank::await_length() {
   words_.clear();
@@ -20,9 +20,9 @@ bool FollowerRank::work() {
   } else {
     runner_.start(
         decode_step_plan(words_, runner_.shape().vocab_size,
-                         {cache_size().pages, runner_.shape().cache.page_tokens, cache_size().tails}));
+                         {cache_size().pages, runner_.shape().cache.page_tokens, cache_size().state_slots}));
   }
   return true;
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

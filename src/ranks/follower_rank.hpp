@@ -3,25 +3,25 @@
 #include "ranks/rank.hpp"
 #include "ranks/step_runner.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 /// Any but the first rank of a replica. It knows nothing of requests, and runs the steps that it is sent.
 class FollowerRank final : public Rank {
  public:
-  FollowerRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-               const Settings& settings, int shard, Surroundings surroundings)
-      : Rank(surroundings, device, architecture.shape().layers),
-        runner_(architecture, checkpoint, device, settings, shard, logbook()) {
+  FollowerRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
+               Device& device, const protocol::Settings& settings, int shard, RankIo io)
+      : Rank(io, device, architecture.shape().layers),
+        runner_(architecture, checkpoint, device, settings, shard, profiler()) {
     await_length();
   }
 
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
   bool is_mid_step() const override { return runner_.is_running(); }
-  ResidentExperts* residents() override { return &runner_.residents(); }
+  exchange::ResidentExperts* residents() override { return &runner_.residents(); }
 
  private:
   bool work() override;
-  void attach(const protocol::Connect& order, std::shared_ptr<Link> link) override {
+  void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) override {
     runner_.attach(order, std::move(link));
   }
   void describe(protocol::Status& status) override { runner_.describe(status); }
@@ -34,4 +34,4 @@ class FollowerRank final : public Rank {
   std::vector<int> words_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::ranks

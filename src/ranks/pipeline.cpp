@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
-namespace cleave {
+namespace cleave::ranks {
 
-Pipeline::Pipeline(const Model& model, int layers, ModelContext& context, ExpertClient& experts,
-                   PeerGroup& peers, Logbook& logbook, std::span<Stage> stages)
-    : model_(model), layers_(layers), context_(context), experts_(experts), peers_(peers), logbook_(logbook) {
-  for (Stage& stage : stages) cursors_.push_back({&stage});
+Pipeline::Pipeline(const models::Model& model, int layers, models::ModelContext& context,
+                   exchange::ExpertClient& experts, exchange::PeerGroup& peers, RankProfiler& profiler,
+                   std::span<layers::MicroBatch> ubatches)
+    : model_(model),
+      layers_(layers),
+      context_(context),
+      experts_(experts),
+      peers_(peers),
+      profiler_(profiler) {
+  for (layers::MicroBatch& ubatch : ubatches) cursors_.push_back({&ubatch});
 }
 
 bool Pipeline::is_done() const {
@@ -19,7 +25,7 @@ bool Pipeline::advance() {
   moved |= peers_.advance();
   Cursor* cursor = next_to_attend();
   if (cursor == nullptr || !peers_.is_idle()) return moved;
-  const std::int64_t start = logbook_.now();
+  const std::int64_t start = profiler_.now();
   do {
     run_phase(*cursor);
   } while (peers_.is_idle() && cursor->phase != Phase::with_experts && cursor->phase != Phase::ready);
@@ -29,73 +35,73 @@ bool Pipeline::advance() {
 }
 
 void Pipeline::run_phase(Cursor& cursor) {
-  Stage& stage = *cursor.stage;
+  layers::MicroBatch& ubatch = *cursor.ubatch;
   if (cursor.phase == Phase::ready) {
-    if (cursor.layer == 0) model_.embed(context_, stage);
-    model_.prepare(context_, cursor.layer, stage);
-    gather_tokens(stage);
+    if (cursor.layer == 0) model_.embed(context_, ubatch);
+    model_.prepare(context_, cursor.layer, ubatch);
+    gather_tokens(ubatch);
     cursor.phase = Phase::gathering_tokens;
   } else if (cursor.layer == layers_) {
-    cursor = {&stage, layers_ + 1};
+    cursor = {&ubatch, layers_ + 1};
   } else if (cursor.phase == Phase::gathering_tokens) {
-    model_.attend(context_, cursor.layer, stage);
-    gather_heads(stage);
+    model_.attend(context_, cursor.layer, ubatch);
+    gather_heads(ubatch);
     cursor.phase = Phase::gathering_heads;
   } else {
-    model_.route(context_, cursor.layer, stage);
-    cursor.transfer = {cursor.layer, stage.normed, stage.routes.get(), stage.update};
+    model_.route(context_, cursor.layer, ubatch);
+    cursor.transfer = {cursor.layer, ubatch.normed, ubatch.routes.get(), ubatch.update};
     cursor.phase = Phase::with_experts;
   }
 }
 
 void Pipeline::dispatch(Cursor& cursor) {
-  cursor.sent_at = logbook_.now();
+  cursor.sent_at = profiler_.now();
   experts_.dispatch_send(cursor.transfer);
-  if (cursor.transfer.rows.rows > 0) logbook_.count_routes(cursor.layer, cursor.stage->routes);
+  if (cursor.transfer.rows.rows > 0) profiler_.count_routes(cursor.layer, cursor.ubatch->routes);
   note(Span::Kind::dispatch, cursor, cursor.sent_at);
 }
 
 void Pipeline::note(Span::Kind kind, const Cursor& cursor, std::int64_t start) {
-  logbook_.note(
-      {kind, cursor.layer, static_cast<int>(&cursor - cursors_.data()), cursor.stage->own_rows(), start});
+  profiler_.note(
+      {kind, cursor.layer, static_cast<int>(&cursor - cursors_.data()), cursor.ubatch->own_rows(), start});
 }
 
-void Pipeline::gather_tokens(Stage& stage) {
-  if (!stage.is_sharded()) return;
-  const Tensor all = stage.gathered.reshape(context_.device, stage.rows(), stage.normed.cols);
-  const std::vector<Tensor> own(peers_.shard().count, stage.normed);
-  peers_.swap_rows(own, stage.cut_by_shard(all));
+void Pipeline::gather_tokens(layers::MicroBatch& ubatch) {
+  if (!ubatch.is_sharded()) return;
+  const Tensor all = ubatch.gathered.reshape(context_.device, ubatch.rows(), ubatch.normed.cols);
+  const std::vector<Tensor> own(peers_.shard().count, ubatch.normed);
+  peers_.swap_rows(own, ubatch.cut_by_shard(all));
 }
 
-void Pipeline::gather_heads(const Stage& stage) {
-  if (!stage.is_sharded()) return;
+void Pipeline::gather_heads(const layers::MicroBatch& ubatch) {
+  if (!ubatch.is_sharded()) return;
   const int cols = context_.own_heads.cols;
   const Tensor all =
-      context_.all_heads.reshape(context_.device, stage.own_rows(), cols * peers_.shard().count);
+      context_.all_heads.reshape(context_.device, ubatch.own_rows(), cols * peers_.shard().count);
   std::vector<Tensor> incoming;
   for (int col = 0; col < all.cols; col += cols) incoming.push_back(all.slice_cols(col, cols));
-  peers_.swap_rows(stage.cut_by_shard(context_.own_heads), incoming);
+  peers_.swap_rows(ubatch.cut_by_shard(context_.own_heads), incoming);
 }
 
 bool Pipeline::advance_transfers() {
-  const std::int64_t start = logbook_.now();
+  const std::int64_t start = profiler_.now();
   bool moved = experts_.combine_recv();
   for (Cursor& cursor : cursors_) {
     if (cursor.phase != Phase::with_experts) continue;
     moved |= experts_.dispatch_send(cursor.transfer);
     if (!cursor.transfer.is_done()) continue;
     note(Span::Kind::away, cursor, cursor.sent_at);
-    model_.merge(context_, cursor.layer++, *cursor.stage);
+    model_.merge(context_, cursor.layer++, *cursor.ubatch);
     cursor.phase = Phase::ready;
     moved = true;
   }
-  if (moved) logbook_.note({.kind = Span::Kind::combine, .start_microseconds = start});
+  if (moved) profiler_.note({.kind = Span::Kind::combine, .start_microseconds = start});
   return moved;
 }
 
-/// The stage that is furthest behind, of those that can go on. A stage may read the keys of the one before
-/// it, and so attends at a layer only after that one has. Peers must all take the same stage, so they pass
-/// over none.
+/// The micro-batch that is furthest behind, of those that can go on. A micro-batch may read the keys of the
+/// one before it, and so attends at a layer only after that one has. Peers must all take the same
+/// micro-batch, so they pass over none.
 Pipeline::Cursor* Pipeline::next_to_attend() {
   if (peers_.shard().count > 1) {
     Cursor& next = *std::ranges::min_element(cursors_, {}, &Cursor::layers_attended);
@@ -111,4 +117,4 @@ Pipeline::Cursor* Pipeline::next_to_attend() {
   return next;
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -7,18 +7,20 @@
 #include "exchange/expert_client.hpp"
 #include "exchange/peer_group.hpp"
 #include "models/model.hpp"
-#include "ranks/logbook.hpp"
+#include "ranks/profiler.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
-/// Takes a step's stages through the layers. While one stage's rows are with the experts, another attends.
+/// Takes a step's micro-batches through the layers. While one micro-batch's rows are with the experts,
+/// another attends.
 ///
-/// In a replica of several ranks, each has some of a stage's tokens and some of the heads. Before attention
-/// they gather all tokens, and after it each gets all heads of its own tokens.
+/// In a replica of several ranks, each has some of a micro-batch's tokens and some of the heads. Before
+/// attention they gather all tokens, and after it each gets all heads of its own tokens.
 class Pipeline {
  public:
-  Pipeline(const Model& model, int layers, ModelContext& context, ExpertClient& experts, PeerGroup& peers,
-           Logbook& logbook, std::span<Stage> stages);
+  Pipeline(const models::Model& model, int layers, models::ModelContext& context,
+           exchange::ExpertClient& experts, exchange::PeerGroup& peers, RankProfiler& profiler,
+           std::span<layers::MicroBatch> ubatches);
 
   bool is_done() const;
   /// Moves whatever can move, and returns whether anything could.
@@ -28,10 +30,10 @@ class Pipeline {
   enum class Phase { ready, gathering_tokens, gathering_heads, with_experts };
 
   struct Cursor {
-    Stage* stage = nullptr;
+    layers::MicroBatch* ubatch = nullptr;
     int layer = 0;  // the head counts as one more
     Phase phase = Phase::ready;
-    Transfer transfer;
+    exchange::Transfer transfer;
     std::int64_t sent_at = 0;  // for the logbook
 
     int layers_attended() const { return phase == Phase::with_experts ? layer + 1 : layer; }
@@ -42,16 +44,16 @@ class Pipeline {
   void run_phase(Cursor& cursor);
   void dispatch(Cursor& cursor);
   void note(Span::Kind kind, const Cursor& cursor, std::int64_t start);
-  void gather_tokens(Stage& stage);
-  void gather_heads(const Stage& stage);
+  void gather_tokens(layers::MicroBatch& ubatch);
+  void gather_heads(const layers::MicroBatch& ubatch);
 
-  const Model& model_;
+  const models::Model& model_;
   int layers_;
-  ModelContext& context_;
-  ExpertClient& experts_;
-  PeerGroup& peers_;
-  Logbook& logbook_;
+  models::ModelContext& context_;
+  exchange::ExpertClient& experts_;
+  exchange::PeerGroup& peers_;
+  RankProfiler& profiler_;
   std::vector<Cursor> cursors_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::ranks

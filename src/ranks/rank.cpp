@@ -6,18 +6,18 @@
 #include "base/log.hpp"
 #include "tensor/scratch.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
-using LinkState = protocol::LinkNews::State;
+using LinkState = protocol::LinkEvent::State;
 
 bool Rank::step() {
-  is_mid_step() ? logbook_.note_wait() : logbook_.note_rest();
+  is_mid_step() ? profiler_.note_wait() : profiler_.note_rest();
   while (std::optional<protocol::Command> command = front_end().receive()) obey(std::move(*command));
   for (auto& [id, end] : ends_) {
     if (!end.is_proven) prove(end);
   }
   const bool has_worked = work();
-  if (has_worked) logbook_.note_work();
+  if (has_worked) profiler_.note_work();
   const bool has_dropped = drop_lost_links();
   if (const auto poll = std::exchange(poll_, std::nullopt)) answer(*poll);
   return has_worked || has_dropped;
@@ -29,7 +29,7 @@ void Rank::take(protocol::Command /*command*/) { throw Error("the front end sent
 void Rank::obey(protocol::Command command) {
   if (const auto* poll = std::get_if<protocol::Poll>(&command)) {
     poll_ = *poll;
-    logbook_.keep_spans(poll->wants_spans);
+    profiler_.keep_spans(poll->wants_spans);
   } else if (const auto* place = std::get_if<protocol::Listen>(&command)) {
     listen(place->ucx_ip);
   } else if (const auto* order = std::get_if<protocol::Connect>(&command)) {
@@ -46,23 +46,24 @@ void Rank::obey(protocol::Command command) {
 /// A failure costs only the links that would have gone this way.
 void Rank::listen(const std::string& ucx_ip) const {
   try {
-    surroundings_.network.listen(ucx_ip);
+    io_.network.listen(ucx_ip);
   } catch (const Error& error) {
     log::warning("a rank cannot be reached from other machines: {}", error.what());
   }
-  front_end().send(surroundings_.network.whereabouts());
+  front_end().send(io_.network.endpoints());
 }
 
 void Rank::connect(const protocol::Connect& order) {
   try {
     if (ends_.contains(order.id)) throw Error("it is open already");
-    const auto link =
-        std::make_shared<Link>(surroundings_.network.open(order), [this](std::span<const std::byte> message) {
-          return !secret_layers_.empty() && secret_layers_.contains(wire::layer_in(message).value_or(-1));
+    const auto link = std::make_shared<transport::Link>(
+        io_.network.open(order), [this](std::span<const std::byte> message) {
+          return !secret_layers_.empty() &&
+                 secret_layers_.contains(exchange::wire::layer_in(message).value_or(-1));
         });
     ends_.emplace(order.id, End{order, link});
     channels_.push_back(link);
-    front_end().send(protocol::LinkNews{order.id, LinkState::opened, "", link->endpoint()});
+    front_end().send(protocol::LinkEvent{order.id, LinkState::opened, "", link->endpoint()});
     if (order.asks) link->publish(0, 0);
   } catch (const Error& error) {
     report_broken(order.id, error.what());
@@ -70,13 +71,13 @@ void Rank::connect(const protocol::Connect& order) {
 }
 
 void Rank::prove(End& end) {
-  const std::optional<Channel::Arrival> arrival = end.link->receive();
+  const std::optional<transport::Channel::Arrival> arrival = end.link->receive();
   if (!arrival) return;
   try {
     if (arrival->slot != 0 || !arrival->bytes.empty()) throw Error("its first message was not a probe");
     attach(end.order, end.link);
     end.is_proven = true;
-    end.order.asks ? front_end().send(protocol::LinkNews{end.order.id, LinkState::proven})
+    end.order.asks ? front_end().send(protocol::LinkEvent{end.order.id, LinkState::proven})
                    : end.link->publish(0, 0);
   } catch (const Error& error) {
     end.link->cut(error.what());
@@ -85,7 +86,7 @@ void Rank::prove(End& end) {
 
 bool Rank::drop_lost_links() {
   return std::erase_if(ends_, [this](const auto& entry) {
-           const std::shared_ptr<Link>& link = entry.second.link;
+           const std::shared_ptr<transport::Link>& link = entry.second.link;
            if (!link->is_lost()) return false;
            report_broken(entry.first, link->cause_of_loss());
            std::erase(channels_, link);
@@ -99,15 +100,15 @@ void Rank::report_broken(protocol::LinkId id, std::string cause) {
   Scratch probe;  // an idle Device would not even ask its GPU
   link_device_.upload(std::array{0.0F}, probe.reshape(link_device_, 1, 1));
   link_device_.finish();
-  front_end().send(protocol::LinkNews{id, LinkState::broken, std::move(cause)});
+  front_end().send(protocol::LinkEvent{id, LinkState::broken, std::move(cause)});
 }
 
 void Rank::answer(const protocol::Poll& poll) {
   protocol::Status status{poll.asked_at};
-  logbook_.empty_into(status);
+  profiler_.empty_into(status);
   for (auto& [id, end] : ends_) {
-    const Link::Tally sent = end.link->sent();
-    const Link::Tally received = end.link->received();
+    const transport::Link::Tally sent = end.link->sent();
+    const transport::Link::Tally received = end.link->received();
     status.links.push_back({id, sent.messages, received.messages});
     status.activity.sent_bytes += sent.bytes - std::exchange(end.described_sent_bytes, sent.bytes);
     status.activity.received_bytes +=
@@ -117,4 +118,4 @@ void Rank::answer(const protocol::Poll& poll) {
   front_end().send(std::move(status));
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "exchange/resident_experts.hpp"
-#include "ranks/logbook.hpp"
-#include "ranks/protocol.hpp"
+#include "protocol/messages.hpp"
+#include "ranks/profiler.hpp"
 #include "tensor/device.hpp"
 #include "transport/link.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 /// A rank's view of the front end.
 class FrontEnd {
@@ -28,11 +28,11 @@ class Network {
  public:
   virtual ~Network() = default;
   virtual void listen(const std::string& ucx_ip) = 0;
-  virtual protocol::Whereabouts whereabouts() const = 0;
-  virtual std::shared_ptr<Channel> open(const protocol::Connect& order) = 0;
+  virtual protocol::Endpoints endpoints() const = 0;
+  virtual std::shared_ptr<transport::Channel> open(const protocol::Connect& order) = 0;
 };
 
-struct Surroundings {
+struct RankIo {
   FrontEnd& front_end;
   Network& network;
 };
@@ -45,24 +45,24 @@ class Rank {
 
   /// Does some work, or returns false if there is none until a command or a channel brings news.
   bool step();
-  const Channels& channels() const { return channels_; }
+  const transport::Channels& channels() const { return channels_; }
   /// Only an attention rank has a cache.
   virtual protocol::CacheSize cache_size() const { return {}; }
   virtual bool is_mid_step() const { return false; }
   /// Those of an attention rank, which may be swapped between steps.
-  virtual ResidentExperts* residents() { return nullptr; }
+  virtual exchange::ResidentExperts* residents() { return nullptr; }
 
  protected:
-  Rank(Surroundings surroundings, Device& device, const std::vector<ExpertLayer>& layers)
-      : surroundings_(surroundings), link_device_(device), secret_layers_(layers_routed_by_token(layers)) {}
+  Rank(RankIo io, Device& device, const std::vector<placement::ExpertLayer>& layers)
+      : io_(io), link_device_(device), secret_layers_(placement::layers_routed_by_token(layers)) {}
 
-  FrontEnd& front_end() const { return surroundings_.front_end; }
-  Logbook& logbook() { return logbook_; }
+  FrontEnd& front_end() const { return io_.front_end; }
+  RankProfiler& profiler() { return profiler_; }
 
  private:
   struct End {
     protocol::Connect order;
-    std::shared_ptr<Link> link;
+    std::shared_ptr<transport::Link> link;
     bool is_proven = false;
     std::int64_t described_sent_bytes = 0;
     std::int64_t described_received_bytes = 0;
@@ -71,7 +71,7 @@ class Rank {
   /// Like `step`. It takes all that has arrived on its links.
   virtual bool work() = 0;
   /// It is to let go of the link once that is lost.
-  virtual void attach(const protocol::Connect& order, std::shared_ptr<Link> link) = 0;
+  virtual void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) = 0;
   /// A Submit or a Cancel.
   virtual void take(protocol::Command command);
   virtual void describe(protocol::Status& /*status*/) {}
@@ -84,13 +84,13 @@ class Rank {
   void report_broken(protocol::LinkId id, std::string cause);
   void answer(const protocol::Poll& poll);
 
-  Surroundings surroundings_;
+  RankIo io_;
   Device& link_device_;  // which reads and writes the links' slots
   std::set<int> secret_layers_;
-  Logbook logbook_;
+  RankProfiler profiler_;
   std::map<protocol::LinkId, End> ends_;
-  Channels channels_;  // those of `ends_`
+  transport::Channels channels_;  // those of `ends_`
   std::optional<protocol::Poll> poll_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "ranks/sampler.hpp"
+#include "sampling/sampler.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 RequestState::RequestState(GenerationRequest request, const Progress& progress, int max_model_len,
                            grammar::Grammars* grammars)
@@ -38,10 +38,10 @@ void RequestState::consume(std::span<const float> logits, GenerationUpdate& upda
     update.finish = FinishReason::length;
 }
 
-std::optional<Draw> RequestState::next_draw() const {
+std::optional<Sample> RequestState::next_draw() const {
   const bool extends_reply = next_position_ + 1 == std::ssize(tokens_) && std::ssize(tokens_) < max_length_;
   if (!extends_reply || request_.logprobs || !request_.grammar.empty()) return std::nullopt;
-  return plain_draw(request_, tokens_);
+  return sampling::plain_sample(request_, tokens_);
 }
 
 void RequestState::accept(TokenId token, GenerationUpdate& update) {
@@ -53,7 +53,7 @@ void RequestState::accept(TokenId token, GenerationUpdate& update) {
 }
 
 ScoredToken RequestState::scored(std::span<const float> logits, TokenId token) const {
-  return request_.logprobs ? score(logits, token, *request_.logprobs) : ScoredToken{token};
+  return request_.logprobs ? sampling::score(logits, token, *request_.logprobs) : ScoredToken{token};
 }
 
 void RequestState::extend_reply(std::span<const float> logits, GenerationUpdate& update) {
@@ -63,8 +63,8 @@ void RequestState::extend_reply(std::span<const float> logits, GenerationUpdate&
     update.finish = FinishReason::stop;
     return;
   }
-  const TokenId token =
-      matcher_ ? sample(logits, request_, tokens_, matcher_->allowed()) : sample(logits, request_, tokens_);
+  const TokenId token = matcher_ ? sampling::sample(logits, request_, tokens_, matcher_->allowed())
+                                 : sampling::sample(logits, request_, tokens_);
   append(scored(logits, token), update);
 }
 
@@ -84,4 +84,4 @@ void RequestState::start_matcher(std::size_t vocab_size) {
   for (const TokenId token : tokens().subspan(request_.prompt.size())) matcher_->advance(token);
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

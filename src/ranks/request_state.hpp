@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "cache/prefix.hpp"
-#include "ranks/generation.hpp"
-#include "tensor/draw.hpp"
+#include "engine/generation.hpp"
+#include "tensor/sampling.hpp"
 #include "text/grammar/matcher.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 /// One request on an attention rank: its tokens so far, and what the next logits are for.
 class RequestState {
@@ -20,7 +20,7 @@ class RequestState {
                grammar::Grammars* grammars = nullptr);
 
   std::span<const TokenId> tokens() const { return tokens_; }
-  Prefix prefix() const { return {request_.cache_namespace, tokens_}; }
+  cache::Prefix prefix() const { return {request_.cache_namespace, tokens_}; }
   /// The first position whose logits are still wanted. Preemption does not move it back.
   int next_position() const { return next_position_; }
 
@@ -29,7 +29,7 @@ class RequestState {
   /// Uses the logits at `next_position` to score a token of the prompt or to add one to the reply.
   void consume(std::span<const float> logits, GenerationUpdate& update);
   /// If that is all that the next logits are for, a Device may make the draw, and `accept` takes its token.
-  std::optional<Draw> next_draw() const;
+  std::optional<Sample> next_draw() const;
   void accept(TokenId token, GenerationUpdate& update);
 
  private:
@@ -47,4 +47,4 @@ class RequestState {
   std::unique_ptr<grammar::Matcher> matcher_;  // from the first draw on, so a queued request costs nothing
 };
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 namespace {
 
 void require(bool holds) {
@@ -43,15 +43,15 @@ void transcribe(auto& io, auto& plan) {
     io.length_of(list);
     return list;
   };
-  for (auto& stage : each(plan.stages)) {
-    for (auto& piece : each(stage)) {
+  for (auto& ubatch : each(plan.ubatches)) {
+    for (auto& piece : each(ubatch)) {
       for (auto& token : each(piece.tokens)) io(token);
       io(piece.first_position);
       io(piece.outputs);
-      for (auto& page : each(piece.lease.pages)) io(page);
-      io(piece.lease.tail);
-      io(piece.lease.resumes_from);
-      for (auto& snapshot : each(piece.lease.snapshots)) {
+      for (auto& page : each(piece.blocks.pages)) io(page);
+      io(piece.blocks.state_slot);
+      io(piece.blocks.resumes_from);
+      for (auto& snapshot : each(piece.blocks.snapshots)) {
         io(snapshot.position);
         io(snapshot.from);
         io(snapshot.to);
@@ -60,22 +60,22 @@ void transcribe(auto& io, auto& plan) {
   }
 }
 
-void check(const StepPlan::Piece& piece, int vocab_size, const CacheCapacity& cache) {
+void check(const StepPlan::Piece& piece, int vocab_size, const cache::CacheCapacity& cache) {
   const auto require_below = [](int number, int end) { require(number >= 0 && number < end); };
-  const Lease& lease = piece.lease;
+  const cache::SequenceBlocks& blocks = piece.blocks;
   const std::int64_t end_position = piece.first_position + std::ssize(piece.tokens);
   require(!piece.tokens.empty() && piece.first_position >= 0 &&
-          end_position <= std::ssize(lease.pages) * cache.page_tokens);
+          end_position <= std::ssize(blocks.pages) * cache.page_tokens);
   require(piece.outputs >= 0 && piece.outputs <= std::ssize(piece.tokens));
-  require(lease.tail.has_value() == (cache.tails > 0));
+  require(blocks.state_slot.has_value() == (cache.state_slots > 0));
   for (const TokenId token : piece.tokens) require_below(token, vocab_size);
-  for (const int page : lease.pages) require_below(page, cache.pages);
-  for (const std::optional<int>& tail : {lease.tail, lease.resumes_from}) {
-    if (tail) require_below(*tail, cache.tails);
+  for (const int page : blocks.pages) require_below(page, cache.pages);
+  for (const std::optional<int>& state_slot : {blocks.state_slot, blocks.resumes_from}) {
+    if (state_slot) require_below(*state_slot, cache.state_slots);
   }
-  for (const TailSnapshot& snapshot : lease.snapshots) {
-    require_below(snapshot.from, cache.tails);
-    require_below(snapshot.to, cache.tails);
+  for (const cache::StateSnapshot& snapshot : blocks.snapshots) {
+    require_below(snapshot.from, cache.state_slots);
+    require_below(snapshot.to, cache.state_slots);
   }
 }
 
@@ -87,16 +87,16 @@ std::vector<int> encode(const StepPlan& plan) {
   return std::move(writer.words);
 }
 
-StepPlan decode_step_plan(std::span<const int> words, int vocab_size, const CacheCapacity& cache) {
+StepPlan decode_step_plan(std::span<const int> words, int vocab_size, const cache::CacheCapacity& cache) {
   Reader reader{words};
   StepPlan plan;
   transcribe(reader, plan);
-  require(reader.words.empty() && !plan.stages.empty());
-  for (const std::vector<StepPlan::Piece>& stage : plan.stages) {
-    require(!stage.empty());
-    for (const StepPlan::Piece& piece : stage) check(piece, vocab_size, cache);
+  require(reader.words.empty() && !plan.ubatches.empty());
+  for (const std::vector<StepPlan::Piece>& ubatch : plan.ubatches) {
+    require(!ubatch.empty());
+    for (const StepPlan::Piece& piece : ubatch) check(piece, vocab_size, cache);
   }
   return plan;
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -5,7 +5,7 @@
 
 #include "cache/cache_manager.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
 /// All that a replica's ranks need to run a step. The first of them decides it, and tells the others.
 struct StepPlan {
@@ -14,14 +14,14 @@ struct StepPlan {
     std::vector<TokenId> tokens;
     int first_position = 0;
     int outputs = 0;
-    Lease lease;
+    cache::SequenceBlocks blocks;
   };
 
-  std::vector<std::vector<Piece>> stages;
+  std::vector<std::vector<Piece>> ubatches;
 };
 
 std::vector<int> encode(const StepPlan& plan);
 /// Throws unless the plan stays within the vocabulary and the cache.
-StepPlan decode_step_plan(std::span<const int> words, int vocab_size, const CacheCapacity& cache);
+StepPlan decode_step_plan(std::span<const int> words, int vocab_size, const cache::CacheCapacity& cache);
 
-}  // namespace cleave
+}  // namespace cleave::ranks

@@ -6,45 +6,46 @@
 #include "ranks/cache_size.hpp"
 #include "transport/shared_memory.hpp"
 
-namespace cleave {
+namespace cleave::ranks {
 
-StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-                       const Settings& settings, int shard, Logbook& logbook)
+StepRunner::StepRunner(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
+                       Device& device, const protocol::Settings& settings, int shard, RankProfiler& profiler)
     : peers_(device, {shard, settings.tensor_parallel_size}),
-      logbook_(logbook),
+      profiler_(profiler),
       shape_(architecture.shape(peers_.shard().count)),
       cache_size_(size_cache(device, shape_, settings)),
-      context_{device, {device, shape_.cache, settings.numerics.dtype, cache_size_.pages, cache_size_.tails}},
+      context_{device,
+               {device, shape_.cache, settings.numerics.dtype, cache_size_.pages, cache_size_.state_slots}},
       model_(architecture.load_model({checkpoint, device, settings.numerics, peers_.shard()})),
       placement_(settings.placement(shape_.layers)),
       local_experts_(placement_, placement_.attention_holder(),
-                     std::bind_front(&Architecture::load_expert, &architecture,
-                                     WeightLoader{checkpoint, device, settings.numerics}),
+                     std::bind_front(&models::Architecture::load_expert, &architecture,
+                                     layers::WeightLoader{checkpoint, device, settings.numerics}),
                      settings.resident_slots),
       residents_(shape_.layers, settings.resident_slots, local_experts_),
       experts_(device, placement_, local_experts_, settings.wire_format(shape_.hidden_size), &residents_) {
-  const int tokens = ceil_div(settings.batch.tokens, std::max(settings.stages, 1));
+  const int tokens = ceil_div(settings.batch.tokens, std::max(settings.ubatches, 1));
   device.rehearse([&] { rehearse(std::min(tokens, cache_size_.max_model_len)); });
 }
 
-/// A stage with as long a prompt as there can be, and no exchange.
+/// A micro-batch with as long a prompt as there can be, and no exchange.
 void StepRunner::rehearse(int tokens) {
   Device& device = context_.device;
-  Stage& stage = stages_.emplace_back();
-  const Lease lease{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
-  stage.append(std::vector<TokenId>(tokens), 0, lease, tokens);
-  stage.deal(peers_.shard());
-  model_->embed(context_, stage);
+  layers::MicroBatch& ubatch = ubatches_.emplace_back();
+  const cache::SequenceBlocks blocks{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
+  ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
+  ubatch.deal(peers_.shard());
+  model_->embed(context_, ubatch);
   for (int layer = 0; layer < placement_.layers(); ++layer) {
-    model_->prepare(context_, layer, stage);
-    if (stage.is_sharded()) stage.gathered.reshape(device, tokens, shape_.hidden_size);
-    model_->attend(context_, layer, stage);
-    if (stage.is_sharded())
-      context_.all_heads.reshape(device, stage.own_rows(), context_.own_heads.cols * peers_.shard().count);
-    model_->route(context_, layer, stage);
-    experts_.run_on_device({layer, stage.normed, stage.routes.get(), stage.update});
+    model_->prepare(context_, layer, ubatch);
+    if (ubatch.is_sharded()) ubatch.gathered.reshape(device, tokens, shape_.hidden_size);
+    model_->attend(context_, layer, ubatch);
+    if (ubatch.is_sharded())
+      context_.all_heads.reshape(device, ubatch.own_rows(), context_.own_heads.cols * peers_.shard().count);
+    model_->route(context_, layer, ubatch);
+    experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
   }
-  stage.clear();
+  ubatch.clear();
 }
 
 void StepRunner::describe(protocol::Status& status) {
@@ -52,7 +53,7 @@ void StepRunner::describe(protocol::Status& status) {
   status.activity.resident_routes = residents_.take_served_routes();
 }
 
-void StepRunner::attach(const protocol::Connect& order, std::shared_ptr<Link> link) {
+void StepRunner::attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) {
   if (order.peer_role == protocol::Role::ffn) return experts_.connect(order.peer_part, std::move(link));
   peers_.connect(order.peer_part, std::move(link));
 }
@@ -60,18 +61,18 @@ void StepRunner::attach(const protocol::Connect& order, std::shared_ptr<Link> li
 void StepRunner::start(StepPlan plan) {
   context_.device.finish();  // a step without outputs has not been waited for
   plan_ = std::move(plan);
-  stages_.resize(std::max(stages_.size(), plan_.stages.size()));
-  for (std::size_t index = 0; index < plan_.stages.size(); ++index) {
-    Stage& stage = stages_[index];
-    stage.clear();
-    for (const auto& [tokens, first_position, outputs, lease] : plan_.stages[index]) {
-      if (lease.resumes_from && lease.tail)
-        context_.cache.copy_tail(context_.device, *lease.resumes_from, *lease.tail);
-      stage.append(tokens, first_position, lease, outputs);
+  ubatches_.resize(std::max(ubatches_.size(), plan_.ubatches.size()));
+  for (std::size_t index = 0; index < plan_.ubatches.size(); ++index) {
+    layers::MicroBatch& ubatch = ubatches_[index];
+    ubatch.clear();
+    for (const auto& [tokens, first_position, outputs, blocks] : plan_.ubatches[index]) {
+      if (blocks.resumes_from && blocks.state_slot)
+        context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);
+      ubatch.append(tokens, first_position, blocks, outputs);
     }
-    stage.deal(peers_.shard());
+    ubatch.deal(peers_.shard());
   }
-  pipeline_.emplace(*model_, placement_.layers(), context_, experts_, peers_, logbook_, stages());
+  pipeline_.emplace(*model_, placement_.layers(), context_, experts_, peers_, profiler_, ubatches());
 }
 
 bool StepRunner::advance() {
@@ -84,9 +85,9 @@ bool StepRunner::advance() {
   return moved;
 }
 
-std::int64_t peer_window_bytes(const ModelShape& shape) {
-  return window_bytes_for(
+std::int64_t peer_window_bytes(const models::ModelShape& shape) {
+  return transport::window_bytes_for(
       std::max(kMiB, row_bytes(DType::float32, std::max(shape.hidden_size, shape.head_cols))));
 }
 
-}  // namespace cleave
+}  // namespace cleave::ranks

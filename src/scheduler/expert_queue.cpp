@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace cleave {
+namespace cleave::scheduler {
 namespace {
 
 // However many small items come, a large one gets a unit after this many of theirs.
@@ -13,10 +13,11 @@ constexpr double kLikeSizeRatio = 2;
 }  // namespace
 
 double ExpertQueue::Item::cost_of(const Piece& piece) const {
-  return expert_parameters * std::max(piece.routes, kMemoryBoundRows);
+  return expert_parameters * std::max(piece.routes, placement::kMemoryBoundRows);
 }
 
-void ExpertQueue::add(ItemId id, const void* peer, const wire::Item& item, double expert_parameters) {
+void ExpertQueue::add(ItemId id, const void* peer, const exchange::wire::Item& item,
+                      double expert_parameters) {
   Item& added = items_.emplace_back(Item{id, peer, item.transfer, item.layer, expert_parameters});
   for (int first_route = 0; const auto& [expert, routes] : item.groups) {
     added.pieces.push_back({id, expert, first_route, routes});
@@ -26,8 +27,8 @@ void ExpertQueue::add(ItemId id, const void* peer, const wire::Item& item, doubl
   added.cost_left = added.whole_cost;
 }
 
-// A peer's transfers are the stages of its pipeline. Answering them together, or out of order, would leave
-// that peer with nothing to do in the meantime.
+// A peer's transfers are the micro-batches of its pipeline. Answering them together, or out of order, would
+// leave that peer with nothing to do in the meantime.
 bool ExpertQueue::is_in_turn(const Item& item) const {
   return std::ranges::none_of(items_, [&](const Item& other) {
     const auto lead =
@@ -79,4 +80,4 @@ ExpertQueue::Unit ExpertQueue::take_unit() {
   return unit;
 }
 
-}  // namespace cleave
+}  // namespace cleave::scheduler

@@ -4,10 +4,10 @@
 #include <list>
 #include <vector>
 
-#include "exchange/placement.hpp"
 #include "exchange/wire.hpp"
+#include "placement/placement.hpp"
 
-namespace cleave {
+namespace cleave::scheduler {
 
 /// Decides what an FFN rank runs next, on numbers alone. Work is cut into units of whole experts, so that a
 /// small item waits for one unit of a long prefill and not for all of it.
@@ -38,7 +38,7 @@ class ExpertQueue {
 
   bool empty() const { return items_.empty(); }
   /// `peer` tells the senders apart.
-  void add(ItemId id, const void* peer, const wire::Item& item, double expert_parameters);
+  void add(ItemId id, const void* peer, const exchange::wire::Item& item, double expert_parameters);
   Unit take_unit();
 
  private:
@@ -64,4 +64,4 @@ class ExpertQueue {
   std::list<Item> items_;  // in order of arrival
 };
 
-}  // namespace cleave
+}  // namespace cleave::scheduler

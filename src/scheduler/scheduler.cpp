@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::scheduler {
 namespace {
 
 // A prompt may be passed by those that come before this many times its length has run. On a trace of real
@@ -19,7 +19,7 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
   return found;
 }
 
-void Scheduler::add(SequenceId id, Prefix prompt, int reusable) {
+void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
   const auto tokens = static_cast<int>(prompt.tokens.size());
   const std::int64_t due =
       tokens_run_ + kPatiencePerToken * (tokens - cache_.tokens_found(prompt.first(reusable)));
@@ -42,14 +42,14 @@ void Scheduler::extend(SequenceId id, TokenId token) { find(id)->tokens.push_bac
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
   publish(*sequence);
-  cache_.close(sequence->lease);
+  cache_.close(sequence->blocks);
   sequences_.erase(sequence);
 }
 
 void Scheduler::distrust(SequenceId id) {
   Sequence& sequence = *find(id);
   publish(sequence);
-  cache_.hide(sequence.lease);
+  cache_.hide(sequence.blocks);
 }
 
 std::vector<Scheduler::Slice> Scheduler::schedule() {
@@ -67,13 +67,13 @@ std::vector<Scheduler::Slice> Scheduler::schedule() {
       // A sequence starts only with pages for all that it has, so a prompt is not begun just to be thrown
       // away.
       admits = admits && budget > 0 && places-- > 0 &&
-               cache_.open(sequence.lease, sequence.prefix(), sequence.reusable);
+               cache_.open(sequence.blocks, sequence.prefix(), sequence.reusable);
       if (!admits) continue;
     }
-    const int tokens = std::min(sequence.length() - sequence.lease.computed, budget);
+    const int tokens = std::min(sequence.length() - sequence.blocks.computed, budget);
     if (tokens == 0) continue;
-    step.push_back({sequence.id, sequence.lease.computed, tokens, &sequence.lease});
-    cache_.advance(sequence.lease, tokens, sequence.prompt_tokens);
+    step.push_back({sequence.id, sequence.blocks.computed, tokens, &sequence.blocks});
+    cache_.advance(sequence.blocks, tokens, sequence.prompt_tokens);
     budget -= tokens;
     tokens_run_ += tokens;
   }
@@ -84,14 +84,14 @@ bool Scheduler::grow_running() {
   const std::uint64_t preemptions_before = preemptions_;
   auto last = sequences_.rbegin();
   for (Sequence& sequence : sequences_) {
-    for (; !sequence.is_waiting() && !cache_.grow(sequence.lease, sequence.length()); ++last) {
+    for (; !sequence.is_waiting() && !cache_.grow(sequence.blocks, sequence.length()); ++last) {
       if (last->is_waiting()) continue;
-      last->reusable = std::max(last->reusable, last->lease.computed);
-      cache_.close(last->lease);
+      last->reusable = std::max(last->reusable, last->blocks.computed);
+      cache_.close(last->blocks);
       ++preemptions_;
     }
   }
   return preemptions_ == preemptions_before;
 }
 
-}  // namespace cleave
+}  // namespace cleave::scheduler

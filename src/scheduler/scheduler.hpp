@@ -7,7 +7,7 @@
 
 #include "cache/cache_manager.hpp"
 
-namespace cleave {
+namespace cleave::scheduler {
 
 using SequenceId = std::int64_t;
 
@@ -27,14 +27,14 @@ class Scheduler {
     SequenceId id = 0;
     int first_position = 0;
     int tokens = 0;
-    const Lease* lease = nullptr;  // good until the next call to the scheduler
+    const cache::SequenceBlocks* blocks = nullptr;  // good until the next call to the scheduler
   };
 
-  Scheduler(BatchLimits limits, CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
+  Scheduler(BatchLimits limits, cache::CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
 
   /// The first `reusable` tokens need not run if the cache has them. No sequence may grow past the whole
   /// cache.
-  void add(SequenceId id, Prefix prompt, int reusable);
+  void add(SequenceId id, cache::Prefix prompt, int reusable);
   void extend(SequenceId id, TokenId token);
   /// Frees the sequence's pages, so it must not be in a step that is under way.
   void remove(SequenceId id);
@@ -45,7 +45,7 @@ class Scheduler {
   /// resume in the order of the slices, as a later one may take over the snapshot that an earlier one reads.
   std::vector<Slice> schedule();
 
-  const CacheManager& cache() const { return cache_; }
+  const cache::CacheManager& cache() const { return cache_; }
   /// Those that hold pages.
   int running() const;
   std::uint64_t preemptions() const { return preemptions_; }
@@ -58,26 +58,26 @@ class Scheduler {
     int prompt_tokens = 0;
     int reusable = 0;
     std::int64_t due = 0;  // its place in line
-    Lease lease;
+    cache::SequenceBlocks blocks;
 
-    Prefix prefix() const { return {cache_namespace, tokens}; }
+    cache::Prefix prefix() const { return {cache_namespace, tokens}; }
     int length() const { return static_cast<int>(tokens.size()); }
-    bool is_waiting() const { return lease.pages.empty(); }
-    bool is_decoding() const { return !is_waiting() && length() - lease.computed == 1; }
+    bool is_waiting() const { return blocks.pages.empty(); }
+    bool is_decoding() const { return !is_waiting() && length() - blocks.computed == 1; }
   };
 
   std::list<Sequence>::iterator find(SequenceId id);
   void publish(Sequence& sequence) {
-    cache_.publish(sequence.lease, sequence.prefix(), sequence.prompt_tokens);
+    cache_.publish(sequence.blocks, sequence.prefix(), sequence.prompt_tokens);
   }
   /// False if it had to preempt.
   bool grow_running();
 
   BatchLimits limits_;
-  CacheManager cache_;
+  cache::CacheManager cache_;
   std::list<Sequence> sequences_;  // by `due`
   std::int64_t tokens_run_ = 0;
   std::uint64_t preemptions_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::scheduler

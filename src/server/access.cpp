@@ -10,7 +10,7 @@
 #include "base/strings.hpp"
 #include "server/fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 /// The name or address in "host:port", in lower case.
@@ -127,4 +127,4 @@ std::vector<std::string> parse_hosts(const std::string& text) {
   return hosts;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -9,7 +9,7 @@
 #include "server/api_server.hpp"
 #include "server/http.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// Who may use the server: the bearers of its keys, and the web pages that browsers may act for.
 class Access {
@@ -43,4 +43,4 @@ std::vector<std::string> parse_origins(const std::string& text);
 /// The same for --allowed-hosts.
 std::vector<std::string> parse_hosts(const std::string& text);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -16,7 +16,7 @@
 #include "server/sampling_fields.hpp"
 #include "server/unimplemented_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::size_t kMaxSmallBodyBytes = 64 << 10;
@@ -246,4 +246,4 @@ void Api::log_unknown(const Fields& fields) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

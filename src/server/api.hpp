@@ -9,7 +9,7 @@
 #include <set>
 #include <string>
 
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 #include "server/access.hpp"
 #include "server/api_server.hpp"
 #include "server/completion.hpp"
@@ -17,7 +17,7 @@
 #include "server/monitor/monitor.hpp"
 #include "server/task_queue.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// The routes, and what each one does.
 class Api {
@@ -82,4 +82,4 @@ class Api {
   TaskQueue large_readers_{2};
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// An Error with the further parts of OpenAI's error object. An empty part is written as null.
 struct ApiError : Error {
@@ -39,4 +39,4 @@ auto blaming(std::string_view param, const Work& work) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

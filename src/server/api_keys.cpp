@@ -10,7 +10,7 @@
 #include "base/sha256.hpp"
 #include "base/strings.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 void ApiKeys::add(std::string_view key) {
   if (key.empty()) throw Error("--api-key is empty; give it a key, or leave it out");
@@ -52,4 +52,4 @@ std::string cache_namespace_of(std::span<const std::string> parts) {
   return sha256(digests);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace cleave {
+namespace cleave::server {
 
 /// The bearer tokens of a server. Only their digests are kept.
 class ApiKeys {
@@ -31,4 +31,4 @@ std::vector<std::string> read_api_key_file(const std::filesystem::path& file);
 /// are empty.
 std::string cache_namespace_of(std::span<const std::string> parts);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -6,7 +6,7 @@
 #include "server/api.hpp"
 #include "server/http.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct ApiServer::Parts {
   Parts(const ServerOptions& options, const ServedModel& model, Engine& engine)
@@ -36,4 +36,4 @@ int ApiServer::port() const { return parts_->http.port(); }
 
 std::string ApiServer::url() const { return parts_->http.url(); }
 
-}  // namespace cleave
+}  // namespace cleave::server

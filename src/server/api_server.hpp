@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 #include "server/completion_limits.hpp"
 #include "server/model_overrides.hpp"
 #include "server/served_model.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct ServerOptions {
   std::string host = "127.0.0.1";
@@ -50,4 +50,4 @@ class ApiServer {
   std::unique_ptr<Parts> parts_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

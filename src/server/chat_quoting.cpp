@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 /// The members of an assistant's message that the model wrote, markup and all.
@@ -20,7 +20,8 @@ const OrderedJson::object_t& members_of(const OrderedJson& object) {
   return object.get_ref<const OrderedJson::object_t&>();
 }
 
-OrderedJson quote_json(const ChatTokenizer& tokenizer, const OrderedJson& value, Quoting quoting) {
+OrderedJson quote_json(const tokenizer::ChatTokenizer& tokenizer, const OrderedJson& value,
+                       tokenizer::Quoting quoting) {
   if (value.is_string()) return tokenizer.quote(value.get_ref<const std::string&>(), quoting);
   if (!value.is_structured()) return value;
   OrderedJson quoted(value.type());
@@ -33,8 +34,9 @@ OrderedJson quote_json(const ChatTokenizer& tokenizer, const OrderedJson& value,
   return quoted;
 }
 
-Chat quote_chat(const ChatTokenizer& tokenizer, const Chat& chat, Quoting quoting) {
-  Chat quoted;
+chat::Chat quote_chat(const tokenizer::ChatTokenizer& tokenizer, const chat::Chat& chat,
+                      tokenizer::Quoting quoting) {
+  chat::Chat quoted;
   quoted.options = chat.options;
   quoted.tools = quote_json(tokenizer, chat.tools, quoting);
   for (const OrderedJson& message : chat.messages)
@@ -47,13 +49,14 @@ Chat quote_chat(const ChatTokenizer& tokenizer, const Chat& chat, Quoting quotin
 
 }  // namespace
 
-OrderedJson quote_message(const ChatTokenizer& tokenizer, const OrderedJson& message, Quoting quoting) {
+OrderedJson quote_message(const tokenizer::ChatTokenizer& tokenizer, const OrderedJson& message,
+                          tokenizer::Quoting quoting) {
   const bool is_assistants = message.at("role") == "assistant";
   OrderedJson quoted = OrderedJson::object();
   for (const auto& [key, member] : members_of(message)) {
     const bool is_trusted = key == "role" || (is_assistants && std::ranges::count(kGenerated, key) > 0);
     append_member(quoted, is_trusted ? key : tokenizer.quote(key, quoting),
-                  quote_json(tokenizer, member, is_trusted ? Quoting::none : quoting));
+                  quote_json(tokenizer, member, is_trusted ? tokenizer::Quoting::none : quoting));
   }
   return quoted;
 }
@@ -61,10 +64,10 @@ OrderedJson quote_message(const ChatTokenizer& tokenizer, const OrderedJson& mes
 // Marks in whole tokens leave ordinary text as it is, so the template sees what transformers would show it.
 // But it may join or cut texts so that a token arises. Marks in every fragment rule that out, and yet may
 // change what it does with ordinary text, so their prompt is used only if the first has other control tokens.
-std::string render_quoted(const ChatTokenizer& tokenizer, const Chat& chat,
-                          const std::function<std::string(Chat)>& render) {
-  Chat exact = quote_chat(tokenizer, chat, Quoting::tokens);
-  Chat strict = quote_chat(tokenizer, chat, Quoting::fragments);
+std::string render_quoted(const tokenizer::ChatTokenizer& tokenizer, const chat::Chat& chat,
+                          const std::function<std::string(chat::Chat)>& render) {
+  chat::Chat exact = quote_chat(tokenizer, chat, tokenizer::Quoting::tokens);
+  chat::Chat strict = quote_chat(tokenizer, chat, tokenizer::Quoting::fragments);
   const bool has_fragments =
       exact.messages != strict.messages || exact.tools != strict.tools || exact.variables != strict.variables;
   std::string prompt = render(std::move(exact));
@@ -74,4 +77,4 @@ std::string render_quoted(const ChatTokenizer& tokenizer, const Chat& chat,
   return strict_prompt;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,13 +7,14 @@
 #include "text/tokenizer/chat_tokenizer.hpp"
 
 // All that a client supplies in a chat stays text, but for what the assistant itself wrote in earlier turns.
-namespace cleave {
+namespace cleave::server {
 
-OrderedJson quote_message(const ChatTokenizer& tokenizer, const OrderedJson& message, Quoting quoting);
+OrderedJson quote_message(const tokenizer::ChatTokenizer& tokenizer, const OrderedJson& message,
+                          tokenizer::Quoting quoting);
 
 /// A prompt for `tokenizer.encode`, none of whose control tokens comes from the client's text, whole or in
 /// pieces. `render` is called once or twice, with a quoted copy of the chat.
-std::string render_quoted(const ChatTokenizer& tokenizer, const Chat& chat,
-                          const std::function<std::string(Chat)>& render);
+std::string render_quoted(const tokenizer::ChatTokenizer& tokenizer, const chat::Chat& chat,
+                          const std::function<std::string(chat::Chat)>& render);
 
-}  // namespace cleave
+}  // namespace cleave::server

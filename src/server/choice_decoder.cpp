@@ -7,7 +7,7 @@
 
 #include "base/utf8.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 void ChoiceDelta::append(ChoiceDelta next) {
   reply.append(std::move(next.reply));
@@ -67,17 +67,17 @@ void ChoiceDecoder::add_token(ScoredToken token, ChoiceDelta& delta) {
 
 void ChoiceDecoder::add_text(const std::string& text, ChoiceDelta& delta) {
   characters_ += count_characters(text);
-  Reply parts = parser_.push(text);
+  reply::Reply parts = parser_.push(text);
   // Or a model that writes line breaks without end would never meet the stop string that guards against it.
   if (!options_.stop_strings.empty()) parts.content += parser_.release_long_break();
   add_parts(std::move(parts), delta);
 }
 
 // Stop strings apply to the content alone: not to reasoning, calls or the markup around them.
-void ChoiceDecoder::add_parts(Reply parts, ChoiceDelta& delta) {
+void ChoiceDecoder::add_parts(reply::Reply parts, ChoiceDelta& delta) {
   parts.content = stop_filter_.push(parts.content, /*armed=*/generated_ > options_.min_tokens);
   if (!parts.calls.empty()) parts.content += stop_filter_.finish();
   delta.reply.append(std::move(parts));
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,13 +7,13 @@
 #include <utility>
 #include <vector>
 
-#include "ranks/generation.hpp"
+#include "engine/generation.hpp"
 #include "server/prompt.hpp"
 #include "server/stop_filter.hpp"
 #include "text/reply/reply_parser.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct TextOptions {
   std::vector<std::string> stop_strings;
@@ -21,7 +21,7 @@ struct TextOptions {
   int min_tokens = 0;       // no stop string ends the text within this many
   bool keeps_stop = false;  // shows the stop string or token that ends the text
   bool skip_special_tokens = true;
-  ReplyShape shape;
+  reply::ReplyShape shape;
   bool shows_reasoning = true;
 };
 
@@ -32,7 +32,7 @@ struct PlacedToken {
 
 /// What is new in one choice. A whole choice is its deltas appended, so it equals the stream.
 struct ChoiceDelta {
-  Reply reply;  // a text completion has only content
+  reply::Reply reply;  // a text completion has only content
   std::vector<PlacedToken> tokens;
   int reasoning_tokens = 0;  // among `tokens`
   FinishReason finish = FinishReason::none;
@@ -59,16 +59,16 @@ class ChoiceDecoder {
 
   void add_token(ScoredToken token, ChoiceDelta& delta);
   void add_text(const std::string& text, ChoiceDelta& delta);
-  void add_parts(Reply parts, ChoiceDelta& delta);
+  void add_parts(reply::Reply parts, ChoiceDelta& delta);
   bool has_stopped() const { return stop_filter_.has_stopped() || parser_.has_ended(); }
 
   const TextOptions& options_;
-  std::optional<IncrementalDecoder> decoder_;
+  std::optional<tokenizer::IncrementalDecoder> decoder_;
   std::vector<std::pair<TokenId, std::string_view>> markers_;
-  ReplyParser parser_;
+  reply::ReplyParser parser_;
   StopFilter stop_filter_;
   int generated_ = 0;
   std::int64_t characters_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -10,7 +10,7 @@
 
 #include "base/utf8.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 // As a double, it reads back exactly in either width. JSON has no infinity; -9999 is OpenAI's stand-in.
@@ -73,10 +73,10 @@ void move_list(std::string_view before, Cord& items, Cord& json) {
 
 }  // namespace
 
-void ChoiceDraft::add_text(Reply reply) {
+void ChoiceDraft::add_text(reply::Reply reply) {
   // Reasoning is written under two names.
   text_bytes_ += escape_json(reply.content).size() + (2 * escape_json(reply.reasoning).size());
-  for (const CallPiece& piece : reply.calls)
+  for (const reply::CallPiece& piece : reply.calls)
     text_bytes_ += piece.name.size() + escape_json(piece.arguments).size();
   reply_.append(std::move(reply));
 }
@@ -134,4 +134,4 @@ void ChoiceDraft::move_details_to(Cord& json) {
   if (request_->return_token_ids) move_list(R"(,"token_ids":)", ids_, json);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -9,7 +9,7 @@
 #include "server/responses.hpp"
 #include "server/shared_prompt.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 constexpr int kWriterThreads = 2;
 
@@ -259,4 +259,4 @@ void Completions::stop(const ApiError& error) {
   writers_->stop();
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 #include "server/api_error.hpp"
 #include "server/completion_request.hpp"
 #include "server/http.hpp"
@@ -10,7 +10,7 @@
 #include "server/open_completions.hpp"
 #include "server/task_queue.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// The completion requests under way, and the threads that turn their tokens into responses.
 class Completions {
@@ -35,4 +35,4 @@ class Completions {
   std::shared_ptr<OpenCompletions> open_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

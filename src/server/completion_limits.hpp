@@ -5,7 +5,7 @@
 #include "base/byte_size.hpp"
 #include "server/api_error.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct CompletionLimits {
   int open_choices = 16384;  // that run or wait
@@ -23,4 +23,4 @@ inline ApiError reply_too_large(const CompletionLimits& limits) {
       "stream", "reply_too_large"};
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -16,7 +16,7 @@
 #include "server/thinking_fields.hpp"
 #include "server/unimplemented_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr int kDefaultTextTokens = 16;
@@ -156,10 +156,10 @@ int default_reply_limit(Endpoint endpoint, const ServedModel& model) {
                   endpoint == Endpoint::chat ? kNoLimit : kDefaultTextTokens);
 }
 
-ReplyShape shape_of_reply(const Prompt& prompt, const ServedModel& model, const ToolChoice& tools,
-                          bool has_format) {
+reply::ReplyShape shape_of_reply(const Prompt& prompt, const ServedModel& model, const ToolChoice& tools,
+                                 bool has_format) {
   return {.reasoning = prompt.reasoning,
-          .calls = tools.callable.empty() ? nullptr : model.chat_habits.calls,
+          .calls = tools.callable.empty() ? nullptr : model.template_capabilities.calls,
           .ends_with_first_call = !tools.allows_several,
           .calls_exclude_content = has_format};
 }
@@ -176,9 +176,9 @@ void check_length(const Prompt& prompt, const CompletionRequest& request, const 
   if (length == 0) throw invalid_parameter(param, "is empty, but needs at least one token");
 
   const std::int64_t room = request.max_model_len - length;
-  const int most_counted = max_counted_tokens(request);
+  const int max_counted = max_counted_tokens(request);
   const std::string count =
-      length > most_counted ? fmt::format("over {}", most_counted) : std::to_string(length);
+      length > max_counted ? fmt::format("over {}", max_counted) : std::to_string(length);
   const auto too_long = [&](std::string_view at_fault, std::string_view rest) {
     return ApiError(400,
                     fmt::format("this model's maximum context length is {} tokens, but the prompt has {}{}",
@@ -275,4 +275,4 @@ GenerationRequest CompletionRequest::generation_for(int choice) const {
   return generation;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -5,13 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 #include "server/choice_decoder.hpp"
 #include "server/completion_limits.hpp"
 #include "server/fields.hpp"
 #include "server/prompt.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 enum class Endpoint { text, chat };
 
@@ -55,4 +55,4 @@ struct RequestTerms {
 CompletionRequest read_completion_request(Endpoint endpoint, Fields& fields, const ServedModel& model,
                                           const RequestTerms& terms);
 
-}  // namespace cleave
+}  // namespace cleave::server

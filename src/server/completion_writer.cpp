@@ -8,7 +8,7 @@
 
 #include "server/sampling_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 /// Lacks the closing brace, so that more members can follow.
@@ -92,7 +92,7 @@ void CompletionWriter::write_choice(int index, ChoiceDraft draft, bool is_first,
   json += "}";
 }
 
-OrderedJson CompletionWriter::write_message(int index, const Reply& reply, bool is_first) const {
+OrderedJson CompletionWriter::write_message(int index, const reply::Reply& reply, bool is_first) const {
   OrderedJson message;
   if (is_first) message["role"] = "assistant";
   const bool has_other_parts = !reply.reasoning.empty() || !reply.calls.empty();
@@ -101,7 +101,7 @@ OrderedJson CompletionWriter::write_message(int index, const Reply& reply, bool 
     message["reasoning"] = reply.reasoning;
     message["reasoning_content"] = reply.reasoning;
   }
-  for (const CallPiece& piece : reply.calls) {
+  for (const reply::CallPiece& piece : reply.calls) {
     OrderedJson call;
     if (request_.stream) call["index"] = piece.index;
     if (!piece.name.empty()) {
@@ -120,10 +120,10 @@ OrderedJson CompletionWriter::write_usage(const Usage& usage) const {
                       {"completion_tokens", usage.completion_tokens},
                       {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
                       {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
-  if (request_.text.shape.reasoning != Reasoning::absent) {
+  if (request_.text.shape.reasoning != reply::Reasoning::absent) {
     body["completion_tokens_details"]["reasoning_tokens"] = usage.reasoning_tokens;
   }
   return body;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

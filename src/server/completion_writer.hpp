@@ -6,7 +6,7 @@
 
 #include "server/choice_draft.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct Usage {
   std::int64_t prompt_tokens = 0;
@@ -29,7 +29,7 @@ class CompletionWriter {
   Cord chunk(int choice, ChoiceDraft draft, bool is_first, const Usage& so_far) const;
   Cord envelope(Cord choices, bool is_first, const OrderedJson* usage) const;
   void write_choice(int index, ChoiceDraft draft, bool is_first, Cord& json) const;
-  OrderedJson write_message(int index, const Reply& reply, bool is_first) const;
+  OrderedJson write_message(int index, const reply::Reply& reply, bool is_first) const;
   OrderedJson write_usage(const Usage& usage) const;
 
   const CompletionRequest& request_;
@@ -39,4 +39,4 @@ class CompletionWriter {
   std::int64_t created_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::size_t kPieceBytes = 32 << 10;
@@ -42,4 +42,4 @@ std::string Cord::pop_front() {
   return piece;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

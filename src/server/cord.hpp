@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace cleave {
+namespace cleave::server {
 
 /// Bytes in pieces. A long response is put together without being copied, and is freed as it is sent.
 class Cord {
@@ -28,4 +28,4 @@ class Cord {
   std::size_t size_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

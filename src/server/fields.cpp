@@ -10,7 +10,7 @@
 #include "server/api_error.hpp"
 #include "text/chat/client_json.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 std::string describe(const OrderedJson& value) {
@@ -57,7 +57,7 @@ Fields::Fields(std::shared_ptr<const OrderedJson> object, std::string prefix)
     : object_(std::move(object)), prefix_(std::move(prefix)) {}
 
 Fields Fields::parse(std::string_view text, std::string_view origin) {
-  auto document = std::make_shared<const OrderedJson>(parse_client_json(text, origin));
+  auto document = std::make_shared<const OrderedJson>(chat::parse_client_json(text, origin));
   if (!document->is_object()) throw Error("{} must be a JSON object, but is {}", origin, describe(*document));
   return {std::move(document), ""};
 }
@@ -215,4 +215,4 @@ void Fields::refuse(std::string_view name, std::string_view wanted, const Ordere
   refuse_value(path_of(name), wanted, value);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

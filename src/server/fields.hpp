@@ -12,7 +12,7 @@
 #include "base/json.hpp"
 #include "base/token.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 constexpr int kNoLimit = std::numeric_limits<int>::max();
 
@@ -69,4 +69,4 @@ std::string quote(const std::string& text, std::size_t max_bytes = 60);
 
 std::vector<TokenId> read_token_list(const OrderedJson& list, std::string_view param, int vocab_size);
 
-}  // namespace cleave
+}  // namespace cleave::server

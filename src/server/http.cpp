@@ -21,7 +21,7 @@
 #include "base/timing.hpp"
 #include "server/http_session.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 namespace asio = boost::asio;
@@ -377,4 +377,4 @@ std::string HttpServer::url() const {
   return fmt::format("http://{}:{}", anywhere ? "127.0.0.1" : address.to_string(), port());
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -11,7 +11,7 @@
 #include "server/cord.hpp"
 
 // HTTP/1.1, with no knowledge of the API. Boost stays behind this header, as it is slow to compile.
-namespace cleave {
+namespace cleave::server {
 
 constexpr std::size_t kMaxHttpBodyBytes = std::size_t{32} << 20;
 
@@ -96,4 +96,4 @@ class HttpServer {
   std::unique_ptr<Listener> listener_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -10,7 +10,7 @@
 
 // Beast only parses here. Its asynchronous reads and writes are slow to compile, and a read of our own has to
 // stay pending anyway, to notice a client that leaves.
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 namespace http = boost::beast::http;
@@ -162,4 +162,4 @@ void HttpSession::finish_response() {
   request_bytes_ = input_.size();
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 
 #include "server/http.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// The HTTP of one connection, whose requests are answered one after another. It has no socket or clock.
 class HttpSession {
@@ -76,4 +76,4 @@ class HttpSession {
   bool has_given_up_ = false;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -6,7 +6,7 @@
 #include "server/prompt.hpp"
 #include "server/sampling_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 /// Why the model refuses the simplest chat, if it does.
@@ -50,4 +50,4 @@ ServedModel ModelOverrides::applied_to(ServedModel model) const {
   return model;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 #include "server/fields.hpp"
 #include "server/served_model.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// What the flags of `serve` change in a model's own defaults.
 class ModelOverrides {
@@ -27,4 +27,4 @@ class ModelOverrides {
   int max_reply_tokens_ = kNoLimit;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -5,7 +5,7 @@
 
 #include "base/byte_size.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::int64_t kMaxBytes = std::int64_t{1} << 30;
@@ -86,4 +86,4 @@ ApiError OpenCompletions::queue_is_full() const {
           "queue_full"};
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -9,7 +9,7 @@
 #include "server/api_error.hpp"
 #include "server/completion_request.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 class Completion;
 
@@ -48,4 +48,4 @@ class OpenCompletions {
   std::int64_t reply_bytes_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

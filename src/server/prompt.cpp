@@ -10,16 +10,16 @@
 #include "server/chat_quoting.hpp"
 #include "text/chat/thinking.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
-bool repeats_bos(const Tokenizer& tokenizer, const std::vector<TokenId>& ids) {
+bool repeats_bos(const tokenizer::Tokenizer& tokenizer, const std::vector<TokenId>& ids) {
   const std::vector<TokenId> added = tokenizer.encode("", /*add_special_tokens=*/true);
   return !added.empty() && ids.size() >= 2 && ids[0] == added[0] && ids[1] == added[0];
 }
 
 void add_defaults(const OrderedJson& defaults, OrderedJson& variables) {
-  const bool asks_to_think = wants_thinking(variables).value_or(false);
+  const bool asks_to_think = chat::wants_thinking(variables).value_or(false);
   for (const auto& [name, value] : defaults.items()) {
     const bool is_overruled = asks_to_think && name == "reasoning_effort" && value == "none";
     if (!is_overruled && variables[name].is_null()) variables[name] = value;
@@ -28,9 +28,9 @@ void add_defaults(const OrderedJson& defaults, OrderedJson& variables) {
 }
 
 /// The text with which the prompt ends if it continues the last message.
-std::string continued_text(const ChatTokenizer& tokenizer, const Chat& chat) {
+std::string continued_text(const tokenizer::ChatTokenizer& tokenizer, const chat::Chat& chat) {
   if (!chat.options.continue_final_message) return "";
-  const OrderedJson last = quote_message(tokenizer, chat.messages.back(), Quoting::tokens);
+  const OrderedJson last = quote_message(tokenizer, chat.messages.back(), tokenizer::Quoting::tokens);
   const std::string content = last.value("content", "");
   return content.empty() ? last.value("reasoning_content", "") : content;
 }
@@ -42,37 +42,39 @@ Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_
   return {.tokens = std::move(ids), .text = std::move(text)};
 }
 
-Prompt chat_prompt(const ServedModel& model, const Chat& chat, bool add_special_tokens, int max_tokens) {
-  const Tokenizer& tokenizer = model.require_tokenizer();
-  const ChatEncoder& encoder = model.require_chat_encoder();
-  const ChatTokenizer& chat_tokenizer = model.require_chat_tokenizer();
-  std::optional<ChatHabits> habits;
-  const std::string text = render_quoted(chat_tokenizer, chat, [&](Chat quoted) {
+Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_special_tokens,
+                   int max_tokens) {
+  const tokenizer::Tokenizer& tokenizer = model.require_tokenizer();
+  const chat::ChatEncoder& encoder = model.require_chat_encoder();
+  const tokenizer::ChatTokenizer& chat_tokenizer = model.require_chat_tokenizer();
+  std::optional<chat::TemplateCapabilities> capabilities;
+  const std::string text = render_quoted(chat_tokenizer, chat, [&](chat::Chat quoted) {
     // These are the operator's, so they are not quoted.
     if (model.template_defaults) add_defaults(*model.template_defaults, quoted.variables);
-    if (!habits) habits = habits_for(encoder, model.chat_habits, quoted);
-    return render_chat(encoder, *habits, std::move(quoted));
+    if (!capabilities) capabilities = chat::capabilities_for(encoder, model.template_capabilities, quoted);
+    return chat::render_chat(encoder, *capabilities, std::move(quoted));
   });
   // One more, as a second BOS is taken off again.
   std::vector<TokenId> ids =
       chat_tokenizer.encode(text, add_special_tokens, std::min(max_tokens, kNoLimit - 1) + 1);
   if (add_special_tokens && repeats_bos(tokenizer, ids)) ids.erase(ids.begin());
-  const bool has_think_tokens = tokenizer.find(kEndThink).has_value();
+  const bool has_think_tokens = tokenizer.find(reply::kEndThink).has_value();
   return {.tokens = std::move(ids),
           .opens_turn = !chat.options.continue_final_message,
-          .reasoning = reasoning_after(text, continued_text(chat_tokenizer, chat), has_think_tokens)};
+          .reasoning = chat::reasoning_after(text, continued_text(chat_tokenizer, chat), has_think_tokens)};
 }
 
 std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort) {
-  if (!model.chat_habits.has_thinking_switch) return "is not implemented for this model; leave it out";
-  if (std::ranges::count(kEfforts, effort) > 0) return std::nullopt;
-  return fmt::format("must be one of {}", fmt::join(kEfforts, ", "));
+  if (!model.template_capabilities.has_thinking_switch)
+    return "is not implemented for this model; leave it out";
+  if (std::ranges::count(chat::kEfforts, effort) > 0) return std::nullopt;
+  return fmt::format("must be one of {}", fmt::join(chat::kEfforts, ", "));
 }
 
 void set_thinking(const std::optional<std::string>& effort, OrderedJson& variables) {
   if (effort) variables["reasoning_effort"] = *effort;
-  const std::optional<bool> thinks = wants_thinking(variables);
-  for (const char* name : kThinkingSwitches) {
+  const std::optional<bool> thinks = chat::wants_thinking(variables);
+  for (const char* name : chat::kThinkingSwitches) {
     if (variables.contains(name) && variables[name].is_null()) variables.erase(name);
     if (thinks && !variables.contains(name)) variables[name] = *thinks;
   }
@@ -88,4 +90,4 @@ void check_within_vocabulary(const Prompt& prompt, int vocab_size) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -10,7 +10,7 @@
 #include "server/served_model.hpp"
 #include "text/chat/chat.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct Prompt {
   std::vector<TokenId> tokens;
@@ -18,7 +18,7 @@ struct Prompt {
   std::optional<std::string> text;
   /// The reply is a text of its own and no continuation, so it loses the space that marks its first word.
   bool opens_turn = false;
-  Reasoning reasoning = Reasoning::absent;
+  reply::Reasoning reasoning = reply::Reasoning::absent;
 };
 
 /// Here and below, tokenizing may stop once the prompt has more than `max_tokens`.
@@ -26,7 +26,7 @@ Prompt text_prompt(const ServedModel& model, std::string text, bool add_special_
                    int max_tokens = kNoLimit);
 
 /// A template writes its own BOS, so `add_special_tokens` adds one only where it has not.
-Prompt chat_prompt(const ServedModel& model, const Chat& chat, bool add_special_tokens = false,
+Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_special_tokens = false,
                    int max_tokens = kNoLimit);
 
 /// Why the model cannot be given this `reasoning_effort`, in words that follow the option's name.
@@ -38,4 +38,4 @@ void set_thinking(const std::optional<std::string>& effort, OrderedJson& variabl
 /// Throws if the tokenizer gave an id that the model has no embedding for.
 void check_within_vocabulary(const Prompt& prompt, int vocab_size);
 
-}  // namespace cleave
+}  // namespace cleave::server

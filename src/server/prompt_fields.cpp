@@ -9,7 +9,7 @@
 #include "server/api_error.hpp"
 #include "server/thinking_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::size_t kMaxMessages = 65536;
@@ -131,7 +131,7 @@ OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
   const std::optional<Fields> given = fields.object("chat_template_kwargs");
   OrderedJson variables = given ? given->json() : OrderedJson::object();
   if (!fields.objects("documents").empty()) {
-    if (model.chat_encoder && !model.chat_habits.takes_documents)
+    if (model.chat_encoder && !model.template_capabilities.takes_documents)
       throw unimplemented("documents",
                           "this model's chat template does not read them, so put them in a message");
     variables["documents"] = *fields.find("documents");
@@ -140,7 +140,8 @@ OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
   return variables;
 }
 
-ChatOptions read_chat_options(Fields& fields, const std::string& prefix_param, const OrderedJson& last) {
+jinja::ChatOptions read_chat_options(Fields& fields, const std::string& prefix_param,
+                                     const OrderedJson& last) {
   const bool is_prefix = !prefix_param.empty();
   const std::string param = is_prefix ? prefix_param : "continue_final_message";
   const bool continues = fields.boolean("continue_final_message").value_or(is_prefix);
@@ -183,7 +184,7 @@ Prompt read_text_prompt(Fields& fields, const ServedModel& model) {
 
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools, int max_tokens) {
   std::string prefix_param;
-  Chat chat;
+  chat::Chat chat;
   chat.messages = read_messages(fields, model, prefix_param);
   chat.tools = write_tools(tools);
   chat.variables = read_template_variables(fields, model);
@@ -192,4 +193,4 @@ Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoi
   return blaming("messages", [&] { return chat_prompt(model, chat, add_special_tokens, max_tokens); });
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 #include "server/prompt.hpp"
 #include "server/tool_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// Reads `prompt`: a text, a list of token ids, or a list of either. A text of more than `max_tokens` may be
 /// cut just past that. `check` may refuse each prompt before the next is read.
@@ -21,4 +21,4 @@ Prompt read_text_prompt(Fields& fields, const ServedModel& model);
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools,
                         int max_tokens = kNoLimit);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -6,7 +6,7 @@
 #include "server/api_error.hpp"
 #include "text/grammar/builder.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using grammar::Part;
@@ -43,7 +43,8 @@ bool is_strict(Tool tool) { return tool.function.boolean("strict").value_or(fals
 
 class GrammarWriter {
  public:
-  GrammarWriter(const Tokenizer& tokenizer, const ReplyShape& shape, const ToolChoice& tools)
+  GrammarWriter(const tokenizer::Tokenizer& tokenizer, const reply::ReplyShape& shape,
+                const ToolChoice& tools)
       : builder_(tokenizer), shape_(shape), tools_(tools) {}
 
   std::string write(const std::optional<AnswerFormat>& answer) {
@@ -52,16 +53,17 @@ class GrammarWriter {
 
  private:
   Part reasoning() {
-    if (shape_.reasoning == Reasoning::absent) return builder_.sequence({});
-    const Part rest = builder_.sequence({builder_.text_before(kEndThink), builder_.markup(kEndThink),
-                                         builder_.repeat(builder_.text("\n"), 0, 2)});
-    if (shape_.reasoning == Reasoning::open) return rest;
-    return builder_.optional(builder_.sequence({builder_.markup(kThink), rest}));
+    if (shape_.reasoning == reply::Reasoning::absent) return builder_.sequence({});
+    const Part rest =
+        builder_.sequence({builder_.text_before(reply::kEndThink), builder_.markup(reply::kEndThink),
+                           builder_.repeat(builder_.text("\n"), 0, 2)});
+    if (shape_.reasoning == reply::Reasoning::open) return rest;
+    return builder_.optional(builder_.sequence({builder_.markup(reply::kThink), rest}));
   }
 
   Part body(const std::optional<AnswerFormat>& answer) {
     if (shape_.calls == nullptr) return content(answer.value_or(AnswerFormat()));
-    const CallFormat& format = *shape_.calls;
+    const reply::CallFormat& format = *shape_.calls;
     const Part list = calls(format);
     if (!answer && !tools_.is_required) {
       // Whatever the parser takes for the start of a call is held to the tools.
@@ -77,7 +79,7 @@ class GrammarWriter {
     return answer && !tools_.is_required ? builder_.choice({content(*answer), led}) : led;
   }
 
-  Part block_after(std::string_view opener, const CallFormat& format, Part list) {
+  Part block_after(std::string_view opener, const reply::CallFormat& format, Part list) {
     const Part close = builder_.markup(format.close);
     if (format.starts_call(opener)) return builder_.sequence({list, builder_.optional(close)});
     std::string open(format.open);
@@ -97,7 +99,7 @@ class GrammarWriter {
     return builder_.choice(texts);
   }
 
-  Part calls(const CallFormat& format) {
+  Part calls(const reply::CallFormat& format) {
     const Part after_name = builder_.markup(format.after_name);
     std::vector<Part> named;
     named.reserve(tools_.callable.size());
@@ -112,24 +114,26 @@ class GrammarWriter {
     return builder_.sequence({call, more});
   }
 
-  Part arguments(const CallFormat& format, Tool tool) {
+  Part arguments(const reply::CallFormat& format, Tool tool) {
     // A tool that nobody asked to have enforced must not fail the request by its schema.
     const bool is_enforced = tools_.is_required || is_strict(tool);
     const Fields schema =
         is_enforced ? tool.function.object("parameters").value_or(no_arguments_) : any_arguments_;
     const std::string param = tool.function.path_of("parameters");
-    const auto rigor = is_strict(tool) ? grammar::Rigor::strict : grammar::Rigor::lenient;
+    const auto strictness = is_strict(tool) ? grammar::Strictness::strict : grammar::Strictness::lenient;
     return blaming(param, [&] {
-      if (format.kind != CallFormat::Kind::tagged) return builder_.json_object(schema.json(), param, rigor);
-      return builder_.tagged_object(schema.json(), param,
-                                    {std::string(dsml::kOpen), std::string(dsml::kBeforeText),
-                                     std::string(dsml::kBeforeJson), std::string(dsml::kClose), "\n"},
-                                    rigor);
+      if (format.kind != reply::CallFormat::Kind::tagged)
+        return builder_.json_object(schema.json(), param, strictness);
+      return builder_.tagged_object(
+          schema.json(), param,
+          {std::string(reply::dsml::kOpen), std::string(reply::dsml::kBeforeText),
+           std::string(reply::dsml::kBeforeJson), std::string(reply::dsml::kClose), "\n"},
+          strictness);
     });
   }
 
   grammar::Builder builder_;
-  const ReplyShape& shape_;
+  const reply::ReplyShape& shape_;
   const ToolChoice& tools_;
   Fields no_arguments_ = Fields::parse(R"({"additionalProperties": false})", "a schema");
   Fields any_arguments_ = Fields::parse("{}", "a schema");
@@ -159,7 +163,7 @@ std::optional<AnswerFormat> read_answer_format(Fields& fields) {
   return only;
 }
 
-std::string reply_grammar(const ServedModel& model, const ReplyShape& shape, const ToolChoice& tools,
+std::string reply_grammar(const ServedModel& model, const reply::ReplyShape& shape, const ToolChoice& tools,
                           const std::optional<AnswerFormat>& answer) {
   const bool constrains_calls = tools.is_required || tools.callable.size() < tools.declared.size() ||
                                 std::ranges::any_of(tools.callable, is_strict);
@@ -168,4 +172,4 @@ std::string reply_grammar(const ServedModel& model, const ReplyShape& shape, con
                  [&] { return GrammarWriter(model.require_tokenizer(), shape, tools).write(answer); });
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 #include "server/tool_fields.hpp"
 #include "text/reply/reply_parser.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// What a reply's content must be: one of `choices`, or JSON by `schema`, or else any JSON object.
 struct AnswerFormat {
@@ -21,7 +21,7 @@ struct AnswerFormat {
 std::optional<AnswerFormat> read_answer_format(Fields& fields);
 
 /// For GenerationRequest::grammar; empty if the reply is free. Its reasoning always is.
-std::string reply_grammar(const ServedModel& model, const ReplyShape& shape, const ToolChoice& tools,
+std::string reply_grammar(const ServedModel& model, const reply::ReplyShape& shape, const ToolChoice& tools,
                           const std::optional<AnswerFormat>& answer);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 #include "base/byte_size.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 OrderedJson write_model(const std::string& name, std::int64_t created, int max_model_len) {
@@ -87,8 +87,9 @@ std::string tokenize_body(const std::vector<TokenId>& tokens, std::optional<int>
                      max_model_len ? std::to_string(*max_model_len) : "null", fmt::join(tokens, ","));
 }
 
-Cord detokenize_body(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens, std::int64_t max_bytes) {
-  IncrementalDecoder decoder(tokenizer, /*skip_special_tokens=*/false);
+Cord detokenize_body(const tokenizer::Tokenizer& tokenizer, const std::vector<TokenId>& tokens,
+                     std::int64_t max_bytes) {
+  tokenizer::IncrementalDecoder decoder(tokenizer, /*skip_special_tokens=*/false);
   Cord json = R"({"prompt":")";
   for (const TokenId id : tokens) {
     json += escape_json(decoder.push(id));
@@ -101,4 +102,4 @@ Cord detokenize_body(const Tokenizer& tokenizer, const std::vector<TokenId>& tok
   return json;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,13 +7,13 @@
 
 #include "base/json.hpp"
 #include "base/token.hpp"
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 #include "server/api_error.hpp"
 #include "server/http.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 // The JSON of the responses other than completions.
-namespace cleave {
+namespace cleave::server {
 
 OrderedJson rank_json(const RankStatus& rank);
 
@@ -24,6 +24,7 @@ std::string models_body(const std::string& name, std::int64_t created, int max_m
 std::string cluster_body(bool is_ready, const std::string& awaited, const std::vector<RankStatus>& ranks);
 std::string tokenize_body(const std::vector<TokenId>& tokens, std::optional<int> max_model_len);
 /// Throws past `max_bytes`, as a token may spell a hundred times the bytes of its id.
-Cord detokenize_body(const Tokenizer& tokenizer, const std::vector<TokenId>& tokens, std::int64_t max_bytes);
+Cord detokenize_body(const tokenizer::Tokenizer& tokenizer, const std::vector<TokenId>& tokens,
+                     std::int64_t max_bytes);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <random>
 
-namespace cleave {
+namespace cleave::server {
 
 SamplingOptions read_sampling_options(Fields& fields, SamplingOptions options) {
   options.temperature =
@@ -30,4 +30,4 @@ std::uint64_t random_seed() {
   return std::uniform_int_distribution<std::uint64_t>()(device);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

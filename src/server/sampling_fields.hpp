@@ -2,10 +2,10 @@
 
 #include <cstdint>
 
-#include "ranks/generation.hpp"
+#include "engine/generation.hpp"
 #include "server/fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 constexpr float kMaxTemperature = 1000;
 
@@ -17,4 +17,4 @@ float settle_temperature(float temperature);
 
 std::uint64_t random_seed();
 
-}  // namespace cleave
+}  // namespace cleave::server

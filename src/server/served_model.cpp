@@ -9,7 +9,7 @@
 #include "server/api_error.hpp"
 #include "server/sampling_fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 namespace fs = std::filesystem;
@@ -68,14 +68,15 @@ ServedModel load_served_model(std::string name, const fs::path& folder, const Js
     read_defaults(file, model);
   }
   if (tokenizer_required || is_listed(folder / "tokenizer.json")) {
-    const Tokenizer& tokenizer = model.tokenizer.emplace(Tokenizer::load(folder));
+    const tokenizer::Tokenizer& tokenizer = model.tokenizer.emplace(tokenizer::Tokenizer::load(folder));
     const auto text = read_eos_token(folder);
     if (const auto id = text ? tokenizer.find(*text) : std::nullopt) stops.push_back(*id);
   }
-  model.chat_encoder = load_chat_encoder(folder, model_type(config), chat_template_file);
-  if (model.chat_encoder) model.chat_habits = observe_habits(*model.chat_encoder);
+  model.chat_encoder = chat::load_chat_encoder(folder, model_type(config), chat_template_file);
+  if (model.chat_encoder) model.template_capabilities = chat::probe_capabilities(*model.chat_encoder);
   if (model.chat_encoder && model.tokenizer)
-    model.chat_tokenizer.emplace(*model.tokenizer, fixed_phrases(*model.chat_encoder, model.chat_habits));
+    model.chat_tokenizer.emplace(*model.tokenizer,
+                                 chat::fixed_phrases(*model.chat_encoder, model.template_capabilities));
 
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
@@ -88,21 +89,21 @@ std::vector<TokenId> ServedModel::stop_tokens_below(int vocab_size) const {
   return ids;
 }
 
-const Tokenizer& ServedModel::require_tokenizer() const {
+const tokenizer::Tokenizer& ServedModel::require_tokenizer() const {
   if (!tokenizer) {
     throw Error("the folder of {} has no tokenizer.json, so it takes only prompts of token ids", name);
   }
   return *tokenizer;
 }
 
-const ChatEncoder& ServedModel::require_chat_encoder() const {
+const chat::ChatEncoder& ServedModel::require_chat_encoder() const {
   if (!chat_encoder) throw Error("{} has no chat template; give it one with --chat-template FILE", name);
   return *chat_encoder;
 }
 
-const ChatTokenizer& ServedModel::require_chat_tokenizer() const {
+const tokenizer::ChatTokenizer& ServedModel::require_chat_tokenizer() const {
   if (!chat_tokenizer) throw Error("{} needs both a tokenizer and a chat template to chat", name);
   return *chat_tokenizer;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

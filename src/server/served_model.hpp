@@ -8,21 +8,21 @@
 
 #include "base/json.hpp"
 #include "base/token.hpp"
-#include "ranks/generation.hpp"
+#include "engine/generation.hpp"
 #include "text/chat/chat_encoder.hpp"
-#include "text/chat/habits.hpp"
+#include "text/chat/template_capabilities.hpp"
 #include "text/tokenizer/chat_tokenizer.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// The side of a model that turns text into tokens and back; the ranks hold the rest.
 struct ServedModel {
   std::string name;
-  std::optional<Tokenizer> tokenizer;               // a folder for dummy weights may have none
-  std::shared_ptr<const ChatEncoder> chat_encoder;  // null if the model cannot chat
-  ChatHabits chat_habits;
-  std::optional<ChatTokenizer> chat_tokenizer;           // if it has a tokenizer and an encoder
+  std::optional<tokenizer::Tokenizer> tokenizer;          // a folder for dummy weights may have none
+  std::shared_ptr<const chat::ChatEncoder> chat_encoder;  // null if the model cannot chat
+  chat::TemplateCapabilities template_capabilities;
+  std::optional<tokenizer::ChatTokenizer> chat_tokenizer;  // if it has a tokenizer and an encoder
   std::shared_ptr<const OrderedJson> template_defaults;  // variables for a chat that lacks them; may be null
   std::vector<TokenId> stop_tokens;
   SamplingOptions sampling_defaults;
@@ -31,9 +31,9 @@ struct ServedModel {
   /// Overrides can shrink the vocabulary past the ids that the folder's files name.
   std::vector<TokenId> stop_tokens_below(int vocab_size) const;
   /// Each throws an Error that says what to do if the model lacks the part.
-  const Tokenizer& require_tokenizer() const;
-  const ChatEncoder& require_chat_encoder() const;
-  const ChatTokenizer& require_chat_tokenizer() const;
+  const tokenizer::Tokenizer& require_tokenizer() const;
+  const chat::ChatEncoder& require_chat_encoder() const;
+  const tokenizer::ChatTokenizer& require_chat_tokenizer() const;
 };
 
 /// `config` is config.json after overrides. `chat_template_file` replaces the folder's own template.
@@ -41,4 +41,4 @@ ServedModel load_served_model(std::string name, const std::filesystem::path& fol
                               const std::optional<std::filesystem::path>& chat_template_file,
                               bool tokenizer_required);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "base/utf8.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 struct Echo {
@@ -15,18 +15,18 @@ struct Echo {
   std::vector<std::int64_t> offsets;  // of each token
 };
 
-bool starts_with_added_bos(const Tokenizer& tokenizer, const Prompt& prompt) {
+bool starts_with_added_bos(const tokenizer::Tokenizer& tokenizer, const Prompt& prompt) {
   const auto first = std::span(prompt.tokens).first(1);
   const std::string spelling = tokenizer.decode(first, /*skip_special_tokens=*/false);
   const bool is_special = spelling != tokenizer.decode(first, /*skip_special_tokens=*/true);
   return is_special && prompt.text && !prompt.text->starts_with(spelling);
 }
 
-Echo spell_out(const std::optional<Tokenizer>& tokenizer, const Prompt& prompt) {
+Echo spell_out(const std::optional<tokenizer::Tokenizer>& tokenizer, const Prompt& prompt) {
   Echo echo{.offsets = std::vector<std::int64_t>(prompt.tokens.size())};
   if (!tokenizer) return echo;
   // Never finished: a character that the prompt cuts belongs to the reply, which completes it.
-  IncrementalDecoder decoder(*tokenizer, /*skip_special_tokens=*/false);
+  tokenizer::IncrementalDecoder decoder(*tokenizer, /*skip_special_tokens=*/false);
   std::int64_t characters = 0;
   for (std::size_t i = starts_with_added_bos(*tokenizer, prompt) ? 1 : 0; i < prompt.tokens.size(); ++i) {
     const std::string piece = decoder.push(prompt.tokens[i]);
@@ -71,4 +71,4 @@ ChoiceDraft SharedPrompt::take_opening() {
   return std::move(opening_);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

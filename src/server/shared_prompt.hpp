@@ -5,7 +5,7 @@
 
 #include "server/choice_draft.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// What every choice of a prompt begins with, worked out once: the echo, its log-probabilities and the
 /// prompt's ids, as far as the request asks for them.
@@ -32,4 +32,4 @@ class SharedPrompt {
   int choices_left_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

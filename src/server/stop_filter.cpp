@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace cleave {
+namespace cleave::server {
 
 std::string StopFilter::push(std::string_view text, bool armed) {
   if (stopped_) return {};
@@ -41,4 +41,4 @@ std::size_t StopFilter::undecided_from() const {
   return held_.size();
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

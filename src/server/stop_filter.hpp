@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace cleave {
+namespace cleave::server {
 
 /// Passes text on up to the first stop string, holding back any tail that may yet become one.
 class StopFilter {
@@ -28,4 +28,4 @@ class StopFilter {
   std::string held_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

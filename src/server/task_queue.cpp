@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace cleave {
+namespace cleave::server {
 
 TaskQueue::TaskQueue(int threads) {
   for (int i = 0; i < threads; ++i) {
@@ -57,4 +57,4 @@ void Strand::drain() {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

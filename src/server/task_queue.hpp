@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-namespace cleave {
+namespace cleave::server {
 
 /// Must not throw.
 using Task = std::function<void()>;
@@ -51,4 +51,4 @@ class Strand : public std::enable_shared_from_this<Strand> {
   bool draining_ = false;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -10,7 +10,7 @@
 #include "server/prompt.hpp"
 #include "text/chat/thinking.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 /// A setting that several fields can give, as long as they agree.
@@ -64,8 +64,8 @@ void read_openrouters(Fields reasoning, ThinkingRequest& request) {
 }
 
 /// Asking a model without a switch for what it does anyway is no fault.
-void check_switch(const ChatHabits& habits, bool thinks, std::string_view param) {
-  if (habits.has_thinking_switch || habits.always_thinks == thinks) return;
+void check_switch(const chat::TemplateCapabilities& capabilities, bool thinks, std::string_view param) {
+  if (capabilities.has_thinking_switch || capabilities.always_thinks == thinks) return;
   throw unsupported(
       param, fmt::format("cannot turn thinking {} for this model; leave it out", thinks ? "on" : "off"));
 }
@@ -85,11 +85,11 @@ void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson&
     variables["reasoning_effort"] = *level;
   }
   if (const std::optional<bool> wanted = thinks.value) {
-    check_switch(model.chat_habits, *wanted, thinks.param);
+    check_switch(model.template_capabilities, *wanted, thinks.param);
     // Clients send their usual effort beside a switch that is off, so only the reverse is a contradiction.
     if (variables.value("reasoning_effort", OrderedJson()) == "none")
       thinks.set(false, effort.value ? effort.param : "chat_template_kwargs.reasoning_effort");
-    for (const char* name : kThinkingSwitches) {
+    for (const char* name : chat::kThinkingSwitches) {
       if (variables[name].is_boolean())
         thinks.set(variables[name].get<bool>(), fmt::format("chat_template_kwargs.{}", name));
       variables[name] = *wanted;
@@ -126,4 +126,4 @@ std::optional<std::string> read_earlier_reasoning(Fields& message) {
   return text;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

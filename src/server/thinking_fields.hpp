@@ -6,7 +6,7 @@
 #include "server/fields.hpp"
 #include "server/served_model.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// Sets the template's `variables` by OpenAI's `reasoning_effort`, DeepSeek's `thinking`, Qwen's
 /// `enable_thinking` and OpenRouter's `reasoning`. Refuses what the model cannot do, and contradictions.
@@ -21,4 +21,4 @@ bool read_shows_reasoning(Fields& fields);
 /// An assistant's `reasoning_content`, or else its `reasoning`, or else OpenRouter's `reasoning_details`.
 std::optional<std::string> read_earlier_reasoning(Fields& message);
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 
 #include "server/api_error.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::size_t kMaxTools = 4096;
@@ -100,4 +100,4 @@ ToolChoice read_tool_choice(Fields& fields) {
   return choice;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

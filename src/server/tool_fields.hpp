@@ -5,7 +5,7 @@
 
 #include "server/fields.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct Tool {
   std::string name;
@@ -26,4 +26,4 @@ ToolChoice read_tool_choice(Fields& fields);
 /// The member `function` of a tool, a call or a choice, having checked its `type`.
 Fields read_function(Fields& owner);
 
-}  // namespace cleave
+}  // namespace cleave::server

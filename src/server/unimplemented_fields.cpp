@@ -4,7 +4,7 @@
 
 #include "server/api_error.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 struct Unimplemented {
@@ -92,4 +92,4 @@ void refuse_unimplemented(Fields& fields) {
   for (const std::string_view name : kWithoutEffect) fields.find(name);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

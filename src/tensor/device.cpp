@@ -1,16 +1,16 @@
 #include "tensor/device.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 void Device::linears(Tensor x, std::span<const Projection> projections) {
   for (const auto& [weight, out] : projections) linear(x, *weight, out);
 }
 
-void Device::norm_and_rotate(const NormRopeArgs& args) {
-  const auto& [x, gain, epsilon, angles, rounded] = args;
-  rms_norm(x, gain, epsilon, x);
-  const Tensor heads = x.cols == gain.cols ? x : x.split_rows(x.cols / gain.cols);
-  rotate(heads.slice_cols(gain.cols - angles.cols, angles.cols), angles, Pairing::neighbours);
+void Device::norm_rope(const NormRopeArgs& args) {
+  const auto& [x, norm_weight, epsilon, angles, rounded] = args;
+  rms_norm(x, norm_weight, epsilon, x);
+  const Tensor heads = x.cols == norm_weight.cols ? x : x.split_rows(x.cols / norm_weight.cols);
+  rope(heads.slice_cols(norm_weight.cols - angles.cols, angles.cols), angles, RopeStyle::neighbours);
   if (rounded) copy(x, *rounded);
 }
 
@@ -18,8 +18,8 @@ void Device::compress(const CompressArgs& args) {
   pool(args.pool);
   if (args.angles.empty()) return;
   upload(args.angles, args.angle_rows);
-  norm_and_rotate({args.pool.out, args.gain, args.epsilon, args.angle_rows});
+  norm_rope({args.pool.out, args.norm_weight, args.epsilon, args.angle_rows});
   store_entries(args.pool.out, args.entries, args.pool.sequences);
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

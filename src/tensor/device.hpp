@@ -15,7 +15,7 @@
 #include "tensor/tensor.hpp"
 #include "tensor/weight.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// A Device's memory, freed with its last copy.
 using Buffer = std::shared_ptr<std::byte>;
@@ -24,7 +24,7 @@ using Buffer = std::shared_ptr<std::byte>;
 constexpr int kCpuBlockRows = 512;
 constexpr int kGpuBlockRows = 2048;
 
-struct DrawArgs;
+struct SampleArgs;
 
 struct Projection {
   const Weight* weight = nullptr;
@@ -34,7 +34,7 @@ struct Projection {
 /// In place: an RMS norm of each head, and then RoPE on its last columns, in pairs of neighbours.
 struct NormRopeArgs {
   Tensor x;  // [tokens, heads * gain.cols]; with several heads, the rows have no gaps between them
-  Tensor gain;
+  Tensor norm_weight;
   float epsilon = 0;
   Tensor angles;                  // a row of [cosines, sines] for each token
   std::optional<Tensor> rounded;  // gets a copy, in its own type
@@ -49,7 +49,7 @@ struct ExpertGroup {
 };
 
 /// Where dispatch writes one holder's share.
-struct Outbox {
+struct DispatchTarget {
   Tensor rows;  // of any type
   std::span<int> row_of_route;
 };
@@ -57,8 +57,8 @@ struct Outbox {
 struct DispatchArgs {
   Tensor rows;
   const RouteTable& table;
-  std::span<const Outbox> outboxes;  // by holder
-  bool mixed = false;                // rotate rows that become int8, as for WeightFormat::mixed
+  std::span<const DispatchTarget> targets;  // by holder
+  bool hadamard = false;                    // rotate rows that become int8, as for WeightFormat::hadamard
 };
 
 struct CombineArgs {
@@ -90,7 +90,7 @@ struct AttentionArgs {
 };
 
 /// Which values of a head turn together. Backwards undoes a turn.
-enum class Pairing { halves, neighbours, neighbours_backwards };
+enum class RopeStyle { halves, neighbours, neighbours_backwards };
 
 /// Where a model's tensors go as it loads.
 class DeviceMemory {
@@ -138,15 +138,15 @@ class Device : public DeviceMemory {
   /// shape.
   virtual void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
                                Tensor out) = 0;
-  /// Normalises each run of `gain.cols` columns on its own. `out` may be `x`.
-  virtual void rms_norm(Tensor x, Tensor gain, float epsilon, Tensor out) = 0;
+  /// Normalises each run of `norm_weight.cols` columns on its own. `out` may be `x`.
+  virtual void rms_norm(Tensor x, Tensor norm_weight, float epsilon, Tensor out) = 0;
   virtual void clamp(Tensor x, float limit) = 0;
-  /// In place. `gain_and_bias` has two rows.
-  virtual void layer_norm(Tensor x, Tensor gain_and_bias, float epsilon) = 0;
+  /// In place. `weight_and_bias` has two rows.
+  virtual void layer_norm(Tensor x, Tensor weight_and_bias, float epsilon) = 0;
   /// Turns each run of `angles.cols` columns. A row of `angles` is [cosines, sines], and serves an equal
   /// share of the rows of `heads`.
-  virtual void rotate(Tensor heads, Tensor angles, Pairing pairing) = 0;
-  virtual void norm_and_rotate(const NormRopeArgs& args);
+  virtual void rope(Tensor heads, Tensor angles, RopeStyle rope_style) = 0;
+  virtual void norm_rope(const NormRopeArgs& args);
   virtual void add_scaled(Tensor x, float scale, Tensor sum) = 0;
   /// Copies the listed rows, rounding them to `out`'s type.
   virtual void gather(Tensor x, std::span<const int> rows, Tensor out) = 0;
@@ -162,16 +162,17 @@ class Device : public DeviceMemory {
   virtual void attention(const AttentionArgs& args) = 0;
 
   /// `rows` has one for each entry that the sequences close.
-  virtual void store_entries(Tensor rows, const Stream& stream, std::span<const SequenceSpan> sequences) = 0;
+  virtual void store_entries(Tensor rows, const CacheTensor& stream,
+                             std::span<const SequenceSpan> sequences) = 0;
   /// Moves each sequence's ring on, to the end of the batch.
   virtual void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) = 0;
   virtual void pool(const PoolArgs& args) = 0;
   virtual void compress(const CompressArgs& args);
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
 
-  virtual void read_streams(const StreamMixArgs& args) = 0;
+  virtual void hc_pre(const HcPreArgs& args) = 0;
   /// Mixes the streams and adds `update` to each, by the coefficients that reading left.
-  virtual void write_streams(Tensor update, Tensor coefficients, Tensor streams) = 0;
+  virtual void hc_post(Tensor update, Tensor coefficients, Tensor streams) = 0;
 
   /// The best experts first, ties to the lower index, and the shared one last. The routes may be pending.
   virtual std::shared_ptr<const Routes> choose_experts(const ChoiceArgs& args) = 0;
@@ -189,7 +190,7 @@ class Device : public DeviceMemory {
   virtual void combine(const CombineArgs& args) = 0;
 
   /// Samples where the logits lie, and waits. False if the host is to sample from whole rows instead.
-  virtual bool draw_tokens(const DrawArgs& /*args*/) { return false; }
+  virtual bool sample_tokens(const SampleArgs& /*args*/) { return false; }
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -6,21 +6,21 @@
 #include "tensor/sequence.hpp"
 
 // The arguments of the operations that DeepSeek's models add.
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// Narrows a token's entries to the `top_k` with the highest sum, over heads, of weight * relu(query . key).
 /// Ties go to the earlier entry.
-struct EntryPicker {
-  Stream keys;     // one for each entry
-  Tensor queries;  // [tokens, heads * keys.cols]
-  Tensor weights;  // [tokens, heads]
+struct IndexerTopK {
+  CacheTensor keys;  // one for each entry
+  Tensor queries;    // [tokens, heads * keys.cols]
+  Tensor weights;    // [tokens, heads]
   int top_k = 0;
 };
 
 /// The latest tokens, each of which has a row of its own.
 struct RecentRows {
-  Stream ring;   // as it was before the batch
-  Tensor fresh;  // the batch's own, in the ring's type
+  CacheTensor ring;  // as it was before the batch
+  Tensor fresh;      // the batch's own, in the ring's type
 };
 
 /// All heads attend to the same rows, and the start of a row is also its value. A token's rows are its
@@ -32,8 +32,8 @@ struct LatentAttentionArgs {
   float scale = 1;
   std::span<const SequenceSpan> sequences;
   std::optional<RecentRows> window;
-  std::optional<Stream> entries;  // with the batch's own
-  std::optional<EntryPicker> picker;
+  std::optional<CacheTensor> entries;  // with the batch's own
+  std::optional<IndexerTopK> indexer;
   std::optional<Tensor> sinks;  // [1, heads]: one more logit in each softmax, which has no value
 };
 
@@ -41,28 +41,28 @@ struct LatentAttentionArgs {
 /// twice the columns of an entry, their first halves go to the next entry and their second halves to this
 /// one.
 struct PoolArgs {
-  /// The rows of a tail for each entry that is open: a running softmax.
+  /// The rows of a state slot for each entry that is open: a running softmax.
   static constexpr int kStateRows = 3;
 
   Tensor values, gates;
   Tensor gate_bias;  // a row for each token of a run
   std::span<const SequenceSpan> sequences;
-  Stream open;  // float32
-  Tensor out;   // a row for each entry that the batch closes
+  CacheTensor open;  // float32
+  Tensor out;        // a row for each entry that the batch closes
 };
 
 /// Pools, and stores each entry that closes after an RMS norm and RoPE, as for NormRopeArgs.
 struct CompressArgs {
   PoolArgs pool;  // whose `out` is only scratch
-  Tensor gain;
+  Tensor norm_weight;
   float epsilon = 0;
   std::span<const float> angles;  // a row for each entry that closes
   Tensor angle_rows;              // scratch of their shape
-  Stream entries;
+  CacheTensor entries;
 };
 
 /// The reading side of a hyper-connection, for a residual of n streams.
-struct StreamMixArgs {
+struct HcPreArgs {
   Tensor streams;  // [tokens, n * out.cols]
   /// A row for each coefficient: n to read with, and then, unless that is all, n to write with and n * n to
   /// carry the streams over.
@@ -73,7 +73,7 @@ struct StreamMixArgs {
   int sinkhorn_iterations = 0;
   Tensor coefficients;  // [tokens, coefficients]
   Tensor out;
-  std::optional<Tensor> gain;  // of an RMS norm of `out`
+  std::optional<Tensor> norm_weight;  // of an RMS norm of `out`
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -1,8 +1,8 @@
 #pragma once
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// Tokens in a page of the KV cache. Attention also splits the keys here, whatever the chunking.
 constexpr int kPageTokens = 64;
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 void RouteTable::count(std::span<const int> experts, int per_token, std::span<const int> holder_of_expert,
                        int holders, int ranges) {
@@ -40,4 +40,4 @@ void RouteTable::count(std::span<const int> experts, int per_token, std::span<co
     shares_[holder].rows = totals[holder_of_expert.size() + holder];
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

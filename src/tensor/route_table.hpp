@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// Where a batch's routes go, for dispatch and combine alike. A holder's routes are ordered by expert and
 /// then by token, and its rows by token.
@@ -92,4 +92,4 @@ class RouteTable {
   std::vector<Share> shares_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -9,7 +9,7 @@
 #include "tensor/tensor.hpp"
 
 // How tokens choose their experts.
-namespace cleave {
+namespace cleave::inline tensor {
 
 enum class Scoring { softmax, sigmoid, sqrt_softplus };
 
@@ -57,4 +57,4 @@ class ExpertTable {
   virtual void run(Tensor rows, const Routes& routes, Tensor out) = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

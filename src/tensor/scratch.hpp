@@ -5,7 +5,7 @@
 
 #include "tensor/device.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// A Tensor whose memory is kept from one batch to the next, and grows to fit.
 class Scratch : public Tensor {
@@ -25,4 +25,4 @@ class Scratch : public Tensor {
   std::int64_t capacity_bytes_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -5,8 +5,8 @@
 #include "tensor/tensor.hpp"
 
 // Where a sequence's state lies in the cache. What grows with the sequence is in its pages. What has a fixed
-// size, and is overwritten as the sequence goes on, is its tail.
-namespace cleave {
+// size, and is overwritten as the sequence goes on, is its state slot.
+namespace cleave::inline tensor {
 
 /// Consecutive tokens of one sequence, as consecutive rows of a batch.
 struct SequenceSpan {
@@ -14,13 +14,13 @@ struct SequenceSpan {
   int tokens = 0;
   int first_position = 0;
   std::span<const int> pages;  // the whole sequence's
-  int tail = 0;
+  int state_slot = 0;
 
   int end_position() const { return first_position + tokens; }
 };
 
-/// One kind of state in one layer: a block of rows for each page, or for each tail.
-struct Stream {
+/// One kind of state in one layer: a block of rows for each page, or for each state slot.
+struct CacheTensor {
   Tensor rows;
   int block_rows = 1;
   int tokens_per_entry = 1;  // where the blocks are pages
@@ -31,10 +31,10 @@ struct Stream {
   Tensor entry(const SequenceSpan& sequence, int index) const {
     return block(sequence.pages[index / block_rows]).slice_rows(index % block_rows, 1);
   }
-  /// In a tail that is a ring of the latest tokens.
+  /// In a state slot that is a ring of the latest tokens.
   Tensor recent(const SequenceSpan& sequence, int position) const {
-    return block(sequence.tail).slice_rows(position % block_rows, 1);
+    return block(sequence.state_slot).slice_rows(position % block_rows, 1);
   }
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

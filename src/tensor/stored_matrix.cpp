@@ -7,7 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 namespace {
 
 float value_of(DType dtype, const std::uint8_t* row, std::int64_t col) {
@@ -159,4 +159,4 @@ StoredMatrix transpose(const StoredMatrix& matrix) {
           }};
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

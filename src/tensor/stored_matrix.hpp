@@ -7,7 +7,7 @@
 
 #include "base/dtype.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// A rectangle of a matrix. In a quantised one, it begins where a run of columns that share a scale does.
 struct Region {
@@ -57,4 +57,4 @@ StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom);
 /// For small matrices: the first read brings all of `matrix` into memory.
 StoredMatrix transpose(const StoredMatrix& matrix);
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -7,7 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/dtype.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 /// A row of int8 is followed by its float32 scale, at this offset.
 constexpr std::int64_t scale_offset(int cols) { return round_up(cols, sizeof(float)); }
@@ -41,4 +41,4 @@ struct Tensor {
   Tensor split_rows(int parts) const { return contiguous(data, dtype, rows * parts, cols / parts); }
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 std::int64_t packed_bytes(const StoredMatrix& matrix, WeightFormat format) {
   constexpr std::int64_t kScaleAndBiasBytes = 2 * sizeof(float);
@@ -13,4 +13,4 @@ std::int64_t packed_bytes(const StoredMatrix& matrix, WeightFormat format) {
   return matrix.rows * (ceil_div(matrix.cols, block) * block_bytes + kScaleAndBiasBytes);
 }
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

@@ -5,7 +5,7 @@
 
 #include "tensor/stored_matrix.hpp"
 
-namespace cleave {
+namespace cleave::inline tensor {
 
 struct WeightFormat {
   DType storage = DType::float32;
@@ -13,7 +13,7 @@ struct WeightFormat {
   bool exact = true;
   /// Let the Device turn the weight and its operand by one rotation before they are quantised. That leaves
   /// the product as it was, but spreads an outlier over its neighbours instead of drowning them.
-  bool mixed = false;
+  bool hadamard = false;
 };
 
 /// The memory that a Device needs for `matrix` in this format, but for a little padding. Reads no values.
@@ -32,4 +32,4 @@ struct Expert {
   float limit = 0;  // 0 is none
 };
 
-}  // namespace cleave
+}  // namespace cleave::inline tensor

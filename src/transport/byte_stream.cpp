@@ -4,7 +4,7 @@
 
 #include <sys/socket.h>
 
-namespace cleave {
+namespace cleave::transport {
 
 std::size_t SocketStream::write(std::span<const std::byte> bytes) {
   const ssize_t count = ::send(descriptor(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -19,4 +19,4 @@ std::size_t SocketStream::read(std::span<std::byte> room) {
   return 0;
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -8,7 +8,7 @@
 
 #include "base/file_descriptor.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// Ordered bytes in both directions. No call blocks. What is written to a peer that has gone is dropped: the
 /// reading side notices the loss.
@@ -47,4 +47,4 @@ class SocketStream final : public ByteStream {
   bool is_closed_ = false;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -5,7 +5,7 @@
 
 #include <poll.h>
 
-namespace cleave {
+namespace cleave::transport {
 
 bool NewsWaiter::wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout) {
   // Sleeping and being woken costs some 30 us, which is little beside a wait longer than this.
@@ -23,4 +23,4 @@ bool NewsWaiter::wait(const Channels& channels, int descriptor, std::chrono::mil
   return watched.back().revents != 0;
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

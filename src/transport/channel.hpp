@@ -13,7 +13,7 @@
 
 #include "base/spin.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// The secret that only the two ends of a link are told.
 using LinkKey = std::array<std::uint8_t, 16>;
@@ -71,4 +71,4 @@ class NewsWaiter {
   CourteousSpinner spinner_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

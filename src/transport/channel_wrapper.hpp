@@ -5,7 +5,7 @@
 
 #include "transport/channel.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// Passes each call on to another channel, for a subclass that changes a few.
 class ChannelWrapper : public Channel {
@@ -32,4 +32,4 @@ class ChannelWrapper : public Channel {
   std::shared_ptr<Channel> inner_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

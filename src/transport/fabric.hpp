@@ -8,10 +8,10 @@
 
 #include "transport/channel.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// A rank's place in a Fabric. The FFN ranks are the first members, and the attention ranks the rest.
-struct Membership {
+struct FabricMember {
   static constexpr std::int64_t kLargestWindowBytes = std::int64_t{1} << 31;
 
   int member = 0;
@@ -42,4 +42,4 @@ class Fabric {
   virtual std::shared_ptr<Channel> open(int peer) = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

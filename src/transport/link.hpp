@@ -6,7 +6,7 @@
 
 #include "transport/channel_wrapper.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// A channel that counts its messages, and that any of its users can cut for all of them. The memory stays
 /// until the last one lets go, so work under way can end, and a peer that writes late harms nothing.
@@ -59,4 +59,4 @@ class Link final : public ChannelWrapper {
   Tally received_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

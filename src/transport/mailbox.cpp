@@ -10,13 +10,13 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using Descriptors = std::array<int, 2>;  // the memory and the doorbell
 
 // Anyone may post, so what nobody asks for must not pile up.
-constexpr std::size_t kMostUnclaimed = 1024;
+constexpr std::size_t kMaxUnclaimed = 1024;
 
 FileDescriptor new_socket() {
   return FileDescriptor(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -53,7 +53,7 @@ Mailbox::Mailbox(std::string name) : name_(std::move(name)), socket_(new_socket(
 }
 
 std::optional<WindowEnd> Mailbox::collect(const LinkKey& key) {
-  while (senders_.size() < kMostUnclaimed) {
+  while (senders_.size() < kMaxUnclaimed) {
     FileDescriptor sender(::accept4(socket_.number(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!sender.is_open()) break;
     senders_.push_back(std::move(sender));
@@ -61,8 +61,8 @@ std::optional<WindowEnd> Mailbox::collect(const LinkKey& key) {
   open_parcels();
   auto wanted = windows_.extract(key);
   std::erase_if(windows_, [](const auto& window) { return is_abandoned(window.second); });
-  while (windows_.size() >= kMostUnclaimed) windows_.erase(windows_.begin());
-  while (senders_.size() >= kMostUnclaimed) senders_.pop_front();
+  while (windows_.size() >= kMaxUnclaimed) windows_.erase(windows_.begin());
+  while (senders_.size() >= kMaxUnclaimed) senders_.pop_front();
   return wanted ? std::optional(std::move(wanted.mapped())) : std::nullopt;
 }
 
@@ -98,4 +98,4 @@ void Mailbox::post(const std::string& name, const LinkKey& key, const WindowEnd&
     throw Error("cannot hand over shared memory: {}", errno_text());
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

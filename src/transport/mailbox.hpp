@@ -8,7 +8,7 @@
 
 #include "transport/shared_memory.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// Where a process is handed ends of windows. It is an abstract Unix socket, so it leaves no file behind, and
 /// can be reached from just those processes that share this one's kernel and network namespace.
@@ -34,4 +34,4 @@ class Mailbox {
   std::map<LinkKey, WindowEnd> windows_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

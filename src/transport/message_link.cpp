@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using Length = std::uint32_t;  // goes before each message
@@ -26,10 +26,10 @@ void MessageLink::queue(std::string_view message) {
   has_backlog_ = !flush();
 }
 
-std::optional<std::string> MessageLink::receive(std::uint32_t most_bytes) {
+std::optional<std::string> MessageLink::receive(std::uint32_t max_bytes) {
   if (has_backlog_) has_backlog_ = !flush();
   while (true) {
-    if (std::optional<std::string> message = take_message(most_bytes)) return message;
+    if (std::optional<std::string> message = take_message(max_bytes)) return message;
     std::array<char, 16384> bytes;
     const std::size_t count = stream_->read(std::as_writable_bytes(std::span(bytes)));
     if (count == 0) return std::nullopt;
@@ -50,15 +50,15 @@ bool MessageLink::flush() {
   return stream_->flush() && unsent_.empty();
 }
 
-std::optional<std::string> MessageLink::take_message(std::uint32_t most_bytes) {
+std::optional<std::string> MessageLink::take_message(std::uint32_t max_bytes) {
   Length length = 0;
   if (received_.size() < sizeof length) return std::nullopt;
   std::memcpy(&length, received_.data(), sizeof length);
-  if (length > most_bytes) throw Error("it does not speak Cleave's protocol");
+  if (length > max_bytes) throw Error("it does not speak Cleave's protocol");
   if (received_.size() - sizeof length < length) return std::nullopt;
   std::string message = received_.substr(sizeof length, length);
   received_.erase(0, sizeof length + length);
   return message;
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -11,7 +11,7 @@
 
 #include "transport/byte_stream.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// Whole messages over a stream. One thread may `queue` and `receive`; or, over a plain socket, any may
 /// `send`. A message to a peer that has gone is dropped: the receiving side notices the loss.
@@ -27,8 +27,8 @@ class MessageLink {
   /// Never waits: what the socket has no room for goes out during later calls of `receive`.
   void queue(std::string_view message);
   /// The next message if all of it has come. Never waits. Throws as soon as one is announced that is longer
-  /// than `most_bytes`.
-  std::optional<std::string> receive(std::uint32_t most_bytes = std::numeric_limits<std::uint32_t>::max());
+  /// than `max_bytes`.
+  std::optional<std::string> receive(std::uint32_t max_bytes = std::numeric_limits<std::uint32_t>::max());
   /// What to poll for, once `receive` has returned nothing.
   pollfd watch() const { return stream_->watch(has_backlog_); }
   /// The peer has gone, and `receive` has returned all that it sent.
@@ -38,7 +38,7 @@ class MessageLink {
   void append_frame(std::string_view message);
   /// Returns whether all has left.
   bool flush();
-  std::optional<std::string> take_message(std::uint32_t most_bytes);
+  std::optional<std::string> take_message(std::uint32_t max_bytes);
 
   std::shared_ptr<ByteStream> stream_;
   std::mutex send_mutex_;
@@ -47,4 +47,4 @@ class MessageLink {
   bool has_backlog_ = false;  // of `queue`
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

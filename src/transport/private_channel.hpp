@@ -5,7 +5,7 @@
 
 #include "transport/private_slots.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// An end whose messages the network leaves in PrivateSlots. A transport adds the sending.
 class PrivateChannel : public Channel {
@@ -35,4 +35,4 @@ class PrivateChannel : public Channel {
   bool is_lost_ = false;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-namespace cleave {
+namespace cleave::transport {
 
 PrivateSlots::PrivateSlots(std::int64_t slot_bytes)
     : slot_bytes_(slot_bytes), memory_(map_private(slot_bytes * 2 * Channel::kSlots)) {
@@ -54,4 +54,4 @@ void PrivateSlots::end_wait(bool readable) {
   if (readable) doorbell_.clear();
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -10,7 +10,7 @@
 #include "base/wakeup.hpp"
 #include "transport/channel.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// The slots of one end that shares no memory with the other, and the news that the network leaves there.
 class PrivateSlots {
@@ -51,4 +51,4 @@ class PrivateSlots {
   int next_slot_ = 0;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

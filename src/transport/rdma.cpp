@@ -8,7 +8,7 @@
 #include "base/byte_size.hpp"
 #include "base/log.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 std::vector<std::string> active_rdma_ports() {
   namespace fs = std::filesystem;
@@ -37,4 +37,4 @@ void raise_locked_memory_limit() {
       format_byte_size(static_cast<std::int64_t>(limit.rlim_max)));
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

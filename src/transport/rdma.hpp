@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace cleave {
+namespace cleave::transport {
 
 /// As UCX names them: "mlx5_0:1".
 std::vector<std::string> active_rdma_ports();
@@ -12,4 +12,4 @@ std::vector<std::string> active_rdma_ports();
 /// as far as it may, and names in the log any that is left.
 void raise_locked_memory_limit();
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -12,7 +12,7 @@
 #include "base/byte_size.hpp"
 #include "transport/socket_pair.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 constexpr int kSlots = Channel::kSlots;
@@ -140,4 +140,4 @@ std::unique_ptr<Channel> open_window(WindowEnd end, Mapping memory) {
   return std::make_unique<SharedMemoryChannel>(std::move(end), std::move(memory), window_bytes);
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

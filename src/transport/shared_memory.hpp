@@ -8,7 +8,7 @@
 #include "base/mapping.hpp"
 #include "transport/channel.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// What a process needs in order to open its end of a window.
 struct WindowEnd {
@@ -32,4 +32,4 @@ bool is_window_of(const WindowEnd& end, std::int64_t window_bytes);
 /// so it can check two ends in one process only if they share a mapping.
 std::unique_ptr<Channel> open_window(WindowEnd end, Mapping memory = nullptr);
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/file_descriptor.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// Two connected stream sockets, which a child inherits only on purpose.
 inline std::pair<FileDescriptor, FileDescriptor> make_socket_pair() {
@@ -19,4 +19,4 @@ inline std::pair<FileDescriptor, FileDescriptor> make_socket_pair() {
   return {FileDescriptor(ends[0]), FileDescriptor(ends[1])};
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

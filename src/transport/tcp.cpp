@@ -14,7 +14,7 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 
-namespace cleave::tcp {
+namespace cleave::transport::tcp {
 namespace {
 
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
@@ -151,4 +151,4 @@ FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout
   return socket;
 }
 
-}  // namespace cleave::tcp
+}  // namespace cleave::transport::tcp

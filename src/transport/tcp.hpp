@@ -9,7 +9,7 @@
 #include "base/file_descriptor.hpp"
 
 // TCP sockets that never block, for the links between hosts.
-namespace cleave::tcp {
+namespace cleave::transport::tcp {
 
 struct Address {
   sockaddr_storage storage{};
@@ -38,4 +38,4 @@ FileDescriptor begin_connect(const Address& address);
 /// Throws the system's reason.
 FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout);
 
-}  // namespace cleave::tcp
+}  // namespace cleave::transport::tcp

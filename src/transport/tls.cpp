@@ -9,7 +9,7 @@
 
 #include "base/sha256.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 constexpr std::size_t kBufferBytes = 256 << 10;  // in each direction
@@ -181,4 +181,4 @@ void TlsStream::fail() {
       reason != nullptr ? reason : "OpenSSL gives no reason");
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

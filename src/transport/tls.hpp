@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "transport/byte_stream.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// TLS 1.3 with a pre-shared key and an ephemeral key exchange. There are no certificates: a peer is whoever
 /// has the key. Any call but `write` and `flush` may throw an Error, after which the stream is of no use.
@@ -54,4 +54,4 @@ class TlsStream final : public ByteStream {
   bool is_closed_ = false;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

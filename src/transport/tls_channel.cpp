@@ -7,7 +7,7 @@
 #include "transport/tcp.hpp"
 #include "transport/tls_connection.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 class TlsChannel final : public PrivateChannel {
@@ -51,4 +51,4 @@ std::shared_ptr<Channel> TlsNetwork::start(std::shared_ptr<TlsConnection> connec
   return std::make_shared<TlsChannel>(std::move(connection), std::move(endpoint));
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

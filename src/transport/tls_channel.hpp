@@ -8,7 +8,7 @@
 
 #include "transport/channel.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 class TlsConnection;
 
@@ -30,4 +30,4 @@ class TlsNetwork {
   std::list<std::future<void>> threads_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

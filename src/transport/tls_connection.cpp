@@ -6,7 +6,7 @@
 #include "base/timing.hpp"
 #include "transport/tcp.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 // A peer that is stopped or cut off would never take the last messages.
@@ -14,7 +14,7 @@ constexpr std::int64_t kLingerMicroseconds = 2'000'000;
 // In one direction, before the other has its turn. It also bounds what a rank encrypts itself.
 constexpr std::size_t kBytesPerTurn = 256 << 10;
 // Anyone may call the port, and must not keep the peer out by saying nothing.
-constexpr std::size_t kMostCallers = 16;
+constexpr std::size_t kMaxCallers = 16;
 
 }  // namespace
 
@@ -72,7 +72,7 @@ bool TlsConnection::await_peer() {
 
     tcp::Address address;
     if (FileDescriptor socket = tcp::accept(listener.number(), address); socket.is_open()) {
-      if (callers.size() == kMostCallers) callers.pop_front();
+      if (callers.size() == kMaxCallers) callers.pop_front();
       callers.push_back(std::make_unique<TlsStream>(std::move(socket), TlsStream::Side::server, secret_));
     }
     for (std::unique_ptr<TlsStream>& caller : callers) {
@@ -163,4 +163,4 @@ bool TlsConnection::sleep(std::vector<pollfd> watched) {
   return true;
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -12,7 +12,7 @@
 #include "transport/private_slots.hpp"
 #include "transport/tls.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 /// One end of a TLS link: it moves messages between the slots and the stream.
 class TlsConnection : public PrivateSlots {
@@ -63,4 +63,4 @@ class TlsConnection : public PrivateSlots {
   Transfer incoming_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

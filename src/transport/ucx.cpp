@@ -7,7 +7,7 @@
 #include "transport/shared_memory.hpp"
 #include "transport/ucx_worker.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 class UcxChannel final : public PrivateChannel {
@@ -47,4 +47,4 @@ std::shared_ptr<Channel> UcxNetwork::connect(const std::string& peer_address, co
   return std::make_shared<UcxChannel>(worker_, std::move(link), std::move(devices));
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

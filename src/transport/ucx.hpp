@@ -6,7 +6,7 @@
 
 #include "transport/channel.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 class UcxWorker;
 
@@ -30,4 +30,4 @@ class UcxNetwork {
   std::shared_ptr<UcxWorker> worker_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -12,7 +12,7 @@
 #include "base/error.hpp"
 #include "transport/rdma.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using Settings = std::vector<std::pair<std::string, std::string>>;
@@ -98,4 +98,4 @@ UcxContext make_ucx_context(const std::string& local_ip) {
   return {context, ucx.ucp_cleanup};
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

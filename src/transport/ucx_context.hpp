@@ -5,7 +5,7 @@
 
 #include "transport/ucx_library.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 using UcxContext = std::unique_ptr<ucp_context, void (*)(ucp_context_h)>;
 
@@ -13,4 +13,4 @@ using UcxContext = std::unique_ptr<ucp_context, void (*)(ucp_context_h)>;
 /// `UCX_*` variable is set is left as the user has it.
 UcxContext make_ucx_context(const std::string& local_ip);
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -9,7 +9,7 @@
 #include "base/error.hpp"
 #include "transport/rdma.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 /// What UCX does as it loads can be set only through the environment. Ours come last, so the user's win.
@@ -54,7 +54,7 @@ void UcxLibrary::check(ucs_status_t status, std::string_view action) const {
   if (status != UCS_OK) throw Error("UCX cannot {}: {}", action, ucs_status_string(status));
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport
 
 // UCX has thread-local data, which a library loaded late keeps on the heap. If that lands 16 bytes into a
 // page, g++ 12's sanitizers take the bytes before it for its bounds, and crash.

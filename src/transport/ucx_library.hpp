@@ -4,7 +4,7 @@
 
 #include <ucp/api/ucp.h>
 
-namespace cleave {
+namespace cleave::transport {
 
 /// The functions of UCX that we call. It is loaded on demand, because merely linking it would slow the start
 /// of every process and take over its signals.
@@ -50,4 +50,4 @@ class UcxLibrary {
 #undef CLEAVE_UCX_FUNCTION
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

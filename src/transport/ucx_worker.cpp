@@ -12,7 +12,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 constexpr unsigned kMessageId = 0;
@@ -246,4 +246,4 @@ void UcxWorker::retire_closed_links() {
   });
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -15,7 +15,7 @@
 #include "transport/private_slots.hpp"
 #include "transport/ucx_context.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 class UcxLink : public PrivateSlots {
  public:
@@ -93,4 +93,4 @@ class UcxWorker {
   std::thread thread_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::transport

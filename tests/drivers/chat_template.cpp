@@ -18,12 +18,12 @@ namespace {
 OrderedJson answer(const OrderedJson& request) {
   std::optional<std::filesystem::path> override_file;
   if (request.contains("override")) override_file = request.at("override").get<std::string>();
-  const auto encoder = load_chat_encoder(request.at("folder").get<std::string>(),
-                                         request.value("model_type", ""), override_file);
+  const auto encoder = chat::load_chat_encoder(request.at("folder").get<std::string>(),
+                                               request.value("model_type", ""), override_file);
   if (!encoder) return OrderedJson::object();
 
-  const ChatOptions options{request.value("add_generation_prompt", true),
-                            request.value("continue_final_message", false)};
+  const jinja::ChatOptions options{request.value("add_generation_prompt", true),
+                                   request.value("continue_final_message", false)};
   const auto render = [&] {
     return encoder->render(request.at("messages"), request.at("variables"), options);
   };

@@ -76,7 +76,8 @@ class MaskChecker {
 class Session {
  public:
   Session(const char* folder, int vocab_size)
-      : tokenizer_(Tokenizer::load(folder)), grammars_(ordinary_token_bytes(tokenizer_, vocab_size)) {}
+      : tokenizer_(tokenizer::Tokenizer::load(folder)),
+        grammars_(ordinary_token_bytes(tokenizer_, vocab_size)) {}
 
   OrderedJson answer(const OrderedJson& call) try {
     Builder builder(tokenizer_);
@@ -134,7 +135,7 @@ class Session {
     return pool[random_() % pool.size()];
   }
 
-  Tokenizer tokenizer_;
+  tokenizer::Tokenizer tokenizer_;
   Grammars grammars_;
   std::string encoded_;
   TokenId stop_ = 0;

@@ -11,7 +11,7 @@
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   std::optional<std::string> model;
-  cleave::LocateOptions options;
+  cleave::hub::LocateOptions options;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i] == "--no-weights") {
       options.need_weights = false;
@@ -23,7 +23,7 @@ int main(int argc, char** argv) {
   }
   try {
     const auto found =
-        model ? cleave::locate_model(*model, options) : cleave::locate_quick_start_model(options);
+        model ? cleave::hub::locate_model(*model, options) : cleave::hub::locate_quick_start_model(options);
     std::printf("%s\n%s\n", found.name.c_str(), found.folder.c_str());
     return 0;
   } catch (const cleave::Error& error) {

@@ -27,15 +27,16 @@ std::string text_of(const Json& value) {
   return {bytes.begin(), bytes.end()};
 }
 
-Json stream(const Tokenizer& tokenizer, const Ids& ids, bool skip_special_tokens, const Ids& context) {
-  IncrementalDecoder decoder(tokenizer, skip_special_tokens, context);
+Json stream(const tokenizer::Tokenizer& tokenizer, const Ids& ids, bool skip_special_tokens,
+            const Ids& context) {
+  tokenizer::IncrementalDecoder decoder(tokenizer, skip_special_tokens, context);
   Json pieces = Json::array();
   for (const TokenId id : ids) pieces.push_back(decoder.push(id));
   pieces.push_back(decoder.finish());
   return pieces;
 }
 
-Json answer(const Tokenizer& tokenizer, const Json& call) {
+Json answer(const tokenizer::Tokenizer& tokenizer, const Json& call) {
   const auto name = call.at(0).get<std::string>();
   const Json& input = call.at(1);
   if (name == "encode") return tokenizer.encode(text_of(input), call.at(2).get<bool>());
@@ -58,7 +59,7 @@ Json answer(const Tokenizer& tokenizer, const Json& call) {
 
 int main(int argc, char** argv) try {
   cleave::expect(argc == 2, "one argument, the folder");
-  const auto tokenizer = cleave::Tokenizer::load(argv[1]);
+  const auto tokenizer = cleave::tokenizer::Tokenizer::load(argv[1]);
   for (std::string line; std::getline(std::cin, line);) {
     // dump() throws on invalid UTF-8, so every answer is checked for it.
     std::cout << cleave::answer(tokenizer, cleave::parse_json(line, "the call")).dump() << '\n';

@@ -28,11 +28,11 @@ cleave_fuzzer(tokenizer 4000 cleave_tokenizer)
 if(CLEAVE_LIBFUZZER)
   # The whole library would bring every model with it.
   cleave_fuzzer(wire 0 cleave_exchange Boost::headers)
-  foreach(source cluster/host_link ranks/message_checks ranks/protocol ranks/step_plan)
+  foreach(source host/host_link protocol/message_checks protocol/messages ranks/step_plan)
     target_sources(wire_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/${source}.cpp)
   endforeach()
   # A unity file would lie under tests/, which unguided.txt leaves without coverage.
   set_target_properties(wire_fuzzer PROPERTIES UNITY_BUILD OFF)
 else()
-  cleave_fuzzer(wire 50000 cleave_cluster)
+  cleave_fuzzer(wire 50000 cleave_host)
 endif()

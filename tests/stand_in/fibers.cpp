@@ -15,27 +15,27 @@ namespace {
 struct Warp {
   int waiting = 0;
   int meetings = 0;
-  alignas(16) std::array<std::array<std::byte, kWarpLanes * kMostBroughtBytes>, 2> brought{};
+  alignas(16) std::array<std::array<std::byte, kWarpLanes * kMaxBroughtBytes>, 2> brought{};
 };
 
 using boost::context::fiber;
 
 struct Scheduler {
-  static constexpr int kHome = kMostThreads;  // the caller's own stack
+  static constexpr int kHome = kMaxThreads;  // the caller's own stack
 
-  std::array<fiber, kMostThreads + 1> fibers;  // which never end, as making one is slow
+  std::array<fiber, kMaxThreads + 1> fibers;  // which never end, as making one is slow
   int previous = kHome;
   const std::function<void()>* body = nullptr;
   int threads = 0;
   int ended = 0;
   int waiting_in_block = 0;
-  std::array<Warp, kMostThreads / kWarpLanes> warps;
-  std::array<int, kMostThreads> ready{};
+  std::array<Warp, kMaxThreads / kWarpLanes> warps;
+  std::array<int, kMaxThreads> ready{};
   int ready_count = 0;
   std::uint64_t draws = 0;
 
   Scheduler() {
-    for (fiber& each : std::span(fibers).first(kMostThreads))
+    for (fiber& each : std::span(fibers).first(kMaxThreads))
       each = fiber([this](fiber&& left) -> fiber { live(std::move(left)); });
   }
 
@@ -67,7 +67,7 @@ Scheduler* scheduler = nullptr;
 }  // namespace
 
 void run_block(int block, int threads, const std::function<void()>& body) {
-  require(threads >= kWarpLanes && kMostThreads % threads == 0, "a block of a size that it knows");
+  require(threads >= kWarpLanes && kMaxThreads % threads == 0, "a block of a size that it knows");
   if (scheduler == nullptr) scheduler = new Scheduler;
   scheduler->body = &body;
   scheduler->threads = threads;

@@ -12,7 +12,7 @@
 namespace stand_in {
 
 constexpr int kWarpLanes = 32;
-constexpr int kMostThreads = 512;
+constexpr int kMaxThreads = 512;
 
 struct Position {
   int block = 0;
@@ -27,14 +27,14 @@ struct ThreadState {
   std::vector<std::pair<void*, const void*>> copies;  // that are under way
 };
 
-inline std::array<ThreadState, kMostThreads> thread_states;
+inline std::array<ThreadState, kMaxThreads> thread_states;
 inline ThreadState& own_state() { return thread_states[position.thread]; }
 
 /// Fails if threads wait for others that have ended, or that wait elsewhere.
 void run_block(int block, int threads, const std::function<void()>& body);
 void meet_block();
 
-constexpr std::size_t kMostBroughtBytes = 48;
+constexpr std::size_t kMaxBroughtBytes = 48;
 /// Room for what each lane brings to the warp's next meeting.
 void* next_meeting_table();
 void meet_lanes();
@@ -42,7 +42,7 @@ void meet_lanes();
 /// Returns what each lane has brought, which holds until the next meeting but one.
 template <typename T>
 std::span<const T, kWarpLanes> meet_warp(const T& brought) {
-  static_assert(sizeof(T) <= kMostBroughtBytes);
+  static_assert(sizeof(T) <= kMaxBroughtBytes);
   T* const table = static_cast<T*>(next_meeting_table());
   table[position.thread % kWarpLanes] = brought;
   meet_lanes();

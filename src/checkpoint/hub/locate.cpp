@@ -14,7 +14,7 @@
 #include "checkpoint/hub/settings.hpp"
 #include "checkpoint/hub/snapshot.hpp"
 
-namespace cleave {
+namespace cleave::hub {
 namespace {
 
 namespace fs = std::filesystem;
@@ -33,12 +33,11 @@ bool is_gguf_file(const fs::path& path) { return path.extension() == ".gguf"; }
 
 /// Two kinds of folder that users take for a model. Reading the config explains all others.
 void check_folder(const std::string& model, const fs::path& folder) {
-  if (is_listed(folder / hub::kConfigFile)) return;
+  if (is_listed(folder / kConfigFile)) return;
   std::error_code failure;
   for (const fs::path& entry : fs::directory_iterator(folder, failure)) {
     if (is_gguf_file(entry))
-      throw Error("{} has no {}, but {}; {}", model, hub::kConfigFile, entry.filename().string(),
-                  kGgufAdvice);
+      throw Error("{} has no {}, but {}; {}", model, kConfigFile, entry.filename().string(), kGgufAdvice);
     if (entry.filename() == "snapshots") {
       throw Error("{} is a folder of the hub's cache; name the model as owner/name, or a folder in {}", model,
                   entry.string());
@@ -51,7 +50,7 @@ std::string name_in_url(const std::string& url) {
   const fs::path address = url.substr(0, url.find_first_of("?#"));
   const std::vector<fs::path> parts(address.begin(), address.end());
   const std::string name = parts.size() < 4 ? "" : (parts[2] / parts[3]).string();
-  return hub::is_repo_name(name) ? name : "owner/name";
+  return is_repo_name(name) ? name : "owner/name";
 }
 
 /// What the look of a name says about why it was not found, as a further sentence.
@@ -59,7 +58,7 @@ std::string advice_on_name(const std::string& model) {
   if (model.find("GGUF") != std::string::npos || model.find("gguf") != std::string::npos) {
     return fmt::format(". If it is in GGUF, {}", kGgufAdvice);
   }
-  if (hub::is_repo_name(model) && !is_named_like_a_file(model) && model.find('/') == std::string::npos) {
+  if (is_repo_name(model) && !is_named_like_a_file(model) && model.find('/') == std::string::npos) {
     return fmt::format(". Names on the hub have an owner, as {} has", kQuickStartModel);
   }
   return "";
@@ -67,7 +66,7 @@ std::string advice_on_name(const std::string& model) {
 
 /// Nothing if `model` can only be a name on the hub.
 std::optional<fs::path> local_folder(const std::string& model) {
-  const fs::path path = hub::expand_home(model);
+  const fs::path path = expand_home(model);
   std::error_code failure;
   const fs::file_status status = fs::status(path, failure);
   if (fs::is_directory(status)) {
@@ -75,20 +74,20 @@ std::optional<fs::path> local_folder(const std::string& model) {
     return fs::absolute(path);
   }
   if (is_gguf_file(path)) throw Error("{} is a GGUF file; {}", model, kGgufAdvice);
-  if (hub::is_web_url(model)) throw Error("MODEL is a web address; name the model as {}", name_in_url(model));
+  if (is_web_url(model)) throw Error("MODEL is a web address; name the model as {}", name_in_url(model));
   if (fs::exists(status)) {
     throw Error("{} is a file; name the folder that holds config.json and the safetensors files", model);
   }
   if (is_listed(path)) {
     throw Error("{} is a link to {}, which does not exist", model, fs::read_symlink(path, failure).string());
   }
-  if (hub::is_repo_name(model) && !is_named_like_a_file(model)) return std::nullopt;
+  if (is_repo_name(model) && !is_named_like_a_file(model)) return std::nullopt;
   throw Error("cannot find the model '{}': {}; name a folder, or a Hugging Face model as owner/name{}", model,
               failure.message(), advice_on_name(model));
 }
 
 void check_revision(const std::string& revision) {
-  if (!hub::is_contained_path(revision)) {
+  if (!is_contained_path(revision)) {
     throw Error("--revision '{}' is not the name of a branch, tag or commit", revision);
   }
 }
@@ -104,29 +103,29 @@ ModelLocation locate_model(const std::string& model, const LocateOptions& option
   }
   check_revision(options.revision);
   try {
-    return {model, hub::obtain_snapshot(hub::settings_from_environment(), model, options)};
-  } catch (const hub::Refused& error) {
+    return {model, obtain_snapshot(settings_from_environment(), model, options)};
+  } catch (const Refused& error) {
     throw Error("{}{}", error.what(), advice_on_name(model));
   }
 }
 
 ModelLocation locate_quick_start_model(const LocateOptions& options) {
   check_revision(options.revision);
-  const hub::Settings settings = hub::settings_from_environment();
+  const Settings settings = settings_from_environment();
   const auto announce_spare = [](const Error& error) {
     log::warning("using the smaller {} as the quick-start model: {}", kSpareQuickStartModel, error.what());
   };
   try {
-    return {kQuickStartModel, hub::obtain_snapshot(settings, kQuickStartModel, options)};
-  } catch (const hub::Refused& error) {
+    return {kQuickStartModel, obtain_snapshot(settings, kQuickStartModel, options)};
+  } catch (const Refused& error) {
     announce_spare(error);
-    return {kSpareQuickStartModel, hub::obtain_snapshot(settings, kSpareQuickStartModel, options)};
-  } catch (const hub::Unreachable& error) {
-    const auto spare = hub::cached_snapshot(settings, kSpareQuickStartModel, options);
+    return {kSpareQuickStartModel, obtain_snapshot(settings, kSpareQuickStartModel, options)};
+  } catch (const Unreachable& error) {
+    const auto spare = cached_snapshot(settings, kSpareQuickStartModel, options);
     if (!spare) throw;
     announce_spare(error);
     return {kSpareQuickStartModel, *spare};
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::hub

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-namespace cleave {
+namespace cleave::hub {
 
 struct ModelLocation {
   /// The model as the user named it, or the quick-start model's name on the hub.
@@ -28,4 +28,4 @@ ModelLocation locate_model(const std::string& model, const LocateOptions& option
 /// The model to serve when the user names none.
 ModelLocation locate_quick_start_model(const LocateOptions& options);
 
-}  // namespace cleave
+}  // namespace cleave::hub

@@ -35,8 +35,8 @@ Interrupted interruption(const std::string& answer, std::optional<std::chrono::s
 /// Calls `request` on `url` and then on each URL that it redirects to; `url` ends as the last of them.
 template <typename Request>
 Response follow_redirects(std::string& url, Request request) {
-  constexpr int kMostRedirects = 10;
-  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+  constexpr int kMaxRedirects = 10;
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     Response response = request(url);
     if (response.redirect.empty()) return response;
     if (!is_web_url(response.redirect)) {
@@ -44,7 +44,7 @@ Response follow_redirects(std::string& url, Request request) {
     }
     url = response.redirect;
   }
-  throw Unreachable("{} redirects more than {} times", public_origin(url), kMostRedirects);
+  throw Unreachable("{} redirects more than {} times", public_origin(url), kMaxRedirects);
 }
 
 /// Gathers a file's description along a chain of redirects. The hub describes the file in its redirect; the
@@ -131,11 +131,11 @@ void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSin
 }
 
 std::optional<Listing> RemoteRepo::list(const std::string& commit) {
-  constexpr int kMostPages = 20;  // of a thousand files
+  constexpr int kMaxPages = 20;  // of a thousand files
   Listing listing;
   std::string url =
       fmt::format("{}/api/models/{}/tree/{}?recursive=true&expand=false", endpoint_, name_, commit);
-  for (int page = 0; page < kMostPages && is_web_url(url) && read_page(url, listing); ++page) {
+  for (int page = 0; page < kMaxPages && is_web_url(url) && read_page(url, listing); ++page) {
     if (url.empty()) return listing;
   }
   return std::nullopt;

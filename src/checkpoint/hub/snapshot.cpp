@@ -199,7 +199,7 @@ class Update {
 
 std::string describe_shortfall(const Settings& settings, const std::string& name,
                                const LocateOptions& options) {
-  constexpr std::size_t kMostNamed = 5;
+  constexpr std::size_t kMaxNamed = 5;
   const CachedRepo cached(settings.cache, name);
   const auto commit = cached.commit_of(options.revision);
   if (!commit) {
@@ -210,10 +210,10 @@ std::string describe_shortfall(const Settings& settings, const std::string& name
   if (missing.empty())
     return fmt::format("the copy of {} in {} is not whole", name, cached.snapshot(*commit).string());
   std::string text = fmt::format("the copy of {} in {} lacks", name, cached.snapshot(*commit).string());
-  for (std::size_t i = 0; i < std::min(missing.size(), kMostNamed); ++i) {
+  for (std::size_t i = 0; i < std::min(missing.size(), kMaxNamed); ++i) {
     text += (i == 0 ? " " : ", ") + missing[i];
   }
-  if (missing.size() > kMostNamed) text += fmt::format(" and {} more", missing.size() - kMostNamed);
+  if (missing.size() > kMaxNamed) text += fmt::format(" and {} more", missing.size() - kMaxNamed);
   return text;
 }
 

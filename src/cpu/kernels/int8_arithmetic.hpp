@@ -123,9 +123,9 @@ struct PairsInRange {
   static Ints dot(Ints weights, Ints inputs, Ints sum) { return saturating_dot(weights, inputs, sum); }
 };
 
-using MixedInt8Arithmetic = IntegerArithmetic<PairsInRange>;
+using HadamardInt8Arithmetic = IntegerArithmetic<PairsInRange>;
 #else
-using MixedInt8Arithmetic = Int8Arithmetic;
+using HadamardInt8Arithmetic = Int8Arithmetic;
 #endif
 
 }  // namespace cleave::cpu::CLEAVE_ISA

@@ -1,6 +1,6 @@
 // Compiled in place of the other tables for an instruction set that adds only integer products to another.
 
-#include "cpu/kernels/block_products.hpp"
+#include "cpu/kernels/block_matmul.hpp"
 #include "cpu/kernels/mxfp4_rounding.hpp"
 
 namespace cleave::cpu::CLEAVE_ISA {

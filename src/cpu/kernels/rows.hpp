@@ -89,7 +89,7 @@ inline void dequantize_row(const std::int8_t* x, float scale, int count, float* 
   });
 }
 
-inline void rms_norm(const float* x, const float* gain, int count, float epsilon, float* out) {
+inline void rms_norm(const float* x, const float* norm_weight, int count, float epsilon, float* out) {
   Floats squares{};
   for_each_vector(count, [&](int first, int lanes) {
     const auto values = load_lanes<Floats>(x + first, lanes);
@@ -100,11 +100,11 @@ inline void rms_norm(const float* x, const float* gain, int count, float epsilon
   const float scale = 1 / __builtin_sqrtf(mean_square + epsilon) + mean_square * 0;
   for_each_vector(count, [&](int first, int lanes) {
     const Floats normal = load_lanes<Floats>(x + first, lanes) * scale;
-    store_lanes(out + first, lanes, normal * load_lanes<Floats>(gain + first, lanes));
+    store_lanes(out + first, lanes, normal * load_lanes<Floats>(norm_weight + first, lanes));
   });
 }
 
-inline void rotate(float* head, const float* angles, int head_dim) {
+inline void rope(float* head, const float* angles, int head_dim) {
   const int half = head_dim / 2;
   for_each_vector(half, [&](int first, int lanes) {
     const auto x = load_lanes<Floats>(head + first, lanes);

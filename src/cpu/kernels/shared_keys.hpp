@@ -33,14 +33,14 @@ class SharedKeyBlocks {
 
   static void score(const SharedKeys& rows, const float* weights, float* scores) {
     SharedKeyBlocks self(rows);
-    Floats gains[kPanelVectors] = {};
-    __builtin_memcpy(gains, weights, rows.query_count * sizeof(float));
+    Floats norm_weights[kPanelVectors] = {};
+    __builtin_memcpy(norm_weights, weights, rows.query_count * sizeof(float));
     for (int first = 0; first < rows.key_count; first += kBlockKeys) {
       for (int key = 0, keys = self.multiply_keys(first); key < keys; ++key) {
         Floats sum{};
         CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
           const Floats dots = self.block_.scores[key][v];
-          sum = multiply_add(keep_overflow(dots, greater(dots, Floats{})), gains[v], sum);
+          sum = multiply_add(keep_overflow(dots, greater(dots, Floats{})), norm_weights[v], sum);
         }
         scores[first + key] += sum_of_lanes(sum);
       }

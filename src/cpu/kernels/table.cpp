@@ -1,10 +1,10 @@
 // Compiled once for each instruction set, into the namespace CLEAVE_ISA and over CLEAVE_SIMD_HEADER.
 
 #include "cpu/kernels/attention.hpp"
-#include "cpu/kernels/block_products.hpp"
+#include "cpu/kernels/block_matmul.hpp"
 #include "cpu/kernels/hadamard.hpp"
+#include "cpu/kernels/matmul.hpp"
 #include "cpu/kernels/mxfp4_rounding.hpp"
-#include "cpu/kernels/products.hpp"
 
 namespace cleave::cpu::CLEAVE_ISA {
 
@@ -21,17 +21,17 @@ extern constexpr KernelTable kKernels = {
     .fast_products = {kProducts<FloatArithmetic<Float32>>, kProducts<Bfloat16Arithmetic>,
                       kProducts<FloatArithmetic<Float16>>, kProducts<Int8Arithmetic>,
                       block_products<Float8Arithmetic>(), block_products<Mxfp4Arithmetic>(pack_as_mxfp4)},
-    .mixed_int8_products = kProducts<MixedInt8Arithmetic>,
+    .hadamard_int8_products = kProducts<HadamardInt8Arithmetic>,
     .attention = {kAttention<FloatArithmetic<Float32>>, kAttention<Bfloat16Arithmetic>,
                   kAttention<FloatArithmetic<Float16>>},
     .conversions = {kConversions<Float32>, kConversions<Bfloat16>, kConversions<Float16>},
     .rms_norm = rms_norm,
-    .rotate = rotate,
+    .rope = rope,
     .swiglu = swiglu,
     .largest_magnitude = largest_magnitude,
     .quantize = quantize_row,
     .dequantize = dequantize_row,
-    .mix = mix_row<>,
+    .mix = hadamard_row<>,
 };
 
 }  // namespace cleave::cpu::CLEAVE_ISA

@@ -13,10 +13,11 @@ Error no_nvshmem() {
 }  // namespace
 
 void require_nvshmem() { throw no_nvshmem(); }
-void configure_nvshmem(const Membership& /*membership*/) { throw no_nvshmem(); }
+void configure_nvshmem(const transport::FabricMember& /*membership*/) { throw no_nvshmem(); }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps it
-std::unique_ptr<Fabric> make_nvshmem_fabric(const Gpu& /*gpu*/, Membership /*membership*/) {
+std::unique_ptr<transport::Fabric> make_nvshmem_fabric(const Gpu& /*gpu*/,
+                                                       transport::FabricMember /*membership*/) {
   throw no_nvshmem();
 }
 

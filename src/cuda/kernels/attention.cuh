@@ -15,15 +15,15 @@ struct AttendKernel : Attend {
   static constexpr int kSlices = kIsWide ? 4 : 1;
   static constexpr int kWarps = kKeys / 16 * kSlices;
   static constexpr int kThreads = kWarps * kLanes;
-  static constexpr int kKeyCols = kIsWide ? kMostKeyCols : kNarrowCols;
+  static constexpr int kKeyCols = kIsWide ? kMaxKeyCols : kNarrowCols;
   // A warp's runs of 16 columns.
   static constexpr int kKeyRuns = kKeyCols / 16 / kSlices;
-  static constexpr int kValueRuns = (kIsWide ? kMostValueCols : kNarrowCols) / 16 / kSlices;
+  static constexpr int kValueRuns = (kIsWide ? kMaxValueCols : kNarrowCols) / 16 / kSlices;
   static constexpr int kOwnRows = kKeys * kThreadsOfRow / kThreads;
   int blocks() const { return TaskPart::count(*this); }
 
   /// Its rows are 16 bytes longer than they need be, to start in different banks.
-  using KeyBlock = std::uint16_t[kKeys][(kIsWide ? kMostKeyCols : 2 * kNarrowCols) + 8];
+  using KeyBlock = std::uint16_t[kKeys][(kIsWide ? kMaxKeyCols : 2 * kNarrowCols) + 8];
   using Queries = std::uint32_t[kKeyRuns][4];
   using Scores = float[kKeys / 8][4];
   using Means = float[2 * kValueRuns][4];
@@ -204,7 +204,7 @@ struct AttendKernel : Attend {
 struct ExactAttendKernel : Attend {
   static constexpr int kThreads = 128;
   static constexpr int kWarps = kThreads / kLanes;
-  static constexpr int kQuads = kMostValueCols / kLanes / kQuad;
+  static constexpr int kQuads = kMaxValueCols / kLanes / kQuad;
   int blocks() const { return TaskPart::count(*this); }
 
   struct Shared {
@@ -250,17 +250,17 @@ struct ExactAttendKernel : Attend {
 
 /// A block for each query.
 struct MergePartsKernel : Attend {
-  static constexpr int kThreads = kMostValueCols / kQuad;
+  static constexpr int kThreads = kMaxValueCols / kQuad;
   static constexpr int kAtOnce = 16;
-  int blocks() const { return parts > 1 ? task_count * most_queries : 0; }
+  int blocks() const { return parts > 1 ? task_count * max_queries : 0; }
 
   struct Shared {
-    float peaks[kMostParts], totals[kMostParts];
+    float peaks[kMaxParts], totals[kMaxParts];
   };
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    const int index = block_index() / most_queries;
-    const int query = block_index() % most_queries;
+    const int index = block_index() / max_queries;
+    const int query = block_index() % max_queries;
     const int col = thread_index() * kQuad;
     const auto load_means = [&](int first, Quad(&means)[kAtOnce]) {
       CLEAVE_UNROLL for (int i = 0; i < kAtOnce; ++i) means[i] =

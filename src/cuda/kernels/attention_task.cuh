@@ -25,18 +25,18 @@ CLEAVE_DEVICE float dot(const float* query, Row key, int cols) {
 constexpr int kThreadsOfRow = 8;
 
 /// Rounds a block's queries into shared memory, with zeros past `count` and `cols`.
-template <DType type, int threads, int most_cols, int rows, int stride, typename PlaceOf>
+template <DType type, int threads, int max_cols, int rows, int stride, typename PlaceOf>
 CLEAVE_DEVICE void round_queries(std::uint16_t (&to)[rows][stride], int count, int cols, PlaceOf place_of) {
   constexpr int kRowsAtOnce = threads / kThreadsOfRow;
   constexpr int kStep = kThreadsOfRow * kQuad;
   const int first_col = thread_index() % kThreadsOfRow * kQuad;
-  Quad quads[rows / kRowsAtOnce][most_cols / kStep];
+  Quad quads[rows / kRowsAtOnce][max_cols / kStep];
   CLEAVE_UNROLL for (int round = 0; round < rows / kRowsAtOnce; ++round) {
     const int row = round * kRowsAtOnce + thread_index() / kThreadsOfRow;
     load_runs(place_of(lesser(row, count - 1)), first_col, kStep, row < count ? cols : 0, quads[round]);
   }
   CLEAVE_UNROLL for (int round = 0; round < rows / kRowsAtOnce; ++round) {
-    CLEAVE_UNROLL for (int i = 0; i < most_cols / kStep; ++i) {
+    CLEAVE_UNROLL for (int i = 0; i < max_cols / kStep; ++i) {
       const float* values = quads[round][i].at;
       reinterpret_cast<Vector<std::uint32_t, 2>&>(
           to[round * kRowsAtOnce + thread_index() / kThreadsOfRow][first_col + i * kStep]) = {
@@ -77,7 +77,7 @@ class TaskView {
     if (key < recent_) {
       const int at = end_ - recent_ + key;
       if (at >= task_.fresh_position) return row_at(args_.fresh, task_.row + at - task_.position).data;
-      return row_at(args_.ring, task_.tail * args_.ring_rows + at % args_.ring_rows).data;
+      return row_at(args_.ring, task_.state_slot * args_.ring_rows + at % args_.ring_rows).data;
     }
     const int index = key - recent_;
     const int entry = is_picked_ ? load(args_.picks + std::int64_t{task_.row} * args_.top_k + index)
@@ -99,7 +99,7 @@ class TaskView {
 };
 
 CLEAVE_DEVICE float* partial_of(const Attend& args, int task, int query, int part) {
-  return floats_of(args.partials, (task * args.most_queries + query) * args.parts + part);
+  return floats_of(args.partials, (task * args.max_queries + query) * args.parts + part);
 }
 
 /// One query's running softmax.

@@ -42,13 +42,13 @@ struct RowWriter {
 
   /// `read(col)` gives a quad, with zeros from `cols` on.
   template <typename Read>
-  CLEAVE_DEVICE void write(Row to, bool mixes, Shared& reduce, Read read) const {
+  CLEAVE_DEVICE void write(Row to, bool uses_hadamard, Shared& reduce, Read read) const {
     const int start = block_index() % blocks_in_row(padded_cols) * kBlockCols;
     const auto for_each_quad = [&](int end, auto visit) {
       for (int first = start + warp_index() * kWarpCols; first < end; first += kThreads * kQuad) {
         const int col = first + lane_index() * kQuad;
         const Quad values = read(col);
-        visit(col, mixes ? mix(values, greater(cols - first, 0)) : values);
+        visit(col, uses_hadamard ? mix(values, greater(cols - first, 0)) : values);
       }
     };
     if (to.dtype != DType::int8) {
@@ -84,7 +84,7 @@ struct MoveRowsKernel : MoveRows {
     const int row = writer.row();
     const Move move = moves != nullptr ? load(moves + row) : Move{row_at(from, row), row_at(to, row)};
     if (move.from.data == nullptr) return;
-    writer.write(move.to, mixes && move.from.dtype != DType::int8, shared,
+    writer.write(move.to, uses_hadamard && move.from.dtype != DType::int8, shared,
                  [&](int col) { return load_quad(move.from, col, cols); });
   }
 };
@@ -145,7 +145,7 @@ struct EmbedKernel : Embed {
   CLEAVE_DEVICE void embed(Shared& shared) const {
     const RowWriter writer{out.cols, out.cols};
     const WeightRow<type> source(table, load(tokens + writer.row()));
-    writer.write(row_at(out, writer.row()), is_mixed, shared, [&](int col) {
+    writer.write(row_at(out, writer.row()), is_hadamard, shared, [&](int col) {
       Quad values{};
       if (col >= out.cols) return values;
       const Octet octet = source.decode(source.fetch(col - col % kOctet));

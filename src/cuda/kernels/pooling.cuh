@@ -65,12 +65,12 @@ struct PoolKernel : Pool {
       mean.at[i] = channel + i < cols ? state.sum.at[i] / state.total.at[i] : 0;
       squares = fmaf(mean.at[i], mean.at[i], squares);
     }
-    if (gain != nullptr) {
-      const Quad gains = load_quad(gain, channel, cols);
+    if (norm_weight != nullptr) {
+      const Quad norm_weights = load_quad(norm_weight, channel, cols);
       const float scale = inverse_rms(reduce(squares, Plus{}), cols, epsilon);
-      CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) mean.at[i] = mean.at[i] * scale * gains.at[i];
-      rotate_neighbours(mean, channel - (cols - angle_cols), angles + std::int64_t{index} * angle_cols,
-                        angle_cols);
+      CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) mean.at[i] = mean.at[i] * scale * norm_weights.at[i];
+      rope_interleaved(mean, channel - (cols - angle_cols), angles + std::int64_t{index} * angle_cols,
+                       angle_cols);
     }
     store_floats(task.out, channel, cols, mean);
   }

@@ -13,8 +13,8 @@ struct ChooseExpertsKernel : ChooseExperts {
   int blocks() const { return ceil_div(logits.rows, kWarps); }
 
   struct OfToken {
-    float scores[kMostExperts], merits[kMostExperts];
-    float of_groups[kMostExperts];
+    float scores[kMaxExperts], merits[kMaxExperts];
+    float of_groups[kMaxExperts];
   };
   struct Shared {
     OfToken of_warp[kWarps];
@@ -41,7 +41,7 @@ struct ChooseExpertsKernel : ChooseExperts {
         best = greater(best, rank);
       }
       const bool is_best = best == largest_in_warp(best);
-      const int chosen = kMostExperts - static_cast<int>(largest_in_warp(is_best ? kMostExperts - place : 0));
+      const int chosen = kMaxExperts - static_cast<int>(largest_in_warp(is_best ? kMaxExperts - place : 0));
       if (chosen % kLanes == lane_index()) taken |= 1U << chosen / kLanes;
       if (k == lane_index()) own = chosen;
     }
@@ -133,13 +133,13 @@ struct ChooseExpertsKernel : ChooseExperts {
 /// A counting sort, in one block. The order of an expert's routes varies, but no row's result depends on it.
 struct GroupRoutesKernel : GroupRoutes {
   static constexpr int kThreads = 512;
-  static constexpr int kOwnExperts = kMostExperts / kThreads;
+  static constexpr int kOwnExperts = kMaxExperts / kThreads;
   static constexpr bool kStartsEarly = true;
   static int blocks() { return 1; }
 
   struct Shared {
-    int counts[kMostExperts];
-    int next_place[kMostExperts];
+    int counts[kMaxExperts];
+    int next_place[kMaxExperts];
     BlockScan<kThreads> scan;
   };
 

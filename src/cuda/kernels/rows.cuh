@@ -12,13 +12,13 @@ struct RmsNormKernel : RmsNorm {
   static constexpr int kSpan = kThreads * kQuads * kQuad;
   static constexpr bool kStartsEarly = true;
   using Shared = BlockReduction<kThreads>;
-  int blocks() const { return x.rows * (x.cols / gain.cols); }
+  int blocks() const { return x.rows * (x.cols / norm_weight.cols); }
 
   CLEAVE_DEVICE void operator()(Shared& reduce) const {
-    const int cols = gain.cols;
+    const int cols = norm_weight.cols;
     const int row = block_index() / (x.cols / cols);
     const int start = block_index() % (x.cols / cols) * cols;
-    prefetch_row(floats_of(gain, 0), cols);
+    prefetch_row(floats_of(norm_weight, 0), cols);
     await_earlier_kernels();
     const auto load_span = [&](const float* values, int first, Quad(&quads)[kQuads]) {
       load_runs(values, first, kThreads * kQuad, cols, quads);
@@ -34,23 +34,23 @@ struct RmsNormKernel : RmsNorm {
       }
       return reduce(sum, Plus{});
     };
-    const bool is_centred = gain.rows > 1;
+    const bool is_centred = norm_weight.rows > 1;
     const float mean = is_centred ? sum_of([](float value) { return value; }) / static_cast<float>(cols) : 0;
     const float scale =
         inverse_rms(sum_of([=](float value) { return (value - mean) * (value - mean); }), cols, epsilon);
     for (int first = thread_index() * kQuad; first < cols; first += kSpan) {
       Quad quads[kQuads];
-      Quad gains[kQuads];
+      Quad norm_weights[kQuads];
       load_span(floats_of(x, row) + start, first, quads);
-      load_span(floats_of(gain, 0), first, gains);
+      load_span(floats_of(norm_weight, 0), first, norm_weights);
       CLEAVE_UNROLL for (int k = 0; k < kQuads; ++k) {
         const int col = first + k * kThreads * kQuad;
         Quad& quad = quads[k];
         CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) quad.at[i] =
-            (quad.at[i] - mean) * scale * gains[k].at[i];
-        if (is_centred) add_scaled(load_quad(floats_of(gain, 1), col, cols), 1, quad);
+            (quad.at[i] - mean) * scale * norm_weights[k].at[i];
+        if (is_centred) add_scaled(load_quad(floats_of(norm_weight, 1), col, cols), 1, quad);
         if (angles.cols > 0)
-          rotate_neighbours(quad, col - (cols - angles.cols), floats_of(angles, row), angles.cols);
+          rope_interleaved(quad, col - (cols - angles.cols), floats_of(angles, row), angles.cols);
         store_run(floats_of(out, row) + start, col, cols, quad);
         if (rounded.data != nullptr) store_floats(row_at(rounded, row), start + col, start + cols, quad);
       }
@@ -150,7 +150,7 @@ struct SumTermsKernel : SumTerms {
 };
 
 /// A thread for each pair.
-struct RotateKernel : Rotate {
+struct RopeKernel : Rope {
   static constexpr int kThreads = 128;
   using Shared = NoSharedMemory;
   int blocks() const {

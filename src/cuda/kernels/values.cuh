@@ -122,7 +122,7 @@ CLEAVE_DEVICE void prefetch_row(const float* row, int cols) {
 
 /// RoPE on whatever part of a quad is rotary. It begins at the even column `first` of those, which may be
 /// negative.
-CLEAVE_DEVICE void rotate_neighbours(Quad& quad, int first, const float* angles, int cols) {
+CLEAVE_DEVICE void rope_interleaved(Quad& quad, int first, const float* angles, int cols) {
   CLEAVE_UNROLL for (int i = 0; i < kQuad; i += 2) {
     if (first + i < 0 || first + i >= cols) continue;
     const float cosine = load(angles + (first + i) / 2);

@@ -11,10 +11,10 @@ namespace cleave::cuda {
 namespace {
 
 /// The host sees slots of its own, which only ever hold heads.
-class NvshmemChannel final : public PrivateChannel {
+class NvshmemChannel final : public transport::PrivateChannel {
  public:
   NvshmemChannel(std::shared_ptr<SymmetricWindow> window, std::shared_ptr<Queue> queue, NvshmemRoute route)
-      : PrivateChannel(window->open(route.own_region)),
+      : transport::PrivateChannel(window->open(route.own_region)),
         window_(std::move(window)),
         queue_(std::move(queue)),
         route_(route) {}
@@ -66,8 +66,8 @@ class NvshmemChannel final : public PrivateChannel {
 
 }  // namespace
 
-std::shared_ptr<Channel> open_nvshmem_channel(std::shared_ptr<SymmetricWindow> window,
-                                              std::shared_ptr<Queue> queue, NvshmemRoute route) {
+std::shared_ptr<transport::Channel> open_nvshmem_channel(std::shared_ptr<SymmetricWindow> window,
+                                                         std::shared_ptr<Queue> queue, NvshmemRoute route) {
   return std::make_shared<NvshmemChannel>(std::move(window), std::move(queue), route);
 }
 

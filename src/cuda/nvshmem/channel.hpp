@@ -11,7 +11,7 @@ struct NvshmemRoute {
 };
 
 /// Rows go from GPU to GPU, behind the queue's kernels, and publishing waits for neither.
-std::shared_ptr<Channel> open_nvshmem_channel(std::shared_ptr<SymmetricWindow> window,
-                                              std::shared_ptr<Queue> queue, NvshmemRoute route);
+std::shared_ptr<transport::Channel> open_nvshmem_channel(std::shared_ptr<SymmetricWindow> window,
+                                                         std::shared_ptr<Queue> queue, NvshmemRoute route);
 
 }  // namespace cleave::cuda

@@ -8,9 +8,9 @@ namespace cleave::cuda {
 namespace {
 
 /// A member's region for a peer has the peer's number within its role.
-class NvshmemFabric final : public Fabric {
+class NvshmemFabric final : public transport::Fabric {
  public:
-  NvshmemFabric(std::shared_ptr<Queue> queue, Membership membership)
+  NvshmemFabric(std::shared_ptr<Queue> queue, transport::FabricMember membership)
       : queue_(std::move(queue)), own_(std::move(membership)) {
     if (own_.member == 0) own_.id = NvshmemGroup::make_id();
   }
@@ -20,10 +20,10 @@ class NvshmemFabric final : public Fabric {
   void join(OnExit on_exit) override {
     auto group = std::make_shared<NvshmemGroup>(own_.id, own_.member, own_.members, std::move(on_exit));
     window_ = std::make_shared<SymmetricWindow>(std::move(group), queue_->gpu(), own_.windows(),
-                                                slot_bytes_in(own_.window_bytes));
+                                                transport::slot_bytes_in(own_.window_bytes));
   }
 
-  std::shared_ptr<Channel> open(int peer) override {
+  std::shared_ptr<transport::Channel> open(int peer) override {
     if (peer < 0 || peer >= own_.members || is_ffn(peer) == is_ffn(own_.member))
       throw Error("member {} of the NVSHMEM group is no rank of the other role", peer);
     return open_nvshmem_channel(window_, queue_, {peer, within_role(peer), within_role(own_.member)});
@@ -34,7 +34,7 @@ class NvshmemFabric final : public Fabric {
   int within_role(int member) const { return is_ffn(member) ? member : member - own_.ffn_ranks; }
 
   std::shared_ptr<Queue> queue_;
-  Membership own_;
+  transport::FabricMember own_;
   std::shared_ptr<SymmetricWindow> window_;
 };
 
@@ -42,7 +42,7 @@ class NvshmemFabric final : public Fabric {
 
 void require_nvshmem() {}
 
-void configure_nvshmem(const Membership& membership) {
+void configure_nvshmem(const transport::FabricMember& membership) {
   const auto set_default = [](const char* name, const std::string& value) {
     ::setenv(name, value.c_str(), /*replace=*/0);
   };
@@ -56,7 +56,7 @@ void configure_nvshmem(const Membership& membership) {
   set_default("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
 }
 
-std::unique_ptr<Fabric> make_nvshmem_fabric(const Gpu& gpu, Membership membership) {
+std::unique_ptr<transport::Fabric> make_nvshmem_fabric(const Gpu& gpu, transport::FabricMember membership) {
   return std::make_unique<NvshmemFabric>(gpu.queue(), std::move(membership));
 }
 

@@ -18,7 +18,7 @@ void check_nvshmem(int status, std::string_view action) {
 /// `exit` destroys the calling thread's own objects before it does anything else, and so ends up here.
 struct ExitWatch {
   const char* action = nullptr;
-  const Fabric::OnExit* on_exit = nullptr;
+  const transport::Fabric::OnExit* on_exit = nullptr;
 
   ~ExitWatch() {
     if (action == nullptr) return;
@@ -38,7 +38,7 @@ std::string NvshmemGroup::make_id() {
   return {reinterpret_cast<const char*>(&id), sizeof id};
 }
 
-NvshmemGroup::NvshmemGroup(const std::string& id, int member, int members, Fabric::OnExit on_exit)
+NvshmemGroup::NvshmemGroup(const std::string& id, int member, int members, transport::Fabric::OnExit on_exit)
     : on_exit_(std::move(on_exit)) {
   nvshmemx_uniqueid_t unique_id;
   if (id.size() != sizeof unique_id) throw Error("the NVSHMEM group's id is malformed");

@@ -16,14 +16,14 @@ class NvshmemGroup {
   static std::string make_id();
 
   /// On the calling thread's GPU. Returns once all members have joined.
-  NvshmemGroup(const std::string& id, int member, int members, Fabric::OnExit on_exit = {});
+  NvshmemGroup(const std::string& id, int member, int members, transport::Fabric::OnExit on_exit = {});
 
   /// All calls to NVSHMEM go through this, as it takes them from one thread at a time, and most report a
   /// failure only by ending the process. `action` completes "cannot".
   void call(const char* action, const std::function<void()>& calls);
 
  private:
-  Fabric::OnExit on_exit_;
+  transport::Fabric::OnExit on_exit_;
   std::mutex mutex_;
 };
 

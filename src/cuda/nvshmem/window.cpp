@@ -50,7 +50,7 @@ SymmetricWindow::SymmetricWindow(std::shared_ptr<NvshmemGroup> group, int gpu, i
                                  std::int64_t slot_bytes)
     : group_(std::move(group)), regions_(regions), slot_bytes_(slot_bytes) {
   expect(slot_bytes < 1 << Signal::kSizeBits, "slots whose size fits a signal");
-  const std::int64_t bytes = signal_bytes() + slot_bytes * 2 * Channel::kSlots * regions;
+  const std::int64_t bytes = signal_bytes() + slot_bytes * 2 * transport::Channel::kSlots * regions;
   // Its heap grows by the size of one element.
   group_->call("make the windows", [&] { memory_ = static_cast<std::byte*>(nvshmem_calloc(1, bytes)); });
   if (memory_ == nullptr) {
@@ -66,11 +66,11 @@ SymmetricWindow::~SymmetricWindow() {
   group_->call("free the windows", [&] { nvshmem_free(memory_); });
 }
 
-std::shared_ptr<PrivateSlots> SymmetricWindow::open(int region) {
+std::shared_ptr<transport::PrivateSlots> SymmetricWindow::open(int region) {
   const std::lock_guard lock(mutex_);
   if (region < 0 || region >= regions_ || watched_.contains(region))
     throw Error("NVSHMEM has no such link to open");
-  return watched_[region].slots = std::make_shared<PrivateSlots>(slot_bytes_);
+  return watched_[region].slots = std::make_shared<transport::PrivateSlots>(slot_bytes_);
 }
 
 void SymmetricWindow::watch(const std::stop_token& stop, int gpu) {
@@ -106,7 +106,7 @@ bool SymmetricWindow::look(Reader& reader, std::span<Words> signals) {
     if (watched.slots->is_lost()) continue;
     const Words& words = signals[region];
     has_news |= words != watched.seen;
-    for (int slot = 0; slot < Channel::kSlots; ++slot) {
+    for (int slot = 0; slot < transport::Channel::kSlots; ++slot) {
       if (words[slot] != watched.seen[slot])
         fetch_head(reader, region, slot, Signal::of(words[slot]), *watched.slots);
     }
@@ -120,7 +120,7 @@ bool SymmetricWindow::look(Reader& reader, std::span<Words> signals) {
 // A signal follows its message, and CUDA orders all that the host queues from now on after both, even if a
 // network card wrote them.
 void SymmetricWindow::fetch_head(Reader& reader, int region, int slot, Signal claimed,
-                                 PrivateSlots& slots) const {
+                                 transport::PrivateSlots& slots) const {
   const std::int64_t bytes = std::min(claimed.bytes, slot_bytes_);
   reader.read(inbox(region, slot), slots.inbox(slot).first(std::min(claimed.head_bytes, bytes)));
   slots.announce_arrival(slot, bytes);

@@ -18,7 +18,7 @@ namespace cleave::cuda {
 class SymmetricWindow {
  public:
   /// One for each slot, and then the peer's farewell.
-  static constexpr int kSignals = Channel::kSlots + 1;
+  static constexpr int kSignals = transport::Channel::kSlots + 1;
 
   /// All members make it together, and give it up together.
   SymmetricWindow(std::shared_ptr<NvshmemGroup> group, int gpu, int regions, std::int64_t slot_bytes);
@@ -30,21 +30,21 @@ class SymmetricWindow {
     return reinterpret_cast<std::uint64_t*>(memory_) + std::int64_t{region} * kSignals + index;
   }
   std::byte* region(int index) const {
-    return memory_ + signal_bytes() + slot_bytes_ * 2 * Channel::kSlots * index;
+    return memory_ + signal_bytes() + slot_bytes_ * 2 * transport::Channel::kSlots * index;
   }
   std::byte* inbox(int index, int slot) const {
-    return region(index) + (Channel::kSlots + slot) * slot_bytes_;
+    return region(index) + (transport::Channel::kSlots + slot) * slot_bytes_;
   }
 
   /// Where the heads and the news of a region will be left. Each can be opened once.
-  std::shared_ptr<PrivateSlots> open(int region);
+  std::shared_ptr<transport::PrivateSlots> open(int region);
 
  private:
   class Reader;
   using Words = std::array<std::uint64_t, kSignals>;
 
   struct Watched {
-    std::shared_ptr<PrivateSlots> slots;
+    std::shared_ptr<transport::PrivateSlots> slots;
     Words seen{};
   };
 
@@ -53,7 +53,7 @@ class SymmetricWindow {
   bool is_awaited();
   /// Returns whether there was news.
   bool look(Reader& reader, std::span<Words> signals);
-  void fetch_head(Reader& reader, int region, int slot, Signal claimed, PrivateSlots& slots) const;
+  void fetch_head(Reader& reader, int region, int slot, Signal claimed, transport::PrivateSlots& slots) const;
 
   std::shared_ptr<NvshmemGroup> group_;
   int regions_;

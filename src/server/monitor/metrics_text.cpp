@@ -10,7 +10,7 @@
 #include "base/utf8.hpp"
 #include "server/monitor/snapshot.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
@@ -183,4 +183,4 @@ std::string metrics_text(const Snapshot& snapshot) {
 
 std::string public_metrics_text(const Snapshot& snapshot) { return public_metrics(snapshot).text(); }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -6,7 +6,7 @@
 #include "server/monitor/status_page.hpp"
 #include "server/served_model.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 Monitor::Monitor(const ServedModel& model, Engine& engine)
     : model_(model),
@@ -57,4 +57,4 @@ Snapshot Monitor::take_snapshot() const {
   return snapshot;
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -10,7 +10,7 @@
 #include "server/monitor/snapshot.hpp"
 #include "server/task_queue.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 struct ServedModel;
 
@@ -45,4 +45,4 @@ class Monitor {
   TaskQueue writer_{1};
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 
 #include <prometheus/histogram.h>
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using Buckets = prometheus::Histogram::BucketBoundaries;
@@ -150,4 +150,4 @@ void RequestMeter::cancel(RequestId id, Outcome outcome) {
 
 RequestTotals RequestMeter::totals() const { return ledger_->totals(); }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -9,9 +9,9 @@
 #include <prometheus/client_metric.h>
 
 #include "base/timing.hpp"
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 enum class Outcome { stop, length, abort, error };
 constexpr std::array<std::string_view, 4> kOutcomeNames = {"stop", "length", "abort", "error"};
@@ -53,4 +53,4 @@ class RequestMeter {
   std::shared_ptr<Ledger> ledger_;  // shared with the listeners, which may outlive the meter
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

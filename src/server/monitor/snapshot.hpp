@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 #include "server/monitor/request_meter.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// All that can be seen of a server at one moment.
 struct Snapshot {
@@ -42,4 +42,4 @@ std::string public_metrics_text(const Snapshot& snapshot);
 /// The JSON that the status page draws.
 std::string status_json(const Snapshot& snapshot);
 
-}  // namespace cleave
+}  // namespace cleave::server

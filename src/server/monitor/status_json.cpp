@@ -4,7 +4,7 @@
 #include "server/monitor/snapshot.hpp"
 #include "server/responses.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 std::string status_json(const Snapshot& snapshot) {
   const RequestTotals& requests = snapshot.requests;
@@ -35,4 +35,4 @@ std::string status_json(const Snapshot& snapshot) {
   return dump_json(status);
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

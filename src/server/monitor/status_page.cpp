@@ -9,7 +9,7 @@
 
 #include "base/sha256.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr char kPage[] =
@@ -50,4 +50,4 @@ HttpResponse status_page() {
                       {"Cache-Control", "no-cache"}}};
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -11,7 +11,7 @@
 #include "base/strings.hpp"
 #include "text/chat/tool_use.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 namespace {
 
 /// A chat in which a label stands for each text, each call's name and the tools.
@@ -35,8 +35,9 @@ class Outline {
   }
 
   /// The owner of the first label that the prompt lacks. A refusal loses nothing in silence.
-  std::optional<int> first_lost(const ChatEncoder& encoder, const ChatHabits& habits) const try {
-    const std::string prompt = render_chat(encoder, habits, chat_);
+  std::optional<int> first_lost(const ChatEncoder& encoder, const TemplateCapabilities& capabilities) const
+      try {
+    const std::string prompt = render_chat(encoder, capabilities, chat_);
     std::vector<bool> is_written(owners_.size());
     for (std::size_t at = prompt.find(kPrefix); at != std::string::npos; at = prompt.find(kPrefix, at + 1)) {
       const auto number = parse_number<std::size_t>(prompt.substr(at + kPrefix.size(), kDigits));
@@ -64,24 +65,25 @@ class Outline {
 
 // Each of these changes the habits so that the part is written another way, or is false if none is left.
 
-bool move_system_prompt(ChatHabits& habits) {
-  using enum ChatHabits::System;
-  return std::exchange(habits.system, habits.system == anywhere ? first : within_question) != within_question;
+bool move_system_prompt(TemplateCapabilities& capabilities) {
+  using enum TemplateCapabilities::System;
+  return std::exchange(capabilities.system, capabilities.system == anywhere ? first : within_question) !=
+         within_question;
 }
 
-bool move_tools(ChatHabits& habits) {
-  return std::exchange(habits.describes_tools, false) || move_system_prompt(habits);
+bool move_tools(TemplateCapabilities& capabilities) {
+  return std::exchange(capabilities.describes_tools, false) || move_system_prompt(capabilities);
 }
 
-bool move_message(const OrderedJson& message, ChatHabits& habits) {
-  if (message["role"] == "system") return move_system_prompt(habits);
-  if (message["role"] == "tool") return std::exchange(habits.knows_tools, false);
-  constexpr auto kUnwritten = ChatHabits::Arguments::unwritten;
-  return message.contains("tool_calls") && std::exchange(habits.arguments, kUnwritten) != kUnwritten;
+bool move_message(const OrderedJson& message, TemplateCapabilities& capabilities) {
+  if (message["role"] == "system") return move_system_prompt(capabilities);
+  if (message["role"] == "tool") return std::exchange(capabilities.knows_tools, false);
+  constexpr auto kUnwritten = TemplateCapabilities::Arguments::unwritten;
+  return message.contains("tool_calls") && std::exchange(capabilities.arguments, kUnwritten) != kUnwritten;
 }
 
 /// Makes one opening message of all the system's, or else the start of the first question.
-void gather_system_messages(ChatHabits::System place, OrderedJson& messages) {
+void gather_system_messages(TemplateCapabilities::System place, OrderedJson& messages) {
   std::vector<std::string> texts;
   OrderedJson others = OrderedJson::array();
   for (OrderedJson& message : messages) {
@@ -93,7 +95,7 @@ void gather_system_messages(ChatHabits::System place, OrderedJson& messages) {
   }
   messages = std::move(others);
   if (texts.empty()) return;
-  const bool is_question = place == ChatHabits::System::within_question;
+  const bool is_question = place == TemplateCapabilities::System::within_question;
   if (!is_question || messages.empty() || messages.front()["role"] != "user") {
     messages.insert(messages.begin(), OrderedJson{{"role", is_question ? "user" : "system"}});
   } else {
@@ -104,22 +106,24 @@ void gather_system_messages(ChatHabits::System place, OrderedJson& messages) {
 
 }  // namespace
 
-ChatHabits habits_for(const ChatEncoder& encoder, ChatHabits habits, const Chat& chat) {
-  if (!habits.keeps_history) return habits;
+TemplateCapabilities capabilities_for(const ChatEncoder& encoder, TemplateCapabilities capabilities,
+                                      const Chat& chat) {
+  if (!capabilities.keeps_history) return capabilities;
   const Outline outline(chat);
-  while (const std::optional<int> lost = outline.first_lost(encoder, habits)) {
+  while (const std::optional<int> lost = outline.first_lost(encoder, capabilities)) {
     const bool is_tools = *lost == Outline::kTools;
-    if (is_tools ? move_tools(habits) : move_message(chat.messages[*lost], habits)) continue;
+    if (is_tools ? move_tools(capabilities) : move_message(chat.messages[*lost], capabilities)) continue;
     throw Error("the model's chat template would leave out {}; it has no place for that in this conversation",
                 is_tools ? "'tools'" : fmt::format("'messages[{}]'", *lost));
   }
-  return habits;
+  return capabilities;
 }
 
-std::string render_chat(const ChatEncoder& encoder, const ChatHabits& habits, Chat chat) {
-  adapt_tool_use(habits, chat.tools, chat.messages, chat.variables);
-  if (habits.system != ChatHabits::System::anywhere) gather_system_messages(habits.system, chat.messages);
+std::string render_chat(const ChatEncoder& encoder, const TemplateCapabilities& capabilities, Chat chat) {
+  adapt_tool_use(capabilities, chat.tools, chat.messages, chat.variables);
+  if (capabilities.system != TemplateCapabilities::System::anywhere)
+    gather_system_messages(capabilities.system, chat.messages);
   return encoder.render(chat.messages, chat.variables, chat.options);
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -8,15 +8,15 @@
 #include "base/error.hpp"
 #include "text/chat/dsv4_encoder.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 namespace {
 
 class TemplateEncoder final : public ChatEncoder {
  public:
-  explicit TemplateEncoder(ChatTemplate chat_template) : template_(std::move(chat_template)) {}
+  explicit TemplateEncoder(jinja::ChatTemplate chat_template) : template_(std::move(chat_template)) {}
 
   std::string render(const OrderedJson& messages, const OrderedJson& variables,
-                     const ChatOptions& options) const override {
+                     const jinja::ChatOptions& options) const override {
     std::string prompt = template_.render(messages, variables, options);
     if (!options.add_generation_prompt || !ends_with_reply(messages)) return prompt;
     // Some templates, such as DeepSeek-V3.1's, open the assistant's turn only after a user's.
@@ -45,7 +45,7 @@ class TemplateEncoder final : public ChatEncoder {
     return "";
   }
 
-  ChatTemplate template_;
+  jinja::ChatTemplate template_;
 };
 
 }  // namespace
@@ -53,10 +53,10 @@ class TemplateEncoder final : public ChatEncoder {
 std::shared_ptr<const ChatEncoder> load_chat_encoder(
     const std::filesystem::path& model_folder, std::string_view model_type,
     const std::optional<std::filesystem::path>& override_file) {
-  if (auto chat_template = ChatTemplate::load(model_folder, override_file)) {
+  if (auto chat_template = jinja::ChatTemplate::load(model_folder, override_file)) {
     return std::make_shared<const TemplateEncoder>(std::move(*chat_template));
   }
   return model_type == "deepseek_v4" ? dsv4::load_encoder(model_folder) : nullptr;
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -11,7 +11,7 @@
 #include "base/json.hpp"
 #include "text/jinja/chat_template.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 
 /// Turns a conversation into a prompt: by a Jinja template, or by the rules of a family that ships none.
 /// Safe to share between threads.
@@ -21,7 +21,7 @@ class ChatEncoder {
 
   /// As ChatTemplate::render.
   virtual std::string render(const OrderedJson& messages, const OrderedJson& variables,
-                             const ChatOptions& options) const = 0;
+                             const jinja::ChatOptions& options) const = 0;
   /// The roles beyond OpenAI's system, user, assistant and tool that it is known to understand.
   virtual std::span<const std::string_view> extra_roles() const { return {}; }
   /// The fixed texts that it writes, and the names and values that it looks for.
@@ -35,4 +35,4 @@ std::shared_ptr<const ChatEncoder> load_chat_encoder(
     const std::filesystem::path& model_folder, std::string_view model_type,
     const std::optional<std::filesystem::path>& override_file);
 
-}  // namespace cleave
+}  // namespace cleave::chat

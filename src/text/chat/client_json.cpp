@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 namespace {
 
 constexpr int kMaxMembers = 16384;
@@ -37,4 +37,4 @@ std::optional<OrderedJson> parse_call_arguments(std::string_view text) {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -6,7 +6,7 @@
 #include "base/json.hpp"
 
 // Lookup in an OrderedJson is linear, so JSON from clients may not have very large objects.
-namespace cleave {
+namespace cleave::chat {
 
 /// As parse_json, but it also refuses an object of over 16,384 members.
 OrderedJson parse_client_json(std::string_view text, std::string_view origin);
@@ -14,4 +14,4 @@ OrderedJson parse_client_json(std::string_view text, std::string_view origin);
 /// The arguments of an earlier tool call. Nothing if they are no JSON, as a model may write, or past a limit.
 std::optional<OrderedJson> parse_call_arguments(std::string_view text);
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -14,7 +14,7 @@
 #include "text/jinja/from_json.hpp"
 #include "text/reply/call_format.hpp"
 
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 namespace {
 
 constexpr std::array<std::string_view, 2> kExtraRoles = {"developer", "latest_reminder"};
@@ -45,9 +45,9 @@ void add_declarations(const RequestPart& variables, std::vector<Turn>& turns) {
 /// A reply that comes back as it was generated still has its reasoning before its answer.
 void separate_reasoning(Turn& turn) {
   if (turn.role != Role::assistant || turn.reasoning) return;
-  if (const std::size_t end = turn.text.find(kEndThink); end != std::string::npos) {
+  if (const std::size_t end = turn.text.find(reply::kEndThink); end != std::string::npos) {
     turn.reasoning = turn.text.substr(0, end);
-    turn.text.erase(0, end + kEndThink.size());
+    turn.text.erase(0, end + reply::kEndThink.size());
   }
 }
 
@@ -67,7 +67,7 @@ class PromptWriter {
     first_with_reasoning_ = last_question(turns_);
   }
 
-  std::string write(const ChatOptions& options) {
+  std::string write(const jinja::ChatOptions& options) {
     if (options.continue_final_message) turns_.back().has_eos = false;
     prompt_ = kBos;
     if (mode_.thinks) prompt_ += paragraphs_.effort(mode_.level);
@@ -101,7 +101,7 @@ class PromptWriter {
     const bool reasons = hand_over(index - 1);  // the first turn is the system's
     // A reply that is continued before it has any text goes on with its reasoning.
     const bool has_answer = turn.has_eos || !turn.text.empty() || !turn.tool_calls.empty();
-    if (reasons) prompt_.append(turn.reasoning.value_or("")).append(has_answer ? kEndThink : "");
+    if (reasons) prompt_.append(turn.reasoning.value_or("")).append(has_answer ? reply::kEndThink : "");
     prompt_.append(turn.text).append(turn.tool_calls);
     if (turn.has_eos) prompt_ += kEos;
   }
@@ -125,7 +125,7 @@ class PromptWriter {
   }
 
   void open_reply(bool with_reasoning) {
-    prompt_.append(kAssistant).append(with_reasoning ? kThink : kEndThink);
+    prompt_.append(kAssistant).append(with_reasoning ? reply::kThink : reply::kEndThink);
   }
 
   const Paragraphs& paragraphs_;
@@ -140,7 +140,7 @@ class Encoder final : public ChatEncoder {
   explicit Encoder(const std::filesystem::path& model_folder) : paragraphs_(model_folder) {}
 
   std::string render(const OrderedJson& messages, const OrderedJson& variables,
-                     const ChatOptions& options) const override {
+                     const jinja::ChatOptions& options) const override {
     options.check();
     const RequestPart settings(jinja::from_json(variables), "chat_template_kwargs");
     std::vector<Turn> turns = read_turns({jinja::from_json(messages), "messages"});
@@ -154,7 +154,7 @@ class Encoder final : public ChatEncoder {
   std::vector<std::string> phrases() const override {
     std::vector<std::string> phrases(kExtraRoles.begin(), kExtraRoles.end());
     for (const std::string_view text :
-         {kBos, kEos, kUser, kAssistant, kLatestReminder, kThink, kEndThink, kResult})
+         {kBos, kEos, kUser, kAssistant, kLatestReminder, reply::kThink, reply::kEndThink, kResult})
       phrases.emplace_back(text);
     for (const std::string_view task : kTasks)
       phrases.insert(phrases.end(), {std::string(task), fmt::format(kTask, task)});
@@ -173,4 +173,4 @@ std::shared_ptr<const ChatEncoder> load_encoder(const std::filesystem::path& mod
   return std::make_shared<const Encoder>(model_folder);
 }
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

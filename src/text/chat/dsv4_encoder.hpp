@@ -5,10 +5,10 @@
 
 #include "text/chat/chat_encoder.hpp"
 
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 
 /// Its variables are `thinking` or `enable_thinking`, `reasoning_effort`, `drop_thinking`, `tools` and
 /// `response_format`.
 std::shared_ptr<const ChatEncoder> load_encoder(const std::filesystem::path& model_folder);
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

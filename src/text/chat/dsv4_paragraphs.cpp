@@ -6,7 +6,7 @@
 #include "text/jinja/printing.hpp"
 #include "text/reply/call_format.hpp"
 
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 namespace {
 
 using jinja::Dict;
@@ -72,8 +72,8 @@ std::string Paragraphs::tools(std::string_view schemas) const {
   Dict fields;
   fields.set("tool_schemas", schemas);
   fields.set("dsml_token", kDsml);
-  fields.set("thinking_start_token", kThink);
-  fields.set("thinking_end_token", kEndThink);
+  fields.set("thinking_start_token", reply::kThink);
+  fields.set("thinking_end_token", reply::kEndThink);
   return read("tools", [&](const auto& constants) { return fill_in(constants, "TOOLS_TEMPLATE", fields); });
 }
 
@@ -90,4 +90,4 @@ std::string Paragraphs::effort(std::string_view level) const {
               [&](const auto& constants) { return effort_paragraph(constants, level); });
 }
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

@@ -7,7 +7,7 @@
 
 #include "text/chat/python_constants.hpp"
 
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 
 /// The prompt's fixed paragraphs. They differ between releases, so they come from the checkpoint.
 /// Most prompts need none: a missing or broken file is an Error only once a paragraph is asked for.
@@ -29,4 +29,4 @@ class Paragraphs {
   std::string failure_;  // why there are none
 };
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

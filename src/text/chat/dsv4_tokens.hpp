@@ -4,7 +4,7 @@
 #include <string_view>
 
 /// DeepSeek-V4's prompt encoding, which its checkpoints define in Python and not in a template.
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 
 // The bars are U+FF5C, and the low lines within names U+2581.
 constexpr std::string_view kBos = "<｜begin▁of▁sentence｜>";
@@ -20,4 +20,4 @@ constexpr std::string_view kDsml = "｜DSML｜";
 inline constexpr std::array<std::string_view, 6> kTasks = {"action", "query", "authority",
                                                            "domain", "title", "read_url"};
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

@@ -15,7 +15,7 @@
 #include "text/jinja/printing.hpp"
 #include "text/reply/call_format.hpp"
 
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 namespace {
 
 using jinja::Dict;
@@ -56,13 +56,13 @@ Dict read_arguments(const RequestPart& arguments) {
   return parsed.as_dict();
 }
 
-Call read_call(const RequestPart& function) {
+reply::Call read_call(const RequestPart& function) {
   std::vector<std::string> lines;
   for (const auto& [name, value] : read_arguments(function["arguments"])) {
     const std::string text = value.is_string() ? value.as_string() : jinja::to_json(value, {});
-    lines.push_back(fmt::format("{}{}{}{}{}", dsml::kOpen, name.as_string(),
-                                value.is_string() ? dsml::kBeforeText : dsml::kBeforeJson, text,
-                                dsml::kClose));
+    lines.push_back(fmt::format("{}{}{}{}{}", reply::dsml::kOpen, name.as_string(),
+                                value.is_string() ? reply::dsml::kBeforeText : reply::dsml::kBeforeJson, text,
+                                reply::dsml::kClose));
   }
   return {function["name"].string(), join(lines, "\n")};
 }
@@ -125,13 +125,13 @@ class TurnReader {
     const std::vector<RequestPart> calls = message["tool_calls"].items();
     if (calls.empty()) return;
     call_order_.clear();
-    std::vector<Call> written;
+    std::vector<reply::Call> written;
     for (const RequestPart& call : calls) {
       if (const std::string id = call["id"].string_or_empty(); !id.empty()) call_order_[id] = written.size();
       written.push_back(read_call(call["function"]));
     }
-    const CallFormat& format = call_formats().deepseek_v4;
-    turn.tool_calls = std::string(format.lead) + write_calls(format, written);
+    const reply::CallFormat& format = reply::call_formats().deepseek_v4;
+    turn.tool_calls = std::string(format.lead) + reply::write_calls(format, written);
   }
 
   std::vector<Turn> turns_;
@@ -165,4 +165,4 @@ void read_declarations(const RequestPart& object, Declarations& declared) {
     declared.response_schemas.push_back(format.json());
 }
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

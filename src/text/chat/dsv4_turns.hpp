@@ -6,7 +6,7 @@
 
 #include "text/chat/request_part.hpp"
 
-namespace cleave::dsv4 {
+namespace cleave::chat::dsv4 {
 
 /// Tool messages become parts of a user's turn.
 enum class Role { system, developer, user, assistant, latest_reminder, tool };
@@ -36,4 +36,4 @@ std::vector<Turn> read_turns(const RequestPart& messages);
 /// Adds the `tools` and `response_format` of `object`, where it has them and they are new.
 void read_declarations(const RequestPart& object, Declarations& declared);
 
-}  // namespace cleave::dsv4
+}  // namespace cleave::chat::dsv4

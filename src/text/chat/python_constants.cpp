@@ -9,7 +9,7 @@
 #include "text/jinja/limits.hpp"
 #include "text/jinja/strings.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 namespace {
 
 using jinja::Value;
@@ -194,4 +194,4 @@ Value PythonConstants::at(std::string_view name) const {
   }
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "text/jinja/printing.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 
 using jinja::Kind;
 
@@ -50,4 +50,4 @@ void RequestPart::refuse(std::string_view wanted) const {
               jinja::to_json(value_, {.ensure_ascii = true}));
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -9,7 +9,7 @@
 
 #include "text/jinja/value.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 
 /// A part of a request with the path to it, which every Error names. Null counts as absent.
 class RequestPart {
@@ -37,4 +37,4 @@ class RequestPart {
   std::string path_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::chat

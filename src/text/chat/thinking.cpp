@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace cleave {
+namespace cleave::chat {
 
 std::optional<bool> wants_thinking(const OrderedJson& variables) {
   std::optional<bool> thinks;
@@ -16,4 +16,4 @@ std::optional<bool> wants_thinking(const OrderedJson& variables) {
   return thinks;
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -6,7 +6,7 @@
 
 #include "base/json.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 
 /// OpenAI's values of `reasoning_effort`.
 inline constexpr std::array<std::string_view, 7> kEfforts = {"none", "minimal", "low", "medium",
@@ -18,4 +18,4 @@ inline constexpr std::array kThinkingSwitches = {"thinking", "enable_thinking"};
 /// decides.
 std::optional<bool> wants_thinking(const OrderedJson& variables);
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -12,7 +12,7 @@
 #include "text/jinja/from_json.hpp"
 #include "text/jinja/printing.hpp"
 
-namespace cleave {
+namespace cleave::chat {
 namespace {
 
 std::string& text_of(OrderedJson& value) { return value.get_ref<std::string&>(); }
@@ -23,47 +23,48 @@ void add_paragraph(OrderedJson& message, std::string_view separator, std::string
   content += paragraph;
 }
 
-std::string describe_tools(const CallFormat& format, const OrderedJson& tools) {
+std::string describe_tools(const reply::CallFormat& format, const OrderedJson& tools) {
   std::string text = "You can call these tools. Each has a JSON schema for its arguments.\n\n";
   for (const OrderedJson& tool : tools)
     text += jinja::to_json(jinja::from_json(tool.at("function")), {}) + '\n';
-  const std::string tagged = fmt::format("{}KEY{}VALUE{}", dsml::kOpen, dsml::kBeforeText, dsml::kClose);
+  const std::string tagged =
+      fmt::format("{}KEY{}VALUE{}", reply::dsml::kOpen, reply::dsml::kBeforeText, reply::dsml::kClose);
   const std::array example = {
-      Call{"NAME", format.kind == CallFormat::Kind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
+      reply::Call{"NAME", format.kind == reply::CallFormat::Kind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
   return text + "\nTo call one, write exactly this form, and wait for the result:\n" +
-         write_calls(format, example);
+         reply::write_calls(format, example);
 }
 
-void declare_tools(const ChatHabits& habits, const OrderedJson& tools, OrderedJson& messages,
+void declare_tools(const TemplateCapabilities& capabilities, const OrderedJson& tools, OrderedJson& messages,
                    OrderedJson& variables) {
-  if (habits.describes_tools) {
+  if (capabilities.describes_tools) {
     variables["tools"] = tools;
     return;
   }
   if (messages.front()["role"] != "system") {
     messages.insert(messages.begin(), OrderedJson{{"role", "system"}, {"content", ""}});
   }
-  add_paragraph(messages.front(), "\n\n", describe_tools(*habits.calls, tools));
+  add_paragraph(messages.front(), "\n\n", describe_tools(*capabilities.calls, tools));
 }
 
-void write_calls_into_content(const CallFormat& format, OrderedJson& message) {
-  std::vector<Call> calls;
+void write_calls_into_content(const reply::CallFormat& format, OrderedJson& message) {
+  std::vector<reply::Call> calls;
   for (OrderedJson& call : message["tool_calls"]) {
     calls.push_back({text_of(call["function"]["name"]), text_of(call["function"]["arguments"])});
   }
   message.erase("tool_calls");
-  add_paragraph(message, "\n", write_calls(format, calls));
+  add_paragraph(message, "\n", reply::write_calls(format, calls));
 }
 
-void adapt_calls(const ChatHabits& habits, OrderedJson& message) {
-  const bool needs_null = habits.writes_calls_only_without_content;
-  const bool is_left_out = habits.arguments == ChatHabits::Arguments::unwritten ||
+void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message) {
+  const bool needs_null = capabilities.writes_calls_only_without_content;
+  const bool is_left_out = capabilities.arguments == TemplateCapabilities::Arguments::unwritten ||
                            (needs_null && !text_of(message["content"]).empty());
-  if (is_left_out && habits.calls->kind != CallFormat::Kind::tagged) {
-    return write_calls_into_content(*habits.calls, message);
+  if (is_left_out && capabilities.calls->kind != reply::CallFormat::Kind::tagged) {
+    return write_calls_into_content(*capabilities.calls, message);
   }
   if (needs_null) message["content"] = nullptr;
-  if (habits.arguments != ChatHabits::Arguments::object) return;
+  if (capabilities.arguments != TemplateCapabilities::Arguments::object) return;
   for (OrderedJson& call : message["tool_calls"]) {
     OrderedJson& arguments = call["function"]["arguments"];
     if (auto decoded = parse_call_arguments(text_of(arguments)); decoded && decoded->is_object()) {
@@ -91,13 +92,13 @@ OrderedJson with_results_from_user(OrderedJson messages) {
 
 }  // namespace
 
-void adapt_tool_use(const ChatHabits& habits, const OrderedJson& tools, OrderedJson& messages,
+void adapt_tool_use(const TemplateCapabilities& capabilities, const OrderedJson& tools, OrderedJson& messages,
                     OrderedJson& variables) {
-  if (!tools.empty()) declare_tools(habits, tools, messages, variables);
+  if (!tools.empty()) declare_tools(capabilities, tools, messages, variables);
   for (OrderedJson& message : messages) {
-    if (message.contains("tool_calls")) adapt_calls(habits, message);
+    if (message.contains("tool_calls")) adapt_calls(capabilities, message);
   }
-  if (!habits.knows_tools) messages = with_results_from_user(std::move(messages));
+  if (!capabilities.knows_tools) messages = with_results_from_user(std::move(messages));
 }
 
-}  // namespace cleave
+}  // namespace cleave::chat

@@ -21,7 +21,7 @@ std::vector<NodeId> nodes_of(const std::vector<Part>& parts) {
 }  // namespace
 
 struct Builder::State {
-  explicit State(Tokenizer given) : tokenizer(std::move(given)) {}
+  explicit State(tokenizer::Tokenizer given) : tokenizer(std::move(given)) {}
 
   bool is_satisfiable(NodeId rule) {
     extend_can_end(graph.nodes(), can_end, [](const Node&) { return true; });
@@ -29,9 +29,9 @@ struct Builder::State {
   }
 
   template <typename Write>
-  Part compile(const OrderedJson& schema, std::string_view origin, Rigor rigor, std::string_view wanted,
-               const Write& write) try {
-    const SchemaDocument document(schema, rigor, budget);
+  Part compile(const OrderedJson& schema, std::string_view origin, Strictness strictness,
+               std::string_view wanted, const Write& write) try {
+    const SchemaDocument document(schema, strictness, budget);
     SchemaRules rules(graph, speller, budget);
     const NodeId rule = write(rules, document.schemas.front());
     if (!is_satisfiable(rule))
@@ -41,14 +41,14 @@ struct Builder::State {
     throw Error("{}: {}", origin, error.what());
   }
 
-  Tokenizer tokenizer;
+  tokenizer::Tokenizer tokenizer;
   Graph graph;
   Budget budget{kBuildUnits, "it is too complex: compiling it would take too long"};
   Speller speller{graph, budget};
   std::vector<bool> can_end;
 };
 
-Builder::Builder(Tokenizer tokenizer) : state_(std::make_unique<State>(std::move(tokenizer))) {}
+Builder::Builder(tokenizer::Tokenizer tokenizer) : state_(std::make_unique<State>(std::move(tokenizer))) {}
 Builder::~Builder() = default;
 
 Part Builder::text(std::string_view bytes) { return Part{state_->graph.text(bytes)}; }
@@ -93,22 +93,22 @@ Part Builder::json_object() {
 }
 
 Part Builder::json_value(const OrderedJson& schema, std::string_view origin) {
-  return state_->compile(schema, origin, Rigor::strict, "value",
+  return state_->compile(schema, origin, Strictness::strict, "value",
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kAnyType); });
 }
 
-Part Builder::json_object(const OrderedJson& schema, std::string_view origin, Rigor rigor) {
-  return state_->compile(schema, origin, rigor, "object",
+Part Builder::json_object(const OrderedJson& schema, std::string_view origin, Strictness strictness) {
+  return state_->compile(schema, origin, strictness, "object",
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kObject); });
 }
 
 Part Builder::tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
-                            Rigor rigor) {
+                            Strictness strictness) {
   expect(!format.close.empty(), "a closing tag");
   const auto rule = [&](std::string_view text) { return node_of(markup(text)); };
   const Tags tags{rule(format.open),  rule(format.before_text), rule(format.before_json),
                   rule(format.close), rule(format.separator),   format.close};
-  return state_->compile(schema, origin, rigor, "object",
+  return state_->compile(schema, origin, strictness, "object",
                          [&](SchemaRules& rules, const Schema& root) { return rules.tagged(root, tags); });
 }
 
@@ -117,7 +117,7 @@ std::string Builder::encode(Part root) const {
   return Program::encode(state_->graph.nodes(), node_of(root));
 }
 
-std::vector<std::string> ordinary_token_bytes(const Tokenizer& tokenizer, int vocab_size) {
+std::vector<std::string> ordinary_token_bytes(const tokenizer::Tokenizer& tokenizer, int vocab_size) {
   std::vector<std::string> bytes(vocab_size);
   for (TokenId id = 0; id < vocab_size; ++id) {
     if (!tokenizer.is_special(id)) bytes[id] = tokenizer.token_bytes(id);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/json.hpp"
-#include "text/grammar/rigor.hpp"
+#include "text/grammar/strictness.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace cleave::grammar {
@@ -31,7 +31,7 @@ struct TagFormat {
 /// throws an Error that begins with its `origin`; so does a grammar that grows too large.
 class Builder {
  public:
-  explicit Builder(Tokenizer tokenizer);
+  explicit Builder(tokenizer::Tokenizer tokenizer);
   ~Builder();
 
   /// These bytes, in any ordinary tokens.
@@ -54,10 +54,11 @@ class Builder {
   /// JSON that satisfies `schema`, with the properties in the schema's order.
   Part json_value(const OrderedJson& schema, std::string_view origin);
   /// The same, but only an object, as the arguments of a tool are.
-  Part json_object(const OrderedJson& schema, std::string_view origin, Rigor rigor = Rigor::strict);
+  Part json_object(const OrderedJson& schema, std::string_view origin,
+                   Strictness strictness = Strictness::strict);
   /// The same object in tags. One without properties is the empty text.
   Part tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
-                     Rigor rigor = Rigor::strict);
+                     Strictness strictness = Strictness::strict);
 
   /// For `GenerationRequest::grammar`.
   std::string encode(Part root) const;
@@ -68,6 +69,6 @@ class Builder {
 };
 
 /// For `Settings::token_bytes`: by id, and empty for a special token.
-std::vector<std::string> ordinary_token_bytes(const Tokenizer& tokenizer, int vocab_size);
+std::vector<std::string> ordinary_token_bytes(const tokenizer::Tokenizer& tokenizer, int vocab_size);
 
 }  // namespace cleave::grammar

@@ -81,8 +81,8 @@ std::vector<std::string> split_pointer(std::string_view pointer) {
 
 class Reader {
  public:
-  Reader(SchemaDocument& document, const OrderedJson& root, Rigor rigor, Budget& budget)
-      : document_(document), root_(root), is_strict_(rigor == Rigor::strict), budget_(budget) {}
+  Reader(SchemaDocument& document, const OrderedJson& root, Strictness strictness, Budget& budget)
+      : document_(document), root_(root), is_strict_(strictness == Strictness::strict), budget_(budget) {}
 
   /// From a queue, as references can form chains of any length.
   void read_all() {
@@ -335,8 +335,8 @@ class Reader {
 
 }  // namespace
 
-SchemaDocument::SchemaDocument(const OrderedJson& json, Rigor rigor, Budget& budget) {
-  Reader(*this, json, rigor, budget).read_all();
+SchemaDocument::SchemaDocument(const OrderedJson& json, Strictness strictness, Budget& budget) {
+  Reader(*this, json, strictness, budget).read_all();
 }
 
 }  // namespace cleave::grammar

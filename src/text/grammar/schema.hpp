@@ -10,7 +10,7 @@
 #include "base/json.hpp"
 #include "text/grammar/dfa.hpp"
 #include "text/grammar/numbers.hpp"
-#include "text/grammar/rigor.hpp"
+#include "text/grammar/strictness.hpp"
 
 namespace cleave::grammar {
 
@@ -59,7 +59,7 @@ struct Schema {
 /// A schema and all that it refers to. No schema in it contains itself, but through a property or an item.
 struct SchemaDocument {
   /// If it is strict, refuses by name and path every keyword that is malformed or would not be enforced.
-  SchemaDocument(const OrderedJson& json, Rigor rigor, Budget& budget);
+  SchemaDocument(const OrderedJson& json, Strictness strictness, Budget& budget);
   SchemaDocument(const SchemaDocument&) = delete;
   SchemaDocument& operator=(const SchemaDocument&) = delete;
 

@@ -11,35 +11,29 @@
 #include "text/jinja/parser.hpp"
 #include "text/jinja/renderer.hpp"
 
-namespace cleave {
+namespace cleave::jinja {
 namespace {
 
-using jinja::Body;
-using jinja::Dict;
-using jinja::Kind;
-using jinja::Value;
-
-std::optional<Body> parse_template(const std::optional<jinja::TemplateSource>& source) {
+std::optional<Body> parse_template(const std::optional<TemplateSource>& source) {
   if (!source) return std::nullopt;
   try {
-    return jinja::parse(source->text);
+    return parse(source->text);
   } catch (const Error& error) {
     throw Error("the chat template in {}, {}; mend it, or give another with --chat-template",
                 source->file.string(), error.what());
   }
 }
 
-jinja::TemplateSources read_override(const std::filesystem::path& file) {
+TemplateSources read_override(const std::filesystem::path& file) {
   // First: inside the nested braces, g++ 12 cleans up wrongly after a throw.
   std::string text = read_text_file(file);
-  return {jinja::TemplateSource{file, std::move(text)}};
+  return {TemplateSource{file, std::move(text)}};
 }
 
-void add_phrases(const std::optional<jinja::TemplateSource>& source, std::vector<std::string>& phrases) {
-  using jinja::TokenKind;
+void add_phrases(const std::optional<TemplateSource>& source, std::vector<std::string>& phrases) {
   if (!source) return;
   bool is_attribute = false;
-  for (const jinja::Token& token : jinja::tokenize(source->text)) {
+  for (const Token& token : tokenize(source->text)) {
     if (is_attribute || token.kind == TokenKind::text || token.kind == TokenKind::string)
       phrases.push_back(token.text);
     is_attribute = token.kind == TokenKind::symbol && token.text == ".";
@@ -69,7 +63,7 @@ struct ChatTemplate::Contents {
   std::optional<Body> plain;
   std::optional<Body> tool_use;
   Dict default_variables;
-  jinja::TemplateSources sources;
+  TemplateSources sources;
 
   std::string render(const Dict& variables) const {
     const bool has_tools = !variables.get("tools").is(Kind::none);
@@ -87,10 +81,10 @@ ChatTemplate::ChatTemplate(std::shared_ptr<const Contents> contents) : contents_
 
 std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& model_folder,
                                                const std::optional<std::filesystem::path>& override_file) {
-  const jinja::TemplateSources sources =
-      override_file ? read_override(*override_file) : jinja::find_templates(model_folder);
+  const TemplateSources sources =
+      override_file ? read_override(*override_file) : find_templates(model_folder);
   if (!sources.plain && !sources.tool_use) return std::nullopt;
-  Dict variables = jinja::read_special_tokens(model_folder);
+  Dict variables = read_special_tokens(model_folder);
   variables.set("tools", Value::none());
   variables.set("documents", Value::none());
   return ChatTemplate(std::make_shared<const Contents>(Contents{
@@ -100,13 +94,13 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& mode
 std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson& variables,
                                  const ChatOptions& options) const {
   options.check();
-  const Value conversation = jinja::from_json(messages);
+  const Value conversation = from_json(messages);
   if (!conversation.is(Kind::list)) throw Error("messages must be an array");
-  std::optional<jinja::Continuation> continuation;
+  std::optional<Continuation> continuation;
   if (options.continue_final_message) continuation.emplace(conversation);
 
   Dict all_variables = contents_->default_variables;
-  add_request_variables(jinja::from_json(variables), all_variables);
+  add_request_variables(from_json(variables), all_variables);
   all_variables.set("messages", continuation ? continuation->marked_messages() : conversation);
   all_variables.set("add_generation_prompt", options.add_generation_prompt);
   const std::string prompt = contents_->render(all_variables);
@@ -125,8 +119,8 @@ std::vector<std::string> ChatTemplate::phrases() const {
 
 std::filesystem::path ChatTemplate::file(bool has_tools) const {
   const auto& [plain, tool_use] = contents_->sources;
-  const std::optional<jinja::TemplateSource>& source = has_tools && tool_use ? tool_use : plain;
+  const std::optional<TemplateSource>& source = has_tools && tool_use ? tool_use : plain;
   return source ? source->file : std::filesystem::path();
 }
 
-}  // namespace cleave
+}  // namespace cleave::jinja

@@ -8,7 +8,7 @@
 
 #include "base/json.hpp"
 
-namespace cleave {
+namespace cleave::jinja {
 
 struct ChatOptions {
   /// Ends the prompt with the opening of an assistant's turn.
@@ -43,4 +43,4 @@ class ChatTemplate {
   std::shared_ptr<const Contents> contents_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::jinja

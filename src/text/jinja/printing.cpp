@@ -62,7 +62,7 @@ class ReprWriter {
     append_utf8(text_, quote);
     for (const char32_t code : decode(string)) {
       if (code == quote || code == '\\') text_ += '\\';
-      if (is_printable(code) || code == kQuoteMarkCode) {
+      if (is_printable(code) || code == text::kQuoteMarkCode) {
         append_utf8(text_, code);
       } else {
         append(escape_sequence(code));

@@ -50,7 +50,7 @@ class JsonWriter {
     text_ += '"';
     for (const char32_t code : decode(string)) {
       if (code < ' ' || code == '"' || code == '\\' ||
-          (style_.ensure_ascii && code > '~' && code != kQuoteMarkCode)) {
+          (style_.ensure_ascii && code > '~' && code != text::kQuoteMarkCode)) {
         append_checked(text_, json_escape(code));
       } else {
         append_utf8(text_, code);

@@ -1,6 +1,6 @@
 #include "text/reply/call_format.hpp"
 
-namespace cleave {
+namespace cleave::reply {
 namespace {
 
 CallFormat hermes() {
@@ -90,4 +90,4 @@ std::string write_calls(const CallFormat& format, std::span<const Call> calls) {
   return text.append(format.close);
 }
 
-}  // namespace cleave
+}  // namespace cleave::reply

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace cleave {
+namespace cleave::reply {
 
 constexpr std::string_view kThink = "<think>";
 constexpr std::string_view kEndThink = "</think>";
@@ -73,4 +73,4 @@ struct Call {
 /// The block, without its lead.
 std::string write_calls(const CallFormat& format, std::span<const Call> calls);
 
-}  // namespace cleave
+}  // namespace cleave::reply

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace cleave {
+namespace cleave::reply {
 
 void Reply::add(CallPiece piece) {
   if (!calls.empty() && calls.back().index == piece.index) {
@@ -18,4 +18,4 @@ void Reply::append(Reply next) {
   for (CallPiece& piece : next.calls) add(std::move(piece));
 }
 
-}  // namespace cleave
+}  // namespace cleave::reply

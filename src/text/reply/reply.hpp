@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace cleave {
+namespace cleave::reply {
 
 /// More of one tool call. The pieces of its arguments join to JSON text, if the model wrote that.
 struct CallPiece {
@@ -26,4 +26,4 @@ struct Reply {
   bool operator==(const Reply&) const = default;
 };
 
-}  // namespace cleave
+}  // namespace cleave::reply

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace cleave {
+namespace cleave::reply {
 
 std::vector<std::string_view> ReplyShape::tokens() const {
   std::vector<std::string_view> markers;
@@ -42,7 +42,7 @@ Reply ReplyParser::push(std::string_view text) {
 }
 
 Reply ReplyParser::finish() {
-  reply::Scanner& scanner = draft_.scanner;
+  Scanner& scanner = draft_.scanner;
   if (is_reasoning()) finish_reasoning();
   if (has_ended()) return std::exchange(draft_.news, {});
   if (draft_.is_in_call()) {
@@ -83,7 +83,7 @@ bool ReplyParser::step() {
 
 // Some models write <think> though their prompt has done so.
 bool ReplyParser::read_opening() {
-  reply::Scanner& scanner = draft_.scanner;
+  Scanner& scanner = draft_.scanner;
   content_.held_breaks += scanner.take_any_of("\n").size();
   if (scanner.awaits(kThink)) return false;
   const bool reasons = scanner.accept(kThink) || shape_.reasoning == Reasoning::open;
@@ -101,7 +101,7 @@ bool ReplyParser::read_reasoning() {
 }
 
 bool ReplyParser::read_content() {
-  reply::Scanner& scanner = draft_.scanner;
+  Scanner& scanner = draft_.scanner;
   if (shape_.calls != nullptr) add_content(scanner.take_before(shape_.calls->openers));
   if (shape_.calls == nullptr || (shape_.calls_exclude_content && content_.has_text)) {
     add_content(scanner.take(std::string_view::npos));
@@ -114,14 +114,14 @@ bool ReplyParser::read_content() {
   if (opener == openers.end()) return false;
   scanner.mark();
   if (!shape_.calls->starts_call(*opener)) scanner.accept(*opener);
-  reader_ = reply::make_call_reader(*shape_.calls);
+  reader_ = make_call_reader(*shape_.calls);
   calls_before_block_ = draft_.opened_calls();
   state_ = State::calls;
   return true;
 }
 
 bool ReplyParser::read_calls() {
-  using Step = reply::CallReader::Step;
+  using Step = CallReader::Step;
   const Step outcome = reader_->step(draft_);
   if (outcome == Step::advanced || outcome == Step::starved) return outcome == Step::advanced;
   const std::string_view unused = draft_.scanner.unmark();
@@ -136,7 +136,7 @@ bool ReplyParser::read_calls() {
 }
 
 bool ReplyParser::read_after_calls() {
-  draft_.scanner.take_any_of(reply::kBlanks);
+  draft_.scanner.take_any_of(kBlanks);
   if (draft_.scanner.rest().empty()) return false;
   state_ = State::content;
   return true;
@@ -161,8 +161,7 @@ void ReplyParser::finish_reasoning() {
   if (!lookahead_) return;
   lookahead_->finish();
   release_reasoning(lookahead_->bytes_since_prose_);
-  const std::size_t start =
-      std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(reply::kBlanks));
+  const std::size_t start = std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(kBlanks));
   release_reasoning(held_reasoning_.size() - start);
   state_ = State::content;
   draft_.scanner.feed(std::exchange(held_reasoning_, {}));
@@ -171,9 +170,9 @@ void ReplyParser::finish_reasoning() {
 }
 
 void ReplyParser::add_content(std::string_view text) {
-  if (text.find_first_not_of(reply::kBlanks) != std::string_view::npos)
+  if (text.find_first_not_of(kBlanks) != std::string_view::npos)
     bytes_since_prose_ = draft_.scanner.rest().size();
   draft_.news.content += content_.pass(text);
 }
 
-}  // namespace cleave
+}  // namespace cleave::reply

@@ -7,7 +7,7 @@
 
 #include "text/reply/call_readers.hpp"
 
-namespace cleave {
+namespace cleave::reply {
 
 enum class Reasoning {
   absent,
@@ -75,10 +75,10 @@ class ReplyParser {
 
   ReplyShape shape_;
   State state_;
-  reply::Draft draft_;
+  Draft draft_;
   Section reasoning_{.drops_leading_breaks = true};
   Section content_;
-  std::unique_ptr<reply::CallReader> reader_;
+  std::unique_ptr<CallReader> reader_;
   int calls_before_block_ = 0;
   std::size_t bytes_since_prose_ = 0;  // that were pushed after the last content that was not blank
 
@@ -87,4 +87,4 @@ class ReplyParser {
   std::string held_reasoning_;  // from there on
 };
 
-}  // namespace cleave
+}  // namespace cleave::reply

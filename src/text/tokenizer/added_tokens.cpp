@@ -6,7 +6,7 @@
 #include "base/utf8.hpp"
 #include "text/tokenizer/unicode.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 bool touches_word(std::string_view before, std::string_view after) {
@@ -107,4 +107,4 @@ void AddedTokens::fill_finders(const Normalizer& normalizer) {
   }
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

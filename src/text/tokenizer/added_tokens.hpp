@@ -13,7 +13,7 @@
 #include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// A token that is found in the text before BPE sees it.
 struct AddedToken {
@@ -82,4 +82,4 @@ class AddedTokens {
   TokenFinder normalized_;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

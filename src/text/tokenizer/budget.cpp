@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 // NFKC can make a text 11 times as long, and ByteLevel then doubles it.
@@ -34,4 +34,4 @@ void Budget::check_time() {
   if (is_out_of_time()) throw Error("the tokenizer takes too long for the length of this text");
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

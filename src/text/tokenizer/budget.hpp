@@ -5,7 +5,7 @@
 
 #include "base/processor_deadline.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// What a tokenizer may spend on one text, or on its own tokens. Its file comes with a download, and can
 /// chain steps that each double the text or search it without end. Both functions throw an Error at the
@@ -26,4 +26,4 @@ class Budget {
   std::optional<ProcessorDeadline> deadline_;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -7,7 +7,7 @@
 #include "base/strings.hpp"
 #include "base/utf8.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 // Visible Latin-1 characters stand for themselves, and the other 68 bytes follow from U+0100 on.
@@ -56,4 +56,4 @@ std::optional<std::string> from_byte_fallback(std::string_view token) {
   return std::string(1, static_cast<char>(*byte));
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

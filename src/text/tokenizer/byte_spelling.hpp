@@ -5,7 +5,7 @@
 #include <string_view>
 
 // The two ways in which a vocabulary, being text, spells raw bytes.
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// One printable character for each byte, as GPT-2 chose them: a space is `Ġ`.
 std::string to_byte_level(std::string_view bytes);
@@ -16,4 +16,4 @@ std::optional<std::string> from_byte_level(std::string_view token);
 std::string to_byte_fallback(unsigned char byte);
 std::optional<std::string> from_byte_fallback(std::string_view token);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

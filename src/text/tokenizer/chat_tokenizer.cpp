@@ -11,7 +11,7 @@
 #include "text/tokenizer/parts.hpp"
 #include "text/tokenizer/unicode.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 namespace {
 
 // Two more noncharacters, which spell a text's own mark and its own escape.
@@ -31,9 +31,7 @@ std::string_view take_character(std::string_view& text) {
   return take_bytes(text, first_character(text).size);
 }
 
-bool is_in_word(std::string_view character) {
-  return bpe::is_word_character(first_character(character).code);
-}
+bool is_in_word(std::string_view character) { return is_word_character(first_character(character).code); }
 
 /// The first run of word characters, as `im_end` is of `<|im_end|>`.
 std::string_view first_word(std::string_view text) {
@@ -47,7 +45,7 @@ std::string_view first_word(std::string_view text) {
 std::string_view first_symbol(std::string_view text) {
   while (!text.empty()) {
     const std::string_view character = take_character(text);
-    if (!is_in_word(character) && !bpe::trim_start(character).empty()) return character;
+    if (!is_in_word(character) && !trim_start(character).empty()) return character;
   }
   return {};
 }
@@ -57,7 +55,7 @@ bool is_markup(std::string_view token) { return count_characters(token) > 1 && !
 
 std::string with_mark(std::string_view token) {
   std::string marked(take_character(token));
-  return marked.append(kQuoteMark).append(token);
+  return marked.append(text::kQuoteMark).append(token);
 }
 
 /// Drops the marks, and restores what was escaped.
@@ -67,11 +65,11 @@ std::string without_marks(std::string_view text) {
   while (!text.empty()) {
     const std::string_view character = take_character(text);
     if (character == kEscape && !text.empty()) {
-      plain += take_character(text) == kEscape ? kEscape : kQuoteMark;
-    } else if (character != kQuoteMark) {
+      plain += take_character(text) == kEscape ? kEscape : text::kQuoteMark;
+    } else if (character != text::kQuoteMark) {
       plain += character;
     }
-    plain += take_bytes(text, text.find(kQuoteMark.front()));  // the escape starts with the same byte
+    plain += take_bytes(text, text.find(text::kQuoteMark.front()));  // the escape starts with the same byte
   }
   return plain;
 }
@@ -90,15 +88,15 @@ struct ChatTokenizer::Tables {
   /// Cuts a prompt into control tokens that are not quoted, and the rest, in pieces without marks.
   template <typename OnControl, typename OnText>
   void scan(std::string_view prompt, const OnControl& on_control, const OnText& on_text) const {
-    bpe::Budget budget(prompt.size());
+    Budget budget(prompt.size());
     while (!prompt.empty()) {
       const auto token = spelled.match(prompt, budget);
       const std::string_view piece = prompt.substr(0, token ? token->size : first_character(prompt).size);
-      const bool is_quoted = prompt.substr(first_character(prompt).size).starts_with(kQuoteMark);
+      const bool is_quoted = prompt.substr(first_character(prompt).size).starts_with(text::kQuoteMark);
       prompt.remove_prefix(piece.size());
       if (token && !is_quoted && controls.contains(token->id)) {
         on_control(token->id, piece);
-      } else if (piece != kQuoteMark) {
+      } else if (piece != text::kQuoteMark) {
         on_text(piece);
       }
       on_text(take_ordinary(prompt));
@@ -124,29 +122,29 @@ struct ChatTokenizer::Tables {
 
   std::shared_ptr<const Tokenizer::Parts> parts;
   Words phrases;
-  std::map<TokenId, bpe::AddedToken> tokens;  // all that are added, spelled as in their file
-  bpe::TokenFinder spelled;                   // of those
+  std::map<TokenId, AddedToken> tokens;  // all that are added, spelled as in their file
+  TokenFinder spelled;                   // of those
   std::map<TokenId, std::string_view> controls;
-  bpe::TokenFinder spelled_controls;
+  TokenFinder spelled_controls;
   Words symbols;                 // the first of each control token
   Words names;                   // its first word
   std::bitset<256> first_bytes;  // of every token, symbol and mark
   /// Here a control token is spelled with a mark, which `encode` gives only to those that had none. So no
   /// quoted token is found, and neither is one that the normalizer makes of other characters.
-  std::unique_ptr<const bpe::AddedTokens> inverted;
+  std::unique_ptr<const AddedTokens> inverted;
 };
 
 ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
                               std::span<const std::string> texts)
     : parts(std::move(tokenizer)), phrases(texts.begin(), texts.end()), tokens(parts->added.by_id()) {
   for (const auto& [content, id] : parts->added.vocabulary()) {
-    bpe::AddedToken& token = tokens.at(id);
+    AddedToken& token = tokens.at(id);
     token.content = content;
     spelled.add(id, token);
     if (token.special) controls.emplace(id, token.content);
   }
   for (std::string_view phrase : phrases) {
-    bpe::Budget budget(phrase.size());
+    Budget budget(phrase.size());
     while (!phrase.empty()) {
       const auto token = spelled.match(phrase, budget);
       if (token && is_markup(tokens.at(token->id).content))
@@ -154,7 +152,7 @@ ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
       phrase.remove_prefix(token ? token->size : 1);
     }
   }
-  std::map<TokenId, bpe::AddedToken> respelled = tokens;
+  std::map<TokenId, AddedToken> respelled = tokens;
   for (const auto& [id, content] : controls) {
     spelled_controls.add(id, tokens.at(id));
     symbols.emplace(first_symbol(content));
@@ -166,8 +164,8 @@ ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
   };
   for (const auto& [id, token] : tokens) note_start(token.content);
   std::ranges::for_each(symbols, note_start);
-  note_start(kQuoteMark);
-  inverted = std::make_unique<const bpe::AddedTokens>(std::move(respelled), parts->normalizer);
+  note_start(text::kQuoteMark);
+  inverted = std::make_unique<const AddedTokens>(std::move(respelled), parts->normalizer);
 }
 
 ChatTokenizer::ChatTokenizer(const Tokenizer& tokenizer, std::span<const std::string> phrases)
@@ -180,16 +178,17 @@ std::string ChatTokenizer::quote(std::string_view text, Quoting quoting) const {
   const std::string_view name = marks_fragments ? first_word(text) : std::string_view();
   const bool has_name = !name.empty() && tables.names.contains(name) && !tables.phrases.contains(text);
 
-  bpe::Budget budget(text.size());
+  Budget budget(text.size());
   std::string quoted;
   quoted.reserve(text.size());
   while (!text.empty()) {
     const bool starts_token = quoting != Quoting::none && tables.spelled_controls.match(text, budget);
     const bool starts_name = has_name && text.data() == name.data();
     const std::string_view character = take_character(text);
-    quoted += character == kQuoteMark ? kEscapedMark : (character == kEscape ? kEscapedEscape : character);
+    quoted +=
+        character == text::kQuoteMark ? kEscapedMark : (character == kEscape ? kEscapedEscape : character);
     if (starts_token || starts_name || (marks_fragments && tables.symbols.contains(character)))
-      quoted += kQuoteMark;
+      quoted += text::kQuoteMark;
     if (!has_name || text.data() > name.data()) quoted += tables.take_ordinary(text);
   }
   return quoted;
@@ -217,4 +216,4 @@ std::vector<TokenId> ChatTokenizer::encode(std::string_view prompt, bool add_spe
       {.added = *tables.inverted, .restore = without_marks, .append_word = append_word});
 }
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

@@ -8,7 +8,7 @@
 
 #include "text/tokenizer/tokenizer.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 
 /// Where a text gets quote marks. Each level includes the one before.
 enum class Quoting {
@@ -38,4 +38,4 @@ class ChatTokenizer {
   std::shared_ptr<const Tables> tables_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

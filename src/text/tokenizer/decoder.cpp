@@ -7,7 +7,7 @@
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/pre_tokenizer.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 std::string join_with_spaces(std::string_view token, bool is_first, Budget& /*budget*/) {
@@ -74,4 +74,4 @@ std::string Decoder::bytes_of(std::string_view token, bool is_first, Budget& bud
   return bytes;
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -8,7 +8,7 @@
 #include "text/tokenizer/budget.hpp"
 #include "text/tokenizer/field.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// A decoder in a form that streams: each token stands for bytes of its own, and only the start of the
 /// text is special. Steps that would have to look further are refused.
@@ -33,4 +33,4 @@ class Decoder {
   int max_stripped_ = 0;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -8,7 +8,7 @@
 #include "base/processor_deadline.hpp"
 #include "base/utf8.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 // Tables are indexed by id. This is eight times the largest vocabularies.
@@ -120,4 +120,4 @@ std::vector<Field> flatten_sequence(const Field& component, std::string_view lis
   return steps;
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

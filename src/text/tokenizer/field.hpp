@@ -10,7 +10,7 @@
 #include "base/json.hpp"
 #include "base/token.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// A place in a JSON file, which may be absent. A wrong type is an Error that names the place.
 class Field {
@@ -56,4 +56,4 @@ class Field {
 /// Their number is limited, as each is a pass over the text or a level of recursion.
 std::vector<Field> flatten_sequence(const Field& component, std::string_view list_key);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

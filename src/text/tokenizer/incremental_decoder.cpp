@@ -5,7 +5,7 @@
 #include "base/utf8.hpp"
 #include "text/tokenizer/parts.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 
 IncrementalDecoder::IncrementalDecoder(const Tokenizer& tokenizer, bool skip_special_tokens,
                                        std::span<const TokenId> context)
@@ -39,4 +39,4 @@ std::string IncrementalDecoder::release(std::string_view bytes) {
   return text;
 }
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

@@ -8,7 +8,7 @@
 #include "base/token.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 
 /// Turns a stream of tokens into text, in constant time a token. Every piece is whole, valid UTF-8, and
 /// without a context the pieces joined equal Tokenizer::decode.
@@ -36,4 +36,4 @@ class IncrementalDecoder {
   std::string cut_character_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

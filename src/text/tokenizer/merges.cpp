@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 std::uint64_t key_of(TokenId left, TokenId right) {
@@ -102,4 +102,4 @@ std::size_t Merges::apply(std::span<TokenId> word) const {
   return std::remove(word.begin(), word.end(), kAbsorbed) - word.begin();
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

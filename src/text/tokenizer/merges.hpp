@@ -9,7 +9,7 @@
 #include "text/tokenizer/field.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// The ranked rules that join two tokens into one.
 class Merges {
@@ -30,4 +30,4 @@ class Merges {
   std::unordered_map<std::uint64_t, Rule> rules_;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

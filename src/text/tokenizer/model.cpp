@@ -7,7 +7,7 @@
 #include "base/utf8.hpp"
 #include "text/tokenizer/byte_spelling.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 void require_plain_bpe(const Field& model) {
@@ -121,4 +121,4 @@ bool Model::append_bytes(std::string_view character, std::vector<TokenId>& ids) 
   return true;
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

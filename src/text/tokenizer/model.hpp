@@ -10,7 +10,7 @@
 #include "text/tokenizer/merges.hpp"
 #include "text/tokenizer/vocabulary.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// Turns one word into tokens.
 class Model {
@@ -39,4 +39,4 @@ class Model {
   bool ignore_merges_;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

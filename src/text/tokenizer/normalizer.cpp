@@ -3,7 +3,7 @@
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/unicode.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 /// For a function that lengthens a text by a small factor at most, so that it can be charged afterwards.
@@ -73,4 +73,4 @@ Normalizer::Step read_replace(const Field& step) {
   };
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

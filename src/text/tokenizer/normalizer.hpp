@@ -8,7 +8,7 @@
 #include "text/tokenizer/budget.hpp"
 #include "text/tokenizer/field.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// Rewrites text before it is split into words.
 class Normalizer {
@@ -26,4 +26,4 @@ class Normalizer {
 /// Replace is both a normalizer and a decoder.
 Normalizer::Step read_replace(const Field& step);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -15,7 +15,7 @@
 #include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 
 struct Tokenizer::Parts {
   struct Token {
@@ -27,25 +27,25 @@ struct Tokenizer::Parts {
 
   /// The steps in which a chat's prompt differs from plain text.
   struct Steps {
-    const bpe::AddedTokens& added;
+    const AddedTokens& added;
     std::function<std::string(std::string_view)> restore;  // the text between added tokens; may be empty
     std::function<void(std::string_view, std::vector<TokenId>&)> append_word;
   };
 
-  Parts(const bpe::Field& root, const std::vector<bpe::AddedToken>& added_by_config);
+  Parts(const Field& root, const std::vector<AddedToken>& added_by_config);
 
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, int max_tokens,
                               const Steps& steps) const;
   /// Null for an id that the tokenizer lacks.
   const Token* token(TokenId id) const;
 
-  bpe::Model model;
-  bpe::Normalizer normalizer;
-  bpe::PreTokenizer pre_tokenizer;
-  bpe::AddedTokens added;
-  bpe::Decoder decoder;
-  bpe::Frame frame;
+  Model model;
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  AddedTokens added;
+  Decoder decoder;
+  Frame frame;
   std::vector<std::optional<Token>> tokens_by_id;
 };
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

@@ -14,7 +14,7 @@
 #include "base/utf8.hpp"
 #include "text/tokenizer/regex_dialect.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 template <typename T>
@@ -149,4 +149,4 @@ std::string replace_all(std::string_view text, const Pattern& pattern, std::stri
   return replaced;
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -9,7 +9,7 @@
 #include "text/tokenizer/budget.hpp"
 #include "text/tokenizer/field.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 struct Match {
   std::size_t begin;
@@ -30,4 +30,4 @@ Pattern read_pattern(const Field& field);
 std::string replace_all(std::string_view text, const Pattern& pattern, std::string_view replacement,
                         Budget& budget);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

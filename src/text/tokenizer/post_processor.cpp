@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 // A template can repeat a long list many times.
@@ -47,4 +47,4 @@ Frame read_post_processor(const Field& component, const std::function<bool(Token
   return frame;
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

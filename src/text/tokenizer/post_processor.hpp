@@ -6,7 +6,7 @@
 #include "base/token.hpp"
 #include "text/tokenizer/field.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// The special tokens that go around a text.
 struct Frame {
@@ -16,4 +16,4 @@ struct Frame {
 
 Frame read_post_processor(const Field& component, const std::function<bool(TokenId)>& is_known);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

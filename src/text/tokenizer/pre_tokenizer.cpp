@@ -7,7 +7,7 @@
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/unicode.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 using Step = PreTokenizer::Step;
@@ -149,4 +149,4 @@ Metaspace::Metaspace(const Field& step) : replacement(step["replacement"].charac
   if (!step["add_prefix_space"].flag_or(true)) prepend = Prepend::never;  // The older spelling.
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

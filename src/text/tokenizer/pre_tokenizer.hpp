@@ -9,7 +9,7 @@
 #include "text/tokenizer/budget.hpp"
 #include "text/tokenizer/field.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// A stretch of the text that is being encoded.
 struct Piece {
@@ -52,4 +52,4 @@ struct Metaspace {
   Prepend prepend = Prepend::always;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

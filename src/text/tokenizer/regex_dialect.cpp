@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/utf8.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 [[noreturn]] void refuse(std::string_view syntax) {
@@ -114,4 +114,4 @@ class Translator {
 
 std::string oniguruma_to_pcre2(std::string_view pattern) { return Translator(pattern).run(); }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// A `tokenizer.json` holds Oniguruma's regular expressions. This rewrites one for PCRE2, and throws for
 /// syntax that PCRE2 would take to mean something else.
@@ -12,4 +12,4 @@ namespace cleave::bpe {
 /// limit starts afresh at each position, and does not count the characters that a repeat passes.
 std::string oniguruma_to_pcre2(std::string_view pattern);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -9,13 +9,8 @@
 #include "text/tokenizer/incremental_decoder.hpp"
 #include "text/tokenizer/parts.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 namespace {
-
-using bpe::AddedToken;
-using bpe::Budget;
-using bpe::Field;
-using bpe::Piece;
 
 void refuse_other_formats(const std::filesystem::path& folder) {
   for (const char* name : {"tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json", "vocab.txt"}) {
@@ -75,7 +70,7 @@ Tokenizer::Parts::Parts(const Field& root, const std::vector<AddedToken>& added_
   };
   for (const auto& [spelling, id] : model.vocabulary()) enter(id, spelling, false);
   for (const auto& [id, entry] : added.by_id()) enter(id, entry.content, entry.special);
-  frame = bpe::read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
+  frame = read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
 }
 
 const Tokenizer::Parts::Token* Tokenizer::Parts::token(TokenId id) const {
@@ -99,16 +94,16 @@ std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, bool add_sp
   struct Enough : std::exception {};
   Budget budget(text.size());
   std::vector<TokenId> ids;
-  const bpe::PieceSink merge = [&](Piece word) {
+  const PieceSink merge = [&](Piece word) {
     steps.append_word(word.text, ids);
     if (std::ssize(ids) > max_tokens) throw Enough();
   };
-  const bpe::PieceSink split = [&](Piece normal) {
+  const PieceSink split = [&](Piece normal) {
     if (!steps.restore) return pre_tokenizer.split(normal, budget, merge);
     const std::string restored = steps.restore(normal.text);
     if (!restored.empty()) pre_tokenizer.split({restored, normal.is_first}, budget, merge);
   };
-  const bpe::PieceSink normalize = [&](Piece raw) {
+  const PieceSink normalize = [&](Piece raw) {
     steps.added.in_normalized_text().split({normalizer.apply(raw.text, budget), raw.is_first}, budget, ids,
                                            split);
   };
@@ -154,4 +149,4 @@ std::optional<TokenId> Tokenizer::find(std::string_view token) const {
   return parts_->model.vocabulary().find(token);
 }
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

@@ -11,7 +11,7 @@
 
 #include "base/token.hpp"
 
-namespace cleave {
+namespace cleave::tokenizer {
 
 /// A BPE tokenizer, as a `tokenizer.json` describes it. Immutable, so any thread may use it.
 class Tokenizer {
@@ -38,4 +38,4 @@ class Tokenizer {
   std::shared_ptr<const Parts> parts_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::tokenizer

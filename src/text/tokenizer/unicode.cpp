@@ -11,7 +11,7 @@
 #include "base/error.hpp"
 #include "base/utf8.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 namespace {
 
 using Code = utf8proc_int32_t;
@@ -128,4 +128,4 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
   return normal;
 }
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -4,7 +4,7 @@
 #include <string_view>
 
 // Every text here is valid UTF-8.
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 bool is_number(char32_t code);
 /// Unicode's punctuation, and all ASCII symbols.
@@ -21,4 +21,4 @@ std::string lowercase(std::string_view text);
 enum class NormalForm { nfc, nfd, nfkc, nfkd };
 std::string to_normal_form(std::string_view text, NormalForm form);
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

@@ -9,7 +9,7 @@
 
 #include "base/token.hpp"
 
-namespace cleave::bpe {
+namespace cleave::tokenizer {
 
 /// Tokens, as the file spells them, and their ids.
 class Vocabulary {
@@ -34,4 +34,4 @@ class Vocabulary {
   std::unordered_map<std::string, TokenId, Hash, std::equal_to<>> ids_;
 };
 
-}  // namespace cleave::bpe
+}  // namespace cleave::tokenizer

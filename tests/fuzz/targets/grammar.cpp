@@ -16,17 +16,17 @@ constexpr TokenId kStop = 260;
 constexpr int kVocabSize = 262;
 
 /// A token for each byte, four longer ones, the stop token and a special tag.
-const Tokenizer& tokenizer() {
-  static const Tokenizer loaded = [] {
+const tokenizer::Tokenizer& tokenizer() {
+  static const tokenizer::Tokenizer loaded = [] {
     OrderedJson vocab = {{"\":", 256}, {"ab", 257}, {"10", 258}, {"Ã©\"", 259}};
     for (int byte = 0; byte < 256; ++byte)
-      vocab[bpe::to_byte_level(std::string(1, static_cast<char>(byte)))] = byte;
+      vocab[tokenizer::to_byte_level(std::string(1, static_cast<char>(byte)))] = byte;
     place_file("tokenizer.json",
                fmt::format(R"({{"model": {{"vocab": {}, "merges": []}}, "decoder": {{"type": "ByteLevel"}},
         "added_tokens": [{{"id": 260, "content": "<end>", "special": true}},
                          {{"id": 261, "content": "<p>", "special": true}}]}})",
                            vocab.dump()));
-    return Tokenizer::load(folder());
+    return tokenizer::Tokenizer::load(folder());
   }();
   return loaded;
 }

@@ -69,7 +69,8 @@ void check_slice(const StoredMatrix& matrix, const std::vector<float>& whole, co
   }
 }
 
-void read_tensor(const Checkpoint& checkpoint, const std::string& name, const Shape& shape) {
+void read_tensor(const checkpoint::Checkpoint& checkpoint, const std::string& name,
+                 const checkpoint::Shape& shape) {
   const StoredMatrix matrix = checkpoint.tensor(name, shape);
   const std::vector<float> whole = matrix.read_all();
   const std::int64_t rows = std::min<std::int64_t>(matrix.rows, 3);
@@ -86,13 +87,13 @@ void run(const Parts& parts) {
   place_file("config.json", parts[config].empty() ? "{}" : parts[config]);
   place_file("quant_model_description.json", parts[description]);
 
-  const auto checkpoint =
-      open_safetensors(folder(), Config::read(folder(), parts[overrides]), ShardFiles::present);
+  const auto checkpoint = checkpoint::open_safetensors(
+      folder(), checkpoint::Config::read(folder(), parts[overrides]), checkpoint::ShardFiles::present);
   succeeds([&] { checkpoint->digest("absent"); });
   for (const std::string& tensor : checkpoint->stored_names()) checkpoint->digest(tensor);
-  for (const auto& named : read_safetensors_header(folder() / name)) {
+  for (const auto& named : checkpoint::read_safetensors_header(folder() / name)) {
     // A model asks only for sizes that a config can give.
-    Shape shape = named.second.shape;
+    checkpoint::Shape shape = named.second.shape;
     if (shape.empty() || std::ranges::min(shape) < 1 || std::ranges::max(shape) > 1 << 23) continue;
     if (succeeds([&] { read_tensor(*checkpoint, named.first, shape); })) continue;
     shape.back() *= 2;  // Two codes of 4 bits share a byte.

@@ -24,7 +24,7 @@ OrderedJson read(const std::string& text) {
 void run(const Parts& parts) {
   place_file("chat_template.jinja", parts[source]);
   place_file("tokenizer_config.json", parts[config]);
-  const std::optional<ChatTemplate> loaded = ChatTemplate::load(folder(), std::nullopt);
+  const std::optional<jinja::ChatTemplate> loaded = jinja::ChatTemplate::load(folder(), std::nullopt);
   if (!loaded) return;
   const bool continues = !parts[continuation].empty();
   const std::string prompt =

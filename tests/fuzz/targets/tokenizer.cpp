@@ -12,8 +12,9 @@ namespace {
 
 enum Part { file, text, config };
 
-void check_decoding(const Tokenizer& tokenizer, const std::vector<TokenId>& ids, bool skip_special_tokens) {
-  IncrementalDecoder decoder(tokenizer, skip_special_tokens);
+void check_decoding(const tokenizer::Tokenizer& tokenizer, const std::vector<TokenId>& ids,
+                    bool skip_special_tokens) {
+  tokenizer::IncrementalDecoder decoder(tokenizer, skip_special_tokens);
   std::string streamed;
   for (const TokenId id : ids) {
     const std::string piece = decoder.push(id);
@@ -23,9 +24,9 @@ void check_decoding(const Tokenizer& tokenizer, const std::vector<TokenId>& ids,
   expect(streamed + decoder.finish() == tokenizer.decode(ids, skip_special_tokens), "one text both ways");
 }
 
-void check_quoting(const Tokenizer& tokenizer, const std::string& text) {
-  const ChatTokenizer chat(tokenizer, std::span(&text, 1));
-  for (const Quoting quoting : {Quoting::tokens, Quoting::fragments}) {
+void check_quoting(const tokenizer::Tokenizer& tokenizer, const std::string& text) {
+  const tokenizer::ChatTokenizer chat(tokenizer, std::span(&text, 1));
+  for (const tokenizer::Quoting quoting : {tokenizer::Quoting::tokens, tokenizer::Quoting::fragments}) {
     const std::string quoted = chat.quote(text, quoting);
     expect(chat.control_tokens(quoted).empty(), "no control token in a quoted text");
     chat.encode(text + quoted, /*add_special_tokens=*/false, /*max_tokens=*/64);
@@ -35,7 +36,7 @@ void check_quoting(const Tokenizer& tokenizer, const std::string& text) {
 void run(const Parts& parts) {
   place_file("tokenizer.json", parts[file]);
   place_file("tokenizer_config.json", parts[config]);
-  const Tokenizer tokenizer = Tokenizer::load(folder());
+  const tokenizer::Tokenizer tokenizer = tokenizer::Tokenizer::load(folder());
   tokenizer.find(parts[text]);
   std::vector<TokenId> ids = tokenizer.encode(parts[text], /*add_special_tokens=*/true);
   std::vector<TokenId> any_ids;

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cluster/host_link.hpp"
-#include "exchange/placement.hpp"
 #include "fuzz/target.hpp"
-#include "ranks/host_protocol.hpp"
-#include "ranks/message_checks.hpp"
+#include "host/host_link.hpp"
+#include "placement/placement.hpp"
+#include "protocol/host_messages.hpp"
+#include "protocol/message_checks.hpp"
 #include "ranks/step_plan.hpp"
 #include "transport/socket_pair.hpp"
 
@@ -21,11 +21,11 @@ using namespace protocol;
 
 enum Part { message, reader };
 
-constexpr wire::Format kPlain{.cols = 3, .dtype = DType::bfloat16};
-constexpr wire::Format kQuantized{.cols = 5, .dtype = DType::float32, .int8_items = true};
+constexpr exchange::wire::Format kPlain{.cols = 3, .dtype = DType::bfloat16};
+constexpr exchange::wire::Format kQuantized{.cols = 5, .dtype = DType::float32, .int8_items = true};
 constexpr int kVocabSize = 100;
 
-wire::Item some_item() {
+exchange::wire::Item some_item() {
   return {.transfer = 7, .layer = 1, .rows = 2, .routes = 3, .groups = {{0, 2}, {4, 1}}};
 }
 
@@ -44,40 +44,40 @@ void check_inside(const Tensor& rows, std::span<std::byte> bytes) {
          "rows that end where the message does");
 }
 
-void check_item(std::span<std::byte> bytes, wire::Format format) {
-  const wire::Received received = wire::read_item(bytes, format);
-  const wire::Item& item = received.item;
+void check_item(std::span<std::byte> bytes, exchange::wire::Format format) {
+  const exchange::wire::Received received = exchange::wire::read_item(bytes, format);
+  const exchange::wire::Item& item = received.item;
   check_inside(received.rows, bytes);
   std::int64_t routes = 0;
-  for (const wire::Group& group : item.groups) routes += std::max(group.routes, 0);
+  for (const exchange::wire::Group& group : item.groups) routes += std::max(group.routes, 0);
   expect(routes == item.routes && routes == std::ssize(received.row_of_route), "a row for every route");
   expect(std::ranges::min(received.row_of_route) >= 0 && std::ranges::max(received.row_of_route) < item.rows,
          "routes to rows that exist");
   // An item with few rows and many routes may ask for more than a slot holds.
-  std::vector<std::byte> slot(wire::slot_bytes_for(format, 8));
-  const wire::Draft reply = wire::write_reply(item, format, slot);
+  std::vector<std::byte> slot(exchange::wire::slot_bytes_for(format, 8));
+  const exchange::wire::Draft reply = exchange::wire::write_reply(item, format, slot);
   const std::span sent = std::span(slot).first(reply.bytes);
-  check_inside(wire::read_reply(sent, format, item), sent);
+  check_inside(exchange::wire::read_reply(sent, format, item), sent);
 }
 
 void read_plan(std::span<const std::byte> bytes) {
   std::vector<int> words(bytes.size() / sizeof(int));
   if (!words.empty()) std::memcpy(words.data(), bytes.data(), words.size() * sizeof(int));
-  constexpr CacheCapacity kCache{.pages = 4, .page_tokens = 2, .tails = 2};
-  for (const auto& stage : decode_step_plan(words, kVocabSize, kCache).stages) {
-    for (const StepPlan::Piece& piece : stage) {
+  constexpr cache::CacheCapacity kCache{.pages = 4, .page_tokens = 2, .state_slots = 2};
+  for (const auto& ubatch : ranks::decode_step_plan(words, kVocabSize, kCache).ubatches) {
+    for (const ranks::StepPlan::Piece& piece : ubatch) {
       const int last_page =
-          piece.lease.pages.at((piece.first_position + piece.tokens.size() - 1) / kCache.page_tokens);
+          piece.blocks.pages.at((piece.first_position + piece.tokens.size() - 1) / kCache.page_tokens);
       expect(last_page >= 0 && last_page < kCache.pages, "a page for every token");
     }
   }
 }
 
 /// What one end of a link answers to `bytes`. Each handshake has fresh keys, so no recording can complete it.
-std::string answer_stranger(TlsStream::Side side, std::string_view bytes) {
-  auto [ours, theirs] = make_socket_pair();
-  HostLink link(std::move(ours), side, "token");
-  SocketStream stranger(std::move(theirs));
+std::string answer_stranger(transport::TlsStream::Side side, std::string_view bytes) {
+  auto [ours, theirs] = transport::make_socket_pair();
+  host::HostLink link(std::move(ours), side, "token");
+  transport::SocketStream stranger(std::move(theirs));
   // In two pieces, as a record may be cut anywhere.
   for (const std::string_view piece : {bytes.substr(0, bytes.size() / 3), bytes.substr(bytes.size() / 3)}) {
     stranger.write(std::as_bytes(std::span(piece)));
@@ -90,18 +90,24 @@ std::string answer_stranger(TlsStream::Side side, std::string_view bytes) {
 
 // What a receiver does first with a message that has passed.
 void use(const auto& /*kind*/) {}
-void use(const Submit& submit) { check_request(submit.request, submit.progress, kVocabSize, 64); }
-void use(const Loaded& loaded) { expect(loaded.cache.bytes() >= 0, "a cache whose size has not overflowed"); }
+void use(const protocol::Submit& submit) {
+  protocol::check_request(submit.request, submit.progress, kVocabSize, 64);
+}
+void use(const protocol::Loaded& loaded) {
+  expect(loaded.cache.bytes() >= 0, "a cache whose size has not overflowed");
+}
 
-void use(const Assignment& assignment) {
-  const Placement placement = assignment.settings.placement({{.experts = 5, .routes_per_token = 2}});
+void use(const protocol::Assignment& assignment) {
+  const placement::Placement placement =
+      assignment.settings.placement({{.experts = 5, .routes_per_token = 2}});
   for (int expert = 0; expert < placement.experts(0); ++expert) {
     expect(!placement.holders(0, expert).empty(), "a holder for every expert");
   }
 }
 
-void use(const Updates& updates) {
-  for (const auto& [id, update] : updates.requests) check_update(update, some_request(), {}, kVocabSize);
+void use(const protocol::Updates& updates) {
+  for (const auto& [id, update] : updates.requests)
+    protocol::check_update(update, some_request(), {}, kVocabSize);
 }
 
 template <typename Message>
@@ -119,65 +125,71 @@ void run(const Parts& parts) {
   std::vector<std::byte> bytes(source.begin(), source.end());
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   const std::string& name = parts[reader];
-  if (name == "command") return read_control(text, decode_command);
-  if (name == "report") return read_control(text, decode_report);
-  if (name == "host") return read_control(text, decode_host_message);
+  if (name == "command") return read_control(text, protocol::decode_command);
+  if (name == "report") return read_control(text, protocol::decode_report);
+  if (name == "host") return read_control(text, protocol::decode_host_message);
   if (name == "caller" || name == "front end") {
-    const TlsStream::Side side = name == "caller" ? TlsStream::Side::server : TlsStream::Side::client;
+    const transport::TlsStream::Side side =
+        name == "caller" ? transport::TlsStream::Side::server : transport::TlsStream::Side::client;
     answer_stranger(side, text);
     return;
   }
   if (name == "plan") return read_plan(bytes);
-  if (name == "reply") return check_inside(wire::read_reply(bytes, kPlain, some_item()), bytes);
+  if (name == "reply") return check_inside(exchange::wire::read_reply(bytes, kPlain, some_item()), bytes);
   check_item(bytes, name == "int8 item" ? kQuantized : kPlain);
 }
 
 void mutate_reader(std::string& part, std::string_view donor, Mutator& /*mutator*/) { part = donor; }
 
-std::string written(decltype(wire::write_item) write, wire::Format format) {
-  std::vector<std::byte> slot(wire::slot_bytes_for(format, some_item().routes));
-  const wire::Draft draft = write(some_item(), format, slot);
+std::string written(decltype(exchange::wire::write_item) write, exchange::wire::Format format) {
+  std::vector<std::byte> slot(exchange::wire::slot_bytes_for(format, some_item().routes));
+  const exchange::wire::Draft draft = write(some_item(), format, slot);
   return {reinterpret_cast<const char*>(slot.data()), static_cast<std::size_t>(draft.bytes)};
 }
 
 std::vector<Parts> seeds() {
-  const Assignment assignment{
+  const protocol::Assignment assignment{
       .numa_node = 0,
       .settings = {.ffn_ranks = 3, .ffn_shares = {1, 2, 1}, .ffn_machines = {0, 0, 1}, .token_bytes = {"a"}}};
-  const Assignment replicated{.role = Role::ffn, .settings = {.ffn_ranks = 4, .expert_replicas = 2}};
+  const protocol::Assignment replicated{.role = protocol::Role::ffn,
+                                        .settings = {.ffn_ranks = 4, .expert_replicas = 2}};
   const ScoredToken token{2, -1, {{5, -0.5}}};
-  const HostFacts host{.name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {0}};
+  const protocol::HostFacts host{.name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {0}};
 
-  const std::vector<int> plan =
-      encode(StepPlan{{{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .tail = 1, .snapshots = {{2, 1, 0}}}}}}});
+  const std::vector<int> plan = encode(
+      ranks::StepPlan{{{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1, .snapshots = {{2, 1, 0}}}}}}});
 
   std::vector<Parts> all = {{{reinterpret_cast<const char*>(plan.data()), plan.size() * sizeof(int)}, "plan"},
-                            {written(wire::write_item, kPlain), "item"},
-                            {written(wire::write_item, kQuantized), "int8 item"},
-                            {written(wire::write_reply, kPlain), "reply"}};
-  const std::string hello = answer_stranger(TlsStream::Side::client, "");
+                            {written(exchange::wire::write_item, kPlain), "item"},
+                            {written(exchange::wire::write_item, kQuantized), "int8 item"},
+                            {written(exchange::wire::write_reply, kPlain), "reply"}};
+  const std::string hello = answer_stranger(transport::TlsStream::Side::client, "");
   all.push_back({hello, "caller"});
   // Only the ServerHello, whose length is in its fifth byte. What follows it is under the fresh keys.
-  const std::string answer = answer_stranger(TlsStream::Side::server, hello);
+  const std::string answer = answer_stranger(transport::TlsStream::Side::server, hello);
   all.push_back({answer.substr(0, 5 + static_cast<unsigned char>(answer.at(4))), "front end"});
-  for (const Command& command : std::initializer_list<Command>{
-           assignment, replicated, Listen{"ip"}, Connect{.window_bytes = 1 << 20}, Disconnect{1}, Poll{},
-           Submit{1, some_request(), {1, {6}}}, Cancel{}, WeightsVerdict{"objection"}}) {
+  for (const protocol::Command& command : std::initializer_list<protocol::Command>{
+           assignment, replicated, protocol::Listen{"ip"}, protocol::Connect{.window_bytes = 1 << 20},
+           protocol::Disconnect{1}, protocol::Poll{}, protocol::Submit{1, some_request(), {1, {6}}},
+           protocol::Cancel{}, protocol::WeightsVerdict{"objection"}}) {
     all.push_back({encode(command), "command"});
   }
-  for (const Report& report : std::initializer_list<Report>{
-           Heartbeat{}, Whereabouts{1, "mailbox"},
-           Loaded{"cpu", 1, {4, 64, 2, 64, 256}, "folder", {{"shard", {{"w", 0, 1}}}}}, LinkNews{},
-           Status{.links = {{1, 2, 3}}, .experts = {{1, 2, 3}}, .spans = {Span{.rows = 1}}},
-           Updates{{{1, {.prompt = {token}, .tokens = {token}}}}}, Leaving{}, Failure{"cause"}, Ended{},
-           LateWeights{{{"shard", {{"w", 0, 1}}}}}}) {
+  for (const protocol::Report& report : std::initializer_list<protocol::Report>{
+           protocol::Heartbeat{}, protocol::Endpoints{1, "mailbox"},
+           protocol::Loaded{"cpu", 1, {4, 64, 2, 64, 256}, "folder", {{"shard", {{"w", 0, 1}}}}},
+           protocol::LinkEvent{},
+           protocol::Status{.links = {{1, 2, 3}}, .experts = {{1, 2, 3}}, .spans = {Span{.rows = 1}}},
+           protocol::Updates{{{1, {.prompt = {token}, .tokens = {token}}}}}, protocol::Leaving{},
+           protocol::Failure{"cause"}, protocol::Ended{},
+           protocol::LateWeights{{{"shard", {{"w", 0, 1}}}}}}) {
     all.push_back({encode(report), "report"});
   }
-  for (const HostMessage& from_host : std::initializer_list<HostMessage>{
-           Welcome{.model = {.config_values = {{"a", "1"}, {"b", "2"}}}, .rank_timeout_seconds = 1},
-           Offer{.parts = {0}, .host = host, .fingerprint = {{{"a", "1"}}, {{"w", 2}}}},
-           Admission{"ranks", {0}}, Survey{{"beacon"}}, Sighting{}, Start{assignment}, Stop{},
-           Relay{0, "message"}, Farewell{}}) {
+  for (const protocol::HostMessage& from_host : std::initializer_list<protocol::HostMessage>{
+           protocol::Welcome{.model = {.config_values = {{"a", "1"}, {"b", "2"}}}, .rank_timeout_seconds = 1},
+           protocol::Offer{.parts = {0}, .host = host, .fingerprint = {{{"a", "1"}}, {{"w", 2}}}},
+           protocol::Admission{"ranks", {0}}, protocol::Probe{{"beacon"}}, protocol::ProbeResult{},
+           protocol::Start{assignment}, protocol::Stop{}, protocol::Relay{0, "message"},
+           protocol::Shutdown{}}) {
     all.push_back({encode(from_host), "host"});
   }
   return all;

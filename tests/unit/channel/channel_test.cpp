@@ -8,7 +8,7 @@
 #include "base/wakeup.hpp"
 #include "channel/tested_transport.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using namespace std::chrono_literals;
@@ -206,4 +206,4 @@ TEST_P(AnyChannel, StaysUsableAfterAWaitTimesOut) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

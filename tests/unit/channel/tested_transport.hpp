@@ -6,7 +6,7 @@
 
 #include "transport/links.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 struct TestedTransport {
   std::string name;
@@ -20,4 +20,4 @@ inline void PrintTo(const TestedTransport& transport, std::ostream* out) { *out 
 /// Each program that has this suite defines it.
 std::vector<TestedTransport> transports_to_test();
 
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -9,7 +9,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 
 template <typename T>
 std::string bytes_of(const std::vector<T>& values) {
@@ -35,4 +35,4 @@ testing::AssertionResult fails_with(const Action& action, std::initializer_list<
   return testing::AssertionFailure() << "it was accepted";
 }
 
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -10,7 +10,7 @@
 #include "checkpoint/helpers.hpp"
 #include "checkpoint/quantization_config.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 Config config_of(std::string_view text) { return {parse_json(text, "a test"), "config.json"}; }
@@ -305,4 +305,4 @@ TEST(DummyCheckpoint, RoutesEachTokenToDistinctExpertsEvenly) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::checkpoint

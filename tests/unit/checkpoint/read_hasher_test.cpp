@@ -7,7 +7,7 @@
 
 #include "base/arithmetic.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 /// A stack of three matrices, of five rows of seven bytes.
@@ -72,4 +72,4 @@ TEST(ReadHasher, SeesEveryByteAndTheOrderOfTheRows) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -7,7 +7,7 @@
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/helpers.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 using namespace std::string_view_literals;
@@ -165,4 +165,4 @@ TEST_F(Safetensors, RefusesAShardOutsideItsFolder) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::checkpoint

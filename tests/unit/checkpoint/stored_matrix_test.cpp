@@ -9,7 +9,7 @@
 #include "base/temporary_folder.hpp"
 #include "checkpoint/checkpoint.hpp"
 
-namespace cleave {
+namespace cleave::checkpoint {
 namespace {
 
 /// Each value is `start` plus its index. `reads`, if given, counts the values that are read.
@@ -115,4 +115,4 @@ TEST(DummyCheckpoint, HoldsValuesOfTheConfigsType) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::checkpoint

@@ -5,11 +5,11 @@ namespace cleave {
 
 // NOLINTBEGIN(readability-identifier-naming): constexpr where they are defined
 // clang-format off
-namespace cpu::emulated_avx2 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
-namespace cpu::emulated_avxvnni { extern const IntegerKernels kIntegerKernels; }
-namespace cpu::emulated_avx512 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
-namespace cpu::emulated_avx512bf16 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
-namespace cpu::emulated_neondot { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace cpu::emulated_avx2 { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
+namespace cpu::emulated_avxvnni { extern const cpu::IntegerKernels kIntegerKernels; }
+namespace cpu::emulated_avx512 { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
+namespace cpu::emulated_avx512bf16 { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
+namespace cpu::emulated_neondot { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
 // clang-format on
 // NOLINTEND(readability-identifier-naming)
 
@@ -17,10 +17,10 @@ namespace {
 
 std::vector<cpu::InstructionSet> native_and_emulated_sets() {
   using namespace cpu;
-  std::vector<InstructionSet> sets = instruction_sets();
+  std::vector<cpu::InstructionSet> sets = cpu::instruction_sets();
 #ifdef CLEAVE_HAS_EMULATED_KERNELS
-  static const KernelTable vnni_kernels =
-      with_integer_kernels(emulated_avx2::kKernels, emulated_avxvnni::kIntegerKernels);
+  static const cpu::KernelTable vnni_kernels =
+      cpu::with_integer_kernels(emulated_avx2::kKernels, emulated_avxvnni::kIntegerKernels);
   sets.insert(
       sets.end(),
       {

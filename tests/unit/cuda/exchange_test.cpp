@@ -10,7 +10,7 @@ namespace cleave {
 namespace {
 
 /// Two routes for each row, to one holder.
-void dispatch_all(Device& device, const Matrix& x, Tensor out, bool mixed) {
+void dispatch_all(Device& device, const Matrix& x, Tensor out, bool hadamard) {
   const std::vector<int> experts = Grid<int>::of(x.rows, 2, [](int, int col) { return col; }).values;
   const std::array holder_of_expert = {0, 0};
   RouteTable table;
@@ -18,15 +18,15 @@ void dispatch_all(Device& device, const Matrix& x, Tensor out, bool mixed) {
   std::vector<int> row_of_route(experts.size());
   Scratch in;
   device.upload(x.values, in.reshape(device, x.rows, x.cols));
-  device.dispatch({in, table, std::array{Outbox{out, row_of_route}}, mixed});
+  device.dispatch({in, table, std::array{DispatchTarget{out, row_of_route}}, hadamard});
 }
 
 constexpr std::array kWireWidths = {4, 20, 64, 200, 376, 4224};
 
-std::vector<std::byte> dispatched_by_cpu(const Matrix& x, DType type, bool mixed) {
+std::vector<std::byte> dispatched_by_cpu(const Matrix& x, DType type, bool hadamard) {
   std::vector<std::byte> bytes(x.rows * row_bytes(type, x.cols));
   dispatch_all(*cpu::make_device(cpu::choose_instruction_set(), 1), x,
-               Tensor::contiguous(bytes.data(), type, x.rows, x.cols), mixed);
+               Tensor::contiguous(bytes.data(), type, x.rows, x.cols), hadamard);
   return bytes;
 }
 
@@ -67,23 +67,23 @@ TEST_P(DeviceOps, RunningOutOfMemoryNamesTheFlags) {
 }
 
 /// The sender never waits for its kernel, and the receiver's Device reads the rows where they lie.
-void expect_head_and_rows(const Ends& link, Device& sender, Device& receiver) {
+void expect_head_and_rows(const transport::Ends& link, Device& sender, Device& receiver) {
   constexpr int kHeadBytes = 64;
   Scratch source;
-  for (int turn = 0; turn < 2 * Channel::kSlots; ++turn) {
+  for (int turn = 0; turn < 2 * transport::Channel::kSlots; ++turn) {
     const Matrix x =
         Matrix::of(3, 20, [&](int row, int col) { return static_cast<float>(turn + row * col); });
-    const auto rows_in = [&](const Channel& end, std::span<std::byte> slot) {
+    const auto rows_in = [&](const transport::Channel& end, std::span<std::byte> slot) {
       return Tensor::contiguous(end.device_address(&slot[kHeadBytes]), DType::bfloat16, x.rows, x.cols);
     };
-    const std::span<std::byte> outbox = link.near->outbox(turn % Channel::kSlots);
+    const std::span<std::byte> outbox = link.near->outbox(turn % transport::Channel::kSlots);
     std::ranges::fill(outbox.first(kHeadBytes), std::byte(turn));
     sender.upload(x.values, source.reshape(sender, x.rows, x.cols));
     sender.copy(source, rows_in(*link.near, outbox));
-    link.near->publish_rows(turn % Channel::kSlots, kHeadBytes,
+    link.near->publish_rows(turn % transport::Channel::kSlots, kHeadBytes,
                             kHeadBytes + x.rows * row_bytes(DType::bfloat16, x.cols));
 
-    const Channel::Arrival arrival = await_arrival(link.far);
+    const transport::Channel::Arrival arrival = transport::await_arrival(link.far);
     EXPECT_EQ(std::ranges::count(arrival.bytes.first(kHeadBytes), std::byte(turn)), kHeadBytes);
     Matrix received(x.rows, x.cols);
     receiver.download(rows_in(*link.far, arrival.bytes), received.values);
@@ -95,8 +95,8 @@ TEST(GpuLinks, CarryRowsToAndFromACpuThroughPinnedMemory) {
   if (!gpu_obstacle().empty()) GTEST_SKIP() << gpu_obstacle();
   const std::unique_ptr<Device> cpu = cpu::make_device(cpu::choose_instruction_set(), 1);
   const std::unique_ptr<cuda::Gpu> gpu = cuda::open_gpu({});
-  const Ends plain = shared_memory_link(512);
-  const std::shared_ptr<Channel> pinned = gpu->pin(plain.near);
+  const transport::Ends plain = transport::shared_memory_link(512);
+  const std::shared_ptr<transport::Channel> pinned = gpu->pin(plain.near);
   expect_head_and_rows({pinned, plain.far}, *gpu, *cpu);
   expect_head_and_rows({plain.far, pinned}, *cpu, *gpu);
 }
@@ -104,10 +104,10 @@ TEST(GpuLinks, CarryRowsToAndFromACpuThroughPinnedMemory) {
 TEST(GpuLinks, CarryRowsBetweenGpusWithoutTheHostSeeingThem) {
   if (!nvshmem_obstacle().empty()) GTEST_SKIP() << nvshmem_obstacle();
   const std::array gpus = {cuda::open_gpu({}), cuda::open_gpu({})};
-  const Ends link = nvshmem_link(gpus[0]->queue(), gpus[1]->queue(), 512);
+  const transport::Ends link = nvshmem_link(gpus[0]->queue(), gpus[1]->queue(), 512);
   expect_head_and_rows(link, *gpus[0], *gpus[1]);
   const std::span<std::byte> on_host = link.far->memory();
-  EXPECT_EQ(std::ssize(on_host) - std::ranges::count(on_host, std::byte{}), 64 * Channel::kSlots)
+  EXPECT_EQ(std::ssize(on_host) - std::ranges::count(on_host, std::byte{}), 64 * transport::Channel::kSlots)
       << "only the heads";
 }
 

@@ -19,8 +19,8 @@ std::string failure_of(const Check& check) {
 
 std::shared_ptr<cuda::Queue> new_queue() { return std::make_shared<cuda::Queue>(0); }
 
-Ends pinned_link(std::int64_t slot_bytes) {
-  const auto [near, far] = shared_memory_link(slot_bytes);
+transport::Ends pinned_link(std::int64_t slot_bytes) {
+  const auto [near, far] = transport::shared_memory_link(slot_bytes);
   return {cuda::pin_channel(new_queue(), near), far};
 }
 
@@ -36,19 +36,19 @@ std::string nvshmem_obstacle() {
 }
 
 #ifdef CLEAVE_HAS_NVSHMEM
-Ends nvshmem_link(std::shared_ptr<cuda::Queue> near, std::shared_ptr<cuda::Queue> far,
-                  std::int64_t slot_bytes) {
+transport::Ends nvshmem_link(std::shared_ptr<cuda::Queue> near, std::shared_ptr<cuda::Queue> far,
+                             std::int64_t slot_bytes) {
   static const auto group = [] {
     cuda::configure_nvshmem({.members = 2, .window_bytes = 128 * kMiB});
     return std::make_shared<cuda::NvshmemGroup>(cuda::NvshmemGroup::make_id(), 0, 1);
   }();
-  const auto window =
-      std::make_shared<cuda::SymmetricWindow>(group, 0, 2, slot_bytes_in(window_bytes_for(slot_bytes)));
-  return {open_nvshmem_channel(window, std::move(near), {0, 0, 1}),
-          open_nvshmem_channel(window, std::move(far), {0, 1, 0})};
+  const auto window = std::make_shared<cuda::SymmetricWindow>(
+      group, 0, 2, transport::slot_bytes_in(transport::window_bytes_for(slot_bytes)));
+  return {cuda::open_nvshmem_channel(window, std::move(near), {0, 0, 1}),
+          cuda::open_nvshmem_channel(window, std::move(far), {0, 1, 0})};
 }
 #else
-Ends nvshmem_link(std::shared_ptr<cuda::Queue>, std::shared_ptr<cuda::Queue>, std::int64_t) {
+transport::Ends nvshmem_link(std::shared_ptr<cuda::Queue>, std::shared_ptr<cuda::Queue>, std::int64_t) {
   throw Error("{}", nvshmem_obstacle());
 }
 #endif
@@ -58,7 +58,7 @@ std::vector<TestedDevice> devices_to_test() {
            /*has_same_bits=*/false}};
 }
 
-std::vector<TestedTransport> transports_to_test() {
+std::vector<transport::TestedTransport> transports_to_test() {
   const auto over_nvshmem = [](std::int64_t slot_bytes) {
     return nvshmem_link(new_queue(), new_queue(), slot_bytes);
   };

@@ -13,7 +13,7 @@ const std::string& gpu_obstacle();
 std::string nvshmem_obstacle();
 
 /// Both ends in this process, which is the group's only member.
-Ends nvshmem_link(std::shared_ptr<cuda::Queue> near, std::shared_ptr<cuda::Queue> far,
-                  std::int64_t slot_bytes);
+transport::Ends nvshmem_link(std::shared_ptr<cuda::Queue> near, std::shared_ptr<cuda::Queue> far,
+                             std::int64_t slot_bytes);
 
 }  // namespace cleave

@@ -6,7 +6,7 @@
 namespace cleave {
 namespace {
 
-constexpr int kMostPadded = cuda::ExpertRunner::kMostPaddedRoutes;
+constexpr int kMaxPadded = cuda::ExpertRunner::kMaxPaddedRoutes;
 
 /// The same experts on a GPU that uses graphs, and on one that does not.
 class Graphs : public OnAGpu {
@@ -73,7 +73,7 @@ class Graphs : public OnAGpu {
 TEST_F(Graphs, EqualEagerRunsForAllRoutesThatArePaddedAlike) {
   for (const WeightFormat format : {WeightFormat{DType::mxfp4, false}, {DType::float8, true}}) {
     load(format);
-    for (int capacity = kMostPadded; capacity > 2; capacity /= 2) {
+    for (int capacity = kMaxPadded; capacity > 2; capacity /= 2) {
       expect_eager_runs(capacity);
       for (const int routes : {capacity, capacity - 1})
         EXPECT_TRUE(is_replayed(routes)) << describe(format) << ", " << routes << " routes";
@@ -85,7 +85,7 @@ TEST_F(Graphs, StillEqualEagerRunsAfterALongPrefillHasMovedTheScratch) {
   load({DType::int8, false});
   expect_eager_runs(6);
   EXPECT_TRUE(is_replayed(6));
-  EXPECT_FALSE(is_replayed(cuda::ExpertRunner::kMostBatchRoutes + 700));
+  EXPECT_FALSE(is_replayed(cuda::ExpertRunner::kMaxBatchRoutes + 700));
   EXPECT_TRUE(is_replayed(6));
 }
 
@@ -97,7 +97,7 @@ TEST_F(OnAGpu, AGraphThatIsInUseOutlastsAnyNumberOfOthers) {
   };
   for (int run = 0; run < cuda::GraphCache::kEagerRuns; ++run) ASSERT_FALSE(replay(0) || replay(1));
   ASSERT_TRUE(replay(1));
-  for (int name = 2; name < static_cast<int>(cuda::GraphCache::kMostLaunches / 50); ++name)
+  for (int name = 2; name < static_cast<int>(cuda::GraphCache::kMaxLaunches / 50); ++name)
     ASSERT_TRUE(!replay(name) && replay(0));
   EXPECT_FALSE(replay(1));
 }

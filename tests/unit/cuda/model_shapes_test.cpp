@@ -93,11 +93,11 @@ TEST_F(OnAGpu, CompressedAttentionMatchesACpu) {
           .sequences = sequences,
           .window =
               RecentRows{{twin.random(3 * kWindow, kCols, 1, type), kWindow}, twin.random(5, kCols, 1, type)},
-          .entries = Stream{twin.random(entries, kCols, 1, type), kPageRows, 4},
-          .picker = EntryPicker{{whole(entries, 128, type), kPageRows, 4},
-                                whole(5, 60 * 128, DType::float32),
-                                whole(5, 60, DType::float32),
-                                100},
+          .entries = CacheTensor{twin.random(entries, kCols, 1, type), kPageRows, 4},
+          .indexer = IndexerTopK{{whole(entries, 128, type), kPageRows, 4},
+                                 whole(5, 60 * 128, DType::float32),
+                                 whole(5, 60, DType::float32),
+                                 100},
           .sinks = twin.random(1, kHeads),
       });
       return twin.download(heads);
@@ -134,9 +134,9 @@ TEST_F(OnAGpu, HyperConnectionsMatchACpu) {
       const Tensor out = twin.blank(tokens, cols);
       const Tensor projection =
           twin.random(coefficients.cols, streams.cols, 1 / std::sqrt(static_cast<float>(cols)));
-      twin->read_streams({streams, projection, twin.random(2, coefficients.cols), 1e-6F, 1e-6F, 20,
-                          coefficients, out, twin.random(1, cols)});
-      twin->write_streams(twin.random(tokens, cols), coefficients, streams);
+      twin->hc_pre({streams, projection, twin.random(2, coefficients.cols), 1e-6F, 1e-6F, 20, coefficients,
+                    out, twin.random(1, cols)});
+      twin->hc_post(twin.random(tokens, cols), coefficients, streams);
       return std::array{twin.download(out), twin.download(coefficients), twin.download(streams)};
     };
     const auto actual = run(gpu());
@@ -155,8 +155,8 @@ TEST_F(OnAGpu, CompressingInOneKernelMatchesACpu) {
        {{{0, 1, 15, std::span(pages).first(2), 1}, {1, 4, 4, std::span(pages).last(1), 0}}}}};
   for (const int cols : {512, 130, 7, 516}) {
     const auto run = [&](Twin twin) {
-      const Stream entries{twin.blank(6, cols), 2, 4};
-      const Stream open{twin.blank(4 * PoolArgs::kStateRows, cols), 2 * PoolArgs::kStateRows};
+      const CacheTensor entries{twin.blank(6, cols), 2, 4};
+      const CacheTensor open{twin.blank(4 * PoolArgs::kStateRows, cols), 2 * PoolArgs::kStateRows};
       const Tensor bias = twin.random(4, 2 * cols);
       for (const auto& [sequences, closing] : {std::pair{steps[0], 3}, {steps[1], 1}, {steps[2], 2}}) {
         const Matrix angles = twin.download(twin.random(closing, 6));
@@ -187,7 +187,7 @@ TEST_F(OnAGpu, NormAndRopeInOneKernelMatchACpu) {
     const auto run = [&](Twin twin) {
       const Tensor x = twin.random(3, heads * cols);
       const Tensor copy = twin.blank(x.rows, x.cols, DType::bfloat16);
-      twin->norm_and_rotate({x, twin.random(1, cols), 1e-6F, twin.random(x.rows, rotary), copy});
+      twin->norm_rope({x, twin.random(1, cols), 1e-6F, twin.random(x.rows, rotary), copy});
       EXPECT_TRUE(same_bits(twin.download(copy), rounded(twin.download(x), DType::bfloat16)));
       return twin.download(x);
     };

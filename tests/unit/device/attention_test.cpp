@@ -265,13 +265,13 @@ TEST_P(DeviceOps, AttentionWithAnEmptySoftmaxPartEqualsSoloRuns) {
       UsedCache(device(), layer)
           .run(tokens.slice_rows(length, 1), short_pages, 1, solo.slice_rows(length, 1));
 
-      const Tensor mixed = blank(tokens.rows, layer.query_cols());
+      const Tensor hadamard = blank(tokens.rows, layer.query_cols());
       UsedCache cache(device(), layer);
-      cache.run(tokens.slice_rows(0, cached + 2), long_pages, 8, mixed.slice_rows(0, cached + 2));
+      cache.run(tokens.slice_rows(0, cached + 2), long_pages, 8, hadamard.slice_rows(0, cached + 2));
       const std::array<SequenceSpan, 2> batch = {{{0, 7, cached + 2, long_pages}, {7, 1, 0, short_pages}}};
-      cache.step(tokens.slice_rows(cached + 2, 8), batch, mixed.slice_rows(cached + 2, 8));
+      cache.step(tokens.slice_rows(cached + 2, 8), batch, hadamard.slice_rows(cached + 2, 8));
 
-      const Matrix result = download(mixed);
+      const Matrix result = download(hadamard);
       EXPECT_TRUE(std::ranges::all_of(result.values, [](float value) { return std::isfinite(value); }));
       EXPECT_TRUE(same_bits(result, download(solo))) << layer.describe() << ", " << cached << " cached";
     }

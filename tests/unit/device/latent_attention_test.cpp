@@ -8,7 +8,7 @@ namespace cleave {
 namespace {
 
 constexpr int kLatentTokens = 150;
-constexpr int kTail = 1;
+constexpr int kStateSlot = 1;
 constexpr float kLatentScale = 0.2F;
 
 struct LatentLayer {
@@ -102,9 +102,9 @@ class LatentAttention : public DeviceOps {
     const int page_rows = 16 / ratio;
     const std::vector<int> pages = shuffled(ceil_div(kLatentTokens, 16));
     const int cache_rows = page_rows * static_cast<int>(pages.size());
-    const Stream entries{blank(cache_rows, layer.key_cols, dtype), page_rows, ratio};
-    const Stream index_keys{blank(cache_rows, kIndexCols, dtype), page_rows, ratio};
-    const Stream ring{blank((kTail + 1) * layer.window, layer.key_cols, dtype), layer.window};
+    const CacheTensor entries{blank(cache_rows, layer.key_cols, dtype), page_rows, ratio};
+    const CacheTensor index_keys{blank(cache_rows, kIndexCols, dtype), page_rows, ratio};
+    const CacheTensor ring{blank((kStateSlot + 1) * layer.window, layer.key_cols, dtype), layer.window};
     const Tensor heads = upload(in.queries);
     const Tensor recent = upload(in.recent, dtype);
     const Tensor sinks = upload(in.sinks);
@@ -115,7 +115,7 @@ class LatentAttention : public DeviceOps {
     device().store_entries(upload(in.index_keys), index_keys, {&all, 1});
 
     for (int first = 0; first < kLatentTokens; first += chunk) {
-      const SequenceSpan span{0, std::min(chunk, kLatentTokens - first), first, pages, kTail};
+      const SequenceSpan span{0, std::min(chunk, kLatentTokens - first), first, pages, kStateSlot};
       const auto own = [&](Tensor rows) { return rows.slice_rows(first, span.tokens); };
       LatentAttentionArgs args{own(heads), layer.key_cols, layer.value_cols, kLatentScale, {&span, 1}};
       if (layer.window > 0) {
@@ -124,7 +124,7 @@ class LatentAttention : public DeviceOps {
       }
       if (layer.ratio > 0) args.entries = entries;
       if (layer.index_heads > 0)
-        args.picker = {index_keys, own(index_queries), own(index_weights), layer.top_k};
+        args.indexer = {index_keys, own(index_queries), own(index_weights), layer.top_k};
       device().latent_attention(args);
       if (args.window) device().store_recent(*args.window, args.sequences);
     }
@@ -165,7 +165,7 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsWhenThreadsShareOneTokensRo
   const auto in_chunks_of = [&](int chunk, int threads) {
     use_threads(threads);
     const Tensor heads = upload(queries);
-    const Stream stream{upload(entries), entries.rows};
+    const CacheTensor stream{upload(entries), entries.rows};
     for (int first = 0; first < kCount; first += chunk) {
       const SequenceSpan span{0, chunk, kFirst + first, pages};
       device().latent_attention({heads.slice_rows(first, chunk),
@@ -233,10 +233,10 @@ TEST_P(LatentAttention, PicksTheSameWhenThreadsShareOneTokensScores) {
   const auto result_on = [&](int threads) {
     use_threads(threads);
     const SequenceSpan last{0, 1, kEntries - 1, pages};
-    const EntryPicker picker{{upload(keys), kPageRows}, upload(query), upload(Matrix(1, 1, 1)), 30};
+    const IndexerTopK indexer{{upload(keys), kPageRows}, upload(query), upload(Matrix(1, 1, 1)), 30};
     const Tensor head = upload(query);
     device().latent_attention(
-        {head, 4, 4, kLatentScale, {&last, 1}, {}, Stream{upload(entries), kPageRows}, picker});
+        {head, 4, 4, kLatentScale, {&last, 1}, {}, CacheTensor{upload(entries), kPageRows}, indexer});
     return download(head);
   };
   const Matrix alone = result_on(1);

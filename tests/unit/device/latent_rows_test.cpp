@@ -35,7 +35,7 @@ TEST_P(DeviceOps, PoolMatchesFloat64WithTheSameBitsInAnyChunks) {
       const Matrix gates = random(kTokens, open * cols, 3);
       const Matrix bias = random(ratio, open * cols);
       const auto run = [&](int chunk) {
-        const Stream state{blank(2 * open * PoolArgs::kStateRows, cols), open * PoolArgs::kStateRows};
+        const CacheTensor state{blank(2 * open * PoolArgs::kStateRows, cols), open * PoolArgs::kStateRows};
         const Tensor out = blank(kTokens / ratio, cols);
         PoolArgs args{upload(values), upload(gates), upload(bias), {}, state};
         for (int first = 0; first < kTokens; first += chunk) {
@@ -63,13 +63,12 @@ TEST_P(DeviceOps, StreamsAreReadAndWrittenByTheirCoefficients) {
     const Matrix projection = random(kCount, x.cols, 1 / std::sqrt(x.cols));
     const Matrix affine = random(2, kCount, 0.5);
     const auto read = [&](Tensor streams) {
-      const StreamMixArgs args{
-          streams, upload(projection),          upload(affine),           kEpsilon, kEpsilon,
-          200,     blank(streams.rows, kCount), blank(streams.rows, cols)};
-      device().read_streams(args);
+      const HcPreArgs args{streams, upload(projection),          upload(affine),           kEpsilon, kEpsilon,
+                           200,     blank(streams.rows, kCount), blank(streams.rows, cols)};
+      device().hc_pre(args);
       return args;
     };
-    const StreamMixArgs args = read(upload(x));
+    const HcPreArgs args = read(upload(x));
     const Matrix shares = download(args.coefficients);
     ASSERT_TRUE(agrees(download(read(args.streams.slice_rows(3, 1)).coefficients), shares.slice_rows(3, 1)));
 
@@ -99,7 +98,7 @@ TEST_P(DeviceOps, StreamsAreReadAndWrittenByTheirCoefficients) {
         })));
 
     const Matrix update = random(kTokens, cols);
-    device().write_streams(upload(update), args.coefficients, args.streams);
+    device().hc_post(upload(update), args.coefficients, args.streams);
     ASSERT_TRUE(is_within(download(args.streams), Reference::of(kTokens, x.cols, [&](int row, int col) {
                             const double kept = sum_over(kStreams, [&](int i) {
                               return carried(row, i, col / cols) * x(row, i * cols + col % cols);

@@ -72,12 +72,12 @@ Matrix pick_rows(const Matrix& x, const std::vector<int>& rows) {
 }
 
 /// Sends every row of `x` to one holder, whose int8 rows are laid over `memory`.
-Tensor dispatch_as_int8(Device& device, Tensor x, Tensor memory, bool mixed) {
+Tensor dispatch_as_int8(Device& device, Tensor x, Tensor memory, bool hadamard) {
   const CountedRoutes routes(std::vector(x.rows, 1), 1, 2);
   const Tensor rows = Tensor::contiguous(memory.data, DType::int8, x.rows, x.cols);
   std::vector<int> row_of_route(x.rows);
-  const std::array<Outbox, kHolders> outboxes = {{{rows, row_of_route}}};
-  device.dispatch({x, routes.table, outboxes, mixed});
+  const std::array<DispatchTarget, kHolders> targets = {{{rows, row_of_route}}};
+  device.dispatch({x, routes.table, targets, hadamard});
   return rows;
 }
 
@@ -87,17 +87,17 @@ TEST_P(DeviceOps, DispatchWritesATokenOnceForEachOfItsHolders) {
     const CountedRoutes routes = routes_for(batch, [&] { return shuffled(kExperts); });
     const Matrix x = random(batch.tokens, batch.width);
     std::array<std::vector<int>, kHolders> row_of_route;
-    std::array<Outbox, kHolders> outboxes;
+    std::array<DispatchTarget, kHolders> targets;
     for (int holder = 0; holder < kHolders; ++holder) {
       const RouteTable::Share share = routes.table.share(holder);
       row_of_route[holder].resize(share.routes, -1);
-      outboxes[holder] = {blank(share.rows, x.cols, kFloatingTypes[(holder + 1) / 2]), row_of_route[holder]};
+      targets[holder] = {blank(share.rows, x.cols, kFloatingTypes[(holder + 1) / 2]), row_of_route[holder]};
     }
-    device().dispatch({upload(x), routes.table, outboxes});
+    device().dispatch({upload(x), routes.table, targets});
 
     for (int holder = 0; holder < kHolders; ++holder) {
       const std::vector<int> tokens = routes.tokens_of(holder);
-      const Tensor rows = outboxes[holder].rows;
+      const Tensor rows = targets[holder].rows;
       ASSERT_TRUE(same_bits(download(rows), rounded(pick_rows(x, tokens), rows.dtype))) << batch.tokens;
       std::vector<int> expected = routes.of(holder);
       for (int& route : expected) route = std::ranges::find(tokens, route / batch.per_token) - tokens.begin();
@@ -137,7 +137,8 @@ TEST_P(DeviceOps, Int8RowsCarryAnOverflowToTheExperts) {
     x(2, kWidth - 1) = -INFINITY;
     const Expert expert{pack(random(64, kWidth), format), pack(random(64, kWidth), format),
                         pack(random(kWidth, 64), format)};
-    const Tensor rows = dispatch_as_int8(device(), upload(x), blank(1, x.rows * (kWidth + 1)), format.mixed);
+    const Tensor rows =
+        dispatch_as_int8(device(), upload(x), blank(1, x.rows * (kWidth + 1)), format.hadamard);
     const Tensor out = blank(x.rows, kWidth);
     run_expert({&expert, rows, std::array{0, 1, 2}, out});
     const Matrix result = download(out);
@@ -168,7 +169,8 @@ TEST_P(DeviceOps, ExpertsReadInt8RowsAsTheRowsTheyStandFor) {
         return Bounded{unrounded(row, col), 0.06 * largest_magnitude(unrounded, row)};
       });
       ASSERT_TRUE(is_within(
-          run(dispatch_as_int8(device(), upload(x), blank(1, x.rows * (width + 1)), format.mixed)), expected))
+          run(dispatch_as_int8(device(), upload(x), blank(1, x.rows * (width + 1)), format.hadamard)),
+          expected))
           << name_of(format.storage) << " " << width;
     }
   }

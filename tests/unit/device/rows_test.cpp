@@ -9,13 +9,14 @@ namespace {
 
 constexpr int kHalves = 1 << 16;
 
-Reference normalized(const Matrix& x, const Matrix& gain, double epsilon) {
+Reference normalized(const Matrix& x, const Matrix& norm_weight, double epsilon) {
   return Reference::of(x.rows, x.cols, [&](int row, int col) {
-    const int first = col - col % gain.cols;
+    const int first = col - col % norm_weight.cols;
     double squares = 0;
-    for (int i = first; i < first + gain.cols; ++i) squares += double{x(row, i)} * x(row, i);
-    const double value = x(row, col) / std::sqrt(squares / gain.cols + epsilon) * gain(0, col - first);
-    return Bounded{value, (gain.cols / 2.0 + 6) * kRoundoff * std::abs(value)};
+    for (int i = first; i < first + norm_weight.cols; ++i) squares += double{x(row, i)} * x(row, i);
+    const double value =
+        x(row, col) / std::sqrt(squares / norm_weight.cols + epsilon) * norm_weight(0, col - first);
+    return Bounded{value, (norm_weight.cols / 2.0 + 6) * kRoundoff * std::abs(value)};
   });
 }
 
@@ -25,12 +26,12 @@ TEST_P(DeviceOps, RmsNormMatchesFloat64) {
     for (const auto& [runs, deviation] : {std::pair{1, 100.0}, {3, 0.003}}) {  // where epsilon counts, too
       Matrix x = random(4, runs * width, deviation);
       std::ranges::fill(x.row(2), 0);
-      const Matrix gain = random(1, width);
+      const Matrix norm_weight = random(1, width);
       const Tensor in = upload(x);
       const Tensor out = blank(x.rows, x.cols);
-      device().rms_norm(in, upload(gain), kEpsilon, out);
-      ASSERT_TRUE(is_within(download(out), normalized(x, gain, kEpsilon))) << runs << " x " << width;
-      device().rms_norm(in, upload(gain), kEpsilon, in);
+      device().rms_norm(in, upload(norm_weight), kEpsilon, out);
+      ASSERT_TRUE(is_within(download(out), normalized(x, norm_weight, kEpsilon))) << runs << " x " << width;
+      device().rms_norm(in, upload(norm_weight), kEpsilon, in);
       ASSERT_TRUE(same_bits(download(in), download(out))) << "in place, " << runs << " x " << width;
     }
   }
@@ -41,7 +42,7 @@ TEST_P(DeviceOps, RotateMatchesFloat64) {
     const Matrix x = random(3, 3 * 2 * half);
     const Matrix angles = random(x.rows, 2 * half);
     const Tensor heads = upload(x);
-    device().rotate(heads, upload(angles), Pairing::halves);
+    device().rope(heads, upload(angles), RopeStyle::halves);
     const Reference expected = Reference::of(x.rows, x.cols, [&](int row, int col) {
       const double partner = col / half % 2 == 0 ? -x(row, col + half) : x(row, col - half);
       const double along = double{x(row, col)} * angles(row, col % half);
@@ -132,7 +133,7 @@ TEST_P(DeviceOps, RowOpsGiveARowTheSameBitsInAnyBatchOnAnyThreads) {
     const Tensor sum = blank(count, x.cols);
     const std::vector<int> order = Grid<int>::of(1, count, [](int, int col) { return col; }).values;
     device().rms_norm(rows, upload(angles.slice_rows(0, 1)), 1e-6F, rows);
-    device().rotate(rows, upload(angles.slice_rows(first, count)), Pairing::halves);
+    device().rope(rows, upload(angles.slice_rows(first, count)), RopeStyle::halves);
     device().clamp(rows, 2);
     device().gather(rows, order, sum);
     device().add_scaled(rows, 0.7F, sum);
@@ -150,7 +151,7 @@ TEST_P(DeviceOps, RowOpsOnNoRowsWriteNothing) {
   device().upload({}, none);
   device().download(none, {});
   device().rms_norm(none, row, 1, none);
-  device().rotate(none, none, Pairing::halves);
+  device().rope(none, none, RopeStyle::halves);
   device().clamp(none, 0);
   device().add_scaled(none, 1, none);
   device().gather(row, {}, none);

@@ -9,7 +9,7 @@
 #include "cpu/cpu_device.hpp"
 #include "exchange/rig.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 using reference::Batch;
@@ -71,15 +71,15 @@ TEST(Exchange, IsExactForEveryRowTypeAndRoutingWithSeveralLayersInFlight) {
 TEST(Exchange, IsExactOnBothSidesOfEachChangeInTheNumberOfRanges) {
   constexpr int kCols = 1024;
   constexpr int kPerToken = 4;
-  constexpr int kMostTokens = 4096;
+  constexpr int kMaxTokens = 4096;
   for (const bool int8 : {false, true}) {
-    Rig rig({.format = {kCols, DType::bfloat16, int8}, .slot_routes = kMostTokens * kPerToken});
+    Rig rig({.format = {kCols, DType::bfloat16, int8}, .slot_routes = kMaxTokens * kPerToken});
     const auto ranges = [&](std::int64_t tokens) {
       return rig.device().threads_for(tokens * kPerToken * kCols);
     };
     ASSERT_EQ(ranges(1), 1);
-    ASSERT_EQ(ranges(kMostTokens), Rig::kThreads);
-    for (int edge = 2; edge <= kMostTokens; ++edge) {
+    ASSERT_EQ(ranges(kMaxTokens), Rig::kThreads);
+    for (int edge = 2; edge <= kMaxTokens; ++edge) {
       if (ranges(edge) == ranges(edge - 1)) continue;
       for (const int tokens : {edge - 1, edge, edge + 1}) {
         EXPECT_EQ(rig.exchange({Batch({tokens, kCols, 8, kPerToken, Routing::skewed})}).mismatches, "")
@@ -141,7 +141,7 @@ TEST(Exchange, TakesADifferentSizeFromEachPeer) {
 TEST(Exchange, IsExactAtTheEdgesOfASlotAndOfTheWindowWhenOneExpertGetsEveryRow) {
   constexpr int kCols = 96;
   constexpr int kCapacity = 150;
-  constexpr int kWindow = Channel::kSlots * kCapacity;
+  constexpr int kWindow = transport::Channel::kSlots * kCapacity;
   for (const wire::Format format : every_format(kCols)) {
     Rig rig({.format = format, .slot_routes = kCapacity});
     for (const int tokens :
@@ -173,16 +173,16 @@ void expect_exact_in_ranges(Device& device, const Batch& batch, wire::Format for
   std::array<Scratch, kHolders> rows;
   std::array<Scratch, kHolders> result_memory;
   std::array<std::vector<int>, kHolders> row_of_route;
-  std::array<Outbox, kHolders> outboxes;
+  std::array<DispatchTarget, kHolders> targets;
   std::array<Tensor, kHolders> results;
   for (int holder = 0; holder < kHolders; ++holder) {
     const RouteTable::Share share = table.share(holder);
     row_of_route[holder].assign(share.routes, -1);
-    outboxes[holder] = {rows[holder].reshape(device, share.rows, format.cols, format.item_dtype()),
-                        row_of_route[holder]};
+    targets[holder] = {rows[holder].reshape(device, share.rows, format.cols, format.item_dtype()),
+                       row_of_route[holder]};
     results[holder] = result_memory[holder].reshape(device, share.routes, format.cols, format.dtype);
   }
-  device.dispatch({reference::view_of(batch.values, format.cols), table, outboxes});
+  device.dispatch({reference::view_of(batch.values, format.cols), table, targets});
 
   for (int holder = 0; holder < kHolders; ++holder) {
     const std::vector<int> tokens = reference::tokens_for(batch, holder_of_expert, holder);
@@ -214,4 +214,4 @@ TEST(RouteTable, GivesTheSameBitsInAnyNumberOfRanges) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -4,7 +4,7 @@
 
 #include "exchange/rig.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 constexpr wire::Format kNarrowFormat{64};
@@ -41,7 +41,7 @@ class Failover {
 
   void kill(int rank) {
     rig.end_server(rank);
-    NewsWaiter().wait({rig.clients_end(0, rank)}, -1, std::chrono::milliseconds(0));
+    transport::NewsWaiter().wait({rig.clients_end(0, rank)}, -1, std::chrono::milliseconds(0));
   }
 
   bool is_exact() const {
@@ -78,8 +78,8 @@ TEST(Failover, ARankThatWasGivenUpMayWriteWhatItLikes) {
   exchange.serve(0);
   exchange.rig.client(0).combine_recv();
   exchange.rig.clients_end(0, 0)->cut("it was silent");
-  const std::shared_ptr<Link> late = exchange.rig.servers_end(0, 0);
-  for (int slot = 0; slot < Channel::kSlots; ++slot) {
+  const std::shared_ptr<transport::Link> late = exchange.rig.servers_end(0, 0);
+  for (int slot = 0; slot < transport::Channel::kSlots; ++slot) {
     std::ranges::fill(late->outbox(slot), std::byte{0x7F});
     late->publish(slot, 64);
   }
@@ -101,4 +101,4 @@ TEST(Failover, RowsWithNoHolderWaitForOne) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -8,14 +8,14 @@
 #include "base/error.hpp"
 #include "exchange/rig.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 using reference::Batch;
 
 constexpr wire::Format kFormat{64};
 constexpr RigShape kShape{.format = kFormat, .experts = 8, .slot_routes = 16, .ffn_ranks = 1};
-constexpr std::int32_t kMost = std::numeric_limits<std::int32_t>::max();
+constexpr std::int32_t kMax = std::numeric_limits<std::int32_t>::max();
 constexpr std::int32_t kTwoToThe31 = std::numeric_limits<std::int32_t>::min();
 
 /// The 32-bit words at the start of a message. Those after the header are for an item with two groups.
@@ -46,12 +46,13 @@ struct Damage {
   std::string name() const { return fmt::format("word {} set to {}", static_cast<int>(word), value); }
 };
 
-void look_for_news(const Channels& channels) {
-  NewsWaiter().wait(channels, -1, std::chrono::milliseconds(0));
+void look_for_news(const transport::Channels& channels) {
+  transport::NewsWaiter().wait(channels, -1, std::chrono::milliseconds(0));
 }
 
 /// Writes, but does not publish, a sound item in slot 0. Returns its size.
-std::int64_t write_item(Channel& channel, const wire::Item& item = {1, 0, 2, 3, {{2, 2}, {5, 1}}}) {
+std::int64_t write_item(transport::Channel& channel,
+                        const wire::Item& item = {1, 0, 2, 3, {{2, 2}, {5, 1}}}) {
   const wire::Draft draft = wire::write_item(item, kFormat, channel.outbox(0));
   for (int route = 0; int& row : draft.body.row_of_route) row = route++ % item.rows;
   return draft.bytes;
@@ -64,9 +65,9 @@ void expect_only_the_second_peer_is_served(Rig& rig) {
 }
 
 /// `write` fills slot 0 of the first peer, and returns the size to publish.
-void expect_item_refused(const std::function<std::int64_t(Channel&)>& write) {
+void expect_item_refused(const std::function<std::int64_t(transport::Channel&)>& write) {
   Rig rig(kShape);
-  Channel& channel = *rig.clients_end(0, 0);
+  transport::Channel& channel = *rig.clients_end(0, 0);
   channel.publish(0, write(channel));
   expect_only_the_second_peer_is_served(rig);
   look_for_news({rig.clients_end(0, 0)});
@@ -76,10 +77,10 @@ void expect_item_refused(const std::function<std::int64_t(Channel&)>& write) {
 
 TEST(ExpertServer, AsksItsPeersInTurn) {
   Rig rig(kShape);
-  const Channel* last_served = nullptr;
+  const transport::Channel* last_served = nullptr;
   for (int turn = 0; turn < 6; ++turn) {
     for (int sender = 0; sender < 2; ++sender) {
-      Channel& channel = *rig.clients_end(sender, 0);
+      transport::Channel& channel = *rig.clients_end(sender, 0);
       channel.publish(0, write_item(channel));
     }
     const ExpertServer::Work work = rig.server(0).dispatch_recv().value_or(ExpertServer::Work{});
@@ -98,21 +99,21 @@ TEST(ExpertServer, DropsOnlyThePeerThatSendsABadField) {
       {Word::dtype, static_cast<int>(DType::float16)},
       {Word::dtype, 256 + static_cast<int>(kFormat.dtype)},
       {Word::cols, 0},
-      {Word::cols, kMost},
+      {Word::cols, kMax},
       {Word::layer, -1},
       {Word::layer, Rig::kLayers},
       {Word::rows, 0},
       {Word::rows, 3},
-      {Word::rows, kMost},
+      {Word::rows, kMax},
       {Word::rows, kTwoToThe31},
       {Word::groups, 0},
       {Word::groups, 1},
-      {Word::groups, kMost},
+      {Word::groups, kMax},
       {Word::groups, kTwoToThe31},
       {Word::routes, 0},
       {Word::routes, 2},
       {Word::routes, 4},
-      {Word::routes, kMost},
+      {Word::routes, kMax},
       {Word::routes, kTwoToThe31},
       {Word::first_expert, -1},
       {Word::second_expert, 2},
@@ -120,13 +121,13 @@ TEST(ExpertServer, DropsOnlyThePeerThatSendsABadField) {
       {Word::second_expert, kShape.experts},
       {Word::first_routes, 0},
       {Word::first_routes, -1},
-      {Word::second_routes, kMost},
+      {Word::second_routes, kMax},
       {Word::first_row, -1},
       {Word::first_row, 2},
   };
   for (const Damage& damage : damages) {
     SCOPED_TRACE(damage.name());
-    expect_item_refused([&](Channel& channel) {
+    expect_item_refused([&](transport::Channel& channel) {
       const std::int64_t bytes = write_item(channel);
       damage.apply(channel.outbox(0));
       return bytes;
@@ -135,40 +136,41 @@ TEST(ExpertServer, DropsOnlyThePeerThatSendsABadField) {
 }
 
 TEST(ExpertServer, DropsOnlyThePeerThatSendsTheWrongLength) {
-  for (const std::int64_t excess : {-1, 1, -2 * kFormat.cols, kMost}) {
+  for (const std::int64_t excess : {-1, 1, -2 * kFormat.cols, kMax}) {
     SCOPED_TRACE(excess);
-    expect_item_refused([&](Channel& channel) { return write_item(channel) + excess; });
+    expect_item_refused([&](transport::Channel& channel) { return write_item(channel) + excess; });
   }
   for (const std::int64_t bytes : {-1, 0, 35, 36}) {
     SCOPED_TRACE(bytes);
-    expect_item_refused([&](Channel& channel) { return std::min(write_item(channel), bytes); });
+    expect_item_refused([&](transport::Channel& channel) { return std::min(write_item(channel), bytes); });
   }
 }
 
 TEST(ExpertServer, DropsOnlyThePeerWhoseReplyWouldOverflowTheSlot) {
-  expect_item_refused([](Channel& channel) { return write_item(channel, {1, 0, 1, 100, {{2, 100}}}); });
+  expect_item_refused(
+      [](transport::Channel& channel) { return write_item(channel, {1, 0, 1, 100, {{2, 100}}}); });
 }
 
 TEST(ExpertServer, DropsOnlyThePeerThatDoesNotWaitForItsReplies) {
   Rig rig(kShape);
-  Channel& channel = *rig.clients_end(0, 0);
-  for (int item = 0; item <= Channel::kSlots; ++item) {
+  transport::Channel& channel = *rig.clients_end(0, 0);
+  for (int item = 0; item <= transport::Channel::kSlots; ++item) {
     channel.publish(0, write_item(channel));
-    EXPECT_EQ(rig.server(0).dispatch_recv().has_value(), item < Channel::kSlots);
+    EXPECT_EQ(rig.server(0).dispatch_recv().has_value(), item < transport::Channel::kSlots);
   }
   expect_only_the_second_peer_is_served(rig);
 }
 
 TEST(ExpertServer, RefusesAnExpertOfAnotherRank) {
   Rig rig({.format = kFormat, .ffn_ranks = 2});
-  Channel& channel = *rig.clients_end(0, 0);
+  transport::Channel& channel = *rig.clients_end(0, 0);
   channel.publish(0, write_item(channel));
   expect_only_the_second_peer_is_served(rig);
 }
 
 TEST(ExpertServer, KeepsTheIndicesThatItCheckedWhenThePeerChangesThem) {
   Rig rig(kShape);
-  Channel& channel = *rig.clients_end(0, 0);
+  transport::Channel& channel = *rig.clients_end(0, 0);
   channel.publish(0, write_item(channel));
   const ExpertServer::Work work = rig.server(0).dispatch_recv().value_or(ExpertServer::Work{});
   std::ranges::fill(channel.outbox(0), std::byte{0x7F});
@@ -186,7 +188,7 @@ class ItemUnderWay {
 
   /// Empty if the client takes the replies.
   std::string refusal() {
-    const std::shared_ptr<Link> link = rig.clients_end(0, 0);
+    const std::shared_ptr<transport::Link> link = rig.clients_end(0, 0);
     rig.client(0).combine_recv();
     return link->is_lost() ? link->cause_of_loss() : "";
   }
@@ -216,7 +218,7 @@ TEST(ExpertServer, OutlivesAPeerThatExitsInTheMiddleOfAMessage) {
 TEST(ExpertClient, RefusesAReplyWithABadField) {
   const std::vector<Damage> damages = {
       {Word::magic, 0},          {Word::version, 99}, {Word::dtype, 99}, {Word::cols, 32},
-      {Word::transfer, 77},      {Word::layer, 1},    {Word::rows, 5},   {Word::rows, kMost},
+      {Word::transfer, 77},      {Word::layer, 1},    {Word::rows, 5},   {Word::rows, kMax},
       {Word::rows, kTwoToThe31}, {Word::groups, 1},   {Word::routes, 1},
   };
   for (const Damage& damage : damages) {
@@ -248,4 +250,4 @@ TEST(ExpertClient, RefusesAReplyThatNobodyOwed) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::exchange

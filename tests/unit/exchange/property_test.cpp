@@ -5,7 +5,7 @@
 
 #include "exchange/rig.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 /// Both ends are included. RapidCheck shrinks a failing case towards `low`.
@@ -39,4 +39,4 @@ TEST(Exchange, IsExactInAnyShapeAndWindow) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -112,7 +112,7 @@ Share share_of(const Batch& batch, std::span<const int> tokens, std::span<const 
   return share;
 }
 
-std::vector<float> combined(const Batch& batch, wire::Format format) {
+std::vector<float> combined(const Batch& batch, exchange::wire::Format format) {
   std::vector<float> sums;
   for (int token = 0; token < batch.shape.tokens; ++token) {
     const Bytes sent = encode(batch.row(token), format.item_dtype());

@@ -54,7 +54,7 @@ struct Share {
 std::vector<int> tokens_for(const Batch& batch, std::span<const int> holder_of_expert, int holder);
 Share share_of(const Batch& batch, std::span<const int> tokens, std::span<const int> holder_of_expert,
                int holder, DType item_dtype);
-std::vector<float> combined(const Batch& batch, wire::Format format);
+std::vector<float> combined(const Batch& batch, exchange::wire::Format format);
 
 /// Each row's bytes, less the padding before an int8 row's scale.
 std::vector<Bytes> rows_of(Tensor rows);

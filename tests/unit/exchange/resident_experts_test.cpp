@@ -4,28 +4,30 @@
 
 #include <gmock/gmock.h>
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 using testing::ElementsAre;
 
-constexpr ExpertLayer kRoutedLayer{.experts = 8, .routes_per_token = 2, .shared_parameters = 1};
-constexpr ExpertLayer kTokenRoutedLayer{.experts = 8, .routes_per_token = 2, .routes_by_token = true};
+constexpr placement::ExpertLayer kRoutedLayer{.experts = 8, .routes_per_token = 2, .shared_parameters = 1};
+constexpr placement::ExpertLayer kTokenRoutedLayer{
+    .experts = 8, .routes_per_token = 2, .routes_by_token = true};
 
 Expert blank_expert() { return {.up = std::make_unique<Weight>()}; }
 
 TEST(ResidentSlots, AreSpreadEvenlyOverTheLayersThatTravel) {
-  const std::vector<ExpertLayer> layers = {
+  const std::vector<placement::ExpertLayer> layers = {
       {.experts = 1, .routes_per_token = 1, .stays_on_attention = true}, kTokenRoutedLayer, kRoutedLayer};
-  const ExpertBytes bytes = {{10}, std::vector<std::int64_t>(8, 10), {10, 10, 10, 10, 10, 10, 10, 10, 99}};
+  const placement::ExpertBytes bytes = {
+      {10}, std::vector<std::int64_t>(8, 10), {10, 10, 10, 10, 10, 10, 10, 10, 99}};
   EXPECT_THAT(resident_slots(layers, bytes, 9), ElementsAre(0, 0, 0));
   EXPECT_THAT(resident_slots(layers, bytes, 59), ElementsAre(0, 3, 2));
   EXPECT_THAT(resident_slots(layers, bytes, 1000), ElementsAre(0, 8, 8));
 }
 
 TEST(ResidentSlots, PassOverALayerWhoseExpertsCouldNotTakeEachOthersMemory) {
-  const std::vector<ExpertLayer> layers = {{.experts = 2, .routes_per_token = 1},
-                                           {.experts = 2, .routes_per_token = 2}};
+  const std::vector<placement::ExpertLayer> layers = {{.experts = 2, .routes_per_token = 1},
+                                                      {.experts = 2, .routes_per_token = 2}};
   EXPECT_THAT(resident_slots(layers, {{10, 20}, {10, 20}}, 1000), ElementsAre(0, 2));
 }
 
@@ -46,9 +48,9 @@ class Residents : public testing::Test {
     return found;
   }
 
-  std::vector<ExpertLayer> layers = {kTokenRoutedLayer, kRoutedLayer};
+  std::vector<placement::ExpertLayer> layers = {kTokenRoutedLayer, kRoutedLayer};
   std::vector<int> slots = {2, 2};
-  Placement placement{layers, {.ffn_ranks = 1}};
+  placement::Placement placement{layers, {.ffn_ranks = 1}};
   HeldExperts held{placement, placement.attention_holder(), [](int, int) { return blank_expert(); }, slots};
   ResidentExperts residents{layers, slots, held};
   int swaps = 0;
@@ -93,4 +95,4 @@ TEST_F(Residents, ALayerThatRoutesByTokenLeavesNoTrace) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -6,7 +6,7 @@
 #include "cpu/cpu_device.hpp"
 #include "transport/shared_memory.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 namespace {
 
 reference::Share share_in(const ExpertServer::Work& work) {
@@ -16,8 +16,9 @@ reference::Share share_in(const ExpertServer::Work& work) {
   return share;
 }
 
-Placement placement_for(const RigShape& shape) {
-  const ExpertLayer layer{.experts = shape.experts, .shared_parameters = shape.has_shared_expert ? 1.0 : 0.0};
+placement::Placement placement_for(const RigShape& shape) {
+  const placement::ExpertLayer layer{.experts = shape.experts,
+                                     .shared_parameters = shape.has_shared_expert ? 1.0 : 0.0};
   return {std::vector(Rig::kLayers, layer), {shape.ffn_ranks, shape.replicas, shape.has_shared_expert}};
 }
 
@@ -29,8 +30,8 @@ Rig::Rig(RigShape shape, std::uint64_t seed)
       device_(cpu::make_device(cpu::choose_instruction_set(), kThreads)),
       placement_(placement_for(shape)),
       no_experts_(placement_, placement_.attention_holder(), [](int, int) { return Expert{}; }),
-      clients_ends_(shape.attention_ranks, std::vector<std::weak_ptr<Link>>(shape.ffn_ranks)),
-      servers_ends_(shape.ffn_ranks, std::vector<std::weak_ptr<Link>>(shape.attention_ranks)) {
+      clients_ends_(shape.attention_ranks, std::vector<std::weak_ptr<transport::Link>>(shape.ffn_ranks)),
+      servers_ends_(shape.ffn_ranks, std::vector<std::weak_ptr<transport::Link>>(shape.attention_ranks)) {
   for (int rank = 0; rank < shape.ffn_ranks; ++rank)
     servers_.push_back(std::make_unique<ExpertServer>(placement_, rank, shape.format));
   for (int sender = 0; sender < shape.attention_ranks; ++sender) {
@@ -40,9 +41,10 @@ Rig::Rig(RigShape shape, std::uint64_t seed)
 }
 
 void Rig::connect(int client, int server) {
-  auto [near, far] = make_window(window_bytes_for(wire::slot_bytes_for(shape_.format, shape_.slot_routes)));
-  const auto clients_end = std::make_shared<Link>(open_window(std::move(near)));
-  const auto servers_end = std::make_shared<Link>(open_window(std::move(far)));
+  auto [near, far] = transport::make_window(
+      transport::window_bytes_for(wire::slot_bytes_for(shape_.format, shape_.slot_routes)));
+  const auto clients_end = std::make_shared<transport::Link>(transport::open_window(std::move(near)));
+  const auto servers_end = std::make_shared<transport::Link>(transport::open_window(std::move(far)));
   clients_[client]->connect(server, clients_end);
   servers_[server]->connect(servers_end);
   clients_ends_[client][server] = clients_end;
@@ -149,4 +151,4 @@ bool Rig::answer_some() {
   return true;
 }
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -11,7 +11,7 @@
 #include "exchange/expert_server.hpp"
 #include "exchange/reference.hpp"
 
-namespace cleave {
+namespace cleave::exchange {
 
 struct RigShape {
   wire::Format format;
@@ -40,8 +40,12 @@ class Rig {
   ExpertClient& client(int rank) { return *clients_[rank]; }
   ExpertServer& server(int rank) { return *servers_[rank]; }
   /// Null once that end has let go of it.
-  std::shared_ptr<Link> clients_end(int client, int server) { return clients_ends_[client][server].lock(); }
-  std::shared_ptr<Link> servers_end(int server, int client) { return servers_ends_[server][client].lock(); }
+  std::shared_ptr<transport::Link> clients_end(int client, int server) {
+    return clients_ends_[client][server].lock();
+  }
+  std::shared_ptr<transport::Link> servers_end(int server, int client) {
+    return servers_ends_[server][client].lock();
+  }
   void connect(int client, int server);
   void end_client(int rank) { clients_[rank].reset(); }
   void end_server(int rank) { servers_[rank].reset(); }
@@ -70,15 +74,15 @@ class Rig {
   RigShape shape_;
   std::mt19937_64 random_;
   std::unique_ptr<Device> device_;
-  Placement placement_;
+  placement::Placement placement_;
   HeldExperts no_experts_;
   std::vector<std::unique_ptr<ExpertClient>> clients_;
   std::vector<std::unique_ptr<ExpertServer>> servers_;
-  std::vector<std::vector<std::weak_ptr<Link>>> clients_ends_, servers_ends_;
+  std::vector<std::vector<std::weak_ptr<transport::Link>>> clients_ends_, servers_ends_;
 
   std::vector<Flight> flights_;
   std::vector<ExpertServer::Work> unanswered_;
   Outcome outcome_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::exchange

@@ -20,7 +20,7 @@ constexpr int kLayers = 43;
 constexpr int kSteadySteps = 4;
 
 /// V4-Flash's layers, each as narrow as can be.
-Config narrow_v4() {
+checkpoint::Config narrow_v4() {
   Json values = Json::parse(R"({
     "model_type": "deepseek_v4", "dtype": "bfloat16", "vocab_size": 97, "hidden_size": 16, "num_hash_layers": 3,
     "num_attention_heads": 2, "head_dim": 16, "qk_rope_head_dim": 4, "q_lora_rank": 8, "o_groups": 2, "o_lora_rank": 8,
@@ -34,7 +34,7 @@ Config narrow_v4() {
 }
 
 /// A rank's front end, and its one link.
-struct Desk final : FrontEnd, Network {
+struct Desk final : ranks::FrontEnd, ranks::Network {
   std::optional<protocol::Command> receive() override {
     if (commands.empty()) return std::nullopt;
     protocol::Command command = std::move(commands.front());
@@ -48,33 +48,33 @@ struct Desk final : FrontEnd, Network {
     tallies.push_back(stand_in::take_tally());
   }
   void listen(const std::string& /*ucx_ip*/) override {}
-  protocol::Whereabouts whereabouts() const override { return {}; }
-  std::shared_ptr<Channel> open(const protocol::Connect& /*order*/) override { return channel; }
+  protocol::Endpoints endpoints() const override { return {}; }
+  std::shared_ptr<transport::Channel> open(const protocol::Connect& /*order*/) override { return channel; }
 
   std::deque<protocol::Command> commands;
-  std::shared_ptr<Channel> channel;
+  std::shared_ptr<transport::Channel> channel;
   std::vector<TokenId> tokens;
   std::vector<stand_in::Tally> tallies;  // of each step
 };
 
 /// Attention is on a GPU, and an FFN rank on the CPU.
 Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots = {}) {
-  const Config config = narrow_v4();
-  const auto architecture = read_architecture(config);
-  const auto checkpoint = make_dummy_checkpoint(config);
-  const Settings settings{.numerics = {DType::bfloat16},
-                          .ffn_ranks = ffn_ranks,
-                          .batch = {2, 17},
-                          .max_model_len = 64,
-                          .kv_cache_bytes = 4 * kMiB,
-                          .stages = 1,
-                          .resident_slots = std::move(resident_slots)};
+  const checkpoint::Config config = narrow_v4();
+  const auto architecture = models::read_architecture(config);
+  const auto checkpoint = checkpoint::make_dummy_checkpoint(config);
+  const protocol::Settings settings{.numerics = {DType::bfloat16},
+                                    .ffn_ranks = ffn_ranks,
+                                    .batch = {2, 17},
+                                    .max_model_len = 64,
+                                    .kv_cache_bytes = 4 * kMiB,
+                                    .ubatches = 1,
+                                    .resident_slots = std::move(resident_slots)};
   const auto gpu = cuda::open_gpu({.uses_graphs = uses_graphs});
   const auto host = cpu::make_device(cpu::choose_instruction_set(), 1);
   Desk desk;
   Desk ffn_desk;
-  AttentionRank attention(*architecture, *checkpoint, *gpu, settings, {desk, desk});
-  std::optional<FfnRank> ffn;
+  ranks::AttentionRank attention(*architecture, *checkpoint, *gpu, settings, {desk, desk});
+  std::optional<ranks::FfnRank> ffn;
   const auto settle = [&] {
     for (bool moved = true; moved;) {
       moved = attention.step();
@@ -82,9 +82,9 @@ Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots =
     }
   };
   if (ffn_ranks > 0) {
-    ffn.emplace(*architecture, *checkpoint, *host, settings, 0, default_unit_cost(1),
-                Surroundings{ffn_desk, ffn_desk});
-    const Ends link = shared_memory_link(1 << 16);
+    ffn.emplace(*architecture, *checkpoint, *host, settings, 0, ranks::default_unit_cost(1),
+                ranks::RankIo{ffn_desk, ffn_desk});
+    const transport::Ends link = transport::shared_memory_link(1 << 16);
     desk.channel = gpu->pin(link.near);
     ffn_desk.channel = link.far;
     desk.commands = {protocol::Connect{.asks = true}};
@@ -131,10 +131,10 @@ TEST(V4Prefill, FindsMostOfItsMemoryReadyAfterTheRehearsal) {
 
 TEST(FewRows, ReachALinkWithTheWaitForTheirRoutes) {
   constexpr int kCols = 1024;
-  constexpr int kMostRows = cuda::Dispatcher::kMostFetchedBytes / (kCols * sizeof(float));
+  constexpr int kMaxRows = cuda::Dispatcher::kMaxFetchedBytes / (kCols * sizeof(float));
   const auto gpu = cuda::open_gpu({});
-  const Ends link = shared_memory_link(kMiB);
-  const std::shared_ptr<Channel> pinned = gpu->pin(link.near);
+  const transport::Ends link = transport::shared_memory_link(kMiB);
+  const std::shared_ptr<transport::Channel> pinned = gpu->pin(link.near);
   // Waits until the rows are published, after `between` has run.
   const auto count_waits = [&](int rows, float value, const std::function<void(Tensor)>& between) {
     Scratch x;
@@ -149,14 +149,14 @@ TEST(FewRows, ReachALinkWithTheWaitForTheirRoutes) {
     between(x);
     const Tensor out =
         Tensor::contiguous(pinned->device_address(pinned->outbox(0).data()), DType::float32, rows, kCols);
-    gpu->dispatch({x, table, std::array{Outbox{out, row_of_route}}});
+    gpu->dispatch({x, table, std::array{DispatchTarget{out, row_of_route}}});
     pinned->publish_rows(0, 0, rows * out.stride_bytes);
     const std::span<std::byte> arrived = link.far->receive().value().bytes;
     return std::pair{stand_in::take_tally().waits,
                      reinterpret_cast<const float*>(arrived.data())[rows * kCols - 1]};
   };
-  EXPECT_EQ(count_waits(kMostRows, 5, [](Tensor) {}), std::pair(1, 5.0F));
-  EXPECT_EQ(count_waits(kMostRows + 1, 6, [](Tensor) {}), std::pair(2, 6.0F));
+  EXPECT_EQ(count_waits(kMaxRows, 5, [](Tensor) {}), std::pair(1, 5.0F));
+  EXPECT_EQ(count_waits(kMaxRows + 1, 6, [](Tensor) {}), std::pair(2, 6.0F));
   EXPECT_EQ(count_waits(1, 7, [&](Tensor x) { gpu->clamp(x, 3); }), std::pair(2, 3.0F)) << "a stale copy";
 }
 

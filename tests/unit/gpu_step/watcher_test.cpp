@@ -11,8 +11,8 @@ TEST(NvshmemWatcher, LooksOnlyOnceAMillisecondWhileItsRankAwaitsNothing) {
   using namespace std::chrono_literals;
   const auto group = std::make_shared<cuda::NvshmemGroup>(cuda::NvshmemGroup::make_id(), 0, 1);
   const auto window = std::make_shared<cuda::SymmetricWindow>(group, 0, 2, 256);
-  const auto near = open_nvshmem_channel(window, std::make_shared<cuda::Queue>(0), {0, 0, 1});
-  const auto far = open_nvshmem_channel(window, std::make_shared<cuda::Queue>(0), {0, 1, 0});
+  const auto near = cuda::open_nvshmem_channel(window, std::make_shared<cuda::Queue>(0), {0, 0, 1});
+  const auto far = cuda::open_nvshmem_channel(window, std::make_shared<cuda::Queue>(0), {0, 1, 0});
 
   const Clock::time_point start = Clock::now();
   const int before = stand_in::copies_to_host();

@@ -5,9 +5,9 @@
 #include <gtest/gtest.h>
 
 #include "base/error.hpp"
-#include "replay/base_url.hpp"
-#include "replay/summary.hpp"
-#include "replay/workload.hpp"
+#include "bench/replay/base_url.hpp"
+#include "bench/replay/summary.hpp"
+#include "bench/replay/workload.hpp"
 
 namespace cleave::replay {
 namespace {

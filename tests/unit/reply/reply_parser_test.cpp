@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-namespace cleave {
+namespace cleave::reply {
 
 void PrintTo(const Reply& reply, std::ostream* out) {
   *out << fmt::format("reasoning [{}] content [{}]", reply.reasoning, reply.content);
@@ -304,4 +304,4 @@ TEST(ReplyParser, NoJumbleOfMarkupDependsOnWhereItIsSplit) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::reply

@@ -8,7 +8,7 @@
 
 #include <gtest/gtest.h>
 
-namespace cleave {
+namespace cleave::scheduler {
 namespace {
 
 using ItemId = ExpertQueue::ItemId;
@@ -18,13 +18,13 @@ constexpr int kLong = 100;               // routes to each expert, in a prefill
 constexpr double kUnitCost = 2 * kLong;  // two of those experts, as each has one parameter here
 constexpr std::array<char, 4> kPeers{};
 
-wire::Item item_of(int layer, int experts, int routes_each, int transfer = 1) {
-  wire::Item item{.transfer = transfer, .layer = layer, .routes = experts * routes_each};
+exchange::wire::Item item_of(int layer, int experts, int routes_each, int transfer = 1) {
+  exchange::wire::Item item{.transfer = transfer, .layer = layer, .routes = experts * routes_each};
   for (int expert = 0; expert < experts; ++expert) item.groups.push_back({expert, routes_each});
   return item;
 }
 
-void add(ExpertQueue& queue, ItemId id, int peer, const wire::Item& item) {
+void add(ExpertQueue& queue, ItemId id, int peer, const exchange::wire::Item& item) {
   queue.add(id, &kPeers[peer], item, 1);
 }
 
@@ -114,7 +114,7 @@ class Traffic {
  private:
   struct Open {
     int peer = 0;
-    wire::Item item;
+    exchange::wire::Item item;
     std::map<int, std::pair<int, int>> routes_left;  // by expert: the first, and how many
   };
 
@@ -125,9 +125,9 @@ class Traffic {
     open.peer = draw(kPeers.size());
     if (draw(3) > 0) ++transfers_[open.peer];
     open.item = {.transfer = transfers_[open.peer], .layer = transfers_[open.peer] % 2};
-    const int most_routes = 1 << draw(9);
+    const int max_routes = 1 << draw(9);
     for (int expert = draw(4); expert < 16; expert += 1 + draw(6)) {
-      const int routes = 1 + draw(most_routes);
+      const int routes = 1 + draw(max_routes);
       open.item.groups.push_back({expert, routes});
       open.routes_left[expert] = {open.item.routes, routes};
       open.item.routes += routes;
@@ -172,4 +172,4 @@ TEST(ExpertQueue, RunsEveryRouteOnceAndReadsNoExpertTwiceForOneItem) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::scheduler

@@ -4,7 +4,7 @@
 
 #include "scheduler/scheduler.hpp"
 
-namespace cleave {
+namespace cleave::scheduler {
 namespace {
 
 constexpr int kPage = 128;
@@ -35,7 +35,8 @@ class Prefixes : public testing::Test {
 
   static constexpr BatchLimits kLimits{.sequences = 4, .tokens = 10000};
   Scheduler plain{kLimits, {.pages = 999, .page_tokens = kPage, .reuses_prefixes = true}};
-  Scheduler tailed{kLimits, {.pages = 999, .page_tokens = kPage, .tails = 999, .reuses_prefixes = true}};
+  Scheduler stateful{kLimits,
+                     {.pages = 999, .page_tokens = kPage, .state_slots = 999, .reuses_prefixes = true}};
 };
 
 TEST_F(Prefixes, AreReusedInWholePagesButNeverToTheLastToken) {
@@ -47,7 +48,7 @@ TEST_F(Prefixes, AreReusedInWholePagesButNeverToTheLastToken) {
 }
 
 TEST_F(Prefixes, AreFoundOnlyInTheirOwnNamespace) {
-  for (Scheduler* scheduler : {&plain, &tailed}) {
+  for (Scheduler* scheduler : {&plain, &stateful}) {
     for (const char* cache_namespace : {"", "a", "ab"})
       EXPECT_EQ(serve(*scheduler, prompt_of(300), 200, cache_namespace), 0);
     for (const char* cache_namespace : {"", "a", "ab"})
@@ -56,21 +57,21 @@ TEST_F(Prefixes, AreFoundOnlyInTheirOwnNamespace) {
 }
 
 TEST_F(Prefixes, ResumeATailAtTheEndOfAPromptOrOfAReply) {
-  EXPECT_EQ(serve(tailed, prompt_of(300), 400), 0);
-  EXPECT_EQ(serve(tailed, prompt_of(300, 20)), 2 * kPage);
-  EXPECT_EQ(serve(tailed, prompt_of(700, 20)), 5 * kPage);
-  EXPECT_EQ(serve(tailed, prompt_of(4 * kPage, 20)), 2 * kPage) << "a reply keeps only its last snapshot";
+  EXPECT_EQ(serve(stateful, prompt_of(300), 400), 0);
+  EXPECT_EQ(serve(stateful, prompt_of(300, 20)), 2 * kPage);
+  EXPECT_EQ(serve(stateful, prompt_of(700, 20)), 5 * kPage);
+  EXPECT_EQ(serve(stateful, prompt_of(4 * kPage, 20)), 2 * kPage) << "a reply keeps only its last snapshot";
 }
 
 TEST_F(Prefixes, ResumeATailWhereTwoPromptsHaveParted) {
-  EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -1)), 0);
-  EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -2)), 0);
-  EXPECT_EQ(serve(tailed, prompt_of(kPage + 1, 500, -3)), kPage);
+  EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -1)), 0);
+  EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -2)), 0);
+  EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -3)), kPage);
 }
 
 TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {
   Scheduler chunked{{.sequences = 1, .tokens = 200},
-                    {.pages = 9, .page_tokens = kPage, .tails = 9, .reuses_prefixes = true}};
+                    {.pages = 9, .page_tokens = kPage, .state_slots = 9, .reuses_prefixes = true}};
   chunked.add(1, {.tokens = prompt_of(1000)}, 0);
   for (int step = 0; step < 3; ++step) chunked.schedule();
   chunked.remove(1);
@@ -78,16 +79,16 @@ TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {
 }
 
 TEST_F(Prefixes, KeepABoundedNumberOfSnapshotsAndDropTheLeastRecentlyUsed) {
-  const auto serve_nth = [&](TokenId n) { return serve(tailed, prompt_of(0, kPage + 1, n)); };
-  for (int n = 0; n < CacheCapacity::kMostSnapshots; ++n) serve_nth(n);
+  const auto serve_nth = [&](TokenId n) { return serve(stateful, prompt_of(0, kPage + 1, n)); };
+  for (int n = 0; n < cache::CacheCapacity::kMaxSnapshots; ++n) serve_nth(n);
   EXPECT_EQ(serve_nth(0), kPage);
-  serve_nth(CacheCapacity::kMostSnapshots);
+  serve_nth(cache::CacheCapacity::kMaxSnapshots);
   EXPECT_EQ(serve_nth(0), kPage);
   EXPECT_EQ(serve_nth(1), 0);
 }
 
 TEST_F(Prefixes, AreComputedAgainAfterABadResult) {
-  for (Scheduler* scheduler : {&plain, &tailed}) {
+  for (Scheduler* scheduler : {&plain, &stateful}) {
     serve(*scheduler, prompt_of(300));
     serve(*scheduler, prompt_of(0, 300));
     scheduler->add(2, {.tokens = prompt_of(600)}, 599);
@@ -108,4 +109,4 @@ TEST_F(Prefixes, GiveUpTheirLastPagesFirst) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::scheduler

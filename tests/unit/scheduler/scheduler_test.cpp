@@ -9,7 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "tensor/page.hpp"
 
-namespace cleave {
+namespace cleave::scheduler {
 namespace {
 
 /// Each slice's sequence, first position and tokens.
@@ -123,8 +123,8 @@ TEST(Scheduler, LetsTheLastInLineYieldWhenItIsTheOneThatGrows) {
   EXPECT_EQ(scheduler.cache().free_pages(), 1);
 }
 
-/// Random requests, many with like beginnings, on a small cache. Each place and each tail holds a digest of
-/// the namespace and all the tokens up to it, and all that a slice would read is checked.
+/// Random requests, many with like beginnings, on a small cache. Each place and each state slot holds a
+/// digest of the namespace and all the tokens up to it, and all that a slice would read is checked.
 class CacheAudit {
  public:
   explicit CacheAudit(int seed) : random_(seed) {}
@@ -140,7 +140,7 @@ class CacheAudit {
     }
     while (!live_.empty() && !testing::Test::HasFailure()) step();
     EXPECT_EQ(scheduler_.cache().free_pages(), capacity_.pages);
-    EXPECT_EQ(scheduler_.cache().free_tails(), capacity_.tails);
+    EXPECT_EQ(scheduler_.cache().free_state_slots(), capacity_.state_slots);
   }
 
  private:
@@ -180,7 +180,7 @@ class CacheAudit {
 
   std::uint64_t& place_of(const Scheduler::Slice& slice, int position) {
     const auto [page, offset] = std::div(position, capacity_.page_tokens);
-    return places_.at(slice.lease->pages.at(page) * capacity_.page_tokens + offset);
+    return places_.at(slice.blocks->pages.at(page) * capacity_.page_tokens + offset);
   }
 
   void step() {
@@ -191,9 +191,10 @@ class CacheAudit {
 
     int tokens = 0;
     for (const Scheduler::Slice& slice : slices) {
-      const Lease& lease = *slice.lease;
-      if (lease.tail && lease.resumes_from) tails_.at(*lease.tail) = tails_.at(*lease.resumes_from);
-      resumptions_ += lease.resumes_from ? 1 : 0;
+      const cache::SequenceBlocks& blocks = *slice.blocks;
+      if (blocks.state_slot && blocks.resumes_from)
+        state_slots_.at(*blocks.state_slot) = state_slots_.at(*blocks.resumes_from);
+      resumptions_ += blocks.resumes_from ? 1 : 0;
       tokens += slice.tokens;
     }
     ASSERT_LE(tokens, limits_.tokens);
@@ -209,14 +210,14 @@ class CacheAudit {
     request.next_output = std::max(request.next_output, end);
     for (int at = slice.first_position; at < end; ++at) place_of(slice, at) = request.digests[at];
 
-    ASSERT_EQ(slice.lease->tail.has_value(), capacity_.tails > 0);
-    if (!slice.lease->tail) return;
-    std::uint64_t& tail = tails_.at(*slice.lease->tail);
-    ASSERT_TRUE(slice.first_position == 0 || tail == request.digests[slice.first_position - 1]);
-    tail = request.digests[end - 1];
-    for (const TailSnapshot& snapshot : slice.lease->snapshots) {
+    ASSERT_EQ(slice.blocks->state_slot.has_value(), capacity_.state_slots > 0);
+    if (!slice.blocks->state_slot) return;
+    std::uint64_t& state_slot = state_slots_.at(*slice.blocks->state_slot);
+    ASSERT_TRUE(slice.first_position == 0 || state_slot == request.digests[slice.first_position - 1]);
+    state_slot = request.digests[end - 1];
+    for (const cache::StateSnapshot& snapshot : slice.blocks->snapshots) {
       ASSERT_TRUE(snapshot.position > slice.first_position && snapshot.position <= end);
-      tails_.at(snapshot.to) = request.digests[snapshot.position - 1];
+      state_slots_.at(snapshot.to) = request.digests[snapshot.position - 1];
     }
   }
 
@@ -235,12 +236,12 @@ class CacheAudit {
   }
 
   std::mt19937 random_;
-  CacheCapacity capacity_{draw(20), 16, draw(2) == 1 ? 0 : draw(8), draw(4) > 1};
+  cache::CacheCapacity capacity_{draw(20), 16, draw(2) == 1 ? 0 : draw(8), draw(4) > 1};
   BatchLimits limits_{draw(8), draw(200)};
   Scheduler scheduler_{limits_, capacity_};
   std::vector<std::uint64_t> places_ =
       std::vector<std::uint64_t>(std::int64_t{capacity_.pages} * capacity_.page_tokens);
-  std::vector<std::uint64_t> tails_ = std::vector<std::uint64_t>(capacity_.tails);
+  std::vector<std::uint64_t> state_slots_ = std::vector<std::uint64_t>(capacity_.state_slots);
   std::map<SequenceId, Request> live_;
   int resumptions_ = 0;
 };
@@ -260,4 +261,4 @@ TEST(Scheduler, FinishesEveryRequestOnItsOwnStateAndGetsAllOfTheCacheBack) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::scheduler

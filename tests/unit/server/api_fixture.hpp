@@ -13,7 +13,7 @@
 #include "server/fake_engine.hpp"
 #include "server/model_folder.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 constexpr std::string_view kText = "POST /v1/completions";
 constexpr std::string_view kChat = "POST /v1/chat/completions";
@@ -76,4 +76,4 @@ class ApiFixture : public testing::Test {
   std::unique_ptr<ApiServer> server = std::make_unique<ApiServer>(ServerOptions{.port = 0}, model, engine);
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 Client::Client(int port) : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
   const timeval patience{.tv_sec = 60};
@@ -77,4 +77,4 @@ std::string Client::read_through(std::string_view mark) {
   return read_bytes(input_.find(mark) + mark.size());
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

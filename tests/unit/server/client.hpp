@@ -6,7 +6,7 @@
 
 #include "base/file_descriptor.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// A bare HTTP client on loopback, so that a test decides every byte and when to leave.
 class Client {
@@ -40,4 +40,4 @@ class Client {
   bool is_in_stream_ = false;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 #include "server/api_fixture.hpp"
 #include "server/stop_filter.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::string_view kHello = R"("messages": [{"role": "user", "content": "x"}])";
@@ -398,4 +398,4 @@ TEST_F(Completing, TokenIdsNeedNoTokenizer) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

@@ -9,7 +9,7 @@
 #include "server/fake_engine.hpp"
 #include "server/model_folder.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using testing::HasSubstr;
@@ -31,9 +31,9 @@ class Terminal : public testing::Test {
  protected:
   Terminal() { engine.set_script({kSpace, kHi, kEos}); }
 
-  void chat(const std::string& input, const ReplyOptions& options = {}) {
+  void chat(const std::string& input, const cli::ReplyOptions& options = {}) {
     in.buffer.str(input);
-    chat_in_terminal(engine, model, options);
+    cli::chat_in_terminal(engine, model, options);
   }
 
   std::string prompt(RequestId id) {
@@ -49,8 +49,8 @@ class Terminal : public testing::Test {
 };
 
 TEST_F(Terminal, GeneratePrintsOnlyTheReply) {
-  generate_reply(engine, model, "x\xFF",
-                 {.max_tokens = 5, .temperature = 0, .seed = 3, .system_prompt = "s"});
+  cli::generate_reply(engine, model, "x\xFF",
+                      {.max_tokens = 5, .temperature = 0, .seed = 3, .system_prompt = "s"});
   EXPECT_EQ(out.buffer.str(), "HI\n");
   EXPECT_EQ(err.buffer.str(), "");
   EXPECT_EQ(prompt(0), "<s>s:s;u:x\uFFFD;a:");
@@ -78,7 +78,7 @@ TEST_F(Terminal, ChatOutlivesAFullContext) {
 }
 
 TEST_F(Terminal, AReplyThatTheContextCutsSaysSo) {
-  generate_reply(engine, model, std::string(56, 'x'), {.max_tokens = 100});
+  cli::generate_reply(engine, model, std::string(56, 'x'), {.max_tokens = 100});
   EXPECT_EQ(engine.request(0).max_tokens, 2);
   EXPECT_THAT(err.buffer.str(), HasSubstr("was cut"));
 }
@@ -100,7 +100,8 @@ TEST_F(Terminal, DeepSeekV4ThinksAloudAndForgetsItsThoughts) {
 
 TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {
   const auto fails = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
-  EXPECT_THAT([&] { generate_reply(engine, model, std::string(58, 'x'), {}); }, fails("--max-model-len"));
+  EXPECT_THAT([&] { cli::generate_reply(engine, model, std::string(58, 'x'), {}); },
+              fails("--max-model-len"));
   EXPECT_THAT([&] { chat("", {.reasoning_effort = "low"}); }, fails("--reasoning-effort is not implemented"));
   engine.set_script({kHi});
   EXPECT_THAT([&] { chat("x"); }, fails("the script ran out"));
@@ -109,4 +110,4 @@ TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

@@ -11,9 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "cluster/engine.hpp"
+#include "engine/engine.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 /// Answers with a script of tokens, or holds each request until the test speaks for it.
 class FakeEngine : public Engine {
@@ -125,4 +125,4 @@ class FakeEngine : public Engine {
   std::set<RequestId> cancelled_;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -7,7 +7,7 @@
 #include "server/client.hpp"
 #include "server/http_session.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::string_view kGet = "GET / HTTP/1.1\r\n\r\n";
@@ -184,4 +184,4 @@ TEST_F(Crowd, TheSoftLimitOnDescriptorsIsRaised) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 #include "server/access.hpp"
 #include "server/api_fixture.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using testing::AllOf;
@@ -289,4 +289,4 @@ TEST_F(Http, AnAddressThatCannotBeBoundNamesItsFlag) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

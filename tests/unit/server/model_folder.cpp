@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 constexpr std::string_view kTokenizer = R"({
@@ -53,4 +53,4 @@ ServedModel ModelFolder::load_without_template(std::string_view model_type) cons
   return load(Json{{"model_type", model_type}}.dump());
 }
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -8,7 +8,7 @@
 #include "base/temporary_folder.hpp"
 #include "server/served_model.hpp"
 
-namespace cleave {
+namespace cleave::server {
 
 constexpr TokenId kBos = 0;
 constexpr TokenId kEos = 1;
@@ -30,4 +30,4 @@ class ModelFolder : public TemporaryFolder {
   ServedModel load_without_template(std::string_view model_type) const;
 };
 
-}  // namespace cleave
+}  // namespace cleave::server

@@ -6,7 +6,7 @@
 #include "server/fake_engine.hpp"
 #include "server/monitor/snapshot.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using namespace std::chrono_literals;
@@ -134,4 +134,4 @@ TEST(MetricsText, GivesEachFigureItsOwnSeries) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

@@ -5,7 +5,7 @@
 
 #include "server/api_fixture.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using testing::HasSubstr;
@@ -362,4 +362,4 @@ TEST_F(Requests, ATokenizerWiderThanTheModelCannotReachTheEngine) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

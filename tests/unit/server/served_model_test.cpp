@@ -3,7 +3,7 @@
 #include "base/error.hpp"
 #include "server/model_folder.hpp"
 
-namespace cleave {
+namespace cleave::server {
 namespace {
 
 using testing::HasSubstr;
@@ -42,4 +42,4 @@ TEST(ServedModel, AnOptionalTokenizerMayBeAbsentButNotBroken) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::server

@@ -16,7 +16,7 @@ namespace cleave::simulation {
 
 /// Copies each message and delays it on its own, so slots overtake each other. The two ends take turns at a
 /// slot, and outside an end's turn its buffers hold poison: a read shows in the output, and a write throws.
-class FakeChannel final : public Channel {
+class FakeChannel final : public transport::Channel {
  public:
   class Owner {
    public:

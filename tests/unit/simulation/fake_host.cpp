@@ -28,7 +28,7 @@ FakeHost::FakeHost(World& world, Switchboard& front_end, Role role, int ranks, i
       machine_(machine),
       inward_(world.timeline, world.dice.magnitude(6)),
       outward_(world.timeline, world.dice.magnitude(6)) {
-  if (ranks == 0) connection_ = kOwnHost;
+  if (ranks == 0) connection_ = control::kOwnHost;
   if (ranks > 0) world_.timeline.after(world.dice.magnitude(17), [this] { call(); });
 }
 
@@ -46,7 +46,7 @@ void FakeHost::send(const protocol::HostMessage& message) {
   });
 }
 
-void FakeHost::post(HostId connection, std::optional<protocol::HostMessage> message) {
+void FakeHost::post(control::HostId connection, std::optional<protocol::HostMessage> message) {
   inward_.send([this, connection, message = std::move(message)] {
     if (connection_ != connection || is_cut_) return;
     message ? obey(protocol::decode_host_message(protocol::encode(*message))) : lose_front_end();
@@ -55,62 +55,63 @@ void FakeHost::post(HostId connection, std::optional<protocol::HostMessage> mess
 
 void FakeHost::obey(const protocol::HostMessage& message) {
   const Bug bug = world_.faults.bug;
-  if (const auto* relay = std::get_if<protocol::Relay>(&message); relay && seated_.contains(relay->rank)) {
+  if (const auto* relay = std::get_if<protocol::Relay>(&message); relay && assigned_.contains(relay->rank)) {
     protocol::Command command = protocol::decode_command(relay->message);
     if (auto* submit = std::get_if<protocol::Submit>(&command); submit && bug == Bug::forgets_progress)
       submit->progress = {};
     if (is<protocol::Disconnect>(command) && bug == Bug::forgets_to_close) return;
-    seated_.at(relay->rank)->post(std::move(command));
+    assigned_.at(relay->rank)->post(std::move(command));
   } else if (const auto* order = std::get_if<protocol::Start>(&message)) {
     start(order->assignment);
-  } else if (const auto* stop = std::get_if<protocol::Stop>(&message); stop && seated_.contains(stop->rank)) {
-    if (bug != Bug::forgets_to_stop) seated_.at(stop->rank)->kill();
-  } else if (const auto* survey = std::get_if<protocol::Survey>(&message)) {
+  } else if (const auto* stop = std::get_if<protocol::Stop>(&message);
+             stop && assigned_.contains(stop->rank)) {
+    if (bug != Bug::forgets_to_stop) assigned_.at(stop->rank)->kill();
+  } else if (const auto* survey = std::get_if<protocol::Probe>(&message)) {
     const auto beacon = std::ranges::find_if(
         survey->beacons, [&](const std::string& name) { return std::stoi(name) == machine_; });
-    send(protocol::Sighting{static_cast<int>(beacon - survey->beacons.begin())});
+    send(protocol::ProbeResult{static_cast<int>(beacon - survey->beacons.begin())});
   } else if (const auto* admission = std::get_if<protocol::Admission>(&message)) {
     offer_.parts = admission->parts;
-  } else if (is<protocol::Heartbeat>(message) && connection_ != kOwnHost) {
+  } else if (is<protocol::Heartbeat>(message) && connection_ != control::kOwnHost) {
     send(message);
-  } else if (is<protocol::Farewell>(message)) {
+  } else if (is<protocol::Shutdown>(message)) {
     go();
   }
 }
 
 void FakeHost::start(const protocol::Assignment& assignment) {
-  if (seated_.contains(assignment.id)) throw Error("two processes were to share seat {}", assignment.id);
+  if (assigned_.contains(assignment.id)) throw Error("two processes were to share seat {}", assignment.id);
   if (auto spare = spares_.extract(assignment.part)) {
-    seated_[assignment.id] = spare.mapped();
+    assigned_[assignment.id] = spare.mapped();
     for (const protocol::Report& report : introductions_[spare.mapped()])
       send(protocol::Relay{assignment.id, protocol::encode(report)});
     return;
   }
-  seated_[assignment.id] = &processes_.emplace_back(
+  assigned_[assignment.id] = &processes_.emplace_back(
       world_, assignment,
       Process::Host{std::bind_front(&FakeHost::hear, this), std::bind_front(&FakeHost::suffer, this)});
 }
 
 void FakeHost::hear(Process& process, const protocol::Report& report) {
-  if (is<protocol::Whereabouts>(report) || is<protocol::Loaded>(report))
+  if (is<protocol::Endpoints>(report) || is<protocol::Loaded>(report))
     introductions_[&process].push_back(report);
   const auto is_this = [&](const auto& entry) { return entry.second == &process; };
-  if (const auto seat = std::ranges::find_if(seated_, is_this); seat != seated_.end())
-    send(protocol::Relay{seat->first, protocol::encode(report)});
+  if (const auto slot = std::ranges::find_if(assigned_, is_this); slot != assigned_.end())
+    send(protocol::Relay{slot->first, protocol::encode(report)});
   if (!is<protocol::Ended>(report)) return;
-  std::erase_if(seated_, is_this);
+  std::erase_if(assigned_, is_this);
   std::erase_if(spares_, is_this);
 }
 
 void FakeHost::suffer(Fault fault) {
   if (fault == Fault::add_host && world_.scenario.plan.settings.ffn_ranks > 0)
     return front_end_.add_host(Role::ffn, 1, world_.dice.between(0, 3));
-  if (connection_ == kOwnHost || !is_settled() || has_gone_) return;
+  if (connection_ == control::kOwnHost || !is_settled() || has_gone_) return;
   if (fault == Fault::drain_host) {
     is_leaving_ = true;
     send(protocol::Leaving{});
   } else if (fault == Fault::kill_host) {
-    outward_.send([this, id = connection_.value_or(kOwnHost)] { front_end_.hear_close(id); });
+    outward_.send([this, id = connection_.value_or(control::kOwnHost)] { front_end_.hear_close(id); });
     go();
   } else if (fault == Fault::cut_host) {
     // Either side may notice first.
@@ -121,7 +122,7 @@ void FakeHost::suffer(Fault fault) {
 
 void FakeHost::lose_front_end() {
   connection_.reset();
-  for (const auto& [id, process] : std::exchange(seated_, {})) {
+  for (const auto& [id, process] : std::exchange(assigned_, {})) {
     if (offer_.role == Role::ffn && process->is_alive()) {
       process->post(protocol::Disconnect{});
       spares_.emplace(process->assignment().part, process);

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "cluster/roster.hpp"
+#include "control/membership.hpp"
 #include "simulation/process.hpp"
 
 namespace cleave::simulation {
@@ -16,10 +16,10 @@ class FakeHost;
 class Switchboard {
  public:
   virtual ~Switchboard() = default;
-  virtual HostId next_id() = 0;
-  virtual void admit(HostId id, FakeHost& host, const protocol::Offer& offer) = 0;
-  virtual void hear(HostId id, const protocol::HostMessage& message) = 0;
-  virtual void hear_close(HostId id) = 0;
+  virtual control::HostId next_id() = 0;
+  virtual void admit(control::HostId id, FakeHost& host, const protocol::Offer& offer) = 0;
+  virtual void hear(control::HostId id, const protocol::HostMessage& message) = 0;
+  virtual void hear_close(control::HostId id) = 0;
   virtual void add_host(protocol::Role role, int ranks, int machine) = 0;
 };
 
@@ -32,7 +32,7 @@ class FakeHost {
 
   protocol::HostFacts facts() const { return offer_.host; }
   /// No message is a hang-up.
-  void post(HostId connection, std::optional<protocol::HostMessage> message);
+  void post(control::HostId connection, std::optional<protocol::HostMessage> message);
   bool is_settled() const { return has_gone_ || (connection_ && !is_cut_ && !is_leaving_); }
   std::vector<const Process*> live_processes() const;
 
@@ -51,13 +51,13 @@ class FakeHost {
   protocol::Offer offer_;
   int machine_;
   Pipe inward_, outward_;
-  std::optional<HostId> connection_;
+  std::optional<control::HostId> connection_;
   bool is_cut_ = false;
   bool is_leaving_ = false;
   bool has_gone_ = false;
 
   std::list<Process> processes_;  // dead ones too, as events point to them
-  std::map<protocol::RankId, Process*> seated_;
+  std::map<protocol::RankId, Process*> assigned_;
   std::multimap<int, Process*> spares_;  // by part
   std::map<const Process*, std::vector<protocol::Report>> introductions_;
 };

@@ -13,7 +13,7 @@ constexpr double kSecondsPerTick = 1e-5;
 
 /// Every step of the protocol that a rank takes part in.
 enum class Moment {
-  telling_whereabouts,
+  sending_endpoints,
   telling_loaded,
   asked_to_open,
   telling_opened,

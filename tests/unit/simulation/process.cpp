@@ -27,11 +27,11 @@ Moment moment_of(const protocol::Command& command) {
 }
 
 Moment moment_of(const protocol::Report& report) {
-  const auto of_link = [](const protocol::LinkNews& news) {
+  const auto of_link = [](const protocol::LinkEvent& news) {
     return std::array{Moment::telling_opened, Moment::telling_proven,
                       Moment::telling_broken}[static_cast<int>(news.state)];
   };
-  return std::visit(Overloaded{[](const protocol::Whereabouts&) { return Moment::telling_whereabouts; },
+  return std::visit(Overloaded{[](const protocol::Endpoints&) { return Moment::sending_endpoints; },
                                [](const protocol::Loaded&) { return Moment::telling_loaded; }, of_link,
                                [](const protocol::Updates& updates) {
                                  return updates.ends_step ? Moment::telling_tokens : Moment::telling_begun;
@@ -49,21 +49,22 @@ Process::Process(World& world, protocol::Assignment assignment, Host host)
       ticks_per_step_(world.dice.magnitude(6)),
       ucx_ip_(assignment_.ucx_ip) {
   run_soon(ticks_per_step_, [this] {
-    send(whereabouts());
+    send(endpoints());
     run_soon(world_.dice.magnitude(11), [this] { load(); });
   });
 }
 
 void Process::load() {
   const Scenario& scenario = world_.scenario;
-  const Architecture& architecture = *scenario.architecture;
-  const Settings& settings = assignment_.settings;
+  const models::Architecture& architecture = *scenario.architecture;
+  const protocol::Settings& settings = assignment_.settings;
   if (assignment_.role == Role::ffn) {
-    rank_ = std::make_unique<FfnRank>(architecture, world_.checkpoint, world_.device, settings,
-                                      assignment_.part, scenario.unit_cost, Surroundings{*this, *this});
+    rank_ =
+        std::make_unique<ranks::FfnRank>(architecture, world_.checkpoint, world_.device, settings,
+                                         assignment_.part, scenario.unit_cost, ranks::RankIo{*this, *this});
   } else {
-    rank_ = make_attention_rank(architecture, world_.checkpoint, world_.device, settings, assignment_.part,
-                                {*this, *this});
+    rank_ = ranks::make_attention_rank(architecture, world_.checkpoint, world_.device, settings,
+                                       assignment_.part, {*this, *this});
   }
   send(protocol::Loaded{"simulated", 1, rank_->cache_size()});
   wake();
@@ -91,7 +92,8 @@ void Process::wake() {
 
 void Process::step() {
   is_awake_ = false;
-  if (rank_->step() || std::ranges::any_of(rank_->channels(), &Channel::has_arrival)) return wake();
+  if (rank_->step() || std::ranges::any_of(rank_->channels(), &transport::Channel::has_arrival))
+    return wake();
   // The next poll would hide it.
   if (rank_->step()) throw Error("a rank called itself idle with work in hand");
 }
@@ -127,9 +129,9 @@ void Process::send(const protocol::Report& report) {
   has_deadly_rows_ = true;
 }
 
-protocol::Whereabouts Process::whereabouts() const { return {1, "mailbox", ucx_ip_, ucx_ip_}; }
+protocol::Endpoints Process::endpoints() const { return {1, "mailbox", ucx_ip_, ucx_ip_}; }
 
-std::shared_ptr<Channel> Process::open(const protocol::Connect& order) {
+std::shared_ptr<transport::Channel> Process::open(const protocol::Connect& order) {
   if (order.address.empty() || (order.transport == protocol::Transport::ucx && ucx_ip_.empty()))
     throw std::logic_error("a link has no address");
   std::shared_ptr<FakeChannel> end;
@@ -139,7 +141,8 @@ std::shared_ptr<Channel> Process::open(const protocol::Connect& order) {
     const bool is_shard = order.peer_role == assignment_.role;
     std::tie(world_.unclaimed_ends[order.key], end) = FakeChannel::make_pair(
         world_.timeline, is_shard ? world_.scenario.peer_slot_bytes : world_.scenario.slot_bytes,
-        world_.dice.magnitude(is_shard ? 6 : 8), is_shard ? PeerGroup::kSlotsEach : Channel::kSlots);
+        world_.dice.magnitude(is_shard ? 6 : 8),
+        is_shard ? exchange::PeerGroup::kSlotsEach : transport::Channel::kSlots);
     world_.unclaimed_ends[order.key]->joins_shards = end->joins_shards = is_shard;
   }
   end->claim(*this);

@@ -17,18 +17,18 @@ namespace cleave::simulation {
 /// What all processes of a simulation share.
 struct World {
   const Scenario& scenario;
-  const Checkpoint& checkpoint;
+  const checkpoint::Checkpoint& checkpoint;
   Device& device;
   Dice& dice;
   Timeline& timeline;
   Faults& faults;
-  std::map<LinkKey, std::shared_ptr<FakeChannel>> unclaimed_ends;
+  std::map<transport::LinkKey, std::shared_ptr<FakeChannel>> unclaimed_ends;
 };
 
 /// A real rank, with fakes of all that surrounds it in its process. Like the real loop it sleeps after an
 /// idle step. It can die in the middle of anything that it does, or stall there: what it then does is held
 /// back until it wakes.
-class Process final : public FrontEnd, public Network, public FakeChannel::Owner {
+class Process final : public ranks::FrontEnd, public ranks::Network, public FakeChannel::Owner {
  public:
   struct Host {
     std::function<void(Process&, const protocol::Report&)> hear;
@@ -39,15 +39,15 @@ class Process final : public FrontEnd, public Network, public FakeChannel::Owner
 
   const protocol::Assignment& assignment() const { return assignment_; }
   bool is_alive() const { return is_alive_; }
-  const Rank* rank() const { return rank_.get(); }
+  const ranks::Rank* rank() const { return rank_.get(); }
   void post(protocol::Command command);
   void kill();
 
   std::optional<protocol::Command> receive() override;
   void send(const protocol::Report& report) override;
   void listen(const std::string& ucx_ip) override { ucx_ip_ = ucx_ip; }
-  protocol::Whereabouts whereabouts() const override;
-  std::shared_ptr<Channel> open(const protocol::Connect& order) override;
+  protocol::Endpoints endpoints() const override;
+  std::shared_ptr<transport::Channel> open(const protocol::Connect& order) override;
 
  private:
   struct Death {};
@@ -73,7 +73,7 @@ class Process final : public FrontEnd, public Network, public FakeChannel::Owner
   int ticks_per_step_;
   std::string ucx_ip_;
   std::deque<protocol::Command> inbox_;
-  std::unique_ptr<Rank> rank_;
+  std::unique_ptr<ranks::Rank> rank_;
   bool is_alive_ = true;
   bool is_awake_ = false;
   int stalls_ = 0;

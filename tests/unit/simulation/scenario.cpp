@@ -40,11 +40,12 @@ constexpr const char* kCompressedModel = R"({
 })";
 constexpr int kContextPages = 3;
 
-Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device) {
-  Settings settings;
-  settings.numerics = {dice.pick({DType::bfloat16, DType::float16, DType::float32}),
-                       dice.pick({Quantization::none, Quantization::none, Quantization::int8}),
-                       dice.one_in(2)};
+protocol::Settings draw_settings(Dice& dice, const models::ModelShape& shape, const Device& device) {
+  protocol::Settings settings;
+  settings.numerics = {
+      dice.pick({DType::bfloat16, DType::float16, DType::float32}),
+      dice.pick({layers::Quantization::none, layers::Quantization::none, layers::Quantization::int8}),
+      dice.one_in(2)};
   settings.ffn_ranks = dice.pick({0, 1, 1, 2, 2, 3, 4});
   settings.expert_replicas = std::min(dice.pick({1, 2, 2, 3}), std::max(settings.ffn_ranks, 1));
   settings.tensor_parallel_size =
@@ -55,18 +56,22 @@ Settings draw_settings(Dice& dice, const ModelShape& shape, const Device& device
   settings.max_model_len = kContextPages * shape.cache.page_tokens;
   const int pages = kContextPages + dice.pick({0, 0, 1, 2, 20});
   settings.kv_cache_bytes = pages * shape.cache.page_bytes(device, settings.numerics.dtype) +
-                            dice.pick({1, 3, 12}) * shape.cache.tail_bytes(settings.numerics.dtype);
-  settings.stages = dice.pick({0, 1, 2, 3, Channel::kSlots + 1, 7});
-  settings.stage_split = dice.pick({StageSplit::token, StageSplit::token, StageSplit::request});
+                            dice.pick({1, 3, 12}) * shape.cache.state_bytes(settings.numerics.dtype);
+  settings.ubatches = dice.pick({0, 1, 2, 3, transport::Channel::kSlots + 1, 7});
+  settings.ubatch_split = dice.pick({scheduler::MicroBatchSplit::token, scheduler::MicroBatchSplit::token,
+                                     scheduler::MicroBatchSplit::request});
   settings.ffn_cores_per_core = dice.pick({0.0, 0.5, 1.0, 3.0});
   return settings;
 }
 
-std::int64_t draw_slot_bytes(Dice& dice, const ModelShape& shape, const Settings& settings) {
+std::int64_t draw_slot_bytes(Dice& dice, const models::ModelShape& shape,
+                             const protocol::Settings& settings) {
   const std::int64_t per_token =
-      std::ranges::max(shape.layers, {}, &ExpertLayer::all_routes_per_token).all_routes_per_token();
+      std::ranges::max(shape.layers, {}, &placement::ExpertLayer::all_routes_per_token)
+          .all_routes_per_token();
   const std::int64_t routes = per_token * dice.pick({1, 2, 3, 10, 50});
-  return round_up(wire::slot_bytes_for(settings.wire_format(shape.hidden_size), routes), kCacheLineBytes);
+  return round_up(exchange::wire::slot_bytes_for(settings.wire_format(shape.hidden_size), routes),
+                  kCacheLineBytes);
 }
 
 /// Many end just short of a page's edge, so that the reply needs a page that may have to be taken from
@@ -77,7 +82,7 @@ int draw_prompt_length(Dice& dice, int page_tokens) {
   return std::min(edge + dice.between(-6, 1), kContextPages * page_tokens);
 }
 
-GenerationRequest draw_request(Dice& dice, const ModelShape& shape) {
+GenerationRequest draw_request(Dice& dice, const models::ModelShape& shape) {
   const int vocab_size = shape.vocab_size;
   GenerationRequest request;
   request.prompt.resize(draw_prompt_length(dice, shape.cache.page_tokens));
@@ -100,7 +105,7 @@ GenerationRequest draw_request(Dice& dice, const ModelShape& shape) {
 }
 
 /// Leaves the front end all the ranks, or some of the replicas.
-std::vector<Guest> draw_hosts(Dice& dice, ClusterOptions& options) {
+std::vector<Guest> draw_hosts(Dice& dice, planning::ClusterOptions& options) {
   std::vector<Guest> hosts;
   options.afd_port = 1;
   if (dice.one_in(3)) return hosts;
@@ -113,7 +118,7 @@ std::vector<Guest> draw_hosts(Dice& dice, ClusterOptions& options) {
   };
   const int shards = options.settings.tensor_parallel_size;
   const int own_replicas = dice.between(0, options.replicas);
-  options.role = HostRole::attention;
+  options.role = planning::HostRole::attention;
   options.local_ranks = own_replicas * shards;
   deal(protocol::Role::attention, options.replicas - own_replicas, shards);
   deal(protocol::Role::ffn, options.settings.ffn_ranks, 1);
@@ -127,15 +132,15 @@ Scenario::Scenario(Dice& dice, const Device& device)
                                    kCompressedModel}),
                         "the model"),
              "the model"),
-      architecture(read_architecture(config)),
-      checkpoint(make_dummy_checkpoint(config)) {
-  const ModelShape shape = architecture->shape();
-  const Settings& settings = plan.settings = draw_settings(dice, shape, device);
+      architecture(models::read_architecture(config)),
+      checkpoint(checkpoint::make_dummy_checkpoint(config)) {
+  const models::ModelShape shape = architecture->shape();
+  const protocol::Settings& settings = plan.settings = draw_settings(dice, shape, device);
   plan.replicas = dice.pick({1, 1, 2, 2, 3, 4});
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
   plan.shape = architecture->shape(settings.tensor_parallel_size);
-  plan.weights = weigh(*architecture, *checkpoint, settings.numerics, settings.placement(shape.layers),
-                       settings.tensor_parallel_size);
+  plan.weights = models::measure_weights(*architecture, *checkpoint, settings.numerics,
+                                         settings.placement(shape.layers), settings.tensor_parallel_size);
   hosts = draw_hosts(dice, plan);
   peer_slot_bytes = dice.pick({256, 1024, 8192});
   slot_bytes = draw_slot_bytes(dice, shape, settings);
@@ -144,7 +149,7 @@ Scenario::Scenario(Dice& dice, const Device& device)
   const int last_arrival = dice.magnitude(dice.pick({12, 18}));
   visits.resize(dice.between(1, 4 + 2 * plan.replicas));
   // All links are alike here. But one over UCX needs its ranks to listen first, which is a step of its own.
-  if (visits.size() % 2 == 0) plan.transport = TransportChoice::ucx;
+  if (visits.size() % 2 == 0) plan.transport = planning::TransportChoice::ucx;
   for (Visit& visit : visits) {
     visit = {draw_request(dice, shape), dice.between(0, last_arrival)};
     if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
@@ -158,7 +163,7 @@ Scenario::Scenario(Dice& dice, const Device& device)
 }
 
 std::string Scenario::describe() const {
-  const Settings& settings = plan.settings;
+  const protocol::Settings& settings = plan.settings;
   return fmt::format(
       "{} in {}, quantization {}, int8 wire {}; {} replicas of {} ranks, each expert on {} of {} FFN ranks, "
       "{} more "
@@ -168,9 +173,9 @@ std::string Scenario::describe() const {
       config.text("model_type", ""), name_of(settings.numerics.dtype),
       name_of(settings.numerics.quantization), settings.numerics.int8_wire, plan.replicas,
       settings.tensor_parallel_size, settings.expert_replicas, settings.ffn_ranks, hosts.size(),
-      settings.stages, settings.stage_split == StageSplit::token ? "token" : "request", slot_bytes, unit_cost,
-      settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes, visits.size(),
-      victim ? " of which one is deadly" : "", faults);
+      settings.ubatches, settings.ubatch_split == scheduler::MicroBatchSplit::token ? "token" : "request",
+      slot_bytes, unit_cost, settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes,
+      visits.size(), victim ? " of which one is deadly" : "", faults);
 }
 
 }  // namespace cleave::simulation

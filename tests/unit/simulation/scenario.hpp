@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cluster/cluster_plan.hpp"
-#include "ranks/protocol.hpp"
+#include "planning/cluster_plan.hpp"
+#include "protocol/messages.hpp"
 #include "simulation/timeline.hpp"
 
 namespace cleave::simulation {
@@ -36,10 +36,10 @@ struct Scenario {
 
   static constexpr std::uint64_t kDeadlySeed = 1 << 20;
 
-  Config config;
-  std::unique_ptr<const Architecture> architecture;
-  std::unique_ptr<Checkpoint> checkpoint;
-  ClusterPlan plan;
+  checkpoint::Config config;
+  std::unique_ptr<const models::Architecture> architecture;
+  std::unique_ptr<checkpoint::Checkpoint> checkpoint;
+  planning::ClusterPlan plan;
   std::vector<Guest> hosts;
   std::int64_t peer_slot_bytes = 0;
   std::int64_t slot_bytes = 0;

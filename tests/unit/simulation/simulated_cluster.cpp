@@ -10,7 +10,7 @@ SimulatedCluster::SimulatedCluster(World& world)
     : world_(world),
       coordinator_(world.scenario.plan,
                    hosts_.emplace_back(world, *this, protocol::Role::ffn, 0, 0, 0).facts(), "secret"),
-      connections_{{kOwnHost, &hosts_.front()}},
+      connections_{{control::kOwnHost, &hosts_.front()}},
       ids_(world.scenario.visits.size()) {
   for (const auto& [role, ranks, machine] : world.scenario.hosts) add_host(role, ranks, machine);
 }
@@ -19,16 +19,16 @@ void SimulatedCluster::add_host(protocol::Role role, int ranks, int machine) {
   hosts_.emplace_back(world_, *this, role, ranks, machine, static_cast<int>(hosts_.size()));
 }
 
-void SimulatedCluster::admit(HostId id, FakeHost& host, const protocol::Offer& offer) {
+void SimulatedCluster::admit(control::HostId id, FakeHost& host, const protocol::Offer& offer) {
   connections_[id] = &host;
   tell([&] { coordinator_.admit(id, offer, "ip0"); });
 }
 
-void SimulatedCluster::hear(HostId id, const protocol::HostMessage& message) {
+void SimulatedCluster::hear(control::HostId id, const protocol::HostMessage& message) {
   tell([&] { coordinator_.hear(id, message); });
 }
 
-void SimulatedCluster::hear_close(HostId id) {
+void SimulatedCluster::hear_close(control::HostId id) {
   tell([&] { coordinator_.lose_host(id, "its connection closed"); });
 }
 
@@ -37,7 +37,7 @@ void SimulatedCluster::tell(const Timeline::Event& news) {
   coordinator_.elapse(static_cast<double>(now - std::exchange(told_at_, now)) * kSecondsPerTick);
   news();
   coordinator_.advance();
-  for (auto& [host, message] : coordinator_.take_mail())
+  for (auto& [host, message] : coordinator_.take_outgoing())
     connections_.at(host)->post(host, std::move(message));
   for (auto& [listener, update] : coordinator_.requests().take_deliveries()) (*listener)(std::move(update));
 
@@ -111,7 +111,7 @@ void SimulatedCluster::check_nothing_is_left() const {
     if (rank.queued_tokens != 0)
       throw Error("replica {} still has {} tokens queued", rank.replica, rank.queued_tokens);
   }
-  const ClusterPlan& plan = world_.scenario.plan;
+  const planning::ClusterPlan& plan = world_.scenario.plan;
   const std::int64_t ffn_ranks = std::ssize(ranks) - plan.attention_ranks();
   std::int64_t processes = 0;
   for (const FakeHost& host : hosts_) {
@@ -122,12 +122,13 @@ void SimulatedCluster::check_nothing_is_left() const {
           is_ffn ? plan.attention_ranks() : ffn_ranks + plan.settings.tensor_parallel_size - 1;
       if (std::ssize(process->rank()->channels()) != links)
         throw Error("a rank has {} links, and not {}", process->rank()->channels().size(), links);
-      const auto* leader = dynamic_cast<const AttentionRank*>(process->rank());
+      const auto* leader = dynamic_cast<const ranks::AttentionRank*>(process->rank());
       if (leader == nullptr) continue;
       const protocol::CacheSize size = leader->cache_size();
-      if (leader->cache().free_pages() != size.pages || leader->cache().free_tails() != size.tails) {
+      if (leader->cache().free_pages() != size.pages ||
+          leader->cache().free_state_slots() != size.state_slots) {
         throw Error("only {} of {} pages and {} of {} tails came back", leader->cache().free_pages(),
-                    size.pages, leader->cache().free_tails(), size.tails);
+                    size.pages, leader->cache().free_state_slots(), size.state_slots);
       }
     }
   }

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "cluster/coordinator.hpp"
+#include "control/coordinator.hpp"
 #include "simulation/fake_host.hpp"
 #include "simulation/solo.hpp"
 
@@ -20,10 +20,10 @@ class SimulatedCluster final : public Switchboard {
   /// Throws unless every rank is as it was before the first request, and there are no others.
   void check_nothing_is_left() const;
 
-  HostId next_id() override { return ++last_id_; }
-  void admit(HostId id, FakeHost& host, const protocol::Offer& offer) override;
-  void hear(HostId id, const protocol::HostMessage& message) override;
-  void hear_close(HostId id) override;
+  control::HostId next_id() override { return ++last_id_; }
+  void admit(control::HostId id, FakeHost& host, const protocol::Offer& offer) override;
+  void hear(control::HostId id, const protocol::HostMessage& message) override;
+  void hear_close(control::HostId id) override;
   void add_host(protocol::Role role, int ranks, int machine) override;
 
  private:
@@ -35,9 +35,9 @@ class SimulatedCluster final : public Switchboard {
 
   World& world_;
   std::list<FakeHost> hosts_;
-  Coordinator coordinator_;
-  std::map<HostId, FakeHost*> connections_;
-  HostId last_id_ = kOwnHost;
+  control::Coordinator coordinator_;
+  std::map<control::HostId, FakeHost*> connections_;
+  control::HostId last_id_ = control::kOwnHost;
   std::int64_t told_at_ = 0;
   std::int64_t alarm_at_ = 0;
 

@@ -5,9 +5,9 @@
 namespace cleave::simulation {
 namespace {
 
-constexpr int kMostSteps = 100'000;
+constexpr int kMaxSteps = 100'000;
 
-class Solitude final : public FrontEnd, public Network {
+class Solitude final : public ranks::FrontEnd, public ranks::Network {
  public:
   std::optional<protocol::Command> receive() override { return std::exchange(command, std::nullopt); }
   void send(const protocol::Report& report) override {
@@ -15,8 +15,8 @@ class Solitude final : public FrontEnd, public Network {
   }
 
   void listen(const std::string& /*ucx_ip*/) override { throw std::logic_error("a solo rank listened"); }
-  protocol::Whereabouts whereabouts() const override { throw std::logic_error("a solo rank was sought"); }
-  std::shared_ptr<Channel> open(const protocol::Connect& /*order*/) override {
+  protocol::Endpoints endpoints() const override { throw std::logic_error("a solo rank was sought"); }
+  std::shared_ptr<transport::Channel> open(const protocol::Connect& /*order*/) override {
     throw std::logic_error("a solo rank was linked");
   }
 
@@ -32,20 +32,20 @@ void append(GenerationUpdate& reply, const GenerationUpdate& update) {
   reply.finish = update.finish;
 }
 
-Replies serve_solo(const Scenario& scenario, const Checkpoint& checkpoint, Device& device) {
-  Settings settings = scenario.plan.settings;
+Replies serve_solo(const Scenario& scenario, const checkpoint::Checkpoint& checkpoint, Device& device) {
+  protocol::Settings settings = scenario.plan.settings;
   settings.ffn_ranks = 0;
   settings.expert_replicas = 1;
   settings.tensor_parallel_size = 1;
-  settings.stages = 1;
+  settings.ubatches = 1;
   settings.prefix_caching = false;
   settings.batch = {.sequences = 1, .tokens = settings.max_model_len};
   Solitude solitude;
-  AttentionRank rank(*scenario.architecture, checkpoint, device, settings, {solitude, solitude});
+  ranks::AttentionRank rank(*scenario.architecture, checkpoint, device, settings, {solitude, solitude});
   for (RequestId id = 0; const Visit& visit : scenario.visits) {
     solitude.command = protocol::Submit{id++, visit.request};
     for (int steps = 0; rank.step(); ++steps) {
-      if (steps == kMostSteps) throw Error("a solo run is still busy after {} steps", steps);
+      if (steps == kMaxSteps) throw Error("a solo run is still busy after {} steps", steps);
     }
   }
   return solitude.replies;

@@ -49,9 +49,9 @@ class Timeline {
 
   /// Heartbeats never stop, so a cluster that is stuck runs into a limit on events.
   void run_until(const char* awaited, const std::function<bool()>& has_come) {
-    constexpr int kMostEvents = 1'000'000;
+    constexpr int kMaxEvents = 1'000'000;
     while (!has_come()) {
-      if (events_.empty() || ++events_run_ > kMostEvents) throw Error("still waiting for {}", awaited);
+      if (events_.empty() || ++events_run_ > kMaxEvents) throw Error("still waiting for {}", awaited);
       const auto next = events_.extract(events_.begin());
       now_ = next.key();
       next.mapped()();

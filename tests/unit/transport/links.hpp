@@ -7,7 +7,7 @@
 #include "transport/tls_channel.hpp"
 #include "transport/ucx.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 
 // A lost wake-up must hang the test, and not pass as a slow one.
 constexpr std::chrono::milliseconds kForEver = std::chrono::hours(24);
@@ -62,4 +62,4 @@ inline void await_loss(const std::shared_ptr<Channel>& channel) {
   while (!channel->is_lost()) sleep_until_news({channel});
 }
 
-}  // namespace cleave
+}  // namespace cleave::transport

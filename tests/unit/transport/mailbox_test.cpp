@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 constexpr std::int64_t kWindowBytes = 1 << 16;
@@ -39,4 +39,4 @@ TEST(Window, IsRefusedIfItsOtherEndCouldShrinkIt) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -11,7 +11,7 @@
 #include "base/arithmetic.hpp"
 #include "transport/socket_pair.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 std::string noise(int key, int bytes) {
@@ -113,4 +113,4 @@ TEST(MessageLink, SurvivesSendingToAPeerThatHasGone) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

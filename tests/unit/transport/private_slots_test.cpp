@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 TEST(PrivateSlots, ShowInterestOnlyWhileTheRankAsksOrSleeps) {
@@ -22,4 +22,4 @@ TEST(PrivateSlots, ShowInterestOnlyWhileTheRankAsksOrSleeps) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

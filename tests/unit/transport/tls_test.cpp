@@ -12,7 +12,7 @@
 #include "transport/socket_pair.hpp"
 #include "transport/tcp.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using enum TlsStream::Side;
@@ -175,4 +175,4 @@ TEST(Tcp, ReadsTheAddressesThatItWrites) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

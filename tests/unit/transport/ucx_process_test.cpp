@@ -15,7 +15,7 @@
 #include "transport/message_link.hpp"
 #include "transport/socket_pair.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using namespace std::chrono_literals;
@@ -174,4 +174,4 @@ TEST(UcxLibrary, IsLoadedOnDemandAndLeavesSignalsAlone) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -12,7 +12,7 @@
 #include "transport/links.hpp"
 #include "transport/ucx_worker.hpp"
 
-namespace cleave {
+namespace cleave::transport {
 namespace {
 
 using namespace std::chrono_literals;
@@ -182,4 +182,4 @@ TEST(UcxNetwork, YieldsToTheUsersVariables) {
 }
 
 }  // namespace
-}  // namespace cleave
+}  // namespace cleave::transport

@@ -1,0 +1,314 @@
+// What the coordinator does with news. What it does with time is in coordinator_review.cpp.
+#include "control/coordinator.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "control/deployment.hpp"
+#include "control/link_routes.hpp"
+
+namespace cleave::control {
+
+Coordinator::Coordinator(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host,
+                         std::string secret, Observer observer, WeightLedger::Arbiter arbiter)
+    : plan_(plan),
+      observer_(std::move(observer)),
+      membership_(plan, own_host),
+      links_(plan, membership_, timers_, outbox_, std::move(secret)),
+      requests_(plan.replicas, plan.shape.vocab_size,
+                [this](int replica, const protocol::Command& command) {
+                  outbox_.command(membership_.replica(replica).front(), command);
+                }),
+      supervisor_(plan, membership_, timers_, outbox_, links_, requests_),
+      readiness_(plan, membership_, timers_, links_),
+      weights_(std::move(arbiter)),
+      replicas_(plan.replicas) {
+  for (const placement::ExpertLayer& layer : plan.shape.layers) {
+    // Where a public table routes by token id, the counts would spell out the prompts.
+    const bool is_counted = layer.routes_per_token < layer.experts && !layer.routes_by_token;
+    stats_.expert_load.emplace_back(is_counted ? layer.experts : 0);
+  }
+}
+
+void Coordinator::admit(HostId id, const protocol::Offer& offer, const std::string& front_end_ip) {
+  // It may have noticed that its connection was dead before we did.
+  const auto former = std::ranges::find(membership_.hosts, offer.host.beacon,
+                                        [](const auto& host) { return host.second.beacon; });
+  if (former != membership_.hosts.end() && former->first != kOwnHost)
+    lose_host(former->first, "it has called again");
+  applicants_.push_back({id, offer, front_end_ip, timers_.now()});
+  admit_applicants();
+}
+
+void Coordinator::admit_applicants() {
+  for (Applicant& applicant : std::exchange(applicants_, {}))
+    must_wait(applicant) ? applicants_.push_back(std::move(applicant)) : admit_host(applicant);
+}
+
+/// A replacement may come before the host that it replaces has left, or is known to be lost. Only an echo
+/// shows that a host is still there, as any other message may have been on its way.
+bool Coordinator::must_wait(const Applicant& applicant) const {
+  const protocol::Offer& offer = applicant.offer;
+  if (membership_.vacancies(offer.role) >= std::max(offer.ranks, 1)) return false;
+  return std::ranges::any_of(membership_.slots, [&](const RankSlot& slot) {
+    const Host& host = membership_.host_of(slot);
+    const bool is_remote = slot.host.value_or(kOwnHost) != kOwnHost;
+    return slot.role == offer.role && is_remote && (host.leaves_by || host.echoed_at < applicant.since);
+  });
+}
+
+void Coordinator::admit_host(const Applicant& applicant) {
+  const auto& [id, offer, front_end_ip, since] = applicant;
+  try {
+    membership_.admit(id, offer);
+  } catch (const Error& error) {
+    return refuse(id, offer, error.what());
+  }
+  Host& host = membership_.hosts.at(id);
+  host.front_end_ip = front_end_ip;
+  host.heard_at = timers_.now();
+  host.echoed_at = since;
+  protocol::Probe survey;
+  for (const auto& [other, facts] : membership_.hosts) {
+    host.probed.push_back(other);
+    survey.beacons.push_back(facts.beacon);
+  }
+  outbox_.send(id, std::move(survey));
+}
+
+void Coordinator::refuse(HostId host, const protocol::Offer& offer, const std::string& cause) {
+  log::warning("refused {} ({}): {}", offer.host.name, offer.host.ip, cause);
+  outbox_.send(host, protocol::Shutdown{cause});
+  outbox_.hang_up(host);
+}
+
+/// With its machine known, a host can be judged.
+void Coordinator::place_host(HostId id, const protocol::ProbeResult& result) {
+  Host& host = membership_.hosts.at(id);
+  if (host.machine) throw Error("it spoke out of turn");
+  if (result.beacon < 0 || result.beacon >= std::ssize(host.probed))
+    throw Error("it cannot reach its own Unix socket");
+  const HostId neighbour = host.probed[result.beacon];
+  const auto found = membership_.hosts.find(neighbour);
+  host.machine = found == membership_.hosts.end() ? neighbour : found->second.machine.value_or(neighbour);
+  try {
+    if (settings_) deploy_newcomer(id, plan_, *settings_, membership_);
+  } catch (const Error& error) {
+    log::warning("refused {}: {}", membership_.name_of(id), error.what());
+    return send_off(id, error.what(), error.what());
+  }
+  // Our ranks are to be found where the first other machine found us.
+  if (host.machine != kOwnHost && !std::exchange(has_own_ip_, true))
+    membership_.hosts.at(kOwnHost).ip = host.front_end_ip;
+
+  log::info("{} joined with {}", membership_.name_of(id), membership_.ranks_of(id));
+  mention_idle_rdma(id, plan_, membership_);
+  protocol::Admission admission{membership_.ranks_of(id)};
+  for (const RankSlot& slot : membership_.slots) {
+    if (slot.host == id) admission.parts.push_back(slot.part);
+  }
+  outbox_.send(id, std::move(admission));
+  timers_.review_soon();
+}
+
+void Coordinator::lose_host(HostId host, const std::string& cause) {
+  if (std::erase_if(applicants_, [&](const Applicant& each) { return each.id == host; }) > 0)
+    outbox_.hang_up(host);
+  if (!membership_.hosts.contains(host)) return;
+  log::warning("lost {}, with {}: {}", membership_.name_of(host), membership_.ranks_of(host), cause);
+  outbox_.hang_up(host);
+  supervisor_.vacate(host, fmt::format("{} was lost, as {}", membership_.name_of(host), cause),
+                     RankSupervisor::Blame::rank_or_request);
+}
+
+/// Unlike a host that is lost, it will not call again.
+void Coordinator::send_off(HostId host, const std::string& shutdown_cause, const std::string& cause) {
+  outbox_.send(host, protocol::Shutdown{shutdown_cause});
+  outbox_.hang_up(host);
+  supervisor_.vacate(host, cause, RankSupervisor::Blame::nobody);
+}
+
+void Coordinator::hear(HostId host, const protocol::HostMessage& message) {
+  if (!membership_.hosts.contains(host)) return;
+  note_life(host);
+  try {
+    if (const auto* relay = std::get_if<protocol::Relay>(&message)) {
+      if (relay->rank < 0 || relay->rank >= std::ssize(membership_.slots) ||
+          membership_.slots[relay->rank].host != host)
+        throw Error("it spoke for a rank that it does not have");
+      hear_rank(membership_.slots[relay->rank], relay->message);
+    } else if (const auto* result = std::get_if<protocol::ProbeResult>(&message)) {
+      place_host(host, *result);
+    } else if (std::holds_alternative<protocol::Leaving>(message)) {
+      std::optional<double>& leaves_by = membership_.hosts.at(host).leaves_by;
+      leaves_by = leaves_by.value_or(timers_.now() + plan_.rank_timeout_seconds);
+      timers_.review_soon();
+    } else if (const auto* echo = std::get_if<protocol::Heartbeat>(&message)) {
+      double& echoed_at = membership_.hosts.at(host).echoed_at;
+      echoed_at = std::max(echoed_at, static_cast<double>(echo->microseconds) / 1e6);
+    } else {
+      throw Error("it spoke out of turn");
+    }
+  } catch (const Error& error) {
+    if (host != kOwnHost) lose_host(host, error.what());
+  }
+}
+
+/// A rank's silence counts only while its host is heard, so a cut cable is not taken for a stuck rank.
+void Coordinator::note_life(HostId host) {
+  const double gap = timers_.now() - std::exchange(membership_.hosts.at(host).heard_at, timers_.now());
+  if (gap == 0) return;
+  const double seconds = std::min(gap, 2 * protocol::heartbeat_period_seconds(plan_.rank_timeout_seconds));
+  for (RankSlot& slot : membership_.slots) {
+    if (slot.host == host) slot.process.silent_seconds += seconds;
+  }
+}
+
+void Coordinator::elapse(double seconds) {
+  timers_.elapse(seconds);
+  note_life(kOwnHost);
+  if (is_in_outage_) requests_.note_outage(seconds);
+}
+
+void Coordinator::hear_rank(RankSlot& slot, std::string_view message) {
+  try {
+    protocol::Report report = protocol::decode_report(message);
+    if (!slot.is_running() && !std::holds_alternative<protocol::Ended>(report)) return;
+    slot.process.silent_seconds = 0;
+    if (observer_) observer_(slot, report);
+    std::visit([&](auto& kind) { on(slot, std::move(kind)); }, report);
+  } catch (const Error& error) {
+    supervisor_.retire(slot, error.what(), RankSupervisor::Blame::rank_or_request);
+  }
+}
+
+void Coordinator::on(RankSlot& slot, protocol::Endpoints endpoints) {
+  slot.process.endpoints = std::move(endpoints);
+  if (slot.process.life == Life::starting) slot.process.life = Life::loading;
+  timers_.review_soon();
+}
+
+void Coordinator::on(RankSlot& slot, protocol::Loaded loaded) {
+  if (slot.process.life != Life::loading) throw Error("it spoke out of turn");
+  if (!slot.is_ffn()) {
+    const int context = loaded.cache.max_model_len;
+    if (context < 1 || context > plan_.shape.max_positions ||
+        (has_started_ && context != cache_size_.max_model_len))
+      throw Error("its context of {} tokens is not the cluster's", context);
+    cache_size_ = loaded.cache;
+  }
+  const bool has_overruled =
+      !has_started_ && weights_.record(loaded, membership_.name_of(slot.host.value_or(kOwnHost)));
+  slot.process.loaded = std::move(loaded);
+  if (check_weights(slot)) {
+    slot.process.life = Life::loaded;
+    poll(slot);
+  }
+  for (RankSlot& other : membership_.slots) {
+    if (has_overruled && other.is_loaded()) check_weights(other);
+  }
+  timers_.review_soon();
+}
+
+void Coordinator::on(RankSlot& slot, protocol::LateWeights late) {
+  if (slot.is_ffn() || !slot.is_loaded()) throw Error("it spoke out of turn");
+  const protocol::Loaded loaded{.folder = slot.process.loaded.folder, .weights = std::move(late.weights)};
+  outbox_.command(slot, protocol::WeightsVerdict{weights_.objection_to(loaded, has_started_)});
+}
+
+bool Coordinator::check_weights(RankSlot& slot) {
+  const std::string objection = weights_.objection_to(slot.process.loaded, has_started_);
+  if (objection.empty()) return true;
+  const HostId host = slot.host.value_or(kOwnHost);
+  // Its other ranks may have loaded before a file changed, and be the last to hold the right bytes.
+  const bool has_sound_ranks =
+      has_started_ && std::ranges::any_of(membership_.slots, [&](const RankSlot& other) {
+        return other.host == host && other.is_loaded();
+      });
+  if (host != kOwnHost && !has_sound_ranks) {
+    log::warning("refused {}: {}", membership_.name_of(host), objection);
+    send_off(host, objection, objection);
+  } else {
+    on(slot, protocol::Failure{objection});
+  }
+  return false;
+}
+
+void Coordinator::on(RankSlot& slot, const protocol::Status& status) {
+  for (const auto& [layer, expert, routes] : status.experts) {
+    if (layer < 0 || layer >= std::ssize(stats_.expert_load) || expert < 0) throw Error("it named no expert");
+    if (expert < std::ssize(stats_.expert_load[layer])) stats_.expert_load[layer][expert] += routes;
+  }
+  stats_.ffn_failovers += status.failovers;
+  slot.activity.extend(status.activity);
+  slot.process.answered_at = status.asked_at;
+  // The first message on each link only proves it.
+  for (const auto& link : status.links) slot.process.has_served |= slot.is_ffn() && link.sent > 1;
+  links_.hear(slot, status);
+}
+
+void Coordinator::on(RankSlot& slot, protocol::Updates updates) {
+  if (slot.is_ffn() || slot.part != 0) throw Error("it spoke of requests, which it cannot have");
+  slot.process.has_served |= updates.ends_step;
+  requests_.hear(membership_.replica_of(slot), std::move(updates));
+  if (holds_new_requests_) timers_.review_soon();
+}
+
+// A signal to a whole job may reach a rank a moment before it reaches its host, which then decides.
+void Coordinator::on(RankSlot& slot, protocol::Leaving /*leaving*/) {
+  constexpr double kGraceSeconds = 0.25;
+  slot.process.leaves_at = timers_.now() + kGraceSeconds;
+  timers_.review_soon();
+}
+
+// What a rank cannot do at the start, such as read its weights, it could not do at a second try.
+void Coordinator::on(RankSlot& slot, const protocol::Failure& failure) {
+  if (!has_started_ && !failure.cause.empty() && fatal_cause_.empty())
+    fatal_cause_ = fmt::format("{}: {}", membership_.name_of(slot), failure.cause);
+  supervisor_.retire(slot, failure.cause, RankSupervisor::Blame::rank_or_request);
+}
+
+void Coordinator::poll(const RankSlot& slot) {
+  outbox_.command(slot, protocol::Poll{timers_.now(), plan_.trace_file.has_value()});
+}
+
+void Coordinator::poll_ranks() {
+  polled_at_ = timers_.now();
+  for (const RankSlot& slot : membership_.slots) poll(slot);
+}
+
+bool Coordinator::is_up_to_date() const {
+  return std::ranges::none_of(membership_.slots, [this](const RankSlot& slot) {
+    return slot.is_loaded() && slot.process.answered_at < polled_at_;
+  });
+}
+
+bool Coordinator::is_ready() const {
+  return has_started_ && std::ranges::any_of(replicas_, &Replica::is_fit);
+}
+
+std::vector<RankStatus> Coordinator::ranks() const {
+  std::vector<RankStatus> statuses;
+  for (int replica = 0; replica < membership_.replicas(); ++replica) {
+    for (const RankSlot& slot : membership_.replica(replica)) {
+      RankStatus& status = statuses.emplace_back(readiness_.status_of(slot, replicas_[replica].is_fit));
+      status.replica = replica;
+      status.requests = requests_.router().load(replica).requests;
+      status.queued_tokens = requests_.router().load(replica).queued_tokens;
+    }
+  }
+  for (const RankSlot& slot : membership_.slots) {
+    if (slot.is_ffn() && (slot.host || !slot.is_added)) statuses.push_back(readiness_.status_of(slot, true));
+  }
+  return statuses;
+}
+
+EngineStats Coordinator::stats() const {
+  EngineStats stats = stats_;
+  stats.replayed_requests = requests_.replays();
+  stats.lost_ranks = supervisor_.lost_ranks();
+  stats.unplaced_requests = requests_.unplaced();
+  return stats;
+}
+
+}  // namespace cleave::control

@@ -1,0 +1,270 @@
+#include "control/deployment.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "base/log.hpp"
+#include "control/common_isa.hpp"
+#include "control/gpu_assignment.hpp"
+#include "control/link_routes.hpp"
+#include "exchange/resident_experts.hpp"
+#include "placement/shares.hpp"
+#include "planning/memory_budget.hpp"
+#include "planning/working_memory.hpp"
+
+namespace cleave::control {
+namespace {
+
+/// What some ranks need of the memory and the cores that they share.
+struct Demand {
+  HostId host = kOwnHost;  // one of theirs
+  planning::MemoryNeed memory;
+  int cores = 0;
+  int attention_threads = 0;
+  int ffn_threads = 0;
+};
+
+/// A machine's ranks take its nodes in turn. With fewer ranks than nodes, binding would leave some idle.
+std::optional<int> numa_node_of(const RankSlot& slot, const Membership& membership) {
+  const Host& host = membership.host_of(slot);
+  const auto is_neighbour = [&](const RankSlot& other) {
+    return membership.machine_of(other) == host.machine;
+  };
+  const std::int64_t nodes = std::ssize(host.numa_nodes);
+  if (nodes < 2 || std::ranges::count_if(membership.slots, is_neighbour) < nodes) return std::nullopt;
+  return host
+      .numa_nodes[std::ranges::count_if(std::span(membership.slots).first(slot.id), is_neighbour) % nodes];
+}
+
+int threads_of(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership) {
+  const int own = membership.host_of(slot).threads;
+  return own > 0 ? own : slot.is_ffn() ? plan.ffn_threads : plan.attention_threads;
+}
+
+void add_need(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership,
+              planning::MemoryNeed& need) {
+  need.add_rank(slot.role, slot.part,
+                slot.is_ffn() ? membership.part_bytes[slot.part] : plan.weights.of_shard[slot.part]);
+}
+
+/// The slots at a rank's end of its links. A GPU pins them, and so they take their whole size.
+void add_links(const RankSlot& slot, const SlotFilter& is_among, const planning::ClusterPlan& plan,
+               const Membership& membership, planning::MemoryNeed& need) {
+  if (plan.has_fabric()) return;
+  for (const RankSlot& peer : membership.slots) {
+    if (peer.role == slot.role || (peer.is_added && !peer.host)) continue;
+    const bool is_shared = transport_between(slot, peer, plan, membership) == protocol::Transport::shm;
+    if (is_shared && slot.is_ffn() && is_among(peer)) continue;  // counted with the attention rank
+    if (slot.gpu || (is_shared && peer.gpu)) {
+      need.fixed_bytes += plan.window_bytes;
+    } else {
+      need.links.push_back(slot.is_ffn() ? slot.part : peer.part);
+    }
+  }
+}
+
+/// Of the GPU that a rank is on, for those of its sharers that have yet to load.
+planning::MemoryNeed need_on_gpu(const RankSlot& slot, int gpu, const planning::ClusterPlan& plan,
+                                 const Membership& membership, const SlotFilter& is_to_load) {
+  const std::string host =
+      membership.hosts.size() > 1 ? " of " + membership.name_of(slot.host.value_or(kOwnHost)) : "";
+  planning::MemoryNeed need{.free_bytes = membership.host_of(slot).gpus[gpu].free_bytes,
+                            .is_gpu = true,
+                            .place = fmt::format(" on GPU {}{}", gpu, host)};
+  for (const RankSlot& other : membership.slots) {
+    if (is_to_load(other) && share_gpu(slot, other, membership)) add_need(other, plan, membership, need);
+  }
+  return need;
+}
+
+Demand demand_of(const SlotFilter& is_among, const planning::ClusterPlan& plan,
+                 const Membership& membership) {
+  Demand demand{.host = std::numeric_limits<HostId>::max()};
+  for (const RankSlot& slot : membership.slots) {
+    if (!slot.host || !is_among(slot)) continue;
+    const Host& host = membership.host_of(slot);
+    const int cores = numa_node_of(slot, membership)
+                          ? std::max(host.cores / static_cast<int>(host.numa_nodes.size()), 1)
+                          : host.cores;
+    const int asked_threads = threads_of(slot, plan, membership);
+    const int threads = asked_threads > 0 ? asked_threads : cores;
+    demand.host = std::min(demand.host, *slot.host);
+    demand.memory.free_bytes = std::max(demand.memory.free_bytes, host.free_memory_bytes);
+    demand.memory.fixed_bytes += planning::process_bytes(slot.gpu ? 1 : threads);
+    if (!slot.gpu) add_need(slot, plan, membership, demand.memory);
+    add_links(slot, is_among, plan, membership, demand.memory);
+    demand.cores = std::max(demand.cores, host.cores);
+    (slot.is_ffn() ? demand.ffn_threads : demand.attention_threads) += threads;
+  }
+  if (demand.host == kOwnHost) demand.memory.fixed_bytes += planning::kFrontEndBytes;
+  if (membership.hosts.size() > 1) demand.memory.place = " on " + membership.name_of(demand.host);
+  return demand;
+}
+
+/// One for each value of `group_of`.
+std::vector<Demand> demands_by(const std::function<std::optional<HostId>(const RankSlot&)>& group_of,
+                               const planning::ClusterPlan& plan, const Membership& membership) {
+  std::map<std::optional<HostId>, Demand> groups;
+  for (const RankSlot& slot : membership.slots) {
+    const std::optional<HostId> group = group_of(slot);
+    if (group && !groups.contains(group))
+      groups[group] =
+          demand_of([&](const RankSlot& other) { return group_of(other) == group; }, plan, membership);
+  }
+  std::vector<Demand> demands(groups.size());
+  std::ranges::transform(groups, demands.begin(), [](const auto& group) { return group.second; });
+  return demands;
+}
+
+/// 0 if the two roles anywhere take turns on the same cores, as micro-batches then overlap nothing.
+double ffn_cores_per_core(const std::vector<Demand>& machines) {
+  int attention_cores = 0;
+  int ffn_cores = 0;
+  for (const Demand& demand : machines) {
+    const bool has_both = demand.attention_threads > 0 && demand.ffn_threads > 0;
+    if (has_both && demand.attention_threads + demand.ffn_threads > demand.cores) return 0;
+    attention_cores += std::min(demand.attention_threads, demand.cores);
+    ffn_cores += std::min(demand.ffn_threads, demand.cores);
+  }
+  return 1.0 * ffn_cores / std::max(attention_cores, 1);
+}
+
+const RankSlot* find_peer(const RankSlot& slot, protocol::Transport transport,
+                          const planning::ClusterPlan& plan, const Membership& membership) {
+  const auto peer = std::ranges::find_if(membership.slots, [&](const RankSlot& other) {
+    return transport_between(slot, other, plan, membership) == transport;
+  });
+  return peer == membership.slots.end() ? nullptr : &*peer;
+}
+
+void check_slot(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership) {
+  if (const RankSlot* peer = find_peer(slot, protocol::Transport::tls, plan, membership);
+      peer && plan.transport == planning::TransportChoice::shm) {
+    throw Error("--transport shm cannot link {} with {}, which is on another machine; use --transport auto",
+                membership.name_of(slot), membership.name_of(*peer));
+  }
+  // NVSHMEM lets members share a GPU if they never wait for each other on it. But they take turns there.
+  const bool needs_own_gpu = plan.has_fabric() && std::getenv("CLEAVE_NVSHMEM_SHARES_GPUS") == nullptr;
+  for (const RankSlot& other : std::span(membership.slots).first(needs_own_gpu ? slot.id : 0)) {
+    if (!share_gpu(slot, other, membership)) continue;
+    throw Error(
+        "--transport nvshmem needs a GPU for each rank, but {} and {} would share one; see "
+        "CUDA_VISIBLE_DEVICES, or use --transport auto",
+        membership.name_of(other), membership.name_of(slot));
+  }
+  const std::int64_t limit = membership.expert_limit(membership.host_of(slot));
+  if (slot.is_ffn() && limit > 0 && membership.part_bytes[slot.part] > limit) {
+    throw Error("the experts of {} take {}, and its --expert-memory is {}; experts never move between ranks",
+                membership.name_of(slot), format_byte_size(membership.part_bytes[slot.part]),
+                format_byte_size(limit));
+  }
+}
+
+void share_experts(protocol::Settings& settings, const planning::ClusterPlan& plan, Membership& membership) {
+  std::vector<std::int64_t> limits;
+  // Numbered by the ranks alone, so that the same hosts get the same parts from the next front end.
+  std::map<std::optional<HostId>, int> machines;
+  for (const RankSlot& slot : std::span(membership.slots).first(settings.ffn_ranks)) {
+    limits.push_back(membership.expert_limit(membership.host_of(slot)));
+    const int machine = machines.emplace(membership.machine_of(slot), machines.size()).first->second;
+    if (settings.expert_replicas > 1) settings.ffn_machines.push_back(machine);
+  }
+  settings.ffn_shares = placement::shares_within(limits, plan.shape.layers, plan.weights.of_expert,
+                                                 settings.placement_options());
+  const placement::Placement placement = settings.placement(plan.shape.layers);
+  membership.part_bytes = placement.bytes_by_holder(plan.weights.of_expert);
+  membership.holder_sets = placement.holder_sets();
+}
+
+}  // namespace
+
+protocol::Settings deploy(const planning::ClusterPlan& plan, Membership& membership) {
+  protocol::Settings settings = plan.settings;
+  share_experts(settings, plan, membership);
+  assign_gpus(plan, membership);
+  choose_common_isa(plan, membership);
+  for (const RankSlot& slot : membership.slots) {
+    if (slot.host) check_slot(slot, plan, membership);
+  }
+
+  // A host may have a limit of its own, and shares its machine's memory with others.
+  const std::vector<Demand> hosts = demands_by(&RankSlot::host, plan, membership);
+  const std::vector<Demand> machines =
+      demands_by(std::bind_front(&Membership::machine_of, &membership), plan, membership);
+  std::vector<planning::MemoryNeed> needs;
+  for (const auto* demands : {&hosts, &machines}) {
+    for (const Demand& demand : *demands) needs.push_back(demand.memory);
+  }
+  const auto need_beside = [&](const RankSlot& slot) {
+    return need_on_gpu(slot, *slot.gpu, plan, membership, [](const RankSlot& /*slot*/) { return true; });
+  };
+  // For each rank, since hosts that share a GPU may have seen different amounts of it free.
+  for (const RankSlot& slot : membership.slots) {
+    if (slot.gpu) needs.push_back(need_beside(slot));
+  }
+  planning::fit_to_memory(plan, needs, settings);
+  for (RankSlot& slot : membership.slots) {
+    if (slot.gpu) slot.resident_bytes = planning::resident_bytes(plan, need_beside(slot), settings);
+  }
+  if (settings.batch.tokens < plan.settings.batch.tokens) {
+    log::info("memory is short, so a step has {} tokens in place of {}; --max-num-batched-tokens sets that",
+              settings.batch.tokens, plan.settings.batch.tokens);
+  }
+  // The costs by which micro-batches are chosen are those of cores.
+  settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
+  return settings;
+}
+
+void deploy_newcomer(HostId host, const planning::ClusterPlan& plan, const protocol::Settings& settings,
+                     Membership& membership) {
+  assign_gpus(plan, membership);
+  check_common_isa(host, membership);
+  const auto is_its_own = [&](const RankSlot& slot) { return slot.host == host; };
+  for (RankSlot& slot : membership.slots) {
+    if (!is_its_own(slot)) continue;
+    check_slot(slot, plan, membership);
+    if (!slot.gpu) continue;
+    const planning::MemoryNeed need = need_on_gpu(slot, *slot.gpu, plan, membership, is_its_own);
+    planning::check_memory(plan, need, settings);
+    slot.resident_bytes = planning::resident_bytes(plan, need, settings);
+  }
+  // An FFN rank beyond --ffn-ranks gives every attention rank another link, so their hosts are judged again.
+  const auto judged_host = [&](const RankSlot& slot) {
+    return is_its_own(slot) || (!slot.is_ffn() && membership.machine_of(slot)) ? slot.host : std::nullopt;
+  };
+  for (const Demand& demand : demands_by(judged_host, plan, membership))
+    planning::check_memory(plan, demand.memory, settings);
+}
+
+protocol::Assignment assignment_of(const RankSlot& slot, const planning::ClusterPlan& plan,
+                                   const protocol::Settings& settings, const Membership& membership) {
+  protocol::Assignment assignment{
+      slot.id,
+      slot.role,
+      slot.part,
+      threads_of(slot, plan, membership),
+      numa_node_of(slot, membership),
+      find_peer(slot, protocol::Transport::ucx, plan, membership) ? ucx_ip_of(slot, membership) : "",
+      settings,
+      slot.gpu};
+  assignment.instruction_set = membership.instruction_set_of(slot);
+  if (plan.has_fabric()) {
+    const auto is_near = [&](const RankSlot& other) {
+      return membership.machine_of(other) == membership.machine_of(slot);
+    };
+    assignment.fabric = {slot.id,
+                         settings.ffn_ranks,
+                         static_cast<int>(membership.slots.size()),
+                         plan.window_bytes,
+                         membership.slots.front().process.endpoints.fabric_id,
+                         std::ranges::all_of(membership.slots, is_near)};
+  }
+  if (slot.is_ffn() || slot.part > 0) assignment.settings.token_bytes = {};
+  if (!slot.is_ffn() && plan.has_resident_experts())
+    assignment.settings.resident_slots =
+        exchange::resident_slots(plan.shape.layers, plan.weights.of_expert, slot.resident_bytes);
+  return assignment;
+}
+
+}  // namespace cleave::control

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "control/membership.hpp"
+
+namespace cleave::control {
+
+/// What the front end has decided to tell its hosts, its own among them.
+class Outbox {
+ public:
+  struct Envelope {
+    HostId host = kOwnHost;
+    std::optional<protocol::HostMessage> message;  // none is to hang up
+  };
+
+  void send(HostId host, protocol::HostMessage message) { letters_.push_back({host, std::move(message)}); }
+  void hang_up(HostId host) { letters_.push_back({host}); }
+  void command(const RankSlot& slot, const protocol::Command& command) {
+    if (slot.host && slot.is_running()) send(*slot.host, protocol::Relay{slot.id, protocol::encode(command)});
+  }
+
+  std::vector<Envelope> take() { return std::exchange(letters_, {}); }
+
+ private:
+  std::vector<Envelope> letters_;
+};
+
+}  // namespace cleave::control

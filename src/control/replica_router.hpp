@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <unordered_set>
+#include <vector>
+
+#include "cache/prefix.hpp"
+
+namespace cleave::control {
+
+/// Picks a replica for a request: the one with the least work queued, less what its prefix cache would spare.
+/// It guesses at the caches from what it has sent, so a wrong guess costs only time.
+class ReplicaRouter {
+ public:
+  struct Load {
+    std::int64_t queued_tokens = 0;
+    std::int64_t requests = 0;  // ever given to it
+  };
+
+  explicit ReplicaRouter(int replicas) : replicas_(replicas) {}
+
+  /// Until this is called, prefixes do not count.
+  void expect_caches(int pages, int page_tokens);
+
+  Load& load(int replica) { return replicas_[replica].load; }
+  const Load& load(int replica) const { return replicas_[replica].load; }
+  std::optional<int> choose(cache::Prefix prompt, const std::function<bool(int)>& is_eligible) const;
+
+  void remember(int index, cache::Prefix prefix);
+  void forget_cache(int replica);
+
+ private:
+  /// Each stands for a page, all before it, and their namespace.
+  using Digests = std::vector<std::uint64_t>;
+
+  struct Replica {
+    Load load;
+    // When the first has half a cache, it becomes the second.
+    std::unordered_set<std::uint64_t> recent_pages, older_pages;
+  };
+
+  Digests digests_of(cache::Prefix prefix) const;
+
+  std::vector<Replica> replicas_;
+  std::size_t pages_ = 0;
+  std::size_t page_tokens_ = 0;
+};
+
+}  // namespace cleave::control

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "protocol/messages.hpp"
+
+namespace cleave::control {
+
+/// The hash of every matrix that the cluster serves. The first ranks write it, and all later ones are held to
+/// it, so that no two holders and no rank and its successor ever have different bytes.
+class WeightLedger {
+ public:
+  /// Hashes a matrix of the front end's own copy, if that can be trusted.
+  using Arbiter = std::function<std::optional<std::uint64_t>(const checkpoint::MatrixHash&)>;
+
+  explicit WeightLedger(Arbiter arbiter) : arbiter_(std::move(arbiter)) {}
+
+  /// Before the start. Where two ranks differ, the arbiter says which is right, or else the earlier is.
+  /// Returns whether an entry was overruled, so that earlier ranks must be checked again.
+  bool record(const protocol::Loaded& loaded, const std::string& host);
+  /// Why a rank must not serve, naming the file. Empty if it may.
+  std::string objection_to(const protocol::Loaded& loaded, bool has_started) const;
+
+ private:
+  static constexpr const char* kOwnCopy = "the front end's files";
+
+  struct Entry {
+    std::uint64_t hash = 0;
+    const std::string* origin = nullptr;  // among `origins_`
+  };
+
+  Arbiter arbiter_;
+  std::set<std::string> origins_ = {kOwnCopy};
+  std::map<std::pair<std::string, std::int64_t>, Entry> entries_;  // by tensor and matrix
+};
+
+}  // namespace cleave::control

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/activity.hpp"
+#include "engine/generation.hpp"
+
+namespace cleave::inline engine {
+
+struct EngineLimits {
+  int vocab_size = 0;
+  int max_model_len = 0;  // prompt and reply together
+};
+
+struct RankStatus {
+  std::string role;  // "attention" or "ffn"
+  int index = 0;
+  std::string host;
+  int pid = 0;
+  std::string state;  // "awaited", "joined", "loading", "ready", "blocked", "silent", "draining" or "failed"
+  std::vector<std::string> transports;
+  int threads = 0;
+  std::string isa;
+  bool is_local = false;          // started by this process
+  std::int64_t expert_bytes = 0;  // of an FFN rank
+  // Of an attention rank's replica.
+  int replica = 0;
+  std::int64_t requests = 0;  // ever routed to it
+  std::int64_t queued_tokens = 0;
+
+  int restarts = 0;       // how often the slot has had a new process
+  std::string last_loss;  // why the one before went
+  Activity activity;
+  std::vector<std::string> network_devices;  // that UCX has chosen for its links, as "rc_mlx5/mlx5_0:1"
+};
+
+/// Counts since the front end started.
+struct EngineStats {
+  std::int64_t ffn_failovers = 0;  // times that an attention rank sent rows again, to another holder
+  std::int64_t replayed_requests = 0;
+  std::int64_t lost_ranks = 0;
+  int unplaced_requests = 0;  // that wait for a replica, now
+  /// Routes, by layer and expert. A dense layer has none, nor has one that routes by token id.
+  std::vector<std::vector<std::int64_t>> expert_load;
+};
+
+/// Token ids in, token ids out: all that the API and the commands know of the ranks. Thread-safe.
+class Engine {
+ public:
+  /// Runs on the engine's thread, so it must not block. The last update has a finish reason.
+  using Listener = std::function<void(GenerationUpdate)>;
+
+  virtual ~Engine() = default;
+
+  virtual EngineLimits limits() const = 0;
+  /// Every expert is held, and a replica is ready.
+  virtual bool is_ready() const = 0;
+  /// Also true while it recovers from a loss, when requests wait. False while it starts or drains.
+  virtual bool takes_requests() const { return is_ready(); }
+  /// What keeps it from being ready, such as "ffn rank 1 to join".
+  virtual std::string awaited() const { return ""; }
+  virtual std::vector<RankStatus> ranks() const = 0;
+  virtual EngineStats stats() const { return {}; }
+
+  /// The request must be within `limits()`. If the engine has failed, so does the request, by its listener.
+  virtual RequestId submit(const GenerationRequest& request, Listener listener) = 0;
+  /// Frees the request's place. Its listener may still hear one update that was under way.
+  virtual void cancel(RequestId id) = 0;
+};
+
+}  // namespace cleave::inline engine

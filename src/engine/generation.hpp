@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/token.hpp"
+
+// What the front end asks of an attention rank, and what it hears back.
+namespace cleave::inline engine {
+
+using RequestId = std::int64_t;
+
+struct SamplingOptions {
+  float temperature = 1;  // 0 is greedy
+  int top_k = 0;          // 0 keeps every token
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<std::pair<TokenId, float>> logit_bias;
+  std::uint64_t seed = 0;
+};
+
+struct GenerationRequest {
+  std::vector<TokenId> prompt;
+  int max_tokens = 0;  // 0 only scores the prompt
+  int min_tokens = 0;  // no stop token is drawn before this many
+  std::vector<TokenId> stop_tokens;
+  SamplingOptions sampling;
+  /// When set, tokens come with their log-probability and this many of the likeliest alternatives.
+  std::optional<int> logprobs;
+  bool score_prompt = false;  // needs `logprobs`
+  /// What the reply must look like, as text/grammar encodes it. Empty allows anything.
+  std::string grammar;
+  /// Requests share cached pages, and steer the router for one another, only if this is equal.
+  std::string cache_namespace;
+};
+
+/// How far a request had come on a replica that has since gone.
+struct Progress {
+  int scored = 0;  // tokens of the prompt
+  std::vector<TokenId> reply;
+};
+
+struct TokenLogprob {
+  TokenId id = 0;
+  float logprob = 0;  // the model's own, before penalties and temperature
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+struct ScoredToken {
+  TokenId id = 0;
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  // likeliest first
+  bool operator==(const ScoredToken&) const = default;
+};
+
+enum class FinishReason { none, stop, length, error };
+
+/// What is new for one request. All of `prompt` arrives no later than the first generated token.
+struct GenerationUpdate {
+  std::vector<ScoredToken> prompt;  // from the prompt's second token on: nothing predicts the first
+  std::vector<ScoredToken> tokens;  // a stop token is included, last
+  FinishReason finish = FinishReason::none;
+  std::string error;
+  int cached_tokens = 0;        // of the prompt, which the prefix cache spared; every update repeats it
+  bool is_unavailable = false;  // the error is a lack of ranks, and may pass
+};
+
+}  // namespace cleave::inline engine

@@ -1,0 +1,155 @@
+#include "host/cluster.hpp"
+
+#include "base/log.hpp"
+#include "host/control_loop.hpp"
+
+namespace cleave::host {
+
+Cluster::Cluster(planning::ClusterPlan plan, const protocol::InstructionSets& instruction_sets)
+    : plan_(std::move(plan)), loop_(std::make_unique<ControlLoop>(plan_, instruction_sets)) {}
+
+Cluster::~Cluster() {
+  stop();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Cluster::start() {
+  const std::lock_guard lock(mutex_);
+  if (!has_ended()) thread_ = std::thread([this] { supervise(); });
+}
+
+void Cluster::drain() {
+  std::unique_lock lock(mutex_);
+  if (state_ == State::loading) {
+    lock.unlock();
+    stop();
+  } else if (state_ == State::serving) {
+    control::Coordinator& coordinator = loop_->coordinator();
+    if (!coordinator.requests().empty()) log::info("finishing the open requests; another signal ends them");
+    state_ = State::draining;
+    coordinator.drain();
+    errand_.signal();
+  }
+}
+
+void Cluster::stop() {
+  std::unique_lock lock(mutex_);
+  if (!has_ended()) state_ = thread_.joinable() ? State::stopping : State::stopped;
+  errand_.signal();
+  state_changed_.wait(lock, [this] { return has_ended(); });
+}
+
+bool Cluster::wait_until_ready() {
+  std::unique_lock lock(mutex_);
+  state_changed_.wait(lock, [this] { return has_ended() || loop_->coordinator().has_started(); });
+  if (state_ == State::failed) throw Error("{}", cause_of_end_);
+  return !has_ended();
+}
+
+void Cluster::wait_until_stopped() {
+  std::unique_lock lock(mutex_);
+  state_changed_.wait(lock, [this] { return has_ended(); });
+  if (state_ == State::failed) throw Error("{}", cause_of_end_);
+}
+
+protocol::CacheSize Cluster::cache_size() const {
+  const std::lock_guard lock(mutex_);
+  return loop_->coordinator().cache_size();
+}
+
+bool Cluster::is_ready() const {
+  const std::lock_guard lock(mutex_);
+  return state_ == State::serving && loop_->coordinator().is_ready();
+}
+
+bool Cluster::takes_requests() const {
+  const std::lock_guard lock(mutex_);
+  return state_ == State::serving;
+}
+
+std::string Cluster::awaited() const {
+  const std::lock_guard lock(mutex_);
+  if (state_ == State::draining) return "the open requests to end, as the server is shutting down";
+  return state_ == State::loading || state_ == State::serving ? loop_->coordinator().awaited() : "";
+}
+
+std::vector<RankStatus> Cluster::ranks() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<RankStatus> statuses = loop_->coordinator().ranks();
+  for (RankStatus& status : statuses) {
+    if (state_ == State::draining && status.state == "ready") status.state = "draining";
+    if (has_ended()) status.state = "failed";
+  }
+  return statuses;
+}
+
+EngineStats Cluster::stats() const {
+  const std::lock_guard lock(mutex_);
+  return loop_->coordinator().stats();
+}
+
+RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
+  std::unique_lock lock(mutex_);
+  const RequestId id = ++last_id_;
+  // While it drains, the API turns new requests away; one that comes now was taken just before.
+  if (state_ == State::serving || state_ == State::draining) {
+    loop_->coordinator().requests().open(id, request, std::move(listener));
+    errand_.signal();
+  } else {
+    const std::string cause = state_ == State::loading ? "the ranks are still loading" : cause_of_end_;
+    lock.unlock();
+    listener({.finish = FinishReason::error, .error = cause, .is_unavailable = true});
+  }
+  return id;
+}
+
+void Cluster::cancel(RequestId id) {
+  const std::lock_guard lock(mutex_);
+  loop_->coordinator().requests().close(id);
+  errand_.signal();
+}
+
+void Cluster::supervise() {
+  std::string failure;
+  try {
+    while (step()) {
+      deliver();
+      if (loop_->wait(errand_.descriptor())) errand_.clear();
+    }
+  } catch (const std::exception& error) {
+    failure = describe_failure(error);
+  }
+
+  std::unique_lock lock(mutex_);
+  state_ = State::stopping;
+  if (!failure.empty()) cause_of_end_ = failure;
+  loop_->coordinator().requests().fail_all(cause_of_end_);
+  lock.unlock();
+  deliver();
+  lock.lock();
+  loop_->dismiss(failure);
+  state_ = failure.empty() ? State::stopped : State::failed;
+  state_changed_.notify_all();
+}
+
+bool Cluster::step() {
+  const std::lock_guard lock(mutex_);
+  if (state_ == State::stopping) return false;
+  loop_->step();
+  control::Coordinator& coordinator = loop_->coordinator();
+  if (state_ == State::loading && coordinator.has_started()) {
+    state_ = State::serving;
+    state_changed_.notify_all();
+  }
+  return state_ != State::draining || !coordinator.requests().empty();
+}
+
+/// Without the lock, as a listener may call us.
+void Cluster::deliver() {
+  std::unique_lock lock(mutex_);
+  std::vector<control::OpenRequests::Delivery> deliveries = loop_->coordinator().requests().take_deliveries();
+  lock.unlock();
+  for (auto& [listener, update] : deliveries) (*listener)(std::move(update));
+}
+
+}  // namespace cleave::host

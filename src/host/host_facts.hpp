@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "base/host.hpp"
+#include "base/numa.hpp"
+#include "planning/cluster_plan.hpp"
+#include "transport/mailbox.hpp"
+#include "transport/rdma.hpp"
+
+namespace cleave::host {
+
+inline protocol::HostFacts facts_of_this_host(const transport::Mailbox& beacon,
+                                              const protocol::InstructionSets& instruction_sets,
+                                              std::vector<GpuFacts> gpus = {}) {
+  protocol::HostFacts facts{host_name(), planning::ClusterOptions::kLoopback, beacon.name(), instruction_sets,
+                            usable_cores()};
+  for (const NumaNode& node : usable_numa_nodes()) facts.numa_nodes.push_back(node.index);
+  facts.free_memory_bytes = available_memory_bytes();
+  facts.gpus = std::move(gpus);
+  facts.has_rdma = !transport::active_rdma_ports().empty();
+  return facts;
+}
+
+}  // namespace cleave::host

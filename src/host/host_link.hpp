@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "protocol/host_messages.hpp"
+#include "transport/message_link.hpp"
+#include "transport/tcp.hpp"
+#include "transport/tls.hpp"
+
+namespace cleave::host {
+
+/// The link between the front end and a host that joins it: TLS, with the cluster's token for its key. Each
+/// end's first message names its protocol version. No call waits.
+class HostLink {
+ public:
+  /// The front end is the server.
+  HostLink(FileDescriptor socket, transport::TlsStream::Side side, std::string_view token);
+
+  /// Moves the handshake on, and says whether it is complete. Throws, naming what differs, if it has failed.
+  bool shake_hands();
+  void send(const protocol::HostMessage& message);
+  /// Throws if a message is forged, malformed or too long.
+  std::optional<protocol::HostMessage> receive(std::uint32_t max_bytes = 1 << 30);
+  /// For the end of a link. True once the peer has hung up.
+  bool discard_input();
+
+  pollfd watch() const { return tls_->is_established() ? link_.watch() : tls_->watch(!tls_->flush()); }
+  bool is_closed() const { return link_.is_closed(); }
+  std::string local_ip() const { return transport::tcp::local_address(link_.descriptor()).ip(); }
+
+ private:
+  std::shared_ptr<transport::TlsStream> tls_;
+  transport::MessageLink link_;
+  bool has_greeted_ = false;
+};
+
+}  // namespace cleave::host

@@ -1,0 +1,159 @@
+#include "host/local_ranks.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/log.hpp"
+#include "transport/socket_pair.hpp"
+
+namespace cleave::host {
+namespace {
+
+/// All of an FFN rank's assignment that it cannot change its mind about, but for its part.
+std::string fixed_terms(const protocol::Assignment& assignment) {
+  const protocol::Settings& given = assignment.settings;
+  return protocol::encode(
+      protocol::Assignment{.threads = assignment.threads,
+                           .settings = {.model = given.model,
+                                        .numerics = given.numerics,
+                                        .ffn_ranks = given.ffn_ranks,
+                                        .expert_replicas = given.expert_replicas,
+                                        .ffn_shares = given.ffn_shares,
+                                        .ffn_machines = given.ffn_machines,
+                                        .shared_experts_on_ffn = given.shared_experts_on_ffn,
+                                        .enforce_eager = given.enforce_eager},
+                           .gpu = assignment.gpu,
+                           .instruction_set = assignment.instruction_set});
+}
+
+}  // namespace
+
+LocalRanks::Process::Process(protocol::Assignment its_assignment, FileDescriptor our_socket, int its_socket)
+    : assignment(std::move(its_assignment)),
+      link(std::move(our_socket)),
+      child({"rank", std::to_string(its_socket), std::to_string(death_watch.token())},
+            std::array{its_socket, death_watch.token()}) {
+  link.queue(protocol::encode(assignment));
+  assignment.settings.token_bytes = {};
+}
+
+void LocalRanks::Process::kill() {
+  is_doomed = true;
+  child.kill();
+}
+
+void LocalRanks::obey(const protocol::HostMessage& message) {
+  if (const auto* order = std::get_if<protocol::Start>(&message)) {
+    start(order->assignment);
+  } else if (const auto* stop = std::get_if<protocol::Stop>(&message)) {
+    if (Process* process = find(stop->rank)) process->kill();
+  } else if (const auto* command = std::get_if<protocol::Relay>(&message)) {
+    if (Process* process = find(command->rank)) process->link.queue(command->message);
+  }
+}
+
+LocalRanks::Process* LocalRanks::find(protocol::RankId rank) {
+  const auto found = std::ranges::find_if(processes_, [&](const Process& process) {
+    return process.is_assigned && process.assignment.id == rank;
+  });
+  return found == processes_.end() ? nullptr : &*found;
+}
+
+void LocalRanks::start(const protocol::Assignment& assignment) {
+  if (Process* former = find(assignment.id)) {
+    former->is_assigned = false;
+    former->kill();
+  }
+  if (reuse_spare(assignment)) return;
+  try {
+    auto [our_socket, its_socket] = transport::make_socket_pair();
+    processes_.emplace_back(assignment, std::move(our_socket), its_socket.number());
+  } catch (const Error& error) {
+    reports_.push_back({assignment.id, protocol::encode(protocol::Failure{error.what()})});
+    reports_.push_back({assignment.id, protocol::encode(protocol::Ended{})});
+  }
+}
+
+bool LocalRanks::reuse_spare(const protocol::Assignment& assignment) {
+  for (Process& process : processes_) {
+    if (!process.is_spare()) continue;
+    if (assignment.fabric || fixed_terms(process.assignment) != fixed_terms(assignment)) {
+      log::info("the front end's settings have changed, so the experts are loaded again");
+      process.kill();
+    } else if (assignment.role == protocol::Role::ffn && process.assignment.part == assignment.part) {
+      process.assignment.id = assignment.id;
+      process.is_assigned = true;
+      if (process.endpoints) report(process, protocol::encode(*process.endpoints));
+      if (process.loaded) report(process, protocol::encode(*process.loaded));
+      return true;
+    }
+  }
+  return false;
+}
+
+std::vector<protocol::Relay> LocalRanks::receive() {
+  for (Process& process : processes_) {
+    // Looked at first, so that all that the rank said is passed on ahead of its death.
+    const bool has_died = process.death_watch.take_death();
+    while (std::optional<std::string> message = process.link.receive()) {
+      process.death_watch.begin();
+      if (process.assignment.role == protocol::Role::ffn) overhear(process, *message);
+      report(process, std::move(*message));
+    }
+    process.is_doomed |= has_died;
+    if (has_died) report(process, protocol::encode(protocol::Failure{}));
+    if (!process.link.is_closed()) continue;
+    const std::string how =
+        fmt::format("its process (pid {}) {}", process.child.pid(), process.child.collect());
+    report(process, protocol::encode(protocol::Ended{how}));
+  }
+  processes_.remove_if([](const Process& process) { return process.link.is_closed(); });
+  return std::exchange(reports_, {});
+}
+
+void LocalRanks::overhear(Process& process, std::string_view message) {
+  try {
+    const protocol::Report report = protocol::decode_report(message);
+    if (const auto* endpoints = std::get_if<protocol::Endpoints>(&report)) process.endpoints = *endpoints;
+    if (const auto* loaded = std::get_if<protocol::Loaded>(&report)) process.loaded = *loaded;
+    if (std::holds_alternative<protocol::Leaving>(report) && !process.is_assigned) process.kill();
+  } catch (const Error&) {
+    process.kill();
+  }
+}
+
+void LocalRanks::report(const Process& process, std::string message) {
+  if (process.is_assigned) reports_.push_back({process.assignment.id, std::move(message)});
+}
+
+void LocalRanks::add_watches(std::vector<pollfd>& watched) const {
+  for (const Process& process : processes_) {
+    watched.push_back(process.link.watch());
+    watched.push_back({process.death_watch.descriptor(), POLLIN, 0});
+  }
+}
+
+void LocalRanks::set_aside() {
+  reports_.clear();
+  for (Process& process : processes_) {
+    process.is_assigned = false;
+    process.assignment.role == protocol::Role::ffn && !process.assignment.fabric
+        ? process.link.queue(protocol::encode(protocol::Disconnect{}))
+        : process.kill();
+  }
+}
+
+void LocalRanks::keep_only(std::vector<int> parts) {
+  for (Process& process : processes_) {
+    if (!process.is_spare()) continue;
+    const auto part = std::ranges::find(parts, process.assignment.part);
+    part == parts.end() ? process.kill() : static_cast<void>(parts.erase(part));
+  }
+}
+
+void LocalRanks::end_all() {
+  std::ranges::for_each(processes_, &Process::kill);
+  processes_.clear();
+}
+
+}  // namespace cleave::host

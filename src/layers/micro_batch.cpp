@@ -1,0 +1,73 @@
+#include "layers/micro_batch.hpp"
+
+#include <algorithm>
+
+namespace cleave::layers {
+
+void MicroBatch::clear() {
+  tokens.clear();
+  sequences.clear();
+  output_counts.clear();
+  snapshots.clear();
+}
+
+void MicroBatch::append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
+                        int outputs) {
+  sequences.push_back(
+      {rows(), static_cast<int>(ids.size()), first_position, blocks.pages, blocks.state_slot.value_or(0)});
+  tokens.insert(tokens.end(), ids.begin(), ids.end());
+  output_counts.push_back(outputs);
+  snapshots.insert(snapshots.end(), blocks.snapshots.begin(), blocks.snapshots.end());
+}
+
+void MicroBatch::deal(Shard own) {
+  shard = own.index;
+  shard_starts.resize(own.count + 1);
+  for (int index = 0; int& start : shard_starts) start = Shard{index++, own.count}.first_of(rows());
+}
+
+std::vector<Tensor> MicroBatch::cut_by_shard(Tensor all) const {
+  std::vector<Tensor> parts;
+  for (std::size_t i = 1; i < shard_starts.size(); ++i) {
+    parts.push_back(all.slice_rows(shard_starts[i - 1], shard_starts[i] - shard_starts[i - 1]));
+  }
+  return parts;
+}
+
+std::vector<SequenceSpan> MicroBatch::spans_before_outputs() const {
+  std::vector<SequenceSpan> spans = sequences;
+  for (std::size_t i = 0; i < spans.size(); ++i) spans[i].tokens -= output_counts[i];
+  return spans;
+}
+
+void MicroBatch::keep_only_outputs(Device& device) {
+  std::vector<int> kept;
+  for (std::size_t i = 0; i < sequences.size(); ++i) {
+    SequenceSpan& span = sequences[i];
+    const int end_row = span.first_row + span.tokens;
+    span = {static_cast<int>(kept.size()), output_counts[i], span.end_position() - output_counts[i],
+            span.pages, span.state_slot};
+    for (int row = end_row - output_counts[i]; row < end_row; ++row) {
+      tokens[kept.size()] = tokens[row];
+      kept.push_back(row);
+    }
+  }
+  tokens.resize(kept.size());
+  const int own_start = shard_starts[shard];
+  for (int& start : shard_starts)
+    start = static_cast<int>(std::ranges::lower_bound(kept, start) - kept.begin());
+  std::vector<int> own_kept(own_rows());
+  for (int place = shard_starts[shard]; int& row : own_kept) row = kept[place++] - own_start;
+
+  const auto keep = [&](Scratch& matrix, const std::vector<int>& rows) {
+    if (matrix.cols == 0) return;
+    device.gather(matrix, rows, update.reshape(device, static_cast<int>(rows.size()), matrix.cols));
+    device.copy(update, matrix.reshape(device, update.rows, update.cols));
+  };
+  keep(angles, kept);
+  keep(all_normed(), kept);
+  keep(residual, own_kept);
+  keep(hc_coefficients, own_kept);
+}
+
+}  // namespace cleave::layers

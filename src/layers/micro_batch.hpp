@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/shard.hpp"
+#include "cache/cache_manager.hpp"
+#include "tensor/routing.hpp"
+#include "tensor/scratch.hpp"
+
+namespace cleave::layers {
+
+/// A batch on its way through the layers. It owns all that changes, so the model itself is const.
+struct MicroBatch {
+  std::vector<TokenId> tokens;
+  std::vector<SequenceSpan> sequences;
+  /// For each span, how many of its last tokens are outputs: those whose logits are wanted.
+  std::vector<int> output_counts;
+  std::vector<cache::StateSnapshot> snapshots;
+
+  int shard = 0;
+  std::vector<int> shard_starts;  // each shard's first row, and then the end
+
+  Scratch angles;    // [tokens, rotary columns]
+  Scratch gathered;  // [tokens, hidden]: `normed` of all shards
+  // Of this shard's tokens.
+  Scratch residual;  // [tokens, streams * hidden]
+  Scratch normed;    // [tokens, hidden]: the input of attention, and then of the experts
+  Scratch update;    // [tokens, hidden]: their output
+  Scratch hc_coefficients;
+  std::shared_ptr<const Routes> routes;
+
+  int rows() const { return static_cast<int>(tokens.size()); }
+  bool is_sharded() const { return shard_starts.size() > 2; }
+  int own_rows() const { return shard_starts[shard + 1] - shard_starts[shard]; }
+  std::span<const TokenId> own_tokens() const {
+    return std::span(tokens).subspan(shard_starts[shard], own_rows());
+  }
+  Scratch& all_normed() { return is_sharded() ? gathered : normed; }
+  /// `all` has a row for each token.
+  std::vector<Tensor> cut_by_shard(Tensor all) const;
+
+  /// Empties the batch, and keeps the memory.
+  void clear();
+  /// Adds consecutive tokens of one sequence.
+  void append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
+              int outputs);
+  /// After the last `append`: gives each shard an equal run of the tokens.
+  void deal(Shard own);
+  std::vector<SequenceSpan> spans_before_outputs() const;
+  /// Between the reading of the residual and attention. The outputs stay with their shards.
+  void keep_only_outputs(Device& device);
+};
+
+}  // namespace cleave::layers

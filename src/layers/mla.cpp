@@ -1,0 +1,133 @@
+#include "layers/mla.hpp"
+
+namespace cleave::layers {
+namespace {
+
+// The inner norms ignore the config's epsilon, in DeepSeek's code and in transformers.
+constexpr float kNormEpsilon = 1e-6F;
+
+enum CacheTensorIndex { latents, index_keys };
+
+/// The latents are never expanded. Their key half is folded into the queries, and their value half is applied
+/// to the results. Prefill does the same as decode, which keeps the bits.
+class LatentAttention final : public Attention {
+ public:
+  LatentAttention(const MlaSpec& spec, const WeightLoader& loader, const AttentionSite& site)
+      : spec_(spec), heads_(spec.heads / loader.shard.count) {
+    const std::string& name = site.name;
+    if (spec.query_rank > 0) {
+      query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size, spec.bias);
+      query_norm_ = loader.norm_weight(name + "q_a_layernorm", spec.query_rank);
+      query_ = loader.sharded_linear(name + "q_b_proj", spec.query_cols(), spec.query_rank);
+    } else {
+      query_ = loader.sharded_linear(name + "q_proj", spec.query_cols(), site.hidden_size);
+    }
+    latent_ = loader.linear(name + "kv_a_proj_with_mqa", spec.latent_cols(), site.hidden_size, spec.bias);
+    latent_norm_ = loader.norm_weight(name + "kv_a_layernorm", spec.kv_rank);
+    const int head_rows = spec.plain_dim + spec.value_dim;
+    const StoredMatrix up = loader.matrix(name + "kv_b_proj", spec.heads * head_rows, spec.kv_rank);
+    for (int head = 0; head < heads_; ++head) {
+      const int first = (loader.shard.first_of(spec.heads) + head) * head_rows;
+      key_halves_.push_back(loader.pack(transpose(up.slice_rows(first, spec.plain_dim)), WeightUse::dense));
+      value_halves_.push_back(
+          loader.pack(up.slice_rows(first + spec.plain_dim, spec.value_dim), WeightUse::dense));
+    }
+    output_ = loader.linear(name + "o_proj", site.hidden_size, spec.result_cols(), spec.bias);
+    if (spec.indexer) load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
+  }
+
+  void append_kv(const AttentionInput& in) const override {
+    Device& device = in.device;
+    const Tensor rows = in.linear(in.x, latent_, in.scratch.keys);
+    const Tensor latent = rows.slice_cols(0, spec_.kv_rank);
+    const Tensor rotary_key = rows.slice_cols(spec_.kv_rank, spec_.rotary_dim);
+    device.rms_norm(latent, latent_norm_, kNormEpsilon, latent);
+    device.rope(rotary_key, in.angles, spec_.rope_style);
+    device.move_overflow_to_keys(rotary_key, latent, in.cache.tensors[latents].rows.dtype);
+    device.store_entries(rows, in.cache.tensors[latents], in.sequences);
+    if (!indexer_) return;
+    const Tensor keys = in.linear(in.x, index_key_, in.scratch.keys);
+    device.layer_norm(keys, index_norm_, kNormEpsilon);
+    device.rope(keys.slice_cols(0, spec_.rotary_dim), in.angles, indexer_->rope_style);
+    device.store_entries(keys, in.cache.tensors[index_keys], in.sequences);
+  }
+
+  Tensor attend(const AttentionInput& in) const override {
+    Device& device = in.device;
+    append_kv(in);
+    Tensor source = in.x;
+    if (query_down_) {
+      source = in.linear(in.x, query_down_, in.scratch.query_latent);
+      device.rms_norm(source, query_norm_, kNormEpsilon, source);
+    }
+    const Tensor queries = in.linear(source, query_, in.scratch.queries);
+    const Tensor heads = in.scratch.heads.reshape(device, in.x.rows, heads_ * spec_.latent_cols());
+    const Tensor rotary = heads.split_rows(heads_).slice_cols(spec_.kv_rank, spec_.rotary_dim);
+    device.linear_by_group(queries, key_halves_, heads);
+    device.copy(queries.split_rows(heads_).slice_cols(spec_.plain_dim, spec_.rotary_dim), rotary);
+    device.rope(rotary, in.angles, spec_.rope_style);
+
+    device.latent_attention({
+        .heads = heads,
+        .key_cols = spec_.latent_cols(),
+        .value_cols = spec_.kv_rank,
+        .scale = spec_.scale,
+        .sequences = in.sequences,
+        .entries = in.cache.tensors[latents],
+        .indexer = pick(in, source),
+    });
+    const Tensor values = in.scratch.queries.reshape(device, in.x.rows, heads_ * spec_.value_dim);
+    device.linear_by_group(heads, value_halves_, values);
+    return values;
+  }
+
+  const Weight& output() const override { return *output_; }
+
+ private:
+  std::optional<IndexerTopK> pick(const AttentionInput& in, Tensor query_latent) const {
+    if (!indexer_ || !indexer_->needs_top_k(in, in.cache.tensors[index_keys])) return std::nullopt;
+    in.device.linears(query_latent, std::array{indexer_->of_query_latent(in)});
+    in.device.linears(in.x, std::array{indexer_->of_input(in)});
+    return indexer_->top_k(in, in.cache.tensors[index_keys]);
+  }
+
+  void load_indexer(IndexerSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size) {
+    indexer_ =
+        Indexer{spec, 0, RopeStyle::halves, loader.linear(name + "wq_b", spec.query_cols(), spec_.query_rank),
+                loader.linear(name + "weights_proj", spec.heads, hidden_size)};
+    index_key_ = loader.linear(name + "wk", spec.head_dim, hidden_size);
+    const StoredMatrix norm_weight = loader.tensor(name + "k_norm.weight", {spec.head_dim});
+    index_norm_ =
+        loader.upload(stack(norm_weight, loader.tensor(name + "k_norm.bias", {spec.head_dim})).read_all(), 2);
+  }
+
+  MlaSpec spec_;
+  int heads_;  // of this shard
+  WeightPtr query_down_, query_, latent_, output_;
+  std::vector<WeightPtr> key_halves_, value_halves_;  // by head
+  Scratch query_norm_, latent_norm_;
+  std::optional<Indexer> indexer_;
+  WeightPtr index_key_;
+  Scratch index_norm_;
+};
+
+}  // namespace
+
+double MlaSpec::parameters(double hidden_size) const {
+  const double queries =
+      query_rank > 0 ? query_rank * (hidden_size + query_cols()) : hidden_size * query_cols();
+  return queries + hidden_size * (latent_cols() + heads * value_dim) +
+         1.0 * kv_rank * heads * (plain_dim + value_dim);
+}
+
+cache::CacheLayout MlaSpec::cache_layout(int layers, int /*shards*/) const {
+  cache::LayerState state{.tensors = {{.cols = latent_cols(), .tokens_per_entry = 1}}};
+  if (indexer) state.tensors.push_back({.cols = indexer->head_dim, .tokens_per_entry = 1});
+  return {.layers = std::vector(layers, state)};
+}
+
+std::unique_ptr<const Attention> MlaSpec::load(const WeightLoader& loader, const AttentionSite& site) const {
+  return std::make_unique<LatentAttention>(*this, loader, site);
+}
+
+}  // namespace cleave::layers

@@ -1,0 +1,87 @@
+#include "models/weight_sizes.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "models/unread_tensors.hpp"
+
+namespace cleave::models {
+namespace {
+
+class ByteCounter final : public DeviceMemory {
+ public:
+  std::int64_t take_total() { return std::exchange(bytes_, 0); }
+  bool saw_quantized() const { return saw_quantized_; }
+
+  Buffer allocate(std::int64_t bytes) override {
+    add(bytes);
+    return nullptr;
+  }
+
+  void upload(std::span<const float> /*values*/, Tensor /*out*/) override {}
+
+  layers::WeightPtr pack(const StoredMatrix& matrix, std::span<const float> /*bias*/,
+                         WeightFormat format) override {
+    saw_quantized_ |= is_quantized(format.storage);
+    add(packed_bytes(matrix, format));
+    return nullptr;
+  }
+
+ private:
+  // An absurd config must still come out as too large, with room to multiply by the replicas.
+  void add(std::int64_t bytes) { bytes_ = std::min(bytes_ + bytes, std::int64_t{1} << 53); }
+
+  std::int64_t bytes_ = 0;
+  bool saw_quantized_ = false;
+};
+
+/// Notes which tensors are asked for.
+class WatchedCheckpoint final : public checkpoint::Checkpoint {
+ public:
+  explicit WatchedCheckpoint(const checkpoint::Checkpoint& checkpoint) : checkpoint_(checkpoint) {}
+
+  const std::set<std::string>& opened() const { return opened_; }
+
+  bool contains(const std::string& name) const override { return checkpoint_.contains(name); }
+
+  StoredMatrix tensor(const std::string& name, const checkpoint::Shape& shape) const override {
+    opened_.insert(name);
+    return checkpoint_.tensor(name, shape);
+  }
+
+ private:
+  const checkpoint::Checkpoint& checkpoint_;
+  mutable std::set<std::string> opened_;
+};
+
+}  // namespace
+
+WeightBytes measure_weights(const Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
+                            layers::Numerics numerics, const placement::Placement& placement, int shards) {
+  ByteCounter counter;
+  const WatchedCheckpoint watched(checkpoint);
+  const layers::WeightLoader loader{watched, counter, numerics};
+  WeightBytes bytes;
+  for (int shard = 0; shard < shards; ++shard) {
+    architecture.load_model({watched, counter, numerics, {shard, shards}});
+    bytes.of_shard.push_back(counter.take_total());
+  }
+  for (int layer = 0; layer < placement.layers(); ++layer) {
+    std::vector<std::int64_t>& of_layer = bytes.of_expert.emplace_back();
+    for (int expert = 0; expert < placement.originals(layer); ++expert) {
+      architecture.load_expert(loader, layer, expert);
+      of_layer.push_back(counter.take_total());
+    }
+  }
+  refuse_unread_tensors(checkpoint, watched.opened(), architecture.shape());
+  bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
+  for (std::int64_t& of_shard : bytes.of_shard) of_shard += bytes.of_ffn_rank.back();
+  bytes.of_ffn_rank.pop_back();
+  bytes.of_ffn_ranks = std::reduce(bytes.of_ffn_rank.begin(), bytes.of_ffn_rank.end());
+  bytes.are_quantized = counter.saw_quantized();
+  return bytes;
+}
+
+}  // namespace cleave::models

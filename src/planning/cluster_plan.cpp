@@ -1,0 +1,161 @@
+#include "planning/cluster_plan.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "base/log.hpp"
+#include "exchange/wire.hpp"
+#include "models/registry.hpp"
+#include "planning/memory_budget.hpp"
+#include "planning/working_memory.hpp"
+#include "transport/shared_memory.hpp"
+
+namespace cleave::planning {
+namespace {
+
+void check_window(const ClusterPlan& plan) {
+  const exchange::wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
+  for (const placement::ExpertLayer& layer : plan.shape.layers) {
+    const std::int64_t least =
+        transport::window_bytes_for(exchange::wire::slot_bytes_for(format, layer.all_routes_per_token()));
+    if (plan.settings.ffn_ranks > 0 && !layer.stays_on_attention && plan.window_bytes < least) {
+      throw Error("--window-size is {} bytes, but one token of this model needs {}", plan.window_bytes,
+                  least);
+    }
+  }
+}
+
+void check_tensor_parallel_size(int size, const models::ModelShape& shape) {
+  if (std::ranges::count(shape.tensor_parallel_sizes, size) > 0) return;
+  throw Error("--tensor-parallel-size is {}, but this model's heads allow only {}", size,
+              fmt::join(shape.tensor_parallel_sizes, ", "));
+}
+
+void check_expert_replicas(const protocol::Settings& settings) {
+  if (settings.expert_replicas <= std::max(settings.ffn_ranks, 1)) return;
+  throw Error("--expert-replicas is {0}, which needs at least {0} FFN ranks, and --ffn-ranks is {1}",
+              settings.expert_replicas, settings.ffn_ranks);
+}
+
+void check_local_ranks(const ClusterOptions& options) {
+  if (!options.local_ranks) return;
+  if (options.role == HostRole::all) throw Error("--local-ranks needs --role attention or --role ffn");
+  if (*options.local_ranks > options.attention_ranks()) {
+    throw Error(
+        "--local-ranks is {}, but --data-parallel-size and --tensor-parallel-size make only {} attention "
+        "ranks",
+        *options.local_ranks, options.attention_ranks());
+  }
+  check_whole_replicas(*options.local_ranks, options.settings.tensor_parallel_size);
+}
+
+void check_fabric(const ClusterOptions& options) {
+  if (!options.has_fabric()) return;
+  if (!options.is_on_gpu(protocol::Role::attention) || !options.is_on_gpu(protocol::Role::ffn))
+    throw Error("--transport nvshmem needs both roles on GPUs; use --device cuda, or --transport auto");
+  if (options.settings.ffn_ranks == 0)
+    throw Error("--transport nvshmem has nothing to carry with --ffn-ranks 0");
+}
+
+/// Two processes on one GPU take turns, and send their rows through the host. One never needs more memory.
+void colocate_on_lone_gpu(ClusterPlan& plan) {
+  const bool is_alone = plan.gpus.size() == 1 && plan.attention_ranks() == 1 && !plan.listens();
+  if (is_alone && plan.device == DeviceKind::cuda && !plan.asks_for_ffn_ranks) plan.settings.ffn_ranks = 0;
+}
+
+/// A GPU's windows take their whole size at once, so they are no larger than one step could fill.
+void fit_window_to_gpus(ClusterPlan& plan) {
+  if (!plan.uses_gpus()) return;
+  int routes = 1;
+  for (const placement::ExpertLayer& layer : plan.shape.layers)
+    routes = std::max(routes, layer.all_routes_per_token());
+  const std::int64_t tokens = step_tokens(plan.settings, plan.shape);
+  const exchange::wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
+  plan.window_bytes =
+      std::min({plan.window_bytes, transport::FabricMember::kLargestWindowBytes,
+                transport::window_bytes_for(exchange::wire::slot_bytes_for(format, routes * tokens))});
+}
+
+/// As if all the GPUs were one, and each rank had one thread. `deploy` knows more, and has the last word.
+void check_own_memory(const ClusterPlan& plan, std::int64_t free_memory_bytes) {
+  using protocol::Role;
+  MemoryNeed ram{free_memory_bytes, kFrontEndBytes};
+  MemoryNeed gpus{.is_gpu = true, .place = plan.gpus.size() > 1 ? " on the GPUs" : " on the GPU"};
+  for (const GpuFacts& gpu : plan.gpus) gpus.free_bytes += gpu.free_bytes;
+  const auto add_rank = [&](Role role, int part, std::int64_t weight_bytes) {
+    (plan.is_on_gpu(role) ? gpus : ram).add_rank(role, part, weight_bytes);
+    ram.fixed_bytes += process_bytes(1);
+  };
+  for (int part = 0; part < plan.own_ranks(Role::ffn); ++part)
+    add_rank(Role::ffn, part, plan.weights.of_ffn_rank[part]);
+  for (int rank = 0; rank < plan.own_ranks(Role::attention); ++rank) {
+    const int shard = rank % plan.settings.tensor_parallel_size;
+    add_rank(Role::attention, shard, plan.weights.of_shard[shard]);
+    for (int part = 0; part < plan.settings.ffn_ranks && !plan.has_fabric(); ++part)
+      ram.links.push_back(part);
+  }
+
+  std::vector needs = {ram};
+  if (gpus.fixed_bytes > 0) needs.push_back(gpus);
+  protocol::Settings settings = plan.settings;
+  fit_to_memory(plan, needs, settings);
+}
+
+}  // namespace
+
+transport::tcp::Address ClusterOptions::rendezvous() const {
+  constexpr int kUsualPort = 1239;
+  try {
+    return transport::tcp::resolve(afd_host,
+                                   afd_port.value_or(role == HostRole::all && !headless ? 0 : kUsualPort));
+  } catch (const Error& error) {
+    throw Error("--afd-host: {}", error.what());
+  }
+}
+
+void check_resident_experts(const ClusterOptions& options) {
+  if (options.gpu_expert_bytes.value_or(0) == 0 || options.has_resident_experts()) return;
+  throw Error(
+      "--gpu-expert-memory needs attention on a GPU and FFN ranks on CPUs; use --device cuda --ffn-device "
+      "cpu, or leave it out");
+}
+
+void check_whole_replicas(int ranks, int tensor_parallel_size) {
+  if (ranks % tensor_parallel_size == 0) return;
+  throw Error(
+      "--local-ranks is {}, but must be a multiple of --tensor-parallel-size {}: a replica's ranks start "
+      "together",
+      ranks, tensor_parallel_size);
+}
+
+ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config& config,
+                         std::int64_t free_memory_bytes) {
+  check_local_ranks(options);
+  check_fabric(options);
+  check_resident_experts(options);
+  check_expert_replicas(options.settings);
+  const std::unique_ptr<const models::Architecture> architecture = models::read_architecture(config);
+  const int shards = options.settings.tensor_parallel_size;
+  check_tensor_parallel_size(shards, architecture->shape());
+  ClusterPlan plan{options, architecture->shape(shards)};
+  if (const std::vector<std::string> keys = models::unknown_keys(config); !keys.empty()) {
+    log::warning("these keys of config.json mean nothing to this architecture: {}", fmt::join(keys, ", "));
+  }
+  if (plan.settings.max_model_len > plan.shape.max_positions) {
+    throw Error(
+        "--max-model-len is {}, but the model has {} positions; --hf-overrides can raise its "
+        "max_position_embeddings",
+        plan.settings.max_model_len, plan.shape.max_positions);
+  }
+  colocate_on_lone_gpu(plan);
+  const protocol::Settings& settings = plan.settings;
+  plan.weights = models::measure_weights(*architecture, *settings.model.open_checkpoint(config),
+                                         settings.numerics, settings.placement(plan.shape.layers), shards);
+  fit_window_to_gpus(plan);
+  check_own_memory(plan, free_memory_bytes);
+  check_window(plan);
+  return plan;
+}
+
+}  // namespace cleave::planning

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "exchange/wire.hpp"
+#include "placement/placement.hpp"
+
+// What a token brings each holder of experts, for estimates of memory and speed.
+namespace cleave::planning {
+
+/// What an estimate assumes of the router.
+enum class ExpertLoad {
+  even,   // tokens choose their experts at random, and an expert's holders divide its work
+  worst,  // for each holder, every token chooses as many of its experts as it can
+};
+
+/// One holder's part in one layer, for one token.
+struct Holding {
+  int experts = 0;  // those that a token may choose
+  double chosen_routes = 0;
+  double shared_routes = 0;
+  double rows = 0;  // the chance that the token is sent at all
+
+  double routes() const { return chosen_routes + shared_routes; }
+};
+
+/// By layer, and then by holder as in the Placement.
+using Holdings = std::vector<std::vector<Holding>>;
+
+Holdings holdings_of(const std::vector<placement::ExpertLayer>& layers, const placement::Placement& placement,
+                     ExpertLoad load);
+
+/// The bytes that a token makes travel.
+struct Traffic {
+  double dispatch = 0;
+  double combine = 0;
+
+  double total() const { return dispatch + combine; }
+  Traffic& operator+=(const Traffic& other) {
+    dispatch += other.dispatch;
+    combine += other.combine;
+    return *this;
+  }
+};
+
+Traffic traffic_of(const Holding& holding, exchange::wire::Format format);
+
+}  // namespace cleave::planning

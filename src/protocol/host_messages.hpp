@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/host.hpp"
+#include "protocol/messages.hpp"
+
+// The messages between the front end and the launcher of another host, in the order of a join.
+namespace cleave::protocol {
+
+/// Goes up with any change to these messages, to those of ranks, or to the rows on the wire.
+constexpr int kVersion = 5;
+
+constexpr double heartbeat_period_seconds(double rank_timeout_seconds) {
+  return std::min(rank_timeout_seconds / 8, 1.0);
+}
+
+/// What a host needs in order to make its offer.
+struct Welcome {
+  ModelSource model;  // its config spares a host the download of a wrong model
+  std::string revision;
+  double rank_timeout_seconds = 0;
+  int attention_ranks = 0;  // in the whole cluster
+  int ffn_ranks = 0;
+  std::vector<Role> roles_on_gpus;
+};
+
+/// Enough of a model to refuse a wrong one before it is loaded, wherever its files are.
+struct Fingerprint {
+  std::map<std::string, std::string> config;     // each key's value, as JSON
+  std::map<std::string, std::uint64_t> weights;  // a digest, for some of the tensors that the host has
+
+  bool operator==(const Fingerprint&) const = default;
+};
+
+/// Those that a host's ranks may use, slowest first, by the names that CLEAVE_ISA takes.
+using InstructionSets = std::vector<std::string>;
+
+/// What the front end must know of a host to give it work. A 0 leaves the choice to the front end.
+struct HostFacts {
+  std::string name;
+  std::string ip;      // of its end of the link
+  std::string beacon;  // a Mailbox, which only its own machine can reach
+  InstructionSets instruction_sets;
+  int cores = 1;
+  std::vector<int> numa_nodes;
+  std::int64_t free_memory_bytes = 0;
+  int threads = 0;
+  std::int64_t expert_memory_bytes = 0;
+  std::vector<GpuFacts> gpus;  // if its ranks need any
+  bool has_rdma = false;
+};
+
+struct Offer {
+  Role role = Role::ffn;
+  int ranks = 0;           // 0 is all that are missing
+  std::vector<int> parts;  // that its ranks had before, and if they are FFN ranks, may still hold
+  HostFacts host;
+  Fingerprint fingerprint;
+};
+
+/// The offer is taken.
+struct Admission {
+  std::string ranks;       // for the log
+  std::vector<int> parts;  // one for each
+};
+
+/// Which of these beacons is the first that you can reach?
+struct Probe {
+  std::vector<std::string> beacons;
+};
+
+struct ProbeResult {
+  int beacon = 0;
+};
+
+struct Start {
+  Assignment assignment;
+};
+
+/// Kill this rank.
+struct Stop {
+  RankId rank = 0;
+};
+
+/// An encoded Command for a rank, or a Report from it.
+struct Relay {
+  RankId rank = 0;
+  std::string message;
+};
+
+/// The front end's last message: a refusal, a failure, or with no cause, a clean stop.
+struct Shutdown {
+  std::string cause;
+};
+
+/// A host that sends Leaving serves on until its Shutdown.
+using HostMessage = std::variant<Heartbeat, Welcome, Offer, Admission, Probe, ProbeResult, Start, Stop, Relay,
+                                 Leaving, Shutdown>;
+
+std::string encode(const HostMessage& message);
+HostMessage decode_host_message(std::string_view message);
+
+}  // namespace cleave::protocol

@@ -1,0 +1,202 @@
+#include "protocol/message_checks.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "transport/shared_memory.hpp"
+
+namespace cleave::protocol {
+namespace {
+
+// Far above any real value, and low enough that no sum or product of them overflows.
+constexpr int kMaxRanks = 1 << 16;
+constexpr int kMaxCount = 1 << 30;
+constexpr std::int64_t kMaxBytes = std::int64_t{1} << 53;
+constexpr std::int64_t kMaxInOneReport = std::int64_t{1} << 44;
+constexpr double kMaxSeconds = 1e9;
+constexpr std::size_t kLongestFabricId = 1024;
+
+void require(bool holds, const char* field) {
+  if (!holds) throw Error("a control message has a bad {}", field);
+}
+
+/// False for a NaN too.
+template <typename Number>
+void require_between(Number value, std::type_identity_t<Number> least, std::type_identity_t<Number> most,
+                     const char* field) {
+  require(value >= least && value <= most, field);
+}
+
+/// It goes into logs and labels.
+void require_name(const std::string& name, const char* field) {
+  constexpr std::size_t kLongestName = 256;
+  const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
+  require(name.size() <= kLongestName && std::ranges::all_of(name, is_printable), field);
+}
+
+void require_tokens(std::span<const TokenId> tokens, int vocab_size) {
+  for (const TokenId token : tokens) require_between(token, 0, vocab_size - 1, "token");
+}
+
+}  // namespace
+
+void check_request(const GenerationRequest& request, const Progress& progress, int vocab_size,
+                   int max_model_len) {
+  const std::int64_t replied = std::ssize(progress.reply);
+  require(!request.prompt.empty() && std::ssize(request.prompt) + replied <= max_model_len, "prompt length");
+  require(request.max_tokens >= 0 && (replied == 0 || replied < request.max_tokens), "max_tokens");
+  require(progress.scored >= 0 && progress.scored < std::ssize(request.prompt), "progress");
+  require(request.logprobs.value_or(0) >= 0, "logprobs");
+  for (const auto* tokens : {&request.prompt, &request.stop_tokens, &progress.reply})
+    require_tokens(*tokens, vocab_size);
+
+  const SamplingOptions& sampling = request.sampling;
+  for (const auto& [token, bias] : sampling.logit_bias)
+    require(token >= 0 && token < vocab_size && !std::isnan(bias), "logit_bias");
+  require(sampling.temperature >= 0 && sampling.repetition_penalty >= 0, "temperature or penalty");
+  require(std::isfinite(sampling.presence_penalty) && std::isfinite(sampling.frequency_penalty), "penalty");
+  require_between(sampling.top_p, 0, 1, "top_p");
+  require_between(sampling.min_p, 0, 1, "min_p");
+}
+
+void check_update(const GenerationUpdate& update, const GenerationRequest& request, const Progress& progress,
+                  int vocab_size) {
+  const std::int64_t to_score = request.score_prompt ? std::ssize(request.prompt) - 1 : 0;
+  const std::int64_t scored = progress.scored + std::ssize(update.prompt);
+  const bool has_reply =
+      !update.tokens.empty() || (update.finish != FinishReason::none && update.finish != FinishReason::error);
+  require(has_reply ? scored == to_score : scored <= to_score, "number of scored tokens");
+  const std::int64_t replied = std::ssize(progress.reply) + std::ssize(update.tokens);
+  const bool goes_on = update.finish == FinishReason::none && !update.tokens.empty();
+  require(replied + (goes_on ? 1 : 0) <= request.max_tokens, "number of tokens");
+  require(update.cached_tokens >= 0 && update.cached_tokens <= std::ssize(request.prompt) + replied,
+          "number of cached tokens");
+  for (const auto* tokens : {&update.prompt, &update.tokens}) {
+    for (const ScoredToken& token : *tokens) {
+      require_tokens({&token.id, 1}, vocab_size);
+      require(std::ssize(token.top) <= request.logprobs.value_or(0), "number of alternatives");
+      for (const TokenLogprob& other : token.top) require_tokens({&other.id, 1}, vocab_size);
+    }
+  }
+}
+
+namespace {
+
+void check_fields(const auto& /*message*/) {}
+
+void check_fields(const Settings& settings) {
+  require(!is_quantized(settings.numerics.dtype), "dtype");
+  require_between(settings.tensor_parallel_size, 1, kMaxRanks, "number of shards");
+  require_between(settings.ffn_ranks, 0, kMaxRanksPerRole, "number of FFN ranks");
+  require_between(settings.expert_replicas, 1, std::max(settings.ffn_ranks, 1), "number of replicas");
+  for (const std::int64_t size : {std::ssize(settings.ffn_shares), std::ssize(settings.ffn_machines)})
+    require(size == 0 || size == settings.ffn_ranks, "placement");
+  for (const double share : settings.ffn_shares) require_between(share, 1e-100, 1e100, "share");
+  for (const int machine : settings.ffn_machines)
+    require_between(machine, 0, settings.ffn_ranks - 1, "machine");
+  require(settings.batch.sequences > 0 && settings.batch.tokens > 0, "batch limit");
+  require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of stages");
+  require_between(settings.kv_cache_bytes, 0, std::numeric_limits<std::int64_t>::max(), "cache size");
+  require_between(settings.ffn_cores_per_core, 0, kMaxCount, "ratio of cores");
+  for (const int slots : settings.resident_slots)
+    require_between(slots, 0, kMaxCount, "number of resident experts");
+}
+
+void check_fields(const transport::FabricMember& fabric) {
+  require_between(fabric.members, 2, kMaxRanks, "number of ranks");
+  require_between(fabric.ffn_ranks, 1, fabric.members - 1, "number of FFN ranks");
+  require_between(fabric.member, 0, fabric.members - 1, "member");
+  require_between(fabric.window_bytes, transport::window_bytes_for(1),
+                  transport::FabricMember::kLargestWindowBytes, "window size");
+}
+
+void check_fields(const Assignment& assignment) {
+  const Settings& settings = assignment.settings;
+  check_fields(settings);
+  const int parts = assignment.role == Role::ffn ? settings.ffn_ranks : settings.tensor_parallel_size;
+  require_between(assignment.part, 0, parts - 1, "part");
+  require_between(assignment.threads, 0, kMaxRanks, "number of threads");
+  require_between(assignment.numa_node.value_or(0), 0, kMaxRanks, "NUMA node");
+  require(assignment.gpu ? *assignment.gpu >= 0 : !assignment.fabric, "GPU");
+  if (assignment.fabric) check_fields(*assignment.fabric);
+}
+
+void check_fields(const Start& start) { check_fields(start.assignment); }
+
+void check_fields(const Connect& order) {
+  require(order.window_bytes > 0 && transport::slot_bytes_in(order.window_bytes) > 0, "window size");
+}
+
+void check_fields(const Heartbeat& heartbeat) {
+  require_between(heartbeat.microseconds, 0, kMaxBytes, "time");
+}
+
+void check_fields(const Endpoints& endpoints) {
+  require(endpoints.pid > 0, "pid");
+  require_name(endpoints.mailbox, "mailbox");
+  require_name(endpoints.ucx_ip, "address");
+  require(endpoints.fabric_id.size() <= kLongestFabricId, "fabric id");
+}
+
+void check_fields(const Loaded& loaded) {
+  require_name(loaded.device, "device");
+  require_between(loaded.threads, 1, kMaxRanks, "number of threads");
+  const CacheSize& cache = loaded.cache;
+  for (const int count : {cache.pages, cache.state_slots, cache.max_model_len})
+    require_between(count, 0, kMaxCount, "cache size");
+  require_between(cache.page_bytes, 0, kMaxBytes / (cache.pages + 1), "page size");
+  require_between(cache.state_bytes, 0, kMaxBytes / (cache.state_slots + 1), "tail size");
+}
+
+void check_fields(const LinkEvent& news) { require_name(news.endpoint, "endpoint"); }
+
+void check_fields(const Status& status) {
+  const Activity& activity = status.activity;
+  for (const double seconds : {status.asked_at, activity.busy_seconds, activity.waiting_seconds})
+    require_between(seconds, 0, kMaxSeconds, "time");
+  for (const std::int64_t count : {activity.sent_bytes, activity.received_bytes, activity.preemptions,
+                                   activity.resident_routes, status.failovers})
+    require_between(count, 0, kMaxInOneReport, "count");
+  for (const int count : {activity.running_requests, activity.waiting_requests})
+    require_between(count, 0, kMaxCount, "number of requests");
+  require_between(activity.cache_use, 0, 1, "cache use");
+  for (const ExpertUse& use : status.experts) require_between(use.routes, 0, kMaxInOneReport, "count");
+  for (const Span& span : status.spans) {
+    require_between(span.end_microseconds, 0, kMaxBytes, "time");
+    require_between(span.start_microseconds, 0, span.end_microseconds, "time");
+    require_between(span.ubatch, 0, kMaxCount, "stage");
+  }
+}
+
+void check_fields(const Welcome& welcome) {
+  require_between(welcome.rank_timeout_seconds, 1e-3, kMaxSeconds, "timeout");
+}
+
+void check_fields(const Offer& offer) {
+  const HostFacts& host = offer.host;
+  require_between(offer.ranks, 0, kMaxRanks, "number of ranks");
+  require(std::ssize(offer.parts) <= kMaxRanks, "number of ranks");
+  for (const std::string* name : {&host.name, &host.ip, &host.beacon}) require_name(*name, "name");
+  for (const std::string& isa : host.instruction_sets) require_name(isa, "name");
+  require_between(host.cores, 1, kMaxRanks, "number of cores");
+  require_between(host.threads, 0, kMaxRanks, "number of threads");
+  for (const int node : host.numa_nodes) require_between(node, 0, kMaxRanks, "NUMA node");
+  require(host.free_memory_bytes >= 0 && host.expert_memory_bytes >= 0, "memory size");
+  require(std::ssize(host.gpus) <= kMaxRanks, "number of GPUs");
+  for (const GpuFacts& gpu : host.gpus) {
+    require_name(gpu.id, "name");
+    require_between(gpu.free_bytes, 0, kMaxBytes, "memory size");
+  }
+}
+
+void check_any(const auto& message) {
+  std::visit([](const auto& kind) { check_fields(kind); }, message);
+}
+
+}  // namespace
+
+void check(const Command& command) { check_any(command); }
+void check(const Report& report) { check_any(report); }
+void check(const HostMessage& message) { check_any(message); }
+
+}  // namespace cleave::protocol

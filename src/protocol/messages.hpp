@@ -1,0 +1,186 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "engine/activity.hpp"
+#include "engine/generation.hpp"
+#include "protocol/settings.hpp"
+#include "transport/fabric.hpp"
+#include "transport/mailbox.hpp"
+
+// The messages between the front end and a rank. Rows never travel here.
+namespace cleave::protocol {
+
+enum class Role { attention, ffn };
+enum class Transport { shm, tls, ucx, nvshmem };
+
+/// A rank's number in the whole cluster: the planned FFN ranks, the attention ranks, and then added FFN
+/// ranks.
+using RankId = int;
+/// Never used twice, so that nothing that is late can be taken for news of a later link.
+using LinkId = std::uint64_t;
+
+/// A rank's first command.
+struct Assignment {
+  RankId id = 0;
+  Role role = Role::attention;
+  int part = 0;     // an attention rank's shard, or an FFN rank's number in the Placement
+  int threads = 0;  // 0 is the cores that it may use
+  std::optional<int> numa_node;
+  std::string ucx_ip;  // empty while none of its links is over UCX
+  Settings settings;
+  std::optional<int> gpu;  // among those that its host sees
+  std::optional<transport::FabricMember> fabric;
+  std::string instruction_set;  // empty on a GPU
+};
+
+/// Be reachable over UCX at this address, and tell your Endpoints again.
+struct Listen {
+  std::string ucx_ip;
+};
+
+/// One end of a link between two ranks. The end that answers is opened first. The other then sends an empty
+/// message, and the link is proven when that comes back.
+struct Connect {
+  LinkId id = 0;
+  bool asks = false;
+  Transport transport = Transport::shm;
+  Role peer_role = Role::ffn;
+  int peer_part = 0;
+  /// The other end's mailbox, UCX address or TLS endpoint. For the end of a TLS link that answers, its own
+  /// IP.
+  std::string address;
+  transport::LinkKey key{};
+  std::int64_t window_bytes = 0;
+  int fabric_peer = 0;  // over NVSHMEM
+};
+
+struct Disconnect {
+  std::optional<LinkId> id;  // none is all
+};
+
+/// Gets a Heartbeat at once, and a Status when the rank has next looked at its links.
+struct Poll {
+  double asked_at = 0;  // on the front end's clock
+  bool wants_spans = false;
+};
+
+struct Submit {
+  RequestId id = 0;
+  GenerationRequest request;
+  Progress progress;
+};
+
+struct Cancel {
+  RequestId id = 0;
+};
+
+/// The answer to LateWeights.
+struct WeightsVerdict {
+  std::string objection;  // empty if they may be used
+};
+
+using Command = std::variant<Assignment, Listen, Connect, Disconnect, Poll, Submit, Cancel, WeightsVerdict>;
+
+struct Heartbeat {
+  std::int64_t microseconds = 0;  // on the sender's clock; a host returns the front end's
+};
+
+/// A rank's first report: how other ranks can reach it.
+struct Endpoints {
+  int pid = 0;
+  std::string mailbox;
+  std::string ucx_ip;       // the last that it was asked for
+  std::string ucx_address;  // empty if it could not listen there
+  std::string fabric_id;
+};
+
+/// An attention rank's KV cache.
+struct CacheSize {
+  int pages = 0;
+  std::int64_t page_bytes = 0;  // over all layers
+  int state_slots = 0;
+  std::int64_t state_bytes = 0;
+  int max_model_len = 0;
+
+  std::int64_t bytes() const { return pages * page_bytes + state_slots * state_bytes; }
+};
+
+struct Loaded {
+  std::string device;
+  int threads = 0;
+  CacheSize cache;
+  std::string folder;  // of the model, on its host
+  std::vector<checkpoint::ShardHashes> weights;
+  std::vector<std::string> changed_shards;  // among those, since its host's command started
+};
+
+/// What a rank has read since it loaded, for an expert that is to become resident.
+struct LateWeights {
+  std::vector<checkpoint::ShardHashes> weights;
+};
+
+struct LinkEvent {
+  enum class State { opened, proven, broken };
+
+  LinkId id = 0;
+  State state = State::broken;
+  std::string cause;
+  std::string endpoint;  // of an end that has opened, as its Channel gives it
+};
+
+struct Status {
+  /// Messages, since the link was opened.
+  struct Traffic {
+    LinkId id = 0;
+    std::int64_t sent = 0;
+    std::int64_t received = 0;
+  };
+
+  double asked_at = 0;
+  std::vector<Traffic> links;
+  // Since the last Status.
+  Activity activity;
+  std::int64_t failovers = 0;
+  std::vector<ExpertUse> experts;
+  std::vector<Span> spans;
+};
+
+/// Sent after each step. So that the front end knows whom to suspect of a death, it is also sent before a
+/// step in which requests begin, and when there is no next step.
+struct Updates {
+  std::vector<std::pair<RequestId, GenerationUpdate>> requests;
+  std::vector<RequestId> begun;
+  RequestId last_admitted = 0;
+  bool ends_step = false;
+  bool goes_idle = false;
+};
+
+/// It has had a SIGTERM.
+struct Leaving {};
+
+/// A rank's last report. With no cause it is from the rank's host, which has seen it begin to die.
+struct Failure {
+  std::string cause;
+};
+
+/// From the rank's host, once the process is gone and its memory is free.
+struct Ended {
+  std::string how;
+};
+
+using Report = std::variant<Heartbeat, Endpoints, Loaded, LinkEvent, Status, Updates, Leaving, Failure, Ended,
+                            LateWeights>;
+
+std::string encode(const Command& command);
+std::string encode(const Report& report);
+// These throw an Error unless every field is within what its meaning allows.
+Command decode_command(std::string_view message);
+Report decode_report(std::string_view message);
+
+}  // namespace cleave::protocol

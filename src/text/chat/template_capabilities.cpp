@@ -1,0 +1,203 @@
+#include "text/chat/template_capabilities.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "base/strings.hpp"
+#include "text/chat/thinking.hpp"
+
+namespace cleave::chat {
+namespace {
+
+constexpr std::string_view kName = "trial_tool";
+constexpr std::string_view kTools = R"({"tools": [{"type": "function", "function": {
+    "name": "trial_tool", "description": "A tool.", "parameters": {"type": "object", "required": ["key"],
+    "properties": {"key": {"type": "string", "description": "A key."}}}}}]})";
+constexpr std::string_view kQuestion = R"([{"role": "user", "content": "Hello"}])";
+constexpr std::string_view kHistory = R"([{{"role": "user", "content": "Hello"}}{}])";
+constexpr std::string_view kRound = R"(,
+    {{"role": "assistant", "content": {}, "tool_calls": [{{"id": "123456789", "type": "function",
+      "function": {{"name": "trial_tool", "arguments": {}}}}}]}},
+    {{"role": "tool", "tool_call_id": "123456789", "content": "Done"}})";
+
+constexpr std::string_view kDocuments = R"({"documents": [{"title": "A title", "text": "A text."}]})";
+constexpr std::string_view kSwitches = R"({{"enable_thinking": {0}, "thinking": {0}}})";
+/// The members and values of OpenAI's messages and tools.
+constexpr std::array kProtocolWords = {"role",       "system",       "user",      "assistant",
+                                       "tool",       "content",      "reasoning", "reasoning_content",
+                                       "tool_calls", "tool_call_id", "id",        "type",
+                                       "function",   "name",         "arguments", "tools",
+                                       "task"};
+
+/// Messages in these roles, which all have the same text.
+std::string conversation(std::initializer_list<const char*> roles, std::string_view text) {
+  OrderedJson messages = OrderedJson::array();
+  for (const char* role : roles) messages.push_back({{"role", role}, {"content", text}});
+  return messages.dump();
+}
+
+std::optional<std::string> try_to_render(const ChatEncoder& encoder, std::string_view messages,
+                                         std::string_view variables = "{}") {
+  try {
+    return encoder.render(parse_json<OrderedJson>(messages, "a trial"),
+                          parse_json<OrderedJson>(variables, "a trial"), {});
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+/// The format in which the prompt has the trial call, with its arguments encoded once.
+const reply::CallFormat* format_within(std::string_view prompt) {
+  const reply::CallFormats& all = reply::call_formats();
+  for (const reply::CallFormat* format : {&all.hermes, &all.granite, &all.deepseek_v3, &all.deepseek_v31,
+                                          &all.deepseek_v32, &all.deepseek_v4}) {
+    const std::string_view arguments =
+        format->kind == reply::CallFormat::Kind::tagged ? reply::dsml::kOpen : R"({"key")";
+    const std::string call =
+        fmt::format("{}{}{}{}", format->before_name, kName, format->after_name, arguments);
+    if (contains(prompt, format->openers.front()) && contains(prompt, call)) return format;
+  }
+  return nullptr;
+}
+
+/// V3's and R1's templates open only the first block of a conversation, and V3's leaves that one unclosed.
+bool frames_every_round(const ChatEncoder& encoder, const reply::CallFormat& format, const std::string& round,
+                        std::string_view variables) {
+  if (format.kind != reply::CallFormat::Kind::separated) return true;
+  const std::string prompt =
+      try_to_render(encoder, fmt::format(kHistory, round + round), variables).value_or("");
+  const auto recurs = [&](std::string_view part) { return prompt.find(part) != prompt.rfind(part); };
+  return recurs(format.open) && recurs(format.close);
+}
+
+void observe_calls(const ChatEncoder& encoder, std::string_view variables,
+                   TemplateCapabilities& capabilities) {
+  for (const bool has_content : {true, false}) {
+    for (const bool as_object : {true, false}) {
+      const std::string round = fmt::format(kRound, has_content ? R"("")" : "null",
+                                            as_object ? R"({"key": "value"})" : R"("{\"key\": \"value\"}")");
+      const reply::CallFormat* format =
+          format_within(try_to_render(encoder, fmt::format(kHistory, round), variables).value_or(""));
+      if (format == nullptr) continue;
+      capabilities.calls = format;
+      capabilities.knows_tools = true;
+      if (!frames_every_round(encoder, *format, round, variables)) return;
+      capabilities.arguments =
+          as_object ? TemplateCapabilities::Arguments::object : TemplateCapabilities::Arguments::text;
+      capabilities.writes_calls_only_without_content = !has_content;
+      return;
+    }
+  }
+}
+
+/// A template that refuses a trial may have its reasons, which each request will hear.
+void require_messages(const ChatEncoder& encoder, bool has_tools) {
+  const auto prompts_of = [&](std::string_view text) {
+    const std::string_view variables = has_tools ? kTools : "{}";
+    return std::array{
+        try_to_render(encoder, conversation({"user"}, text), variables),
+        try_to_render(encoder, conversation({"system", "user", "assistant", "user"}, text), variables)};
+  };
+  const auto prompts = prompts_of("Hello");
+  const bool is_accepted = std::ranges::count(prompts, std::optional<std::string>()) == 0;
+  if (is_accepted && prompts == prompts_of("Good day")) {
+    throw Error("{} {}; mend it, or give another with --chat-template", encoder.origin(has_tools),
+                trimmed(prompts[0].value_or("")).empty() ? "is empty, or writes nothing"
+                                                         : "writes none of the messages");
+  }
+}
+
+bool keeps_history(const ChatEncoder& encoder) {
+  constexpr std::string_view kText = "1234567890123456";
+  const std::string prompt =
+      try_to_render(encoder, conversation({"user", "assistant", "user"}, kText)).value_or("");
+  int count = 0;
+  for (std::size_t at = prompt.find(kText); at != std::string::npos; at = prompt.find(kText, at + 1)) ++count;
+  return count >= 3;
+}
+
+void observe_thinking(const ChatEncoder& encoder, TemplateCapabilities& capabilities) {
+  const auto start_with = [&](bool thinks) {
+    const auto prompt = try_to_render(encoder, kQuestion, fmt::format(kSwitches, thinks));
+    return reasoning_after(prompt.value_or(""), "", /*has_think_tokens=*/true);
+  };
+  const reply::Reasoning start = start_with(true);
+  capabilities.has_thinking_switch = start != start_with(false);
+  const auto ends_thinking = [](const std::string& phrase) { return contains(phrase, reply::kEndThink); };
+  if (start != reply::Reasoning::possible || std::ranges::none_of(encoder.phrases(), ends_thinking))
+    capabilities.always_thinks = start == reply::Reasoning::open;
+}
+
+std::string_view without_final_blanks(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(reply::kBlanks) + 1);
+}
+
+}  // namespace
+
+TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
+  for (const bool has_tools : {false, true}) require_messages(encoder, has_tools);
+  TemplateCapabilities capabilities;
+  observe_calls(encoder, "{}", capabilities);
+  if (!capabilities.knows_tools)
+    observe_calls(encoder, kTools, capabilities);  // these may choose another template
+
+  const std::optional<std::string> described = try_to_render(encoder, kQuestion, kTools);
+  // Granite's template tells the model how to call, and yet writes no earlier call.
+  const reply::CallFormat& granite = reply::call_formats().granite;
+  if (!capabilities.knows_tools && contains(described.value_or(""), granite.openers.front())) {
+    capabilities.calls = &granite;
+    capabilities.knows_tools = true;
+  }
+  // An encoder that refuses tools has a reason, which the client should hear.
+  capabilities.describes_tools = capabilities.knows_tools && (!described || contains(*described, kName));
+
+  observe_thinking(encoder, capabilities);
+  const std::optional<std::string> documented = try_to_render(encoder, kQuestion, kDocuments);
+  capabilities.takes_documents = !documented || documented != try_to_render(encoder, kQuestion);
+  capabilities.keeps_history = keeps_history(encoder);
+  return capabilities;
+}
+
+std::vector<std::string> fixed_phrases(const ChatEncoder& encoder, const TemplateCapabilities& capabilities) {
+  std::vector<std::string> phrases = encoder.phrases();
+  phrases.insert(phrases.end(), kProtocolWords.begin(), kProtocolWords.end());
+  phrases.insert(phrases.end(), kEfforts.begin(), kEfforts.end());
+  // What Cleave writes in a template's stead.
+  const std::array call = {reply::Call{"", ""}};
+  phrases.insert(phrases.end(), {reply::write_calls(*capabilities.calls, call), std::string(kToolResponse)});
+  // A template may put a token together, as in `<|{{ role }}|>`.
+  const std::string round = fmt::format(kRound, R"("")", R"("{}")");
+  for (const std::string& messages :
+       {conversation({"user", "assistant", "user"}, "Hello"), conversation({"system", "user"}, "Hello"),
+        fmt::format(kHistory, round)}) {
+    for (const std::string& variables : {fmt::format(kSwitches, true), fmt::format(kSwitches, false),
+                                         std::string(kTools), std::string(kDocuments)}) {
+      phrases.push_back(try_to_render(encoder, messages, variables).value_or(""));
+    }
+  }
+  return phrases;
+}
+
+reply::Reasoning reasoning_after(std::string_view prompt, std::string_view continued, bool has_think_tokens) {
+  prompt = without_final_blanks(prompt);
+  if (prompt.ends_with(reply::kThink)) return reply::Reasoning::open;
+  if (prompt.ends_with(reply::kEndThink) || !has_think_tokens) return reply::Reasoning::absent;
+  if (continued.empty()) return reply::Reasoning::possible;
+  if (contains(continued, reply::kEndThink)) return reply::Reasoning::absent;
+  if (prompt.ends_with(trimmed(continued))) prompt.remove_suffix(trimmed(continued).size());
+  const bool has_opened =
+      without_final_blanks(prompt).ends_with(reply::kThink) || contains(continued, reply::kThink);
+  return has_opened ? reply::Reasoning::open : reply::Reasoning::absent;
+}
+
+}  // namespace cleave::chat

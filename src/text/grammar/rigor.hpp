@@ -1,8 +1,0 @@
-#pragma once
-
-namespace cleave::grammar {
-
-/// What becomes of a keyword that cannot be enforced: it is refused, or else passed over.
-enum class Rigor { strict, lenient };
-
-}  // namespace cleave::grammar

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "base/wakeup.hpp"
+#include "ranks/rank.hpp"
+#include "transport/message_link.hpp"
+
+namespace cleave::worker {
+
+/// A rank process's link to the front end. A thread of its own reads commands, answers polls with heartbeats
+/// and reports a SIGTERM, so none of these waits for a long computation. It ends the process as soon as the
+/// rank's host is gone.
+class FrontEndLink final : public ranks::FrontEnd {
+ public:
+  /// Waits for the rank's assignment.
+  explicit FrontEndLink(FileDescriptor socket);
+  ~FrontEndLink() override;
+
+  protocol::Assignment take_assignment() { return std::move(assignment_); }
+  /// It does not come through `receive`.
+  std::optional<protocol::WeightsVerdict> take_verdict();
+  std::optional<protocol::Command> receive() override;
+  void send(const protocol::Report& report) override { link_.send(protocol::encode(report)); }
+
+  /// Sleeps until a command comes or a channel has news, for a bounded time.
+  void wait(const transport::Channels& channels);
+
+ private:
+  void listen();
+  void take(protocol::Command command);
+
+  transport::MessageLink link_;
+  protocol::Assignment assignment_;
+  std::mutex mutex_;
+  std::deque<protocol::Command> inbox_;
+  std::optional<protocol::WeightsVerdict> verdict_;
+  bool is_serving_ = false;  // the rank has loaded, and looks at its inbox
+  transport::NewsWaiter waiter_;
+  Wakeup inbox_filled_;
+  Wakeup stopping_;
+  std::thread listener_;
+};
+
+}  // namespace cleave::worker

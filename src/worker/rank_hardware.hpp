@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "protocol/messages.hpp"
+#include "tensor/device.hpp"
+
+namespace cleave::worker {
+
+/// What a rank's process computes on.
+struct RankHardware {
+  std::unique_ptr<Device> device;
+  /// Puts a channel in the host's memory within the Device's reach. Empty if it is so already.
+  std::function<std::shared_ptr<transport::Channel>(std::shared_ptr<transport::Channel>)> pin;
+  std::unique_ptr<transport::Fabric> fabric;  // if it is assigned to one
+};
+
+using HardwareFactory = std::function<RankHardware(const protocol::Assignment&, int threads)>;
+
+}  // namespace cleave::worker

@@ -1,0 +1,90 @@
+#include "worker/rank_main.hpp"
+
+#include <csignal>
+#include <numeric>
+
+#include <sys/prctl.h>
+
+#include "base/host.hpp"
+#include "base/log.hpp"
+#include "base/numa.hpp"
+#include "host/death_watch.hpp"
+#include "ranks/attention_rank.hpp"
+#include "ranks/ffn_rank.hpp"
+#include "worker/channel_factory.hpp"
+#include "worker/expert_swapper.hpp"
+#include "worker/front_end_link.hpp"
+
+namespace cleave::worker {
+namespace {
+
+void log_residents(const protocol::Assignment& assignment, const models::Architecture& architecture) {
+  const protocol::Settings& settings = assignment.settings;
+  if (settings.resident_slots.empty()) return;
+  int experts = 0;
+  for (const placement::ExpertLayer& layer : architecture.shape().layers)
+    experts += layer.stays_on_attention ? 0 : layer.experts;
+  log::info("attention rank {} keeps {} of {} experts resident on its GPU; --gpu-expert-memory sets that",
+            assignment.id - settings.ffn_ranks,
+            std::reduce(settings.resident_slots.begin(), settings.resident_slots.end()), experts);
+}
+
+/// Tells the front end what it has loaded.
+std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, const OpenModel& model,
+                                       Device& device, int threads, ranks::RankIo io) {
+  const protocol::Settings& settings = assignment.settings;
+  std::unique_ptr<ranks::Rank> rank;
+  if (assignment.role == protocol::Role::ffn) {
+    rank = std::make_unique<ranks::FfnRank>(
+        model.architecture(), model.checkpoint(), device, settings, assignment.part,
+        assignment.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
+  } else {
+    rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, settings,
+                                      assignment.part, io);
+  }
+
+  protocol::Loaded loaded{device.name(), threads, rank->cache_size(), settings.model.folder,
+                          model.hash_reads()};
+  for (const checkpoint::ShardHashes& shard : loaded.weights) {
+    if (!settings.model.is_pinned(shard.file, model.stamp_at_opening(shard.file)))
+      loaded.changed_shards.push_back(shard.file);
+  }
+  log_residents(assignment, model.architecture());
+  io.front_end.send(std::move(loaded));
+  return rank;
+}
+
+}  // namespace
+
+void run_rank(FileDescriptor link, const FileDescriptor& death_token, const HardwareFactory& open_hardware) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // reaches even a rank that is stopped
+  host::DeathWatch::submit(death_token);
+  FrontEndLink front_end(std::move(link));
+  // These outlast a failure, so that it is reported before any peer can miss us.
+  RankHardware hardware;
+  std::optional<ChannelFactory> channel_factory;
+  std::unique_ptr<ranks::Rank> rank;
+  try {
+    protocol::Assignment assignment = front_end.take_assignment();
+    ::prctl(PR_SET_NAME, assignment.role == protocol::Role::ffn ? "cleave-ffn" : "cleave-attn");  // for top
+    if (assignment.numa_node) bind_to_numa_node(*assignment.numa_node);  // before any thread or memory
+    const int threads = assignment.threads > 0 ? assignment.threads : usable_cores();
+    hardware = open_hardware(assignment, threads);
+    ranks::Network& network = channel_factory.emplace(hardware);
+    if (!assignment.ucx_ip.empty()) network.listen(assignment.ucx_ip);
+    front_end.send(network.endpoints());
+    if (hardware.fabric)
+      hardware.fabric->join([&](const std::string& cause) { front_end.send(protocol::Failure{cause}); });
+    OpenModel model(assignment.settings);
+    rank = load_rank(assignment, model, *hardware.device, threads, {front_end, network});
+    ExpertSwapper swapper(std::move(model), assignment.settings, *rank, *hardware.device, front_end);
+    while (true) {
+      const bool has_worked = rank->step();
+      if (!swapper.step() && !has_worked) front_end.wait(rank->channels());
+    }
+  } catch (const std::exception& error) {
+    front_end.send(protocol::Failure{describe_failure(error)});
+  }
+}
+
+}  // namespace cleave::worker

@@ -1,0 +1,270 @@
+#include "control/deployment.hpp"
+
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "planning/working_memory.hpp"
+
+namespace cleave::control {
+namespace {
+
+using protocol::Role;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+/// Eight experts of 1 GiB, and attention ranks of 1 GiB.
+planning::ClusterPlan plan_of(int replicas, int ffn_ranks) {
+  planning::ClusterPlan plan;
+  plan.role = planning::HostRole::attention;
+  plan.replicas = replicas;
+  plan.settings.ffn_ranks = ffn_ranks;
+  plan.shape.layers = {{.experts = 8, .routes_per_token = 2, .expert_parameters = 1}};
+  plan.weights.of_expert = {std::vector<std::int64_t>(8, kGiB)};
+  plan.weights.of_shard = {kGiB};
+  return plan;
+}
+
+protocol::HostFacts host(const std::string& name, int free_gibibytes, std::vector<int> numa_nodes = {0}) {
+  return {.name = name,
+          .ip = "ip of " + name,
+          .cores = 8,
+          .numa_nodes = std::move(numa_nodes),
+          .free_memory_bytes = free_gibibytes * kGiB};
+}
+
+HostId join(Membership& membership, const protocol::HostFacts& facts, Role role, int ranks,
+            std::optional<HostId> beside = {}, std::vector<int> parts = {}) {
+  const HostId id = membership.hosts.rbegin()->first + 1;
+  membership.admit(id, {role, ranks, std::move(parts), facts});
+  membership.hosts.at(id).machine = beside.value_or(id);
+  return id;
+}
+
+template <typename Field>
+std::vector<Field> each(const planning::ClusterPlan& plan, Membership& membership,
+                        Field protocol::Assignment::* field) {
+  const protocol::Settings settings = deploy(plan, membership);
+  std::vector<Field> values(membership.slots.size());
+  for (const RankSlot& slot : membership.slots)
+    values[slot.id] = assignment_of(slot, plan, settings, membership).*field;
+  return values;
+}
+
+std::vector<int> parts_of(HostId host, const Membership& membership) {
+  std::vector<int> parts;
+  for (const RankSlot& slot : membership.slots) {
+    if (slot.host == host) parts.push_back(slot.part);
+  }
+  return parts;
+}
+
+TEST(Deployment, CountsAGpusWeightsThereAndItsPinnedWindowsInRam) {
+  planning::ClusterPlan plan = plan_of(1, 3);
+  plan.device = planning::DeviceKind::cuda;
+  plan.ffn_device = planning::DeviceKind::cpu;
+  plan.gpu_expert_bytes = 0;
+  const auto cache_with = [&](int ram_gibibytes) {
+    protocol::HostFacts front = host("front", ram_gibibytes);
+    front.gpus = {{"card", 6 * kGiB}};
+    Membership membership(plan, front);
+    join(membership, host("pool", 64), Role::ffn, 3);
+    return deploy(plan, membership).kv_cache_bytes;
+  };
+  EXPECT_EQ(cache_with(4), 3 * kGiB);
+  EXPECT_THAT([&] { cache_with(3); }, ThrowsMessage<Error>(HasSubstr("not enough memory on front")));
+}
+
+/// 64 experts of 1 GiB on CPUs, and a token of 1 MiB in the cache. A GPU's reserve and weights take 2 GiB.
+planning::ClusterPlan plan_with_residents(int context) {
+  planning::ClusterPlan plan = plan_of(1, 1);
+  plan.device = planning::DeviceKind::cuda;
+  plan.ffn_device = planning::DeviceKind::cpu;
+  plan.shape.max_positions = context;
+  plan.shape.cache.layers = {{.kv_heads = 256, .head_dim = 1024}};
+  plan.shape.layers.front().experts = 64;
+  plan.weights.of_expert = {std::vector<std::int64_t>(64, kGiB)};
+  plan.weights.of_ffn_ranks = 64 * kGiB;
+  plan.settings.numerics.dtype = DType::bfloat16;
+  return plan;
+}
+
+protocol::HostFacts host_with_gpu(const std::string& name, int gpu_gibibytes) {
+  protocol::HostFacts facts = host(name, 64);
+  facts.gpus = {{name, gpu_gibibytes * kGiB}};
+  return facts;
+}
+
+/// The GiB of the KV cache and of the resident experts.
+std::pair<int, int> split_of_gpu(const planning::ClusterPlan& plan, int gpu_gibibytes) {
+  Membership membership(plan, host_with_gpu("front", gpu_gibibytes));
+  join(membership, host("pool", 128), Role::ffn, 1);
+  const protocol::Settings settings = each(plan, membership, &protocol::Assignment::settings).back();
+  return {std::lround(1.0 * settings.kv_cache_bytes / kGiB), settings.resident_slots.at(0)};
+}
+
+TEST(Deployment, ResidentsLeaveTheCacheAQuarterAndItsContext) {
+  EXPECT_EQ(split_of_gpu(plan_with_residents(1024), 50), std::pair(12, 33));
+  EXPECT_EQ(split_of_gpu(plan_with_residents(30 * 1024), 50), std::pair(30, 16));
+  EXPECT_EQ(split_of_gpu(plan_with_residents(90 * 1024), 50), std::pair(36, 11));
+  EXPECT_EQ(split_of_gpu(plan_with_residents(1024), 102), std::pair(32, 64));
+}
+
+TEST(Deployment, ResidentsAndTheCacheEachTakeWhatTheOthersSizeLeaves) {
+  planning::ClusterPlan plan = plan_with_residents(1024);
+  plan.gpu_expert_bytes = 30 * kGiB;
+  EXPECT_EQ(split_of_gpu(plan, 50), std::pair(16, 30));
+  plan.settings.kv_cache_bytes = 20 * kGiB;
+  EXPECT_THAT([&] { split_of_gpu(plan, 50); }, ThrowsMessage<Error>(HasSubstr("--gpu-expert-memory is 30")));
+  plan.gpu_expert_bytes.reset();
+  EXPECT_EQ(split_of_gpu(plan, 50), std::pair(20, 26));
+}
+
+TEST(Deployment, ANewcomerKeepsTheResidentsThatItsOwnGpuHasRoomFor) {
+  planning::ClusterPlan plan = plan_with_residents(1024);
+  plan.local_ranks = 0;
+  Membership membership(plan, host("front", 64));
+  join(membership, host("pool", 128), Role::ffn, 1);
+  const HostId large = join(membership, host_with_gpu("large", 50), Role::attention, 1);
+  const protocol::Settings settings = deploy(plan, membership);
+  membership.release(large);
+  deploy_newcomer(join(membership, host_with_gpu("small", 20), Role::attention, 1), plan, settings,
+                  membership);
+  EXPECT_THAT(assignment_of(membership.slots.back(), plan, settings, membership).settings.resident_slots,
+              ElementsAre(5));
+}
+
+TEST(Deployment, DealsAMachinesRanksOverItsNodesAcrossCommands) {
+  const planning::ClusterPlan plan = plan_of(1, 3);
+  Membership membership(plan, host("front", 64, {0, 1}));
+  const HostId first = join(membership, host("pool", 64, {2, 5}), Role::ffn, 1);
+  join(membership, host("pool", 64, {2, 5}), Role::ffn, 2, first);
+  EXPECT_THAT(each(plan, membership, &protocol::Assignment::numa_node), ElementsAre(2, 5, 2, std::nullopt));
+}
+
+TEST(Deployment, ChecksTheMemoryOfEachMachine) {
+  const planning::ClusterPlan plan = plan_of(1, 2);
+  Membership membership(plan, host("front", 2));
+  const HostId first = join(membership, host("first", 5), Role::ffn, 1);
+  const HostId second = join(membership, host("second", 5), Role::ffn, 1);
+  deploy(plan, membership);
+  EXPECT_THAT(membership.part_bytes, ElementsAre(4 * kGiB, 4 * kGiB, 0));
+
+  membership.hosts.at(second).machine = first;
+  EXPECT_THAT([&] { deploy(plan, membership); },
+              ThrowsMessage<Error>(HasSubstr("not enough memory on first")));
+}
+
+TEST(Deployment, GivesEveryReplicaTheCacheOfTheTightestMachine) {
+  planning::ClusterPlan plan = plan_of(3, 1);
+  plan.local_ranks = 1;
+  Membership membership(plan, host("front", 64));
+  join(membership, host("pool", 9), Role::ffn, 0);
+  join(membership, host("headless", 6), Role::attention, 0);
+  for (const protocol::Settings& settings : each(plan, membership, &protocol::Assignment::settings))
+    EXPECT_EQ(settings.kv_cache_bytes, (4 * kGiB - 2 * planning::process_bytes(8)) / 2 / 2);
+}
+
+/// At Qwen3's width, with weights of no size. Each link of a step of 4,096 tokens takes about 27 MiB.
+planning::ClusterPlan wide_plan(int replicas, int ffn_ranks) {
+  planning::ClusterPlan plan = plan_of(replicas, ffn_ranks);
+  plan.shape = {.hidden_size = 2048,
+                .max_positions = 4096,
+                .layers = {{.experts = 128, .routes_per_token = 8, .expert_parameters = 1}}};
+  plan.weights = {.of_expert = {std::vector<std::int64_t>(128, 1)}, .of_shard = {0}};
+  plan.settings.batch.tokens = 4096;
+  plan.is_step_given = true;
+  return plan;
+}
+
+protocol::Settings deploy_on_one_machine(planning::ClusterPlan plan, int free_gibibytes) {
+  plan.role = planning::HostRole::all;
+  Membership membership(plan, host("front", free_gibibytes));
+  return deploy(plan, membership);
+}
+
+TEST(Deployment, CountsALinksSlotsOnceInSharedMemoryAndTwiceOtherwise) {
+  planning::ClusterPlan plan = wide_plan(4, 8);
+  const std::int64_t shared = deploy_on_one_machine(plan, 8).kv_cache_bytes;
+  plan.transport = planning::TransportChoice::ucx;
+  const std::int64_t apart = deploy_on_one_machine(plan, 8).kv_cache_bytes;
+  // A token sends one row with a chance of 0.67, and gets one back. The cache is half of what is left.
+  EXPECT_NEAR(2.0 * static_cast<double>(shared - apart), 8 * 4096 * 1.67 * 4096, 2.0 * kMiB);
+}
+
+TEST(Deployment, RefusesAGivenStepThatDoesNotFitAndLowersTheDefault) {
+  planning::ClusterPlan plan = wide_plan(4, 8);
+  EXPECT_THAT([&] { deploy_on_one_machine(plan, 1); },
+              ThrowsMessage<Error>(HasSubstr("lower --max-num-batched-tokens")));
+  EXPECT_EQ(deploy_on_one_machine(plan, 2).batch.tokens, 4096);
+
+  plan.is_step_given = false;
+  // At worst, each of 32 links has 9 rows of 4 KiB for a token.
+  EXPECT_EQ(deploy_on_one_machine(plan, 1).batch.tokens, 128);
+  EXPECT_EQ(deploy_on_one_machine(plan, 64).batch.tokens, 4096);
+}
+
+TEST(Deployment, RefusesAnAddedRankWhoseLinksAttentionHasNoRoomFor) {
+  planning::ClusterPlan plan = wide_plan(1, 1);
+  plan.settings.kv_cache_bytes = 640 * kMiB;
+  Membership membership(plan, host("front", 1));
+  join(membership, host("first", 64), Role::ffn, 1);
+  const protocol::Settings settings = deploy(plan, membership);
+  const HostId twin = join(membership, host("twin", 64), Role::ffn, 1);
+  EXPECT_THAT([&] { deploy_newcomer(twin, plan, settings, membership); },
+              ThrowsMessage<Error>(HasSubstr("not enough memory on front")));
+}
+
+TEST(Deployment, OpensUcxOnlyOnRequest) {
+  planning::ClusterPlan plan = plan_of(1, 2);
+  Membership membership(plan, host("front", 64));
+  join(membership, host("beside", 64), Role::ffn, 1, kOwnHost);
+  join(membership, host("far", 64), Role::ffn, 1);
+  EXPECT_THAT(each(plan, membership, &protocol::Assignment::ucx_ip), ElementsAre("", "", ""));
+  plan.transport = planning::TransportChoice::ucx;
+  EXPECT_THAT(each(plan, membership, &protocol::Assignment::ucx_ip),
+              ElementsAre("ip of front", "ip of far", "ip of front"));
+}
+
+TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartWithTheFewestHolders) {
+  const planning::ClusterPlan plan = plan_of(1, 2);
+  Membership membership(plan, host("front", 64));
+  join(membership, host("first", 64), Role::ffn, 1);
+  const HostId second = join(membership, host("second", 64), Role::ffn, 1);
+  deploy(plan, membership);
+  EXPECT_THAT(parts_of(join(membership, host("third", 64), Role::ffn, 0), membership), ElementsAre(0));
+  membership.release(second);
+  EXPECT_THAT(parts_of(join(membership, host("fourth", 64), Role::ffn, 2), membership), ElementsAre(1, 1));
+}
+
+TEST(Deployment, LetsAHostThatComesBackKeepItsPartWhoeverHasItsSeat) {
+  const planning::ClusterPlan plan = plan_of(1, 2);
+  Membership membership(plan, host("front", 64));
+  EXPECT_THAT(parts_of(join(membership, host("first", 64), Role::ffn, 1, {}, {1}), membership),
+              ElementsAre(1));
+  EXPECT_THAT(parts_of(join(membership, host("twin", 64), Role::ffn, 1, {}, {1}), membership),
+              ElementsAre(1));
+  EXPECT_FALSE(membership.is_full());
+  EXPECT_THAT(parts_of(join(membership, host("odd", 64), Role::ffn, 1, {}, {-1, 7}), membership),
+              ElementsAre(0));
+}
+
+TEST(Deployment, RefusesANewcomerThatCannotHoldItsPart) {
+  const planning::ClusterPlan plan = plan_of(1, 1);
+  Membership membership(plan, host("front", 64));
+  join(membership, host("first", 64), Role::ffn, 1);
+  const protocol::Settings settings = deploy(plan, membership);
+  const auto check = [&](const protocol::HostFacts& facts) {
+    deploy_newcomer(join(membership, facts, Role::ffn, 1), plan, settings, membership);
+  };
+  protocol::HostFacts limited = host("limited", 64);
+  limited.expert_memory_bytes = 7 * kGiB;
+  EXPECT_THAT([&] { check(limited); }, ThrowsMessage<Error>(HasSubstr("--expert-memory is 7")));
+  EXPECT_THAT([&] { check(host("small", 7)); },
+              ThrowsMessage<Error>(HasSubstr("not enough memory on small")));
+  EXPECT_NO_THROW(check(host("large", 9)));
+}
+
+}  // namespace
+}  // namespace cleave::control
