@@ -63,10 +63,10 @@ def stored_tensors(config: Config, layout: layouts.Layout, storage: str) -> Chec
     return tensors
 
 
-@functools.cache
-def usual_tensors(name: str, storage: str) -> Checkpoint:
-    """Quantising takes longer than most tests do."""
-    return stored_tensors(MODELS[name].config, MODELS[name].layout, storage)
+@functools.lru_cache(maxsize=32)
+def shared_tensors(name: str, config_json: str, storage: str) -> Checkpoint:
+    """Cached, because quantising takes longer than most tests do."""
+    return stored_tensors(json.loads(config_json), MODELS[name].layout, storage)
 
 
 def dequantized_tensors(config: Config, layout: layouts.Layout) -> Checkpoint:
@@ -106,8 +106,7 @@ def build(
     """
     model = MODELS[name]
     config = model.config | model.layout.config_keys | (overrides or {})
-    tensors = stored_tensors(config, model.layout, storage) if overrides else usual_tensors(name, storage)
-    tensors = NAMINGS[naming](copy.deepcopy(tensors))
+    tensors = NAMINGS[naming](copy.deepcopy(shared_tensors(name, json.dumps(config), storage)))
     if edit:
         edit(tensors)
     is_modelslim = model.layout is layouts.V4_MODELSLIM

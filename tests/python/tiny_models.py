@@ -5,6 +5,7 @@
 tiny_configs.py names them. tools/oracle records in data/oracle/ what transformers makes of each.
 """
 
+import functools
 import hashlib
 import json
 import struct
@@ -129,8 +130,16 @@ def exact_in_every_storage(values: Any) -> Array:
     return bits.view(np.float32).astype(np.float16).astype(np.float32)
 
 
-def weights(config: Config) -> Weights:
+@functools.lru_cache(maxsize=32)
+def shared_weights(config_json: str) -> Weights:
+    """Cached, because generating a model's weights takes as long as starting its server."""
+    config = json.loads(config_json)
     return {name: exact_in_every_storage(draw(name, shape, config)) for name, shape in tensor_shapes(config)}
+
+
+def weights(config: Config) -> Weights:
+    """A copy that the caller may change."""
+    return {name: values.copy() for name, values in shared_weights(json.dumps(config)).items()}
 
 
 def fingerprint(name: str) -> str:
