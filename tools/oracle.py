@@ -12,16 +12,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import safetensors.numpy
 import tiny_deepseek
 import tiny_models
 import torch
 import transformers
+from published_models import GRANITE, REVISIONS, SMOLLM2
 from tiny_configs import CONFIGS
 
 DATA = Path(__file__).parents[1] / "tests" / "python" / "data"
-REAL_MODELS = ["ibm-granite/granite-3.1-1b-a400m-instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+REAL_MODELS = [GRANITE, SMOLLM2]
 PERPLEXITY_TOKENS = 2000
 
 PROMPT_LENGTHS = (1, 60, 200)  # the second crosses into a new KV page while decoding
@@ -37,9 +37,10 @@ MAX_REDRAWS = 1000
 Record = dict[str, Any]
 
 
-def load(source: Path | str) -> Any:
+def load(source: Path | str, revision: str = "main") -> Any:
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         source,
+        revision=revision,
         dtype=torch.float32,
         attn_implementation="eager",
         experts_implementation="eager",
@@ -177,13 +178,14 @@ def deepseek_record(name: str) -> Record:
 
 
 def real_record(repo: str) -> Record:
-    commit = Path(huggingface_hub.hf_hub_download(repo, "config.json")).parent.name
+    commit = REVISIONS[repo]
     text = (DATA / "prose.txt").read_text(encoding="utf-8")
-    ids = transformers.AutoTokenizer.from_pretrained(repo).encode(text, add_special_tokens=False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repo, revision=commit)
+    ids = tokenizer.encode(text, add_special_tokens=False)
     if len(ids) < PERPLEXITY_TOKENS:
         raise SystemExit(f"prose.txt has only {len(ids)} tokens for {repo}")
     ids = ids[:PERPLEXITY_TOKENS]
-    logits = load(repo)(torch.tensor([ids]), use_cache=False).logits[0, :-1]
+    logits = load(repo, commit)(torch.tensor([ids]), use_cache=False).logits[0, :-1]
     loss = torch.nn.functional.cross_entropy(logits.double(), torch.tensor(ids[1:]))
     return {"commit": commit, "perplexity": round(math.exp(loss), 5), "prompt": ids}
 

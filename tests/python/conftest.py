@@ -8,6 +8,7 @@ import pytest
 from hosts import PROMPT, Network, Site
 from hub_client import MODEL, REPO, HubClient
 from mock_hub import MockHub
+from published_models import REVISIONS
 from rank_processes import shared_memory_files
 from scoring import complete
 from serving import Command, Server
@@ -20,6 +21,13 @@ SANITIZER_OPTIONS = {
     "TSAN_OPTIONS": "intercept_memmem=0",
     "UBSAN_OPTIONS": "print_stacktrace=1",
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more worker than there are cores, because many tests spend their time waiting for a timeout."""
+    count = yield
+    return count if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else count + 1
 
 
 @pytest.fixture(scope="session")
@@ -85,12 +93,15 @@ def no_sanitizer_reports_from_shared_servers(take_sanitizer_reports):
 
 @pytest.fixture(scope="session")
 def hub_files():
-    """Downloads files of a hub repository and returns their folder, or skips the test."""
+    """Downloads files of a hub repository at its pinned commit, and returns their folder.
+
+    The test is skipped only if the hub is out of reach. It fails if the hub lacks that commit or a file.
+    """
 
     def download(repo, *names):
         try:
-            paths = [huggingface_hub.hf_hub_download(repo, name) for name in names]
-        except Exception as error:
+            paths = [huggingface_hub.hf_hub_download(repo, name, revision=REVISIONS[repo]) for name in names]
+        except huggingface_hub.errors.LocalEntryNotFoundError as error:
             pytest.skip(f"{repo} is out of reach: {error}")
         return Path(paths[0]).parent
 

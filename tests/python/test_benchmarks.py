@@ -46,6 +46,7 @@ def test_bench_exchange(build_dir):
         assert list(map(len, case["samples_us_by_rank"])) == [3] * len(case["tokens_by_rank"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags", "expected"),
     [
@@ -70,6 +71,7 @@ def qwen3(tmp_path):
     return tiny_models.build("qwen3_moe", tmp_path, overrides={"max_position_embeddings": 4096})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "flags", "expected"),
     [
@@ -94,6 +96,7 @@ esac
 """
 
 
+@pytest.mark.slow
 def test_the_comparison_reads_a_peer_and_draws_a_chart(build_dir, qwen3, tmp_path):
     build, peer = tmp_path / "build", tmp_path / "peer"
     build.mkdir()

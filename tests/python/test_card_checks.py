@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -31,9 +32,11 @@ def bundle(programs, tmp_path_factory):
 
 
 @pytest.fixture
-def run(bundle, programs):
-    def run_script(*words, is_packed=False, **variables):
-        command = [sys.executable, bundle / "run", *(() if is_packed else ("--programs", programs)), *words]
+def run(programs):
+    """Packing takes seconds, so the default is the source tree's script with the build's programs."""
+
+    def run_script(*words, script=CARD / "run.py", is_packed=False, **variables):
+        command = [sys.executable, script, *(() if is_packed else ("--programs", programs)), *words]
         env = os.environ | {"CUDA_VISIBLE_DEVICES": "0"} | variables
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
@@ -44,16 +47,19 @@ def summary_of(done):
     return done.stdout.partition("\nSummary\n")[2].splitlines()
 
 
-def test_it_needs_few_packages(run, tmp_path):
+@pytest.mark.slow
+def test_it_needs_few_packages(bundle, run, tmp_path):
     for package in ("openai", "psutil", "huggingface_hub", "tokenizers"):
         (tmp_path / f"{package}.py").write_text("raise ImportError")
     only = "RmsNormMatches|llama-both-float32|small-window-default|failover"
-    done = run("suites", "models", "failover", "--only", only, is_packed=True, PYTHONPATH=str(tmp_path))
+    words = ("suites", "models", "failover", "--only", only)
+    done = run(*words, script=bundle / "run", is_packed=True, PYTHONPATH=str(tmp_path))
     assert summary_of(done) == ["suites: 1 passed", "models: 2 passed", "failover: 2 passed"], done
     assert "llama-both-float32  errors: median" in done.stdout
     assert done.returncode == 0
 
 
+@pytest.mark.slow
 def test_packing_again_compresses_nothing(programs, bundle):
     def change_times():
         return {file: file.stat().st_ctime_ns for file in bundle.glob("packed/*")}
@@ -63,12 +69,20 @@ def test_packing_again_compresses_nothing(programs, bundle):
     assert change_times() == before != {}
 
 
-def test_a_wrong_model_fails_alone(bundle, run):
-    path = bundle / "tests/python/data/oracle/olmoe.json"
+def test_a_wrong_model_fails_alone(run, tmp_path):
+    for folder in ("card", "python"):
+        shutil.copytree(CARD.parent / folder, tmp_path / "tests" / folder)
+    path = tmp_path / "tests/python/data/oracle/olmoe.json"
     record = json.loads(path.read_text())
     record["cases"][-1]["prompt_logprobs"][1] += 2e-4
     path.write_text(json.dumps(record))
-    done = run("models", "suites", "--only", "olmoe-both-float32|RmsNormMatches")
+    done = run(
+        "models",
+        "suites",
+        "--only",
+        "olmoe-both-float32|RmsNormMatches",
+        script=tmp_path / "tests/card/run.py",
+    )
     counts, other, failure = summary_of(done)
     assert (done.returncode, counts, other) == (1, "models: 1 failed", "suites: 1 passed")
     assert failure.endswith("models/olmoe-both-float32")

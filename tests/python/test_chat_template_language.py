@@ -5,6 +5,7 @@ from random import Random
 import pytest
 from chat_template_generators import VARIABLES, TemplateGenerator, expression
 from chat_template_harness import REFUSED, driver_fixture, render_reference  # noqa: F401
+from marks import slow
 
 EXPRESSIONS = r"""
 1 + 2 * 3 - 4 / 8, 2 ** 3 ** 2, -2 ** 2, 2 ** -1, 7 // -2, -7 % 3, 7.5 // 2, -7.5 % 2, +true, 1_000
@@ -144,8 +145,9 @@ def check_against_jinja2(driver, sources):
     assert rendered > 0.7 * len(sources)
 
 
-def test_generated_expressions(driver):
-    check_against_jinja2(driver, [f"{{{{ [{expression(Random(seed))}] }}}}" for seed in range(2000)])
+@pytest.mark.parametrize("seeds", [range(500), slow(range(500, 2000))], ids=str)
+def test_generated_expressions(driver, seeds):
+    check_against_jinja2(driver, [f"{{{{ [{expression(Random(seed))}] }}}}" for seed in seeds])
 
 
 def test_generated_templates(driver):

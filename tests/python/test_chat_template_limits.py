@@ -2,6 +2,7 @@
 
 import pytest
 from chat_template_harness import driver_fixture  # noqa: F401
+from marks import slow
 
 
 def repeatedly(start, step):
@@ -58,9 +59,10 @@ RUNAWAYS = {
         "takes more than",
     ),
 }
+SLOW_RUNAWAYS = {"escapes in deep lists", "keys heavier than their items"}
 
 
-@pytest.mark.parametrize("name", RUNAWAYS)
+@pytest.mark.parametrize("name", [slow(name) if name in SLOW_RUNAWAYS else name for name in RUNAWAYS])
 def test_runaway_is_stopped(driver, name):
     source, cause = RUNAWAYS[name]
     assert cause in driver.ask_source(source)["error"]

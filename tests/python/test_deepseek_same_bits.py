@@ -6,6 +6,7 @@ import pytest
 import tiny_deepseek
 import tiny_models
 from machine import has_sanitizer
+from marks import slow
 from same_bits import PLAINEST, SAMPLED, answers_at_once, answers_one_by_one, check_dummy_weights
 from scoring import MODES, complete, complete_together
 from serving import Server
@@ -42,12 +43,12 @@ class Subject:
         ("deepseek_v2_lite", "int8"),
         ("deepseek_v3_options", "int8-wire"),
         ("deepseek_v32", "float32"),
-        ("deepseek_v32_fp8", "default"),
+        slow(("deepseek_v32_fp8", "default")),
         ("deepseek_v4", "default"),
         ("deepseek_v4_awkward", "float32"),
-        ("deepseek_v4_awkward", "int8"),
+        slow(("deepseek_v4_awkward", "int8")),
         ("deepseek_v4_flash", "default"),
-        ("deepseek_v4_flash", "int8-wire"),
+        slow(("deepseek_v4_flash", "int8-wire")),
         ("deepseek_v4_modelslim", "default"),
     ],
     ids="-".join,
@@ -138,7 +139,7 @@ def test_dummy_weights_are_the_same_on_every_rank(build_dir, tmp_path, name):
     check_dummy_weights(arguments, LAYOUTS[-1])
 
 
-@pytest.mark.parametrize("length", [4096, 65536])
+@pytest.mark.parametrize("length", [4096, slow(65536)])
 def test_a_long_prompt_runs_in_one_step(build_dir, tmp_path, length):
     if length == 65536 and has_sanitizer(build_dir, "tsan"):
         pytest.skip("under ThreadSanitizer, this one step outlasts a reply's deadline of 20 minutes")

@@ -27,7 +27,7 @@ OUT_OF_REACH = [
 ]
 # What a command is, by the first of these that it matches. One that matches none fails its page.
 KINDS = {
-    r"\./test$": "not run",  # it is what runs this file
+    r"\./test( |$)": "not run",  # it is what runs this file
     r"export |\w+\(\) \{": "definition",  # holds for the rest of the page
     r"cleave serve .*(--role|--additional-config)|recipes/\S+ (attention|ffn)$": "role",  # waits for others
     r"\./run$|(\./run|cleave) serve|(\w+=\S+ )*recipes/|sbatch ": "server",  # runs until the next one starts

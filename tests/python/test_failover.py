@@ -175,7 +175,7 @@ def test_a_busy_rank_is_not_taken_for_a_dead_one(build_dir, tmp_path):
             if by_name(server, "activity")["ffn rank 0"]["busy_seconds"] - before > 1.5:
                 break
         else:
-            pytest.skip("this machine is too fast")
+            pytest.fail("no step outlasted the timeout, so this test needs a wider model")
         assert not any(by_name(server, "restarts").values())
         assert "warning" not in server.log
 

@@ -20,6 +20,7 @@ def folder(tmp_path_factory):
     return tiny_models.build("qwen3_moe", tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.slow
 def test_idling_past_every_timeout_loses_no_rank(build_dir, folder):
     """The longest of them has to cover the start on a busy machine."""
     longest_s = 15

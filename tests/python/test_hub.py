@@ -10,9 +10,7 @@ import huggingface_hub
 import pytest
 from hub_client import INDEX, MODEL, REPO, SMALL_FILES, WEIGHTS, contents, sharded_model
 from mock_hub import MockHub
-
-GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from published_models import GRANITE, REVISIONS, SMOLLM2
 
 
 def test_a_folder_wins_over_the_hub(client, hub):
@@ -135,8 +133,8 @@ def test_we_read_the_cache_of_huggingface_hub(client, hub, monkeypatch):
 
 
 def test_the_real_hub(build_dir, tmp_path, hub_files):
-    reference = hub_files(SMOL, "config.json", "tokenizer.json")
-    command = [build_dir / "hub_driver", SMOL, "--no-weights"]
+    reference = hub_files(SMOLLM2, "config.json", "tokenizer.json")
+    command = [build_dir / "hub_driver", SMOLLM2, "--revision", REVISIONS[SMOLLM2], "--no-weights"]
     if huggingface_hub.constants.HF_HUB_OFFLINE:
         pytest.skip("the hub is switched off")
     run = subprocess.run(command, env=os.environ | {"HF_HUB_CACHE": tmp_path}, capture_output=True, text=True)
@@ -304,18 +302,18 @@ def test_an_unfinished_update_keeps_the_old_version_usable(client, hub):
 @pytest.mark.parametrize("status", [401, 403, 404])
 def test_quick_start_falls_back_when_refused(client, hub, status):
     hub.push(GRANITE, MODEL)
-    hub.push(SMOL, MODEL)
+    hub.push(SMOLLM2, MODEL)
     assert GRANITE in client.error(HF_HUB_OFFLINE=1)
     hub.refusals[GRANITE] = (status, {})
     for offline in (0, 1):
         client.locate(HF_HUB_OFFLINE=offline)
-        assert client.name == SMOL
-        assert f"using the smaller {SMOL}" in client.log
+        assert client.name == SMOLLM2
+        assert f"using the smaller {SMOLLM2}" in client.log
     hub.refusals.clear()
     for offline in (0, 1):
         client.locate(HF_HUB_OFFLINE=offline)
         assert client.name == GRANITE
-        assert SMOL not in client.log
+        assert SMOLLM2 not in client.log
 
 
 def test_progress_in_a_log(client):

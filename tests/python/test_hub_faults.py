@@ -76,6 +76,7 @@ def test_a_rate_limit_is_not_waited_for_if_it_is_endless_or_there_is_a_copy(clie
     assert client.locate(REPO) == folder
 
 
+@pytest.mark.slow
 def test_weights_outlast_an_outage_that_would_end_a_start(client, hub):
     hub.faults[WEIGHTS] = ["cut", 503, 502, 404, 503, 503]
     assert contents(client.locate(REPO)) == MODEL

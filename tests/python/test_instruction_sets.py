@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import tiny_models
 from machine import ISA_FLAGS, has_isa, is_sanitized
+from marks import slow
 from scoring import MODES, complete
 from serving import Command, Server
 
@@ -36,7 +37,7 @@ def isas_of(server):
     return [rank["isa"] for rank in server.get("/v1/cluster")["ranks"]]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [mode if mode in {"default", "int8"} else slow(mode) for mode in MODES])
 @pytest.mark.parametrize(("processor", "isa"), ISA_OF_PROCESSOR.items())
 def test_an_older_processor_gets_its_own_kernels_and_their_bits(
     build_dir, tmp_path, emulating, processor, isa, mode

@@ -196,6 +196,7 @@ def test_a_host_refuses_what_is_not_its_front_end(site, answer):
     assert "does not speak this release of Cleave's protocol" in error_of(member)
 
 
+@pytest.mark.slow
 def test_strangers_are_dropped_and_harm_nobody(site, colocated):
     server = site.front_end().await_log("waiting for")
     silent = [site.enter_context(call(site)) for _ in range(70)]

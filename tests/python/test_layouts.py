@@ -6,6 +6,7 @@ import re
 
 import pytest
 import tiny_models
+from marks import slow
 from oracle_checks import assert_close_to_transformers
 from same_bits import NEW_TOKENS, PLAINEST, answers_at_once, answers_one_by_one
 from scoring import complete
@@ -70,7 +71,7 @@ class Subject:
             assert answers_at_once(server) == self.answers, layout
 
 
-@pytest.fixture(scope="module", params=NUMERICS)
+@pytest.fixture(scope="module", params=["plain", slow("int8-wire"), slow("int8-weights"), "int8-both"])
 def subject(request, build_dir, tmp_path_factory):
     return Subject(build_dir, tmp_path_factory.mktemp("model"), MODEL, request.param)
 
@@ -93,7 +94,7 @@ def test_each_stage_has_its_own_positions(subject, stages):
         assert complete(server, tiny_models.prompt(105), NEW_TOKENS) == expected
 
 
-@pytest.mark.parametrize("numerics", ["plain", "int8-wire", "int8-both"])
+@pytest.mark.parametrize("numerics", [slow("plain"), "int8-wire", slow("int8-both")])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_gives_the_colocated_bits(build_dir, tmp_path, name, numerics):
     subject = Subject(build_dir, tmp_path, name, numerics)

@@ -11,6 +11,7 @@ import tiny_deepseek
 import tiny_models
 from hosts import FFN, HEADLESS, Network, Site, error_of, stop
 from machine import is_sanitized
+from marks import slow
 from rank_processes import ranks
 from scoring import SMALL_FILES, complete, complete_together
 from serving import Command, Server, wait_until
@@ -133,7 +134,7 @@ def test_ucx_links_machines_on_request(build_dir, folder, colocated, network):
 
 @pytest.mark.parametrize(
     ("transport", "route"),
-    [("auto", f"over TLS at {Network.address(1)}:20"), ("ucx", "over UCX on tcp/eth0")],
+    [("auto", f"over TLS at {Network.address(1)}:20"), slow("ucx", "over UCX on tcp/eth0")],
 )
 def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network, transport, route):
     ports = {"UCX_TCP_PORT_RANGE": "20000-20100"}

@@ -8,41 +8,35 @@ import jsonschema
 import psutil
 import pytest
 from machine import has_sanitizer
+from marks import slow
+from published_models import GRANITE, SMOLLM2
 from scoring import DATA, MODES, SMALL_FILES, complete, recorded
 from serving import Server
 
-WEIGHT_FILES = {
-    "ibm-granite/granite-3.1-1b-a400m-instruct": ["model.safetensors"],
-    "HuggingFaceTB/SmolLM2-135M-Instruct": ["model.safetensors"],
-}
-OPTIONS = {"default": MODES["default"], "int8": MODES["int8"], "mxfp4": ("--quantization", "mxfp4")}
+OPTIONS = {"int8": MODES["int8"], "default": MODES["default"], "mxfp4": ("--quantization", "mxfp4")}
 PERPLEXITY_TOLERANCE = {"default": 0.003, "int8": 0.01}
 # Four bits cost a tiny dense model far more than they cost experts.
-MXFP4_TOLERANCE = {
-    "ibm-granite/granite-3.1-1b-a400m-instruct": 0.035,
-    "HuggingFaceTB/SmolLM2-135M-Instruct": 0.19,
-}
+MXFP4_TOLERANCE = {GRANITE: 0.035, SMOLLM2: 0.19}
 
 
-@pytest.fixture(scope="module", params=WEIGHT_FILES, ids=["granite", "smollm2"])
+@pytest.fixture(scope="module", params=[slow(GRANITE), SMOLLM2], ids=["granite", "smollm2"])
 def repo(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def folder(hub_files, repo):
-    return hub_files(repo, *SMALL_FILES, *WEIGHT_FILES[repo])
+    return hub_files(repo, *SMALL_FILES, "model.safetensors")
 
 
 @pytest.fixture(scope="module")
 def reference(repo, folder):
     reference = recorded(repo.split("/")[1])
-    if folder.name != reference["commit"]:
-        pytest.skip(f"{repo} has changed since its perplexity was recorded; run tools/oracle {repo}")
+    assert folder.name == reference["commit"], f"another commit is pinned; run tools/oracle {repo}"
     return reference
 
 
-@pytest.fixture(scope="module", params=OPTIONS)
+@pytest.fixture(scope="module", params=["int8", slow("default"), slow("mxfp4")])
 def mode(request):
     return request.param
 
@@ -86,10 +80,8 @@ CITY = {
 }
 
 
-def test_a_schema_and_a_tool_get_sensible_values(repo, server, mode):
-    if mode != "int8":
-        pytest.skip("one mode shows it")
-
+@pytest.mark.parametrize("mode", ["int8"], indirect=True)
+def test_a_schema_and_a_tool_get_sensible_values(repo, server):
     def reply(question, **options):
         messages = [{"role": "user", "content": question}]
         response = server.client.chat.completions.create(
@@ -108,7 +100,7 @@ def test_a_schema_and_a_tool_get_sensible_values(repo, server, mode):
         "description": "Gets the current weather in a city",
         "parameters": CITY,
     }
-    for choice in ["required", "auto"] if "granite" in repo else ["required"]:
+    for choice in ["required", "auto"] if repo == GRANITE else ["required"]:
         (call,) = reply(
             "What is the weather in Paris, in celsius?",
             tools=[{"type": "function", "function": function}],

@@ -8,6 +8,7 @@ import pytest
 import tiny_deepseek
 import tiny_models
 from hosts import FFN, HEADLESS, Site, error_of, stop
+from marks import slow
 from oracle_checks import TOLERANCE, assert_close_to_transformers, assert_matches_transformers
 from rank_processes import rank_pids
 from scoring import complete
@@ -77,7 +78,7 @@ def test_the_more_are_resident_the_less_travels_and_the_tokens_stay(stand_in_dir
     [
         ("qwen3_moe", "--window-size 24KiB --ffn-ranks 2"),
         ("qwen3_moe_dense_layers", "--transport tls"),
-        ("deepseek_v4", "--tensor-parallel-size 2 --stages 2 --max-num-batched-tokens 50"),
+        slow("deepseek_v4", "--tensor-parallel-size 2 --stages 2 --max-num-batched-tokens 50"),
         ("deepseek_v2", "--shared-experts ffn --ffn-ranks 2"),
     ],
 )
@@ -98,7 +99,7 @@ def test_quantised_experts_and_rows_stay_close_to_transformers(stand_in_dir, tmp
         assert_close_to_transformers(server, "qwen3_moe", "int8")
 
 
-@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("shards", [slow(1), 2])
 def test_hot_experts_move_in_and_give_way_to_hotter_ones(stand_in_dir, folder, shards):
     with Server(stand_in_dir, folder, *EXACT, *A_QUARTER, "--tensor-parallel-size", shards) as server:
         for prompt in (ONE_TOKEN, ANOTHER_TOKEN):

@@ -2,6 +2,7 @@
 
 import pytest
 import tiny_models
+from marks import slow
 from same_bits import PLAINEST, SAMPLED, answers_at_once, answers_one_by_one, check_dummy_weights
 from scoring import MODES, complete, complete_together
 from serving import Server
@@ -36,16 +37,16 @@ class Subject:
         return tokens * values * (4 if self.mode == "float32" else 2)
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        (name, mode)
-        for name in (*FAMILIES, "mixtral_awkward", "llama_650")
-        for mode in ("float32", "default", "int8")
-    ]
-    + [("qwen3_moe_dense_layers", "float16"), ("qwen3_moe_window", "default"), ("llama_384", "int8")],
-    ids="-".join,
-)
+def subjects():
+    """Every model in every mode. The quick ones give each model one mode, taking the modes in turn."""
+    modes = ("float32", "default", "int8")
+    for index, name in enumerate((*FAMILIES, "mixtral_awkward", "llama_650")):
+        for mode in modes:
+            yield (name, mode) if mode == modes[index % len(modes)] else slow((name, mode))
+    yield from [("qwen3_moe_dense_layers", "float16"), ("qwen3_moe_window", "default"), ("llama_384", "int8")]
+
+
+@pytest.fixture(scope="module", params=list(subjects()), ids="-".join)
 def subject(request, build_dir, tmp_path_factory):
     return Subject(build_dir, tmp_path_factory.mktemp("model"), *request.param)
 

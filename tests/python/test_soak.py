@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import tiny_models
 from hosts import FFN, HEADLESS, Network, Site, stop
 from machine import is_sanitized
@@ -147,6 +148,7 @@ class Soak:
         return [(each.num_fds(), each.memory_info().rss - each.memory_info().shared) for each in processes]
 
 
+@pytest.mark.slow
 def test_no_request_fails_no_token_changes_and_nothing_leaks(build_dir, tmp_path):
     folder = tiny_models.build("qwen3_moe", tmp_path / "model", overrides={"max_position_embeddings": 512})
     record_cases(build_dir, folder, tmp_path / "cases.json")

@@ -6,15 +6,12 @@ from itertools import groupby
 from types import SimpleNamespace
 
 import pytest
+from marks import slow
+from published_models import GRANITE, SMOLLM2
 from tokenizer_harness import Driver, assert_same_ids, assert_same_text, load_reference, save
 from tokenizer_styles import BYTE_LEVEL, STYLES, generate_texts
 
-REAL = [
-    "ibm-granite/granite-3.1-1b-a400m-instruct",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "openai-community/gpt2",
-    "EleutherAI/pythia-70m",
-]
+REAL = [GRANITE, SMOLLM2, slow("openai-community/gpt2"), slow("EleutherAI/pythia-70m")]
 
 
 @pytest.fixture(scope="module", params=[*STYLES, *REAL])

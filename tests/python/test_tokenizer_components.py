@@ -4,7 +4,6 @@ import random
 import unicodedata
 
 import pytest
-import tokenizers
 from tokenizer_harness import Driver, assert_same_ids, assert_same_text, load_reference, save
 from tokenizer_styles import (
     BYTE_LEVEL,
@@ -28,13 +27,6 @@ from tokenizer_styles import (
 
 BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]
 NORMAL_FORMS = ["NFC", "NFD", "NFKC", "NFKD"]
-
-
-def needs_version_0(difference):
-    """Version 0 is the reference: it is the one that transformers runs."""
-    return pytest.mark.skipif(
-        not tokenizers.__version__.startswith("0."), reason=f"tokenizers 1 {difference}"
-    )
 
 
 @pytest.fixture
@@ -115,9 +107,7 @@ def test_character_class_split(check, pre_tokenizer):
     check(byte_level_style(pre_tokenizer))
 
 
-@pytest.mark.parametrize(
-    "follows_digits", [False, pytest.param(True, marks=needs_version_0("cannot load this sequence"))]
-)
+@pytest.mark.parametrize("follows_digits", [False, True])
 @pytest.mark.parametrize("splits", [False, True])
 @pytest.mark.parametrize("scheme", ["always", "first", "never"])
 def test_metaspace(check, scheme, splits, follows_digits):
@@ -140,7 +130,6 @@ def test_unknown_characters(check, settings):
     check(STYLES["unknown"] | {"model": UNKNOWN_MODEL | settings})
 
 
-@needs_version_0("wants all 256 byte tokens")
 def test_incomplete_byte_fallback(check):
     vocab = {"<gap>" if token == "<0xE2>" else token: i for token, i in FALLBACK_MODEL["vocab"].items()}
     check(STYLES["mixtral"] | {"model": FALLBACK_MODEL | {"vocab": vocab}})
@@ -155,15 +144,7 @@ def test_merge_order_among_equal_neighbours(check):
 
 
 @pytest.mark.parametrize("normalized", [False, True])
-@pytest.mark.parametrize(
-    "flag",
-    [
-        "special",
-        "lstrip",
-        "rstrip",
-        pytest.param("single_word", marks=needs_version_0("searches again inside a rejected token")),
-    ],
-)
+@pytest.mark.parametrize("flag", ["special", "lstrip", "rstrip", "single_word"])
 def test_added_tokens(check, flag, normalized):
     flags = {"special": False, "normalized": normalized, flag: True}
     tokens = [added(content, **flags) for content in ["<a>", "<a>>", "a><", "the", "中文"]]

@@ -4,6 +4,7 @@ import copy
 import json
 
 import pytest
+from marks import slow
 from tokenizer_harness import Driver, save
 from tokenizer_styles import (
     PREPEND_AND_REPLACE,
@@ -163,7 +164,9 @@ RUNAWAYS = {
 }
 
 
-@pytest.mark.parametrize("name", RUNAWAYS)
+@pytest.mark.parametrize(
+    "name", [slow(name) if name == "regex at every start" else name for name in RUNAWAYS]
+)
 def test_runaway_is_stopped(driver, tmp_path, name):
     change, text, cause = RUNAWAYS[name]
     save(tmp_path, SMALL | change)
