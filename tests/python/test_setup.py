@@ -1,4 +1,4 @@
-"""./run and ./test, on a tiny project with the real CMake and compiler, and stand-ins for what installs."""
+"""./run, ./test and tools/lint on a tiny project. CMake and the compiler are real; the installers are not."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from marks import slow
 
 ROOT = Path(__file__).parents[2]
 DEBIAN_12 = 'ID=debian\nVERSION_ID="12"\n'
@@ -24,6 +25,7 @@ if(CLEAVE_TESTS)
   enable_testing()
   add_executable(unit unit.cpp)
   add_test(NAME unit COMMAND unit)
+  add_test(NAME Unit.SLOW_Case COMMAND unit)
 endif()
 """
 PROGRAM = """
@@ -148,14 +150,17 @@ def test_run_and_test_share_their_objects(checkout):
     first = checkout.call("test", MISSING="qemu-user")
     assert "unit.cpp" in first.stderr
     assert "main.cpp" not in first.stderr
-    assert "100% tests passed" in first.stdout
+    assert "100% tests passed, 0 tests failed out of 1\n" in first.stdout
     assert "sudo" not in checkout.calls
     assert any(call.endswith("recommends qemu-user") for call in checkout.calls)
     assert any("pip install" in call for call in checkout.calls)
-    assert checkout.calls[-1] == f"python -m pytest in {checkout.root}/build"
+    assert checkout.calls[-1] == f"python -m pytest -m not slow in {checkout.root}/build"
 
     assert checkout.call("run").stderr == ""
-    assert "Building" not in checkout.call("test").stderr
+    everything = checkout.call("test", "--all")
+    assert "Building" not in everything.stderr
+    assert "0 tests failed out of 2\n" in everything.stdout
+    assert checkout.calls[-1] == f"python -m pytest in {checkout.root}/build"
     assert not any("pip install" in call for call in checkout.calls)
 
     write(checkout.root / "unit.cpp", "int main() { return 1; }")
@@ -176,6 +181,7 @@ def test_run_needs_no_test_packages_even_after_test(checkout):
     assert "Building" not in checkout.call("run").stderr
 
 
+@pytest.mark.slow
 def test_a_copied_checkout_builds_its_own_sources(checkout):
     checkout.call("run")
     checkout.root = shutil.copytree(checkout.root, checkout.outside / "copy")
@@ -183,16 +189,33 @@ def test_a_copied_checkout_builds_its_own_sources(checkout):
     assert checkout.call("run", status=5).stdout == ""
 
 
-@pytest.mark.parametrize(("preset", "sanitizers"), [("asan", "address,undefined"), ("tsan", "thread")])
+@pytest.mark.parametrize(("preset", "sanitizers"), [("asan", "address,undefined"), slow("tsan", "thread")])
 def test_a_sanitizer_has_a_folder_of_its_own(checkout, preset, sanitizers):
     write_script(checkout.outside / "bin/ctest", "")
-    checkout.call("test", "--preset", preset)
+    checkout.call("test", "--preset", preset, "--all")
     folder = checkout.root / f"build-{preset}"
     assert checkout.calls[-1] == f"python -m pytest in {folder}"
     flags = set((folder / "compile_commands.json").read_text().split())
     assert {f"-fsanitize={sanitizers}", "-O1", "-g1", "-Werror"} <= flags
 
 
-@pytest.mark.parametrize("command", [["test", "--preset", "fast"], ["test", "-x"], ["tools/lint", "--all"]])
+@pytest.mark.parametrize(
+    "command",
+    [["test", "--preset", "fast"], ["test", "--all", "--preset"], ["test", "-x"], ["tools/lint", "--all"]],
+)
 def test_bad_arguments(checkout, command):
     assert "usage:" in checkout.call(*command, status=2).stderr
+
+
+def test_lint_finds_an_include_that_the_unity_build_hides(checkout):
+    unity = PROJECT.replace("option(", 'option(CMAKE_UNITY_BUILD "" ON)\noption(')
+    write(checkout.root / "CMakeLists.txt", unity)
+    for linter in ("clang-format-19", "run-clang-tidy-19", "shellcheck"):
+        write_script(checkout.outside / "bin" / linter, "")
+    write(checkout.root / "src/a.cpp", "#include <stddef.h>\nsize_t a;")
+    write(checkout.root / "src/b.cpp", "size_t b;")
+    failure = checkout.call("tools/lint", status=1)
+    assert "src/b.cpp:1:1: error" in failure.stdout
+    assert "failed: file-by-file." in failure.stderr
+    write(checkout.root / "src/b.cpp", "#include <stddef.h>\nsize_t b;")
+    checkout.call("tools/lint")
