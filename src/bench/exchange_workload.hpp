@@ -23,7 +23,7 @@ inline std::vector<ExchangeShape> exchange_shapes() {
           {{7, 5}, 7168, 8, 2},      {{8}, 4096, 256, 6},         {{1024}, 4096, 256, 6}};
 }
 
-/// Distinct experts for each of one rank's tokens, drawn evenly, with equal weights.
+/// Distinct experts for each of one rank's tokens, sampled uniformly, with equal weights.
 inline Routes draw_routes(const ExchangeShape& shape, int rank) {
   std::mt19937 random(rank);
   std::vector<int> experts(shape.experts);

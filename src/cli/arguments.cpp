@@ -1,13 +1,12 @@
 #include "cli/arguments.hpp"
 
-#include <cmath>
 #include <cstdlib>
 #include <iostream>
+#include <memory>
 
-#include "base/host.hpp"
-#include "cli/cluster_flags.hpp"
+#include "cli/compat/vllm_flags.hpp"
+#include "cli/flag_groups.hpp"
 #include "cli/usage_errors.hpp"
-#include "cli/vllm_flags.hpp"
 #include "server/access.hpp"
 #include "server/sampling_fields.hpp"
 
@@ -28,6 +27,21 @@ With the experts on a second machine:
   10.0.0.1$ cleave serve MODEL --afd-host 10.0.0.1 --role attention
   10.0.0.2$ cleave serve MODEL --afd-host 10.0.0.1 --role ffn)";
 
+/// Shows a default after the help text, where there is room for one that is described in words.
+/// tools/flag_reference.py parses this format.
+class HelpFormatter final : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_type_name().empty() ? "" : " " + option->get_type_name();
+  }
+
+  std::string make_option_desc(const CLI::Option* option) const override {
+    if (option->get_required()) return option->get_description() + " [required]";
+    if (option->get_default_str().empty()) return option->get_description();
+    return fmt::format("{} [default: {}]", option->get_description(), option->get_default_str());
+  }
+};
+
 CLI::App& add_command(CLI::App& parent, const std::string& name, Command command, const std::string& help,
                       Arguments& arguments) {
   CLI::App& app = *parent.add_subcommand(name, help);
@@ -38,54 +52,64 @@ CLI::App& add_command(CLI::App& parent, const std::string& name, Command command
       throw CLI::ValidationError(
           "--role ffn and --headless are for `serve`, as they only lend ranks to a front end");
   });
-  if (command != Command::rank && command != Command::bench_exchange && command != Command::bench_serve) {
-    add_cluster_options(app, arguments);
-    app.option_defaults()->group("Options");
-  }
   return app;
 }
 
-void add_chat_template_option(CLI::App& app, Arguments& arguments) {
-  app.add_option("--chat-template", arguments.chat_template_file,
-                 "A Jinja template to use in place of the model's")
-      ->type_name("FILE");
+void add_chat_template_flag(CLI::App& app, Arguments& arguments) {
+  app.add_option("--chat-template", arguments.chat_template_file, "A Jinja chat template.")
+      ->type_name("FILE")
+      ->default_str("the model's");
 }
 
-void add_serve_options(CLI::App& app, Arguments& arguments) {
-  app.add_option("--host", arguments.server.host, "The address to listen on")->capture_default_str();
-  app.add_option("--port", arguments.server.port, "The port to listen on; 0 takes a free one")
-      ->check(between(0, 65535))
-      ->capture_default_str();
-  app.add_option("--served-model-name", arguments.served_model_name, "The model's name in the API");
-  add_parsed(app, "--api-key", "TEXT", "Require this bearer token; by default, CLEAVE_API_KEY",
-             [&](const std::string& key) {
-               if (key.empty())
-                 throw Error("the key is empty");  // an unset shell variable must not open the server
-               arguments.server.api_key = key;
-             });
-  add_parsed(
-      app, "--api-key-file", "FILE", "Further keys, one on each line; they share no prefix cache",
-      [&](const std::string& file) { arguments.server.keys_from_file = server::read_api_key_file(file); });
+void add_vllm_flags(CLI::App& app, compat::VllmOptions& vllm) {
+  app.option_defaults()->group("Compatibility");
+  add_parsed(app, "--additional-config", "JSON", R"(afd-plugin's settings, as in `{"afd": {...}}`.)",
+             [&](const std::string& text) { vllm.additional_config = compat::read_additional_config(text); });
+  app.add_option("--seed", vllm.seed, "Seeds the requests that have no `seed` of their own.")
+      ->default_str("random");
+  for (const auto& [name, takes] : compat::ignored_flags()) {
+    CLI::Option* option = takes == compat::Takes::nothing ? app.add_flag(name) : app.add_option(name);
+    option->group("");  // hidden from the help
+    if (takes == compat::Takes::values) option->allow_extra_args();
+  }
+  app.get_option("--worker-cls")->each([&](const std::string& name) { vllm.worker_class = name; });
+  app.get_option("--tokenizer-mode")->each([&](const std::string& mode) { vllm.tokenizer_mode = mode; });
+}
+
+void add_serve_flags(CLI::App& app, Arguments& arguments, compat::VllmOptions& vllm) {
+  server::ServerOptions& options = arguments.server;
+  add_cluster_flags(app, arguments);
+  app.add_option("--host", options.host, "The address that the API listens on.")->capture_default_str();
+  add_number(app, "--port", options.port, 0, 65535, "The port that the API listens on. 0 takes a free one.");
+  app.add_option("--served-model-name", arguments.served_model_name, "The model's name in the API.")
+      ->default_str("MODEL");
+  add_parsed(app, "--api-key", "TEXT", "Requires this bearer token.", [&](const std::string& key) {
+    // An unset shell variable must not open the server.
+    if (key.empty()) throw Error("the key is empty");
+    options.api_key = key;
+  })->default_str("`$CLEAVE_API_KEY`");
+  add_parsed(app, "--api-key-file", "FILE", "Further keys, one on each line. Keys share no prefix cache.",
+             [&](const std::string& file) { options.keys_from_file = server::read_api_key_file(file); });
   add_parsed(app, "--allowed-hosts", "JSON",
-             R"(Further names of a server without a key, as ["llm.example.com"])",
-             [&](const std::string& text) { arguments.server.allowed_hosts = server::parse_hosts(text); });
-  add_parsed(
-      app, "--allowed-origins", "JSON", R"(Web pages that may use the API, as ["*"]; by default, local ones)",
-      [&](const std::string& text) { arguments.server.allowed_origins = server::parse_origins(text); });
-  app.add_option("--max-num-queued-reqs", arguments.server.limits.open_choices,
-                 "Requests that may run or wait; more get a 503")
-      ->check(between(1, 1 << 20))
-      ->capture_default_str();
-  add_parsed(app, "--override-generation-config", "JSON", R"(Sampling defaults, as {"temperature": 0.6})",
-             [&](const std::string& text) { arguments.server.overrides.set_generation_config(text); });
+             R"(Further host names for a server without a key, as in `["llm.example.com"]`.)",
+             [&](const std::string& text) { options.allowed_hosts = server::parse_hosts(text); });
+  add_parsed(app, "--allowed-origins", "JSON", R"(The web pages that may use the API, as in `["*"]`.)",
+             [&](const std::string& text) { options.allowed_origins = server::parse_origins(text); })
+      ->default_str("pages on localhost");
+  add_number(app, "--max-num-queued-reqs", options.limits.open_choices, 1, 1 << 20,
+             "Requests that may run or wait, counting each choice. Further ones get a 503.");
+  add_parsed(app, "--override-generation-config", "JSON",
+             R"(Replaces the model's sampling defaults, as in `{"temperature": 0.6}`.)",
+             [&](const std::string& text) { options.overrides.set_generation_config(text); });
   add_parsed(app, "--default-chat-template-kwargs", "JSON",
-             R"(For every chat, as {"enable_thinking": false})",
-             [&](const std::string& text) { arguments.server.overrides.set_chat_template_kwargs(text); });
-  add_chat_template_option(app, arguments);
+             R"(Variables for the chat template, as in `{"enable_thinking": false}`.)",
+             [&](const std::string& text) { options.overrides.set_chat_template_kwargs(text); });
+  add_chat_template_flag(app, arguments);
+  add_vllm_flags(app, vllm);
   app.footer(kServeNotes);
 }
 
-/// Unlike a flag, a variable is hidden from other users. CLI11's envname would take an empty one for none.
+/// Unlike a flag, a variable is hidden from other users. CLI11's `envname` would treat an empty one as unset.
 void take_api_key_from_environment(server::ServerOptions& server) {
   const char* key = std::getenv("CLEAVE_API_KEY");
   if (key == nullptr || server.api_key) return;
@@ -93,16 +117,22 @@ void take_api_key_from_environment(server::ServerOptions& server) {
   server.api_key = key;
 }
 
-void add_reply_options(CLI::App& app, Arguments& arguments) {
+/// For `generate` and `chat`.
+void add_reply_flags(CLI::App& app, Arguments& arguments) {
   ReplyOptions& reply = arguments.reply;
-  app.add_option("--max-tokens", reply.max_tokens, "The longest reply")->check(between(1, kMaxTokens));
-  app.add_option("--temperature", reply.temperature, "0 is greedy; by default, the model's")
-      ->check(between(0, static_cast<int>(server::kMaxTemperature)));
-  app.add_option("--seed", reply.seed, "Makes sampling repeatable");
-  app.add_option("--system-prompt", reply.system_prompt, "A system message to start with");
+  add_cluster_flags(app, arguments);
+  app.option_defaults()->group("Replies");
+  add_number(app, "--max-tokens", reply.max_tokens, 1, kMaxTokens, "The limit on a reply's tokens.")
+      ->default_str("the rest of the context");
+  add_number(app, "--temperature", reply.temperature, 0, server::kMaxTemperature,
+             "The sampling temperature. 0 is greedy.")
+      ->default_str("the model's");
+  app.add_option("--seed", reply.seed, "Makes sampling repeatable.")->default_str("random");
+  app.add_option("--system-prompt", reply.system_prompt, "A system message to start with.");
   app.add_option("--reasoning-effort", reply.reasoning_effort,
-                 "How hard the model thinks: none, low, high or max");
-  add_chat_template_option(app, arguments);
+                 "How hard the model thinks: `none`, `low`, `high` or `max`.")
+      ->default_str("the model's");
+  add_chat_template_flag(app, arguments);
 }
 
 /// Bytes in a second, from a size such as "100GB" or from bits such as "10Gbit".
@@ -120,14 +150,15 @@ std::int64_t parse_machine_memory(const std::string& text) {
   return bytes;
 }
 
-void add_plan_options(CLI::App& app, planning::Question& question) {
+void add_plan_flags(CLI::App& app, Arguments& arguments, compat::VllmOptions& vllm) {
+  planning::Question& question = arguments.plan;
   planning::Hardware& hardware = question.hardware;
-  const auto add_number = [&](const char* name, auto& number, double least, double most, const char* help) {
-    app.add_option(name, number, help)->check(between(least, most))->capture_default_str();
-  };
+  add_cluster_flags(app, arguments);
+  require_model(app);
+  add_vllm_flags(app, vllm);
   app.option_defaults()->group("Planning");
-  app.get_option("MODEL")->required()->description("A folder or a Hugging Face name");
-  add_parsed(app, "--machines", "SIZE,...", "The memory of each of your machines; the first takes attention",
+  add_parsed(app, "--machines", "SIZE,...",
+             "Each machine's memory, from which the layout is chosen. The first machine runs attention.",
              [&](const std::string& text) {
                for (const std::string& size : CLI::detail::split(text, ','))
                  question.machines.push_back(parse_machine_memory(size));
@@ -135,152 +166,67 @@ void add_plan_options(CLI::App& app, planning::Question& question) {
                  throw Error("there may be at most {}", protocol::kMaxRanksPerRole);
              })
       ->excludes("--ffn-ranks", "--expert-memory", "--additional-config");
-  add_number("--context", question.workload.context, 1, kMaxTokens, "Tokens in a sequence");
-  add_number("--concurrency", question.workload.sequences, 1, 65536, "Sequences at once in each replica");
-  add_parsed(app, "--memory-bandwidth", "SIZE", "Of a machine, in a second; by default, 100GB",
-             [&](const std::string& text) { hardware.memory_bytes_per_second = parse_bandwidth(text); });
-  add_parsed(app, "--link-bandwidth", "SIZE", "Of a machine's link, in a second; by default, 10Gbit",
-             [&](const std::string& text) { hardware.link_bytes_per_second = parse_bandwidth(text); });
-  add_number("--link-latency", hardware.round_trip_microseconds, 0, 1e9, "Microseconds for a round trip");
-  add_number("--tflops", hardware.teraflops, 1e-6, 1e9,
-             "A machine's arithmetic, in 10^12 operations a second");
+  add_number(app, "--context", question.workload.context, 1, kMaxTokens,
+             "Tokens in a sequence, up to `--max-model-len`.");
+  add_number(app, "--concurrency", question.workload.sequences, 1, 65536,
+             "Sequences at once in each replica, up to `--max-num-seqs`.");
+  add_parsed(app, "--memory-bandwidth", "SIZE", "What a machine reads from memory in a second.",
+             [&](const std::string& text) { hardware.memory_bytes_per_second = parse_bandwidth(text); })
+      ->default_str("100GB");
+  add_parsed(app, "--link-bandwidth", "SIZE",
+             "What a machine's network carries each way in a second, in bytes or bits.",
+             [&](const std::string& text) { hardware.link_bytes_per_second = parse_bandwidth(text); })
+      ->default_str("10Gbit");
+  add_number(app, "--link-latency", hardware.round_trip_microseconds, 0, 1e9,
+             "Microseconds for a round trip between machines.");
+  add_number(app, "--tflops", hardware.teraflops, 1e-6, 1e9,
+             "A machine's arithmetic on the model's types, in 10^12 operations a second.");
+  add_json_flag(app, arguments.as_json);
 }
 
-void add_bench_options(CLI::App& app, BenchOptions& bench) {
-  const auto add_list = [&](const char* name, std::vector<int>& list, const char* help) {
-    app.add_option(name, list, help)
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-        ->check(between(0, kMaxTokens))
-        ->capture_default_str();
-  };
-  app.get_option("MODEL")->required()->description("A folder or a Hugging Face name");
-  add_list("--prefill", bench.prompt_lengths, "Prompt lengths to time; 0 for none");
-  add_list("--decode", bench.batch_sizes, "Numbers of sequences to decode together; 0 for none");
-  app.add_option("--decode-context", bench.decode_context, "Tokens of each sequence's prompt in a decode")
-      ->check(between(1, kMaxTokens))
-      ->capture_default_str();
-  app.add_option("--warm-ups", bench.warm_ups, "Untimed runs of each case")
-      ->check(between(0, 1000))
-      ->capture_default_str();
-  app.add_option("--decode-steps", bench.decode_steps, "Steps to time in each decode")
-      ->check(between(1, kMaxTokens))
-      ->capture_default_str();
-  app.add_option("--repeats", bench.repeats, "Timed runs of each case")
-      ->check(between(1, 1000))
-      ->capture_default_str();
-}
-
-void add_exchange_bench_options(CLI::App& app, ExchangeBenchOptions& bench) {
-  bench.threads = usable_cores();
-  app.add_option("--ffn-ranks", bench.ffn_ranks, "Processes that hold the experts")
-      ->check(between(1, 64))
-      ->capture_default_str();
-  app.add_option("--threads", bench.threads, "Threads in each rank; by default, the usable cores")
-      ->check(between(1, kMaxThreads));
-  app.add_option("--rounds", bench.rounds, "Timed round trips at each shape")
-      ->check(between(1, 1'000'000))
-      ->capture_default_str();
-}
-
-void add_workload_options(CLI::App& app, replay::WorkloadOptions& workload) {
-  app.option_defaults()->group("Load");
-  add_parsed(app, "TRACE,--trace,--dataset-path", "FILE",
-             "In Mooncake's format; without one, arrivals are Poisson", [&](const std::string& path) {
-               if (path.empty()) throw Error("the path is empty");
-               workload.trace = path;
-             });
-  app.add_option("--num-prompts", workload.count, "Requests to send; by default the whole trace, or 100")
-      ->check(between(1, 10'000'000));
-  app.add_option("--request-rate", workload.requests_per_second,
-                 "Mean requests a second, or inf; by default the trace's own, or 1")
-      ->check(between(1e-6, HUGE_VAL));
-  app.add_option("--speed", workload.speed, "Multiplies the rate")->check(between(1e-6, 1e9));
-  add_parsed(app, "--length-scale", "X", "Multiplies the lengths, as 0.25 or 1/64 does",
-             [&](const std::string& text) { workload.length_scale = parse_length_scale(text); });
-  app.add_option("--input-len,--random-input-len", workload.input_tokens,
-                 "Tokens in every prompt; by default the trace's, or 512")
-      ->check(between(1, kMaxTokens));
-  app.add_option("--output-len,--random-output-len", workload.output_tokens,
-                 "Tokens in every reply; by default the trace's, or 128")
-      ->check(between(1, kMaxTokens));
-  app.add_option("--trace-block-size", workload.trace_block_tokens, "Tokens for each of the trace's hash_ids")
-      ->check(between(1, kMaxTokens))
-      ->capture_default_str();
-  app.add_option("--seed", workload.seed, "Of the arrivals and the prompts")->capture_default_str();
-}
-
-void add_serve_bench_options(CLI::App& app, ServeBenchOptions& bench) {
-  add_workload_options(app, bench.workload);
-  app.option_defaults()->group("Requests");
-  add_parsed(app, "--base-url", "URL", "Of any OpenAI-compatible server; by default, http://127.0.0.1:8000",
-             [&](const std::string& text) { bench.target.url = replay::BaseUrl(text); });
-  app.add_option("--api-key", bench.target.api_key, "A bearer token")->envname("OPENAI_API_KEY");
-  app.add_option("--model", bench.requests.model, "By default, the first that the server lists");
-  add_parsed(app, "--extra-body", "JSON", "An object to merge into every request",
-             [&](const std::string& text) {
-               replay::check_extra_body(text);
-               bench.requests.extra_body = text;
-             });
-  add_choice(app, "--prompts", {"ids", "text"}, "Token ids, or a common word for each token",
-             [&](const std::string& kind) { bench.requests.as_text = kind == "text"; });
-  add_parsed(app, "--token-ids", "FIRST-LAST", "The ids that prompts are drawn from; by default, 1300-3999",
-             [&](const std::string& text) { bench.token_ids = parse_token_range(text); });
-  app.add_option("--num-warmups", bench.warm_ups, "Short requests to send before the clock starts")
-      ->check(between(0, 1000))
-      ->capture_default_str();
-  app.add_option("--timeout", bench.target.timeout_seconds, "Seconds after which a request has failed")
-      ->check(between(0.001, 1e6))
-      ->capture_default_str();
-
-  app.option_defaults()->group("Report");
-  app.add_option("--slo-ttft", bench.slo.ttft_seconds, "The SLO's seconds to the first token")
-      ->check(between(0, 1e9))
-      ->capture_default_str();
-  app.add_option("--slo-tpot", bench.slo.tpot_seconds, "The SLO's seconds for each later token")
-      ->check(between(0, 1e9));
-  app.add_option("--save-json", bench.json_file, "Write the figures and a record of each request")
-      ->type_name("FILE");
-  app.add_option("--save-html", bench.html_file, "Write a page with plots")->type_name("FILE");
+void apply_vllm_flags(const CLI::App& command, const compat::VllmOptions& vllm, Arguments& arguments) {
+  try {
+    compat::apply_vllm_options(
+        vllm, [&](const std::string& flag) { return was_given(command, flag); }, arguments.cluster);
+  } catch (const Error& error) {
+    throw CLI::ValidationError(error.what());
+  }
+  arguments.server.seed = vllm.seed;
 }
 
 }  // namespace
 
 std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) {
   Arguments arguments;
+  compat::VllmOptions vllm;
   CLI::App app("Serves mixture-of-experts language models, with attention and experts in separate processes.",
                "cleave");
+  app.formatter(std::make_shared<HelpFormatter>());
   app.set_version_flag("--version", "cleave " CLEAVE_VERSION);
   app.require_subcommand(0, 1);
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
 
-  VllmOptions vllm;
   CLI::App& serve = add_command(app, "serve", Command::serve, "Serve the OpenAI-compatible API", arguments);
-  add_serve_options(serve, arguments);
-  add_vllm_options(serve, vllm);
+  add_serve_flags(serve, arguments, vllm);
   CLI::App& generate = add_command(app, "generate", Command::generate, "Print one reply", arguments);
-  generate.add_option("--prompt", arguments.prompt, "The user's message")->required();
-  add_reply_options(generate, arguments);
-  add_reply_options(add_command(app, "chat", Command::chat, "Talk to the model in the terminal", arguments),
-                    arguments);
+  generate.add_option("--prompt", arguments.prompt, "The user's message.")->required();
+  add_reply_flags(generate, arguments);
+  CLI::App& chat = add_command(app, "chat", Command::chat, "Talk to the model in the terminal", arguments);
+  add_reply_flags(chat, arguments);
   CLI::App& plan =
       add_command(app, "plan", Command::plan, "Estimate memory and speed from the config", arguments);
-  add_vllm_options(plan, vllm);
-  add_plan_options(plan, arguments.plan.question);
+  add_plan_flags(plan, arguments, vllm);
+
   CLI::App& bench = *app.add_subcommand("bench", "Measure speed and memory")->require_subcommand(1);
-  add_bench_options(add_command(bench, "model", Command::bench_model, "Time prefill and decode", arguments),
-                    arguments.bench);
-  add_exchange_bench_options(
+  add_bench_model_flags(
+      add_command(bench, "model", Command::bench_model, "Time prefill and decode", arguments), arguments);
+  add_bench_exchange_flags(
       add_command(bench, "exchange", Command::bench_exchange, "Time dispatch and combine", arguments),
-      arguments.exchange_bench);
-  add_serve_bench_options(
-      add_command(bench, "serve", Command::bench_serve, "Load a running server", arguments),
-      arguments.serve_bench);
-  for (CLI::App* command : {&plan, bench.get_subcommand("model"), bench.get_subcommand("exchange"),
-                            bench.get_subcommand("serve")})
-    command->add_flag("--json", arguments.as_json, "Print the figures as one JSON object");
-  // Internal, and so hidden from the help: how the front end starts a rank.
+      arguments);
+  add_bench_serve_flags(add_command(bench, "serve", Command::bench_serve, "Load a running server", arguments),
+                        arguments);
+
+  // A host starts each rank with this command, which is internal and so hidden from the help.
   add_command(app, "rank", Command::rank, "", arguments)
       .group("")
       ->add_option("DESCRIPTORS", arguments.rank_descriptors)
@@ -292,9 +238,8 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("a command");
     if (serve) take_api_key_from_environment(arguments.server);
-    if (serve || plan) apply_vllm_options(serve ? serve : plan, vllm, arguments.cluster);
-    arguments.server.seed = vllm.seed;
-    arguments.plan.serve_flags = serve_flags_of(plan);
+    if (serve || plan) apply_vllm_flags(serve ? serve : plan, vllm, arguments);
+    arguments.serve_flags = serve_flags_of(plan);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

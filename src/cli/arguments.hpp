@@ -2,24 +2,26 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
+#include <vector>
 
-#include "cli/bench_exchange.hpp"
-#include "cli/bench_model.hpp"
-#include "cli/bench_serve.hpp"
+#include "bench/exchange_bench.hpp"
+#include "bench/model_bench.hpp"
+#include "bench/replay/run.hpp"
 #include "cli/conversation.hpp"
-#include "cli/plan.hpp"
 #include "planning/cluster_plan.hpp"
+#include "planning/forecast.hpp"
 #include "server/api_server.hpp"
 
 namespace cleave::cli {
 
 enum class Command { serve, generate, chat, plan, bench_model, bench_exchange, bench_serve, rank };
 
+/// The parsed command line. Each command reads only its own members.
 struct Arguments {
   Command command = Command::serve;
   std::optional<std::string> model;  // without one, the quick-start model
-  std::string revision = "main";
   std::optional<std::string> served_model_name;
   std::optional<std::string> chat_template_file;
   planning::ClusterOptions cluster;
@@ -27,10 +29,13 @@ struct Arguments {
   server::ServerOptions server;
   std::string prompt;
   ReplyOptions reply;
-  PlanOptions plan;
-  BenchOptions bench;
-  ExchangeBenchOptions exchange_bench;
-  ServeBenchOptions serve_bench;
+  planning::Question plan;
+  /// The flags of `plan` that `serve` has too, with their values, to repeat in the suggested commands.
+  std::vector<std::pair<std::string, std::string>> serve_flags;
+  bench::ModelBenchOptions model_bench;
+  bench::ExchangeBenchOptions exchange_bench;
+  replay::RunOptions serve_bench;
+  std::string json_file, html_file;  // for the reports of `bench serve`
   bool as_json = false;
   std::vector<int> rank_descriptors;
 };

@@ -1,191 +1,170 @@
-#include "cli/cluster_flags.hpp"
-
 #include <array>
 #include <set>
 
 #include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
+#include "cli/flag_groups.hpp"
+
 namespace cleave::cli {
 namespace {
 
-void add_model_options(CLI::App& app, Arguments& arguments) {
+void add_model_flags(CLI::App& app, Arguments& arguments) {
+  using layers::Quantization;
   protocol::Settings& settings = arguments.cluster.settings;
   app.option_defaults()->group("Model");
-  app.add_option("MODEL", arguments.model, "A folder or a Hugging Face name; by default, a small chat model");
-  app.add_option("--revision", arguments.revision, "A branch, tag or commit on the hub")
+  app.add_option("MODEL", arguments.model, "A folder or a Hugging Face name.")
+      ->default_str("a small chat model");
+  app.add_option("--revision", arguments.cluster.revision, "A branch, tag or commit on the hub.")
       ->capture_default_str();
-  add_choice(app, "--dtype", {"auto", "bfloat16", "float16", "float32"},
-             "The type of the KV cache and of rows between ranks; auto is bfloat16",
-             [&](const std::string& name) {
-               settings.numerics.dtype = dtype_named(name).value_or(DType::bfloat16);
+  add_choice(app, "--dtype", settings.numerics.dtype,
+             {{"auto", DType::bfloat16},
+              {"bfloat16", DType::bfloat16},
+              {"float16", DType::float16},
+              {"float32", DType::float32}},
+             "The type of the KV cache and of activations between ranks. `auto` is bfloat16.");
+  add_choice(app, "--quantization", settings.numerics.quantization,
+             {{"int8", Quantization::int8}, {"mxfp4", Quantization::mxfp4}, {"ascend", Quantization::none}},
+             "Quantises floating-point weights as they load. `ascend` leaves them as stored.")
+      ->default_str("as stored");
+  add_choice(app, "--load-format", settings.model.dummy_weights, {{"auto", false}, {"dummy", true}},
+             "`dummy` makes seeded random weights from `config.json` alone.");
+  add_parsed(app, "--hf-overrides", "JSON", "An object to merge into `config.json`.",
+             [&](const std::string& text) {
+               if (!parse_json(text, "the value").is_object()) throw Error("the value must be a JSON object");
+               settings.model.overrides = text;
              });
-  add_choice(app, "--quantization", {"int8", "mxfp4", "ascend"},
-             "Quantise the weights as they load; ascend leaves them as stored", [&](const std::string& name) {
-               using enum layers::Quantization;
-               settings.numerics.quantization = name == "int8" ? int8 : name == "mxfp4" ? mxfp4 : none;
-             });
-  add_choice(app, "--load-format", {"auto", "dummy"}, "dummy makes random weights from config.json alone",
-             [&](const std::string& name) { settings.model.dummy_weights = name == "dummy"; });
-  add_parsed(app, "--hf-overrides", "JSON", "Values to merge into config.json", [&](const std::string& text) {
-    if (!parse_json(text, "the value").is_object()) throw Error("the value must be a JSON object");
-    settings.model.overrides = text;
-  });
 }
 
-void add_rank_options(CLI::App& app, planning::ClusterOptions& cluster) {
-  constexpr double kLongestWaitSeconds = 1e9;
+void add_rank_flags(CLI::App& app, planning::ClusterOptions& cluster) {
+  constexpr double kMaxSeconds = 1e9;
+  protocol::Settings& settings = cluster.settings;
   app.option_defaults()->group("Ranks");
-  app.add_option("--data-parallel-size", cluster.replicas, "Attention replicas, each with its own requests")
-      ->check(between(1, protocol::kMaxRanksPerRole))
-      ->capture_default_str();
-  app.add_option("--tensor-parallel-size", cluster.settings.tensor_parallel_size,
-                 "Attention ranks in each replica, which share out its heads")
-      ->check(between(1, protocol::kMaxRanksPerRole))
-      ->capture_default_str();
-  app.add_option(
-         "--ffn-ranks", cluster.settings.ffn_ranks,
-         "Processes that hold the experts; 0 leaves them with attention, as a lone GPU does by default")
-      ->check(between(0, protocol::kMaxRanksPerRole))
-      ->capture_default_str();
-  app.add_option("--expert-replicas", cluster.settings.expert_replicas,
-                 "FFN ranks that hold each expert, so that the others can take over from one that is lost")
-      ->check(between(1, protocol::kMaxRanksPerRole))
-      ->capture_default_str();
-  add_choice(app, "--shared-experts", {"attention", "ffn"},
-             "The side that runs shared experts; by default, attention",
-             [&](const std::string& side) { cluster.settings.shared_experts_on_ffn = side == "ffn"; });
+  add_number(app, "--data-parallel-size", cluster.replicas, 1, protocol::kMaxRanksPerRole,
+             "Replicas on all machines together. Each has its own requests and KV cache.");
+  add_number(app, "--tensor-parallel-size", settings.tensor_parallel_size, 1, protocol::kMaxRanksPerRole,
+             "Attention ranks in each replica, which divide its heads among them.");
+  add_number(app, "--ffn-ranks", settings.ffn_ranks, 0, protocol::kMaxRanksPerRole,
+             "Processes that divide the experts. With 0, each attention rank holds them all.")
+      ->default_str("1, or 0 on a single GPU");
+  add_number(app, "--expert-replicas", settings.expert_replicas, 1, protocol::kMaxRanksPerRole,
+             "FFN ranks that hold a copy of each expert, so that one can take over from another.");
+  add_choice(app, "--shared-experts", settings.shared_experts_on_ffn, {{"attention", false}, {"ffn", true}},
+             "The ranks that run DeepSeek's shared expert.");
   add_size(app, "--expert-memory", cluster.expert_memory_bytes,
-           "The most memory for the experts of each FFN rank on this machine");
-  // Options take effect in this order, so the two after this one win over it.
+           "The memory limit for the experts of each FFN rank on this machine.")
+      ->default_str("no limit");
+
+  // CLI11 applies flags in the order of their declaration, so the two after this one override it.
   app.add_option_function<int>(
          "--threads", [&](int threads) { cluster.attention_threads = cluster.ffn_threads = threads; },
-         "Threads in each rank; by default, the usable cores")
-      ->check(between(1, kMaxThreads));
-  app.add_option("--attention-threads", cluster.attention_threads, "Threads in each attention rank")
-      ->check(between(1, kMaxThreads));
-  app.add_option("--ffn-threads", cluster.ffn_threads, "Threads in each FFN rank")
-      ->check(between(1, kMaxThreads));
+         "Threads in each rank.")
+      ->check(between(1, kMaxThreads))
+      ->default_str("the usable cores");
+  add_number(app, "--attention-threads", cluster.attention_threads, 1, kMaxThreads,
+             "Threads in each attention rank.")
+      ->default_str("`--threads`");
+  add_number(app, "--ffn-threads", cluster.ffn_threads, 1, kMaxThreads, "Threads in each FFN rank.")
+      ->default_str("`--threads`");
 
-  app.add_option("--startup-timeout", cluster.startup_timeout_seconds,
-                 "Seconds that the ranks may take to load")
-      ->check(between(0.01, kLongestWaitSeconds))
-      ->capture_default_str();
-  app.add_option("--rank-timeout", cluster.rank_timeout_seconds,
-                 "Seconds of silence after which a rank counts as lost")
-      ->check(between(0.01, kLongestWaitSeconds))
-      ->capture_default_str();
-  app.add_option("--recovery-timeout", cluster.recovery_timeout_seconds,
-                 "Seconds that requests wait for a missing rank, apart from the time that it takes to load")
-      ->check(between(0, kLongestWaitSeconds))
-      ->capture_default_str();
-  app.add_option("--max-restarts", cluster.max_restarts,
-                 "How often in a row a rank is started again without serving in between")
-      ->check(between(0, 1'000'000))
-      ->capture_default_str();
-  app.add_option("--trace", cluster.trace_file, "Write a timeline of all ranks, for ui.perfetto.dev")
+  add_number(app, "--startup-timeout", cluster.startup_timeout_seconds, 0.01, kMaxSeconds,
+             "Seconds for hosts to join and ranks to load.");
+  add_number(app, "--rank-timeout", cluster.rank_timeout_seconds, 0.01, kMaxSeconds,
+             "Seconds of silence after which a rank counts as lost. A busy rank is not silent.");
+  add_number(app, "--recovery-timeout", cluster.recovery_timeout_seconds, 0, kMaxSeconds,
+             "Seconds that requests wait for a missing rank, not counting its time to load.");
+  add_number(app, "--max-restarts", cluster.max_restarts, 0, 1'000'000,
+             "How often in a row a rank is restarted without serving in between.");
+  app.add_option("--trace", cluster.trace_file, "Writes a timeline of all ranks, for ui.perfetto.dev.")
       ->type_name("FILE");
 }
 
-void add_device_options(CLI::App& app, planning::ClusterOptions& cluster) {
-  const auto kind_named = [](const std::string& name) {
-    return name == "cuda" ? planning::DeviceKind::cuda : planning::DeviceKind::cpu;
-  };
+void add_device_flags(CLI::App& app, planning::ClusterOptions& cluster) {
+  using enum planning::DeviceKind;
   app.option_defaults()->group("Devices");
-  add_choice(app, "--device", {"cpu", "cuda"}, "What the ranks compute on; by default, cpu",
-             [=, &cluster](const std::string& name) { cluster.device = kind_named(name); });
-  add_choice(app, "--ffn-device", {"cpu", "cuda"}, "What the FFN ranks compute on; by default, the --device",
-             [=, &cluster](const std::string& name) { cluster.ffn_device = kind_named(name); });
+  add_choice(app, "--device", cluster.device, {{"cpu", cpu}, {"cuda", cuda}}, "What the ranks compute on.");
+  add_choice(app, "--ffn-device", cluster.ffn_device, {{"cpu", cpu}, {"cuda", cuda}},
+             "What the FFN ranks compute on.")
+      ->default_str("`--device`");
   add_parsed(
       app, "--gpu-expert-memory", "SIZE",
-      "Of each attention rank's GPU, for copies of the CPUs' most used experts; 0 is none; by default, what "
-      "the KV cache leaves",
-      [&](const std::string& text) { cluster.gpu_expert_bytes = text == "0" ? 0 : parse_byte_size(text); });
-  app.add_flag("--enforce-eager", cluster.settings.enforce_eager, "Never replay kernels as CUDA graphs");
+      "Memory on each attention rank's GPU for copies of the most used experts. 0 keeps none.",
+      [&](const std::string& text) { cluster.gpu_expert_bytes = text == "0" ? 0 : parse_byte_size(text); })
+      ->default_str("what the KV cache leaves");
+  app.add_flag("--enforce-eager", cluster.settings.enforce_eager, "Turns CUDA graphs off.");
 }
 
-void add_role_options(CLI::App& app, planning::ClusterOptions& cluster) {
+void add_machine_flags(CLI::App& app, planning::ClusterOptions& cluster) {
+  using enum planning::HostRole;
   app.option_defaults()->group("Machines");
-  add_choice(app, "--role", {"all", "attention", "ffn"},
-             "The ranks to start on this machine; by default, all", [&](const std::string& name) {
-               cluster.role = name == "all"   ? planning::HostRole::all
-                              : name == "ffn" ? planning::HostRole::ffn
-                                              : planning::HostRole::attention;
-             });
-  app.add_option("--local-ranks", cluster.local_ranks,
-                 "How many ranks of that role to start here; by default, all that are missing")
-      ->check(between(0, 65536));
-  app.add_flag("--headless", cluster.headless, "Add attention replicas to a front end elsewhere");
-  app.add_option("--afd-host", cluster.afd_host, "The front end's address, at which the other machines join")
+  add_choice(app, "--role", cluster.role, {{"all", all}, {"attention", attention}, {"ffn", ffn}},
+             "The ranks that this command starts.");
+  add_number(app, "--local-ranks", cluster.local_ranks, 0, 65536,
+             "How many ranks start here, with the role `attention` or `ffn`.")
+      ->default_str("all that are missing");
+  app.add_flag("--headless", cluster.headless, "Adds replicas to a front end that runs elsewhere.");
+  app.add_option("--afd-host", cluster.afd_host, "The front end's address, at which other hosts join.")
       ->capture_default_str();
-  app.add_option("--afd-port", cluster.afd_port, "The port at which they join; by default, 1239")
-      ->check(between(0, 65535));
+  add_number(app, "--afd-port", cluster.afd_port, 0, 65535, "The port at which other hosts join.")
+      ->default_str("1239");
 }
 
-void add_exchange_options(CLI::App& app, planning::ClusterOptions& cluster) {
+void add_exchange_flags(CLI::App& app, planning::ClusterOptions& cluster) {
+  using enum planning::TransportChoice;
+  using enum scheduler::MicroBatchSplit;
   protocol::Settings& settings = cluster.settings;
   app.option_defaults()->group("Exchange");
-  const std::vector<std::string> transports = {"auto", "shm", "tls", "ucx",
-                                               "nvshmem"};  // as in TransportChoice
-  add_choice(app, "--transport", transports,
-             "What carries the rows; auto is shared memory within a machine, and TLS between machines",
-             [&cluster, transports](const std::string& name) {
-               cluster.transport = static_cast<planning::TransportChoice>(
-                   std::ranges::find(transports, name) - transports.begin());
-             });
-  app.add_option("--stages", settings.ubatches,
-                 "Micro-batches in a step; by default, whatever should be fastest")
-      ->check(between(1, kMaxTokens));
-  add_choice(app, "--stage-split", {"token", "request"}, "Where a step may be cut; by default, at any token",
-             [&](const std::string& name) {
-               settings.ubatch_split =
-                   name == "token" ? scheduler::MicroBatchSplit::token : scheduler::MicroBatchSplit::request;
-             });
-  add_choice(app, "--wire-quant", {"none", "int8"}, "Quantise each token's row on its way to the experts",
-             [&](const std::string& name) { settings.numerics.int8_wire = name == "int8"; });
-  add_size(app, "--window-size", cluster.window_bytes,
-           "The most memory shared by a pair of ranks; by default, 1GiB");
+  add_choice(app, "--transport", cluster.transport,
+             {{"auto", automatic}, {"shm", shm}, {"tls", tls}, {"ucx", ucx}, {"nvshmem", nvshmem}},
+             "What links the ranks. `auto` is shared memory within a machine, and TLS between machines.");
+  add_number(app, "--stages", settings.ubatches, 1, kMaxTokens, "Micro-batches in a step.")
+      ->default_str("chosen for each step");
+  add_choice(app, "--stage-split", settings.ubatch_split, {{"token", token}, {"request", request}},
+             "Whether a micro-batch may end at any token, or only between requests.");
+  add_choice(app, "--wire-quant", settings.numerics.int8_wire, {{"none", false}, {"int8", true}},
+             "Quantises each token's activations on their way to the experts.");
+  add_size(app, "--window-size", cluster.window_bytes, "The limit on the buffer memory of each link.")
+      ->default_str("1GiB");
 }
 
-void add_batch_options(CLI::App& app, planning::ClusterOptions& cluster) {
+void add_batch_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   protocol::Settings& settings = cluster.settings;
   app.option_defaults()->group("Batching");
-  app.add_option("--max-model-len", settings.max_model_len,
-                 "Tokens in a prompt and its reply; by default, all that the model and the cache allow")
-      ->check(between(1, kMaxTokens));
-  app.add_option("--max-num-seqs", settings.batch.sequences, "Requests that run at once")
-      ->check(between(1, kMaxTokens))
-      ->capture_default_str();
-  app.add_option("--max-num-batched-tokens", settings.batch.tokens,
-                 "Tokens in one step; the default is lowered if memory is short")
-      ->check(between(1, kMaxTokens))
-      ->each([&](const std::string& /*text*/) { cluster.is_step_given = true; })
-      ->capture_default_str();
+  add_number(app, "--max-model-len", settings.max_model_len, 1, kMaxTokens,
+             "Tokens in a prompt and its reply together.")
+      ->default_str("all that the model and the cache allow");
+  add_number(app, "--max-num-seqs", settings.batch.sequences, 1, kMaxTokens,
+             "Requests that run at once in each replica.");
+  add_number(app, "--max-num-batched-tokens", settings.batch.tokens, 1, kMaxTokens,
+             "Tokens in one step. The default is lowered if memory is short.")
+      ->each([&](const std::string& /*text*/) { cluster.is_step_given = true; });
   add_size(app, "--kv-cache-memory", settings.kv_cache_bytes,
-           "The most memory for each attention rank's KV cache; by default, a share of what the weights "
-           "leave free");
+           "The memory limit for each attention rank's KV cache.")
+      ->default_str("a share of the free memory");
   app.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", settings.prefix_caching,
-               "Reuse what earlier requests computed for the same first tokens; on by default");
+               "Reuses the KV cache of earlier requests that began with the same tokens.")
+      ->default_str("on");
 }
 
 }  // namespace
 
-void add_cluster_options(CLI::App& app, Arguments& arguments) {
-  add_model_options(app, arguments);
-  add_rank_options(app, arguments.cluster);
-  add_device_options(app, arguments.cluster);
-  add_role_options(app, arguments.cluster);
-  add_exchange_options(app, arguments.cluster);
-  add_batch_options(app, arguments.cluster);
+void add_cluster_flags(CLI::App& app, Arguments& arguments) {
+  add_model_flags(app, arguments);
+  add_rank_flags(app, arguments.cluster);
+  add_device_flags(app, arguments.cluster);
+  add_machine_flags(app, arguments.cluster);
+  add_exchange_flags(app, arguments.cluster);
+  add_batch_flags(app, arguments.cluster);
+  app.option_defaults()->group("Options");
 }
+
+void require_model(CLI::App& app) { app.get_option("MODEL")->required()->default_str(""); }
 
 bool asks_for_ffn_ranks(const CLI::App& app) {
   constexpr std::array kFlags = {"--ffn-ranks",       "--ffn-device",    "--ffn-threads",
                                  "--expert-replicas", "--expert-memory", "--shared-experts",
                                  "--transport",       "--window-size",   "--additional-config"};
-  return std::ranges::any_of(kFlags, [&](const char* name) {
-    const CLI::Option* option = app.get_option_no_throw(name);
-    return option != nullptr && option->count() > 0;
-  });
+  return std::ranges::any_of(kFlags, [&](const char* flag) { return was_given(app, flag); });
 }
 
 std::vector<std::pair<std::string, std::string>> serve_flags_of(const CLI::App& app) {

@@ -1,8 +1,10 @@
 #include "cli/commands.hpp"
 
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 
 #include "base/host.hpp"
 #include "base/log.hpp"
@@ -21,6 +23,7 @@
 namespace cleave::cli {
 namespace {
 
+/// What a command needs to start a cluster and talk to its model.
 struct Launch {
   planning::ClusterPlan plan;
   server::ServedModel model;
@@ -31,15 +34,15 @@ hub::ModelLocation locate(const Arguments& arguments, const hub::LocateOptions& 
                          : hub::locate_quick_start_model(options);
 }
 
-/// Everything that can be found and checked before a rank starts.
+/// Finds or downloads the model, and checks all that can be checked before a rank starts.
 Launch prepare(const Arguments& arguments) {
-  cpu::choose_instruction_set();  // a bad CLEAVE_ISA should not cost a download
   planning::ClusterOptions options = arguments.cluster;
-  options.revision = arguments.revision;
-  if (options.listens()) host::cluster_token(options.rendezvous());  // nor should a missing token
+  // These two throw for a bad CLEAVE_ISA and a missing token, which should not cost a download.
+  cpu::choose_instruction_set();
+  if (options.listens()) host::cluster_token(options.rendezvous());
   options.gpus = gpus_for(options);
   protocol::ModelSource& source = options.settings.model;
-  const hub::ModelLocation location = locate(arguments, {.revision = arguments.revision,
+  const hub::ModelLocation location = locate(arguments, {.revision = options.revision,
                                                          .need_weights = !source.dummy_weights,
                                                          .before_weights = [&](const auto& folder) {
                                                            check_before_download(arguments, options, folder);
@@ -63,7 +66,7 @@ Launch prepare(const Arguments& arguments) {
   return launch;
 }
 
-/// False if the cluster was stopped first.
+/// Starts the ranks and waits until they are ready. False if the cluster was stopped first.
 bool load(host::Cluster& cluster, const std::string& model_name) {
   const planning::ClusterPlan& plan = cluster.plan();
   log::info("loading {}: {} of weights, on {} attention and {} FFN ranks", model_name,
@@ -80,7 +83,7 @@ bool load(host::Cluster& cluster, const std::string& model_name) {
   return true;
 }
 
-void print_invitation(const std::string& url, const server::ServedModel& model, bool needs_key) {
+void print_example_request(const std::string& url, const server::ServedModel& model, bool needs_key) {
   const bool can_chat = model.tokenizer && model.chat_encoder;
   const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})"
                                        : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
@@ -92,22 +95,27 @@ void print_invitation(const std::string& url, const server::ServedModel& model, 
   static_cast<void>(std::fflush(stdout));
 }
 
-/// Such a signal lets the running work finish.
-bool is_polite(int signal, bool is_first) { return is_first && signal == SIGTERM; }
+/// The first signal lets open requests finish if it is SIGTERM. Any other stops the ranks at once.
+bool is_graceful(int signal, bool is_first) { return is_first && signal == SIGTERM; }
 
-void serve(const Arguments& arguments, const Launch& launch) {
+void serve(const Arguments& arguments) {
+  const Launch launch = prepare(arguments);
   host::Cluster cluster(launch.plan, instruction_sets_here());
-  std::atomic<bool> is_hurried = false;
+  std::atomic<bool> must_stop_now = false;
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
-    is_hurried = !is_polite(signal, is_first);
-    is_hurried ? cluster.stop() : cluster.drain();
+    must_stop_now = !is_graceful(signal, is_first);
+    if (must_stop_now) {
+      cluster.stop();
+    } else {
+      cluster.drain();
+    }
   });
-  server::ApiServer server(arguments.server, launch.model,
-                           cluster);  // a busy port fails before the long load
+  // The port opens first, so that a busy one fails before the long load.
+  server::ApiServer server(arguments.server, launch.model, cluster);
   if (!load(cluster, launch.model.name)) return;
-  print_invitation(server.url(), launch.model, arguments.server.needs_key());
+  print_example_request(server.url(), launch.model, arguments.server.needs_key());
   cluster.wait_until_stopped();
-  server.drain(is_hurried);
+  server.drain(must_stop_now);
 }
 
 /// Runs `use` on a ready cluster. An interrupt ends the ranks and then the process, wherever `use` is.
@@ -123,52 +131,67 @@ void with_cluster(const Launch& launch, const std::function<void(host::Cluster&)
 /// Lends ranks to a front end elsewhere, until it stops or we are interrupted.
 void join_front_end(const Arguments& arguments) {
   const auto locate_folder = [&](const std::string& revision, bool need_weights) {
-    const bool has_revision = arguments.revision != hub::LocateOptions{}.revision;
-    return locate(arguments, {has_revision ? arguments.revision : revision, need_weights}).folder.string();
+    const bool has_revision = arguments.cluster.revision != hub::LocateOptions{}.revision;
+    return locate(arguments, {has_revision ? arguments.cluster.revision : revision, need_weights})
+        .folder.string();
   };
   host::HostAgent agent(arguments.cluster, instruction_sets_here(), locate_folder, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
-    if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // from the midst of a download, too
-    is_polite(signal, is_first) ? agent.leave() : agent.stop();
+    if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // even during a download
+    if (is_graceful(signal, is_first)) {
+      agent.leave();
+    } else {
+      agent.stop();
+    }
   });
-  // A wrong MODEL should not wait for the front end; but whether weights are needed is for it to say.
-  checkpoint::Config::read(locate(arguments, {arguments.revision, /*need_weights=*/false}).folder, "");
+  // A wrong MODEL fails here, without waiting for the front end. Only that knows if weights are needed.
+  checkpoint::Config::read(locate(arguments, {arguments.cluster.revision, /*need_weights=*/false}).folder,
+                           "");
   agent.serve();
+}
+
+void bench_model(const Arguments& arguments) {
+  const Launch launch = prepare(arguments);
+  with_cluster(launch, [&](host::Cluster& cluster) {
+    bench::run_model_bench(cluster, launch.model.name, arguments.model_bench, arguments.as_json);
+  });
+}
+
+void generate_or_chat(const Arguments& arguments) {
+  const Launch launch = prepare(arguments);
+  check_reply_options(launch.model, arguments.reply);
+  with_cluster(launch, [&](host::Cluster& cluster) {
+    if (arguments.command == Command::chat) {
+      chat_in_terminal(cluster, launch.model, arguments.reply);
+    } else {
+      generate_reply(cluster, launch.model, arguments.prompt, arguments.reply);
+    }
+  });
 }
 
 }  // namespace
 
 int run_command(const Arguments& arguments) {
-  if (arguments.command == Command::rank) {
-    worker::run_rank(FileDescriptor(arguments.rank_descriptors[0]),
-                     FileDescriptor(arguments.rank_descriptors[1]), open_hardware);
-    return EXIT_FAILURE;
-  }
-
-  if (arguments.command == Command::bench_exchange) {
-    bench_exchange(arguments.exchange_bench, arguments.as_json);
-    return EXIT_SUCCESS;
-  }
-
-  if (arguments.cluster.joins()) {
-    join_front_end(arguments);
-    return EXIT_SUCCESS;
-  }
-
-  const Launch launch = prepare(arguments);
-  const server::ServedModel& model = launch.model;
-  if (arguments.command == Command::serve) {
-    serve(arguments, launch);
-  } else if (arguments.command == Command::bench_model) {
-    with_cluster(launch, [&](host::Cluster& cluster) {
-      bench_model(cluster, model.name, arguments.bench, arguments.as_json);
-    });
-  } else {
-    check_reply_options(model, arguments.reply);
-    with_cluster(launch, [&](host::Cluster& cluster) {
-      if (arguments.command == Command::chat) return chat_in_terminal(cluster, model, arguments.reply);
-      generate_reply(cluster, model, arguments.prompt, arguments.reply);
-    });
+  switch (arguments.command) {
+    case Command::serve:
+      if (arguments.cluster.joins()) {
+        join_front_end(arguments);
+      } else {
+        serve(arguments);
+      }
+      break;
+    case Command::generate:
+    case Command::chat: generate_or_chat(arguments); break;
+    case Command::plan: print_plan(arguments); break;
+    case Command::bench_model: bench_model(arguments); break;
+    case Command::bench_exchange:
+      bench::run_exchange_bench(arguments.exchange_bench, arguments.as_json);
+      break;
+    case Command::bench_serve: bench_serve(arguments); break;
+    case Command::rank:
+      worker::run_rank(FileDescriptor(arguments.rank_descriptors[0]),
+                       FileDescriptor(arguments.rank_descriptors[1]), open_hardware);
+      return EXIT_FAILURE;
   }
   return EXIT_SUCCESS;
 }

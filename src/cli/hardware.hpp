@@ -5,10 +5,10 @@
 #include "planning/cluster_plan.hpp"
 #include "worker/rank_hardware.hpp"
 
-// The one place that picks a Device.
+// The only code that chooses between the CPU and CUDA back ends.
 namespace cleave::cli {
 
-/// Up to the one that CLEAVE_ISA names.
+/// The instruction sets that this processor runs, up to the one that CLEAVE_ISA names.
 protocol::InstructionSets instruction_sets_here();
 
 /// The GPUs for the front end's own ranks, if those need any. Throws if this machine or build cannot do it.

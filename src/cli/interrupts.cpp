@@ -8,6 +8,9 @@
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/error.hpp"
 
 namespace cleave::cli {
 namespace {
@@ -53,7 +56,7 @@ void die_of(int signal) {
   const sigset_t set = set_of({signal});
   ::pthread_sigmask(SIG_UNBLOCK, &set, nullptr);
   static_cast<void>(std::raise(signal));
-  std::_Exit(128 + signal);  // our parent had it ignored
+  std::_Exit(128 + signal);  // the signal is ignored, as inherited from the parent
 }
 
 }  // namespace cleave::cli

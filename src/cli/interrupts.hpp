@@ -7,7 +7,7 @@
 
 namespace cleave::cli {
 
-/// Takes over SIGINT and SIGTERM, and hands each to `on_signal` on a thread of its own. Make it before
+/// Takes over SIGINT and SIGTERM, and hands each to `on_signal` on a thread of its own. Create it before
 /// any other thread, as threads inherit the blocked signals.
 class InterruptWatcher {
  public:
@@ -22,7 +22,7 @@ class InterruptWatcher {
   std::thread thread_;
 };
 
-/// Dies of `signal` as if it had never been caught, which is how a shell learns to stop its script.
+/// Ends the process with `signal` as if it had not been caught, so that a calling shell script stops too.
 [[noreturn]] void die_of(int signal);
 
 }  // namespace cleave::cli

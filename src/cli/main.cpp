@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/error.hpp"
 #include "cli/commands.hpp"
 
 int main(int argc, char** argv) {
@@ -8,15 +9,7 @@ int main(int argc, char** argv) {
   try {
     const std::variant<cli::Arguments, int> parsed = cli::parse_arguments(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
-    const auto& arguments = std::get<cli::Arguments>(parsed);
-    if (arguments.command == cli::Command::plan) {
-      cli::print_plan(arguments);
-    } else if (arguments.command == cli::Command::bench_serve) {
-      cli::bench_serve(arguments.serve_bench, arguments.as_json);
-    } else {
-      return cli::run_command(arguments);
-    }
-    return EXIT_SUCCESS;
+    return cli::run_command(std::get<cli::Arguments>(parsed));
   } catch (const std::exception& error) {
     static_cast<void>(std::fprintf(stderr, "error: %s\n", describe_failure(error).c_str()));
     return EXIT_FAILURE;

@@ -1,5 +1,3 @@
-#include "cli/plan.hpp"
-
 #include <algorithm>
 #include <cctype>
 
@@ -7,7 +5,7 @@
 
 #include "checkpoint/hub/locate.hpp"
 #include "checkpoint/quantization_config.hpp"
-#include "cli/arguments.hpp"
+#include "cli/commands.hpp"
 #include "cli/plan_report.hpp"
 #include "cli/preflight.hpp"
 #include "cpu/cpu_device.hpp"
@@ -31,7 +29,7 @@ std::string size_flag(std::string_view name, std::int64_t bytes) {
   return bytes < kGiB ? fmt::format(" {} {}", name, bytes) : fmt::format(" {} {}M", name, bytes / kMiB);
 }
 
-/// By default the cache would take half of what attention leaves, and forget the FFN rank next to it.
+/// The default cache takes half of what attention leaves, and ignores an FFN rank on the same machine.
 std::string cache_flag(const planning::Forecast& forecast, const planning::Workload& workload) {
   const planning::Layout& layout = forecast.layout;
   if (layout.settings().kv_cache_bytes > 0) return "";
@@ -41,14 +39,14 @@ std::string cache_flag(const planning::Forecast& forecast, const planning::Workl
                                             spare / 2 / layout.attention_ranks());
 }
 
-/// By machine.
+/// For each machine, the `cleave serve` commands that start the planned layout.
 std::vector<std::vector<std::string>> suggest_commands(const Arguments& arguments, const std::string& model,
                                                        const planning::Forecast& forecast,
                                                        const planning::Workload& workload) {
   if (forecast.machines.empty() || forecast.shortage) return {};
   const std::string bare = "cleave serve " + quoted_for_shell(model);
   std::string serve = bare;  // only the front end needs the flags
-  for (const auto& [name, value] : arguments.plan.serve_flags)
+  for (const auto& [name, value] : arguments.serve_flags)
     serve += fmt::format(" {}={}", name, quoted_for_shell(value));
   if (forecast.machines.size() == 1) return {{serve + cache_flag(forecast, workload)}};
 
@@ -64,6 +62,7 @@ std::vector<std::vector<std::string>> suggest_commands(const Arguments& argument
   return commands;
 }
 
+/// Lowers the workload to what the model and the batching flags allow.
 planning::Workload fit_workload(planning::Workload workload, const protocol::Settings& settings,
                                 const models::ModelShape& shape) {
   const int longest = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
@@ -80,22 +79,21 @@ void print_plan(Arguments arguments) {
   planning::check_resident_experts(arguments.cluster);
   const hub::ModelLocation location =
       hub::locate_model(arguments.model.value_or(""),
-                        {.revision = arguments.revision, .need_weights = false, .only_config = true});
+                        {.revision = arguments.cluster.revision, .need_weights = false, .only_config = true});
   checkpoint::check_quantization_files(location.folder);
   protocol::Settings& settings = arguments.cluster.settings;
-  if (const auto& machines = arguments.plan.question.machines; !machines.empty())
+  if (const auto& machines = arguments.plan.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());
   if (has_unlisted_int8(location.folder)) {
     settings.numerics.quantization = layers::Quantization::int8;
     // `serve` would not quantise them again.
-    std::erase_if(arguments.plan.serve_flags,
-                  [](const auto& flag) { return flag.first == "--quantization"; });
+    std::erase_if(arguments.serve_flags, [](const auto& flag) { return flag.first == "--quantization"; });
   }
 
   const planning::ModelSizes model =
       planning::measure_model(checkpoint::Config::read(location.folder, settings.model.overrides),
                               arguments.cluster, *cpu::make_device(cpu::choose_instruction_set(), 1));
-  planning::Question question = arguments.plan.question;
+  planning::Question question = arguments.plan;
   question.workload = fit_workload(question.workload, settings, model.shape);
   const planning::Forecast forecast = planning::make_forecast(model, arguments.cluster, question);
 

@@ -6,6 +6,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "base/arithmetic.hpp"
+#include "base/byte_size.hpp"
+#include "base/json.hpp"
+
 namespace cleave::cli {
 namespace {
 
@@ -32,7 +36,7 @@ std::vector<RankRow> rank_rows(const PlanReport& report) {
   return rows;
 }
 
-/// With the front end.
+/// Includes the front end's memory.
 Memory sum_of(const std::vector<RankRow>& rows) {
   Memory sum{.working = planning::kFrontEndBytes};
   for (const RankRow& row : rows)
@@ -93,9 +97,8 @@ std::string advice(const std::vector<Speed>& speeds) {
 std::string describe_speeds(const PlanReport& report) {
   const planning::Hardware& hardware = report.question.hardware;
   std::string text = fmt::format(
-      "Tokens per second, at most, with {:g} GB/s of memory, {:g} TFLOPS and a link of {:g} Gbit/s and {:g} "
-      "us "
-      "for each {}\n  {:<14}{:>10}  {:<31}{}\n",
+      "Tokens per second, at most, with {:g} GB/s of memory, {:g} TFLOPS and a link of {:g} Gbit/s and "
+      "{:g} us for each {}\n  {:<14}{:>10}  {:<31}{}\n",
       hardware.memory_bytes_per_second / 1e9, hardware.teraflops, hardware.link_bytes_per_second * 8 / 1e9,
       hardware.round_trip_microseconds, report.question.machines.empty() ? "rank" : "machine", "", "rate",
       "bottleneck", "with another machine");
@@ -111,8 +114,7 @@ std::string describe_shortage(const PlanReport& report, const planning::Shortage
   if (shortage.machine) {
     return fmt::format(
         "It does not fit, and another machine would not help: machine {} is {} short before it holds any "
-        "expert. "
-        "{}\n",
+        "expert. {}\n",
         *shortage.machine + 1, missing,
         *shortage.machine == 0 ? "Name the largest first, or plan for fewer ranks, sequences or tokens."
                                : "Leave it out.");

@@ -7,6 +7,7 @@
 
 namespace cleave::cli {
 
+/// What `cleave plan` prints.
 struct PlanReport {
   std::string model_name;
   planning::Question question;

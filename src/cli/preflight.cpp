@@ -34,7 +34,7 @@ void check_plan_from_config(planning::ClusterOptions options, const checkpoint::
   planning::plan_cluster(options, config, available_memory_bytes());
 }
 
-/// Throws for a tensor that the index names and nothing would read.
+/// Throws if the checkpoint's index lists a tensor that the model would not read.
 void check_index(const checkpoint::Config& config, const std::filesystem::path& folder) {
   for (const hub::WeightLayout& layout : hub::kWeightLayouts) {
     if (!is_listed(folder / layout.shard_index)) continue;

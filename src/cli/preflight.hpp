@@ -6,8 +6,8 @@
 
 namespace cleave::cli {
 
-/// Throws what would end the start after an hour's download: a busy port, a family, layout, tokenizer or
-/// template that cannot run, too little memory. `folder` has all of the model but its weights.
+/// Throws the errors that would otherwise follow a long download: a busy port, too little memory, or a
+/// family, layout, tokenizer or template that cannot run. `folder` has all of the model but its weights.
 void check_before_download(const Arguments& arguments, const planning::ClusterOptions& options,
                            const std::filesystem::path& folder);
 

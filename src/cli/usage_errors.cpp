@@ -28,14 +28,14 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-/// Offers the name that is a slip away from `word`, or else one that begins with it.
+/// Suggests the name that is within two edits of `word`, or else one that begins with it.
 std::string suggestion(const std::string& word, const Names& names) {
-  constexpr std::size_t kMaxSlips = 2;
-  constexpr std::size_t kShortestPrefix = 5;
+  constexpr std::size_t kMaxEdits = 2;
+  constexpr std::size_t kMinPrefix = 5;
   auto name = std::ranges::min_element(names, {}, [&](const auto& n) { return edit_distance(word, n); });
-  if (name != names.end() && edit_distance(word, *name) > std::min(kMaxSlips, word.size() / 2)) {
+  if (name != names.end() && edit_distance(word, *name) > std::min(kMaxEdits, word.size() / 2)) {
     name = std::ranges::find_if(
-        names, [&](const auto& n) { return word.size() >= kShortestPrefix && n.starts_with(word); });
+        names, [&](const auto& n) { return word.size() >= kMinPrefix && n.starts_with(word); });
   }
   return name == names.end() ? "" : fmt::format(" (did you mean {}?)", *name);
 }
@@ -65,7 +65,7 @@ void find_commands_with(const std::string& flag, const CLI::App& command, Names&
 
 std::string describe_unknown_flag(const CLI::App& program, const CLI::App& command, const std::string& flag) {
   const std::string complaint = fmt::format("`{}` has no flag {}", full_name(command), flag);
-  // Habits from other servers.
+  // Spellings from vLLM and llama.cpp.
   if ((flag == "--model" || flag == "-m") && command.get_option_no_throw("MODEL") != nullptr)
     return fmt::format("{} (write `{} MODEL`)", complaint, full_name(command));
   if (flag == "-tp") return complaint + suggestion("--tensor-parallel-size", listed_flags(command));
@@ -82,7 +82,7 @@ bool is_flag(const std::string& word) {
          std::isdigit(static_cast<unsigned char>(word[1])) == 0;
 }
 
-/// Nothing if every word found its place. A stray word often causes other errors, so it goes before them.
+/// Empty if every word was parsed. A stray word often causes other errors, so it is reported first.
 std::optional<std::string> describe_stray_word(const CLI::App& program, const CLI::App& command) {
   Names commands;
   for (const CLI::App* child : listed_commands(command)) commands.push_back(child->get_name());

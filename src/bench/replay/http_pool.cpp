@@ -10,7 +10,6 @@
 
 #include <curl/curl.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 
 #include "base/error.hpp"
 #include "base/file_descriptor.hpp"
@@ -20,18 +19,10 @@ namespace {
 
 constexpr long kConnectSeconds = 30;
 
-// The usual soft limit of 1,024 would be the client's, and pass for the server's.
-void allow_many_connections() {
-  rlimit files{};
-  if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-  files.rlim_cur = files.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &files);
-}
-
 struct Transfer {
   HttpCall call;
   std::unique_ptr<CURL, void (*)(CURL*)> curl{curl_easy_init(), curl_easy_cleanup};
-  std::exception_ptr failure;  // it must not unwind through C
+  std::exception_ptr failure;  // from `on_bytes`; kept here, as it must not unwind through libcurl
 
   long status() const {
     long code = 0;
@@ -53,12 +44,12 @@ std::size_t on_body(char* data, std::size_t /*one*/, std::size_t count, void* co
 
 }  // namespace
 
+/// Drives libcurl's multi-socket interface with epoll.
 class HttpPool::Driver {
  public:
   Driver(Target target, int interrupt_descriptor)
       : target_(std::move(target)), interrupt_descriptor_(interrupt_descriptor) {
     if (!events_.is_open() || !multi_ || !headers_) throw Error("cannot start libcurl");
-    allow_many_connections();
     watch(interrupt_descriptor, EPOLLIN);
     curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETFUNCTION, on_socket);
     curl_multi_setopt(multi_.get(), CURLMOPT_SOCKETDATA, this);
@@ -114,13 +105,13 @@ class HttpPool::Driver {
   bool is_interrupted() const { return is_interrupted_; }
 
  private:
-  static int on_socket(CURL* /*curl*/, curl_socket_t socket, int wish, void* context, void* /*own*/) {
+  static int on_socket(CURL* /*curl*/, curl_socket_t socket, int wanted, void* context, void* /*own*/) {
     const auto& self = *static_cast<Driver*>(context);
-    if (wish == CURL_POLL_REMOVE) {
+    if (wanted == CURL_POLL_REMOVE) {
       ::epoll_ctl(self.events_.number(), EPOLL_CTL_DEL, socket, nullptr);
     } else {
-      self.watch(socket,
-                 ((wish & CURL_POLL_IN) != 0 ? EPOLLIN : 0U) | ((wish & CURL_POLL_OUT) != 0 ? EPOLLOUT : 0U));
+      self.watch(socket, ((wanted & CURL_POLL_IN) != 0 ? EPOLLIN : 0U) |
+                             ((wanted & CURL_POLL_OUT) != 0 ? EPOLLOUT : 0U));
     }
     return 0;
   }
@@ -138,9 +129,9 @@ class HttpPool::Driver {
     return milliseconds;
   }
 
-  void act(curl_socket_t socket, int happenings) {
+  void act(curl_socket_t socket, int ready_events) {
     int count = 0;
-    curl_multi_socket_action(multi_.get(), socket, happenings, &count);
+    curl_multi_socket_action(multi_.get(), socket, ready_events, &count);
     while (const CURLMsg* message = curl_multi_info_read(multi_.get(), &count)) {
       finish(message->easy_handle, message->data.result);
     }

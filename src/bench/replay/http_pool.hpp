@@ -24,8 +24,8 @@ struct HttpCall {
   std::function<void(long status, const std::string& failure)> on_end;
 };
 
-/// Any number of requests at once on the caller's thread, each over a connection of its own. The work of
-/// waiting does not grow with their number.
+/// Runs any number of HTTP requests at once on the caller's thread, each over its own connection. The cost of
+/// a wait does not grow with their number.
 class HttpPool {
  public:
   /// Once `interrupt_descriptor` is readable, `is_interrupted` holds and nothing waits any more.
@@ -33,7 +33,7 @@ class HttpPool {
   ~HttpPool();
 
   void start(HttpCall call);
-  /// Runs the callbacks of what has happened, after waiting at most `seconds` for something to.
+  /// Waits at most `seconds` for network events, and runs their callbacks.
   void wait(double seconds);
 
   int open_calls() const;

@@ -12,8 +12,8 @@ namespace cleave::replay {
 namespace {
 
 constexpr long kOk = 200;
-constexpr std::size_t kLongestLine = std::size_t{64} << 20;
-constexpr std::size_t kLongestMessage = 300;
+constexpr std::size_t kMaxLineBytes = std::size_t{64} << 20;
+constexpr std::size_t kMaxMessageBytes = 300;
 
 /// Null unless `text` is JSON.
 Json parse_leniently(std::string_view text) {
@@ -44,15 +44,15 @@ std::string error_message(std::string_view body) {
   for (const Json* place : {&member(document, "message"), &error, &member(error, "message")}) {
     if (place->is_string()) message = *place;
   }
-  message.resize(std::min(message.size(), kLongestMessage));
+  message.resize(std::min(message.size(), kMaxMessageBytes));
   std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, ' ');
   return message;
 }
 
 void ReplyReader::read(long status, std::string_view bytes, double now) {
-  if (result_.fate != Fate::open) return;
+  if (result_.outcome != Outcome::open) return;
   result_.ended = now;  // so far
-  if (unread_.size() > kLongestLine) return fail("a malformed stream", "a line has no end");
+  if (unread_.size() > kMaxLineBytes) return fail("a malformed stream", "a line has no end");
   unread_ += bytes;
   if (status != kOk || bytes.find_first_of("\r\n") == std::string_view::npos) return;
   std::size_t start = 0;
@@ -89,11 +89,11 @@ void ReplyReader::read_line(std::string_view line, double now) {
   if (finish == "error" || finish == "abort")
     return fail("an error in the stream", "finish_reason " + finish.dump());
   has_finished_ = has_finished_ || !finish.is_null();
-  if (pieces_ == 0) result_.first_token = now;
+  if (token_chunks_ == 0) result_.first_token = now;
   last_chunk_ = now;
   // Some servers give the finish a chunk of its own, and others a token without text.
-  if (pieces_ > 0 && !finish.is_null() && member(choices[0], "text") == Json("")) return;
-  ++pieces_;
+  if (token_chunks_ > 0 && !finish.is_null() && member(choices[0], "text") == Json("")) return;
+  ++token_chunks_;
   result_.last_token = now;
 }
 
@@ -103,16 +103,16 @@ void ReplyReader::end(long status, const std::string& failure, double now) {
   if (status == kOk && failure.empty()) read_line(unread_, now);
   if (status != kOk && status != 0) fail(fmt::format("HTTP {}", status), error_message(unread_));
   if (!failure.empty()) fail(failure);
-  if (pieces_ == 0) fail("a reply that streamed no token", error_message(unread_));
+  if (token_chunks_ == 0) fail("a reply that streamed no token", error_message(unread_));
   if (!has_finished_) fail("a stream that was cut short");
-  if (result_.fate == Fate::failed) return;
-  result_.fate = Fate::completed;
-  if (result_.output_tokens > pieces_) result_.last_token = last_chunk_;
-  if (result_.output_tokens == 0) result_.output_tokens = pieces_;
+  if (result_.outcome == Outcome::failed) return;
+  result_.outcome = Outcome::completed;
+  if (result_.output_tokens > token_chunks_) result_.last_token = last_chunk_;
+  if (result_.output_tokens == 0) result_.output_tokens = token_chunks_;
 }
 
 void ReplyReader::fail(std::string cause, std::string detail) {
-  if (std::exchange(result_.fate, Fate::failed) == Fate::failed) return;  // the first cause stands
+  if (std::exchange(result_.outcome, Outcome::failed) == Outcome::failed) return;  // the first cause stands
   result_.cause = std::move(cause);
   result_.detail = std::move(detail);
 }

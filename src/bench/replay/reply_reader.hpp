@@ -6,11 +6,11 @@
 
 namespace cleave::replay {
 
-enum class Fate { open, completed, failed };
+enum class Outcome { open, completed, failed };
 
 /// What became of one request. Times are seconds from the start of the run.
 struct Result {
-  Fate fate = Fate::open;
+  Outcome outcome = Outcome::open;
   double due = 0;
   double sent = 0;
   double first_token = 0;
@@ -21,11 +21,11 @@ struct Result {
   std::int64_t output_tokens = 0;
   std::int64_t cached_tokens = 0;
   long status = 0;
-  std::string cause;   // of a failure, in words that others of its kind share
+  std::string cause;   // of a failure; the report groups failures by it
   std::string detail;  // what the server said
 };
 
-/// Fills in a Result from a stream of completions, which may be cut anywhere.
+/// Fills in a Result from a streamed reply's server-sent events, whose bytes may arrive in any pieces.
 class ReplyReader {
  public:
   explicit ReplyReader(Result& result) : result_(result) {}
@@ -40,7 +40,7 @@ class ReplyReader {
 
   Result& result_;
   std::string unread_;
-  std::int64_t pieces_ = 0;  // stands in for the tokens if there is no usage
+  std::int64_t token_chunks_ = 0;  // the count of output tokens, if the server sends no usage
   double last_chunk_ = 0;
   bool has_finished_ = false;
 };

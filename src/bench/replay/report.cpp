@@ -20,10 +20,10 @@ OrderedJson or_null(const std::optional<T>& value) {
   return value ? OrderedJson(*value) : OrderedJson();
 }
 
-OrderedJson describe(const std::optional<Spread>& spread) {
-  if (!spread) return nullptr;
-  return {{"mean", spread->mean}, {"p50", spread->p50}, {"p90", spread->p90},
-          {"p95", spread->p95},   {"p99", spread->p99}, {"max", spread->max}};
+OrderedJson describe(const std::optional<Distribution>& distribution) {
+  if (!distribution) return nullptr;
+  return {{"mean", distribution->mean}, {"p50", distribution->p50}, {"p90", distribution->p90},
+          {"p95", distribution->p95},   {"p99", distribution->p99}, {"max", distribution->max}};
 }
 
 OrderedJson describe(const Result& result) {
@@ -31,16 +31,16 @@ OrderedJson describe(const Result& result) {
                         {"due_seconds", result.due},
                         {"sent_seconds", result.sent},
                         {"input_tokens", result.input_tokens}};
-  if (result.fate == Fate::failed) {
+  if (result.outcome == Outcome::failed) {
     record.update({{"outcome", "failed"}, {"cause", result.cause}, {"detail", result.detail}});
-  } else if (result.fate == Fate::completed) {
+  } else if (result.outcome == Outcome::completed) {
     record.update({{"outcome", "completed"},
                    {"output_tokens", result.output_tokens},
                    {"cached_tokens", result.cached_tokens},
                    {"ttft_seconds", ttft_of(result)},
                    {"tpot_seconds", or_null(tpot_of(result))}});
   }
-  if (result.fate != Fate::open) record["latency_seconds"] = result.ended - result.sent;
+  if (result.outcome != Outcome::open) record["latency_seconds"] = result.ended - result.sent;
   return record;
 }
 
@@ -61,7 +61,7 @@ OrderedJson describe_settings(const Report& report) {
           {"slo_tpot_seconds", or_null(report.slo.tpot_seconds)}};
 }
 
-/// Nothing if all came at once.
+/// The offered load, with each request counted as its `weight`. Empty if all were sent at once.
 std::optional<double> offered_per_second(const Report& report, double (*weight)(const Arrival&)) {
   const double span = report.arrivals.back().seconds;
   if (span <= 0) return std::nullopt;
@@ -73,11 +73,11 @@ std::optional<double> offered_per_second(const Report& report, double (*weight)(
 double one(const Arrival& /*arrival*/) { return 1; }
 double input_tokens_of(const Arrival& arrival) { return arrival.input_tokens; }
 
-std::string spread_row(const char* name, const std::optional<Spread>& spread) {
-  if (!spread) return "";
+std::string distribution_row(const char* name, const std::optional<Distribution>& distribution) {
+  if (!distribution) return "";
   std::string row = fmt::format("{:<12}", name);
-  for (const double seconds :
-       {spread->mean, spread->p50, spread->p90, spread->p95, spread->p99, spread->max}) {
+  for (const double seconds : {distribution->mean, distribution->p50, distribution->p90, distribution->p95,
+                               distribution->p99, distribution->max}) {
     row += fmt::format("{:>11.1f}", 1000 * seconds);
   }
   return row + "\n";
@@ -113,8 +113,8 @@ std::string report_text(const Report& report) {
   }
   text += fmt::format("\n{:<12}{:>11}{:>11}{:>11}{:>11}{:>11}{:>11}\n", "ms", "mean", "p50", "p90", "p95",
                       "p99", "max");
-  return text + spread_row("TTFT", summary.ttft) + spread_row("TPOT", summary.tpot) +
-         spread_row("End to end", summary.latency) + spread_row("Send lag", summary.send_lag);
+  return text + distribution_row("TTFT", summary.ttft) + distribution_row("TPOT", summary.tpot) +
+         distribution_row("End to end", summary.latency) + distribution_row("Send lag", summary.send_lag);
 }
 
 std::string report_json(const Report& report) {
@@ -154,16 +154,16 @@ std::string report_json(const Report& report) {
 
 std::string report_html(const std::string& json) {
   constexpr std::string_view kPlace = "REPORT_JSON";
-  std::string inert;  // no string of it can end its element
+  std::string escaped;  // so that no string in it can close the <script> element
   for (const char c : json) {
     if (c == '<') {
-      inert += "\\u003c";
+      escaped += "\\u003c";
     } else {
-      inert += c;
+      escaped += c;
     }
   }
   std::string page = kPage;
-  return page.replace(page.find(kPlace), kPlace.size(), inert);
+  return page.replace(page.find(kPlace), kPlace.size(), escaped);
 }
 
 }  // namespace cleave::replay

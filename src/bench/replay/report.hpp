@@ -9,7 +9,7 @@
 
 namespace cleave::replay {
 
-/// A run, with what it takes to repeat it.
+/// A run's results, and the settings needed to repeat it.
 struct Report {
   std::string url;
   WorkloadOptions workload;
@@ -26,7 +26,7 @@ struct Report {
 std::string report_text(const Report& report);
 /// One line.
 std::string report_json(const Report& report);
-/// A page that needs no other file, made of what `report_json` gave.
+/// A self-contained page that embeds the output of `report_json`.
 std::string report_html(const std::string& json);
 
 }  // namespace cleave::replay

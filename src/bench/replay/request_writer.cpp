@@ -44,28 +44,30 @@ RequestWriter::RequestWriter(const RequestOptions& options, const WorkloadOption
 
 std::string RequestWriter::body(const Arrival& arrival, std::uint64_t index) const {
   const std::uint64_t own_key = random_bits(~seed_, index);
-  std::vector<std::uint64_t> picks(arrival.input_tokens);
-  for (std::size_t position = 0; position < picks.size(); ++position) {
-    // Where a token stands for several blocks, it is shared only if the last of them is.
+  std::vector<std::uint64_t> randoms(arrival.input_tokens);
+  for (std::size_t position = 0; position < randoms.size(); ++position) {
+    // If scaling makes a token span several blocks, prompts share it only if they share the last of those.
     const auto block =
         static_cast<std::size_t>(std::ceil(static_cast<double>(position + 1) / block_tokens_)) - 1;
     const std::uint64_t key =
         block < arrival.blocks.size() ? random_bits(seed_, arrival.blocks[block]) : own_key;
-    picks[position] = random_bits(key, position);
+    randoms[position] = random_bits(key, position);
   }
-  return wrap(picks, arrival.output_tokens);
+  return make_body(randoms, arrival.output_tokens);
 }
 
-std::string RequestWriter::warm_up_body() const { return wrap({id_count() - 1, 0, 1, 2, 3, 4, 5, 6}, 2); }
+std::string RequestWriter::warm_up_body() const {
+  return make_body({id_count() - 1, 0, 1, 2, 3, 4, 5, 6}, 2);
+}
 
-std::string RequestWriter::wrap(const std::vector<std::uint64_t>& picks, int output_tokens) const {
+std::string RequestWriter::make_body(const std::vector<std::uint64_t>& randoms, int output_tokens) const {
   fmt::memory_buffer prompt;
-  for (const std::uint64_t pick : picks) {
+  for (const std::uint64_t random : randoms) {
     if (options_.as_text) {
       prompt.push_back(' ');
-      prompt.append(kWords[pick % kWords.size()]);
+      prompt.append(kWords[random % kWords.size()]);
     } else {
-      const fmt::format_int id(options_.token_ids.first + pick % id_count());
+      const fmt::format_int id(options_.token_ids.first + random % id_count());
       prompt.push_back(',');
       prompt.append(id.data(), id.data() + id.size());
     }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/token.hpp"
 #include "bench/replay/workload.hpp"
@@ -20,18 +21,18 @@ struct RequestOptions {
   TokenRange token_ids;
 };
 
-/// Makes up the body of each request to /v1/completions. A seed gives the same ones everywhere.
+/// Generates the body of each request to /v1/completions. A seed gives the same bodies on every platform.
 class RequestWriter {
  public:
   RequestWriter(const RequestOptions& options, const WorkloadOptions& workload);
 
   std::string body(const Arrival& arrival, std::uint64_t index) const;
-  /// A short request that holds both ends of the range of ids, and begins like no other.
+  /// A short request with both ends of the range of ids, which shares no prefix with the run's prompts.
   std::string warm_up_body() const;
 
  private:
-  /// `picks` choose among the words or the ids.
-  std::string wrap(const std::vector<std::uint64_t>& picks, int output_tokens) const;
+  /// Each of `randoms` selects one token's word or id.
+  std::string make_body(const std::vector<std::uint64_t>& randoms, int output_tokens) const;
   std::uint64_t id_count() const {
     return std::uint64_t{1} + options_.token_ids.last - options_.token_ids.first;
   }

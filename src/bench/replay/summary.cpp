@@ -8,7 +8,7 @@
 namespace cleave::replay {
 namespace {
 
-std::optional<Spread> spread_of(std::vector<double> samples) {
+std::optional<Distribution> distribution_of(std::vector<double> samples) {
   if (samples.empty()) return std::nullopt;
   std::ranges::sort(samples);
   const auto percentile = [&](double percent) {
@@ -17,18 +17,18 @@ std::optional<Spread> spread_of(std::vector<double> samples) {
     return std::lerp(samples[below], samples[std::min(below + 1, samples.size() - 1)], rank - below);
   };
   const double mean = std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
-  return Spread{mean, percentile(50), percentile(90), percentile(95), percentile(99), samples.back()};
+  return Distribution{mean, percentile(50), percentile(90), percentile(95), percentile(99), samples.back()};
 }
 
 double peak_rate(const std::vector<Result>& results) {
   std::map<std::int64_t, double> tokens_by_bucket;
-  double most = 0;
+  double peak = 0;
   for (const Result& result : results) {
-    if (result.fate != Fate::completed) continue;
+    if (result.outcome != Outcome::completed) continue;
     const auto bucket = static_cast<std::int64_t>((result.ended - results.front().sent) / kPeakSeconds);
-    most = std::max(most, tokens_by_bucket[bucket] += result.input_tokens);
+    peak = std::max(peak, tokens_by_bucket[bucket] += result.input_tokens);
   }
-  return most / kPeakSeconds;
+  return peak / kPeakSeconds;
 }
 
 }  // namespace
@@ -47,8 +47,8 @@ Summary summarize(const std::vector<Result>& results, const Slo& slo) {
   for (const Result& result : results) {
     lags.push_back(result.sent - result.due);
     summary.seconds = std::max(summary.seconds, result.ended - results.front().sent);
-    if (result.fate == Fate::open) continue;
-    if (result.fate == Fate::failed) {
+    if (result.outcome == Outcome::open) continue;
+    if (result.outcome == Outcome::failed) {
       ++summary.failed;
       ++summary.failures.try_emplace(result.cause, Failures{0, result.detail}).first->second.count;
       continue;
@@ -65,10 +65,10 @@ Summary summarize(const std::vector<Result>& results, const Slo& slo) {
     summary.within_slo += ttft_of(result) <= slo.ttft_seconds && !is_slow;
   }
   if (summary.seconds >= kPeakSeconds) summary.peak_input_tokens_per_second = peak_rate(results);
-  summary.ttft = spread_of(std::move(ttfts));
-  summary.tpot = spread_of(std::move(tpots));
-  summary.latency = spread_of(std::move(latencies));
-  summary.send_lag = spread_of(std::move(lags));
+  summary.ttft = distribution_of(std::move(ttfts));
+  summary.tpot = distribution_of(std::move(tpots));
+  summary.latency = distribution_of(std::move(latencies));
+  summary.send_lag = distribution_of(std::move(lags));
   return summary;
 }
 

@@ -10,7 +10,7 @@
 
 namespace cleave::replay {
 
-constexpr double kPeakSeconds = 15;
+constexpr double kPeakSeconds = 15;  // the interval over which the peak input rate is measured
 
 struct Slo {
   double ttft_seconds = 10;
@@ -18,7 +18,7 @@ struct Slo {
 };
 
 /// Percentiles interpolate linearly between the samples.
-struct Spread {
+struct Distribution {
   double mean = 0;
   double p50 = 0;
   double p90 = 0;
@@ -42,14 +42,14 @@ struct Summary {
   std::int64_t output_tokens = 0;
   std::int64_t cached_tokens = 0;
   int within_slo = 0;
-  std::optional<double> peak_input_tokens_per_second;  // of a run that lasts kPeakSeconds
-  std::optional<Spread> ttft;
-  std::optional<Spread> tpot;
-  std::optional<Spread> latency;
-  std::optional<Spread> send_lag;
+  std::optional<double> peak_input_tokens_per_second;  // if the run lasted kPeakSeconds
+  std::optional<Distribution> ttft;
+  std::optional<Distribution> tpot;
+  std::optional<Distribution> latency;
+  std::optional<Distribution> send_lag;
 
   double per_second(double count) const { return seconds > 0 ? count / seconds : 0; }
-  /// The client did not offer the load that it was asked to.
+  /// Whether the client sent its requests too late to offer the load that was asked for.
   bool ran_late() const { return send_lag && (send_lag->p99 > 0.1 || send_lag->max > 0.25); }
 };
 

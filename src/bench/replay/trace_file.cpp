@@ -61,9 +61,9 @@ class RecordScanner {
  public:
   explicit RecordScanner(std::string_view text) : rest_(text) {}
 
-  /// Empty at the end. What is not an object comes as it stands, up to the end of its line.
+  /// Empty at the end. Text that is not an object is returned up to the end of its line.
   std::string_view next() {
-    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";  // joined files have one each
+    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";  // concatenated files have one each
     for (std::size_t before = 0; before != rest_.size();) {
       before = rest_.size();
       if (rest_.starts_with(kByteOrderMark)) take(kByteOrderMark.size());
@@ -100,14 +100,14 @@ class RecordScanner {
   int record_line_ = 1;
 };
 
-/// A file made from a table may have 12 as "12" or 12.0. NaN for what is no number.
+/// A file exported from a table may spell 12 as "12" or 12.0. NaN if the value is not a number.
 double number_in(const Json& value) {
   if (value.is_number()) return value;
   return value.is_string() ? parse_number<double>(value.get<std::string>()).value_or(NAN) : NAN;
 }
 
-bool is_whole(double number, double least, double most) {
-  return number >= least && number <= most && number == std::floor(number);
+bool is_whole(double number, double min, double max) {
+  return number >= min && number <= max && number == std::floor(number);
 }
 
 class Record {
@@ -122,22 +122,23 @@ class Record {
   }
 
   double milliseconds() const {
-    constexpr double kLatest = 1e14;  // past any date, and short of a date in microseconds
+    constexpr double kMaxMilliseconds = 1e14;  // allows Unix time in milliseconds, but not in microseconds
     const double number = number_in(required("timestamp"));
-    if (std::isnan(number) || std::abs(number) > kLatest) refuse("timestamp", "a number of milliseconds");
+    if (std::isnan(number) || std::abs(number) > kMaxMilliseconds)
+      refuse("timestamp", "a number of milliseconds");
     return number;
   }
 
-  int length(const char* name, int least) const {
+  int length(const char* name, int min) const {
     const double number = number_in(required(name));
-    if (!is_whole(number, least, kLongestRequest)) {
-      refuse(name, fmt::format("a whole number from {} to {}", least, kLongestRequest));
+    if (!is_whole(number, min, kMaxRequestTokens)) {
+      refuse(name, fmt::format("a whole number from {} to {}", min, kMaxRequestTokens));
     }
     return static_cast<int>(number);
   }
 
   std::vector<std::uint64_t> blocks() const {
-    constexpr double kLargestExact = 0x1p53;
+    constexpr double kMaxExactInteger = 0x1p53;
     const auto ids = fields_.find("hash_ids");
     if (ids == fields_.end() || ids->is_null()) return {};
     std::vector<std::uint64_t> blocks;
@@ -145,7 +146,7 @@ class Record {
     for (const Json& id : *ids) {
       if (id.is_number_integer()) {
         blocks.push_back(id.get<std::uint64_t>());
-      } else if (const double number = number_in(id); is_whole(number, 0, kLargestExact)) {
+      } else if (const double number = number_in(id); is_whole(number, 0, kMaxExactInteger)) {
         blocks.push_back(static_cast<std::uint64_t>(number));
       } else {
         refuse("hash_ids", "a list of integers");
@@ -173,7 +174,7 @@ class Record {
 std::vector<Arrival> read_trace(const std::string& path, bool needs_output_lengths) {
   const std::string text = read_text(path);
   RecordScanner scanner(text);
-  std::multimap<double, Arrival> by_time;  // a burst keeps its order
+  std::multimap<double, Arrival> by_time;  // equal timestamps keep their order
   for (std::string_view found = scanner.next(); !found.empty(); found = scanner.next()) {
     const Record record(found, fmt::format("the record on line {} of {}", scanner.line(), path));
     const double milliseconds = record.milliseconds();

@@ -16,8 +16,8 @@ constexpr double kDefaultRequestsPerSecond = 1;
 constexpr int kDefaultInputTokens = 512;
 constexpr int kDefaultOutputTokens = 128;
 
-// The standard library's distributions differ between its implementations, and a seed should not.
-std::vector<Arrival> draw_poisson(const WorkloadOptions& options) {
+// Not std::exponential_distribution, whose values for a seed differ between standard libraries.
+std::vector<Arrival> sample_poisson(const WorkloadOptions& options) {
   const double rate = options.requests_per_second.value_or(kDefaultRequestsPerSecond);
   std::vector<Arrival> arrivals(options.count.value_or(kDefaultCount),
                                 {.input_tokens = kDefaultInputTokens, .output_tokens = kDefaultOutputTokens});
@@ -48,14 +48,14 @@ std::vector<Arrival> take_from_trace(const WorkloadOptions& options) {
 
 int scaled(int tokens, double scale) {
   const double length = std::max(std::round(tokens * scale), 1.0);
-  if (length > kLongestRequest) throw Error("--length-scale makes a request of {} tokens", length);
+  if (length > kMaxRequestTokens) throw Error("--length-scale makes a request of {} tokens", length);
   return static_cast<int>(length);
 }
 
 }  // namespace
 
 std::vector<Arrival> plan_arrivals(const WorkloadOptions& options) {
-  std::vector<Arrival> arrivals = options.trace.empty() ? draw_poisson(options) : take_from_trace(options);
+  std::vector<Arrival> arrivals = options.trace.empty() ? sample_poisson(options) : take_from_trace(options);
   for (Arrival& arrival : arrivals) {
     arrival.seconds /= options.speed;
     arrival.input_tokens = options.input_tokens.value_or(scaled(arrival.input_tokens, options.length_scale));

@@ -7,13 +7,14 @@
 
 namespace cleave::replay {
 
-constexpr int kLongestRequest = 1 << 24;
+constexpr int kMaxRequestTokens = 1 << 24;
 
+/// One request of the workload.
 struct Arrival {
-  double seconds = 0;  // from the first
+  double seconds = 0;  // after the first arrival
   int input_tokens = 0;
   int output_tokens = 0;
-  /// Names the prompt's blocks: prompts are the same for as long as these are.
+  /// The trace's `hash_ids`, one for each block of the prompt. Prompts share the blocks whose ids match.
   std::vector<std::uint64_t> blocks;
 };
 

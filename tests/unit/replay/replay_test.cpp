@@ -13,7 +13,7 @@ namespace cleave::replay {
 namespace {
 
 Result completed(double sent, double ttft, double ended, int input_tokens, int output_tokens) {
-  return {.fate = Fate::completed,
+  return {.outcome = Outcome::completed,
           .due = sent,
           .sent = sent,
           .first_token = sent + ttft,
@@ -28,7 +28,12 @@ TEST(Summary, FollowsTheDefinitions) {
       completed(1, 2, 7, 300, 5),
       completed(2, 10, 12, 150, 1),
       completed(3, 14, 20, 600, 2),
-      {.fate = Fate::failed, .due = 4, .sent = 4, .ended = 21, .input_tokens = 9000, .cause = "HTTP 500"},
+      {.outcome = Outcome::failed,
+       .due = 4,
+       .sent = 4,
+       .ended = 21,
+       .input_tokens = 9000,
+       .cause = "HTTP 500"},
       {.due = 5, .sent = 5, .input_tokens = 9000},
   };
   const Summary summary = summarize(results, {});
@@ -37,9 +42,9 @@ TEST(Summary, FollowsTheDefinitions) {
   EXPECT_EQ(summary.per_second(summary.input_tokens), 1050.0 / 20);
   EXPECT_EQ(summary.output_tokens, 8);
   EXPECT_EQ(summary.peak_input_tokens_per_second, 600.0 / 15);
-  EXPECT_EQ(summary.ttft.value_or(Spread{}).p50, 10);
-  EXPECT_DOUBLE_EQ(summary.ttft.value_or(Spread{}).p99, 13.92);
-  EXPECT_EQ(summary.tpot.value_or(Spread{}).p50, 2);  // between 1 and 3; one token has no TPOT
+  EXPECT_EQ(summary.ttft.value_or(Distribution{}).p50, 10);
+  EXPECT_DOUBLE_EQ(summary.ttft.value_or(Distribution{}).p99, 13.92);
+  EXPECT_EQ(summary.tpot.value_or(Distribution{}).p50, 2);  // between 1 and 3; one token has no TPOT
   EXPECT_EQ(summary.within_slo, 2);
   EXPECT_EQ(summarize(results, {.ttft_seconds = 20, .tpot_seconds = 0.5}).within_slo, 1);
   EXPECT_FALSE(summary.ran_late());
@@ -49,7 +54,7 @@ TEST(Summary, CountsTheTimeOfRequestsThatWereInterrupted) {
   EXPECT_EQ(summarize({completed(1, 1, 2, 10, 1), {.due = 2, .sent = 2, .ended = 9}}, {}).seconds, 8);
 }
 
-TEST(Summary, KnowsALateClient) {
+TEST(Summary, DetectsALateClient) {
   const auto is_late = [](int count, double lag) {
     std::vector<Result> results(1000);
     for (int i = 0; i < count; ++i) results[i].sent = lag;
@@ -75,13 +80,13 @@ TEST(ReplyReader, ReadsAStreamThatIsCutAtEveryByte) {
     for (const char byte : events[i]) reader.read(200, {&byte, 1}, i);
   }
   reader.end(200, "", 9);
-  EXPECT_EQ(result.fate, Fate::completed);
+  EXPECT_EQ(result.outcome, Outcome::completed);
   EXPECT_EQ(result.first_token, 1);
   EXPECT_EQ(result.last_token, 2);
   EXPECT_EQ(result.output_tokens, 2);
 }
 
-TEST(ReplyReader, TakesABareFinishForATokenIfTheUsageDoes) {
+TEST(ReplyReader, CountsAnEmptyLastChunkAsATokenIfTheUsageDoes) {
   Result result;
   ReplyReader reader(result);
   reader.read(200, "data: {\"choices\": [{\"text\": \"a\"}]}\n\n", 1);
@@ -97,7 +102,7 @@ TEST(ReplyReader, NamesEachFailure) {
     ReplyReader reader(result);
     reader.read(status, body, 0);
     reader.end(status, broken, 0);
-    EXPECT_EQ(result.fate, Fate::failed);
+    EXPECT_EQ(result.outcome, Outcome::failed);
     return result.cause + "|" + result.detail;
   };
   const std::string token = "data: {\"choices\": [{\"text\": \"a\"}]}\n\n";
@@ -113,7 +118,7 @@ TEST(ReplyReader, NamesEachFailure) {
   EXPECT_EQ(failure_of(200, "data: {\"choices\": 7}\n\ndata: [DONE]\n\n"), "a reply that streamed no token|");
 }
 
-TEST(Workload, DrawsExponentialGaps) {
+TEST(Workload, SamplesExponentialGaps) {
   const WorkloadOptions options{.count = 20'000, .requests_per_second = 50, .seed = 3};
   const std::vector<Arrival> arrivals = plan_arrivals(options);
   int longer_than_the_mean = 0;

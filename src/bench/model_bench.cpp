@@ -1,20 +1,26 @@
-#include "cli/bench_model.hpp"
+#include "bench/model_bench.hpp"
 
 #include <algorithm>
 #include <chrono>
+#include <condition_variable>
+#include <mutex>
 #include <random>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include "base/arithmetic.hpp"
+#include "base/error.hpp"
 #include "base/host.hpp"
+#include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/timing.hpp"
 
-namespace cleave::cli {
+namespace cleave::bench {
 namespace {
 
+/// One case of the benchmark: a prefill of one prompt, or a decode of a batch.
 struct Workload {
   int sequences = 1;
   int prompt_tokens = 0;
@@ -27,7 +33,8 @@ struct Workload {
   }
 };
 
-/// Runs a workload once. A decode's clock starts when every sequence has its first token.
+/// One run of a workload, submitted on construction. A decode's clock starts when every sequence has its
+/// first token.
 class Trial {
  public:
   Trial(Engine& engine, Workload workload, std::mt19937& random) : workload_(workload) {
@@ -38,30 +45,32 @@ class Trial {
       std::ranges::generate(request.prompt, [&] { return any_token(random); });
       request.sampling.seed = random();
       engine.submit(request, [this, is_first = true](const GenerationUpdate& update) mutable {
-        hear(update, std::exchange(is_first, false));
+        on_update(update, std::exchange(is_first, false));
       });
     }
   }
 
+  /// Blocks until every sequence has finished.
   double tokens_per_second() {
     std::unique_lock lock(mutex_);
-    all_finished_.wait(lock, [this] { return finished_ == workload_.sequences; });
+    all_finished_.wait(lock, [this] { return finished_sequences_ == workload_.sequences; });
     if (!error_.empty()) throw Error("{}", error_);
-    const int tokens = workload_.is_prefill() ? workload_.prompt_tokens : decoded_;
+    const int tokens = workload_.is_prefill() ? workload_.prompt_tokens : decoded_tokens_;
     return tokens / std::chrono::duration<double>(end_ - start_).count();
   }
 
  private:
-  void hear(const GenerationUpdate& update, bool is_first) {
+  void on_update(const GenerationUpdate& update, bool is_first) {
     const std::lock_guard lock(mutex_);
     end_ = Clock::now();
-    ++decoded_;
+    ++decoded_tokens_;
     if (is_first && !workload_.is_prefill()) {
       start_ = end_;
-      decoded_ = 0;
+      decoded_tokens_ = 0;
     }
     if (update.finish == FinishReason::error) error_ = update.error;
-    if (update.finish != FinishReason::none && ++finished_ == workload_.sequences) all_finished_.notify_one();
+    if (update.finish != FinishReason::none && ++finished_sequences_ == workload_.sequences)
+      all_finished_.notify_one();
   }
 
   Workload workload_;
@@ -69,8 +78,8 @@ class Trial {
   std::condition_variable all_finished_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point end_;
-  int decoded_ = 0;
-  int finished_ = 0;
+  int decoded_tokens_ = 0;
+  int finished_sequences_ = 0;
   std::string error_;
 };
 
@@ -79,7 +88,7 @@ std::int64_t pages_for(const Workload& workload, const host::Cluster& cluster) {
          ceil_div(workload.length(), cluster.plan().shape.cache.page_tokens);
 }
 
-std::vector<Workload> choose_workloads(const host::Cluster& cluster, const BenchOptions& options) {
+std::vector<Workload> choose_workloads(const host::Cluster& cluster, const ModelBenchOptions& options) {
   std::vector<Workload> workloads;
   workloads.reserve(options.prompt_lengths.size() + options.batch_sizes.size());
   for (const int tokens : options.prompt_lengths) workloads.push_back({1, tokens, 0});
@@ -99,7 +108,7 @@ std::vector<Workload> choose_workloads(const host::Cluster& cluster, const Bench
   return workloads;
 }
 
-OrderedJson measure(Engine& engine, const Workload& workload, const BenchOptions& options,
+OrderedJson measure(Engine& engine, const Workload& workload, const ModelBenchOptions& options,
                     std::mt19937& random) {
   // The first run also pays for fresh memory.
   for (int run = 0; run < options.warm_ups; ++run) Trial(engine, workload, random).tokens_per_second();
@@ -114,8 +123,7 @@ OrderedJson measure(Engine& engine, const Workload& workload, const BenchOptions
           {"samples", samples}};
 }
 
-/// Each process's own peak, added up, without the ranks of other hosts. A shared window counts on both of its
-/// sides.
+/// The sum of the peaks of this host's processes. A shared window counts twice, once for each end.
 std::int64_t peak_memory_of(const host::Cluster& cluster) {
   std::int64_t bytes = peak_memory_bytes(::getpid());
   for (const RankStatus& rank : cluster.ranks()) bytes += rank.is_local ? peak_memory_bytes(rank.pid) : 0;
@@ -124,8 +132,8 @@ std::int64_t peak_memory_of(const host::Cluster& cluster) {
 
 }  // namespace
 
-void bench_model(host::Cluster& cluster, const std::string& model_name, const BenchOptions& options,
-                 bool as_json) {
+void run_model_bench(host::Cluster& cluster, const std::string& model_name, const ModelBenchOptions& options,
+                     bool as_json) {
   std::mt19937 random;
   OrderedJson cases = OrderedJson::array();
   const protocol::CacheSize cache = cluster.cache_size();
@@ -167,4 +175,4 @@ void bench_model(host::Cluster& cluster, const std::string& model_name, const Be
   fmt::print("{}\n", report.dump(2, ' ', false, OrderedJson::error_handler_t::replace));
 }
 
-}  // namespace cleave::cli
+}  // namespace cleave::bench

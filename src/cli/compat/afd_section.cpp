@@ -1,18 +1,17 @@
-#include "cli/afd_section.hpp"
+#include "cli/compat/afd_section.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include "base/strings.hpp"
 
-namespace cleave::cli {
+namespace cleave::compat {
 namespace {
 
-/// The same for a value and for its text in quotes.
-std::string spelling_of(const Json& value) {
+/// The value as trimmed lower-case text, so that `1` and `" 1 "` compare equal.
+std::string normalized(const Json& value) {
   return lowered(value.is_string() ? std::string(trimmed(value.get<std::string>())) : value.dump());
 }
 
@@ -29,33 +28,29 @@ void AfdSection::allow_alias(const std::string& key, const std::string& alias) {
   values_.erase(alias);
 }
 
-std::optional<bool> AfdSection::flag(const std::string& key) {
+std::optional<bool> AfdSection::boolean(const std::string& key) {
   const Json value = take(key);
   if (value.is_null()) return std::nullopt;
-  const std::string word = spelling_of(value);
+  const std::string word = normalized(value);
   if (word == "true" || word == "1" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "0" || word == "no" || word == "off") return false;
   throw error(key, value, "true or false");
 }
 
-std::optional<int> AfdSection::integer(const std::string& key, int least, int most) {
+std::optional<int> AfdSection::integer(const std::string& key, int min, int max) {
   const Json value = take(key);
   if (value.is_null()) return std::nullopt;
-  const std::string digits = spelling_of(value);
-  const char* const end = digits.data() + digits.size();
-  int number = 0;
-  const auto [rest, failure] =
-      std::from_chars(digits.data() + (digits.starts_with('+') ? 1 : 0), end, number);
-  if (failure == std::errc{} && rest == end && number >= least && number <= most) return number;
-  throw error(
-      key, value,
-      least == most ? std::to_string(least) : fmt::format("a whole number from {} to {}", least, most));
+  const std::string digits = normalized(value);
+  const auto number = parse_number<int>(digits.substr(digits.starts_with('+') ? 1 : 0));
+  if (number && *number >= min && *number <= max) return number;
+  throw error(key, value,
+              min == max ? std::to_string(min) : fmt::format("a whole number from {} to {}", min, max));
 }
 
 std::optional<std::string> AfdSection::text(const std::string& key) {
   const Json value = take(key);
   if (value.is_null()) return std::nullopt;
-  if (!value.is_string() || spelling_of(value).empty()) throw error(key, value, "a string that is not empty");
+  if (!value.is_string() || normalized(value).empty()) throw error(key, value, "a string that is not empty");
   return std::string(trimmed(value.get<std::string>()));
 }
 
@@ -63,7 +58,7 @@ std::optional<std::string> AfdSection::choice(const std::string& key,
                                               const std::vector<std::string>& choices) {
   const Json value = take(key);
   if (value.is_null()) return std::nullopt;
-  const auto found = std::ranges::find(choices, spelling_of(value), lowered);
+  const auto found = std::ranges::find(choices, normalized(value), lowered);
   if (found == choices.end()) throw error(key, value, fmt::format("{}", fmt::join(choices, " or ")));
   return *found;
 }
@@ -96,4 +91,4 @@ Error AfdSection::error(const std::string& key, const Json& value, const std::st
   return Error("{}.{} is {:.100}, but it must be {}", path_, key, value.dump(), expectation);
 }
 
-}  // namespace cleave::cli
+}  // namespace cleave::compat

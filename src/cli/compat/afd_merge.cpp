@@ -1,11 +1,11 @@
-#include "cli/afd_layout.hpp"
-
 #include <algorithm>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
+#include "cli/compat/afd_config.hpp"
 
-namespace cleave::cli {
+namespace cleave::compat {
 namespace {
 
 class Merger {
@@ -15,15 +15,11 @@ class Merger {
 
   void merge_role() {
     if (!has_flag_("--role")) cluster_.role = planning::HostRole::attention;
-    if (config_.is_ffn)
-      set("--role", cluster_.role, *config_.is_ffn ? planning::HostRole::ffn : planning::HostRole::attention,
-          "role");
-    if (config_.host) set("--afd-host", cluster_.afd_host, *config_.host, "host");
-    if (config_.port) set("--afd-port", cluster_.afd_port, config_.port, "port");
-    if (config_.timeout_seconds) {
-      set("--startup-timeout", cluster_.startup_timeout_seconds, 1.0 * *config_.timeout_seconds,
-          "afd_process_group_timeout_s");
-    }
+    set("--role", cluster_.role, config_.role, "role");
+    set("--afd-host", cluster_.afd_host, config_.host, "host");
+    set("--afd-port", cluster_.afd_port, config_.port, "port");
+    set("--startup-timeout", cluster_.startup_timeout_seconds, config_.timeout_seconds,
+        "afd_process_group_timeout_s");
     if (!config_.is_async &&
         config_.host.value_or(planning::ClusterOptions::kLoopback) != planning::ClusterOptions::kLoopback)
       log::info(
@@ -31,7 +27,7 @@ class Merger {
   }
 
   void merge_ranks() {
-    if (config_.ffn_ranks) set("--ffn-ranks", settings_.ffn_ranks, *config_.ffn_ranks, "num_ffn_ranks");
+    set("--ffn-ranks", settings_.ffn_ranks, config_.ffn_ranks, "num_ffn_ranks");
     const bool sizes_count_ffn_ranks = cluster_.role == planning::HostRole::ffn;
     if (sizes_count_ffn_ranks) take_sizes_as_ffn_ranks();
     const auto is_fixed = [&](const char* flag) { return !sizes_count_ffn_ranks && has_flag_(flag); };
@@ -57,21 +53,13 @@ class Merger {
   }
 
   void merge_exchange() {
-    if (config_.int8_wire)
-      set("--wire-quant", settings_.numerics.int8_wire, *config_.int8_wire, "dynamicQuant");
-    if (config_.window_mebibytes)
-      set("--window-size", cluster_.window_bytes, *config_.window_mebibytes * kMiB, "hccl_buffer_size");
-    if (config_.two_ubatches)
-      set("--stages", settings_.ubatches, *config_.two_ubatches ? 2 : 1, "async_moe_ubatching");
-
-    const bool has_two_ubatches = config_.two_ubatches.value_or(false);
-    if (has_two_ubatches && !has_flag_("--stage-split"))
-      settings_.ubatch_split = scheduler::MicroBatchSplit::request;
-    if (!config_.splits_by_token) return;
-    set("--stage-split", settings_.ubatch_split,
-        *config_.splits_by_token ? scheduler::MicroBatchSplit::token : scheduler::MicroBatchSplit::request,
-        "async_moe_split");
-    if (has_two_ubatches && *config_.splits_by_token && config_.token_split_needs_shards &&
+    using enum scheduler::MicroBatchSplit;
+    set("--wire-quant", settings_.numerics.int8_wire, config_.int8_wire, "dynamicQuant");
+    set("--window-size", cluster_.window_bytes, config_.window_bytes, "hccl_buffer_size");
+    set("--stages", settings_.ubatches, config_.ubatches, "async_moe_ubatching");
+    if (config_.ubatches == 2 && !has_flag_("--stage-split")) settings_.ubatch_split = request;
+    set("--stage-split", settings_.ubatch_split, config_.ubatch_split, "async_moe_split");
+    if (config_.ubatches == 2 && config_.ubatch_split == token && config_.token_split_needs_tp &&
         settings_.tensor_parallel_size == 1 && cluster_.role != planning::HostRole::ffn) {
       throw Error(
           "async_moe_split is token, which needs attn_ranks_per_dp above 1; --stage-split token in its place "
@@ -94,10 +82,12 @@ class Merger {
     cluster_.local_ranks = cluster_.local_ranks.value_or(ranks);
   }
 
-  template <typename Value>
-  void set(const char* flag, Value& option, const Value& value, const char* key) const {
-    if (has_flag_(flag) && option != value) throw conflict(flag, key);
-    option = value;
+  /// Sets `option` to the value of `key`, if the config has one. `flag` must agree with it or be absent.
+  template <typename Option, typename Value>
+  void set(const char* flag, Option& option, const std::optional<Value>& value, const char* key) const {
+    if (!value) return;
+    if (has_flag_(flag) && option != *value) throw conflict(flag, key);
+    option = *value;
   }
 
   static Error conflict(const char* flag, const char* key) {
@@ -112,11 +102,11 @@ class Merger {
 
 }  // namespace
 
-void apply_afd_config(const AfdConfig& config, const HasFlag& has_flag, planning::ClusterOptions& cluster) {
+void merge_afd_config(const AfdConfig& config, const HasFlag& has_flag, planning::ClusterOptions& cluster) {
   Merger merger(config, has_flag, cluster);
   merger.merge_role();
   merger.merge_ranks();
   merger.merge_exchange();
 }
 
-}  // namespace cleave::cli
+}  // namespace cleave::compat

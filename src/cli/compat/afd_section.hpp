@@ -10,10 +10,10 @@
 #include "base/error.hpp"
 #include "base/json.hpp"
 
-namespace cleave::cli {
+namespace cleave::compat {
 
-/// An object of afd-plugin's config, whose values may be spelt in any way that it allows. Reading a key takes
-/// it out, so what is left at the end is unknown. A null counts as absent.
+/// Reads one JSON object of afd-plugin's config, accepting every spelling of a value that the plugin does.
+/// Reading a key removes it, so the keys that remain at the end are unknown ones. A null counts as absent.
 class AfdSection {
  public:
   AfdSection(Json values, std::string path);
@@ -22,19 +22,20 @@ class AfdSection {
   void allow_alias(const std::string& key, const std::string& alias);
 
   /// true or false, 1 or 0, or the text of one of those, of yes or no, or of on or off.
-  std::optional<bool> flag(const std::string& key);
+  std::optional<bool> boolean(const std::string& key);
   /// A whole number, or its text.
-  std::optional<int> integer(const std::string& key, int least = 1,
-                             int most = std::numeric_limits<int>::max());
+  std::optional<int> integer(const std::string& key, int min = 1, int max = std::numeric_limits<int>::max());
+  /// Throws if the key has any other value than `only`.
+  void require_if_present(const std::string& key, int only) { integer(key, only, only); }
   /// Trimmed, and never empty.
   std::optional<std::string> text(const std::string& key);
-  /// The one of `choices` that the value is, in any case.
+  /// The one of `choices` that matches the value, ignoring case.
   std::optional<std::string> choice(const std::string& key, const std::vector<std::string>& choices);
   /// Empty if absent.
   AfdSection section(const std::string& key);
 
   std::vector<std::string> unread_keys() const;
-  /// `owner` is who lacks the key, for the message.
+  /// The message says which keys `owner` takes.
   void refuse_unread_keys(const std::string& owner) const;
 
  private:
@@ -46,4 +47,4 @@ class AfdSection {
   std::vector<std::string> known_keys_;
 };
 
-}  // namespace cleave::cli
+}  // namespace cleave::compat
