@@ -1,8 +1,14 @@
-# Builds the sources of one folder under src/ as the library cleave_<last part of the folder>.
+# Builds the sources of one folder under src/ as the library cleave_<last part of the folder>, linked to the
+# libraries that follow. Subfolders named after SUBFOLDERS are built into the same library.
 function(cleave_library folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" SUBFOLDERS)
   file(REAL_PATH ${folder} path)
   cmake_path(GET path FILENAME name)
   file(GLOB sources CONFIGURE_DEPENDS ${path}/*.cpp)
+  foreach(subfolder IN LISTS arg_SUBFOLDERS)
+    file(GLOB subfolder_sources CONFIGURE_DEPENDS ${path}/${subfolder}/*.cpp)
+    list(APPEND sources ${subfolder_sources})
+  endforeach()
   if(sources)
     add_library(cleave_${name} STATIC ${sources})
     set(scope PUBLIC)
@@ -11,7 +17,7 @@ function(cleave_library folder)
     set(scope INTERFACE)
   endif()
   target_include_directories(cleave_${name} ${scope} ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(cleave_${name} ${scope} ${ARGN})
+  target_link_libraries(cleave_${name} ${scope} ${arg_UNPARSED_ARGUMENTS})
 endfunction()
 
 # Builds tests/unit/<name>/ as the GoogleTest program <name>_test.

@@ -45,7 +45,7 @@ Part build(Builder& builder, const OrderedJson& call) {
 
 bool has(const TokenMask& mask, TokenId id) { return (mask[id / 64] >> id % 64 & 1) != 0; }
 
-/// Holds each mask to what the tokens do when they are tried one at a time.
+/// Checks each token mask against the Earley parser, by trying every token by itself.
 class MaskChecker {
  public:
   MaskChecker(Grammars& grammars, const std::string& encoded)
@@ -53,7 +53,7 @@ class MaskChecker {
 
   void check_and_advance(const TokenMask& mask, TokenId stop, TokenId chosen) {
     for (TokenId id = 0; id < vocabulary_.size(); ++id) {
-      const bool fits = id == stop ? recognizer_.may_end(state_) : after(id) != Recognizer::kDead;
+      const bool fits = id == stop ? parser_.may_end(state_) : after(id) != EarleyParser::kDead;
       expect(has(mask, id) == fits, "a mask of just the tokens that fit");
     }
     state_ = after(chosen);
@@ -61,16 +61,16 @@ class MaskChecker {
 
  private:
   StateId after(TokenId id) {
-    StateId state = vocabulary_.is_special(id) ? recognizer_.after_token(state_, id) : state_;
-    for (const char byte : vocabulary_.bytes(id)) state = recognizer_.after_byte(state, byte);
+    StateId state = vocabulary_.is_special(id) ? parser_.after_token(state_, id) : state_;
+    for (const char byte : vocabulary_.bytes(id)) state = parser_.after_byte(state, byte);
     return state;
   }
 
   const Vocabulary& vocabulary_;
   std::shared_ptr<const Program> program_;
   Budget budget_{Count::kUnbounded, ""};
-  Recognizer recognizer_{*program_, budget_};
-  StateId state_ = recognizer_.start();
+  EarleyParser parser_{*program_, budget_};
+  StateId state_ = parser_.start();
 };
 
 class Session {
@@ -118,7 +118,7 @@ class Session {
     return ids;
   }
 
-  /// Favours punctuation, and ever more what closes something.
+  /// Favours punctuation and, as the reply grows, closing brackets and quotes, so that walks end.
   TokenId choose(const TokenMask& mask, std::size_t length) {
     const std::string_view favoured = random_() % 150 < length ? "\"]}<>/" : "\"[]{},:\\.0u";
     Ids all;

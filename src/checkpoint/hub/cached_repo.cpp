@@ -22,7 +22,7 @@ std::string folder_name(std::string name) {
   return "models--" + name;
 }
 
-/// A file system that has no locks goes without.
+/// Returns without the lock on a file system that does not support flock.
 void wait_for_lock(const FileDescriptor& file, const fs::path& path) {
   if (::flock(file.number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
   log::warning("waiting for another process that is downloading the same file (it holds {})", path.string());
@@ -55,10 +55,10 @@ bool CachedRepo::is_known_absent(const std::string& commit, const std::string& f
   return fs::exists(absence_marker(commit, file), absent);
 }
 
-void CachedRepo::note_commit(const std::string& revision, const std::string& commit) const {
+void CachedRepo::write_ref(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) == commit) return;
   const fs::path ref = root_ / "refs" / revision;
-  const fs::path new_ref = draft();
+  const fs::path new_ref = temporary_path();
   std::error_code ignored;
   // huggingface_hub takes a ref to a snapshot that does not exist for a corrupt cache.
   fs::create_directories(snapshot(commit), ignored);
@@ -67,7 +67,7 @@ void CachedRepo::note_commit(const std::string& revision, const std::string& com
   fs::remove(new_ref, ignored);
 }
 
-void CachedRepo::note_absent(const std::string& commit, const std::string& file) const {
+void CachedRepo::mark_absent(const std::string& commit, const std::string& file) const {
   const fs::path marker = absence_marker(commit, file);
   std::error_code ignored;
   fs::create_directories(marker.parent_path(), ignored);
@@ -81,7 +81,7 @@ FileDescriptor CachedRepo::lock_blob(const std::string& checksum) const {
     FileDescriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     if (!file.is_open()) report_unwritable(path, errno_text());
     wait_for_lock(file, path);
-    // A lock on a file that its last holder deleted keeps nobody out.
+    // If the previous holder deleted the file, our lock on it excludes nobody, so we try again.
     if (!is_unlinked(file)) return file;
   }
 }
@@ -92,7 +92,7 @@ void CachedRepo::link(const std::string& checksum, const std::string& commit, co
   create_cache_folder(entry.parent_path());
   std::error_code failure;
   fs::remove(absence_marker(commit, file), failure);
-  const fs::path new_link = draft();
+  const fs::path new_link = temporary_path();
   fs::create_symlink(blob.lexically_relative(entry.parent_path()), new_link, failure);
   // Where the file system has no links, the snapshot holds the file itself.
   fs::rename(failure ? blob : new_link, entry, failure);
@@ -101,7 +101,9 @@ void CachedRepo::link(const std::string& checksum, const std::string& commit, co
   if (!has(commit, file)) report_unwritable(entry, cause);
 }
 
-fs::path CachedRepo::draft() const { return root_ / fmt::format("{:08x}.tmp", std::random_device{}()); }
+fs::path CachedRepo::temporary_path() const {
+  return root_ / fmt::format("{:08x}.tmp", std::random_device{}());
+}
 
 fs::path CachedRepo::absence_marker(const std::string& commit, const std::string& file) const {
   return root_ / ".no_exist" / commit / file;

@@ -9,7 +9,7 @@
 
 namespace cleave::hub {
 
-/// A model's part of the cache that huggingface_hub keeps:
+/// One model's folder in huggingface_hub's cache:
 ///
 ///     models--OWNER--NAME/blobs/CHECKSUM              contents
 ///                         snapshots/COMMIT/FILE       links to blobs
@@ -27,19 +27,19 @@ class CachedRepo {
   bool has(const std::string& commit, const std::string& file) const;
   bool is_known_absent(const std::string& commit, const std::string& file) const;
 
-  /// These two only serve later runs, so they do nothing where the cache is read-only.
-  void note_commit(const std::string& revision, const std::string& commit) const;
-  void note_absent(const std::string& commit, const std::string& file) const;
+  /// These two only speed up later runs, so they ignore failures, as in a read-only cache.
+  void write_ref(const std::string& revision, const std::string& commit) const;
+  void mark_absent(const std::string& commit, const std::string& file) const;
 
-  /// Waits until no other process works on the blob, and keeps others out until the result is closed.
-  /// Some file systems ignore locks, so this only saves work.
+  /// Blocks until it holds the blob's file lock, which lasts until the result is closed. Some file systems
+  /// ignore locks, so this only avoids duplicate downloads.
   FileDescriptor lock_blob(const std::string& checksum) const;
-  /// Puts a blob in a snapshot, in place of whatever had that name.
+  /// Links a blob into a snapshot as `file`, replacing any file of that name.
   void link(const std::string& checksum, const std::string& commit, const std::string& file) const;
 
  private:
-  /// A new name, for something that is then renamed into place.
-  std::filesystem::path draft() const;
+  /// A unique path, for a file that is then atomically renamed into place.
+  std::filesystem::path temporary_path() const;
   std::filesystem::path absence_marker(const std::string& commit, const std::string& file) const;
 
   std::filesystem::path root_;

@@ -1,13 +1,20 @@
 #include "checkpoint/hub/download.hpp"
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <utility>
+#include <vector>
+
+#include <openssl/evp.h>
 
 #include "base/byte_size.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 #include "base/log.hpp"
-#include "checkpoint/hub/checksum.hpp"
+#include "base/strings.hpp"
 #include "checkpoint/hub/errors.hpp"
+#include "checkpoint/hub/names.hpp"
 #include "checkpoint/hub/partial_blob.hpp"
 #include "checkpoint/hub/progress.hpp"
 
@@ -16,11 +23,34 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// `checksum` is the hub's ETag in hex: the SHA-256 of an LFS file, or else git's SHA-1 of the blob.
+bool matches_checksum(const fs::path& path, std::string_view checksum) {
+  const InputFile file(path);
+  const EVP_MD* const algorithm = is_sha1(checksum) ? EVP_sha1() : EVP_sha256();
+  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  if (!context || EVP_DigestInit_ex(context.get(), algorithm, nullptr) != 1) {
+    throw Error("OpenSSL does not offer {}; check its configuration", EVP_MD_name(algorithm));
+  }
+  if (is_sha1(checksum)) {
+    const std::string git_header = fmt::format("blob {}{}", file.size(), '\0');
+    EVP_DigestUpdate(context.get(), git_header.data(), git_header.size());
+  }
+  std::vector<std::byte> buffer(kMiB);
+  for (std::int64_t offset = 0; offset < file.size(); offset += kMiB) {
+    const auto piece = std::span(buffer).first(std::min(kMiB, file.size() - offset));
+    file.read_at(offset, piece);
+    EVP_DigestUpdate(context.get(), piece.data(), piece.size());
+  }
+  std::string digest(EVP_MD_size(algorithm), 0);
+  EVP_DigestFinal_ex(context.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
+  return to_hex(digest) == checksum;
+}
+
 bool has_blob(const CachedRepo& cached, const RemoteFile& file) {
   return size_of(cached.blobs() / file.checksum) == file.size;
 }
 
-/// Appends what one request brings. Only a request that brings nothing counts as a failure.
+/// Makes one range request and appends its bytes. It counts as a failed try only if no bytes arrive.
 void fetch_more(RemoteRepo& remote, const RemoteFile& file, PartialBlob& partial, bool show_progress) {
   const std::int64_t offset = partial.size();
   try {
@@ -44,10 +74,10 @@ void fetch_more(RemoteRepo& remote, const RemoteFile& file, PartialBlob& partial
 
 void complete(RemoteRepo& remote, const RemoteFile& file, PartialBlob& partial,
               const DownloadOptions& options) {
-  // The second round is for a damaged leftover, or a fault on the way.
+  // The second round recovers from a corrupt partial file, or from corruption in transit.
   for (int round = 0; round < 2; ++round) {
     while (partial.size() < file.size) {
-      with_retries(options.patience, [&] { fetch_more(remote, file, partial, options.show_progress); });
+      with_retries(options.retry_budget, [&] { fetch_more(remote, file, partial, options.show_progress); });
     }
     if (matches_checksum(partial.path(), file.checksum)) return;
     partial.clear();
@@ -66,7 +96,7 @@ void fetch_blob(RemoteRepo& remote, const CachedRepo& cached, const RemoteFile& 
       return partial.publish();
     } catch (const Error&) {
       if (!partial.is_lost()) throw;
-      // Taking it back could go on for ever. Whoever finishes first ends the others' downloads.
+      // Taking it back could livelock, so we start anew. The first process to finish ends the others.
       log::warning("another process has taken over the download of {}", file.name);
       partial.clear();
     }
@@ -93,7 +123,7 @@ void require_disk_space(const CachedRepo& cached, std::span<const RemoteFile> fi
 
 void refuse_oversized(const CachedRepo& cached, std::span<const RemoteFile> files) {
   for (const RemoteFile& file : files) {
-    if (file.size <= kLargestServedBytes || has_blob(cached, file)) continue;
+    if (file.size <= kMaxHttpFileBytes || has_blob(cached, file)) continue;
     throw Error(
         "{} has {}, but the hub serves no file over 50 GB by plain HTTP; fetch the model with `hf download`, "
         "whose cache Cleave shares",

@@ -7,25 +7,24 @@
 
 namespace cleave::hub {
 
-/// The hub gave no usable answer, or may not be asked.
+/// The hub gave no usable answer, or offline mode forbids asking it.
 struct Unreachable : Error {
   using Error::Error;
 };
 
-/// The kind of Unreachable that another try may cure.
+/// A transient failure, which is worth a retry.
 struct Interrupted : Unreachable {
   using Unreachable::Unreachable;
 
-  /// Set by a rate limit.
-  std::optional<std::chrono::seconds> asked_wait;
+  std::optional<std::chrono::seconds> asked_wait;  // the wait that a rate limit asks for
 };
 
-/// The hub answered that the model does not exist, or is not for this user.
+/// The hub answered that the repository does not exist, or is private or gated.
 struct Refused : Error {
   using Error::Error;
 };
 
-/// A 404 that gives no reason. A proxy or a mirror may have made it up, so it proves nothing about a file.
+/// A 404 without X-Error-Code. A proxy or mirror may have sent it, so the file may still exist.
 struct NotFound : Refused {
   using Refused::Refused;
 };

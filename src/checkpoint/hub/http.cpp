@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdint>
+#include <ctime>
 #include <exception>
+#include <sstream>
 #include <utility>
 
 #include <curl/curl.h>
@@ -14,8 +17,8 @@
 namespace cleave::hub {
 namespace {
 
-constexpr long kWhole = 200;
-constexpr long kPartial = 206;
+constexpr long kOk = 200;
+constexpr long kPartialContent = 206;
 
 /// What libcurl's callbacks share. An exception must not unwind through C, so it waits in `failure`.
 struct Transfer {
@@ -41,8 +44,8 @@ std::size_t on_body(char* data, std::size_t /*one*/, std::size_t count, void* co
   auto& transfer = *static_cast<Transfer*>(context);
   long status = 0;
   curl_easy_getinfo(transfer.curl, CURLINFO_RESPONSE_CODE, &status);
-  if (status != kWhole && status != kPartial) return count;
-  const std::size_t skipped = status == kWhole ? std::min<std::size_t>(transfer.bytes_to_skip, count) : 0;
+  if (status != kOk && status != kPartialContent) return count;
+  const std::size_t skipped = status == kOk ? std::min<std::size_t>(transfer.bytes_to_skip, count) : 0;
   transfer.bytes_to_skip -= static_cast<std::int64_t>(skipped);
   try {
     transfer.sink({data + skipped, count - skipped});
@@ -70,6 +73,34 @@ std::size_t on_body(char* data, std::size_t /*one*/, std::size_t count, void* co
 
 std::string_view origin(std::string_view url) { return url.substr(0, url.find('/', url.find("//") + 2)); }
 
+using Seconds = std::optional<std::int64_t>;
+
+/// Retry-After is a number of seconds, or a date by the server's clock.
+Seconds parse_retry_after(const Response& response) {
+  const std::string text = response.header("retry-after");
+  if (const auto seconds = parse_number<std::uint32_t>(text)) return *seconds;
+  const std::time_t then = curl_getdate(text.c_str(), nullptr);
+  if (then < 0) return std::nullopt;
+  const std::time_t now = curl_getdate(response.header("date").c_str(), nullptr);
+  return std::max<std::int64_t>(then - (now < 0 ? std::time(nullptr) : now), 0);
+}
+
+/// RateLimit lists quotas as `"name";r=REMAINING;t=SECONDS`. This is the time until none is used up.
+std::int64_t quota_reset(const Response& response) {
+  std::int64_t longest = 0;
+  std::istringstream quotas(response.header("ratelimit"));
+  for (std::string quota; std::getline(quotas, quota, ',');) {
+    std::erase(quota, ' ');
+    quota += ';';
+    const std::size_t key = quota.find(";t=");
+    if (key == std::string::npos || quota.find(";r=0;") == std::string::npos) continue;
+    const std::string seconds = quota.substr(key + 3, quota.find(';', key + 3) - (key + 3));
+    // One more, as the seconds may have been rounded down.
+    longest = std::max(longest, std::int64_t{1} + parse_number<std::uint32_t>(seconds).value_or(0));
+  }
+  return longest;
+}
+
 }  // namespace
 
 HttpClient::HttpClient(Settings settings)
@@ -95,7 +126,7 @@ Response HttpClient::get(const std::string& url, std::int64_t offset, const Byte
 }
 
 void HttpClient::prepare(const std::string& url) {
-  // However patient the settings are with a slow hub, a firewall that drops packets should be noticed.
+  // Fixed, so that a firewall that drops packets is noticed however long the configured timeouts are.
   constexpr long kConnectSeconds = 20;
   CURL* const curl = curl_.get();
   const auto set_if_given = [curl](CURLoption option, const std::string& value) {
@@ -159,6 +190,26 @@ std::string url_encode(std::string_view text, std::string_view kept) {
     encoded += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
   }
   return encoded;
+}
+
+std::string Response::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+std::optional<std::chrono::seconds> Response::asked_wait() const {
+  constexpr long kRateLimited = 429;
+  Seconds seconds = parse_retry_after(*this);
+  if (status == kRateLimited) seconds = std::max(seconds.value_or(0), quota_reset(*this));
+  return seconds ? std::optional(std::chrono::seconds(*seconds)) : std::nullopt;
+}
+
+std::string Response::next_page() const {
+  const std::string links = header("link");
+  const std::size_t relation = links.find(R"(rel="next")");
+  const std::size_t start = links.rfind('<', relation);
+  if (relation == std::string::npos || start == std::string::npos) return "";
+  return links.substr(start + 1, links.find('>', start) - (start + 1));
 }
 
 }  // namespace cleave::hub

@@ -1,27 +1,41 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "checkpoint/hub/response.hpp"
 #include "checkpoint/hub/settings.hpp"
 
 namespace cleave::hub {
 
+struct Response {
+  long status = 0;
+  std::map<std::string, std::string> headers;  // by lower-case name
+  std::string redirect;                        // the absolute URL of a redirect, else empty
+
+  /// Empty if the response has no such header.
+  std::string header(const std::string& name) const;
+  /// The wait that Retry-After and RateLimit ask for. A 429 always has one, which may be zero.
+  std::optional<std::chrono::seconds> asked_wait() const;
+  /// The URL that the Link header gives for the rest of a list, else empty.
+  std::string next_page() const;
+};
+
 using ByteSink = std::function<void(std::string_view)>;
 
-/// One request at a time, over connections that stay open. It follows no redirect, and shows the token to the
-/// hub's own scheme, host and port alone. A request that gets no whole answer throws Unreachable.
+/// A blocking HTTP client with keep-alive. It follows no redirects, and sends the token only to the hub's own
+/// origin (scheme, host and port). A request without a complete response throws Unreachable.
 class HttpClient {
  public:
   explicit HttpClient(Settings settings);
 
   Response head(const std::string& url);
-  /// If the status is a success, `sink` gets the body from byte `offset` on, whether or not the server can
-  /// seek.
+  /// On success, `sink` gets the body from byte `offset` on, whether or not the server supports Range.
   Response get(const std::string& url, std::int64_t offset, const ByteSink& sink);
 
  private:
@@ -32,7 +46,7 @@ class HttpClient {
   std::unique_ptr<void, void (*)(void*)> curl_;
 };
 
-/// "https://host:port". Messages name this, as the rest of a URL may hold a signature or a password.
+/// "https://host:port", for messages. The rest of a URL may hold a signature or a password.
 std::string public_origin(std::string_view url);
 
 /// Percent-encodes all but letters, digits, "-._~" and the characters of `kept`.

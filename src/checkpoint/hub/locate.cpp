@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kQuickStartModel = "ibm-granite/granite-3.1-1b-a400m-instruct";
-constexpr const char* kSpareQuickStartModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
+constexpr const char* kFallbackQuickStartModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
 constexpr const char* kGgufAdvice =
     "name the model that it was made from, as Cleave reads only safetensors; --quantization shrinks them";
 
@@ -31,7 +31,7 @@ bool is_named_like_a_file(std::string_view model) {
 
 bool is_gguf_file(const fs::path& path) { return path.extension() == ".gguf"; }
 
-/// Two kinds of folder that users take for a model. Reading the config explains all others.
+/// Rejects two folders that users mistake for a model: one of GGUF files, and a cache entry's root.
 void check_folder(const std::string& model, const fs::path& folder) {
   if (is_listed(folder / kConfigFile)) return;
   std::error_code failure;
@@ -50,15 +50,15 @@ std::string name_in_url(const std::string& url) {
   const fs::path address = url.substr(0, url.find_first_of("?#"));
   const std::vector<fs::path> parts(address.begin(), address.end());
   const std::string name = parts.size() < 4 ? "" : (parts[2] / parts[3]).string();
-  return is_repo_name(name) ? name : "owner/name";
+  return is_repo_id(name) ? name : "owner/name";
 }
 
-/// What the look of a name says about why it was not found, as a further sentence.
+/// A sentence to append to a "not found" error, if the form of the name suggests the cause.
 std::string advice_on_name(const std::string& model) {
   if (model.find("GGUF") != std::string::npos || model.find("gguf") != std::string::npos) {
     return fmt::format(". If it is in GGUF, {}", kGgufAdvice);
   }
-  if (is_repo_name(model) && !is_named_like_a_file(model) && model.find('/') == std::string::npos) {
+  if (is_repo_id(model) && !is_named_like_a_file(model) && model.find('/') == std::string::npos) {
     return fmt::format(". Names on the hub have an owner, as {} has", kQuickStartModel);
   }
   return "";
@@ -81,7 +81,7 @@ std::optional<fs::path> local_folder(const std::string& model) {
   if (is_listed(path)) {
     throw Error("{} is a link to {}, which does not exist", model, fs::read_symlink(path, failure).string());
   }
-  if (is_repo_name(model) && !is_named_like_a_file(model)) return std::nullopt;
+  if (is_repo_id(model) && !is_named_like_a_file(model)) return std::nullopt;
   throw Error("cannot find the model '{}': {}; name a folder, or a Hugging Face model as owner/name{}", model,
               failure.message(), advice_on_name(model));
 }
@@ -103,7 +103,7 @@ ModelLocation locate_model(const std::string& model, const LocateOptions& option
   }
   check_revision(options.revision);
   try {
-    return {model, obtain_snapshot(settings_from_environment(), model, options)};
+    return {model, snapshot_download(settings_from_environment(), model, options)};
   } catch (const Refused& error) {
     throw Error("{}{}", error.what(), advice_on_name(model));
   }
@@ -112,19 +112,19 @@ ModelLocation locate_model(const std::string& model, const LocateOptions& option
 ModelLocation locate_quick_start_model(const LocateOptions& options) {
   check_revision(options.revision);
   const Settings settings = settings_from_environment();
-  const auto announce_spare = [](const Error& error) {
-    log::warning("using the smaller {} as the quick-start model: {}", kSpareQuickStartModel, error.what());
+  const auto announce_fallback = [](const Error& error) {
+    log::warning("using the smaller {} as the quick-start model: {}", kFallbackQuickStartModel, error.what());
   };
   try {
-    return {kQuickStartModel, obtain_snapshot(settings, kQuickStartModel, options)};
+    return {kQuickStartModel, snapshot_download(settings, kQuickStartModel, options)};
   } catch (const Refused& error) {
-    announce_spare(error);
-    return {kSpareQuickStartModel, obtain_snapshot(settings, kSpareQuickStartModel, options)};
+    announce_fallback(error);
+    return {kFallbackQuickStartModel, snapshot_download(settings, kFallbackQuickStartModel, options)};
   } catch (const Unreachable& error) {
-    const auto spare = cached_snapshot(settings, kSpareQuickStartModel, options);
-    if (!spare) throw;
-    announce_spare(error);
-    return {kSpareQuickStartModel, *spare};
+    const auto fallback = cached_snapshot(settings, kFallbackQuickStartModel, options);
+    if (!fallback) throw;
+    announce_fallback(error);
+    return {kFallbackQuickStartModel, *fallback};
   }
 }
 

@@ -17,12 +17,12 @@ struct LocateOptions {
   /// A branch, tag or commit on the hub. A folder has no revisions.
   std::string revision = "main";
   bool need_weights = true;
-  bool only_config = false;  // not even the tokenizer; goes without `need_weights`
-  /// Sees the folder when it lacks only weights, and may throw to spare their download.
+  bool only_config = false;  // skips the tokenizer too; requires `need_weights` to be false
+  /// Called with the folder before the weights are downloaded. It may throw to prevent the download.
   std::function<void(const std::filesystem::path&)> before_weights;
 };
 
-/// Finds `model`, a folder or a Hugging Face name, and downloads whatever the hub cache lacks of the latter.
+/// Resolves `model`, a local folder or a repo id. For a repo id, it downloads what the cache lacks.
 ModelLocation locate_model(const std::string& model, const LocateOptions& options);
 
 /// The model to serve when the user names none.

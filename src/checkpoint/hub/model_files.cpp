@@ -20,12 +20,12 @@ std::vector<std::string> missing_shards(const CachedRepo& cached, const std::str
     std::erase_if(shards, [&](const std::string& shard) { return cached.has(commit, shard); });
     return shards;
   } catch (const Error&) {
-    // A broken index must not stand in the way of fetching the commit that mends it.
+    // A broken index must not prevent downloading the commit that fixes it.
     return {fmt::format("a valid {}", index)};
   }
 }
 
-/// Of a snapshot that has neither weights nor an index: the first of them that may exist.
+/// The file to report as missing when a snapshot has neither weights nor an index: the first that may exist.
 std::string likely_weights(const CachedRepo& cached, const std::string& commit) {
   for (const WeightLayout& layout : kWeightLayouts) {
     for (const char* file : {layout.single_file, layout.shard_index}) {
@@ -68,7 +68,7 @@ std::vector<std::string> missing_files(const CachedRepo& cached, const std::stri
   std::vector<std::string> missing;
   if (!cached.has(commit, kConfigFile)) missing.emplace_back(kConfigFile);
   if (!need_weights) return missing;
-  // Other tools fill the cache without noting absences, so only files that most models have are demanded.
+  // Other tools fill the cache without .no_exist markers, so only files that most models have are required.
   for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
     if (!cached.has(commit, file) && !cached.is_known_absent(commit, file)) missing.emplace_back(file);
   }

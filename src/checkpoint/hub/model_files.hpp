@@ -11,8 +11,8 @@
 namespace cleave::hub {
 
 constexpr const char* kConfigFile = "config.json";
-/// Fetched where the repository has them. A file that Cleave reads from a model's folder must be in one of
-/// these lists, or a name and a folder would differ.
+/// Optional files, downloaded if the repository has them. Every file that Cleave reads from a model's folder
+/// must be listed, or a model would behave differently by repo id than as a local folder.
 inline constexpr std::array kQuantizationFiles = {"quant_model_description.json", "hf_quant_config.json"};
 inline constexpr std::array kTextFiles = {"generation_config.json",
                                           "tokenizer.json",
@@ -37,7 +37,7 @@ inline constexpr std::array kWeightLayouts = {
 /// The files that a shard index names, each once. None of them leads out of the index's folder.
 std::vector<std::string> shard_names(const std::filesystem::path& index);
 
-/// The files without which a snapshot cannot be used, and which it lacks.
+/// The required files that a cached snapshot lacks.
 std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit,
                                        bool need_weights);
 

@@ -9,9 +9,9 @@ namespace {
 bool is_word_character(unsigned char c) { return c < 0x80 && (std::isalnum(c) != 0 || c == '_'); }
 
 // "--" is what stands for the slash in the cache's folder names.
-bool is_repo_name_part(std::string_view part) {
-  constexpr std::size_t kLongest = 96;
-  return !part.empty() && part.size() <= kLongest && is_word_character(part.front()) &&
+bool is_repo_id_part(std::string_view part) {
+  constexpr std::size_t kMaxLength = 96;
+  return !part.empty() && part.size() <= kMaxLength && is_word_character(part.front()) &&
          is_word_character(part.back()) && part.find("--") == std::string_view::npos &&
          part.find("..") == std::string_view::npos &&
          std::ranges::all_of(part, [](char c) { return is_word_character(c) || c == '-' || c == '.'; });
@@ -28,10 +28,10 @@ bool is_hex(std::string_view text) {
 
 }  // namespace
 
-bool is_repo_name(std::string_view text) {
+bool is_repo_id(std::string_view text) {
   const std::size_t slash = text.find('/');
-  if (slash == std::string_view::npos) return is_repo_name_part(text);
-  return is_repo_name_part(text.substr(0, slash)) && is_repo_name_part(text.substr(slash + 1));
+  if (slash == std::string_view::npos) return is_repo_id_part(text);
+  return is_repo_id_part(text.substr(0, slash)) && is_repo_id_part(text.substr(slash + 1));
 }
 
 bool is_contained_path(std::string_view text) {

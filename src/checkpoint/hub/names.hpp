@@ -2,11 +2,11 @@
 
 #include <string_view>
 
-/// What a name must look like before it becomes part of a URL or of a path in the cache.
+/// Validation of names before they become part of a URL or of a path in the cache.
 namespace cleave::hub {
 
-/// "owner/name", or a bare "name" as the oldest repositories have.
-bool is_repo_name(std::string_view text);
+/// A repo id: "owner/name", or a bare "name" as the oldest repositories have.
+bool is_repo_id(std::string_view text);
 
 /// Relative, and unable to lead out of the folder that it is appended to.
 bool is_contained_path(std::string_view text);

@@ -4,7 +4,7 @@
 #include <functional>
 #include <map>
 #include <random>
-#include <string>
+#include <string_view>
 #include <utility>
 
 #include <fcntl.h>
@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// huggingface_hub's partial files lack the mark. They are not for us to take, as their writers would go on.
+// huggingface_hub's partial files lack this mark. We never take those over, as their writers would not stop.
 constexpr const char* kOurMark = ".cleave-";
 constexpr const char* kPartialEnding = ".incomplete";  // by which `hf cache prune` knows them
 
@@ -60,14 +60,14 @@ void PartialBlob::append(std::string_view bytes) {
 }
 
 void PartialBlob::clear() {
-  ::unlink(path_.c_str());  // not truncated, as it may be another's by now
+  ::unlink(path_.c_str());  // not truncated, as another process may own it by now
   descriptor_ = FileDescriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   check(descriptor_.is_open());
   size_ = 0;
 }
 
 void PartialBlob::publish() const {
-  // Flushed first, so that a power cut cannot leave a hollow file under the final name.
+  // Flushed first, so that a power cut cannot leave a file with missing data under the final name.
   check(::fdatasync(descriptor_.number()) == 0 || errno == EINVAL);
   if (::link(path_.c_str(), blob_.c_str()) == 0 || size_of(blob_) == size_) return;
   check(::rename(path_.c_str(), blob_.c_str()) == 0);

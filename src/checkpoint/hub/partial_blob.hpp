@@ -8,11 +8,11 @@
 
 namespace cleave::hub {
 
-/// A blob's first bytes, in a file of this process's own beside the blob.
+/// An incomplete download: a blob's first bytes, in a `.incomplete` file that this process owns.
 ///
-/// Where flock does nothing, as on Lustre, GPFS and some NFS, nobody can tell whether another partial file's
-/// writer is still alive. So a file belongs to whoever renamed it last, and a writer stops once its name is
-/// gone. Writes name their offsets, so one that comes late only repeats what the new owner writes there.
+/// Where flock does nothing, as on Lustre, GPFS and some NFS, nobody can tell whether a partial file's writer
+/// is still alive. So a file belongs to whoever renamed it last, and a writer stops once its path is gone.
+/// Writes use explicit offsets, so a late one only repeats the bytes that the new owner writes there.
 class PartialBlob {
  public:
   /// Takes over the longest partial file of `blob`, if there is one.
@@ -25,7 +25,7 @@ class PartialBlob {
 
   void append(std::string_view bytes);
   void clear();
-  /// Makes the file the blob, unless that is whole by now: a server may be reading it.
+  /// Gives the file the blob's name. A complete blob is never replaced, as a server may be reading it.
   void publish() const;
 
  private:
@@ -37,10 +37,10 @@ class PartialBlob {
   std::int64_t size_ = 0;
 };
 
-/// What a new PartialBlob would start with.
+/// The size that a new PartialBlob would resume from.
 std::int64_t resumable_bytes(const std::filesystem::path& blob);
 
-/// For a blob that is whole.
+/// Cleans up once the blob is complete.
 void remove_partial_files(const std::filesystem::path& blob);
 
 }  // namespace cleave::hub

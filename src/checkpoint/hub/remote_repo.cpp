@@ -1,10 +1,10 @@
 #include "checkpoint/hub/remote_repo.hpp"
 
-#include <charconv>
 #include <utility>
 
 #include <nlohmann/json.hpp>
 
+#include "base/strings.hpp"
 #include "checkpoint/hub/errors.hpp"
 #include "checkpoint/hub/names.hpp"
 
@@ -19,12 +19,12 @@ constexpr long kTooManyRequests = 429;
 
 bool is_success(const Response& response) { return response.status / 100 == 2; }
 
-bool may_pass(const Response& response) {
+bool is_transient(const Response& response) {
   return response.status == kRequestTimeout || response.status == kTooManyRequests ||
          response.status / 100 == 5;
 }
 
-Interrupted interruption(const std::string& answer, std::optional<std::chrono::seconds> wait) {
+Interrupted transient_error(const std::string& answer, std::optional<std::chrono::seconds> wait) {
   const bool is_named = wait && wait->count() > 0;
   Interrupted error("{}{}", answer,
                     is_named ? fmt::format(", and asks for a wait of {} s", wait->count()) : "");
@@ -47,9 +47,9 @@ Response follow_redirects(std::string& url, Request request) {
   throw Unreachable("{} redirects more than {} times", public_origin(url), kMaxRedirects);
 }
 
-/// Gathers a file's description along a chain of redirects. The hub describes the file in its redirect; the
-/// storage behind it has an ETag of its own, which is no checksum.
-struct Description {
+/// Collects a file's metadata along a chain of redirects. The hub sends it with its redirect; the storage
+/// server behind it has an ETag of its own, which is not a checksum.
+struct FileMetadata {
   std::string commit;
   std::string etag;
   std::string size;
@@ -66,7 +66,7 @@ struct Description {
     fill(size, "content-length");
   }
 
-  bool is_whole() const { return !commit.empty() && !etag.empty() && !size.empty(); }
+  bool is_complete() const { return !commit.empty() && !etag.empty() && !size.empty(); }
 };
 
 std::string checksum_in(std::string etag) {
@@ -76,12 +76,9 @@ std::string checksum_in(std::string etag) {
 }
 
 std::optional<std::int64_t> size_in(const std::string& text) {
-  constexpr std::int64_t kLargest = std::int64_t{1} << 46;
-  const char* const end = text.data() + text.size();
-  std::int64_t size = 0;
-  const auto [rest, failure] = std::from_chars(text.data(), end, size);
-  if (failure != std::errc{} || rest != end || size < 0 || size > kLargest) return std::nullopt;
-  return size;
+  constexpr std::int64_t kMaxBytes = std::int64_t{1} << 46;
+  const auto size = parse_number<std::int64_t>(text);
+  return size && *size >= 0 && *size <= kMaxBytes ? size : std::nullopt;
 }
 
 }  // namespace
@@ -92,13 +89,13 @@ RemoteRepo::RemoteRepo(const Settings& settings, std::string name)
       name_(std::move(name)),
       has_token_(!settings.token.empty()) {}
 
-std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, const std::string& file) {
-  Description description;
+std::optional<RemoteFile> RemoteRepo::file_metadata(const std::string& revision, const std::string& file) {
+  FileMetadata metadata;
   std::string url = url_of(revision, file);
   const Response last = follow_redirects(url, [&](const std::string& next) {
     Response response = http_.head(next);
-    description.take_from(response);
-    if (description.is_whole()) response.redirect.clear();  // Storage need not answer a HEAD request.
+    metadata.take_from(response);
+    if (metadata.is_complete()) response.redirect.clear();  // Storage need not answer a HEAD request.
     return response;
   });
   if (last.status == kNotFound && last.header("x-error-code") == "EntryNotFound") return std::nullopt;
@@ -108,13 +105,13 @@ std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, cons
     return Unreachable("{} gave no valid {} for {}; check HF_ENDPOINT and the proxy variables",
                        public_origin(url), part, file);
   };
-  const std::string checksum = checksum_in(description.etag);
-  const auto size = size_in(description.size);
-  if (!is_sha1(description.commit)) throw unusable("commit");
+  const std::string checksum = checksum_in(metadata.etag);
+  const auto size = size_in(metadata.size);
+  if (!is_sha1(metadata.commit)) throw unusable("commit");
   if (!is_sha1(checksum) && !is_sha256(checksum)) throw unusable("checksum");
   if (!size) throw unusable("size");
   // All files go to the snapshot that was asked for, whichever commit the answer names.
-  const std::string& commit = is_sha1(revision) ? revision : description.commit;
+  const std::string& commit = is_sha1(revision) ? revision : metadata.commit;
   return RemoteFile{.name = file, .commit = commit, .checksum = checksum, .size = *size};
 }
 
@@ -142,15 +139,15 @@ std::optional<Listing> RemoteRepo::list(const std::string& commit) {
 }
 
 bool RemoteRepo::read_page(std::string& url, Listing& listing) {
-  constexpr std::size_t kLongestPageBytes = 1 << 24;
+  constexpr std::size_t kMaxPageBytes = 1 << 24;
   std::string text;
   const Response last = follow_redirects(url, [&](const std::string& next) {
     return http_.get(next, 0, [&](std::string_view bytes) {
-      if (text.append(bytes).size() > kLongestPageBytes)
+      if (text.append(bytes).size() > kMaxPageBytes)
         throw Unreachable("{} sent an endless list of files", public_origin(next));
     });
   });
-  if (may_pass(last)) report_status(last, url, "the list of files");
+  if (is_transient(last)) report_status(last, url, "the list of files");
   url = last.next_page();
   try {
     const nlohmann::json entries = nlohmann::json::parse(text);
@@ -184,7 +181,7 @@ void RemoteRepo::report_status(const Response& response, const std::string& url,
     if (status == kNotFound && response.header("x-error-code").empty()) throw NotFound("{}", advice);
     throw Refused("{}", advice);
   }
-  if (may_pass(response)) throw interruption(answer, response.asked_wait());
+  if (is_transient(response)) throw transient_error(answer, response.asked_wait());
   throw Unreachable("{}", answer);
 }
 

@@ -26,9 +26,9 @@ class RemoteRepo {
  public:
   RemoteRepo(const Settings& settings, std::string name);
 
-  /// Nothing if the hub says that it has no such file. What it returns is safe to use in paths.
-  std::optional<RemoteFile> describe(const std::string& revision, const std::string& file);
-  /// Nothing from a mirror that lists no files.
+  /// A file's metadata, by HEAD request, or nothing on EntryNotFound. The result is safe to use in paths.
+  std::optional<RemoteFile> file_metadata(const std::string& revision, const std::string& file);
+  /// Lists a commit's files with the tree API. Nothing if a mirror does not implement it.
   std::optional<Listing> list(const std::string& commit);
   /// Passes the file to `sink`, from byte `offset` on.
   void read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink);

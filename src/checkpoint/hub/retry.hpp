@@ -10,32 +10,32 @@
 
 namespace cleave::hub {
 
-/// How long the pauses between the tries of one request may last in all.
-struct Patience {
-  std::chrono::seconds with_outage{};
-  std::chrono::seconds with_rate_limit{};
+/// The total time that one request may spend waiting between retries, for each kind of failure.
+struct RetryBudget {
+  std::chrono::seconds outage{};
+  std::chrono::seconds rate_limit{};
 };
 
-/// Someone without a network should hear of it soon, but an hour's download should outlast a router's
-/// restart. The hub counts requests in windows of five minutes.
+/// A user without a network should get the error soon, but an hour's download should survive a router's
+/// restart. The hub's rate limit windows last five minutes.
 constexpr std::chrono::seconds kBriefWait{4};
 constexpr std::chrono::seconds kLongWait = std::chrono::minutes(15);
 
-/// Ever longer pauses, and none shorter than the server asks for.
+/// Exponential backoff, never shorter than the server asks for.
 class Backoff {
  public:
   using Pause = std::chrono::milliseconds;
 
-  explicit Backoff(Patience patience)
-      : outage_{patience.with_outage}, rate_limit_{patience.with_rate_limit} {}
+  explicit Backoff(RetryBudget retry_budget)
+      : outage_{retry_budget.outage}, rate_limit_{retry_budget.rate_limit} {}
 
   /// Nothing if it is time to give up.
   std::optional<Pause> pause_after(const Interrupted& error) {
-    constexpr Pause kLongestStep = std::chrono::seconds(30);
+    constexpr Pause kMaxStep = std::chrono::seconds(30);
     Budget& budget = error.asked_wait ? rate_limit_ : outage_;
     const Pause pause = std::max<Pause>(budget.step, error.asked_wait.value_or(std::chrono::seconds(0)));
     if (pause > budget.left) return std::nullopt;
-    budget = {budget.left - pause, std::min(2 * budget.step, kLongestStep)};
+    budget = {budget.left - pause, std::min(2 * budget.step, kMaxStep)};
     return pause;
   }
 
@@ -48,10 +48,10 @@ class Backoff {
   Budget outage_, rate_limit_;
 };
 
-/// Calls `attempt` again each time that it is Interrupted, until `patience` runs out.
+/// Retries `attempt` whenever it throws Interrupted, until `retry_budget` runs out.
 template <typename Attempt>
-auto with_retries(Patience patience, Attempt attempt) {
-  for (Backoff backoff(patience);;) {
+auto with_retries(RetryBudget retry_budget, Attempt attempt) {
+  for (Backoff backoff(retry_budget);;) {
     try {
       return attempt();
     } catch (const Interrupted& error) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -39,17 +38,15 @@ bool is_switched_on(const char* name) {
 
 std::chrono::seconds timeout(const char* name) {
   // People write huge numbers to mean "never", and libcurl refuses those.
-  constexpr double kLongestSeconds = 24 * 3600;
+  constexpr double kMaxSeconds = 24 * 3600;
   constexpr double kDefaultSeconds = 10;
   const std::string text = variable({name}).value_or("0");
-  const char* const end = text.data() + text.size();
-  double seconds = 0;
-  const auto [rest, failure] = std::from_chars(text.data(), end, seconds);
-  if (failure != std::errc{} || rest != end || std::isnan(seconds) || seconds < 0) {
+  double seconds = parse_number<double>(text).value_or(-1);
+  if (std::isnan(seconds) || seconds < 0) {
     throw Error("{} is '{}', but must be a number of seconds", name, text);
   }
   if (seconds == 0) seconds = kDefaultSeconds;
-  return std::chrono::seconds(std::lround(std::ceil(std::min(seconds, kLongestSeconds))));
+  return std::chrono::seconds(std::lround(std::ceil(std::min(seconds, kMaxSeconds))));
 }
 
 std::string endpoint() {

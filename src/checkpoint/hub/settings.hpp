@@ -6,17 +6,15 @@
 
 namespace cleave::hub {
 
-/// What the environment says about the hub. The variables mean what they mean to huggingface_hub.
+/// The hub's configuration, from the environment variables that huggingface_hub reads.
 struct Settings {
   std::filesystem::path cache;
-  /// With no trailing slash.
-  std::string endpoint;
+  std::string endpoint;  // without a trailing slash
   std::string token;
   bool offline = false;
   bool show_progress = true;
-  /// How long a question about a file may take, and how long its download may stand still.
-  std::chrono::seconds metadata_timeout{};
-  std::chrono::seconds stall_timeout{};
+  std::chrono::seconds metadata_timeout{};  // HF_HUB_ETAG_TIMEOUT, for a HEAD request
+  std::chrono::seconds stall_timeout{};     // HF_HUB_DOWNLOAD_TIMEOUT, for a download without progress
   /// Empty for libcurl's default.
   std::string ca_file;
   std::string ca_folder;

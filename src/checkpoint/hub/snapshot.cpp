@@ -18,26 +18,26 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Brings the cache's copy of one revision in line with the hub's.
-class Update {
+/// Updates the cached snapshot of one revision from the hub.
+class SnapshotUpdate {
  public:
   /// With a cached copy to fall back on, only the download of weights is worth a long wait.
-  Update(const Settings& settings, const std::string& name, LocateOptions options, bool has_copy)
+  SnapshotUpdate(const Settings& settings, const std::string& name, LocateOptions options, bool has_copy)
       : remote_(settings, name),
         cached_(settings.cache, name),
         name_(name),
         options_(std::move(options)),
         show_progress_(settings.show_progress),
         has_copy_(has_copy),
-        patience_{kBriefWait, has_copy ? kBriefWait : kLongWait} {}
+        retry_budget_{kBriefWait, has_copy ? kBriefWait : kLongWait} {}
 
   fs::path run() {
     commit_ = resolve_revision();
-    move_ref();
+    update_ref();
     try {
       list_files();
     } catch (const Unreachable&) {
-      listing_.reset();  // So far, it would only have saved requests.
+      listing_.reset();  // At this point the listing only saves requests.
     }
     for (const char* file : kQuantizationFiles) queue(file);
     if (!options_.only_config) {
@@ -45,17 +45,18 @@ class Update {
     }
     // The config comes last, so that an interrupted download does not pass for a whole one.
     queue_required(kConfigFile);
-    download_queued(patience_);
+    download_queued(retry_budget_);
     if (options_.need_weights) download_weights();
     if (options_.only_config) warn_of_oversized_weights();
-    move_ref();
+    update_ref();
     return cached_.snapshot(commit_);
   }
 
   /// Whether the hub has shown that `snapshot` lacks a file, or has one of the wrong size.
-  bool found_fault_with(const fs::path& snapshot) const {
-    return snapshot == cached_.snapshot(commit_) &&
-           !std::ranges::all_of(needed_, [&](const auto& file) { return holds(file.first, file.second); });
+  bool found_incomplete(const fs::path& snapshot) const {
+    return snapshot == cached_.snapshot(commit_) && !std::ranges::all_of(needed_, [&](const auto& file) {
+             return is_cached_with_size(file.first, file.second);
+           });
   }
 
  private:
@@ -63,12 +64,12 @@ class Update {
   std::string resolve_revision() {
     std::optional<RemoteFile> config;
     try {
-      config = with_retries(has_copy_ ? Patience{} : patience_,
-                            [&] { return remote_.describe(options_.revision, kConfigFile); });
+      config = with_retries(has_copy_ ? RetryBudget{} : retry_budget_,
+                            [&] { return remote_.file_metadata(options_.revision, kConfigFile); });
     } catch (const NotFound&) {
-      config.reset();  // That is how a mirror says it.
+      config.reset();  // A mirror reports a missing file this way.
     } catch (const Refused& error) {
-      // The hub answers a stranger's wrong name with a 401, and it may have been meant as a path.
+      // The hub answers a wrong name without a token with a 401, and the name may be a mistyped path.
       throw Refused("'{}' is no folder here, and {}", name_, error.what());
     }
     if (config) return config->commit;
@@ -78,30 +79,30 @@ class Update {
         name_, kConfigFile, options_.revision);
   }
 
-  /// A listing without the config, which we have seen, is not to be believed.
+  /// The config is known to exist, so a listing that lacks it is discarded.
   void list_files() {
     listing_ = remote_.list(commit_);
     if (listing_ && !listing_->contains(kConfigFile)) listing_.reset();
   }
 
-  /// Offline runs go by the ref, so it never leaves a complete snapshot for an incomplete one.
-  void move_ref() const {
+  /// Offline runs resolve the ref, so it is never moved from a complete snapshot to an incomplete one.
+  void update_ref() const {
     const auto is_complete = [&](const std::string& commit) {
       return missing_files(cached_, commit, true).empty();
     };
     const auto old = cached_.commit_of(options_.revision);
     if (old == commit_) return;
-    if (!old || !is_complete(*old) || is_complete(commit_)) cached_.note_commit(options_.revision, commit_);
+    if (!old || !is_complete(*old) || is_complete(commit_)) cached_.write_ref(options_.revision, commit_);
   }
 
-  bool holds(const std::string& name, std::int64_t size) const {
+  bool is_cached_with_size(const std::string& name, std::int64_t size) const {
     return size_of(cached_.snapshot(commit_) / name) == size;
   }
 
-  /// Nothing if the hub says that the commit has no such file, in so many words or by its listing.
-  std::optional<RemoteFile> describe(const std::string& name) {
+  /// Nothing if the commit has no such file, according to EntryNotFound or to the listing.
+  std::optional<RemoteFile> file_metadata(const std::string& name) {
     try {
-      return remote_.describe(commit_, name);
+      return remote_.file_metadata(commit_, name);
     } catch (const NotFound&) {
       if (!listing_) list_files();
       if (!listing_) {
@@ -116,20 +117,20 @@ class Update {
     }
   }
 
-  /// False if the commit has no such file.
+  /// Queues a file for download unless it is cached. False if the commit has no such file.
   bool queue(const std::string& name) {
     if (listing_ && listing_->contains(name)) {
       needed_[name] = listing_->at(name);
-      if (holds(name, needed_[name])) return true;
+      if (is_cached_with_size(name, needed_[name])) return true;
     }
-    auto file = with_retries(patience_, [&] { return describe(name); });
+    auto file = with_retries(retry_budget_, [&] { return file_metadata(name); });
     const bool is_cached = cached_.has(commit_, name);
     if (!file) {
-      if (!is_cached) cached_.note_absent(commit_, name);
+      if (!is_cached) cached_.mark_absent(commit_, name);
       return is_cached;
     }
     needed_[name] = file->size;
-    if (holds(name, file->size)) return true;
+    if (is_cached_with_size(name, file->size)) return true;
     if (is_cached) log::warning("the cached {} does not have the hub's size; fetching it again", name);
     queued_.push_back(std::move(*file));
     return true;
@@ -139,8 +140,8 @@ class Update {
     if (!queue(name)) throw Refused("{} lacks its file {} on the hub; try another --revision", name_, name);
   }
 
-  void download_queued(Patience patience) {
-    download(remote_, cached_, std::exchange(queued_, {}), {patience, show_progress_});
+  void download_queued(RetryBudget retry_budget) {
+    download(remote_, cached_, std::exchange(queued_, {}), {retry_budget, show_progress_});
   }
 
   void download_weights() {
@@ -155,9 +156,9 @@ class Update {
     download_queued({kLongWait, kLongWait});
   }
 
-  /// A plan holds all the same, as the user can fetch such weights with another tool.
+  /// Only a warning: a plan is still valid, as the user can download such weights with another tool.
   void warn_of_oversized_weights() {
-    const auto is_oversized = [](const auto& file) { return file.second > kLargestServedBytes; };
+    const auto is_oversized = [](const auto& file) { return file.second > kMaxHttpFileBytes; };
     if (!listing_ || std::ranges::none_of(*listing_, is_oversized)) return;
     try {
       queue_weights();
@@ -179,7 +180,7 @@ class Update {
   /// False if the commit has no such index.
   bool queue_shards(const char* index) {
     if (!queue(index)) return false;
-    download_queued(patience_);
+    download_queued(retry_budget_);
     for (const std::string& shard : shard_names(cached_.snapshot(commit_) / index)) queue_required(shard);
     return true;
   }
@@ -190,15 +191,15 @@ class Update {
   LocateOptions options_;
   bool show_progress_;
   bool has_copy_;
-  Patience patience_;  // before the weights are under way
+  RetryBudget retry_budget_;  // for the requests before the weights' download
   std::string commit_;
   std::optional<Listing> listing_;
   Listing needed_;  // the files asked for so far that the commit is known to have
   std::vector<RemoteFile> queued_;
 };
 
-std::string describe_shortfall(const Settings& settings, const std::string& name,
-                               const LocateOptions& options) {
+std::string describe_missing_files(const Settings& settings, const std::string& name,
+                                   const LocateOptions& options) {
   constexpr std::size_t kMaxNamed = 5;
   const CachedRepo cached(settings.cache, name);
   const auto commit = cached.commit_of(options.revision);
@@ -227,24 +228,24 @@ std::optional<fs::path> cached_snapshot(const Settings& settings, const std::str
   return cached.snapshot(*commit);
 }
 
-fs::path obtain_snapshot(const Settings& settings, const std::string& name, const LocateOptions& options) {
+fs::path snapshot_download(const Settings& settings, const std::string& name, const LocateOptions& options) {
   const auto copy = cached_snapshot(settings, name, options);
   if (settings.offline) {
     if (copy) return *copy;
     throw Unreachable("{}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
-                      describe_shortfall(settings, name, options));
+                      describe_missing_files(settings, name, options));
   }
-  Update update(settings, name, options, copy.has_value());
+  SnapshotUpdate update(settings, name, options, copy.has_value());
   try {
     return update.run();
   } catch (const Error& error) {
-    if (copy && !update.found_fault_with(*copy)) {
+    if (copy && !update.found_incomplete(*copy)) {
       log::warning("using the cached copy of {}, as it cannot be brought up to date: {}", name, error.what());
       return *copy;
     }
     if (dynamic_cast<const Unreachable*>(&error) == nullptr) throw;
     throw Unreachable("{}, and it cannot be downloaded now: {}; run again when the hub can be reached",
-                      describe_shortfall(settings, name, options), error.what());
+                      describe_missing_files(settings, name, options), error.what());
   }
 }
 

@@ -9,13 +9,13 @@
 
 namespace cleave::hub {
 
-/// The folder of a model that the cache holds completely. It asks the hub nothing.
+/// The snapshot folder of a model, if the cache has all its required files. It makes no requests.
 std::optional<std::filesystem::path> cached_snapshot(const Settings& settings, const std::string& name,
                                                      const LocateOptions& options);
 
-/// The folder of a model, brought up to date. Where that fails, a complete older copy serves; where there is
-/// none, it throws Refused, Unreachable or another Error.
-std::filesystem::path obtain_snapshot(const Settings& settings, const std::string& name,
-                                      const LocateOptions& options);
+/// Downloads what the cache lacks of a revision, and returns its snapshot folder. On failure it falls back to
+/// a complete cached snapshot; without one, it throws Refused, Unreachable or another Error.
+std::filesystem::path snapshot_download(const Settings& settings, const std::string& name,
+                                        const LocateOptions& options);
 
 }  // namespace cleave::hub

@@ -14,28 +14,29 @@
 namespace cleave::chat {
 namespace {
 
-/// A chat in which a label stands for each text, each call's name and the tools.
-class Outline {
+/// A copy of a chat in which each content, each tool call's name and the tool list is a unique sentinel.
+class ChatProbe {
  public:
-  /// The owner of the tools' label. Any other is the index of a message.
+  /// The owner of the tool list's sentinel. Every other owner is the index of a message.
   static constexpr int kTools = -1;
 
-  explicit Outline(const Chat& chat) {
+  explicit ChatProbe(const Chat& chat) {
     chat_.variables = chat.variables;
     chat_.options.add_generation_prompt = chat.options.add_generation_prompt;
     for (const OrderedJson& message : chat.messages) {
       const auto index = static_cast<int>(chat_.messages.size());
       OrderedJson& copy = chat_.messages.emplace_back(message);
-      if (!is_empty_string(copy["content"])) copy["content"] = label(index);
+      if (!is_empty_string(copy["content"])) copy["content"] = sentinel(index);
       if (!copy.contains("tool_calls")) continue;
       for (OrderedJson& call : copy["tool_calls"])
-        call["function"] = {{"name", label(index)}, {"arguments", "{}"}};
+        call["function"] = {{"name", sentinel(index)}, {"arguments", "{}"}};
     }
-    if (!chat.tools.empty()) chat_.tools.emplace_back(chat.tools.front())["function"]["name"] = label(kTools);
+    if (!chat.tools.empty())
+      chat_.tools.emplace_back(chat.tools.front())["function"]["name"] = sentinel(kTools);
   }
 
-  /// The owner of the first label that the prompt lacks. A refusal loses nothing in silence.
-  std::optional<int> first_lost(const ChatEncoder& encoder, const TemplateCapabilities& capabilities) const
+  /// The owner of the first sentinel that the prompt lacks. A template that throws drops nothing silently.
+  std::optional<int> first_dropped(const ChatEncoder& encoder, const TemplateCapabilities& capabilities) const
       try {
     const std::string prompt = render_chat(encoder, capabilities, chat_);
     std::vector<bool> is_written(owners_.size());
@@ -43,18 +44,18 @@ class Outline {
       const auto number = parse_number<std::size_t>(prompt.substr(at + kPrefix.size(), kDigits));
       if (number && *number < owners_.size()) is_written[*number] = true;
     }
-    const auto lost = std::find(is_written.begin(), is_written.end(), false);
-    return lost == is_written.end() ? std::nullopt : std::optional(owners_[lost - is_written.begin()]);
+    const auto dropped = std::find(is_written.begin(), is_written.end(), false);
+    return dropped == is_written.end() ? std::nullopt : std::optional(owners_[dropped - is_written.begin()]);
   } catch (const Error&) {
     return std::nullopt;
   }
 
  private:
-  // Digits, which no filter trims, recases or escapes.
+  // Sentinels are digits, which no filter trims, recases or escapes.
   static constexpr std::string_view kPrefix = "918273645";
   static constexpr std::size_t kDigits = 7;
 
-  std::string label(int owner) {
+  std::string sentinel(int owner) {
     owners_.push_back(owner);
     return fmt::format("{}{:0{}}", kPrefix, owners_.size() - 1, kDigits);
   }
@@ -63,27 +64,29 @@ class Outline {
   std::vector<int> owners_;
 };
 
-// Each of these changes the habits so that the part is written another way, or is false if none is left.
+// Each lowers a capability so that the dropped text is rendered another way. False if no fallback is left.
 
-bool move_system_prompt(TemplateCapabilities& capabilities) {
-  using enum TemplateCapabilities::System;
-  return std::exchange(capabilities.system, capabilities.system == anywhere ? first : within_question) !=
-         within_question;
+bool fall_back_for_system(TemplateCapabilities& capabilities) {
+  using enum TemplateCapabilities::SystemRole;
+  if (capabilities.system_role == unsupported) return false;
+  capabilities.system_role = capabilities.system_role == anywhere ? first_only : unsupported;
+  return true;
 }
 
-bool move_tools(TemplateCapabilities& capabilities) {
-  return std::exchange(capabilities.describes_tools, false) || move_system_prompt(capabilities);
+bool fall_back_for_tools(TemplateCapabilities& capabilities) {
+  return std::exchange(capabilities.renders_tools, false) || fall_back_for_system(capabilities);
 }
 
-bool move_message(const OrderedJson& message, TemplateCapabilities& capabilities) {
-  if (message["role"] == "system") return move_system_prompt(capabilities);
-  if (message["role"] == "tool") return std::exchange(capabilities.knows_tools, false);
-  constexpr auto kUnwritten = TemplateCapabilities::Arguments::unwritten;
-  return message.contains("tool_calls") && std::exchange(capabilities.arguments, kUnwritten) != kUnwritten;
+bool fall_back_for_message(const OrderedJson& message, TemplateCapabilities& capabilities) {
+  if (message["role"] == "system") return fall_back_for_system(capabilities);
+  if (message["role"] == "tool") return std::exchange(capabilities.has_native_tool_calls, false);
+  constexpr auto kNotRendered = TemplateCapabilities::Arguments::not_rendered;
+  return message.contains("tool_calls") &&
+         std::exchange(capabilities.call_arguments, kNotRendered) != kNotRendered;
 }
 
-/// Makes one opening message of all the system's, or else the start of the first question.
-void gather_system_messages(TemplateCapabilities::System place, OrderedJson& messages) {
+/// Merges the system messages into one at the start or, without that role, into the first user message.
+void merge_system_messages(TemplateCapabilities::SystemRole place, OrderedJson& messages) {
   std::vector<std::string> texts;
   OrderedJson others = OrderedJson::array();
   for (OrderedJson& message : messages) {
@@ -95,9 +98,9 @@ void gather_system_messages(TemplateCapabilities::System place, OrderedJson& mes
   }
   messages = std::move(others);
   if (texts.empty()) return;
-  const bool is_question = place == TemplateCapabilities::System::within_question;
-  if (!is_question || messages.empty() || messages.front()["role"] != "user") {
-    messages.insert(messages.begin(), OrderedJson{{"role", is_question ? "user" : "system"}});
+  const bool merges_into_user = place == TemplateCapabilities::SystemRole::unsupported;
+  if (!merges_into_user || messages.empty() || messages.front()["role"] != "user") {
+    messages.insert(messages.begin(), OrderedJson{{"role", merges_into_user ? "user" : "system"}});
   } else {
     texts.push_back(messages.front()["content"]);
   }
@@ -108,21 +111,23 @@ void gather_system_messages(TemplateCapabilities::System place, OrderedJson& mes
 
 TemplateCapabilities capabilities_for(const ChatEncoder& encoder, TemplateCapabilities capabilities,
                                       const Chat& chat) {
-  if (!capabilities.keeps_history) return capabilities;
-  const Outline outline(chat);
-  while (const std::optional<int> lost = outline.first_lost(encoder, capabilities)) {
-    const bool is_tools = *lost == Outline::kTools;
-    if (is_tools ? move_tools(capabilities) : move_message(chat.messages[*lost], capabilities)) continue;
+  if (!capabilities.renders_history) return capabilities;
+  const ChatProbe probe(chat);
+  while (const std::optional<int> dropped = probe.first_dropped(encoder, capabilities)) {
+    const bool is_tools = *dropped == ChatProbe::kTools;
+    if (is_tools ? fall_back_for_tools(capabilities)
+                 : fall_back_for_message(chat.messages[*dropped], capabilities))
+      continue;
     throw Error("the model's chat template would leave out {}; it has no place for that in this conversation",
-                is_tools ? "'tools'" : fmt::format("'messages[{}]'", *lost));
+                is_tools ? "'tools'" : fmt::format("'messages[{}]'", *dropped));
   }
   return capabilities;
 }
 
 std::string render_chat(const ChatEncoder& encoder, const TemplateCapabilities& capabilities, Chat chat) {
   adapt_tool_use(capabilities, chat.tools, chat.messages, chat.variables);
-  if (capabilities.system != TemplateCapabilities::System::anywhere)
-    gather_system_messages(capabilities.system, chat.messages);
+  if (capabilities.system_role != TemplateCapabilities::SystemRole::anywhere)
+    merge_system_messages(capabilities.system_role, chat.messages);
   return encoder.render(chat.messages, chat.variables, chat.options);
 }
 

@@ -17,12 +17,12 @@ struct Chat {
   jinja::ChatOptions options;
 };
 
-/// The habits by which all of this chat reaches the prompt. Templates drop messages without a word, by their
-/// role and their place, so this tries the chat's outline. Throws if a message is lost whatever is done.
+/// Returns `capabilities`, lowered until all of this chat reaches the prompt, or throws if that cannot be.
+/// Templates silently drop messages by role and position, so this renders a probe of the same shape.
 TemplateCapabilities capabilities_for(const ChatEncoder& encoder, TemplateCapabilities capabilities,
                                       const Chat& chat);
 
-/// Puts the chat into the form that the encoder takes, and renders it.
+/// Rewrites what the encoder does not support, according to `capabilities`, and renders the prompt.
 std::string render_chat(const ChatEncoder& encoder, const TemplateCapabilities& capabilities, Chat chat);
 
 }  // namespace cleave::chat

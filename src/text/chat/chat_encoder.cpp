@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "text/chat/dsv4_encoder.hpp"
+#include "text/chat/dsv4/encoder.hpp"
 
 namespace cleave::chat {
 namespace {
@@ -35,7 +35,7 @@ class TemplateEncoder final : public ChatEncoder {
     return !messages.empty() && messages.back().contains("role") && messages.back()["role"] == "assistant";
   }
 
-  /// Empty for a format in which the user's turn itself hands over to the assistant.
+  /// What `add_generation_prompt` appends after a user message. Empty if that message itself opens the reply.
   std::string generation_prompt(const OrderedJson& variables) const try {
     const auto question = OrderedJson::array({{{"role", "user"}, {"content", "Hello"}}});
     const std::string closed = template_.render(question, variables, {.add_generation_prompt = false});

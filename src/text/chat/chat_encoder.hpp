@@ -13,8 +13,8 @@
 
 namespace cleave::chat {
 
-/// Turns a conversation into a prompt: by a Jinja template, or by the rules of a family that ships none.
-/// Safe to share between threads.
+/// Turns a conversation into a prompt: with a Jinja chat template, or with built-in code for a model family
+/// that ships none. Safe to share between threads.
 class ChatEncoder {
  public:
   virtual ~ChatEncoder() = default;
@@ -24,9 +24,9 @@ class ChatEncoder {
                              const jinja::ChatOptions& options) const = 0;
   /// The roles beyond OpenAI's system, user, assistant and tool that it is known to understand.
   virtual std::span<const std::string_view> extra_roles() const { return {}; }
-  /// The fixed texts that it writes, and the names and values that it looks for.
+  /// The literal texts that it writes, and the names and values that it compares against.
   virtual std::vector<std::string> phrases() const = 0;
-  /// Names it in a message, for requests with tools or for those without.
+  /// Describes it for error messages. Requests with tools may use another template than those without.
   virtual std::string origin(bool has_tools) const = 0;
 };
 

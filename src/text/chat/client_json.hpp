@@ -11,7 +11,7 @@ namespace cleave::chat {
 /// As parse_json, but it also refuses an object of over 16,384 members.
 OrderedJson parse_client_json(std::string_view text, std::string_view origin);
 
-/// The arguments of an earlier tool call. Nothing if they are no JSON, as a model may write, or past a limit.
+/// Parses an earlier tool call's arguments. Nothing if the model wrote invalid JSON, or they exceed a limit.
 std::optional<OrderedJson> parse_call_arguments(std::string_view text);
 
 }  // namespace cleave::chat

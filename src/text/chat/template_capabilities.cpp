@@ -19,7 +19,7 @@ constexpr std::string_view kName = "trial_tool";
 constexpr std::string_view kTools = R"({"tools": [{"type": "function", "function": {
     "name": "trial_tool", "description": "A tool.", "parameters": {"type": "object", "required": ["key"],
     "properties": {"key": {"type": "string", "description": "A key."}}}}}]})";
-constexpr std::string_view kQuestion = R"([{"role": "user", "content": "Hello"}])";
+constexpr std::string_view kUserMessage = R"([{"role": "user", "content": "Hello"}])";
 constexpr std::string_view kHistory = R"([{{"role": "user", "content": "Hello"}}{}])";
 constexpr std::string_view kRound = R"(,
     {{"role": "assistant", "content": {}, "tool_calls": [{{"id": "123456789", "type": "function",
@@ -56,8 +56,8 @@ bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-/// The format in which the prompt has the trial call, with its arguments encoded once.
-const reply::CallFormat* format_within(std::string_view prompt) {
+/// The tool call format in which the prompt has the probe's call, with its arguments not doubly encoded.
+const reply::CallFormat* detect_call_format(std::string_view prompt) {
   const reply::CallFormats& all = reply::call_formats();
   for (const reply::CallFormat* format : {&all.hermes, &all.granite, &all.deepseek_v3, &all.deepseek_v31,
                                           &all.deepseek_v32, &all.deepseek_v4}) {
@@ -71,8 +71,8 @@ const reply::CallFormat* format_within(std::string_view prompt) {
 }
 
 /// V3's and R1's templates open only the first block of a conversation, and V3's leaves that one unclosed.
-bool frames_every_round(const ChatEncoder& encoder, const reply::CallFormat& format, const std::string& round,
-                        std::string_view variables) {
+bool delimits_every_call_block(const ChatEncoder& encoder, const reply::CallFormat& format,
+                               const std::string& round, std::string_view variables) {
   if (format.kind != reply::CallFormat::Kind::separated) return true;
   const std::string prompt =
       try_to_render(encoder, fmt::format(kHistory, round + round), variables).value_or("");
@@ -80,27 +80,28 @@ bool frames_every_round(const ChatEncoder& encoder, const reply::CallFormat& for
   return recurs(format.open) && recurs(format.close);
 }
 
-void observe_calls(const ChatEncoder& encoder, std::string_view variables,
-                   TemplateCapabilities& capabilities) {
+void probe_tool_calls(const ChatEncoder& encoder, std::string_view variables,
+                      TemplateCapabilities& capabilities) {
   for (const bool has_content : {true, false}) {
     for (const bool as_object : {true, false}) {
       const std::string round = fmt::format(kRound, has_content ? R"("")" : "null",
                                             as_object ? R"({"key": "value"})" : R"("{\"key\": \"value\"}")");
       const reply::CallFormat* format =
-          format_within(try_to_render(encoder, fmt::format(kHistory, round), variables).value_or(""));
+          detect_call_format(try_to_render(encoder, fmt::format(kHistory, round), variables).value_or(""));
       if (format == nullptr) continue;
       capabilities.calls = format;
-      capabilities.knows_tools = true;
-      if (!frames_every_round(encoder, *format, round, variables)) return;
-      capabilities.arguments =
-          as_object ? TemplateCapabilities::Arguments::object : TemplateCapabilities::Arguments::text;
-      capabilities.writes_calls_only_without_content = !has_content;
+      capabilities.has_native_tool_calls = true;
+      if (!delimits_every_call_block(encoder, *format, round, variables)) return;
+      capabilities.call_arguments =
+          as_object ? TemplateCapabilities::Arguments::object : TemplateCapabilities::Arguments::string;
+      capabilities.requires_null_content = !has_content;
       return;
     }
   }
 }
 
-/// A template that refuses a trial may have its reasons, which each request will hear.
+/// Throws if the prompt does not depend on the messages. A template that rejects the probes passes: it may
+/// accept other conversations, and each request will report its error.
 void require_messages(const ChatEncoder& encoder, bool has_tools) {
   const auto prompts_of = [&](std::string_view text) {
     const std::string_view variables = has_tools ? kTools : "{}";
@@ -117,7 +118,7 @@ void require_messages(const ChatEncoder& encoder, bool has_tools) {
   }
 }
 
-bool keeps_history(const ChatEncoder& encoder) {
+bool renders_history(const ChatEncoder& encoder) {
   constexpr std::string_view kText = "1234567890123456";
   const std::string prompt =
       try_to_render(encoder, conversation({"user", "assistant", "user"}, kText)).value_or("");
@@ -126,9 +127,9 @@ bool keeps_history(const ChatEncoder& encoder) {
   return count >= 3;
 }
 
-void observe_thinking(const ChatEncoder& encoder, TemplateCapabilities& capabilities) {
+void probe_thinking(const ChatEncoder& encoder, TemplateCapabilities& capabilities) {
   const auto start_with = [&](bool thinks) {
-    const auto prompt = try_to_render(encoder, kQuestion, fmt::format(kSwitches, thinks));
+    const auto prompt = try_to_render(encoder, kUserMessage, fmt::format(kSwitches, thinks));
     return reasoning_after(prompt.value_or(""), "", /*has_think_tokens=*/true);
   };
   const reply::Reasoning start = start_with(true);
@@ -138,8 +139,8 @@ void observe_thinking(const ChatEncoder& encoder, TemplateCapabilities& capabili
     capabilities.always_thinks = start == reply::Reasoning::open;
 }
 
-std::string_view without_final_blanks(std::string_view text) {
-  return text.substr(0, text.find_last_not_of(reply::kBlanks) + 1);
+std::string_view without_trailing_space(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(reply::kWhiteSpace) + 1);
 }
 
 }  // namespace
@@ -147,24 +148,25 @@ std::string_view without_final_blanks(std::string_view text) {
 TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
   for (const bool has_tools : {false, true}) require_messages(encoder, has_tools);
   TemplateCapabilities capabilities;
-  observe_calls(encoder, "{}", capabilities);
-  if (!capabilities.knows_tools)
-    observe_calls(encoder, kTools, capabilities);  // these may choose another template
+  probe_tool_calls(encoder, "{}", capabilities);
+  if (!capabilities.has_native_tool_calls)
+    probe_tool_calls(encoder, kTools, capabilities);  // `tools` may select the tool_use template
 
-  const std::optional<std::string> described = try_to_render(encoder, kQuestion, kTools);
+  const std::optional<std::string> described = try_to_render(encoder, kUserMessage, kTools);
   // Granite's template tells the model how to call, and yet writes no earlier call.
   const reply::CallFormat& granite = reply::call_formats().granite;
-  if (!capabilities.knows_tools && contains(described.value_or(""), granite.openers.front())) {
+  if (!capabilities.has_native_tool_calls && contains(described.value_or(""), granite.openers.front())) {
     capabilities.calls = &granite;
-    capabilities.knows_tools = true;
+    capabilities.has_native_tool_calls = true;
   }
-  // An encoder that refuses tools has a reason, which the client should hear.
-  capabilities.describes_tools = capabilities.knows_tools && (!described || contains(*described, kName));
+  // If the encoder throws on tools, pass them all the same, so that the client sees its error.
+  capabilities.renders_tools =
+      capabilities.has_native_tool_calls && (!described || contains(*described, kName));
 
-  observe_thinking(encoder, capabilities);
-  const std::optional<std::string> documented = try_to_render(encoder, kQuestion, kDocuments);
-  capabilities.takes_documents = !documented || documented != try_to_render(encoder, kQuestion);
-  capabilities.keeps_history = keeps_history(encoder);
+  probe_thinking(encoder, capabilities);
+  const std::optional<std::string> documented = try_to_render(encoder, kUserMessage, kDocuments);
+  capabilities.takes_documents = !documented || documented != try_to_render(encoder, kUserMessage);
+  capabilities.renders_history = renders_history(encoder);
   return capabilities;
 }
 
@@ -172,7 +174,7 @@ std::vector<std::string> fixed_phrases(const ChatEncoder& encoder, const Templat
   std::vector<std::string> phrases = encoder.phrases();
   phrases.insert(phrases.end(), kProtocolWords.begin(), kProtocolWords.end());
   phrases.insert(phrases.end(), kEfforts.begin(), kEfforts.end());
-  // What Cleave writes in a template's stead.
+  // What Cleave writes itself where the template does not support tools.
   const std::array call = {reply::Call{"", ""}};
   phrases.insert(phrases.end(), {reply::write_calls(*capabilities.calls, call), std::string(kToolResponse)});
   // A template may put a token together, as in `<|{{ role }}|>`.
@@ -189,14 +191,14 @@ std::vector<std::string> fixed_phrases(const ChatEncoder& encoder, const Templat
 }
 
 reply::Reasoning reasoning_after(std::string_view prompt, std::string_view continued, bool has_think_tokens) {
-  prompt = without_final_blanks(prompt);
+  prompt = without_trailing_space(prompt);
   if (prompt.ends_with(reply::kThink)) return reply::Reasoning::open;
   if (prompt.ends_with(reply::kEndThink) || !has_think_tokens) return reply::Reasoning::absent;
   if (continued.empty()) return reply::Reasoning::possible;
   if (contains(continued, reply::kEndThink)) return reply::Reasoning::absent;
   if (prompt.ends_with(trimmed(continued))) prompt.remove_suffix(trimmed(continued).size());
   const bool has_opened =
-      without_final_blanks(prompt).ends_with(reply::kThink) || contains(continued, reply::kThink);
+      without_trailing_space(prompt).ends_with(reply::kThink) || contains(continued, reply::kThink);
   return has_opened ? reply::Reasoning::open : reply::Reasoning::absent;
 }
 

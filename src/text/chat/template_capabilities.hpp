@@ -13,34 +13,34 @@ namespace cleave::chat {
 /// A tool's result within a user's message, for a template that takes no tool messages.
 constexpr std::string_view kToolResponse = "<tool_response>\n{}\n</tool_response>";
 
-/// What a model's encoder makes of tools, roles and reasoning. Templates declare none of it, so it is learnt
-/// from trial conversations.
+/// What a chat template supports of tools, roles and reasoning. Templates do not declare this, so it is found
+/// by rendering probe conversations. `render_chat` fills in for what is missing.
 struct TemplateCapabilities {
-  enum class Arguments { unwritten, object, text };
-  /// Where system messages must be for it to write them.
-  enum class System { anywhere, first, within_question };
+  enum class Arguments { not_rendered, object, string };
+  /// Where the template renders system messages.
+  enum class SystemRole { anywhere, first_only, unsupported };
 
-  /// A model without a known format of its own is asked to use Hermes'.
+  /// The tool call format. A model without a known format of its own is prompted to use Hermes'.
   const reply::CallFormat* calls = &reply::call_formats().hermes;
-  bool knows_tools = false;      // the format is the model's own, and so are tool messages
-  bool describes_tools = false;  // given the variable `tools`
-  /// The form in which it takes the arguments of earlier calls, if it writes those calls at all.
-  Arguments arguments = Arguments::unwritten;
-  bool writes_calls_only_without_content = false;
-  bool has_thinking_switch = false;   // `enable_thinking` or `thinking`
-  std::optional<bool> always_thinks;  // without that switch; nothing if the model decides
-  bool takes_documents = false;
-  bool keeps_history = false;  // and not, say, the last message alone
-  System system = System::anywhere;
+  bool has_native_tool_calls = false;  // `calls` is the model's own format, and it takes tool messages
+  bool renders_tools = false;          // it renders the variable `tools`
+  /// The type that it expects for the arguments of earlier tool calls, if it renders those calls at all.
+  Arguments call_arguments = Arguments::not_rendered;
+  bool requires_null_content = false;  // it renders tool calls only if the message's content is null
+  bool has_thinking_switch = false;    // `enable_thinking` or `thinking`
+  std::optional<bool> always_thinks;   // applies without that switch; nothing if the model decides
+  bool takes_documents = false;        // it renders the variable `documents`
+  bool renders_history = false;        // it renders earlier messages, and not only the last
+  SystemRole system_role = SystemRole::anywhere;
 };
 
-/// Throws if the encoder writes no message at all, as an empty template does.
+/// Throws if the encoder renders no message at all, as an empty template does.
 TemplateCapabilities probe_capabilities(const ChatEncoder& encoder);
 
-/// All that is no client's text in a prompt, or that the way to one looks for: see ChatTokenizer.
+/// The `phrases` for ChatTokenizer: all text that the encoder or Cleave writes or compares against.
 std::vector<std::string> fixed_phrases(const ChatEncoder& encoder, const TemplateCapabilities& capabilities);
 
-/// Where the reply to a prompt starts. `continued` is the end of the message that it continues, if any.
+/// Whether the reply to `prompt` starts inside reasoning. `continued` is the end of a continued message.
 reply::Reasoning reasoning_after(std::string_view prompt, std::string_view continued, bool has_think_tokens);
 
 }  // namespace cleave::chat

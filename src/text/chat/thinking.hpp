@@ -14,8 +14,8 @@ inline constexpr std::array<std::string_view, 7> kEfforts = {"none", "minimal", 
 /// Clients and templates use either name.
 inline constexpr std::array kThinkingSwitches = {"thinking", "enable_thinking"};
 
-/// By an encoder's variables: either switch turns thinking on, and with neither given, `reasoning_effort`
-/// decides.
+/// Whether the template's variables ask for thinking. Either switch turns it on; with neither given,
+/// `reasoning_effort` decides; with none of them, the result is empty.
 std::optional<bool> wants_thinking(const OrderedJson& variables);
 
 }  // namespace cleave::chat

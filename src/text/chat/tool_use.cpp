@@ -37,7 +37,7 @@ std::string describe_tools(const reply::CallFormat& format, const OrderedJson& t
 
 void declare_tools(const TemplateCapabilities& capabilities, const OrderedJson& tools, OrderedJson& messages,
                    OrderedJson& variables) {
-  if (capabilities.describes_tools) {
+  if (capabilities.renders_tools) {
     variables["tools"] = tools;
     return;
   }
@@ -57,14 +57,14 @@ void write_calls_into_content(const reply::CallFormat& format, OrderedJson& mess
 }
 
 void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message) {
-  const bool needs_null = capabilities.writes_calls_only_without_content;
-  const bool is_left_out = capabilities.arguments == TemplateCapabilities::Arguments::unwritten ||
+  const bool needs_null = capabilities.requires_null_content;
+  const bool is_left_out = capabilities.call_arguments == TemplateCapabilities::Arguments::not_rendered ||
                            (needs_null && !text_of(message["content"]).empty());
   if (is_left_out && capabilities.calls->kind != reply::CallFormat::Kind::tagged) {
     return write_calls_into_content(*capabilities.calls, message);
   }
   if (needs_null) message["content"] = nullptr;
-  if (capabilities.arguments != TemplateCapabilities::Arguments::object) return;
+  if (capabilities.call_arguments != TemplateCapabilities::Arguments::object) return;
   for (OrderedJson& call : message["tool_calls"]) {
     OrderedJson& arguments = call["function"]["arguments"];
     if (auto decoded = parse_call_arguments(text_of(arguments)); decoded && decoded->is_object()) {
@@ -73,8 +73,8 @@ void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message)
   }
 }
 
-/// Each run of tool messages becomes one of the user's, as many templates insist that roles alternate.
-OrderedJson with_results_from_user(OrderedJson messages) {
+/// Each run of tool messages becomes one user message, as many templates require roles to alternate.
+OrderedJson tool_results_as_user_messages(OrderedJson messages) {
   OrderedJson merged = OrderedJson::array();
   bool follows_result = false;
   for (OrderedJson& message : messages) {
@@ -98,7 +98,7 @@ void adapt_tool_use(const TemplateCapabilities& capabilities, const OrderedJson&
   for (OrderedJson& message : messages) {
     if (message.contains("tool_calls")) adapt_calls(capabilities, message);
   }
-  if (!capabilities.knows_tools) messages = with_results_from_user(std::move(messages));
+  if (!capabilities.has_native_tool_calls) messages = tool_results_as_user_messages(std::move(messages));
 }
 
 }  // namespace cleave::chat

@@ -5,8 +5,8 @@
 
 namespace cleave::chat {
 
-/// Puts OpenAI's tools, calls and tool messages into the form that the model's encoder takes, and writes into
-/// the messages' content whatever it would leave out. Every content is a string, and so are all arguments.
+/// Converts OpenAI's tools, tool calls and tool messages to what the encoder supports, and writes the rest
+/// into the messages' content. On entry, every content and all arguments are strings.
 void adapt_tool_use(const TemplateCapabilities& capabilities, const OrderedJson& tools, OrderedJson& messages,
                     OrderedJson& variables);
 

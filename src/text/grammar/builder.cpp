@@ -2,8 +2,8 @@
 
 #include <ranges>
 
+#include "text/grammar/json_schema/schema_rules.hpp"
 #include "text/grammar/program.hpp"
-#include "text/grammar/schema_rules.hpp"
 
 namespace cleave::grammar {
 namespace {
@@ -32,10 +32,10 @@ struct Builder::State {
   Part compile(const OrderedJson& schema, std::string_view origin, Strictness strictness,
                std::string_view wanted, const Write& write) try {
     const SchemaDocument document(schema, strictness, budget);
-    SchemaRules rules(graph, speller, budget);
+    SchemaRules rules(graph, text_rules, budget);
     const NodeId rule = write(rules, document.schemas.front());
     if (!is_satisfiable(rule))
-      throw Error("no {} satisfies the schema; see {}", wanted, rules.blame(can_end));
+      throw Error("no {} satisfies the schema; see {}", wanted, rules.unsatisfiable_path(can_end));
     return Part{rule};
   } catch (const Error& error) {
     throw Error("{}: {}", origin, error.what());
@@ -44,7 +44,7 @@ struct Builder::State {
   tokenizer::Tokenizer tokenizer;
   Graph graph;
   Budget budget{kBuildUnits, "it is too complex: compiling it would take too long"};
-  Speller speller{graph, budget};
+  TextRules text_rules{graph, budget};
   std::vector<bool> can_end;
 };
 
@@ -75,7 +75,7 @@ Part Builder::text_before(std::span<const std::string_view> markers) {
     expect(!marker.empty(), "a marker");
     texts = intersect(texts, grammar::text_before(marker, budget), budget);
   }
-  return Part{state_->speller.automaton(texts, Escapes::none)};
+  return Part{state_->text_rules.automaton(texts, Escapes::none)};
 }
 
 Part Builder::sequence(const std::vector<Part>& parts) {
@@ -89,7 +89,7 @@ Part Builder::repeat(Part part, std::int64_t min, std::optional<std::int64_t> ma
 }
 
 Part Builder::json_object() {
-  return Part{SchemaRules(state_->graph, state_->speller, state_->budget).json({}, kObject)};
+  return Part{SchemaRules(state_->graph, state_->text_rules, state_->budget).json({}, kObject)};
 }
 
 Part Builder::json_value(const OrderedJson& schema, std::string_view origin) {

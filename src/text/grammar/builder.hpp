@@ -14,11 +14,12 @@
 
 namespace cleave::grammar {
 
-/// A piece of a grammar. It belongs to the Builder that made it, and may be used any number of times.
+/// A handle to a rule of the grammar. It belongs to the Builder that made it, and may be used many times.
 enum class Part : std::int32_t {};
 
-/// An object written as one element for each property: `open` NAME `before_text` TEXT `close` for a string,
-/// which is not escaped, and `open` NAME `before_json` JSON `close` for any other value. All are markup.
+/// An XML-like encoding of an object, with one element for each property. A string is `open` NAME
+/// `before_text` TEXT `close`, unescaped. Any other value is `open` NAME `before_json` JSON `close`. All
+/// fields are matched as by Builder::markup.
 struct TagFormat {
   std::string open;
   std::string before_text;
@@ -27,20 +28,20 @@ struct TagFormat {
   std::string separator;  // between two elements
 };
 
-/// Puts together what a reply must look like. A schema that cannot be enforced, or that nothing satisfies,
-/// throws an Error that begins with its `origin`; so does a grammar that grows too large.
+/// Builds the grammar of a reply from literals, combinators and JSON schemas. A schema that is unsupported or
+/// unsatisfiable throws an Error that begins with its `origin`; so does a grammar that grows too large.
 class Builder {
  public:
   explicit Builder(tokenizer::Tokenizer tokenizer);
   ~Builder();
 
-  /// These bytes, in any ordinary tokens.
+  /// Matches these bytes, however they are split into ordinary (not special) tokens.
   Part text(std::string_view bytes);
-  /// The same, but whatever the tokenizer reads as a special token must be that token.
+  /// Like `text`, but each special token in the text must be generated as that token.
   Part markup(std::string_view text);
-  /// Any text, or none, such that a `marker` that follows it is the first. The marker is not included.
+  /// Free text, possibly empty, up to but not including the first occurrence of `marker`.
   Part text_before(std::string_view marker) { return text_before({&marker, 1}); }
-  /// The same for each of several markers.
+  /// Free text that could be followed by any one of the markers as its first occurrence.
   Part text_before(std::span<const std::string_view> markers);
 
   Part sequence(const std::vector<Part>& parts);
@@ -53,14 +54,14 @@ class Builder {
   Part json_object();
   /// JSON that satisfies `schema`, with the properties in the schema's order.
   Part json_value(const OrderedJson& schema, std::string_view origin);
-  /// The same, but only an object, as the arguments of a tool are.
+  /// Like `json_value`, but only objects, as for a tool's arguments.
   Part json_object(const OrderedJson& schema, std::string_view origin,
                    Strictness strictness = Strictness::strict);
-  /// The same object in tags. One without properties is the empty text.
+  /// Like `json_object`, but written in `format`. An object without properties is the empty text.
   Part tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
                      Strictness strictness = Strictness::strict);
 
-  /// For `GenerationRequest::grammar`.
+  /// Serializes the grammar for `GenerationRequest::grammar`. A rank loads it as a Program.
   std::string encode(Part root) const;
 
  private:
@@ -68,7 +69,7 @@ class Builder {
   std::unique_ptr<State> state_;
 };
 
-/// For `Settings::token_bytes`: by id, and empty for a special token.
+/// The bytes of each token by id, and none for a special token. Ranks build their Vocabulary from this.
 std::vector<std::string> ordinary_token_bytes(const tokenizer::Tokenizer& tokenizer, int vocab_size);
 
 }  // namespace cleave::grammar

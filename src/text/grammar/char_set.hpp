@@ -1,7 +1,6 @@
 #pragma once
 
 #include <compare>
-#include <string>
 #include <string_view>
 #include <vector>
 

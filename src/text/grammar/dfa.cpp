@@ -9,24 +9,24 @@
 namespace cleave::grammar {
 namespace {
 
-std::vector<bool> find_useful_states(const Dfa& dfa) {
+std::vector<bool> find_live_states(const Dfa& dfa) {
   std::vector<std::vector<int>> sources(dfa.states.size());
   std::vector<int> found;
   for (int id = 0; id < std::ssize(dfa.states); ++id) {
     for (const Dfa::Edge& edge : dfa.states[id].edges) sources[edge.target].push_back(id);
     if (dfa.states[id].accepts) found.push_back(id);
   }
-  std::vector<bool> is_useful(dfa.states.size());
+  std::vector<bool> is_live(dfa.states.size());
   while (!found.empty()) {
     const int id = found.back();
     found.pop_back();
-    if (!is_useful[id]) found.insert(found.end(), sources[id].begin(), sources[id].end());
-    is_useful[id] = true;
+    if (!is_live[id]) found.insert(found.end(), sources[id].begin(), sources[id].end());
+    is_live[id] = true;
   }
-  return is_useful;
+  return is_live;
 }
 
-/// No bound if `dfa` has no longer text anyway.
+/// The maximum length that fits the state budget, or kUnbounded if `dfa` has no text beyond `length.max`.
 std::int64_t affordable_maximum(const Dfa& dfa, Count length, Budget& budget) {
   constexpr std::int64_t kAffordableStates = 30'000;
   constexpr std::int64_t kSearchedStates = 200'000;
@@ -68,21 +68,21 @@ bool Dfa::accepts(std::string_view text) const {
 }
 
 Dfa simplify(const Dfa& dfa, Budget& budget) {
-  const std::vector<bool> is_useful = find_useful_states(dfa);
-  std::vector<int> stand_in(dfa.states.size());
-  std::iota(stand_in.begin(), stand_in.end(), 0);
+  const std::vector<bool> is_live = find_live_states(dfa);
+  std::vector<int> representative(dfa.states.size());
+  std::iota(representative.begin(), representative.end(), 0);
   // Last first, as most edges lead to later states.
-  std::map<Dfa::State, int> kinds;
+  std::map<Dfa::State, int> classes;
   for (int id = static_cast<int>(dfa.states.size()) - 1; id >= 0; --id) {
-    Dfa::State kind{dfa.states[id].accepts};
+    Dfa::State signature{dfa.states[id].accepts};
     for (const auto [low, high, target] : dfa.states[id].edges) {
-      if (is_useful[target]) kind.add({low, high, stand_in[target]});
+      if (is_live[target]) signature.add({low, high, representative[target]});
     }
-    stand_in[id] = kinds.try_emplace(std::move(kind), id).first->second;
+    representative[id] = classes.try_emplace(std::move(signature), id).first->second;
   }
-  return explore(stand_in[0], budget, [&](int id, const auto& go) {
+  return explore(representative[0], budget, [&](int id, const auto& go) {
     for (const auto [low, high, target] : dfa.states[id].edges) {
-      if (is_useful[target]) go(low, high, stand_in[target]);
+      if (is_live[target]) go(low, high, representative[target]);
     }
     return dfa.states[id].accepts;
   });
@@ -105,19 +105,19 @@ Dfa intersect(const Dfa& first, const Dfa& second, Budget& budget) {
 }
 
 Dfa complement(const Dfa& dfa) {
-  const int elsewhere = static_cast<int>(dfa.states.size());
+  const int sink = static_cast<int>(dfa.states.size());
   Dfa opposite;
   for (const Dfa::State& state : dfa.states) {
     Dfa::State& flipped = opposite.states.emplace_back(Dfa::State{!state.accepts});
     char32_t next = 0;
     for (const Dfa::Edge& edge : state.edges) {
-      if (edge.low > next) flipped.add({next, edge.low - 1, elsewhere});
+      if (edge.low > next) flipped.add({next, edge.low - 1, sink});
       flipped.add(edge);
       next = edge.high + 1;
     }
-    if (next <= kLastCharacter) flipped.add({next, kLastCharacter, elsewhere});
+    if (next <= kLastCharacter) flipped.add({next, kLastCharacter, sink});
   }
-  opposite.states.push_back({true, {{0, kLastCharacter, elsewhere}}});
+  opposite.states.push_back({true, {{0, kLastCharacter, sink}}});
   return opposite;
 }
 
@@ -162,7 +162,7 @@ Dfa one_of(const std::vector<std::string>& words, Budget& budget) {
 Dfa text_before(std::string_view marker, Budget& budget) {
   const std::u32string whole = code_points(marker);
   const std::set<char32_t> characters(whole.begin(), whole.end());
-  // A key is the longest end of the text that begins the marker.
+  // As in Knuth-Morris-Pratt, a state is the longest suffix of the text that is a prefix of the marker.
   return explore(std::u32string(), budget, [&](const std::u32string& begun, const auto& go) {
     char32_t next = 0;
     for (const char32_t character : characters) {

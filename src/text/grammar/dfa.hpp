@@ -12,8 +12,8 @@
 
 namespace cleave::grammar {
 
-/// A deterministic automaton over code points, which starts in state 0. Patterns, formats, lengths and the
-/// limits of numbers all take this form, in which they can be intersected.
+/// A DFA over code points, which starts in state 0. Patterns, formats, lengths and numeric bounds all compile
+/// to DFAs, so that they can be intersected.
 struct Dfa {
   struct Edge {
     char32_t low;
@@ -34,8 +34,8 @@ struct Dfa {
   std::vector<State> states;
 };
 
-/// The automaton whose states are the keys that can be reached from `start`. `expand(key, go)` calls
-/// `go(low, high, next_key)` for rising ranges, and returns whether the key accepts.
+/// Builds the DFA whose states are the keys reachable from `start`. `expand(key, go)` calls `go(low, high,
+/// next_key)` for each edge in ascending order, and returns whether the key accepts.
 template <typename Key, typename Expand>
 Dfa explore(Key start, Budget& budget, const Expand& expand) {
   constexpr int kMaxStates = 100'000;
@@ -55,7 +55,7 @@ Dfa explore(Key start, Budget& budget, const Expand& expand) {
   return dfa;
 }
 
-/// Drops the states that lead nowhere, and merges those that are plainly alike.
+/// Drops dead states, and merges states with equal edges in one pass. The result need not be minimal.
 Dfa simplify(const Dfa& dfa, Budget& budget);
 Dfa intersect(const Dfa& first, const Dfa& second, Budget& budget);
 Dfa complement(const Dfa& dfa);
@@ -64,7 +64,7 @@ Dfa with_length(const Dfa& dfa, Count length, Budget& budget);
 
 Dfa any_text();
 Dfa one_of(const std::vector<std::string>& words, Budget& budget);
-/// The texts in which, with `marker` appended, it occurs only at the end.
+/// Accepts a text if the first occurrence of `marker` in text + marker is the appended one.
 Dfa text_before(std::string_view marker, Budget& budget);
 
 }  // namespace cleave::grammar

@@ -7,7 +7,7 @@
 namespace cleave::grammar {
 namespace {
 
-// Longer repetitions are repetitions of blocks of this many.
+// A longer repetition is built from blocks of this many, which keeps the grammar small.
 constexpr std::int64_t kBlock = 64;
 
 }  // namespace
@@ -86,7 +86,7 @@ void extend_can_end(std::span<const Node> nodes, std::vector<bool>& can_end,
   const auto known = static_cast<NodeId>(can_end.size());
   const std::size_t added = nodes.size() - known;
   can_end.resize(nodes.size());
-  // Each new node waits for one or two others. Those who wait for a node form a linked list.
+  // A worklist: each new node waits for one or two others, and a node's waiters form a linked list.
   struct Waiter {
     NodeId node;
     int next;

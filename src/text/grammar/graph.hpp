@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,7 +13,8 @@ namespace cleave::grammar {
 
 using NodeId = std::int32_t;
 
-/// A grammar is a graph in which every node is also a rule: the texts that lead from it to `done`.
+/// A context-free grammar as a graph (a recursive transition network). Every node is also a rule, which
+/// matches the texts that lead from it to `done`.
 struct Node {
   enum class Kind : std::uint16_t {
     never,  // matches nothing
@@ -39,7 +39,7 @@ constexpr NodeId kNever = 0;
 constexpr NodeId kDone = 1;
 constexpr int kMaxNodes = 500'000;
 
-/// Grows from the end of a text towards its start: each function is told what comes `next`.
+/// Builds a grammar back to front: each function takes the node that comes `next`, and returns the new start.
 class Graph {
  public:
   std::span<const Node> nodes() const { return nodes_; }
@@ -51,10 +51,10 @@ class Graph {
   NodeId fork(NodeId first, NodeId second);
   NodeId sequence(const std::vector<NodeId>& rules);
   NodeId choice(const std::vector<NodeId>& rules);
-  /// Its size is logarithmic in the counts.
+  /// The number of nodes that this adds is logarithmic in the counts.
   NodeId repeat(NodeId rule, Count count, NodeId next = kDone);
 
-  /// For loops and recursion: a node that can be used before it is defined.
+  /// A forward declaration, for loops and recursion: the node can be used before `define` gives its rule.
   NodeId declare() { return add({Node::Kind::fork}); }
   void define(NodeId declared, NodeId rule) { nodes_[declared].first = rule; }
 
@@ -66,8 +66,8 @@ class Graph {
   std::vector<Node> nodes_{{Node::Kind::never}, {Node::Kind::done}};
 };
 
-/// Says for each node beyond those in `can_end` whether it leads to `done`, through reads that `passes`
-/// allows.
+/// Extends `can_end` to the nodes that it does not cover yet. A node can end (is productive) if it leads to
+/// `done` through only those byte and token nodes that `passes` allows.
 void extend_can_end(std::span<const Node> nodes, std::vector<bool>& can_end,
                     const std::function<bool(const Node&)>& passes);
 

@@ -5,7 +5,7 @@
 namespace cleave::grammar {
 namespace {
 
-// Other requests wait for a mask. A reply may need much work at once, but not at every token.
+// Other requests wait for a mask, so a reply's work is rationed: a burst, then a refill for each token.
 constexpr std::int64_t kBurstUnits = 1'000'000;
 constexpr std::int64_t kUnitsPerToken = 50'000;
 constexpr std::int64_t kMaxStateBytes = 4 << 20;
@@ -13,7 +13,7 @@ constexpr std::size_t kMaxMasks = 32;
 constexpr const char* kTooCostly =
     "the grammar is too ambiguous, or the reply nests too deeply, to be followed";
 
-constexpr StateId kDead = Recognizer::kDead;
+constexpr StateId kDead = EarleyParser::kDead;
 constexpr StateId kVaries = -1;
 
 }  // namespace
@@ -31,51 +31,53 @@ Matcher::Matcher(Grammars& grammars, const std::string& encoded, std::vector<Tok
       program_(grammars.decode(encoded)),
       stop_tokens_(std::move(stop_tokens)),
       budget_(kBurstUnits, kTooCostly),
-      recognizer_(*program_, budget_),
-      state_(recognizer_.start()) {
+      parser_(*program_, budget_),
+      state_(parser_.start()) {
   std::erase_if(stop_tokens_, [&](TokenId id) { return id < 0 || id >= vocabulary_.size(); });
 }
 
 void Matcher::advance(TokenId token) {
-  budget_.earn(kUnitsPerToken);
+  budget_.refill(kUnitsPerToken);
   if (token < 0 || token >= vocabulary_.size()) throw Error("token {} is not in the vocabulary", token);
-  if (vocabulary_.is_special(token)) state_ = recognizer_.after_token(state_, token);
-  for (const char byte : vocabulary_.bytes(token)) state_ = recognizer_.after_byte(state_, byte);
+  if (vocabulary_.is_special(token)) state_ = parser_.after_token(state_, token);
+  for (const char byte : vocabulary_.bytes(token)) state_ = parser_.after_byte(state_, byte);
   if (state_ == kDead) throw Error("the grammar does not allow token {}", token);
   bound_memory();
 }
 
 void Matcher::bound_memory() {
-  if (recognizer_.memory_bytes() <= kMaxStateBytes) return;
-  state_ = recognizer_.keep_only(state_);
-  options_.clear();
+  if (parser_.memory_bytes() <= kMaxStateBytes) return;
+  state_ = parser_.compact(state_);
+  masks_.clear();
   after_plain_.clear();
-  if (recognizer_.memory_bytes() > kMaxStateBytes / 2) throw Error("{}", kTooCostly);
+  if (parser_.memory_bytes() > kMaxStateBytes / 2) throw Error("{}", kTooCostly);
 }
 
-const Matcher::Options& Matcher::options() {
-  if (const auto known = options_.find(state_); known != options_.end()) return known->second;
-  TokenMask allowed = readable_tokens();
+const Matcher::CachedMask& Matcher::current_mask() {
+  if (const auto known = masks_.find(state_); known != masks_.end()) return known->second;
+  TokenMask allowed = compute_mask();
   for (const TokenId id : stop_tokens_) forbid(allowed, id);
-  const bool can_go_on = std::ranges::any_of(allowed, [](std::uint64_t word) { return word != 0; });
-  if (recognizer_.may_end(state_)) {
+  const bool can_continue = std::ranges::any_of(allowed, [](std::uint64_t word) { return word != 0; });
+  if (parser_.may_end(state_)) {
     for (const TokenId id : stop_tokens_) allow(allowed, id);
-  } else if (!can_go_on) {
+  } else if (!can_continue) {
     throw Error("the grammar can only go on with one of the request's stop tokens");
   }
   bound_memory();
-  if (options_.size() == kMaxMasks) options_.clear();
-  return options_[state_] = {std::move(allowed), can_go_on};
+  if (masks_.size() == kMaxMasks) masks_.clear();
+  return masks_[state_] = {std::move(allowed), can_continue};
 }
 
-TokenMask Matcher::readable_tokens() {
+/// Takes the plain tokens from a precomputed mask where it can. For the others it walks the token trie with
+/// the parser, and skips each subtree whose prefix is rejected.
+TokenMask Matcher::compute_mask() {
   const std::optional<int> run = plain_run();
   TokenMask mask = vocabulary_.plain_tokens(run.value_or(0));
   const TokenTrie& trie = run ? vocabulary_.tokens_not_plain() : vocabulary_.all_tokens();
   std::vector<StateId> path(trie.max_depth + 1, state_);
   for (std::size_t index = 0; index < trie.nodes.size();) {
     const TokenTrie::Node node = trie.nodes[index];
-    const StateId next = recognizer_.after_byte(path[node.depth], node.byte);
+    const StateId next = parser_.after_byte(path[node.depth], node.byte);
     if (next == kDead) {
       index = node.skip_to;
       continue;
@@ -85,11 +87,11 @@ TokenMask Matcher::readable_tokens() {
     ++index;
   }
   forbid(mask, vocabulary_.size());
-  for (const TokenId id : recognizer_.special_tokens(state_)) allow(mask, id);
+  for (const TokenId id : parser_.special_tokens(state_)) allow(mask, id);
   return mask;
 }
 
-/// How many plain characters may follow, if it does not matter which they are.
+/// How many plain characters may follow, or nothing if that depends on which characters they are.
 std::optional<int> Matcher::plain_run() {
   StateId state = state_;
   for (int length = 0; length < Vocabulary::kMaxPlainLength; ++length) {
@@ -110,7 +112,7 @@ StateId Matcher::after_plain_character(StateId state) {
       for (const StateId from : std::exchange(reached, {})) {
         budget_.spend(2);
         for (int byte = range.low; byte <= range.high; ++byte) {
-          const StateId to = recognizer_.after_byte(from, byte);
+          const StateId to = parser_.after_byte(from, byte);
           if (std::ranges::find(reached, to) == reached.end()) reached.push_back(to);
         }
       }

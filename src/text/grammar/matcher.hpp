@@ -6,14 +6,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "text/grammar/recognizer.hpp"
+#include "text/grammar/earley_parser.hpp"
 
 namespace cleave::grammar {
 
-/// What the requests of one rank share: the vocabulary, and the latest grammar, which often comes again.
+/// Shared by the requests of one rank: the vocabulary, and a cache of the last grammar, which often repeats.
 class Grammars {
  public:
-  /// Takes `Settings::token_bytes`.
+  /// Takes the result of `ordinary_token_bytes`.
   explicit Grammars(std::vector<std::string> token_bytes) : vocabulary_(std::move(token_bytes)) {}
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
@@ -25,29 +25,29 @@ class Grammars {
   std::shared_ptr<const Program> latest_;
 };
 
-/// Follows one reply through its grammar. A grammar that is malformed, or takes more than its share of time
-/// or memory, throws an Error, after which the matcher is of no use.
+/// Tracks one reply's position in its grammar, and computes the token mask for each step. It throws an Error
+/// if the grammar is malformed or exceeds its time or memory budget, and cannot be used after that.
 class Matcher {
  public:
   Matcher(Grammars& grammars, const std::string& encoded, std::vector<TokenId> stop_tokens);
   Matcher(const Matcher&) = delete;
   Matcher& operator=(const Matcher&) = delete;
 
-  /// The tokens that may come next; stop tokens only if the reply may end here. Valid until the next call.
-  const TokenMask& allowed() { return options().allowed; }
-  /// Whether nothing is left but to stop.
-  bool is_complete() { return !options().can_go_on; }
-  /// Takes an allowed token that is no stop token.
+  /// The token mask for the next step, with stop tokens only if the reply may end. Valid until the next call.
+  const TokenMask& allowed() { return current_mask().allowed; }
+  /// Whether only a stop token can follow.
+  bool is_complete() { return !current_mask().can_continue; }
+  /// Accepts the sampled token, which must be allowed and must not be a stop token.
   void advance(TokenId token);
 
  private:
-  struct Options {
+  struct CachedMask {
     TokenMask allowed;
-    bool can_go_on;
+    bool can_continue;
   };
 
-  const Options& options();
-  TokenMask readable_tokens();
+  const CachedMask& current_mask();
+  TokenMask compute_mask();
   std::optional<int> plain_run();
   StateId after_plain_character(StateId state);
   void bound_memory();
@@ -56,9 +56,9 @@ class Matcher {
   std::shared_ptr<const Program> program_;
   std::vector<TokenId> stop_tokens_;
   Budget budget_;
-  Recognizer recognizer_;
+  EarleyParser parser_;
   StateId state_;
-  std::unordered_map<StateId, Options> options_;
+  std::unordered_map<StateId, CachedMask> masks_;
   std::unordered_map<StateId, StateId> after_plain_;
 };
 

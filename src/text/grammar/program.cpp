@@ -8,7 +8,7 @@
 
 namespace cleave::grammar {
 
-// The encoding is the root and then the nodes, as they lie in memory.
+// The encoding is the root's id and then the nodes, in their memory layout.
 static_assert(std::has_unique_object_representations_v<Node> && std::endian::native == std::endian::little);
 
 std::string Program::encode(std::span<const Node> nodes, NodeId root) {

@@ -10,18 +10,18 @@
 
 namespace cleave::grammar {
 
-/// A grammar that is ready to be followed. Whatever the vocabulary could not complete is cut out of it, so
-/// there are no dead ends.
+/// A compiled grammar, ready for the Earley parser. Nodes that the vocabulary cannot complete are pruned, so
+/// a reply never reaches a dead end.
 class Program {
  public:
   static std::string encode(std::span<const Node> nodes, NodeId root);
-  /// Trusts nothing in `encoded`.
+  /// Validates all of `encoded`, which comes from a peer.
   Program(std::string_view encoded, const Vocabulary& vocabulary);
 
   NodeId root() const { return root_; }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   bool matches_empty(NodeId id) const { return matches_empty_[id]; }
-  /// Higher for every node that this one reaches without reading.
+  /// The topological order: higher for every node that this one reaches without consuming input.
   int order(NodeId id) const { return order_[id]; }
 
  private:

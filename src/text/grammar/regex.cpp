@@ -12,65 +12,65 @@ namespace {
 
 using Kind = Regex::Kind;
 
-/// Thompson's construction, made deterministic by following sets of steps. It points into the Regex.
-class Search {
+/// A Thompson NFA that searches for a regex, and its subset construction. It points into the Regex.
+class Nfa {
  public:
-  Search(const Regex& regex, bool only_at_start, Budget& budget) : budget_(budget) {
+  Nfa(const Regex& regex, bool only_at_start, Budget& budget) : budget_(budget) {
     add({Kind::character, kMatched, 0, &anything_});
-    add({Kind::choice, kTail, kTail});
+    add({Kind::choice, kAfterMatch, kAfterMatch});
     start_ = emit(regex, kMatched);
     if (only_at_start) return;
     const int skip = add({Kind::character, 0, 0, &anything_});
     start_ = add({Kind::choice, start_, skip});
-    steps_[skip].next = start_;
+    states_[skip].next = start_;
   }
 
   Dfa determinize() {
-    visits_.resize(steps_.size());
-    const auto expand = [&](const Position& position, const auto& go) {
+    visits_.resize(states_.size());
+    const auto expand = [&](const Subset& subset, const auto& go) {
       std::set<char32_t> cuts{kLastCharacter + 1};
-      for (const int id : position.steps) {
-        budget_.spend(std::ssize(steps_[id].characters->ranges()));
-        for (const auto [low, high] : steps_[id].characters->ranges()) cuts.insert({low, high + 1});
+      for (const int id : subset.states) {
+        budget_.spend(std::ssize(states_[id].characters->ranges()));
+        for (const auto [low, high] : states_[id].characters->ranges()) cuts.insert({low, high + 1});
       }
       for (auto low = cuts.begin(), end = std::next(low); end != cuts.end(); low = end++) {
-        budget_.spend(std::ssize(position.steps) / 4);
+        budget_.spend(std::ssize(subset.states) / 4);
         std::vector<int> reached;
-        for (const int id : position.steps) {
-          if (steps_[id].characters->has(*low)) reached.push_back(steps_[id].next);
+        for (const int id : subset.states) {
+          if (states_[id].characters->has(*low)) reached.push_back(states_[id].next);
         }
-        go(*low, *end - 1, follow(reached, /*at_start=*/false));
+        go(*low, *end - 1, epsilon_closure(reached, /*at_start=*/false));
       }
-      return position.accepts;
+      return subset.accepts;
     };
-    return simplify(explore(follow({start_}, /*at_start=*/true), budget_, expand), budget_);
+    return simplify(explore(epsilon_closure({start_}, /*at_start=*/true), budget_, expand), budget_);
   }
 
  private:
-  static constexpr int kTail = 0;  // reads what follows a match
+  static constexpr int kAfterMatch = 0;  // reads what follows a match
   static constexpr int kMatched = 1;
 
-  struct Step {
+  struct State {
     Kind kind;
     int next;
     int other;  // of a choice
     const CharSet* characters;
   };
-  struct Position {
-    std::vector<int> steps;  // that read a character
+  struct Subset {
+    std::vector<int> states;  // the NFA states that consume a character
     bool accepts = false;
-    auto operator<=>(const Position&) const = default;
+    auto operator<=>(const Subset&) const = default;
   };
 
-  int add(Step step) {
+  int add(State state) {
     budget_.spend(4);
-    steps_.push_back(step);
-    return static_cast<int>(steps_.size()) - 1;
+    states_.push_back(state);
+    return static_cast<int>(states_.size()) - 1;
   }
 
   int emit(const Regex& regex, int next) {
     budget_.spend(1);
-    if (regex.kind == Kind::ahead || regex.kind == Kind::not_ahead) {
+    if (regex.kind == Kind::lookahead || regex.kind == Kind::negative_lookahead) {
       throw Error("it has a lookahead, which is supported only right after a leading `^`");
     }
     if (regex.kind == Kind::repeat) return emit_repeat(regex.children[0], regex.count, next);
@@ -94,16 +94,16 @@ class Search {
     } else {
       first = add({Kind::choice, next});
       const int body = emit(item, first);
-      steps_[first].other = body;
+      states_[first].other = body;
     }
     for (std::int64_t i = 0; i < count.min; ++i) first = emit(item, first);
     return first;
   }
 
-  /// Takes every step that reads nothing. Past a `$`, only the end of the text can follow.
-  Position follow(const std::vector<int>& reached, bool at_start) {
+  /// The epsilon closure of `reached`. Past a `$`, only the end of the text can follow.
+  Subset epsilon_closure(const std::vector<int>& reached, bool at_start) {
     ++round_;
-    Position position;
+    Subset subset;
     std::vector<std::pair<int, bool>> open;
     open.reserve(reached.size());
     for (const int id : reached) open.emplace_back(id, false);
@@ -112,32 +112,33 @@ class Search {
       open.pop_back();
       if (std::exchange(visits_[id][past_end], round_) == round_) continue;
       budget_.spend(1);
-      if (id == kMatched && !past_end) return {{kTail}, true};
-      position.accepts |= id == kMatched;
-      const Step& step = steps_[id];
-      if (step.kind == Kind::character && !past_end) position.steps.push_back(id);
-      if (step.kind == Kind::begin && at_start) open.emplace_back(step.next, past_end);
-      if (step.kind == Kind::end) open.emplace_back(step.next, true);
-      if (step.kind == Kind::choice) open.insert(open.end(), {{step.next, past_end}, {step.other, past_end}});
+      if (id == kMatched && !past_end) return {{kAfterMatch}, true};
+      subset.accepts |= id == kMatched;
+      const State& state = states_[id];
+      if (state.kind == Kind::character && !past_end) subset.states.push_back(id);
+      if (state.kind == Kind::begin && at_start) open.emplace_back(state.next, past_end);
+      if (state.kind == Kind::end) open.emplace_back(state.next, true);
+      if (state.kind == Kind::choice)
+        open.insert(open.end(), {{state.next, past_end}, {state.other, past_end}});
     }
-    std::ranges::sort(position.steps);
-    return position;
+    std::ranges::sort(subset.states);
+    return subset;
   }
 
   Budget& budget_;
   const CharSet anything_ = CharSet::all();
-  std::vector<Step> steps_;
+  std::vector<State> states_;
   int start_ = 0;
   std::vector<std::array<int, 2>> visits_;
   int round_ = 0;
 };
 
-/// Those after a leading `^` speak of the whole text, so they are automata to intersect with.
+/// Removes the lookaheads after a leading `^`. They apply to the whole text, so they become separate DFAs.
 std::vector<Regex> take_lookaheads(Regex& regex) {
   std::vector<Regex>& items = regex.children[0].children;
   if (regex.children.size() > 1 || items.empty() || items[0].kind != Kind::begin) return {};
   const auto end = std::find_if(items.begin() + 1, items.end(), [](const Regex& item) {
-    return item.kind != Kind::ahead && item.kind != Kind::not_ahead;
+    return item.kind != Kind::lookahead && item.kind != Kind::negative_lookahead;
   });
   std::vector<Regex> lookaheads(std::make_move_iterator(items.begin() + 1), std::make_move_iterator(end));
   items.erase(items.begin() + 1, end);
@@ -149,10 +150,10 @@ std::vector<Regex> take_lookaheads(Regex& regex) {
 Dfa compile_regex(std::string_view source, Budget& budget) {
   Regex regex = parse_regex(source, budget);
   const std::vector<Regex> lookaheads = take_lookaheads(regex);
-  Dfa dfa = Search(regex, /*only_at_start=*/false, budget).determinize();
+  Dfa dfa = Nfa(regex, /*only_at_start=*/false, budget).determinize();
   for (const Regex& lookahead : lookaheads) {
-    const Dfa seen = Search(lookahead.children[0], /*only_at_start=*/true, budget).determinize();
-    dfa = intersect(dfa, lookahead.kind == Kind::ahead ? seen : complement(seen), budget);
+    const Dfa seen = Nfa(lookahead.children[0], /*only_at_start=*/true, budget).determinize();
+    dfa = intersect(dfa, lookahead.kind == Kind::lookahead ? seen : complement(seen), budget);
   }
   return dfa;
 }

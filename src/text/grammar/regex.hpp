@@ -6,7 +6,7 @@
 
 namespace cleave::grammar {
 
-/// The texts in which the pattern is found: as in JSON Schema, it is anchored only where it says so.
+/// A DFA of the texts that contain a match. As in JSON Schema, the pattern is not implicitly anchored.
 Dfa compile_regex(std::string_view source, Budget& budget);
 
 }  // namespace cleave::grammar

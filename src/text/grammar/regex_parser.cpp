@@ -15,7 +15,7 @@ using Kind = Regex::Kind;
 
 constexpr int kMaxGroupDepth = 64;
 
-/// By their names of one and of two letters.
+/// Unicode's general categories, by their names of one letter (L) and of two (Lu).
 std::map<std::u32string, CharSet> list_general_categories() {
   std::map<std::u32string, std::vector<CharSet::Range>> ranges;
   for (std::int32_t low = 0, high = 0; low <= std::int32_t{kLastCharacter}; low = ++high) {
@@ -122,7 +122,7 @@ class Parser {
   }
 
   Regex group(int depth) {
-    Regex regex{takes(U"?=") ? Kind::ahead : takes(U"?!") ? Kind::not_ahead : Kind::sequence};
+    Regex regex{takes(U"?=") ? Kind::lookahead : takes(U"?!") ? Kind::negative_lookahead : Kind::sequence};
     if (sees(U"?<=") || sees(U"?<!")) fail("a lookbehind, which is not supported");
     if (takes(U"?<") || takes(U"?P<")) take_until('>');
     if (!takes(U"?:") && sees(U"?")) fail("a flag or a kind of group that is not supported");

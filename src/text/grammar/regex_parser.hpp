@@ -9,8 +9,9 @@
 
 namespace cleave::grammar {
 
+/// The AST of a regular expression.
 struct Regex {
-  enum class Kind { character, sequence, choice, repeat, begin, end, ahead, not_ahead };
+  enum class Kind { character, sequence, choice, repeat, begin, end, lookahead, negative_lookahead };
 
   Kind kind;
   std::vector<Regex> children;

@@ -2,7 +2,7 @@
 
 namespace cleave::grammar {
 
-/// What becomes of a keyword that cannot be enforced: it is refused, or else passed over.
+/// Whether a schema keyword that cannot be enforced is an error (strict) or is ignored (lenient).
 enum class Strictness { strict, lenient };
 
 }  // namespace cleave::grammar

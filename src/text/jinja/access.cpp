@@ -5,19 +5,20 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "text/jinja/builtins.hpp"
+#include "text/jinja/builtins/builtins.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/unicode.hpp"
 
 namespace cleave::jinja {
 namespace {
 
+/// transformers renders in Jinja's ImmutableSandboxedEnvironment, which forbids these.
 bool is_mutating_method(const Value& subject, std::string_view name) {
-  constexpr std::string_view kOfLists[] = {"append", "clear",  "extend",  "insert",
-                                           "pop",    "remove", "reverse", "sort"};
-  constexpr std::string_view kOfDicts[] = {"clear", "pop", "popitem", "setdefault", "update"};
-  return (subject.is(Kind::list) && std::ranges::count(kOfLists, name) > 0) ||
-         (subject.is(Kind::dict) && std::ranges::count(kOfDicts, name) > 0);
+  constexpr std::string_view kListMutators[] = {"append", "clear",  "extend",  "insert",
+                                                "pop",    "remove", "reverse", "sort"};
+  constexpr std::string_view kDictMutators[] = {"clear", "pop", "popitem", "setdefault", "update"};
+  return (subject.is(Kind::list) && std::ranges::count(kListMutators, name) > 0) ||
+         (subject.is(Kind::dict) && std::ranges::count(kDictMutators, name) > 0);
 }
 
 std::optional<Value> find_attribute(const Value& subject, const std::string& name, Runtime& runtime) {
@@ -103,7 +104,7 @@ bool is_iterable(const Value& value) {
 
 Items iterate(const Value& value) {
   if (!is_iterable(value)) value.refuse("something to iterate over");
-  if (value.is(Kind::generator)) return value.draw(kMaxItems);
+  if (value.is(Kind::generator)) return value.consume(kMaxItems);
   if (value.has_items()) return value.as_items();
   if (value.is(Kind::dict)) return value.as_dict().keys();
   Items characters;

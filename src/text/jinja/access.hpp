@@ -8,11 +8,11 @@
 
 namespace cleave::jinja {
 
-/// `subject.name`: a method if there is one, or else an item. So `schema.items` is never the entry "items".
+/// Jinja's getattr, `subject.name`: a method first, then an item. So `schema.items` is the dict's method.
 Value get_attribute(const Value& subject, const Value& name, Runtime& runtime);
-/// `subject[key]`: an item if there is one, or else a method.
+/// Jinja's getitem, `subject[key]`: an item first, then an attribute or method.
 Value get_item(const Value& subject, const Value& key, Runtime& runtime);
-/// A bound that was left out is None.
+/// `subject[start:stop:step]`, with None for an omitted bound.
 Value get_slice(const Value& subject, const Value& start, const Value& stop, const Value& step);
 
 bool is_iterable(const Value& value);

@@ -6,10 +6,10 @@
 #include "base/file.hpp"
 #include "text/jinja/continuation.hpp"
 #include "text/jinja/from_json.hpp"
-#include "text/jinja/lexer.hpp"
 #include "text/jinja/model_files.hpp"
-#include "text/jinja/parser.hpp"
-#include "text/jinja/renderer.hpp"
+#include "text/jinja/render/renderer.hpp"
+#include "text/jinja/syntax/lexer.hpp"
+#include "text/jinja/syntax/parser.hpp"
 
 namespace cleave::jinja {
 namespace {
@@ -25,7 +25,7 @@ std::optional<Body> parse_template(const std::optional<TemplateSource>& source) 
 }
 
 TemplateSources read_override(const std::filesystem::path& file) {
-  // First: inside the nested braces, g++ 12 cleans up wrongly after a throw.
+  // Read before the nested braces: if their initializer throws, g++ 12 cleans up wrongly.
   std::string text = read_text_file(file);
   return {TemplateSource{file, std::move(text)}};
 }
@@ -60,14 +60,14 @@ void ChatOptions::check() const {
 }
 
 struct ChatTemplate::Contents {
-  std::optional<Body> plain;
+  std::optional<Body> default_template;
   std::optional<Body> tool_use;
   Dict default_variables;
   TemplateSources sources;
 
   std::string render(const Dict& variables) const {
     const bool has_tools = !variables.get("tools").is(Kind::none);
-    const std::optional<Body>& body = has_tools && tool_use ? tool_use : plain;
+    const std::optional<Body>& body = has_tools && tool_use ? tool_use : default_template;
     if (!body) throw Error("the model has a chat template only for tools; give another with --chat-template");
     try {
       return jinja::render(*body, variables);
@@ -83,12 +83,13 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& mode
                                                const std::optional<std::filesystem::path>& override_file) {
   const TemplateSources sources =
       override_file ? read_override(*override_file) : find_templates(model_folder);
-  if (!sources.plain && !sources.tool_use) return std::nullopt;
+  if (!sources.default_template && !sources.tool_use) return std::nullopt;
   Dict variables = read_special_tokens(model_folder);
   variables.set("tools", Value::none());
   variables.set("documents", Value::none());
-  return ChatTemplate(std::make_shared<const Contents>(Contents{
-      parse_template(sources.plain), parse_template(sources.tool_use), std::move(variables), sources}));
+  return ChatTemplate(std::make_shared<const Contents>(Contents{parse_template(sources.default_template),
+                                                                parse_template(sources.tool_use),
+                                                                std::move(variables), sources}));
 }
 
 std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson& variables,
@@ -109,7 +110,7 @@ std::string ChatTemplate::render(const OrderedJson& messages, const OrderedJson&
 
 std::vector<std::string> ChatTemplate::phrases() const {
   std::vector<std::string> phrases;
-  add_phrases(contents_->sources.plain, phrases);
+  add_phrases(contents_->sources.default_template, phrases);
   add_phrases(contents_->sources.tool_use, phrases);
   for (const auto& [name, value] : contents_->default_variables) {
     if (value.is_string()) phrases.push_back(value.as_string());
@@ -118,8 +119,8 @@ std::vector<std::string> ChatTemplate::phrases() const {
 }
 
 std::filesystem::path ChatTemplate::file(bool has_tools) const {
-  const auto& [plain, tool_use] = contents_->sources;
-  const std::optional<TemplateSource>& source = has_tools && tool_use ? tool_use : plain;
+  const auto& [default_template, tool_use] = contents_->sources;
+  const std::optional<TemplateSource>& source = has_tools && tool_use ? tool_use : default_template;
   return source ? source->file : std::filesystem::path();
 }
 

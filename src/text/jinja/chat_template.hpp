@@ -13,7 +13,7 @@ namespace cleave::jinja {
 struct ChatOptions {
   /// Ends the prompt with the opening of an assistant's turn.
   bool add_generation_prompt = true;
-  /// Ends the prompt inside the last message instead. Setting both is an Error.
+  /// Leaves the last message open for the model to continue. `check` throws if both are set.
   bool continue_final_message = false;
 
   void check() const;
@@ -27,13 +27,13 @@ class ChatTemplate {
   static std::optional<ChatTemplate> load(const std::filesystem::path& model_folder,
                                           const std::optional<std::filesystem::path>& override_file);
 
-  /// `variables` is an object of further names for the template: `tools`, `enable_thinking` and the like.
-  /// Throws an Error if the template refuses the conversation or fails on it.
+  /// `variables` holds the template's keyword arguments, such as `tools` and `enable_thinking`. Throws an
+  /// Error if the template raises an exception or fails.
   std::string render(const OrderedJson& messages, const OrderedJson& variables,
                      const ChatOptions& options) const;
-  /// Its text, strings and attribute names, and the tokens that it is given as variables.
+  /// The template's literal text, string constants and attribute names, and the special tokens it is given.
   std::vector<std::string> phrases() const;
-  /// Of the template that serves requests with tools, or those without.
+  /// The file of the template that is used for requests with tools, or for those without.
   std::filesystem::path file(bool has_tools) const;
 
  private:

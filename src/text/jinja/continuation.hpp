@@ -7,8 +7,8 @@
 
 namespace cleave::jinja {
 
-/// Ends a prompt within its last message. A template cannot be asked for that, so the message's text gets a
-/// marker, and the prompt is cut where the marker comes out.
+/// `continue_final_message`, as transformers implements it: a marker is appended to the last message's text,
+/// and the rendered prompt is cut at that marker.
 class Continuation {
  public:
   explicit Continuation(const Value& messages);

@@ -8,13 +8,13 @@
 namespace cleave::jinja {
 namespace {
 
-/// Keys of these kinds can be equal: 1, 1.0 and true; a string and its markup.
-Kind family_of(const Value& key) {
+/// Groups the kinds whose keys can be equal: 1, 1.0 and true; a string and its Markup.
+Kind key_group(const Value& key) {
   if (key.is_number()) return Kind::floating;
   return key.is_string() ? Kind::string : key.kind();
 }
 
-/// Exact, so that it is transitive where integers share the nearest double. All NaNs are one key.
+/// Compares exactly, so the order is transitive where integers round to one double. All NaNs are one key.
 std::weak_ordering compare_numbers(const Value& left, const Value& right) {
   const double a = left.as_number();
   const double b = right.as_number();
@@ -28,7 +28,7 @@ std::weak_ordering compare_numbers(const Value& left, const Value& right) {
 }
 
 std::weak_ordering compare_keys(const Value& left, const Value& right) {
-  if (family_of(left) != family_of(right)) return family_of(left) <=> family_of(right);
+  if (key_group(left) != key_group(right)) return key_group(left) <=> key_group(right);
   if (left.is_string()) return left.as_string() <=> right.as_string();
   if (left.is_number()) return compare_numbers(left, right);
   if (!left.is(Kind::tuple)) return std::weak_ordering::equivalent;

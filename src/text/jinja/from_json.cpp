@@ -10,8 +10,8 @@
 namespace cleave::jinja {
 namespace {
 
-/// `count` is of the values so far. A Value is many times the size of its text, so the limit cannot wait for
-/// the whole.
+/// `count` is the number of values converted so far. A Value is many times larger than its JSON text, so the
+/// size limit is checked along the way.
 template <typename Document>
 Value convert(const Document& json, std::size_t& count) {
   check_byte_count(++count * sizeof(Value));

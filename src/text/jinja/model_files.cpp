@@ -12,7 +12,7 @@ std::optional<TemplateSource> read_optional_template(const std::filesystem::path
   return TemplateSource{file, read_text_file(file)};
 }
 
-/// The entry is one template, a list of objects with a name and a template, or templates by name.
+/// `chat_template` is one template, a list of {name, template} objects, or a map from names to templates.
 Dict templates_by_name(const Value& entry) {
   if (entry.is(Kind::dict)) return entry.as_dict();
   Dict templates;
@@ -58,7 +58,8 @@ TemplateSources find_templates(const std::filesystem::path& model_folder) {
   TemplateSources sources{read_optional_template(model_folder / "chat_template.jinja"),
                           read_optional_template(model_folder / "additional_chat_templates/tool_use.jinja")};
   for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
-    if (!sources.plain && !sources.tool_use) sources = read_embedded_templates(model_folder / name);
+    if (!sources.default_template && !sources.tool_use)
+      sources = read_embedded_templates(model_folder / name);
   }
   return sources;
 }
@@ -66,7 +67,7 @@ TemplateSources find_templates(const std::filesystem::path& model_folder) {
 Dict read_special_tokens(const std::filesystem::path& model_folder) {
   const Dict config = read_optional_dict(model_folder / "tokenizer_config.json");
   const Dict token_map = read_optional_dict(model_folder / "special_tokens_map.json");
-  // The separate file has the last word only beside a config too old to list its added tokens.
+  // special_tokens_map.json overrides tokenizer_config.json only if that predates `added_tokens_decoder`.
   const bool is_old_config = config.find("added_tokens_decoder") == nullptr;
   Dict merged;
   merge_tokens(is_old_config ? config : token_map, merged);

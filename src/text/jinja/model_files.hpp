@@ -13,13 +13,13 @@ struct TemplateSource {
   std::string text;
 };
 
-/// A model may name several templates, of which transformers picks between these two.
+/// Of a model's named templates, transformers only ever selects "default" or "tool_use".
 struct TemplateSources {
-  std::optional<TemplateSource> plain;
+  std::optional<TemplateSource> default_template;
   std::optional<TemplateSource> tool_use;
 };
 
-/// Looks where transformers looks, in the same order.
+/// Searches the same files as transformers, in the same order.
 TemplateSources find_templates(const std::filesystem::path& model_folder);
 
 /// The text of `bos_token`, `eos_token` and the like, by name.

@@ -30,9 +30,9 @@ class Call {
   bool flag(std::string_view name) { return optional(name).is_true(); }
   Items take_positional();
   Dict take_all_named();
-  /// All that is left, to pass on to another callee.
+  /// Takes the remaining arguments, to forward them to another callee.
   Call take_rest();
-  /// Refuses any argument that was not taken.
+  /// Throws an Error if an argument was not taken.
   void finish(std::string_view callee) const;
 
  private:
@@ -44,7 +44,7 @@ class Call {
   std::vector<Dict::Entry> named_;
 };
 
-/// A filter, test, method or global function. The last of these has no subject.
+/// A filter, test, method or global function. `subject` is the value it applies to; a function has none.
 struct Builtin {
   std::string_view name;
   Value (*function)(const Value& subject, Call& call);
@@ -54,7 +54,8 @@ struct Builtin {
 
 const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name);
 
-/// A value with an identity. Objects can refer to each other in cycles, so the Runtime owns them all.
+/// A Python object with identity: a macro, namespace, loop or bound builtin. Objects can form reference
+/// cycles, so the Runtime owns them all.
 class Object {
  public:
   virtual ~Object() = default;

@@ -98,7 +98,7 @@ Value power(const Value& left, const Value& right) {
 
 std::partial_ordering compare(const Value& left, const Value& right);
 
-/// Equal items need no order. Testing lists for that first would read them again at every level.
+/// Python orders only items that differ. Nested lists skip the `==`, which would reread them at every level.
 std::partial_ordering compare_items(const Value& left, const Value& right) {
   const bool are_lists = is_list_or_tuple(left) && left.kind() == right.kind();
   const bool are_equal = are_lists ? left.is_same_as(right) : left == right;
@@ -191,7 +191,7 @@ Value truncated(double number) {
 }
 
 Items sorted_by(const Items& items, const Items& keys, bool descending, KeyLess is_less) {
-  // A list's sort is stable, and stays in bounds when a NaN makes the order inconsistent.
+  // std::list's sort is stable, and stays in bounds when a NaN makes the order inconsistent.
   std::list<std::size_t> order(items.size());
   std::iota(order.begin(), order.end(), 0);
   order.sort([&](std::size_t a, std::size_t b) {

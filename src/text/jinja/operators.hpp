@@ -20,10 +20,10 @@ bool contains(const Value& container, const Value& item);
 /// The integer part of a number.
 Value truncated(double number);
 
-/// Python's `<`, for searching and sorting. A key that came out of a namespace can outweigh its item by any
-/// factor, so every comparison watches the time.
+/// Python's `<`, for sorting, `min` and `max`. A key read from a namespace can be arbitrarily larger than its
+/// item, so every comparison checks the time limit.
 struct KeyLess {
-  Runtime* runtime = nullptr;  // needless where the keys are parts of one value
+  Runtime* runtime = nullptr;  // may be null if all keys lie within one value, whose size is bounded
 
   bool operator()(const Value& left, const Value& right) const;
 };

@@ -14,7 +14,7 @@ namespace {
 
 std::string float_repr(double number) {
   if (std::isnan(number)) return "nan";
-  // fmt picks the same digits as Python, and turns to exponents at the same sizes.
+  // fmt picks the same digits as Python, and switches to exponents at the same magnitudes.
   const std::string text = fmt::format("{}", number);
   return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }

@@ -8,11 +8,11 @@
 
 namespace cleave::jinja {
 
-/// Python's `str` and `repr`. What Python would print as an address is refused.
+/// Python's `str` and `repr`. They throw for values that Python would print with a memory address.
 std::string to_text(const Value& value);
 std::string to_repr(const Value& value);
 
-/// The value's text with HTML's special characters escaped, unless it is markup already.
+/// MarkupSafe's `escape`: escapes HTML's special characters, unless the value is Markup already.
 Value to_markup(const Value& value);
 
 struct JsonStyle {

@@ -1,7 +1,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "base/error.hpp"
+#include <fmt/core.h>
+
 #include "base/json.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <charconv>
 
 #include "base/error.hpp"
@@ -78,7 +77,7 @@ std::string format_with_percents(std::string_view pattern, const Value& argument
     }
     result += take_until(pattern, pattern.find('%'));
   }
-  // Python takes whatever has subscripts for a mapping, whose entries need not be used.
+  // Python treats anything subscriptable as a mapping, and does not require a mapping to be used.
   const bool may_be_unused =
       arguments.is(Kind::dict) || arguments.is(Kind::list) || arguments.is(Kind::undefined);
   if (used < positional.size() && !may_be_unused) throw Error("a format string has too many arguments");
@@ -93,12 +92,12 @@ std::string format_with_braces(std::string_view pattern, const Items& positional
       result += take_until(pattern, 2).front();
     } else {
       const std::size_t end = pattern.find('}');
-      if (end == 0 || end == kNowhere) throw Error("a format string has an unmatched brace");
+      if (end == 0 || end == kNotFound) throw Error("a format string has an unmatched brace");
       std::string_view field = take_until(pattern, end + 1).substr(1, end - 1);
       const std::string_view name = take_until(field, field.find_first_of("!:"));
-      std::size_t index = name.empty() ? used++ : kNowhere;
+      std::size_t index = name.empty() ? used++ : kNotFound;
       std::from_chars(name.begin(), name.end(), index);
-      const bool is_named = name.find_first_not_of(kDigits) != kNowhere;
+      const bool is_named = name.find_first_not_of(kDigits) != kNotFound;
       const Value& value = is_named ? argument_named(named, name) : argument_at(positional, index);
       append_checked(result, format_brace_field(value, field));
     }

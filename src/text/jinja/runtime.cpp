@@ -5,7 +5,7 @@
 
 namespace cleave::jinja {
 
-Runtime::Step::Step(Runtime& runtime, int line) : runtime_(runtime) {
+Runtime::Frame::Frame(Runtime& runtime, int line) : runtime_(runtime) {
   runtime.line_ = line;
   runtime.check_limits();
   if (runtime.depth_ == kMaxRenderDepth) throw Error("macros recurse too deeply");
@@ -15,7 +15,7 @@ Runtime::Step::Step(Runtime& runtime, int line) : runtime_(runtime) {
 Runtime::Runtime() : deadline_(kMaxRenderSeconds) {}
 
 void Runtime::account_for(const Value& result) {
-  result.count_in(live_bytes_);
+  result.charge_to(live_bytes_);
   check_limits();
 }
 

@@ -10,16 +10,16 @@
 
 namespace cleave::jinja {
 
-/// Owns the objects of one rendering and holds it to its limits. Outlives every value computed in it.
+/// Owns the objects of one rendering and enforces its limits. It outlives every value of that rendering.
 class Runtime {
  public:
-  /// Marks an expression or a statement as in progress.
-  class Step {
+  /// Held while an expression or statement runs. It records the line and bounds the recursion depth.
+  class Frame {
    public:
-    Step(Runtime& runtime, int line);
-    Step(const Step&) = delete;
-    Step& operator=(const Step&) = delete;
-    ~Step() { --runtime_.depth_; }
+    Frame(Runtime& runtime, int line);
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+    ~Frame() { --runtime_.depth_; }
 
    private:
     Runtime& runtime_;
@@ -29,7 +29,7 @@ class Runtime {
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
 
-  /// Where the latest step began.
+  /// The line of the latest Frame, for error messages.
   int line() const { return line_; }
 
   template <typename Type, typename... Args>
@@ -38,12 +38,12 @@ class Runtime {
     return static_cast<Type&>(*objects_.emplace_back(std::make_unique<Type>(std::forward<Args>(args)...)));
   }
 
-  /// To be called with every result, and with every new value that a builtin keeps while it goes on.
+  /// Charges a value to the memory limit. Call it on every result, and on the values a builtin accumulates.
   void account_for(const Value& result);
-  /// Counts memory until it is released, or the rendering ends.
+  /// Charges memory until it is released, or the rendering ends.
   void reserve(std::size_t bytes);
   void release(std::size_t bytes) { live_bytes_ -= bytes; }
-  /// To be called in any loop that can do more than one pass over its input.
+  /// Throws if memory or time has run out. Call it in any loop whose work is more than linear in its input.
   void check_limits();
 
  private:

@@ -10,9 +10,9 @@
 /// The algorithms of Python's `str`. A negative count means no limit, and None means white space.
 namespace cleave::jinja {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr std::size_t kNotFound = std::string_view::npos;
 
-/// A byte offset or npos. Unlike std::string's, it takes linear time on any input.
+/// Returns a byte offset or kNotFound. Unlike std::string::find, it takes linear time on any input.
 std::size_t find_text(std::string_view text, std::string_view needle, std::size_t from = 0);
 std::size_t find_last_text(std::string_view text, std::string_view needle);
 
@@ -26,5 +26,8 @@ std::string replace(std::string_view text, std::string_view old, std::string_vie
                     std::int64_t count = -1);
 std::string reversed(std::string_view text);
 std::string repeated(std::string_view text, std::int64_t count);
+
+/// Consumes and decodes one string escape. `text` starts after the backslash, and must not be empty.
+std::string take_escape(std::string_view& text);
 
 }  // namespace cleave::jinja

@@ -15,15 +15,15 @@ bool has_category(char32_t code, utf8proc_category_t first, utf8proc_category_t 
   return category >= first && category <= last;
 }
 
-bool is_small(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LL; }
-bool is_capital(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LU; }
+bool is_lower_letter(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LL; }
+bool is_upper_letter(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LU; }
 bool is_cased(char32_t code) { return has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT); }
 
-/// Spells out the letters that have no capital of their own: "ß" is "ss", "ﬁ" is "fi".
-std::u32string spelled_out(char32_t code) {
+/// Expands the letters that have no single-letter capital: "ß" to "ss", "ﬁ" to "fi".
+std::u32string expand_for_case(char32_t code) {
   std::array<utf8proc_int32_t, 4> folded{};
   const auto count = utf8proc_decompose_char(code, folded.data(), folded.size(), UTF8PROC_CASEFOLD, nullptr);
-  if (count < 2 || is_capital(code)) return {code};
+  if (count < 2 || is_upper_letter(code)) return {code};
   return {folded.begin(), folded.begin() + count};
 }
 
@@ -39,14 +39,14 @@ void append_lower(std::string& text, std::u32string_view codes, std::size_t at) 
   }
 }
 
-/// Lower case, but for the characters that `starts_word(codes, at)` picks.
+/// Title-cases the characters for which `starts_word(codes, at)` holds, and lower-cases the others.
 template <typename Predicate>
 std::string recase(std::string_view text, Predicate starts_word) {
   const std::u32string codes = decode(text);
   std::string result;
   for (std::size_t at = 0; at < codes.size(); ++at) {
     if (starts_word(codes, at)) {
-      std::u32string letters = spelled_out(codes[at]);
+      std::u32string letters = expand_for_case(codes[at]);
       letters[0] = utf8proc_totitle(letters[0]);
       result += encode(letters);
     } else {
@@ -92,9 +92,9 @@ bool is_printable(char32_t code) {
   return code == ' ' || has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
 }
 
-bool is_lower_case(std::string_view text) { return has_only_case(text, is_small); }
+bool is_lower_case(std::string_view text) { return has_only_case(text, is_lower_letter); }
 
-bool is_upper_case(std::string_view text) { return has_only_case(text, is_capital); }
+bool is_upper_case(std::string_view text) { return has_only_case(text, is_upper_letter); }
 
 std::string to_lower(std::string_view text) {
   return recase(text, [](std::u32string_view, std::size_t) { return false; });
@@ -103,7 +103,7 @@ std::string to_lower(std::string_view text) {
 std::string to_upper(std::string_view text) {
   std::string result;
   for (const char32_t code : decode(text)) {
-    for (const char32_t letter : spelled_out(code)) append_utf8(result, utf8proc_toupper(letter));
+    for (const char32_t letter : expand_for_case(code)) append_utf8(result, utf8proc_toupper(letter));
   }
   return result;
 }

@@ -5,10 +5,10 @@
 
 #include "base/utf8.hpp"
 
-/// Python's classes and cases of characters.
+/// Python's character classes and case mappings.
 namespace cleave::jinja {
 
-/// The result counts as a value, at four bytes for each of `text`.
+/// UTF-8 to code points. It checks the size limit on values, at four bytes for each byte of `text`.
 std::u32string decode(std::string_view text);
 std::string encode(std::u32string_view codes);
 

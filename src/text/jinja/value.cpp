@@ -13,9 +13,9 @@ struct Value::Payload {
   std::string text;
   Items items;
   std::unique_ptr<const Dict> dict;
-  std::size_t drawn = 0;
-  /// Bytes, counting a shared part each time it appears: a bound on the work to print or compare it.
-  std::size_t weight = 0;
+  std::size_t consumed = 0;
+  /// The size with shared values counted at every occurrence. It bounds the work to print or compare.
+  std::size_t expanded_bytes = 0;
   int depth = 0;
   std::size_t* live_bytes = nullptr;
 
@@ -30,7 +30,7 @@ struct Value::Payload {
   }
 
   template <typename Visitor>
-  void for_each_part(const Visitor& visit) const {
+  void for_each_child(const Visitor& visit) const {
     for (const Value& item : items) visit(item);
     if (!dict) return;
     for (const auto& [key, value] : *dict) {
@@ -40,14 +40,14 @@ struct Value::Payload {
   }
 
   void measure() {
-    weight = text.size();
-    for_each_part([this](const Value& part) {
-      weight += sizeof(Value);
-      if (!part.payload_) return;
-      weight += part.payload_->weight;
-      depth = std::max(depth, part.payload_->depth + 1);
+    expanded_bytes = text.size();
+    for_each_child([this](const Value& child) {
+      expanded_bytes += sizeof(Value);
+      if (!child.payload_) return;
+      expanded_bytes += child.payload_->expanded_bytes;
+      depth = std::max(depth, child.payload_->depth + 1);
     });
-    check_byte_count(weight);
+    check_byte_count(expanded_bytes);
     if (depth > kMaxValueDepth) throw Error("a value nests more than {} levels deep", kMaxValueDepth);
   }
 };
@@ -74,7 +74,7 @@ Value Value::none() {
   return value;
 }
 
-Value Value::undefined(std::string complaint) { return {std::move(complaint), Kind::undefined}; }
+Value Value::undefined(std::string message) { return {std::move(message), Kind::undefined}; }
 
 Value Value::pair(Value first, Value second) {
   return {Items{std::move(first), std::move(second)}, Kind::tuple};
@@ -107,8 +107,8 @@ Integer Value::as_integer() const {
 }
 
 std::int64_t Value::as_index() const {
-  constexpr Integer kFar = Integer{1} << 32;
-  return static_cast<std::int64_t>(std::clamp(as_integer(), -kFar, kFar));
+  constexpr Integer kMaxIndex = Integer{1} << 32;
+  return static_cast<std::int64_t>(std::clamp(as_integer(), -kMaxIndex, kMaxIndex));
 }
 
 double Value::as_number() const {
@@ -136,11 +136,11 @@ Object& Value::as_object() const {
   return *object_;
 }
 
-Items Value::draw(std::size_t count) const {
+Items Value::consume(std::size_t count) const {
   expect(is(Kind::generator), "a generator");
-  const auto first = payload_->items.begin() + payload_->drawn;
-  count = std::min(count, payload_->items.size() - payload_->drawn);
-  payload_->drawn += count;
+  const auto first = payload_->items.begin() + payload_->consumed;
+  count = std::min(count, payload_->items.size() - payload_->consumed);
+  payload_->consumed += count;
   return {first, first + count};
 }
 
@@ -153,12 +153,12 @@ void Value::refuse(std::string_view expected) const {
   throw Error("expected {}, but got {}", expected, type_name());
 }
 
-void Value::count_in(std::size_t& live_bytes) const {
-  // What is shared was counted when it was new, or belongs to the template or the caller.
+void Value::charge_to(std::size_t& live_bytes) const {
+  // A shared payload was charged when it was created, or belongs to the template or the caller.
   if (payload_.use_count() != 1 || payload_->live_bytes != nullptr) return;
   payload_->live_bytes = &live_bytes;
   live_bytes += payload_->own_bytes();
-  payload_->for_each_part([&](const Value& part) { part.count_in(live_bytes); });
+  payload_->for_each_child([&](const Value& child) { child.charge_to(live_bytes); });
 }
 
 bool operator==(const Value& left, const Value& right) {

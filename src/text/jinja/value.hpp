@@ -58,8 +58,8 @@ class Value {
   Value(Object& object) : kind_(Kind::object), object_(&object) {}
 
   static Value none();
-  /// `complaint` becomes the Error if the template computes with the value.
-  static Value undefined(std::string complaint);
+  /// Jinja's Undefined. `message` becomes the Error if the template computes with the value.
+  static Value undefined(std::string message);
   static Value pair(Value first, Value second);
 
   Kind kind() const { return kind_; }
@@ -74,21 +74,21 @@ class Value {
   bool is_same_as(const Value& other) const;
 
   Integer as_integer() const;
-  /// Saturates far beyond any length, yet short of where sums of indices overflow.
+  /// The integer clamped to ±2^32, which exceeds any length and keeps sums of indices from overflowing.
   std::int64_t as_index() const;
   double as_number() const;
   const std::string& as_string() const;
   const Items& as_items() const;
   const Dict& as_dict() const;
   Object& as_object() const;
-  /// Uses up to `count` of a generator's items.
-  Items draw(std::size_t count) const;
+  /// Consumes and returns up to `count` of a generator's items.
+  Items consume(std::size_t count) const;
 
   void require_defined() const;
   [[noreturn]] void refuse(std::string_view expected) const;
 
-  /// Adds the parts that nothing else shares to `live_bytes` until they are freed.
-  void count_in(std::size_t& live_bytes) const;
+  /// Adds the memory that only this value owns to `live_bytes`, which drops again when that memory is freed.
+  void charge_to(std::size_t& live_bytes) const;
 
  private:
   struct Payload;
@@ -107,7 +107,7 @@ class Value {
 /// Python's `==`.
 bool operator==(const Value& left, const Value& right);
 
-/// Keeps its keys in the order they were first set.
+/// A Python dict, which keeps insertion order.
 class Dict {
  public:
   using Entry = std::pair<Value, Value>;
@@ -126,7 +126,7 @@ class Dict {
   Items pairs() const;
 
  private:
-  /// Not a hash: a template or a client could pick keys that collide.
+  /// An ordered map, since a template or a client could choose keys that collide in a hash table.
   struct KeyOrder {
     bool operator()(const Value& left, const Value& right) const;
   };

@@ -10,13 +10,12 @@ namespace cleave::reply {
 constexpr std::string_view kThink = "<think>";
 constexpr std::string_view kEndThink = "</think>";
 
-/// How a family of models writes its tool calls:
-/// `lead` `open` CALL {`between` CALL} `close`, where CALL is `before_name` NAME `after_name` ARGUMENTS
-/// `end`.
+/// How a model family writes tool calls. A block is `lead` `open` CALL {`between` CALL} `close`, where
+/// CALL is `before_name` NAME `after_name` ARGUMENTS `end`.
 struct CallFormat {
   enum class Kind {
     json,       // a call is a JSON object with a name and arguments
-    separated,  // tokens set a name apart from a JSON object of arguments
+    separated,  // special tokens separate the name from a JSON object of arguments
     tagged,     // each argument is an element, as in XML
   };
 
@@ -29,10 +28,10 @@ struct CallFormat {
   std::string_view between;
   std::string_view close;
 
-  /// What begins a block of calls: the text that the format writes, then any that models write in its place.
+  /// The markers that start a block: first the format's own, then variants that models generate instead.
   std::vector<std::string_view> openers;
   std::string_view closer;
-  /// The markers that a tokenizer may count as special, and so hide from the parser.
+  /// The markers that may be special tokens, which `skip_special_tokens` would hide from the parser.
   std::vector<std::string_view> tokens;
 
   /// Whether the opener is the start of a call itself, in a block that lacks its opening tag.
@@ -70,7 +69,7 @@ struct Call {
   std::string arguments;  // as the format writes them
 };
 
-/// The block, without its lead.
+/// Renders a block of tool calls, without its `lead`.
 std::string write_calls(const CallFormat& format, std::span<const Call> calls);
 
 }  // namespace cleave::reply

@@ -5,7 +5,7 @@
 
 namespace cleave::reply {
 
-/// More of one tool call. The pieces of its arguments join to JSON text, if the model wrote that.
+/// A delta of one tool call. Its `arguments` concatenate to JSON text, if the model wrote valid JSON.
 struct CallPiece {
   int index = 0;
   std::string name;  // in the call's first piece, and only there
@@ -14,11 +14,11 @@ struct CallPiece {
   bool operator==(const CallPiece&) const = default;
 };
 
-/// An assistant's message without its markup, or what is new in one.
+/// An assistant's message with its markup parsed away, or a streamed delta of one.
 struct Reply {
   std::string reasoning;
   std::string content;
-  std::vector<CallPiece> calls;  // at most one piece for each
+  std::vector<CallPiece> calls;  // at most one delta for each call
 
   void add(CallPiece piece);
   void append(Reply next);

@@ -12,7 +12,7 @@ std::vector<std::string_view> ReplyShape::tokens() const {
   return markers;
 }
 
-std::string ReplyParser::Section::pass(std::string_view text) {
+std::string ReplyParser::LineBreakBuffer::pass(std::string_view text) {
   if (drops_leading_breaks && !has_text)
     text.remove_prefix(std::min(text.size(), text.find_first_not_of('\n')));
   const std::string_view body = text.substr(0, text.find_last_not_of('\n') + 1);
@@ -22,7 +22,7 @@ std::string ReplyParser::Section::pass(std::string_view text) {
   return passed;
 }
 
-std::string ReplyParser::Section::release() {
+std::string ReplyParser::LineBreakBuffer::release() {
   std::string breaks(std::exchange(held_breaks, 0), '\n');
   return breaks;
 }
@@ -34,30 +34,29 @@ ReplyParser::ReplyParser(const ReplyShape& shape)
 }
 
 Reply ReplyParser::push(std::string_view text) {
-  draft_.scanner.feed(text);
-  bytes_since_prose_ += text.size();
-  while (!has_ended() && step()) {
-  }
-  return std::exchange(draft_.news, {});
+  context_.scanner.feed(text);
+  bytes_since_content_ += text.size();
+  parse_available();
+  return std::exchange(context_.delta, {});
 }
 
 Reply ReplyParser::finish() {
-  Scanner& scanner = draft_.scanner;
+  Scanner& scanner = context_.scanner;
   if (is_reasoning()) finish_reasoning();
-  if (has_ended()) return std::exchange(draft_.news, {});
-  if (draft_.is_in_call()) {
-    reader_->end_call(draft_);
-  } else if (state_ != State::calls || draft_.opened_calls() == calls_before_block_) {
+  if (has_ended()) return std::exchange(context_.delta, {});
+  if (context_.is_in_call()) {
+    tool_parser_->end_call(context_);
+  } else if (state_ != State::calls || context_.opened_calls() == calls_before_block_) {
     add_content(scanner.unmark());
     add_content(scanner.take(std::string_view::npos));
-    if (!has_calls()) draft_.news.content += content_.release();
+    if (!has_calls()) context_.delta.content += content_.release();
   }
-  return std::exchange(draft_.news, {});
+  return std::exchange(context_.delta, {});
 }
 
 Reply ReplyParser::cut() {
   release_reasoning(0);
-  return std::exchange(draft_.news, {});
+  return std::exchange(context_.delta, {});
 }
 
 std::string ReplyParser::release_long_break() {
@@ -68,6 +67,11 @@ std::string ReplyParser::release_long_break() {
 
 bool ReplyParser::is_reasoning() const {
   return state_ == State::reasoning || (state_ == State::opening && shape_.reasoning == Reasoning::open);
+}
+
+void ReplyParser::parse_available() {
+  while (!has_ended() && step()) {
+  }
 }
 
 bool ReplyParser::step() {
@@ -83,9 +87,9 @@ bool ReplyParser::step() {
 
 // Some models write <think> though their prompt has done so.
 bool ReplyParser::read_opening() {
-  Scanner& scanner = draft_.scanner;
+  Scanner& scanner = context_.scanner;
   content_.held_breaks += scanner.take_any_of("\n").size();
-  if (scanner.awaits(kThink)) return false;
+  if (scanner.is_partial(kThink)) return false;
   const bool reasons = scanner.accept(kThink) || shape_.reasoning == Reasoning::open;
   if (reasons) content_ = {.drops_leading_breaks = true};
   state_ = reasons ? State::reasoning : State::content;
@@ -93,19 +97,19 @@ bool ReplyParser::read_opening() {
 }
 
 bool ReplyParser::read_reasoning() {
-  add_reasoning(draft_.scanner.take_before(kEndThink));
-  if (!draft_.scanner.accept(kEndThink)) return false;
+  add_reasoning(context_.scanner.take_before(kEndThink));
+  if (!context_.scanner.accept(kEndThink)) return false;
   release_reasoning(0);
   state_ = State::content;
   return true;
 }
 
 bool ReplyParser::read_content() {
-  Scanner& scanner = draft_.scanner;
+  Scanner& scanner = context_.scanner;
   if (shape_.calls != nullptr) add_content(scanner.take_before(shape_.calls->openers));
   if (shape_.calls == nullptr || (shape_.calls_exclude_content && content_.has_text)) {
     add_content(scanner.take(std::string_view::npos));
-    draft_.news.content += content_.release();
+    context_.delta.content += content_.release();
     return false;
   }
   const auto& openers = shape_.calls->openers;
@@ -114,18 +118,18 @@ bool ReplyParser::read_content() {
   if (opener == openers.end()) return false;
   scanner.mark();
   if (!shape_.calls->starts_call(*opener)) scanner.accept(*opener);
-  reader_ = make_call_reader(*shape_.calls);
-  calls_before_block_ = draft_.opened_calls();
+  tool_parser_ = make_tool_parser(*shape_.calls);
+  calls_before_block_ = context_.opened_calls();
   state_ = State::calls;
   return true;
 }
 
 bool ReplyParser::read_calls() {
-  using Step = CallReader::Step;
-  const Step outcome = reader_->step(draft_);
-  if (outcome == Step::advanced || outcome == Step::starved) return outcome == Step::advanced;
-  const std::string_view unused = draft_.scanner.unmark();
-  if (outcome == Step::closed && draft_.opened_calls() > calls_before_block_) {
+  using Step = ToolParser::Step;
+  const Step outcome = tool_parser_->step(context_);
+  if (outcome == Step::advanced || outcome == Step::needs_input) return outcome == Step::advanced;
+  const std::string_view unused = context_.scanner.unmark();
+  if (outcome == Step::closed && context_.opened_calls() > calls_before_block_) {
     if (!content_.has_text) content_.held_breaks = 0;
     state_ = State::after_calls;
   } else {
@@ -136,8 +140,8 @@ bool ReplyParser::read_calls() {
 }
 
 bool ReplyParser::read_after_calls() {
-  draft_.scanner.take_any_of(kBlanks);
-  if (draft_.scanner.rest().empty()) return false;
+  context_.scanner.take_any_of(kWhiteSpace);
+  if (context_.scanner.rest().empty()) return false;
   state_ = State::content;
   return true;
 }
@@ -145,34 +149,33 @@ bool ReplyParser::read_after_calls() {
 void ReplyParser::add_reasoning(std::string_view text) {
   held_reasoning_ += text;
   if (lookahead_) lookahead_->push(text);
-  release_reasoning(lookahead_ ? lookahead_->bytes_since_prose_ : 0);
+  release_reasoning(lookahead_ ? lookahead_->bytes_since_content_ : 0);
 }
 
 void ReplyParser::release_reasoning(std::size_t kept_bytes) {
   const std::size_t count = held_reasoning_.size() - std::min(kept_bytes, held_reasoning_.size());
-  draft_.news.reasoning += reasoning_.pass(std::string_view(held_reasoning_).substr(0, count));
+  context_.delta.reasoning += reasoning_.pass(std::string_view(held_reasoning_).substr(0, count));
   held_reasoning_.erase(0, count);
 }
 
-/// What is still held after this is calls, which are read again, now as the answer.
+/// Ends a reply that never closed its reasoning. Its trailing tool calls are parsed again, as real calls.
 void ReplyParser::finish_reasoning() {
-  add_reasoning(draft_.scanner.take(std::string_view::npos));
+  add_reasoning(context_.scanner.take(std::string_view::npos));
   content_ = {};
   if (!lookahead_) return;
   lookahead_->finish();
-  release_reasoning(lookahead_->bytes_since_prose_);
-  const std::size_t start = std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(kBlanks));
+  release_reasoning(lookahead_->bytes_since_content_);
+  const std::size_t start = std::min(held_reasoning_.size(), held_reasoning_.find_first_not_of(kWhiteSpace));
   release_reasoning(held_reasoning_.size() - start);
   state_ = State::content;
-  draft_.scanner.feed(std::exchange(held_reasoning_, {}));
-  while (!has_ended() && step()) {
-  }
+  context_.scanner.feed(std::exchange(held_reasoning_, {}));
+  parse_available();
 }
 
 void ReplyParser::add_content(std::string_view text) {
-  if (text.find_first_not_of(kBlanks) != std::string_view::npos)
-    bytes_since_prose_ = draft_.scanner.rest().size();
-  draft_.news.content += content_.pass(text);
+  if (text.find_first_not_of(kWhiteSpace) != std::string_view::npos)
+    bytes_since_content_ = context_.scanner.rest().size();
+  context_.delta.content += content_.pass(text);
 }
 
 }  // namespace cleave::reply

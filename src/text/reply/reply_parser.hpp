@@ -5,52 +5,53 @@
 #include <string_view>
 #include <vector>
 
-#include "text/reply/call_readers.hpp"
+#include "text/reply/tool_parsers.hpp"
 
 namespace cleave::reply {
 
+/// Whether a reply starts inside a <think> block.
 enum class Reasoning {
   absent,
   possible,  // the reply may open with <think>
   open,      // the prompt has opened it
 };
 
-/// The markup to look for. With none, all of a reply is its content.
+/// Which markup the parser looks for. With none, the whole reply is content.
 struct ReplyShape {
   Reasoning reasoning = Reasoning::absent;
   const CallFormat* calls = nullptr;
   bool ends_with_first_call = false;
-  bool calls_exclude_content = false;  // once content has begun, an opener is a part of it
+  bool calls_exclude_content = false;  // once content has begun, an opener is content too
 
   /// The markers that must reach the parser even if they are special tokens.
   std::vector<std::string_view> tokens() const;
 };
 
-/// Takes a reply apart as it is generated, in linear time. The parts do not depend on where the text is cut,
-/// and never hold a part of a marker. Line breaks beside markup are dropped with it. Calls within the
-/// reasoning are drafts, unless the reply ends with them and without </think>.
+/// The streaming reasoning parser and tool parser: splits a reply into reasoning, content and tool calls, in
+/// linear time. The result does not depend on how the text is chunked, and never has part of a marker. Line
+/// breaks next to markup are dropped. Tool calls inside the reasoning stay reasoning, unless the reply ends
+/// with them and without </think>.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyShape& shape);
 
   Reply push(std::string_view text);
-  /// Releases what was held back in case markup followed. Not for a reply that was cut short, where it would
-  /// have.
+  /// Flushes the text that was held back as possible markup. Use `cut` for a truncated reply, in which that
+  /// text would have become markup.
   Reply finish();
-  /// For a reply that was cut short: releases the reasoning that was held back in case it was the final
-  /// calls.
+  /// Ends a truncated reply: flushes the reasoning that was held back as possible final tool calls.
   Reply cut();
-  /// Releases the line breaks that end the content, if they are more than any format puts before its markup.
+  /// Flushes the content's trailing line breaks, if there are more than any format puts before its markup.
   std::string release_long_break();
 
   bool is_reasoning() const;
-  bool has_calls() const { return draft_.opened_calls() > 0; }
+  bool has_calls() const { return context_.opened_calls() > 0; }
   /// Any further text is ignored.
-  bool has_ended() const { return shape_.ends_with_first_call && draft_.closed_calls() > 0; }
+  bool has_ended() const { return shape_.ends_with_first_call && context_.closed_calls() > 0; }
 
  private:
-  /// Holds line breaks back until text follows them.
-  struct Section {
+  /// Holds back the trailing line breaks of the reasoning or the content until text follows them.
+  struct LineBreakBuffer {
     bool drops_leading_breaks = false;
     bool has_text = false;
     std::size_t held_breaks = 0;
@@ -60,6 +61,7 @@ class ReplyParser {
   };
   enum class State { opening, reasoning, content, calls, after_calls };
 
+  void parse_available();
   // Each returns whether there may be more to do with the text so far.
   bool step();
   bool read_opening();
@@ -75,16 +77,16 @@ class ReplyParser {
 
   ReplyShape shape_;
   State state_;
-  Draft draft_;
-  Section reasoning_{.drops_leading_breaks = true};
-  Section content_;
-  std::unique_ptr<CallReader> reader_;
+  ParseContext context_;
+  LineBreakBuffer reasoning_{.drops_leading_breaks = true};
+  LineBreakBuffer content_;
+  std::unique_ptr<ToolParser> tool_parser_;
   int calls_before_block_ = 0;
-  std::size_t bytes_since_prose_ = 0;  // that were pushed after the last content that was not blank
+  std::size_t bytes_since_content_ = 0;  // bytes pushed after the last content that is not white space
 
-  /// Reads the reasoning as if it were an answer, to tell where the calls at its end begin.
+  /// Parses the reasoning as if it were content, to find where its trailing tool calls begin.
   std::unique_ptr<ReplyParser> lookahead_;
-  std::string held_reasoning_;  // from there on
+  std::string held_reasoning_;  // the reasoning from that point on
 };
 
 }  // namespace cleave::reply

@@ -40,7 +40,7 @@ bool Scanner::accept(std::string_view literal) {
   return true;
 }
 
-bool Scanner::awaits(std::string_view literal) const {
+bool Scanner::is_partial(std::string_view literal) const {
   return rest().size() < literal.size() && literal.starts_with(rest());
 }
 
@@ -49,7 +49,7 @@ std::string_view Scanner::unmark() {
   return std::string_view(text_).substr(start, position_ - start);
 }
 
-std::string_view JsonValue::take_from(Scanner& scanner) {
+std::string_view JsonValueScanner::take_from(Scanner& scanner) {
   const std::string_view text = scanner.rest();
   std::size_t count = 0;
   for (; count < text.size() && !has_ended_; ++count) {

@@ -7,9 +7,9 @@
 
 namespace cleave::reply {
 
-constexpr std::string_view kBlanks = " \t\r\n";
+constexpr std::string_view kWhiteSpace = " \t\r\n";
 
-/// Text that arrives in pieces, and a position in it. The views that it returns last until the next `feed`.
+/// A cursor over text that arrives in chunks. The views that it returns are valid until the next `feed`.
 class Scanner {
  public:
   void feed(std::string_view text);
@@ -17,17 +17,17 @@ class Scanner {
 
   std::string_view take(std::size_t count);
   std::string_view take_any_of(std::string_view characters);
-  /// Takes the text up to the first marker, or up to a tail that may yet become one.
+  /// Takes the text up to the first marker, or up to a suffix that is the start of one.
   std::string_view take_before(std::span<const std::string_view> markers);
   std::string_view take_before(std::string_view marker) { return take_before({&marker, 1}); }
   /// Takes `literal` if it comes next.
   bool accept(std::string_view literal);
-  /// Whether more text could make `literal` come next.
-  bool awaits(std::string_view literal) const;
+  /// Whether the remaining text is a proper prefix of `literal`, so that more text could complete it.
+  bool is_partial(std::string_view literal) const;
 
   /// Keeps all that is taken from here on, in case it turns out not to be markup.
   void mark() { mark_ = position_; }
-  /// Returns what was kept, and keeps no more.
+  /// Returns the text taken since `mark`, and clears the mark.
   std::string_view unmark();
 
  private:
@@ -37,9 +37,9 @@ class Scanner {
 };
 
 /// Finds where a JSON value ends, by its brackets and quotes alone. Markup outside a string ends it too.
-class JsonValue {
+class JsonValueScanner {
  public:
-  /// Takes as much of the value as has come.
+  /// Takes as much of the value as has arrived.
   std::string_view take_from(Scanner& scanner);
   bool has_ended() const { return has_ended_; }
 

@@ -24,7 +24,7 @@ AddedToken::AddedToken(const Field& entry)
       lstrip(entry["lstrip"].flag_or(false)),
       rstrip(entry["rstrip"].flag_or(false)) {}
 
-void TokenFinder::add(TokenId id, const AddedToken& token) {
+void AddedTokenTrie::add(TokenId id, const AddedToken& token) {
   std::size_t node = 0;
   for (const char byte : token.content) {
     node = trie_[node].children.try_emplace(byte, trie_.size()).first->second;
@@ -34,7 +34,7 @@ void TokenFinder::add(TokenId id, const AddedToken& token) {
   trie_[node].id = id;
 }
 
-const TokenFinder::Node* TokenFinder::longest_prefix(std::string_view text, Budget& budget) const {
+const AddedTokenTrie::Node* AddedTokenTrie::longest_prefix(std::string_view text, Budget& budget) const {
   // A long token that nearly matches everywhere makes the search quadratic.
   constexpr std::size_t kBytesPerTimeCheck = 256;
   const Node* longest = nullptr;
@@ -49,13 +49,13 @@ const TokenFinder::Node* TokenFinder::longest_prefix(std::string_view text, Budg
   return longest;
 }
 
-std::optional<TokenFinder::Match> TokenFinder::match(std::string_view text, Budget& budget) const {
+std::optional<AddedTokenTrie::Match> AddedTokenTrie::match(std::string_view text, Budget& budget) const {
   const Node* found = longest_prefix(text, budget);
   return found == nullptr ? std::nullopt : std::optional(Match{found->id, found->token->content.size()});
 }
 
-void TokenFinder::split(Piece piece, Budget& budget, std::vector<TokenId>& ids,
-                        const PieceSink& on_text) const {
+void AddedTokenTrie::split(Piece piece, Budget& budget, std::vector<TokenId>& ids,
+                           const PieceSink& on_text) const {
   const std::string_view text = piece.text;
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size();) {
@@ -79,7 +79,7 @@ void TokenFinder::split(Piece piece, Budget& budget, std::vector<TokenId>& ids,
 
 AddedTokens::AddedTokens(const std::vector<AddedToken>& entries, const Vocabulary& model_vocabulary,
                          const Normalizer& normalizer) {
-  // Models are trained with the ids that `tokenizers` gives, and it counts them, whatever the entries say.
+  // `tokenizers` ignores the entries' ids and assigns consecutive ones, and models are trained with those.
   auto next_id = static_cast<TokenId>(model_vocabulary.size());
   for (const AddedToken& entry : entries) {
     if (entry.content.empty()) continue;
@@ -89,21 +89,22 @@ AddedTokens::AddedTokens(const std::vector<AddedToken>& entries, const Vocabular
     vocabulary_.add(entry.content, id);
     tokens_.insert_or_assign(id, entry);
   }
-  fill_finders(normalizer);
+  build_tries(normalizer);
 }
 
 AddedTokens::AddedTokens(std::map<TokenId, AddedToken> tokens, const Normalizer& normalizer)
     : tokens_(std::move(tokens)) {
-  fill_finders(normalizer);
+  build_tries(normalizer);
 }
 
-void AddedTokens::fill_finders(const Normalizer& normalizer) {
+void AddedTokens::build_tries(const Normalizer& normalizer) {
   std::size_t content_bytes = 0;
   for (const auto& [id, token] : tokens_) content_bytes += token.content.size();
   Budget budget(content_bytes);
   for (auto& [id, token] : tokens_) {
     if (token.normalized) token.content = normalizer.apply(token.content, budget);
-    (token.normalized ? normalized_ : raw_).add(id, token);
+    AddedTokenTrie& trie = token.normalized ? normalized_ : raw_;
+    trie.add(id, token);
   }
 }
 

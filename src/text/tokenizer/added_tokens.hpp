@@ -15,23 +15,20 @@
 
 namespace cleave::tokenizer {
 
-/// A token that is found in the text before BPE sees it.
+/// An entry of `added_tokens`: a token that is matched in the text before the BPE model runs.
 struct AddedToken {
   explicit AddedToken(const Field& entry);
 
   std::string content;
   bool special;
-  /// Looked for after normalization, not before.
-  bool normalized;
-  /// Counts only where no word character touches it.
-  bool single_word;
-  /// Takes the white space on that side with it.
-  bool lstrip;
+  bool normalized;   // matched in the normalized text, not the raw text
+  bool single_word;  // matches only where no word character is adjacent
+  bool lstrip;       // the match also takes the white space on that side
   bool rstrip;
 };
 
-/// Finds tokens in text, the leftmost and then the longest.
-class TokenFinder {
+/// A trie that finds added tokens in text, with leftmost-longest matching.
+class AddedTokenTrie {
  public:
   struct Match {
     TokenId id;
@@ -39,9 +36,9 @@ class TokenFinder {
   };
 
   void add(TokenId id, const AddedToken& token);
-  /// The longest token with which `text` starts, whatever surrounds it.
+  /// The longest token that is a prefix of `text`. It ignores `single_word`, `lstrip` and `rstrip`.
   std::optional<Match> match(std::string_view text, Budget& budget) const;
-  /// Appends the tokens to `ids`, and gives `on_text` the stretches between them, all in order.
+  /// In text order, appends each match to `ids`, and passes the text between matches to `on_text`.
   void split(Piece piece, Budget& budget, std::vector<TokenId>& ids, const PieceSink& on_text) const;
 
  private:
@@ -56,30 +53,31 @@ class TokenFinder {
   std::vector<Node> trie_{1};
 };
 
+/// The added vocabulary, with one trie for the raw text and one for the normalized text.
 class AddedTokens {
  public:
   /// A later entry with the same content replaces an earlier one.
   AddedTokens(const std::vector<AddedToken>& entries, const Vocabulary& model_vocabulary,
               const Normalizer& normalizer);
-  /// For tokens that have their ids. Its `vocabulary` is empty.
+  /// For tokens whose ids are already assigned. `vocabulary()` is then empty.
   AddedTokens(std::map<TokenId, AddedToken> tokens, const Normalizer& normalizer);
-  // The finders point into `tokens_`.
+  // The tries point into `tokens_`.
   AddedTokens(const AddedTokens&) = delete;
   AddedTokens& operator=(const AddedTokens&) = delete;
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
-  /// Here, the content of a `normalized` token is in its normal form.
+  /// The content of a `normalized` token has been through the normalizer.
   const std::map<TokenId, AddedToken>& by_id() const { return tokens_; }
-  const TokenFinder& in_raw_text() const { return raw_; }
-  const TokenFinder& in_normalized_text() const { return normalized_; }
+  const AddedTokenTrie& in_raw_text() const { return raw_; }
+  const AddedTokenTrie& in_normalized_text() const { return normalized_; }
 
  private:
-  void fill_finders(const Normalizer& normalizer);
+  void build_tries(const Normalizer& normalizer);
 
   Vocabulary vocabulary_;
   std::map<TokenId, AddedToken> tokens_;
-  TokenFinder raw_;
-  TokenFinder normalized_;
+  AddedTokenTrie raw_;
+  AddedTokenTrie normalized_;
 };
 
 }  // namespace cleave::tokenizer

@@ -7,14 +7,14 @@
 
 namespace cleave::tokenizer {
 
-/// What a tokenizer may spend on one text, or on its own tokens. Its file comes with a download, and can
-/// chain steps that each double the text or search it without end. Both functions throw an Error at the
-/// limit.
+/// Limits the time and text growth of one encode, or of loading the vocabulary. A downloaded tokenizer.json
+/// can chain steps that each double the text, or hold a regex that never finishes. `grow` and `check_time`
+/// throw an Error at the limit.
 class Budget {
  public:
   explicit Budget(std::size_t text_bytes);
 
-  /// For a step that turns so many bytes into so many.
+  /// Charges a step that rewrites `from_bytes` of text as `to_bytes`.
   void grow(std::size_t from_bytes, std::size_t to_bytes);
   void check_time();
   bool is_out_of_time();
@@ -22,7 +22,7 @@ class Budget {
  private:
   std::size_t growth_left_bytes_;
   double seconds_;
-  /// From the first check on, as setting it takes a system call, and a chat may hold a million short texts.
+  /// Starts at the first check, since that takes a system call and a chat may hold a million short texts.
   std::optional<ProcessorDeadline> deadline_;
 };
 

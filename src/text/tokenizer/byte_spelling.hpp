@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-// The two ways in which a vocabulary, being text, spells raw bytes.
+// The two encodings of raw bytes in a vocabulary: ByteLevel and byte fallback.
 namespace cleave::tokenizer {
 
 /// One printable character for each byte, as GPT-2 chose them: a space is `Ġ`.

@@ -8,13 +8,13 @@
 
 #include "base/utf8.hpp"
 #include "text/quote_mark.hpp"
-#include "text/tokenizer/parts.hpp"
+#include "text/tokenizer/pipeline.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace cleave::tokenizer {
 namespace {
 
-// Two more noncharacters, which spell a text's own mark and its own escape.
+// Two more noncharacters, used to escape a literal quote mark and a literal escape in a client's text.
 constexpr std::string_view kEscape = "\uFDEE";
 constexpr std::string_view kEscapedMark = "\uFDEE\uFDEF";
 constexpr std::string_view kEscapedEscape = "\uFDEE\uFDEE";
@@ -50,7 +50,7 @@ std::string_view first_symbol(std::string_view text) {
   return {};
 }
 
-/// Vocabularies also add words, runs of spaces and single characters, which a template writes as mere text.
+/// Added tokens include words, runs of spaces and single characters, which are not control tokens.
 bool is_markup(std::string_view token) { return count_characters(token) > 1 && !first_symbol(token).empty(); }
 
 std::string with_mark(std::string_view token) {
@@ -77,20 +77,20 @@ std::string without_marks(std::string_view text) {
 }  // namespace
 
 struct ChatTokenizer::Tables {
-  Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer, std::span<const std::string> texts);
+  Tables(std::shared_ptr<const Tokenizer::Pipeline> tokenizer, std::span<const std::string> texts);
 
-  /// Takes the start of a text, as far as no token, symbol or mark can begin in it.
+  /// Consumes the longest prefix of `text` in which no added token, symbol or mark can begin.
   std::string_view take_ordinary(std::string_view& text) const {
     const auto* end = std::ranges::find_if(text, [&](unsigned char byte) { return first_bytes[byte]; });
     return take_bytes(text, end - text.begin());
   }
 
-  /// Cuts a prompt into control tokens that are not quoted, and the rest, in pieces without marks.
+  /// Splits a prompt into unquoted control tokens and pieces of other text, and drops the marks.
   template <typename OnControl, typename OnText>
   void scan(std::string_view prompt, const OnControl& on_control, const OnText& on_text) const {
     Budget budget(prompt.size());
     while (!prompt.empty()) {
-      const auto token = spelled.match(prompt, budget);
+      const auto token = added_trie.match(prompt, budget);
       const std::string_view piece = prompt.substr(0, token ? token->size : first_character(prompt).size);
       const bool is_quoted = prompt.substr(first_character(prompt).size).starts_with(text::kQuoteMark);
       prompt.remove_prefix(piece.size());
@@ -103,61 +103,61 @@ struct ChatTokenizer::Tables {
     }
   }
 
-  /// Some vocabularies can also merge their way to a control token.
+  /// BPE merges can also produce a control token. Such a token is replaced by its characters' tokens.
   void append_word(std::string_view word, std::vector<TokenId>& ids, int max_tokens) const {
     const std::size_t start = ids.size();
-    parts->model.append_word(word, ids, max_tokens);
+    pipeline->model.append_word(word, ids, max_tokens);
     const auto is_control = [&](TokenId id) { return controls.contains(id); };
     if (std::none_of(ids.begin() + start, ids.end(), is_control)) return;
     const std::vector<TokenId> merged(ids.begin() + start, ids.end());
     ids.resize(start);
     for (const TokenId id : merged) {
-      if (is_control(id) && !parts->model.is_fallback(id)) {
-        parts->model.append_characters(controls.at(id), ids);
+      if (is_control(id) && !pipeline->model.is_fallback(id)) {
+        pipeline->model.append_characters(controls.at(id), ids);
       } else {
         ids.push_back(id);
       }
     }
   }
 
-  std::shared_ptr<const Tokenizer::Parts> parts;
+  std::shared_ptr<const Tokenizer::Pipeline> pipeline;
   Words phrases;
-  std::map<TokenId, AddedToken> tokens;  // all that are added, spelled as in their file
-  TokenFinder spelled;                   // of those
+  std::map<TokenId, AddedToken> tokens;  // all added tokens, with their content not normalized
+  AddedTokenTrie added_trie;             // finds `tokens`
   std::map<TokenId, std::string_view> controls;
-  TokenFinder spelled_controls;
-  Words symbols;                 // the first of each control token
-  Words names;                   // its first word
+  AddedTokenTrie control_trie;
+  Words symbols;                 // the first_symbol of each control token
+  Words names;                   // the first_word of each control token
   std::bitset<256> first_bytes;  // of every token, symbol and mark
-  /// Here a control token is spelled with a mark, which `encode` gives only to those that had none. So no
-  /// quoted token is found, and neither is one that the normalizer makes of other characters.
-  std::unique_ptr<const AddedTokens> inverted;
+  /// The added tokens, with a mark in each control token. `encode` inverts the prompt's marks, so these match
+  /// only unquoted control tokens: not quoted ones, nor any that the normalizer makes of other characters.
+  std::unique_ptr<const AddedTokens> marked_tokens;
 };
 
-ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
+ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Pipeline> tokenizer,
                               std::span<const std::string> texts)
-    : parts(std::move(tokenizer)), phrases(texts.begin(), texts.end()), tokens(parts->added.by_id()) {
-  for (const auto& [content, id] : parts->added.vocabulary()) {
+    : pipeline(std::move(tokenizer)), phrases(texts.begin(), texts.end()), tokens(pipeline->added.by_id()) {
+  for (const auto& [content, id] : pipeline->added.vocabulary()) {
     AddedToken& token = tokens.at(id);
     token.content = content;
-    spelled.add(id, token);
+    added_trie.add(id, token);
     if (token.special) controls.emplace(id, token.content);
   }
   for (std::string_view phrase : phrases) {
     Budget budget(phrase.size());
     while (!phrase.empty()) {
-      const auto token = spelled.match(phrase, budget);
+      const auto token = added_trie.match(phrase, budget);
       if (token && is_markup(tokens.at(token->id).content))
         controls.emplace(token->id, tokens.at(token->id).content);
       phrase.remove_prefix(token ? token->size : 1);
     }
   }
-  std::map<TokenId, AddedToken> respelled = tokens;
+  std::map<TokenId, AddedToken> marked = tokens;
   for (const auto& [id, content] : controls) {
-    spelled_controls.add(id, tokens.at(id));
+    control_trie.add(id, tokens.at(id));
     symbols.emplace(first_symbol(content));
     names.emplace(first_word(content));
-    respelled.at(id).content = with_mark(content);
+    marked.at(id).content = with_mark(content);
   }
   const auto note_start = [&](std::string_view text) {
     if (!text.empty()) first_bytes.set(static_cast<unsigned char>(text.front()));
@@ -165,16 +165,17 @@ ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Parts> tokenizer,
   for (const auto& [id, token] : tokens) note_start(token.content);
   std::ranges::for_each(symbols, note_start);
   note_start(text::kQuoteMark);
-  inverted = std::make_unique<const AddedTokens>(std::move(respelled), parts->normalizer);
+  marked_tokens = std::make_unique<const AddedTokens>(std::move(marked), pipeline->normalizer);
 }
 
 ChatTokenizer::ChatTokenizer(const Tokenizer& tokenizer, std::span<const std::string> phrases)
-    : tables_(std::make_shared<const Tables>(tokenizer.parts_, phrases)) {}
+    : tables_(std::make_shared<const Tables>(tokenizer.pipeline_, phrases)) {}
 
 std::string ChatTokenizer::quote(std::string_view text, Quoting quoting) const {
   const Tables& tables = *tables_;
   const bool marks_fragments = quoting == Quoting::fragments;
-  // A template may put brackets around a name, as in `<{{ key }}>`. A word that it looks for must stay whole.
+  // A template may build a token around a name, as in `<{{ key }}>`, so names are marked too. The exception
+  // is a text that the template compares against, which must stay intact.
   const std::string_view name = marks_fragments ? first_word(text) : std::string_view();
   const bool has_name = !name.empty() && tables.names.contains(name) && !tables.phrases.contains(text);
 
@@ -182,7 +183,7 @@ std::string ChatTokenizer::quote(std::string_view text, Quoting quoting) const {
   std::string quoted;
   quoted.reserve(text.size());
   while (!text.empty()) {
-    const bool starts_token = quoting != Quoting::none && tables.spelled_controls.match(text, budget);
+    const bool starts_token = quoting != Quoting::none && tables.control_trie.match(text, budget);
     const bool starts_name = has_name && text.data() == name.data();
     const std::string_view character = take_character(text);
     quoted +=
@@ -203,17 +204,17 @@ std::vector<TokenId> ChatTokenizer::control_tokens(std::string_view prompt) cons
 std::vector<TokenId> ChatTokenizer::encode(std::string_view prompt, bool add_special_tokens,
                                            int max_tokens) const {
   const Tables& tables = *tables_;
-  std::string inverse;
-  inverse.reserve(prompt.size());
+  std::string inverted_prompt;
+  inverted_prompt.reserve(prompt.size());
   tables.scan(
-      prompt, [&](TokenId, std::string_view token) { inverse += with_mark(token); },
-      [&](std::string_view text) { inverse += text; });
+      prompt, [&](TokenId, std::string_view token) { inverted_prompt += with_mark(token); },
+      [&](std::string_view text) { inverted_prompt += text; });
   const auto append_word = [&](std::string_view word, std::vector<TokenId>& ids) {
     tables.append_word(word, ids, max_tokens);
   };
-  return tables.parts->encode(
-      inverse, add_special_tokens, max_tokens,
-      {.added = *tables.inverted, .restore = without_marks, .append_word = append_word});
+  return tables.pipeline->encode(
+      inverted_prompt, add_special_tokens, max_tokens,
+      {.added = *tables.marked_tokens, .restore = without_marks, .append_word = append_word});
 }
 
 }  // namespace cleave::tokenizer

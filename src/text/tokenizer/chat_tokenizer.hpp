@@ -10,26 +10,27 @@
 
 namespace cleave::tokenizer {
 
-/// Where a text gets quote marks. Each level includes the one before.
+/// Where `quote` inserts kQuoteMark. Each level includes the one before.
 enum class Quoting {
   none,
-  tokens,     // in the control tokens that it holds
-  fragments,  // in whatever could become one, once a template has cut it or joined it to other text
+  tokens,     // in each control token that the text contains
+  fragments,  // in anything that could become one when a template cuts the text or joins it to other text
 };
 
-/// Tokenizes a chat's prompt, in which the template's control tokens are tokens and those that a client
-/// quotes are text. Control tokens are the special ones, and the added ones that the template writes.
+/// Tokenizes a chat prompt without special-token injection: control tokens that the template wrote become
+/// tokens, and those in a client's text stay text. `quote` marks the client's before rendering, and `encode`
+/// removes the marks. Control tokens are the special tokens, and the added tokens that the template writes.
 /// Immutable, so any thread may use it.
 class ChatTokenizer {
  public:
-  /// `phrases` are the template's fixed texts, and the names and values that it looks for.
+  /// `phrases` are the template's literal texts, and the names and values that it compares against.
   ChatTokenizer(const Tokenizer& tokenizer, std::span<const std::string> phrases);
 
-  /// Every text must pass through here on its way into a prompt, since it may hold the mark's own character.
+  /// All client text must pass through here, even with Quoting::none, which escapes a literal kQuoteMark.
   std::string quote(std::string_view text, Quoting quoting) const;
-  /// Those that are not quoted, in order.
+  /// The prompt's unquoted control tokens, in order.
   std::vector<TokenId> control_tokens(std::string_view prompt) const;
-  /// As Tokenizer::encode of the prompt without its marks, but a quoted token is ordinary text.
+  /// Like Tokenizer::encode on the prompt without its marks, except that a quoted token is ordinary text.
   std::vector<TokenId> encode(std::string_view prompt, bool add_special_tokens, int max_tokens) const;
 
  private:

@@ -14,15 +14,15 @@ std::string join_with_spaces(std::string_view token, bool is_first, Budget& /*bu
   return std::string(is_first ? "" : " ").append(token);
 }
 
-std::string undo_byte_level(std::string_view token, bool /*is_first*/, Budget& /*budget*/) {
+std::string decode_byte_level(std::string_view token, bool /*is_first*/, Budget& /*budget*/) {
   return from_byte_level(token).value_or(std::string(token));
 }
 
-std::string undo_byte_fallback(std::string_view token, bool /*is_first*/, Budget& /*budget*/) {
+std::string decode_byte_fallback(std::string_view token, bool /*is_first*/, Budget& /*budget*/) {
   return from_byte_fallback(token).value_or(std::string(token));
 }
 
-auto undo_metaspace(const Metaspace& meta) {
+auto decode_metaspace(const Metaspace& meta) {
   const bool was_prepended = meta.prepend != Metaspace::Prepend::never;
   return [was_prepended, pattern = literal_pattern(meta.replacement)](std::string_view token, bool is_first,
                                                                       Budget& budget) {
@@ -34,36 +34,36 @@ auto undo_metaspace(const Metaspace& meta) {
 
 Decoder::Decoder(const Field& component) {
   if (!component.is_set()) steps_.emplace_back(join_with_spaces);
-  Stage stage = Stage::tokens;
-  for (const Field& step : flatten_sequence(component, "decoders")) stage = add_step(step, stage);
+  Phase phase = Phase::tokens;
+  for (const Field& step : flatten_sequence(component, "decoders")) phase = add_step(step, phase);
 }
 
-Decoder::Stage Decoder::add_step(const Field& step, Stage stage) {
+Decoder::Phase Decoder::add_step(const Field& step, Phase phase) {
   const std::string_view type = step["type"].text();
-  if (type == "Replace" && stage == Stage::tokens) {
+  if (type == "Replace" && phase == Phase::tokens) {
     steps_.emplace_back([replace = read_replace(step)](std::string_view token, bool, Budget& budget) {
       return replace(token, budget);
     });
-    return Stage::tokens;
+    return Phase::tokens;
   }
-  if (type == "Metaspace" && stage == Stage::tokens) {
-    steps_.emplace_back(undo_metaspace(Metaspace(step)));
-    return Stage::tokens;
+  if (type == "Metaspace" && phase == Phase::tokens) {
+    steps_.emplace_back(decode_metaspace(Metaspace(step)));
+    return Phase::tokens;
   }
-  if (type == "ByteFallback" && stage == Stage::tokens) {
-    steps_.emplace_back(undo_byte_fallback);
-    return Stage::bytes;
+  if (type == "ByteFallback" && phase == Phase::tokens) {
+    steps_.emplace_back(decode_byte_fallback);
+    return Phase::bytes;
   }
-  if (type == "ByteLevel" && stage == Stage::tokens) {
-    steps_.emplace_back(undo_byte_level);
-    return Stage::fused;
+  if (type == "ByteLevel" && phase == Phase::tokens) {
+    steps_.emplace_back(decode_byte_level);
+    return Phase::fused;
   }
-  if (type == "Fuse" && stage != Stage::stripped) return Stage::fused;
-  if (type == "Strip" && stage == Stage::fused) {
+  if (type == "Fuse" && phase != Phase::stripped) return Phase::fused;
+  if (type == "Strip" && phase == Phase::fused) {
     if (step["stop"].number() != 0) step["stop"].refuse("Strip at the start of the text");
     stripped_ = step["content"].character();
     max_stripped_ = step["start"].integer_below(std::numeric_limits<int>::max());
-    return Stage::stripped;
+    return Phase::stripped;
   }
   step["type"].refuse("these in this order: Replace and Metaspace, ByteFallback or ByteLevel, Fuse, Strip");
 }

@@ -10,23 +10,23 @@
 
 namespace cleave::tokenizer {
 
-/// A decoder in a form that streams: each token stands for bytes of its own, and only the start of the
-/// text is special. Steps that would have to look further are refused.
+/// The `decoder` component, restricted so that it can stream: each token maps to bytes independently, and
+/// only the start of the text is special. Steps that need more context are refused.
 class Decoder {
  public:
   explicit Decoder(const Field& component);
 
   std::string bytes_of(std::string_view token, bool is_first, Budget& budget) const;
 
-  /// The whole text loses up to `max_stripped` of this character from its start.
+  /// The Strip step: up to `max_stripped` of this character are removed from the start of the whole text.
   std::string_view stripped() const { return stripped_; }
   int max_stripped() const { return max_stripped_; }
 
  private:
-  /// What the steps so far have made of the tokens.
-  enum class Stage { tokens, bytes, fused, stripped };
+  /// How far the steps so far have decoded the tokens. It decides which step may come next.
+  enum class Phase { tokens, bytes, fused, stripped };
 
-  Stage add_step(const Field& step, Stage stage);
+  Phase add_step(const Field& step, Phase phase);
 
   std::vector<std::function<std::string(std::string_view token, bool is_first, Budget& budget)>> steps_;
   std::string stripped_;

@@ -17,12 +17,11 @@ constexpr std::size_t kMaxSteps = 64;
 
 }  // namespace
 
-Field::Field(const Json* value, std::string place) : value_(value), place_(std::move(place)) {
-  // Every element of a list repeats the list's place, which holds keys of any length.
+Field::Field(const Json* value, std::string path) : value_(value), path_(std::move(path)) {
+  // Long paths are shortened: keys can have any length, and every element of a list copies the list's path.
   constexpr std::size_t kEndBytes = 80;
-  if (place_.size() <= 3 * kEndBytes) return;
-  place_ =
-      replace_invalid_utf8(place_.substr(0, kEndBytes) + "..." + place_.substr(place_.size() - kEndBytes));
+  if (path_.size() <= 3 * kEndBytes) return;
+  path_ = replace_invalid_utf8(path_.substr(0, kEndBytes) + "..." + path_.substr(path_.size() - kEndBytes));
 }
 
 void Field::read(const std::filesystem::path& file, const std::function<void(const Field&)>& use) {
@@ -41,7 +40,7 @@ bool Field::is_list() const { return is_set() && value_->is_array(); }
 Field Field::operator[](std::string_view key) const {
   if (!is_set() || !value_->is_object()) reject_type("an object");
   const auto member = value_->find(key);
-  return {member == value_->end() ? nullptr : &*member, (place_.empty() ? "" : place_ + ".").append(key)};
+  return {member == value_->end() ? nullptr : &*member, (path_.empty() ? "" : path_ + ".").append(key)};
 }
 
 std::vector<Field> Field::elements() const {
@@ -49,7 +48,7 @@ std::vector<Field> Field::elements() const {
   std::vector<Field> fields;
   fields.reserve(value_->size());
   for (const Json& element : *value_)
-    fields.push_back({&element, fmt::format("{}[{}]", place_, fields.size())});
+    fields.push_back({&element, fmt::format("{}[{}]", path_, fields.size())});
   return fields;
 }
 
@@ -58,7 +57,7 @@ std::vector<std::pair<std::string_view, Field>> Field::members() const {
   std::vector<std::pair<std::string_view, Field>> fields;
   fields.reserve(value_->size());
   for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
-    fields.emplace_back(key, Field(&value, fmt::format("{}[\"{}\"]", place_, key)));
+    fields.emplace_back(key, Field(&value, fmt::format("{}[\"{}\"]", path_, key)));
   }
   return fields;
 }
@@ -93,7 +92,7 @@ int Field::integer_below(int limit) const {
 
 TokenId Field::id() const { return integer_below(kIdLimit); }
 
-void Field::reject(std::string_view problem) const { throw Error("{} {}", place_, problem); }
+void Field::reject(std::string_view problem) const { throw Error("{} {}", path_, problem); }
 
 void Field::refuse(std::string_view implemented) const {
   reject(fmt::format("is {}, which is not implemented; Cleave implements {}", describe(), implemented));

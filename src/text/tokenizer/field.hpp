@@ -12,11 +12,11 @@
 
 namespace cleave::tokenizer {
 
-/// A place in a JSON file, which may be absent. A wrong type is an Error that names the place.
+/// A value in a JSON file, possibly absent, with its path. A wrong type throws an Error that names the path.
 class Field {
  public:
-  /// Calls `use` with the file's root, and puts the file's name before any Error. Fields, and the views
-  /// that they give, last as long as that call.
+  /// Calls `use` with the file's root, and prefixes any Error with the file's name. Fields, and the string
+  /// views that they return, are valid only during that call.
   static void read(const std::filesystem::path& file, const std::function<void(const Field&)>& use);
 
   /// Neither absent nor null.
@@ -36,24 +36,25 @@ class Field {
   double number() const;
   int integer_below(int limit) const;
   TokenId id() const;
+  void check_id() const { id(); }
 
-  /// `problem` completes a sentence that begins with the place.
+  /// Throws an Error: the path, then `problem`.
   [[noreturn]] void reject(std::string_view problem) const;
-  /// For a valid value that is not implemented.
+  /// Throws an Error for a value that is valid but not implemented.
   [[noreturn]] void refuse(std::string_view implemented) const;
 
  private:
-  Field(const Json* value, std::string place);
+  Field(const Json* value, std::string path);
 
   [[noreturn]] void reject_type(std::string_view wanted) const;
   std::string describe() const;
 
   const Json* value_;
-  std::string place_;
+  std::string path_;
 };
 
-/// The steps of a component in order, out of any nested Sequence, whose list is under `list_key`.
-/// Their number is limited, as each is a pass over the text or a level of recursion.
+/// The steps of a component in order, with any nested Sequence (listed under `list_key`) flattened. Their
+/// number is limited, as each is a pass over the text or a level of recursion.
 std::vector<Field> flatten_sequence(const Field& component, std::string_view list_key);
 
 }  // namespace cleave::tokenizer

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/error.hpp"
+#include <fmt/core.h>
 
 namespace cleave::tokenizer {
 namespace {

@@ -11,7 +11,7 @@
 
 namespace cleave::tokenizer {
 
-/// The ranked rules that join two tokens into one.
+/// The BPE merges: ranked rules that each join two tokens into one.
 class Merges {
  public:
   Merges(const Field& list, const Vocabulary& vocabulary);

@@ -10,7 +10,7 @@
 
 namespace cleave::tokenizer {
 
-/// Rewrites text before it is split into words.
+/// The `normalizer` component, which rewrites text before the pre-tokenizer splits it.
 class Normalizer {
  public:
   using Step = std::function<std::string(std::string_view, Budget&)>;

@@ -44,8 +44,8 @@ std::shared_ptr<const pcre2_code> compile(const std::string& source) {
   return own(code, pcre2_code_free);
 }
 
-/// Enough to back out of the whole text many times, yet an exponential pattern ends in an error.
-std::uint32_t step_limit(std::string_view text) {
+/// PCRE2's match limit: enough to backtrack over the whole text many times, but not for an exponential regex.
+std::uint32_t match_limit(std::string_view text) {
   return std::min<std::uint64_t>(10'000'000 + (64 * text.size()), UINT32_MAX);
 }
 
@@ -57,7 +57,7 @@ std::vector<Match> find_all(const pcre2_code& code, std::string_view text, Budge
   constexpr std::uint32_t kMaxHeapKibibytes = (256 << 10) / kLimitDivisor;
   const auto data = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const auto context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  pcre2_set_match_limit(context.get(), step_limit(text));
+  pcre2_set_match_limit(context.get(), match_limit(text));
   pcre2_set_heap_limit(context.get(), kMaxHeapKibibytes);
   pcre2_set_callout(context.get(), stop_if_out_of_time, &budget);
   const auto search = [&](std::size_t from, std::uint32_t options) {

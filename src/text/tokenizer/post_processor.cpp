@@ -1,15 +1,15 @@
 #include "text/tokenizer/post_processor.hpp"
 
-#include "base/error.hpp"
+#include <fmt/core.h>
 
 namespace cleave::tokenizer {
 namespace {
 
 // A template can repeat a long list many times.
-constexpr std::size_t kMaxFrameTokens = 1024;
+constexpr std::size_t kMaxTemplateTokens = 1024;
 
-Frame read_template(const Field& step, const std::function<bool(TokenId)>& is_known) {
-  Frame frame;
+PostProcessor read_template(const Field& step, const std::function<bool(TokenId)>& is_known) {
+  PostProcessor processor;
   int texts = 0;
   for (const Field& item : step["single"].elements()) {
     if (const Field text = item["Sequence"]; text.is_set()) {
@@ -17,23 +17,24 @@ Frame read_template(const Field& step, const std::function<bool(TokenId)>& is_kn
       ++texts;
       continue;
     }
+    std::vector<TokenId>& side = texts == 0 ? processor.before : processor.after;
     const std::string_view name = item["SpecialToken"]["id"].text();
     for (const Field& field : step["special_tokens"][name]["ids"].elements()) {
       if (!is_known(field.id())) field.reject(fmt::format("is {}, which the vocabulary lacks", field.id()));
-      (texts == 0 ? frame.before : frame.after).push_back(field.id());
+      side.push_back(field.id());
     }
-    if (frame.before.size() + frame.after.size() > kMaxFrameTokens) {
-      step["single"].reject(fmt::format("adds more than {} tokens", kMaxFrameTokens));
+    if (processor.before.size() + processor.after.size() > kMaxTemplateTokens) {
+      step["single"].reject(fmt::format("adds more than {} tokens", kMaxTemplateTokens));
     }
   }
   if (texts != 1) step["single"].reject("must hold the text exactly once");
-  return frame;
+  return processor;
 }
 
 }  // namespace
 
-Frame read_post_processor(const Field& component, const std::function<bool(TokenId)>& is_known) {
-  Frame frame;
+PostProcessor read_post_processor(const Field& component, const std::function<bool(TokenId)>& is_known) {
+  PostProcessor processor;
   bool has_template = false;
   for (const Field& step : flatten_sequence(component, "processors")) {
     const Field type = step["type"];
@@ -41,10 +42,10 @@ Frame read_post_processor(const Field& component, const std::function<bool(Token
     if (type.text() != "TemplateProcessing" || has_template) {
       type.refuse("ByteLevel, one TemplateProcessing and Sequence");
     }
-    frame = read_template(step, is_known);
+    processor = read_template(step, is_known);
     has_template = true;
   }
-  return frame;
+  return processor;
 }
 
 }  // namespace cleave::tokenizer

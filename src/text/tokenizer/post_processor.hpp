@@ -8,12 +8,12 @@
 
 namespace cleave::tokenizer {
 
-/// The special tokens that go around a text.
-struct Frame {
+/// The `post_processor` component, reduced to the special tokens that it puts around a text, such as BOS.
+struct PostProcessor {
   std::vector<TokenId> before;
   std::vector<TokenId> after;
 };
 
-Frame read_post_processor(const Field& component, const std::function<bool(TokenId)>& is_known);
+PostProcessor read_post_processor(const Field& component, const std::function<bool(TokenId)>& is_known);
 
 }  // namespace cleave::tokenizer

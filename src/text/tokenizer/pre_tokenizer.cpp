@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "base/error.hpp"
 #include "text/tokenizer/byte_spelling.hpp"
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/unicode.hpp"
@@ -15,7 +14,7 @@ using Step = PreTokenizer::Step;
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-/// What becomes of a delimiter.
+/// `tokenizers`' SplitDelimiterBehavior.
 enum class Behavior { removed, isolated, merged_with_previous, merged_with_next, contiguous };
 
 Behavior read_behavior(const Field& field) {
@@ -37,7 +36,7 @@ bool joins(Behavior behavior, bool left_is_delimiter, bool right_is_delimiter) {
   }
 }
 
-/// Matches are the delimiters or, with `invert`, the stretches between them are.
+/// The Split step. The delimiters are the matches or, with `invert`, the text between them.
 Step splitter(Pattern delimiter, Behavior behavior, bool invert = false) {
   return
       [pattern = std::move(delimiter), behavior, invert](Piece piece, Budget& budget, const PieceSink& sink) {
@@ -68,7 +67,7 @@ void add_prefix_space(Piece piece, Budget& budget, const PieceSink& sink) {
   sink({std::string(" ").append(piece.text), piece.is_first});
 }
 
-void spell_bytes(Piece piece, Budget& budget, const PieceSink& sink) {
+void map_to_byte_level(Piece piece, Budget& budget, const PieceSink& sink) {
   const std::string text = to_byte_level(piece.text);
   budget.grow(piece.text.size(), text.size());
   sink({text, piece.is_first});
@@ -78,7 +77,7 @@ void add_byte_level(const Field& step, std::vector<Step>& steps) {
   if (step["add_prefix_space"].flag()) steps.emplace_back(add_prefix_space);
   if (step["use_regex"].flag_or(true))
     steps.push_back(splitter(regex_pattern(kGpt2Words), Behavior::isolated));
-  steps.emplace_back(spell_bytes);
+  steps.emplace_back(map_to_byte_level);
 }
 
 void add_metaspace(const Field& step, std::vector<Step>& steps) {
@@ -146,7 +145,7 @@ void PreTokenizer::run_from(std::size_t step, Piece piece, Budget& budget, const
 
 Metaspace::Metaspace(const Field& step) : replacement(step["replacement"].character()) {
   if (step["prepend_scheme"].is_set()) prepend = read_prepend_scheme(step["prepend_scheme"]);
-  if (!step["add_prefix_space"].flag_or(true)) prepend = Prepend::never;  // The older spelling.
+  if (!step["add_prefix_space"].flag_or(true)) prepend = Prepend::never;  // Older files use this key.
 }
 
 }  // namespace cleave::tokenizer

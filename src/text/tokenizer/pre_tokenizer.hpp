@@ -11,11 +11,10 @@
 
 namespace cleave::tokenizer {
 
-/// A stretch of the text that is being encoded.
+/// A slice of the text that is being encoded.
 struct Piece {
   std::string_view text;
-  /// Nothing came before it, not even an added token.
-  bool is_first;
+  bool is_first;  // it starts the whole text, with not even an added token before it
 
   Piece slice(std::size_t begin, std::size_t end) const {
     return {text.substr(begin, end - begin), is_first && begin == 0};
@@ -25,7 +24,8 @@ struct Piece {
 /// The piece is never empty, and its text lasts only for the call.
 using PieceSink = std::function<void(Piece)>;
 
-/// Cuts text into the words within which BPE merges, spelled as the vocabulary spells them.
+/// The `pre_tokenizer` component. It splits text into the words that BPE merges within, and maps them to the
+/// vocabulary's alphabet (ByteLevel or Metaspace).
 class PreTokenizer {
  public:
   using Step = std::function<void(Piece, Budget&, const PieceSink&)>;
@@ -42,7 +42,7 @@ class PreTokenizer {
   std::vector<Step> steps_;
 };
 
-/// The settings that the pre-tokenizer and the decoder of this name share.
+/// The settings shared by the Metaspace pre-tokenizer and the Metaspace decoder.
 struct Metaspace {
   enum class Prepend { always, first, never };
 

@@ -20,14 +20,14 @@ class Translator {
   explicit Translator(std::string_view pattern) : rest_(pattern) {}
 
   std::string run() {
-    bool owes_callout = true;
+    bool needs_callout = true;
     while (!rest_.empty()) {
       if (const std::size_t size = quantifier_size(); size > 0) {
-        owes_callout = owes_callout || !rest_.starts_with('?');
+        needs_callout = needs_callout || !rest_.starts_with('?');
         copy(size);
         continue;
       }
-      if (std::exchange(owes_callout, false)) out_ += "(?C)";
+      if (std::exchange(needs_callout, false)) out_ += "(?C)";
       switch (rest_[0]) {
         case '\\': escape(); break;
         case '[': character_class(); break;
@@ -55,7 +55,7 @@ class Translator {
       // PCRE2's own \s takes U+180E too.
       out_ += letter == 's' ? "\\p{White_Space}" : "\\P{White_Space}";
     } else if (letter == 'u') {
-      // Anything but digits could close the brace, and pass for syntax of its own.
+      // Any other character could close the brace and inject syntax.
       const std::string_view digits = take(4);
       if (digits.size() < 4 || digits.find_first_not_of("0123456789abcdefABCDEF") != std::string_view::npos) {
         refuse(std::string(escape).append(digits));
@@ -80,7 +80,11 @@ class Translator {
     while (!rest_.empty() && !rest_.starts_with(']')) {
       if (rest_.starts_with('[')) refuse("[[...]]");
       if (rest_.starts_with("&&")) refuse("[...&&...]");
-      rest_.starts_with('\\') ? escape() : copy(1);
+      if (rest_.starts_with('\\')) {
+        escape();
+      } else {
+        copy(1);
+      }
     }
   }
 
@@ -92,7 +96,7 @@ class Translator {
     copy(1);
   }
 
-  /// 0 if none comes next.
+  /// The length of the quantifier that comes next, or 0.
   std::size_t quantifier_size() {
     if (!rest_.starts_with('{'))
       return std::string_view("*+?").find(rest_[0]) == std::string_view::npos ? 0 : 1;

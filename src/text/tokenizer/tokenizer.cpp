@@ -7,7 +7,7 @@
 #include "base/strings.hpp"
 #include "base/utf8.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
-#include "text/tokenizer/parts.hpp"
+#include "text/tokenizer/pipeline.hpp"
 
 namespace cleave::tokenizer {
 namespace {
@@ -44,7 +44,7 @@ std::vector<AddedToken> read_config_tokens(const std::filesystem::path& file) {
 std::vector<AddedToken> all_added_tokens(const Field& list, const std::vector<AddedToken>& added_by_config) {
   std::vector<AddedToken> tokens;
   for (const Field& entry : list.is_set() ? list.elements() : std::vector<Field>()) {
-    entry["id"].id();  // Only checked, as AddedTokens counts the ids.
+    entry["id"].check_id();  // AddedTokens assigns the ids itself.
     tokens.emplace_back(entry);
   }
   tokens.insert(tokens.end(), added_by_config.begin(), added_by_config.end());
@@ -53,27 +53,28 @@ std::vector<AddedToken> all_added_tokens(const Field& list, const std::vector<Ad
 
 }  // namespace
 
-Tokenizer::Parts::Parts(const Field& root, const std::vector<AddedToken>& added_by_config)
+Tokenizer::Pipeline::Pipeline(const Field& root, const std::vector<AddedToken>& added_by_config)
     : model(root["model"]),
       normalizer(root["normalizer"]),
       pre_tokenizer(root["pre_tokenizer"]),
       added(all_added_tokens(root["added_tokens"], added_by_config), model.vocabulary(), normalizer),
       decoder(root["decoder"]) {
-  std::size_t spelling_bytes = 0;
-  for (const auto& [spelling, id] : model.vocabulary()) spelling_bytes += spelling.size();
-  for (const auto& [id, entry] : added.by_id()) spelling_bytes += entry.content.size();
-  Budget budget(2 * spelling_bytes);
-  const auto enter = [&](TokenId id, std::string_view spelling, bool special) {
+  std::size_t content_bytes = 0;
+  for (const auto& [content, id] : model.vocabulary()) content_bytes += content.size();
+  for (const auto& [id, entry] : added.by_id()) content_bytes += entry.content.size();
+  Budget budget(2 * content_bytes);
+  const auto enter = [&](TokenId id, std::string_view content, bool special) {
     if (id >= std::ssize(tokens_by_id)) tokens_by_id.resize(id + 1);
-    tokens_by_id[id] = Token{decoder.bytes_of(spelling, /*is_first=*/false, budget),
-                             decoder.bytes_of(spelling, /*is_first=*/true, budget), special};
+    tokens_by_id[id] = Token{decoder.bytes_of(content, /*is_first=*/false, budget),
+                             decoder.bytes_of(content, /*is_first=*/true, budget), special};
   };
-  for (const auto& [spelling, id] : model.vocabulary()) enter(id, spelling, false);
+  for (const auto& [content, id] : model.vocabulary()) enter(id, content, false);
   for (const auto& [id, entry] : added.by_id()) enter(id, entry.content, entry.special);
-  frame = read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
+  post_processor =
+      read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
 }
 
-const Tokenizer::Parts::Token* Tokenizer::Parts::token(TokenId id) const {
+const Tokenizer::Pipeline::Token* Tokenizer::Pipeline::token(TokenId id) const {
   if (id < 0 || id >= std::ssize(tokens_by_id)) return nullptr;
   const std::optional<Token>& slot = tokens_by_id[id];
   return slot ? &*slot : nullptr;
@@ -84,46 +85,47 @@ Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
   if (!is_listed(file)) refuse_other_formats(folder);
   const std::vector<AddedToken> added_by_config = read_config_tokens(folder / "tokenizer_config.json");
   Tokenizer tokenizer;
-  Field::read(file,
-              [&](const Field& root) { tokenizer.parts_ = std::make_shared<Parts>(root, added_by_config); });
+  Field::read(file, [&](const Field& root) {
+    tokenizer.pipeline_ = std::make_shared<Pipeline>(root, added_by_config);
+  });
   return tokenizer;
 }
 
-std::vector<TokenId> Tokenizer::Parts::encode(std::string_view text, bool add_special_tokens, int max_tokens,
-                                              const Steps& steps) const {
-  struct Enough : std::exception {};
+std::vector<TokenId> Tokenizer::Pipeline::encode(std::string_view text, bool add_special_tokens,
+                                                 int max_tokens, const Hooks& hooks) const {
+  struct TokenLimitReached : std::exception {};
   Budget budget(text.size());
   std::vector<TokenId> ids;
   const PieceSink merge = [&](Piece word) {
-    steps.append_word(word.text, ids);
-    if (std::ssize(ids) > max_tokens) throw Enough();
+    hooks.append_word(word.text, ids);
+    if (std::ssize(ids) > max_tokens) throw TokenLimitReached();
   };
   const PieceSink split = [&](Piece normal) {
-    if (!steps.restore) return pre_tokenizer.split(normal, budget, merge);
-    const std::string restored = steps.restore(normal.text);
+    if (!hooks.restore) return pre_tokenizer.split(normal, budget, merge);
+    const std::string restored = hooks.restore(normal.text);
     if (!restored.empty()) pre_tokenizer.split({restored, normal.is_first}, budget, merge);
   };
   const PieceSink normalize = [&](Piece raw) {
-    steps.added.in_normalized_text().split({normalizer.apply(raw.text, budget), raw.is_first}, budget, ids,
+    hooks.added.in_normalized_text().split({normalizer.apply(raw.text, budget), raw.is_first}, budget, ids,
                                            split);
   };
 
-  if (add_special_tokens) ids = frame.before;
+  if (add_special_tokens) ids = post_processor.before;
   try {
-    steps.added.in_raw_text().split({replace_invalid_utf8(text), /*is_first=*/true}, budget, ids, normalize);
-  } catch (const Enough&) {
+    hooks.added.in_raw_text().split({replace_invalid_utf8(text), /*is_first=*/true}, budget, ids, normalize);
+  } catch (const TokenLimitReached&) {
     return ids;
   }
-  if (add_special_tokens) ids.insert(ids.end(), frame.after.begin(), frame.after.end());
+  if (add_special_tokens) ids.insert(ids.end(), post_processor.after.begin(), post_processor.after.end());
   return ids;
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens, int max_tokens) const {
   const auto append_word = [&](std::string_view word, std::vector<TokenId>& ids) {
-    parts_->model.append_word(word, ids, max_tokens);
+    pipeline_->model.append_word(word, ids, max_tokens);
   };
-  return parts_->encode(text, add_special_tokens, max_tokens,
-                        {.added = parts_->added, .append_word = append_word});
+  return pipeline_->encode(text, add_special_tokens, max_tokens,
+                           {.added = pipeline_->added, .append_word = append_word});
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
@@ -135,18 +137,18 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
 }
 
 std::string Tokenizer::token_bytes(TokenId id) const {
-  const Parts::Token* token = parts_->token(id);
+  const Pipeline::Token* token = pipeline_->token(id);
   return token == nullptr ? std::string() : token->bytes;
 }
 
 bool Tokenizer::is_special(TokenId id) const {
-  const Parts::Token* token = parts_->token(id);
+  const Pipeline::Token* token = pipeline_->token(id);
   return token != nullptr && token->special;
 }
 
 std::optional<TokenId> Tokenizer::find(std::string_view token) const {
-  if (const auto id = parts_->added.vocabulary().find(token)) return id;
-  return parts_->model.vocabulary().find(token);
+  if (const auto id = pipeline_->added.vocabulary().find(token)) return id;
+  return pipeline_->model.vocabulary().find(token);
 }
 
 }  // namespace cleave::tokenizer

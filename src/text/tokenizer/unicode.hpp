@@ -15,7 +15,7 @@ bool is_word_character(char32_t code);
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 
-/// Character by character, so with no final sigma.
+/// Maps each character by itself, as `tokenizers` does, so there is no final sigma.
 std::string lowercase(std::string_view text);
 
 enum class NormalForm { nfc, nfd, nfkc, nfkd };

@@ -11,7 +11,7 @@
 
 namespace cleave::tokenizer {
 
-/// Tokens, as the file spells them, and their ids.
+/// Maps tokens, as tokenizer.json writes them, to their ids.
 class Vocabulary {
  public:
   void reserve(std::size_t count) { ids_.reserve(count); }

@@ -32,7 +32,7 @@ std::vector<std::string_view> bytes_of(std::string_view text) {
   return bytes;
 }
 
-bool is_start_of(const Reply& part, const Reply& whole) {
+bool is_prefix_of(const Reply& part, const Reply& whole) {
   for (const CallPiece& call : part.calls) {
     if (call.index >= std::ssize(whole.calls)) return false;
     const CallPiece& full = whole.calls[call.index];
@@ -41,19 +41,18 @@ bool is_start_of(const Reply& part, const Reply& whole) {
   return whole.reasoning.starts_with(part.reasoning) && whole.content.starts_with(part.content);
 }
 
-/// However the text is split, the reply is the same; wherever it is cut off, what has come is a start of
-/// that.
-void expect_parts(const ReplyShape& shape, std::string_view text, const Reply& expected) {
+/// Every chunking of the text must give `expected`, and every truncation a prefix of it.
+void expect_reply(const ReplyShape& shape, std::string_view text, const Reply& expected) {
   SCOPED_TRACE(text);
   ASSERT_EQ(parse(shape, bytes_of(text)), expected);
   for (std::size_t cut = 0; cut <= text.size(); ++cut) {
     ASSERT_EQ(parse(shape, {text.substr(0, cut), text.substr(cut)}), expected) << cut;
-    ASSERT_TRUE(is_start_of(parse(shape, {text.substr(0, cut)}, /*is_cut=*/true), expected)) << cut;
+    ASSERT_TRUE(is_prefix_of(parse(shape, {text.substr(0, cut)}, /*is_cut=*/true), expected)) << cut;
   }
 }
 
 void expect_content(const ReplyShape& shape, const std::string& text) {
-  expect_parts(shape, text, {.content = text});
+  expect_reply(shape, text, {.content = text});
 }
 
 constexpr const char* kShell = R"({"command": "ls 2>&1 <é> \"}\\", "options": {"depth": [1, null]}})";
@@ -71,17 +70,17 @@ TEST(ReplyParser, LeavesAReplyWithoutMarkupAlone) {
   expect_content({}, "<think>a</think><tool_call>{\"name\": \"f\"}</tool_call>");
 }
 
-TEST(ReplyParser, SetsReasoningApart) {
+TEST(ReplyParser, SeparatesReasoningFromContent) {
   const Reply parts{.reasoning = "a </thin\n\nb", .content = "c </think>\n"};
-  expect_parts({.reasoning = Reasoning::possible}, "<think>\na </thin\n\nb\n</think>\n\nc </think>\n", parts);
-  expect_parts({.reasoning = Reasoning::open}, "a </thin\n\nb</think>c </think>\n", parts);
-  expect_parts({.reasoning = Reasoning::open}, "\n<think>a </thin\n\nb</think>c </think>\n", parts);
-  expect_parts({.reasoning = Reasoning::possible}, "<think>\n\n</think>\n\nc", {.content = "c"});
+  expect_reply({.reasoning = Reasoning::possible}, "<think>\na </thin\n\nb\n</think>\n\nc </think>\n", parts);
+  expect_reply({.reasoning = Reasoning::open}, "a </thin\n\nb</think>c </think>\n", parts);
+  expect_reply({.reasoning = Reasoning::open}, "\n<think>a </thin\n\nb</think>c </think>\n", parts);
+  expect_reply({.reasoning = Reasoning::possible}, "<think>\n\n</think>\n\nc", {.content = "c"});
 }
 
-TEST(ReplyParser, ReasoningThatNeverEndsIsNoAnswer) {
-  expect_parts({.reasoning = Reasoning::open}, "still <", {.reasoning = "still <"});
-  expect_parts({.reasoning = Reasoning::open}, "<", {.reasoning = "<"});
+TEST(ReplyParser, UnclosedReasoningIsNotContent) {
+  expect_reply({.reasoning = Reasoning::open}, "still <", {.reasoning = "still <"});
+  expect_reply({.reasoning = Reasoning::open}, "<", {.reasoning = "<"});
 }
 
 TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
@@ -89,24 +88,26 @@ TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
                                    &formats.deepseek_v31, &formats.deepseek_v4}) {
     const ReplyShape shape{.reasoning = Reasoning::open, .calls = format};
     const std::string arguments = format->kind == CallFormat::Kind::tagged ? "" : "{}";
-    const std::string draft = "Hm. " + write_calls(*format, std::vector<Call>{{"draft", arguments}});
+    const std::string reasoning_with_call =
+        "Hm. " + write_calls(*format, std::vector<Call>{{"draft", arguments}});
     const std::string block = write_calls(*format, std::vector<Call>{{"f", arguments}, {"g", arguments}});
     const std::vector<CallPiece> calls = {{0, "f", "{}"}, {1, "g", "{}"}};
-    expect_parts(shape, block, {.calls = calls});
-    expect_parts(shape, fmt::format("{} No:\n\n{}\n", draft, block),
-                 {.reasoning = draft + " No:", .calls = calls});
-    expect_parts(shape, fmt::format("{}</think>{}", draft, block), {.reasoning = draft, .calls = calls});
-    expect_parts(shape, draft + "</think>", {.reasoning = draft});
-    expect_parts(shape, draft + " No. ", {.reasoning = draft + " No. "});
+    expect_reply(shape, block, {.calls = calls});
+    expect_reply(shape, fmt::format("{} No:\n\n{}\n", reasoning_with_call, block),
+                 {.reasoning = reasoning_with_call + " No:", .calls = calls});
+    expect_reply(shape, fmt::format("{}</think>{}", reasoning_with_call, block),
+                 {.reasoning = reasoning_with_call, .calls = calls});
+    expect_reply(shape, reasoning_with_call + "</think>", {.reasoning = reasoning_with_call});
+    expect_reply(shape, reasoning_with_call + " No. ", {.reasoning = reasoning_with_call + " No. "});
     const std::string mention = fmt::format("Use {}", format->openers.front());
-    expect_parts(shape, mention, {.reasoning = mention});
+    expect_reply(shape, mention, {.reasoning = mention});
 
     ReplyParser parser(shape);
-    EXPECT_EQ(parser.push(draft + " No.").reasoning, draft + " No.");
+    EXPECT_EQ(parser.push(reasoning_with_call + " No.").reasoning, reasoning_with_call + " No.");
     EXPECT_EQ(parser.push(block), Reply());
     EXPECT_EQ(parser.cut(), Reply{.reasoning = block});
   }
-  expect_parts({.reasoning = Reasoning::open, .calls = &formats.granite, .ends_with_first_call = true},
+  expect_reply({.reasoning = Reasoning::open, .calls = &formats.granite, .ends_with_first_call = true},
                R"(<|tool_call|>[{"name": "f"}, {"name": "g"}])", {.calls = {{0, "f", "{}"}}});
 }
 
@@ -115,15 +116,15 @@ TEST(ReplyParser, ACallNeedsNoBlock) {
   const std::string call = "<｜DSML｜invoke name=\"f\">\n</｜DSML｜invoke>";
   const Reply expected{.content = "A", .calls = {{0, "f", "{}"}, {1, "f", "{}"}}};
   for (const char* end : {"", "\n", "\n</｜DSML｜tool_calls>"})
-    expect_parts(shape, fmt::format("A\n\n{0}\n{0}{1}", call, end), expected);
-  expect_parts({.reasoning = Reasoning::open, .calls = shape.calls}, "Hm.\n" + call,
+    expect_reply(shape, fmt::format("A\n\n{0}\n{0}{1}", call, end), expected);
+  expect_reply({.reasoning = Reasoning::open, .calls = shape.calls}, "Hm.\n" + call,
                {.reasoning = "Hm.", .calls = {{0, "f", "{}"}}});
   expect_content(shape, "<｜DSML｜invoke name=\"no\nname");
   expect_content({}, call);
 }
 
 TEST(ReplyParser, ReadsQwen3) {
-  expect_parts(
+  expect_reply(
       {.reasoning = Reasoning::possible, .calls = &formats.hermes},
       fmt::format("<think>\nHm.\n</think>\n\nWait.\n<tool_call>\n{{\"name\": \"shell\", \"arguments\": {}}}\n"
                   "</tool_call>\n<tool_call>\n{{\"name\": \"now\", \"arguments\": {{}}}}\n</tool_call>\n",
@@ -133,14 +134,14 @@ TEST(ReplyParser, ReadsQwen3) {
 
 TEST(ReplyParser, ReadsGranite) {
   for (const char* opener : {"<|tool_call|>", "<tool_call>"}) {
-    expect_parts({.calls = &formats.granite},
+    expect_reply({.calls = &formats.granite},
                  fmt::format(R"({}[{{"arguments": {}, "name": "shell"}}, {{"name":"now"}}])", opener, kShell),
                  two_calls("", ""));
   }
 }
 
 TEST(ReplyParser, ReadsDeepSeekV3) {
-  expect_parts(
+  expect_reply(
       {.reasoning = Reasoning::open, .calls = &formats.deepseek_v3},
       fmt::format(
           "Hm.\n</think>\n\nWait.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>shell\n"
@@ -152,13 +153,13 @@ TEST(ReplyParser, ReadsDeepSeekV3) {
 
 TEST(ReplyParser, ReadsDeepSeekV31) {
   const ReplyShape shape{.calls = &formats.deepseek_v31};
-  expect_parts(
+  expect_reply(
       shape,
       fmt::format("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>shell<｜tool▁sep｜>{}<｜tool▁call▁end｜>"
                   "<｜tool▁call▁begin｜>now<｜tool▁sep｜><｜tool▁call▁end｜><｜tool▁calls▁end｜>",
                   kShell),
       two_calls("", ""));
-  expect_parts(shape,
+  expect_reply(shape,
                "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>{\n}<｜tool▁calls▁end｜>",
                {.calls = {{0, "function", "{\n}"}}});
 }
@@ -175,9 +176,9 @@ TEST(ReplyParser, ReadsDsml) {
 
 </｜DSML｜invoke>
 </｜DSML｜{0}>)";
-  expect_parts({.reasoning = Reasoning::open, .calls = &formats.deepseek_v4},
+  expect_reply({.reasoning = Reasoning::open, .calls = &formats.deepseek_v4},
                fmt::format(kText, "tool_calls"), two_calls("Hm.", "Wait."));
-  expect_parts({.reasoning = Reasoning::open, .calls = &formats.deepseek_v32},
+  expect_reply({.reasoning = Reasoning::open, .calls = &formats.deepseek_v32},
                fmt::format(kText, "function_calls"), two_calls("Hm.", "Wait."));
 }
 
@@ -189,7 +190,7 @@ TEST(ReplyParser, DsmlValuesAlwaysMakeJson) {
     const Reply expected{.calls = {{0, "f", fmt::format(R"({{"k": {}}})", json)}}};
     for (const char* end :
          {"</｜DSML｜invoke></｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", "\n</｜DSML｜inv", ""}) {
-      expect_parts({.calls = &formats.deepseek_v4}, text + end, expected);
+      expect_reply({.calls = &formats.deepseek_v4}, text + end, expected);
     }
   };
   expect_value(true, "\n\t</div>\x01</｜DSML｜par\n", R"("\n\t</div>\u0001</｜DSML｜par\n")");
@@ -203,7 +204,7 @@ TEST(ReplyParser, DsmlValuesAlwaysMakeJson) {
   expect_value(false, "", R"("")");
 }
 
-TEST(ReplyParser, ForgivesSlipsInJsonCalls) {
+TEST(ReplyParser, ToleratesMistakesInJsonCalls) {
   const ReplyShape shape{.calls = &formats.hermes};
   const Reply expected{.calls = {{0, "f", R"({"a": "</tool_call>"})"}}};
   for (const char* text :
@@ -212,13 +213,13 @@ TEST(ReplyParser, ForgivesSlipsInJsonCalls) {
         R"(<tool_call>{"name": "f", "arguments": {"a": "</tool_call>"}}}</tool_call>)",
         R"(<tool_call>{"id": 7, "name": "f", "parameters": {"a": "</tool_call>"}}</tool_call>)",
         R"(<tool_call>{"name": "\u0066", "arguments": "{\"a\": \"</tool_call>\"}"}</tool_call>)"}) {
-    expect_parts(shape, text, expected);
+    expect_reply(shape, text, expected);
   }
-  expect_parts(shape, R"(<tool_call>{"name": "f", "arguments": null}</tool_call>)",
+  expect_reply(shape, R"(<tool_call>{"name": "f", "arguments": null}</tool_call>)",
                {.calls = {{0, "f", "{}"}}});
-  expect_parts(shape, R"(<tool_call>{"name": "f", "arguments": {"a": [</tool_call>)",
+  expect_reply(shape, R"(<tool_call>{"name": "f", "arguments": {"a": [</tool_call>)",
                {.calls = {{0, "f", R"({"a": [)"}}});
-  expect_parts(shape, "A\n<tool_call>{\"name\": \"f\"}</tool_call> \nB",
+  expect_reply(shape, "A\n<tool_call>{\"name\": \"f\"}</tool_call> \nB",
                {.content = "A\nB", .calls = {{0, "f", "{}"}}});
 }
 
@@ -231,14 +232,14 @@ TEST(ReplyParser, MarkupThatMakesNoCallIsContent) {
   }
   expect_content({.calls = &formats.deepseek_v3}, "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>no\nname");
   expect_content({.calls = &formats.deepseek_v4}, "\n\n<｜DSML｜tool_calls>\nNone.");
-  expect_parts({.calls = &formats.hermes}, R"(Use <tool_call>: <tool_call>{"name": "f"})",
+  expect_reply({.calls = &formats.hermes}, R"(Use <tool_call>: <tool_call>{"name": "f"})",
                {.content = "Use <tool_call>: ", .calls = {{0, "f", "{}"}}});
 }
 
 TEST(ReplyParser, CanEndWithTheFirstCall) {
   const ReplyShape shape{.calls = &formats.granite, .ends_with_first_call = true};
   const std::string text = R"(<|tool_call|>[{"name": "f"}, {"name": "g"}] Done.)";
-  expect_parts(shape, text, {.calls = {{0, "f", "{}"}}});
+  expect_reply(shape, text, {.calls = {{0, "f", "{}"}}});
   ReplyParser parser(shape);
   parser.push(text);
   EXPECT_TRUE(parser.has_ended());
@@ -248,7 +249,7 @@ TEST(ReplyParser, AJsonAnswerMayQuoteACall) {
   const ReplyShape shape{.calls = &formats.deepseek_v31, .calls_exclude_content = true};
   const std::string call = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜>";
   expect_content(shape, fmt::format(R"(["{}"])", call));
-  expect_parts(shape, call, {.calls = {{0, "f", "{}"}}});
+  expect_reply(shape, call, {.calls = {{0, "f", "{}"}}});
 }
 
 TEST(ReplyParser, ArgumentsStreamAsTheyCome) {
@@ -263,7 +264,7 @@ TEST(ReplyParser, ArgumentsStreamAsTheyCome) {
       (std::vector<CallPiece>{{0, "f", R"({"a": "b)"}}));
 }
 
-TEST(ReplyParser, NoJumbleOfMarkupDependsOnWhereItIsSplit) {
+TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
   std::mt19937 random(1);
   for (const CallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
                                    &formats.deepseek_v31, &formats.deepseek_v4}) {

@@ -1,0 +1,137 @@
+#include "text/grammar/json_schema/conjunction.hpp"
+
+#include <algorithm>
+
+namespace cleave::grammar {
+namespace {
+
+constexpr int kMaxNesting = 256;
+// How deep to look for a discriminator: a required property that tells the branches of a `oneOf` apart.
+constexpr int kDiscriminatorDepth = 2;
+
+class Expansion {
+ public:
+  explicit Expansion(Budget& budget) : budget_(budget) {}
+
+  std::vector<Conjunction> of(const Conjunction& schemas) {
+    Conjunction members;
+    for (const Schema* schema : schemas) include(members, schema);
+    return decide(members, 0);
+  }
+
+ private:
+  void include(Conjunction& members, const Schema* schema) {
+    budget_.spend(2 + std::ssize(members) / 8);
+    if (std::ranges::count(members, schema) > 0) return;
+    members.push_back(schema);
+    for (const Schema* part : schema->all_of) include(members, part);
+  }
+
+  /// Branches on the members' next `anyOf` or `oneOf`. The first `decided` of them have a branch included.
+  std::vector<Conjunction> decide(Conjunction members, std::size_t decided) {
+    if (types_of(members) == 0) return {};
+    std::size_t index = decided;
+    for (const Schema* member : members) {
+      if (index < member->choices.size()) return branch(members, decided, *member, member->choices[index]);
+      index -= member->choices.size();
+    }
+    std::erase_if(members, [](const Schema* member) { return !member->asserts; });
+    return {members};
+  }
+
+  std::vector<Conjunction> branch(const Conjunction& members, std::size_t decided, const Schema& owner,
+                                  const Schema::Choice& choice) {
+    if (++nesting_ > kMaxNesting) throw Error("too many `anyOf` and `oneOf` meet at {}", owner.path);
+    std::vector<Conjunction> all;
+    for (const Schema* chosen : choice.branches) {
+      Conjunction extended = members;
+      include(extended, chosen);
+      const std::vector<Conjunction> found = decide(std::move(extended), decided + 1);
+      budget_.spend(std::ssize(found) * (2 + std::ssize(members) / 4));
+      if (choice.is_exclusive && !are_disjoint(all, found, kDiscriminatorDepth)) {
+        throw Error(
+            "`oneOf` at {} is supported only where a type or a required constant tells its branches "
+            "apart; use `anyOf`",
+            owner.path);
+      }
+      all.insert(all.end(), found.begin(), found.end());
+    }
+    --nesting_;
+    return all;
+  }
+
+  bool are_disjoint(const std::vector<Conjunction>& some, const std::vector<Conjunction>& others, int depth) {
+    return std::ranges::all_of(some, [&](const Conjunction& one) {
+      return std::ranges::all_of(
+          others, [&](const Conjunction& other) { return exclude_each_other(one, other, depth); });
+    });
+  }
+
+  /// Conservative: true only if types, constants or a discriminator prove that no value satisfies both.
+  bool exclude_each_other(const Conjunction& one, const Conjunction& other, int depth) {
+    Conjunction both = one;
+    both.insert(both.end(), other.begin(), other.end());
+    budget_.spend(2 + std::ssize(both));
+    if (const auto values = values_of(both, budget_)) return values->empty();
+    const Types types = types_of(both);
+    if (types != kObject || depth == 0) return types == 0;
+    const auto differ_in = [&](const std::string& name) {
+      budget_.spend(std::ssize(both));
+      return are_disjoint(of(property_of(one, name)), of(property_of(other, name)), depth - 1);
+    };
+    return std::ranges::any_of(
+        both, [&](const Schema* schema) { return std::ranges::any_of(schema->required, differ_in); });
+  }
+
+  Budget& budget_;
+  int nesting_ = 0;
+};
+
+}  // namespace
+
+std::vector<Conjunction> alternatives(const Conjunction& schemas, Budget& budget) {
+  return Expansion(budget).of(schemas);
+}
+
+Types types_of(const Conjunction& schemas) {
+  Types types = kAnyType;
+  for (const Schema* schema : schemas) types &= schema->types;
+  return types;
+}
+
+std::optional<std::set<Scalar>> values_of(const Conjunction& schemas, Budget& budget) {
+  const Types types = types_of(schemas);
+  std::optional<std::set<Scalar>> left;
+  for (const Schema* schema : schemas) {
+    if (!schema->values) continue;
+    std::set<Scalar> kept;
+    for (const Scalar& value : *schema->values) {
+      budget.spend(3 + std::ssize(value.text) / 16);
+      if ((value.type & types) != 0 && (!left || left->contains(value))) kept.insert(value);
+    }
+    left = std::move(kept);
+  }
+  return left;
+}
+
+Conjunction property_of(const Conjunction& schemas, const std::string& name) {
+  Conjunction parts;
+  for (const Schema* schema : schemas) {
+    const auto listed = schema->properties.find(name);
+    const Schema* part = listed != schema->properties.end() ? listed->second : schema->additional_properties;
+    if (part != nullptr) parts.push_back(part);
+  }
+  return parts;
+}
+
+Conjunction item_of(const Conjunction& schemas, std::int64_t index) {
+  Conjunction parts;
+  for (const Schema* schema : schemas) {
+    const Schema* part =
+        index < std::ssize(schema->prefix_items) ? schema->prefix_items[index] : schema->items;
+    if (part != nullptr) parts.push_back(part);
+  }
+  return parts;
+}
+
+}  // namespace cleave::grammar

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "text/grammar/json_schema/schema.hpp"
+
+namespace cleave::grammar {
+
+/// Schemas that a value must all satisfy, as in `allOf`. An empty conjunction allows any value.
+using Conjunction = std::vector<const Schema*>;
+
+/// Expands `$ref`, `allOf`, `anyOf` and `oneOf` into disjunctive normal form: a value satisfies `schemas`
+/// exactly if it satisfies the other keywords of some result. The functions below take one such result.
+std::vector<Conjunction> alternatives(const Conjunction& schemas, Budget& budget);
+
+Types types_of(const Conjunction& schemas);
+/// The scalars that `enum`, `const` and `type` allow, or nothing if there is no `enum` or `const`.
+std::optional<std::set<Scalar>> values_of(const Conjunction& schemas, Budget& budget);
+Conjunction property_of(const Conjunction& schemas, const std::string& name);
+Conjunction item_of(const Conjunction& schemas, std::int64_t index);
+
+}  // namespace cleave::grammar

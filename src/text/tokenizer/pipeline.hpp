@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/added_tokens.hpp"
+#include "text/tokenizer/bpe_model.hpp"
+#include "text/tokenizer/decoder.hpp"
+#include "text/tokenizer/field.hpp"
+#include "text/tokenizer/normalizer.hpp"
+#include "text/tokenizer/post_processor.hpp"
+#include "text/tokenizer/pre_tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
+
+namespace cleave::tokenizer {
+
+/// The components of a tokenizer.json. Encoding runs added tokens, normalizer, pre-tokenizer, model and
+/// post-processor, in that order.
+struct Tokenizer::Pipeline {
+  struct Token {
+    /// Both are decoded at load time, so that decoding cannot fail in the middle of a reply.
+    std::string bytes;
+    std::string bytes_if_first;
+    bool special;
+  };
+
+  /// The steps that ChatTokenizer overrides.
+  struct Hooks {
+    const AddedTokens& added;
+    std::function<std::string(std::string_view)> restore;  // optional; rewrites the normalized text
+    std::function<void(std::string_view, std::vector<TokenId>&)> append_word;
+  };
+
+  Pipeline(const Field& root, const std::vector<AddedToken>& added_by_config);
+
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, int max_tokens,
+                              const Hooks& hooks) const;
+  /// Null for an id that the tokenizer lacks.
+  const Token* token(TokenId id) const;
+
+  BpeModel model;
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  AddedTokens added;
+  Decoder decoder;
+  PostProcessor post_processor;
+  std::vector<std::optional<Token>> tokens_by_id;
+};
+
+}  // namespace cleave::tokenizer
