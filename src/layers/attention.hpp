@@ -3,32 +3,35 @@
 #include <array>
 #include <map>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "cache/kv_cache.hpp"
+#include "layers/rope.hpp"
 #include "layers/weight_loader.hpp"
 
 namespace cleave::layers {
 
-/// One for all layers and micro-batches. It holds one block of rows at a time.
+/// Intermediate results for one RowBlock. All layers and micro-batches share it.
 struct AttentionScratch {
   Scratch query_latent, queries, heads, keys, rounded_keys;
   Scratch index_queries, index_weights;
   std::array<Scratch, 2> pool_values, pool_gates;  // for each compressor of a layer
   Scratch entries, entry_angle_rows;
-  /// By ratio: the last positions at which entries began, and their angles, which all compressors share.
+  /// By ratio: the first positions of the latest compressed KV entries, and their RoPE angles. All layers
+  /// of a ratio share these, and so must have the same RoPE.
   std::map<int, std::pair<std::vector<int>, std::vector<float>>> entry_angles;
 };
 
-/// Some tokens at one layer.
+/// The tokens of one RowBlock, at one layer.
 struct AttentionInput {
   Device& device;
   AttentionScratch& scratch;
   const cache::LayerCache& cache;
   std::span<const SequenceSpan> sequences;
-  Tensor x;  // [tokens, hidden]
-  Tensor angles;
+  Tensor x;       // [tokens, hidden]
+  Tensor angles;  // [tokens, rotary columns], of the layer's RoPE
 
   Projection onto(const WeightPtr& weight, Scratch& out) const {
     return {weight.get(), out.reshape(device, x.rows, weight->outputs)};
@@ -39,15 +42,33 @@ struct AttentionInput {
   }
 };
 
-/// Where a layer's attention is in the checkpoint and in the model.
+/// What loading a layer's attention needs to know of the model around it.
 struct AttentionSite {
-  std::string name;  // ends in a dot
-  int layer = 0;
+  std::string name;  // the prefix of its tensors' names, ending in a dot
   int hidden_size = 0;
   float norm_epsilon = 0;
+  const Rope& rope;
 };
 
-/// One shard's heads. Whatever all heads share, such as the latents, is repeated on each shard.
+/// Rows of a layer's cache that each token reads.
+struct KeyScan {
+  int tokens_per_row = 1;
+  int max_rows = 0;  // 0 is all
+  int cols = 0;
+  int multiply_adds = 0;  // for a row
+};
+
+/// What one layer's attention caches and costs on one tensor-parallel shard.
+struct AttentionShape {
+  cache::LayerState state;
+  int page_tokens = kPageTokens;  // a power of two; the model's page is the largest that a layer asks for
+  int result_cols = 0;            // of all shards
+  double parameters = 0;          // of all shards, roughly
+  int scratch_cols = 0;           // for a token
+  std::vector<KeyScan> scans;
+};
+
+/// One tensor-parallel shard's heads of one layer. What heads share, such as the latents, is on every shard.
 class Attention {
  public:
   virtual ~Attention() = default;
@@ -56,7 +77,7 @@ class Attention {
   virtual void append_kv(const AttentionInput& in) const = 0;
   /// Adds them to the cache too, and returns the heads' results, in the scratch.
   virtual Tensor attend(const AttentionInput& in) const = 0;
-  /// From the results of all shards, side by side, to the update of the residual.
+  /// The output projection. Its input is the results of all shards, side by side.
   virtual const Weight& output() const = 0;
 };
 

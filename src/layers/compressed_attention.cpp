@@ -1,7 +1,9 @@
 #include "layers/compressed_attention.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <optional>
 
 namespace cleave::layers {
 namespace {
@@ -11,7 +13,7 @@ class CompressedAttention final : public Attention {
   CompressedAttention(const CompressedSpec& spec, const WeightLoader& loader, const AttentionSite& site)
       : heads_(spec.heads / loader.shard.count),
         head_dim_(spec.head_dim),
-        rotary_dim_(spec.long_rope.cols()),
+        rotary_dim_(site.rope.cols()),
         norm_epsilon_(site.norm_epsilon) {
     const std::string& name = site.name;
     query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size);
@@ -35,23 +37,21 @@ class CompressedAttention final : public Attention {
     load_compressors(spec, loader, site);
   }
 
-  void append_kv(const AttentionInput& raw) const override {
-    const AttentionInput in = with_own_angles(raw);
-    in.device.store_recent(feed(in, {}), in.sequences);
+  void append_kv(const AttentionInput& in) const override {
+    in.device.store_recent(project_kv(in, {}), in.sequences);
   }
 
-  Tensor attend(const AttentionInput& raw) const override {
-    const AttentionInput in = with_own_angles(raw);
+  Tensor attend(const AttentionInput& in) const override {
     Device& device = in.device;
     AttentionScratch& scratch = in.scratch;
-    const bool picks = indexer_ && indexer_->needs_top_k(in, compressors_.back().entries(in));
+    const bool runs_indexer = indexer_ && indexer_->needs_top_k(in, compressors_.back().entries(in));
     std::vector of_input = {in.onto(query_down_, scratch.query_latent)};
     std::vector of_latent = {in.onto(query_up_, scratch.heads)};
-    if (picks) {
-      of_input.push_back(indexer_->of_input(in));
-      of_latent.push_back(indexer_->of_query_latent(in));
+    if (runs_indexer) {
+      of_input.push_back(indexer_->weight_projection(in));
+      of_latent.push_back(indexer_->query_projection(in));
     }
-    const RecentRows window = feed(in, std::move(of_input));
+    const RecentRows window = project_kv(in, std::move(of_input));
 
     device.rms_norm(scratch.query_latent, query_norm_, norm_epsilon_, scratch.query_latent);
     device.linears(scratch.query_latent, of_latent);
@@ -66,10 +66,11 @@ class CompressedAttention final : public Attention {
         .sequences = in.sequences,
         .window = window,
         .entries = compressors_.empty() ? std::nullopt : std::optional(compressors_.front().entries(in)),
-        .indexer = picks ? std::optional(indexer_->top_k(in, compressors_.back().entries(in))) : std::nullopt,
+        .indexer =
+            runs_indexer ? std::optional(indexer_->top_k(in, compressors_.back().entries(in))) : std::nullopt,
         .sinks = sinks_,
     });
-    // Only now, as early tokens needed the rows that this replaces.
+    // After attention, as the batch's first tokens need the rows of the ring that this overwrites.
     device.store_recent(window, in.sequences);
 
     device.rope(heads.split_rows(heads_).slice_cols(head_dim_ - rotary_dim_, rotary_dim_), in.angles,
@@ -84,9 +85,9 @@ class CompressedAttention final : public Attention {
 
  private:
   void load_compressors(const CompressedSpec& spec, const WeightLoader& loader, AttentionSite site) {
-    for (int index = 0; const CompressorSpec& compressor : spec.compressors(site.layer)) {
+    for (int index = 0; const CompressorSpec& compressor : spec.compressors()) {
       site.name += compressors_.empty() ? "compressor." : "indexer.";
-      compressors_.emplace_back(compressor, index++, spec.long_rope, loader, site);
+      compressors_.emplace_back(compressor, index++, loader, site);
     }
     if (compressors_.size() < 2) return;
     const IndexerSpec& shape = spec.indexer;
@@ -95,20 +96,15 @@ class CompressedAttention final : public Attention {
                        loader.linear(site.name + "scorer.weights_proj", shape.heads, site.hidden_size)};
   }
 
-  AttentionInput with_own_angles(AttentionInput in) const {
-    in.angles = in.angles.slice_cols(compressors_.empty() ? 0 : rotary_dim_, rotary_dim_);
-    return in;
-  }
-
-  /// Feeds the compressors, and returns the tokens' rows for the window. `projections` are others of the same
-  /// input, which are made together with these.
-  RecentRows feed(const AttentionInput& in, std::vector<Projection> projections) const {
+  /// Runs the compressors, and returns the tokens' rows for the sliding window. `projections` are others of
+  /// the layer's input, which are fused with those needed here.
+  RecentRows project_kv(const AttentionInput& in, std::vector<Projection> projections) const {
     projections.push_back(in.onto(key_, in.scratch.keys));
     for (const Compressor& compressor : compressors_)
       std::ranges::copy(compressor.projections(in), std::back_inserter(projections));
     in.device.linears(in.x, projections);
 
-    for (const Compressor& compressor : compressors_) compressor.feed(in);
+    for (const Compressor& compressor : compressors_) compressor.compress(in);
     const CacheTensor& ring = in.cache.tensors.front();
     const Tensor rounded = in.scratch.rounded_keys.reshape(in.device, in.x.rows, head_dim_, ring.rows.dtype);
     in.device.norm_rope({in.scratch.keys, key_norm_, norm_epsilon_, in.angles, rounded});
@@ -127,30 +123,29 @@ class CompressedAttention final : public Attention {
 
 }  // namespace
 
-std::vector<CompressorSpec> CompressedSpec::compressors(int layer) const {
-  switch (const int ratio = ratios[layer]) {
+std::vector<CompressorSpec> CompressedSpec::compressors() const {
+  switch (ratio) {
     case 0: return {};
     case kIndexedRatio: return {{head_dim, ratio, true}, {indexer.head_dim, ratio, true}};
     default: return {{head_dim, ratio, false}};
   }
 }
 
-double CompressedSpec::parameters(double hidden_size) const {
-  return hidden_size * (query_rank + head_dim + result_cols()) +
-         1.0 * heads * head_dim * (query_rank + output_rank);
-}
-
-cache::CacheLayout CompressedSpec::cache_layout(int layers, int /*shards*/) const {
-  cache::CacheLayout layout{
-      kHeavyRatio,
-      std::vector(layers, cache::LayerState{.tensors = {{.cols = head_dim, .state_rows = window}}})};
-  for (int layer = 0; layer < layers; ++layer) {
-    for (const CompressorSpec& compressor : compressors(layer)) {
-      for (const cache::CacheTensorSpec& tensor : compressor.tensors())
-        layout.layers[layer].tensors.push_back(tensor);
-    }
-  }
-  return layout;
+AttentionShape CompressedSpec::shape(double hidden_size, int shards) const {
+  const int query_cols = heads / shards * head_dim;
+  const bool is_indexed = ratio == kIndexedRatio;
+  AttentionShape layer{.state = {.tensors = {{.cols = head_dim, .state_rows = window}}},
+                       .page_tokens = kHeavyRatio,
+                       .result_cols = result_cols(),
+                       .parameters = hidden_size * (query_rank + head_dim + result_cols()) +
+                                     1.0 * heads * head_dim * (query_rank + output_rank),
+                       .scratch_cols = query_cols + result_cols() + indexer.query_cols(),
+                       .scans = {{1, window, head_dim, 2 * query_cols}}};
+  for (const CompressorSpec& compressor : compressors())
+    std::ranges::copy(compressor.tensors(), std::back_inserter(layer.state.tensors));
+  if (ratio > 0) layer.scans.push_back({ratio, is_indexed ? indexer.top_k : 0, head_dim, 2 * query_cols});
+  if (is_indexed) layer.scans.push_back(indexer.scan(ratio));
+  return layer;
 }
 
 std::unique_ptr<const Attention> CompressedSpec::load(const WeightLoader& loader,

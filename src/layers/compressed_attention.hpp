@@ -7,11 +7,11 @@
 
 namespace cleave::layers {
 
-/// The attention of DeepSeek-V4. A token sees a window of the latest tokens, and entries that each stand for
-/// a run of earlier ones. One row is both key and value, for all heads.
+/// One layer of DeepSeek-V4's attention. A token attends to a sliding window, and to compressed KV entries
+/// that each stand for `ratio` earlier tokens. One row is both key and value, for all heads.
 struct CompressedSpec {
-  static constexpr int kIndexedRatio = 4;  // an indexer picks among these entries
-  static constexpr int kHeavyRatio = 128;  // and all of these are seen
+  static constexpr int kIndexedRatio = 4;  // compressed sparse attention: the indexer's top-k entries
+  static constexpr int kHeavyRatio = 128;  // heavily compressed attention: all entries
 
   int heads = 0;
   int head_dim = 0;
@@ -19,19 +19,15 @@ struct CompressedSpec {
   int output_groups = 0;
   int output_rank = 0;  // of a group
   int window = 0;
+  int ratio = 0;  // 0 has only the window
   IndexerSpec indexer;
-  std::vector<int> ratios;  // for each layer; 0 has only the window
-  /// For all that is turned in a layer with entries. It is the model's second rope; the other layers use the
-  /// first.
-  Rope long_rope;
 
-  /// That of the entries, if the layer has any, and then the indexer's.
-  std::vector<CompressorSpec> compressors(int layer) const;
-
-  double parameters(double hidden_size) const;
   int result_cols() const { return output_groups * output_rank; }
+  /// That of the KV entries, if the layer has any, and then that of the indexer's keys.
+  std::vector<CompressorSpec> compressors() const;
+
   bool splits_into(int shards) const { return heads % shards == 0 && output_groups % shards == 0; }
-  cache::CacheLayout cache_layout(int layers, int shards) const;
+  AttentionShape shape(double hidden_size, int shards) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

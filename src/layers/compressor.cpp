@@ -2,9 +2,8 @@
 
 namespace cleave::layers {
 
-Compressor::Compressor(CompressorSpec spec, int index, Rope rope, const WeightLoader& loader,
-                       const AttentionSite& site)
-    : spec_(spec), index_(index), rope_(std::move(rope)), norm_epsilon_(site.norm_epsilon) {
+Compressor::Compressor(CompressorSpec spec, int index, const WeightLoader& loader, const AttentionSite& site)
+    : spec_(spec), index_(index), rope_(site.rope), norm_epsilon_(site.norm_epsilon) {
   const int channels = spec.open_entries() * spec.cols;
   value_ = loader.linear(site.name + "kv_proj", channels, site.hidden_size);
   gate_ = loader.linear(site.name + "gate_proj", channels, site.hidden_size);
@@ -16,7 +15,7 @@ std::array<Projection, 2> Compressor::projections(const AttentionInput& in) cons
   return {in.onto(value_, in.scratch.pool_values[index_]), in.onto(gate_, in.scratch.pool_gates[index_])};
 }
 
-void Compressor::feed(const AttentionInput& in) const {
+void Compressor::compress(const AttentionInput& in) const {
   Device& device = in.device;
   std::vector<int> starts;  // of the runs that close here
   for (const SequenceSpan& span : in.sequences) {
@@ -26,7 +25,8 @@ void Compressor::feed(const AttentionInput& in) const {
   }
   const auto count = static_cast<int>(starts.size());
   auto& [last_starts, angles] = in.scratch.entry_angles[spec_.ratio];
-  if (starts != last_starts) angles = rope_.angles(last_starts = starts);
+  if (starts != last_starts) angles = rope_.angles(starts);
+  last_starts = std::move(starts);
   device.compress({{in.scratch.pool_values[index_], in.scratch.pool_gates[index_], gate_bias_, in.sequences,
                     in.cache.tensors[2 + 2 * index_], in.scratch.entries.reshape(device, count, spec_.cols)},
                    norm_weight_,

@@ -22,20 +22,21 @@ class GroupedQueryAttention final : public Attention {
 
     StoredMatrix qkv;
     std::vector<float> qkv_bias;
-    const auto add_part = [&](const char* name, int cols, Columns own, bool is_normed_whole) {
-      const Columns part = is_normed_whole ? Columns{0, cols} : own;
+    const auto add_section = [&](const char* name, int cols, Columns own, bool is_normed_whole) {
+      const Columns projected = is_normed_whole ? Columns{0, cols} : own;
       const int start = static_cast<int>(qkv.rows);
-      const StoredMatrix rows =
-          loader.matrix(site.name + name, cols, site.hidden_size).slice_rows(part.first, part.count);
+      const StoredMatrix rows = loader.matrix(site.name + name, cols, site.hidden_size)
+                                    .slice_rows(projected.first, projected.count);
       qkv = start == 0 ? rows : stack(qkv, rows);
       const std::vector<float> bias = loader.bias(site.name + name, cols, spec.bias);
-      if (spec.bias) std::copy_n(bias.begin() + part.first, part.count, std::back_inserter(qkv_bias));
-      return Part{{start, part.count}, {start + own.first - part.first, own.count}};
+      if (spec.bias)
+        std::copy_n(bias.begin() + projected.first, projected.count, std::back_inserter(qkv_bias));
+      return Section{{start, projected.count}, {start + own.first - projected.first, own.count}};
     };
     // A norm over all heads makes every shard project them all.
-    queries_ = add_part("q_proj", spec.query_cols(), own_queries, spec.norm == QueryKeyNorm::all_heads);
-    keys_ = add_part("k_proj", spec.key_cols(), own_keys, spec.norm == QueryKeyNorm::all_heads);
-    values_ = add_part("v_proj", spec.key_cols(), own_keys, false);
+    queries_ = add_section("q_proj", spec.query_cols(), own_queries, spec.norm == QueryKeyNorm::all_heads);
+    keys_ = add_section("k_proj", spec.key_cols(), own_keys, spec.norm == QueryKeyNorm::all_heads);
+    values_ = add_section("v_proj", spec.key_cols(), own_keys, false);
     qkv_ = loader.pack(qkv, WeightUse::dense, qkv_bias);
     output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
     if (spec.norm != QueryKeyNorm::none) {
@@ -57,8 +58,8 @@ class GroupedQueryAttention final : public Attention {
   const Weight& output() const override { return *output_; }
 
  private:
-  /// Of the one projection.
-  struct Part {
+  /// Where q, k or v lies in the fused projection's output: all that is computed, and this shard's heads.
+  struct Section {
     Columns projected, own;
   };
 
@@ -83,12 +84,22 @@ class GroupedQueryAttention final : public Attention {
 
   GroupedQuerySpec spec_;
   float norm_epsilon_;
-  Part queries_, keys_, values_;
+  Section queries_, keys_, values_;
   WeightPtr qkv_, output_;
   Scratch query_norm_, key_norm_;
 };
 
 }  // namespace
+
+AttentionShape GroupedQuerySpec::shape(double hidden_size, int shards) const {
+  const int own_query_cols = query_cols() / shards;
+  const int own_key_cols = kv_heads_of_shard(shards) * head_dim;
+  return {.state = {kv_heads_of_shard(shards), head_dim},
+          .result_cols = query_cols(),
+          .parameters = 2 * hidden_size * (query_cols() + key_cols()),
+          .scratch_cols = 2 * (own_query_cols + own_key_cols),
+          .scans = {{1, window, 2 * own_key_cols, 2 * own_query_cols}}};
+}
 
 std::unique_ptr<const Attention> GroupedQuerySpec::load(const WeightLoader& loader,
                                                         const AttentionSite& site) const {

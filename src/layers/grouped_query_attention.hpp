@@ -6,6 +6,7 @@ namespace cleave::layers {
 
 enum class QueryKeyNorm { none, each_head, all_heads };
 
+/// One layer of grouped-query attention (GQA).
 struct GroupedQuerySpec {
   int heads = 0;
   int kv_heads = 0;
@@ -14,21 +15,17 @@ struct GroupedQuerySpec {
   bool bias = false;
   QueryKeyNorm norm = QueryKeyNorm::none;
   float clip = 0;  // of queries, keys and values; 0 is none
-  int window = 0;  // 0 is none
+  int window = 0;  // the sliding window; 0 is none
 
   int query_cols() const { return heads * head_dim; }
   int key_cols() const { return kv_heads * head_dim; }
   /// With fewer KV heads than shards, each is repeated on several.
   int kv_heads_of_shard(int shards) const { return ceil_div(kv_heads, shards); }
 
-  double parameters(double hidden_size) const { return 2 * hidden_size * (query_cols() + key_cols()); }
-  int result_cols() const { return query_cols(); }
   bool splits_into(int shards) const {
     return heads % shards == 0 && (kv_heads % shards == 0 || shards % kv_heads == 0);
   }
-  cache::CacheLayout cache_layout(int layers, int shards) const {
-    return {.layers = std::vector(layers, cache::LayerState{kv_heads_of_shard(shards), head_dim})};
-  }
+  AttentionShape shape(double hidden_size, int shards) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

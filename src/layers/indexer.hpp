@@ -12,31 +12,34 @@ struct IndexerSpec {
   int top_k = 0;
 
   int query_cols() const { return heads * head_dim; }
+  /// Every shard runs the whole indexer.
+  KeyScan scan(int tokens_per_key) const { return {tokens_per_key, 0, head_dim, query_cols()}; }
 };
 
-/// The query side of DeepSeek's indexer, which picks the entries that a token attends to. Its constant
-/// factors are left out, as they change no choice.
+/// The query side of DeepSeek's lightning indexer, which scores the cached entries so that a token attends
+/// only to the top k. Its constant factors are left out, as they do not change the ranking.
 struct Indexer {
   IndexerSpec spec;
   int first_rotary_col = 0;  // of a head
   RopeStyle rope_style = RopeStyle::halves;
   WeightPtr query, head_weights;
 
-  /// False while every token can keep all of its entries.
+  /// False while no sequence has more than k entries.
   bool needs_top_k(const AttentionInput& in, const CacheTensor& keys) const {
     return std::ranges::any_of(in.sequences, [&](const SequenceSpan& span) {
       return keys.entries_before(span.end_position()) > spec.top_k;
     });
   }
 
-  Projection of_query_latent(const AttentionInput& in) const {
+  /// The first takes the query latent, and the second the layer's input.
+  Projection query_projection(const AttentionInput& in) const {
     return in.onto(query, in.scratch.index_queries);
   }
-  Projection of_input(const AttentionInput& in) const {
+  Projection weight_projection(const AttentionInput& in) const {
     return in.onto(head_weights, in.scratch.index_weights);
   }
 
-  /// Once both projections have been made.
+  /// Both projections must have run.
   IndexerTopK top_k(const AttentionInput& in, const CacheTensor& keys) const {
     const Tensor queries = in.scratch.index_queries;
     in.device.rope(queries.split_rows(spec.heads).slice_cols(first_rotary_col, in.angles.cols), in.angles,

@@ -27,11 +27,11 @@ void MicroBatch::deal(Shard own) {
 }
 
 std::vector<Tensor> MicroBatch::cut_by_shard(Tensor all) const {
-  std::vector<Tensor> parts;
+  std::vector<Tensor> slices;
   for (std::size_t i = 1; i < shard_starts.size(); ++i) {
-    parts.push_back(all.slice_rows(shard_starts[i - 1], shard_starts[i] - shard_starts[i - 1]));
+    slices.push_back(all.slice_rows(shard_starts[i - 1], shard_starts[i] - shard_starts[i - 1]));
   }
-  return parts;
+  return slices;
 }
 
 std::vector<SequenceSpan> MicroBatch::spans_before_outputs() const {
@@ -68,6 +68,35 @@ void MicroBatch::keep_only_outputs(Device& device) {
   keep(all_normed(), kept);
   keep(residual, own_kept);
   keep(hc_coefficients, own_kept);
+}
+
+std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,
+                                      std::span<const cache::StateSnapshot> snapshots, int max_rows) {
+  std::vector<RowBlock> blocks;
+  for (SequenceSpan rest : sequences) {
+    for (bool is_cut = false; rest.tokens > 0; is_cut = true) {
+      if (blocks.empty() || is_cut || blocks.back().rows == max_rows ||
+          blocks.back().first_row + blocks.back().rows != rest.first_row) {
+        blocks.push_back({rest.first_row});
+      }
+      RowBlock& block = blocks.back();
+      SequenceSpan piece{block.rows, std::min(rest.tokens, max_rows - block.rows), rest.first_position,
+                         rest.pages, rest.state_slot};
+      const auto due = std::ranges::find_if(snapshots, [&](const cache::StateSnapshot& snapshot) {
+        return snapshot.from == piece.state_slot && snapshot.position > piece.first_position &&
+               snapshot.position <= piece.end_position();
+      });
+      if (due != snapshots.end()) {
+        piece.tokens = due->position - piece.first_position;
+        block.snapshots.push_back(*due);
+      }
+      block.sequences.push_back(piece);
+      block.rows += piece.tokens;
+      rest = {rest.first_row + piece.tokens, rest.tokens - piece.tokens, piece.end_position(), rest.pages,
+              rest.state_slot};
+    }
+  }
+  return blocks;
 }
 
 }  // namespace cleave::layers

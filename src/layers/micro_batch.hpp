@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/shard.hpp"
@@ -10,7 +11,7 @@
 
 namespace cleave::layers {
 
-/// A batch on its way through the layers. It owns all that changes, so the model itself is const.
+/// Tokens that go through the layers together. It owns all their activations, so the model itself is const.
 struct MicroBatch {
   std::vector<TokenId> tokens;
   std::vector<SequenceSpan> sequences;
@@ -18,16 +19,17 @@ struct MicroBatch {
   std::vector<int> output_counts;
   std::vector<cache::StateSnapshot> snapshots;
 
+  // Under tensor parallelism, every shard attends for all tokens, and does the rest only for its own.
   int shard = 0;
   std::vector<int> shard_starts;  // each shard's first row, and then the end
 
   Scratch angles;    // [tokens, rotary columns]
   Scratch gathered;  // [tokens, hidden]: `normed` of all shards
   // Of this shard's tokens.
-  Scratch residual;  // [tokens, streams * hidden]
-  Scratch normed;    // [tokens, hidden]: the input of attention, and then of the experts
-  Scratch update;    // [tokens, hidden]: their output
-  Scratch hc_coefficients;
+  Scratch residual;         // [tokens, residual streams * hidden]
+  Scratch normed;           // [tokens, hidden]: the input of attention, and then of the experts
+  Scratch update;           // [tokens, hidden]: their output
+  Scratch hc_coefficients;  // from hc_pre, for hc_post
   std::shared_ptr<const Routes> routes;
 
   int rows() const { return static_cast<int>(tokens.size()); }
@@ -48,8 +50,21 @@ struct MicroBatch {
   /// After the last `append`: gives each shard an equal run of the tokens.
   void deal(Shard own);
   std::vector<SequenceSpan> spans_before_outputs() const;
-  /// Between the reading of the residual and attention. The outputs stay with their shards.
+  /// Drops the other tokens, between Residual::read and attention. The outputs stay with their shards.
   void keep_only_outputs(Device& device);
 };
+
+/// Consecutive rows of a micro-batch that attend together. Attention runs a block at a time, so its scratch
+/// has a bound.
+struct RowBlock {
+  int first_row = 0;
+  int rows = 0;
+  std::vector<SequenceSpan> sequences;          // with rows counted from the block's first
+  std::vector<cache::StateSnapshot> snapshots;  // due once it has run
+};
+
+/// A sequence is also cut where a state snapshot is due.
+std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,
+                                      std::span<const cache::StateSnapshot> snapshots, int max_rows);
 
 }  // namespace cleave::layers

@@ -8,11 +8,11 @@ constexpr float kNormEpsilon = 1e-6F;
 
 enum CacheTensorIndex { latents, index_keys };
 
-/// The latents are never expanded. Their key half is folded into the queries, and their value half is applied
-/// to the results. Prefill does the same as decode, which keeps the bits.
-class LatentAttention final : public Attention {
+/// MLA with weight absorption: W_UK is folded into the queries and W_UV applied to the results, so attention
+/// runs on the cached latents. Prefill does the same as decode, so that both give the same bits.
+class Mla final : public Attention {
  public:
-  LatentAttention(const MlaSpec& spec, const WeightLoader& loader, const AttentionSite& site)
+  Mla(const MlaSpec& spec, const WeightLoader& loader, const AttentionSite& site)
       : spec_(spec), heads_(spec.heads / loader.shard.count) {
     const std::string& name = site.name;
     if (spec.query_rank > 0) {
@@ -22,15 +22,14 @@ class LatentAttention final : public Attention {
     } else {
       query_ = loader.sharded_linear(name + "q_proj", spec.query_cols(), site.hidden_size);
     }
-    latent_ = loader.linear(name + "kv_a_proj_with_mqa", spec.latent_cols(), site.hidden_size, spec.bias);
+    kv_down_ = loader.linear(name + "kv_a_proj_with_mqa", spec.latent_cols(), site.hidden_size, spec.bias);
     latent_norm_ = loader.norm_weight(name + "kv_a_layernorm", spec.kv_rank);
-    const int head_rows = spec.plain_dim + spec.value_dim;
+    const int head_rows = spec.nope_dim + spec.value_dim;
     const StoredMatrix up = loader.matrix(name + "kv_b_proj", spec.heads * head_rows, spec.kv_rank);
     for (int head = 0; head < heads_; ++head) {
       const int first = (loader.shard.first_of(spec.heads) + head) * head_rows;
-      key_halves_.push_back(loader.pack(transpose(up.slice_rows(first, spec.plain_dim)), WeightUse::dense));
-      value_halves_.push_back(
-          loader.pack(up.slice_rows(first + spec.plain_dim, spec.value_dim), WeightUse::dense));
+      w_uk_.push_back(loader.pack(transpose(up.slice_rows(first, spec.nope_dim)), WeightUse::dense));
+      w_uv_.push_back(loader.pack(up.slice_rows(first + spec.nope_dim, spec.value_dim), WeightUse::dense));
     }
     output_ = loader.linear(name + "o_proj", site.hidden_size, spec.result_cols(), spec.bias);
     if (spec.indexer) load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
@@ -38,7 +37,7 @@ class LatentAttention final : public Attention {
 
   void append_kv(const AttentionInput& in) const override {
     Device& device = in.device;
-    const Tensor rows = in.linear(in.x, latent_, in.scratch.keys);
+    const Tensor rows = in.linear(in.x, kv_down_, in.scratch.keys);
     const Tensor latent = rows.slice_cols(0, spec_.kv_rank);
     const Tensor rotary_key = rows.slice_cols(spec_.kv_rank, spec_.rotary_dim);
     device.rms_norm(latent, latent_norm_, kNormEpsilon, latent);
@@ -63,8 +62,8 @@ class LatentAttention final : public Attention {
     const Tensor queries = in.linear(source, query_, in.scratch.queries);
     const Tensor heads = in.scratch.heads.reshape(device, in.x.rows, heads_ * spec_.latent_cols());
     const Tensor rotary = heads.split_rows(heads_).slice_cols(spec_.kv_rank, spec_.rotary_dim);
-    device.linear_by_group(queries, key_halves_, heads);
-    device.copy(queries.split_rows(heads_).slice_cols(spec_.plain_dim, spec_.rotary_dim), rotary);
+    device.linear_by_group(queries, w_uk_, heads);
+    device.copy(queries.split_rows(heads_).slice_cols(spec_.nope_dim, spec_.rotary_dim), rotary);
     device.rope(rotary, in.angles, spec_.rope_style);
 
     device.latent_attention({
@@ -74,20 +73,20 @@ class LatentAttention final : public Attention {
         .scale = spec_.scale,
         .sequences = in.sequences,
         .entries = in.cache.tensors[latents],
-        .indexer = pick(in, source),
+        .indexer = index_top_k(in, source),
     });
     const Tensor values = in.scratch.queries.reshape(device, in.x.rows, heads_ * spec_.value_dim);
-    device.linear_by_group(heads, value_halves_, values);
+    device.linear_by_group(heads, w_uv_, values);
     return values;
   }
 
   const Weight& output() const override { return *output_; }
 
  private:
-  std::optional<IndexerTopK> pick(const AttentionInput& in, Tensor query_latent) const {
+  std::optional<IndexerTopK> index_top_k(const AttentionInput& in, Tensor query_latent) const {
     if (!indexer_ || !indexer_->needs_top_k(in, in.cache.tensors[index_keys])) return std::nullopt;
-    in.device.linears(query_latent, std::array{indexer_->of_query_latent(in)});
-    in.device.linears(in.x, std::array{indexer_->of_input(in)});
+    in.device.linears(query_latent, std::array{indexer_->query_projection(in)});
+    in.device.linears(in.x, std::array{indexer_->weight_projection(in)});
     return indexer_->top_k(in, in.cache.tensors[index_keys]);
   }
 
@@ -103,8 +102,8 @@ class LatentAttention final : public Attention {
 
   MlaSpec spec_;
   int heads_;  // of this shard
-  WeightPtr query_down_, query_, latent_, output_;
-  std::vector<WeightPtr> key_halves_, value_halves_;  // by head
+  WeightPtr query_down_, query_, kv_down_, output_;
+  std::vector<WeightPtr> w_uk_, w_uv_;  // by head
   Scratch query_norm_, latent_norm_;
   std::optional<Indexer> indexer_;
   WeightPtr index_key_;
@@ -113,21 +112,27 @@ class LatentAttention final : public Attention {
 
 }  // namespace
 
-double MlaSpec::parameters(double hidden_size) const {
+AttentionShape MlaSpec::shape(double hidden_size, int shards) const {
+  const int own_heads = heads / shards;
   const double queries =
       query_rank > 0 ? query_rank * (hidden_size + query_cols()) : hidden_size * query_cols();
-  return queries + hidden_size * (latent_cols() + heads * value_dim) +
-         1.0 * kv_rank * heads * (plain_dim + value_dim);
-}
-
-cache::CacheLayout MlaSpec::cache_layout(int layers, int /*shards*/) const {
-  cache::LayerState state{.tensors = {{.cols = latent_cols(), .tokens_per_entry = 1}}};
-  if (indexer) state.tensors.push_back({.cols = indexer->head_dim, .tokens_per_entry = 1});
-  return {.layers = std::vector(layers, state)};
+  AttentionShape layer{
+      .state = {.tensors = {{.cols = latent_cols(), .tokens_per_entry = 1}}},
+      .result_cols = result_cols(),
+      .parameters = queries + hidden_size * (latent_cols() + result_cols()) +
+                    1.0 * kv_rank * heads * (nope_dim + value_dim),
+      .scratch_cols =
+          query_cols() / shards + own_heads * latent_cols() + (indexer ? indexer->query_cols() : 0),
+      .scans = {{1, indexer ? indexer->top_k : 0, latent_cols(), own_heads * (latent_cols() + kv_rank)}}};
+  if (indexer) {
+    layer.state.tensors.push_back({.cols = indexer->head_dim, .tokens_per_entry = 1});
+    layer.scans.push_back(indexer->scan(1));
+  }
+  return layer;
 }
 
 std::unique_ptr<const Attention> MlaSpec::load(const WeightLoader& loader, const AttentionSite& site) const {
-  return std::make_unique<LatentAttention>(*this, loader, site);
+  return std::make_unique<Mla>(*this, loader, site);
 }
 
 }  // namespace cleave::layers

@@ -6,14 +6,14 @@
 
 namespace cleave::layers {
 
-/// The attention of DeepSeek V2, V3 and V3.2. The cache has one latent row for each token, which all heads
-/// share.
+/// One layer of multi-head latent attention (MLA), as in DeepSeek V2, V3 and V3.2. The cache has one latent
+/// for each token, which all heads share.
 struct MlaSpec {
   int heads = 0;
   int query_rank = 0;  // 0 if queries come straight from the input
   int kv_rank = 0;
-  // Of a head.
-  int plain_dim = 0;
+  // A head's widths: its query and key without RoPE and with it, and its value.
+  int nope_dim = 0;
   int rotary_dim = 0;
   int value_dim = 0;
   float scale = 1;
@@ -21,13 +21,12 @@ struct MlaSpec {
   RopeStyle rope_style = RopeStyle::neighbours;
   std::optional<IndexerSpec> indexer;
 
-  int query_cols() const { return heads * (plain_dim + rotary_dim); }
+  int query_cols() const { return heads * (nope_dim + rotary_dim); }
   int latent_cols() const { return kv_rank + rotary_dim; }
-
-  double parameters(double hidden_size) const;
   int result_cols() const { return heads * value_dim; }
+
   bool splits_into(int shards) const { return heads % shards == 0; }
-  cache::CacheLayout cache_layout(int layers, int shards) const;
+  AttentionShape shape(double hidden_size, int shards) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

@@ -1,17 +1,19 @@
 #include "layers/residual.hpp"
 
+#include <algorithm>
+
 namespace cleave::layers {
 
 Residual::Residual(const ResidualSpec& spec, const WeightLoader& loader, Scratch norm_weight,
-                   const std::string& hyper_prefix, bool writes)
+                   const std::string& hc_prefix, bool writes)
     : spec_(spec), norm_weight_(std::move(norm_weight)) {
   if (!spec.hyper_connected) return;
   const std::int64_t n = spec.streams;
   const std::int64_t count = writes ? n * (n + 2) : n;
-  projection_ = loader.floats(hyper_prefix + "fn", {count, n * spec.hidden_size});
-  // One scale each for reading, writing and carrying over.
-  const std::vector<float> scales = loader.tensor(hyper_prefix + "scale", {writes ? 3 : 1}).read_all();
-  std::vector<float> values = loader.tensor(hyper_prefix + "base", {count}).read_all();
+  projection_ = loader.floats(hc_prefix + "fn", {count, n * spec.hidden_size});
+  // One scale each for the pre, post and stream-to-stream coefficients.
+  const std::vector<float> scales = loader.tensor(hc_prefix + "scale", {writes ? 3 : 1}).read_all();
+  std::vector<float> values = loader.tensor(hc_prefix + "base", {count}).read_all();
   for (std::int64_t i = 0; i < count; ++i)
     values.insert(values.begin() + i, scales[std::min<std::int64_t>(i / n, 2)]);
   scale_and_bias_ = loader.upload(values, 2);

@@ -11,24 +11,23 @@ struct ResidualSpec {
   int hidden_size = 0;
   float norm_epsilon = 0;
   float update_scale = 1;
-  // With hyper-connections, the residual is several streams, which each block reads and writes by learnt
-  // shares.
+  // Hyper-connections keep several residual streams, which each block reads and writes with learnt weights.
   bool hyper_connected = false;
   int streams = 1;
   int sinkhorn_iterations = 0;
   float hc_epsilon = 0;
 };
 
-/// How a block reads the residual and writes to it.
+/// The connection of one block (attention, an FFN or the head) to the residual streams.
 class Residual {
  public:
-  /// `hyper_prefix` starts the names of a hyper-connection's tensors. The head's connection only reads.
+  /// `hc_prefix` starts the names of a hyper-connection's tensors. The head's connection only reads.
   Residual(const ResidualSpec& spec, const WeightLoader& loader, Scratch norm_weight,
-           const std::string& hyper_prefix, bool writes);
+           const std::string& hc_prefix, bool writes);
 
-  /// Fills `ubatch.normed`.
+  /// Fills `ubatch.normed`, by an RMS norm or by hc_pre.
   void read(Device& device, MicroBatch& ubatch) const;
-  /// Adds `ubatch.update`, after a reading.
+  /// Adds `ubatch.update`, plainly or by hc_post. It must follow `read`.
   void write(Device& device, MicroBatch& ubatch) const;
 
  private:

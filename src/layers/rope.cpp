@@ -7,12 +7,12 @@
 namespace cleave::layers {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kTwoPi = 2 * std::numbers::pi;
 constexpr const char* kOriginalKey = "original_max_position_embeddings";
 
-/// `share` of the way from a frequency to the same one slowed by `factor`.
-float slowed(float frequency, double factor, double share) {
-  return static_cast<float>(std::lerp(double{frequency}, frequency / factor, std::clamp(share, 0.0, 1.0)));
+/// Interpolates from `frequency`, at a `ramp` of 0, to `frequency / factor` at 1.
+float slowed(float frequency, double factor, double ramp) {
+  return static_cast<float>(std::lerp(double{frequency}, frequency / factor, std::clamp(ramp, 0.0, 1.0)));
 }
 
 void scale_as_llama3(Rope& rope, const checkpoint::Config& scaling, double original_positions) {
@@ -21,28 +21,29 @@ void scale_as_llama3(Rope& rope, const checkpoint::Config& scaling, double origi
   const double high = scaling.positive("high_freq_factor");
   if (high < low) throw scaling.error("high_freq_factor", "it must be at least low_freq_factor");
   for (float& frequency : rope.frequencies) {
-    const double turns = original_positions * frequency / kTurn;
-    frequency = slowed(frequency, factor, turns >= high ? 0 : (high - turns) / (high - low));
+    const double rotations = original_positions * frequency / kTwoPi;
+    frequency = slowed(frequency, factor, rotations >= high ? 0 : (high - rotations) / (high - low));
   }
 }
 
 void scale_as_yarn(Rope& rope, const checkpoint::Config& scaling, double original_positions, double theta) {
   const double factor = scaling.positive("factor", rope.max_positions / original_positions);
-  const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const auto mscale_of = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
   const double mscale = scaling.number("mscale", 0);
   const double mscale_all = scaling.number("mscale_all_dim", 0);
-  const double amplitude = mscale != 0 && mscale_all != 0 ? gain(mscale) / gain(mscale_all) : gain(1);
+  const double amplitude =
+      mscale != 0 && mscale_all != 0 ? mscale_of(mscale) / mscale_of(mscale_all) : mscale_of(1);
   rope.amplitude = static_cast<float>(scaling.positive("attention_factor", amplitude));
-  rope.score_scale = static_cast<float>(gain(mscale_all) * gain(mscale_all));
+  rope.score_scale = static_cast<float>(mscale_of(mscale_all) * mscale_of(mscale_all));
 
-  // The pair that turns so many times over the original context.
+  // YaRN's correction range: the pairs that make so many rotations over the original context.
   const auto pairs = static_cast<double>(rope.frequencies.size());
-  const auto pair_turning = [&](const char* key, double fallback) {
-    const double turns = scaling.number(key, 0) == 0 ? fallback : scaling.positive(key);
-    return pairs * std::log(original_positions / (turns * kTurn)) / std::log(theta);
+  const auto correction_pair = [&](const char* key, double fallback) {
+    const double rotations = scaling.number(key, 0) == 0 ? fallback : scaling.positive(key);
+    return pairs * std::log(original_positions / (rotations * kTwoPi)) / std::log(theta);
   };
-  double first = pair_turning("beta_fast", 32);
-  double last = pair_turning("beta_slow", 1);
+  double first = correction_pair("beta_fast", 32);
+  double last = correction_pair("beta_slow", 1);
   if (scaling.flag("truncate", true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -96,8 +97,9 @@ Rope Rope::scaled(const checkpoint::Config& scaling, int head_dim, double theta,
                         "Cleave implements only default, linear, llama3 and yarn");
   }
 
-  scaling.has("finetuned");  // a remark in early YaRN configs
-  for (const std::string& key : scaling.unread_keys()) scaling.refuse(key);
+  for (const std::string& key : scaling.unread_keys()) {
+    if (key != "finetuned") scaling.refuse(key);  // that one is a remark in early YaRN configs
+  }
   return rope;
 }
 

@@ -7,17 +7,17 @@
 
 namespace cleave::layers {
 
-/// Rotary position embedding: default, linear, llama3 or YaRN.
+/// Rotary position embedding (RoPE): default, linear, llama3 or YaRN.
 struct Rope {
   std::vector<float> frequencies;  // head_dim / 2
   float amplitude = 1;
-  float score_scale = 1;  // for DeepSeek V2 and V3, which put part of YaRN's gain on the attention scores
+  float score_scale = 1;  // for DeepSeek V2 and V3, which put part of YaRN's mscale on the attention scores
   int max_positions = 0;  // the config's, or more where the scaling stretches it
 
   /// Reads either spelling: `rope_scaling` beside `rope_theta`, or `rope_parameters`.
   static Rope read(const checkpoint::Config& config, int head_dim, double default_theta,
                    int default_max_positions);
-  /// From one such section, all of whose other keys it refuses. `original_positions` overrides it, unless 0.
+  /// Reads one such section, and refuses its unknown keys. `original_positions`, unless 0, overrides its own.
   static Rope scaled(const checkpoint::Config& scaling, int head_dim, double theta, int max_positions,
                      int original_positions);
 

@@ -5,17 +5,18 @@
 namespace cleave::layers {
 
 Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
-               int hashed_tokens)
+               int hash_table_rows)
     : spec_(spec), gate_(loader.pack(loader.matrix(name, spec.experts, hidden_size), WeightUse::exact)) {
-  if (hashed_tokens > 0) {
-    const std::vector<float> table = loader.tensor(name + ".tid2eid", {hashed_tokens, spec.top_k}).read_all();
+  if (hash_table_rows > 0) {
+    const std::vector<float> table =
+        loader.tensor(name + ".tid2eid", {hash_table_rows, spec.top_k}).read_all();
     for (const float expert : table) {
       if (std::isnan(expert) || expert < 0 || expert >= static_cast<float>(spec.experts)) {
         throw Error("{} names the expert {}, but there are {}", loader.spell(name + ".tid2eid"), expert,
                     spec.experts);
       }
     }
-    experts_of_token_ = loader.upload(table, hashed_tokens);
+    experts_of_token_ = loader.upload(table, hash_table_rows);
   } else if (spec.scoring != Scoring::softmax) {
     bias_ = loader.upload(loader.tensor(name + ".e_score_correction_bias", {spec.experts}).read_all());
   }

@@ -8,14 +8,14 @@
 
 namespace cleave::layers {
 
-/// The gate. It is never quantised and always multiplies in float32: a rounded logit would not just shift the
-/// output a little, but choose another expert.
+/// An MoE gate. It is never quantised and always multiplies in float32: a rounded logit would not just shift
+/// the output a little, but choose another expert.
 class Router {
  public:
-  /// `hashed_tokens` is 0, or the size of the vocabulary: a table then gives each token's experts, and the
-  /// gate only weights them.
+  /// `hash_table_rows` is 0, or the size of the vocabulary for hash routing: a table then gives each token's
+  /// experts, and the gate only weights them.
   Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
-         int hashed_tokens);
+         int hash_table_rows);
 
   /// Sets `ubatch.routes` from `ubatch.normed`.
   void route(Device& device, MicroBatch& ubatch) const;

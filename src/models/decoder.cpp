@@ -1,11 +1,12 @@
-#include "models/decoder.hpp"
+// The forward pass of a DecoderSpec on an attention rank.
 
 #include <algorithm>
 #include <numeric>
 #include <optional>
 
 #include "layers/gated_mlp.hpp"
-#include "layers/row_blocks.hpp"
+#include "layers/router.hpp"
+#include "models/model.hpp"
 
 namespace cleave::models {
 namespace {
@@ -18,23 +19,24 @@ struct Layer {
 };
 
 Layer load_layer(const DecoderSpec& spec, const layers::WeightLoader& loader, int index) {
+  const LayerSpec& own = spec.layers[index];
   const std::string prefix = layer_prefix(index);
   const int hidden_size = spec.residual.hidden_size;
-  const auto connect = [&](const char* norm, const char* hyper) {
+  const auto connect = [&](const char* norm, const char* hc_name) {
     return layers::Residual(spec.residual, loader, loader.norm_weight(prefix + norm, hidden_size),
-                            prefix + hyper,
-                            /*writes=*/true);
+                            prefix + hc_name, /*writes=*/true);
   };
-  const layers::AttentionSite site{prefix + "self_attn.", index, hidden_size, spec.residual.norm_epsilon};
+  const layers::AttentionSite site{prefix + "self_attn.", hidden_size, spec.residual.norm_epsilon,
+                                   spec.ropes[own.rope]};
   Layer layer{connect("input_layernorm", "attn_hc."),
-              std::visit([&](const auto& attention) { return attention.load(loader, site); }, spec.attention),
+              std::visit([&](const auto& kind) { return kind.load(loader, site); }, own.attention),
               connect("post_attention_layernorm", "ffn_hc.")};
-  if (spec.sparse[index]) {
+  if (const MoeSpec* moe = own.moe()) {
     const std::vector<std::string>& names = spec.expert_names.routers;
     const auto found =
         std::ranges::find_if(names, [&](auto& name) { return loader.contains(prefix + name + ".weight"); });
-    layer.router.emplace(spec.router, loader, prefix + (found != names.end() ? *found : names.front()),
-                         hidden_size, spec.hashed[index] ? spec.vocab_size : 0);
+    layer.router.emplace(moe->router, loader, prefix + (found != names.end() ? *found : names.front()),
+                         hidden_size, moe->routes_by_token ? spec.vocab_size : 0);
   }
   return layer;
 }
@@ -44,6 +46,7 @@ class Decoder final : public Model {
   Decoder(const DecoderSpec& spec, const layers::WeightLoader& loader)
       : spec_(spec),
         hidden_size_(spec.residual.hidden_size),
+        rope_cols_(spec.ropes.front().cols()),
         shards_(loader.shard.count),
         embedding_(loader.linear("model.embed_tokens", spec.vocab_size, hidden_size_)),
         head_(spec.tied_head || loader.shard.index > 0
@@ -51,7 +54,8 @@ class Decoder final : public Model {
                   : loader.linear("lm_head", spec.vocab_size, hidden_size_)),
         to_head_(spec.residual, loader, loader.norm_weight("model.norm", hidden_size_, spec.logit_scale),
                  "model.hc_head.hc_", /*writes=*/false) {
-    for (int layer = 0; layer < spec.layers(); ++layer) layers_.push_back(load_layer(spec, loader, layer));
+    for (int layer = 0; layer < std::ssize(spec.layers); ++layer)
+      layers_.push_back(load_layer(spec, loader, layer));
   }
 
   void embed(ModelContext& context, layers::MicroBatch& ubatch) const override {
@@ -68,21 +72,22 @@ class Decoder final : public Model {
       for (int position = span.first_position; position < span.end_position(); ++position)
         positions.push_back(position);
     }
-    const int cols = spec_.ropes.front().cols();
     const Tensor angles =
-        ubatch.angles.reshape(device, ubatch.rows(), cols * static_cast<int>(spec_.ropes.size()));
+        ubatch.angles.reshape(device, ubatch.rows(), rope_cols_ * static_cast<int>(spec_.ropes.size()));
     for (int index = 0; const layers::Rope& rope : spec_.ropes)
-      device.upload(rope.angles(positions), angles.slice_cols(index++ * cols, cols));
+      device.upload(rope.angles(positions), angles.slice_cols(index++ * rope_cols_, rope_cols_));
   }
 
   void prepare(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
-    (index < spec_.layers() ? layers_[index].to_attention : to_head_).read(context.device, ubatch);
+    const layers::Residual& residual = index < std::ssize(layers_) ? layers_[index].to_attention : to_head_;
+    residual.read(context.device, ubatch);
   }
 
   void attend(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
     Device& device = context.device;
     const layers::Attention& attention = *layers_[index].attention;
-    if (index + 1 == spec_.layers() &&
+    // In the last layer, a token whose logits are not wanted only has to reach the cache.
+    if (index + 1 == std::ssize(layers_) &&
         std::reduce(ubatch.output_counts.begin(), ubatch.output_counts.end()) < ubatch.rows()) {
       for_each_block(context, index, ubatch, ubatch.spans_before_outputs(),
                      [&](const layers::AttentionInput& in, int) { attention.append_kv(in); });
@@ -109,8 +114,8 @@ class Decoder final : public Model {
     if (layer.router) {
       layer.router->route(context.device, ubatch);
     } else {
-      ubatch.routes = std::make_shared<Routes>(
-          layers::choose_all_experts(ubatch.own_rows(), layers::dense_slices(spec_.dense_width)));
+      const int slices = layers::dense_slices(std::get<DenseSpec>(spec_.layers[index].ffn).width);
+      ubatch.routes = std::make_shared<Routes>(layers::choose_all_experts(ubatch.own_rows(), slices));
     }
     ubatch.update.reshape(context.device, ubatch.own_rows(), hidden_size_);
   }
@@ -125,16 +130,17 @@ class Decoder final : public Model {
   }
 
  private:
-  /// Calls `visit(input, first_row)` for the rows of `sequences`, and takes the snapshots among them.
+  /// Calls `visit(input, first_row)` for each RowBlock of `sequences`, and takes the state snapshots due.
   template <typename Visit>
-  static void for_each_block(ModelContext& context, int layer, layers::MicroBatch& ubatch,
-                             std::span<const SequenceSpan> sequences, const Visit& visit) {
+  void for_each_block(ModelContext& context, int layer, layers::MicroBatch& ubatch,
+                      std::span<const SequenceSpan> sequences, const Visit& visit) const {
     const cache::LayerCache& cache = context.cache.layer(layer);
+    const Tensor angles = ubatch.angles.slice_cols(spec_.layers[layer].rope * rope_cols_, rope_cols_);
     for (const layers::RowBlock& block :
          layers::cut_into_blocks(sequences, ubatch.snapshots, context.device.block_rows())) {
       visit({context.device, context.scratch, cache, block.sequences,
              ubatch.all_normed().slice_rows(block.first_row, block.rows),
-             ubatch.angles.slice_rows(block.first_row, block.rows)},
+             angles.slice_rows(block.first_row, block.rows)},
             block.first_row);
       for (const cache::StateSnapshot& snapshot : block.snapshots)
         cache.copy_state(context.device, snapshot.from, snapshot.to);
@@ -142,19 +148,16 @@ class Decoder final : public Model {
   }
 
   DecoderSpec spec_;
-  int hidden_size_;
-  int shards_;
+  int hidden_size_, rope_cols_, shards_;
   std::shared_ptr<const Weight> embedding_, head_;
-  layers::Residual to_head_;  // its gain holds the logit scale too
+  layers::Residual to_head_;  // its norm weight holds the logit scale too
   std::vector<Layer> layers_;
 };
 
 }  // namespace
 
-std::unique_ptr<const Model> load_decoder(const DecoderSpec& spec, const layers::WeightLoader& loader) {
-  return std::make_unique<Decoder>(spec, loader);
+std::unique_ptr<const Model> Architecture::load_model(const layers::WeightLoader& loader) const {
+  return std::make_unique<Decoder>(spec_, with_spelling(loader));
 }
-
-std::string layer_prefix(int layer) { return fmt::format("model.layers.{}.", layer); }
 
 }  // namespace cleave::models

@@ -10,24 +10,38 @@
 #include "layers/mla.hpp"
 #include "layers/residual.hpp"
 #include "layers/rope.hpp"
-#include "layers/router.hpp"
+#include "tensor/routing.hpp"
 
 namespace cleave::models {
 
-/// What a family's config means where it is silent: transformers' defaults.
-struct DecoderDefaults {
-  int vocab_size = 32000;
-  int hidden_size = 4096;
-  int intermediate_size = 11008;
-  int layers = 32;
-  int heads = 32;
-  int kv_heads = 0;  // 0 is as many as heads
-  int max_positions = 2048;
-  double norm_epsilon = 1e-6;
-  double rope_theta = 1e4;
+/// One layer's attention. Each kind has `heads`, `splits_into(shards)`, `shape(hidden_size, shards)` and
+/// `load(loader, site)`, and the rest of the engine needs nothing else of it.
+using AttentionSpec = std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec>;
+
+struct DenseSpec {
+  int width = 0;
+  bool bias = false;
 };
 
-/// Where a layer's sparse FFN is, under `model.layers.N.`. A checkpoint has its experts either one by one
+struct MoeSpec {
+  RouterSpec router;
+  bool routes_by_token = false;  // hash routing: a table of token ids chooses the experts
+  int expert_width = 0;
+  DenseSpec shared_expert;  // of width 0 if there is none
+};
+
+struct LayerSpec {
+  AttentionSpec attention;
+  std::variant<DenseSpec, MoeSpec> ffn;
+  int rope = 0;  // an index into DecoderSpec::ropes
+
+  /// Null for a dense layer.
+  const MoeSpec* moe() const { return std::get_if<MoeSpec>(&ffn); }
+};
+
+inline std::string layer_prefix(int layer) { return "model.layers." + std::to_string(layer) + "."; }
+
+/// The tensor names of an MoE layer, after its prefix. A checkpoint has its experts either one by one
 /// or stacked in two tensors; the first spelling that it contains is used.
 struct ExpertNames {
   struct Stacked {
@@ -39,42 +53,20 @@ struct ExpertNames {
   std::vector<Stacked> stacked = {{"mlp.experts.gate_up_proj", "mlp.experts.down_proj"}};
 };
 
-/// A pre-norm transformer with gated MLPs.
+/// A pre-norm transformer with gated MLPs, as a list of layers that may all differ.
 struct DecoderSpec {
+  std::vector<LayerSpec> layers;
   int vocab_size = 0;
   layers::ResidualSpec residual;
   bool tied_head = false;
   float embedding_scale = 1;
   float logit_scale = 1;
-  std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec> attention;
-  std::vector<layers::Rope> ropes;  // a token's angles are those of each, side by side
-
-  std::vector<bool> sparse;  // for each layer
-  std::vector<bool> hashed;  // the same: whether a table chooses the experts
-  int dense_width = 0;
-  bool dense_bias = false;
-  int expert_width = 0;
-  int shared_width = 0;
   float swiglu_limit = 0;
-  RouterSpec router;
+  std::vector<layers::Rope> ropes;  // of one width; a token's angles are those of each, side by side
+  int estimated_router_rows = 0;    // speed estimates charge every layer for a router, even a dense one
   ExpertNames expert_names;
   /// For a checkpoint that may not use the names of transformers' modules; see WeightLoader::spell.
   std::function<std::string(const checkpoint::Checkpoint&, std::string)> spell;
-
-  int layers() const { return static_cast<int>(sparse.size()); }
-  layers::GroupedQuerySpec& grouped_query() { return std::get<layers::GroupedQuerySpec>(attention); }
-
-  /// Reads what all families spell alike. Every layer is dense so far.
-  static DecoderSpec read_trunk(const checkpoint::Config& config, const DecoderDefaults& defaults);
-  /// The trunk, with grouped-query attention.
-  static DecoderSpec read(const checkpoint::Config& config, const DecoderDefaults& defaults);
-  /// Makes every layer sparse.
-  void read_experts(const checkpoint::Config& config, RouterSpec defaults);
 };
-
-/// `config.size(key, fallback)`, for the width of something that turns in pairs.
-int read_even_size(const checkpoint::Config& config, const std::string& key, int fallback);
-/// The same, for a count of things that are `width` wide and lie side by side in one row.
-int read_count_in_row(const checkpoint::Config& config, const std::string& key, int fallback, int width);
 
 }  // namespace cleave::models

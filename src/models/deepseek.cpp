@@ -6,6 +6,10 @@
 
 namespace cleave::models {
 
+void ignore_keys(const checkpoint::Config& config, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) config.has(key);  // any lookup marks a key as read
+}
+
 int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback) {
   return config.number(key, fallback) == 0 ? 0 : config.size(key, fallback);
 }
@@ -25,14 +29,16 @@ std::vector<int> read_layer_kinds(const checkpoint::Config& config, const std::s
   return indices;
 }
 
-void read_deepseek_experts(const checkpoint::Config& config, DecoderSpec& spec, RouterSpec defaults,
-                           std::string_view scoring_name, int default_width) {
+MoeSpec read_deepseek_moe(DecoderReader& reader, RouterSpec defaults, std::string_view scoring_name,
+                          int default_width) {
+  const checkpoint::Config& config = reader.config;
   config.refuse("scoring_func", fmt::format(R"("{}")", scoring_name));
   config.refuse("moe_layer_freq", "1");
-  spec.read_experts(config, defaults);
-  spec.router.normalize = config.flag("norm_topk_prob", defaults.normalize);
-  spec.router.scale = static_cast<float>(config.positive("routed_scaling_factor", defaults.scale));
-  spec.expert_width = config.size("moe_intermediate_size", default_width);
+  MoeSpec moe = reader.read_moe(defaults);
+  moe.router.normalize = config.flag("norm_topk_prob", defaults.normalize);
+  moe.router.scale = static_cast<float>(config.positive("routed_scaling_factor", defaults.scale));
+  moe.expert_width = config.size("moe_intermediate_size", default_width);
+  return moe;
 }
 
 layers::IndexerSpec read_indexer(const checkpoint::Config& config, int default_top_k, int rotary_dim) {

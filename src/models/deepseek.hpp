@@ -1,24 +1,31 @@
 #pragma once
 
 #include <initializer_list>
+#include <string_view>
 
-#include "models/decoder_spec.hpp"
+#include "models/decoder_reader.hpp"
 
-// What DeepSeek's configs have in common.
+// Helpers for the DeepSeek families.
 namespace cleave::models {
 
-/// `config.size(key, fallback)`, for what there may be none of.
+/// Accepts any value of `keys`: they count as read, and so are neither refused nor reported as unknown.
+void ignore_keys(const checkpoint::Config& config, std::initializer_list<const char*> keys);
+
+/// `config.size(key, fallback)`, but 0 is allowed.
 int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback);
 
-/// For each of `layers` layers, the index of its entry of the list `key` among `kinds`. Empty if there is no
-/// list.
+/// Reads a list of names, one for each layer, as indices into `kinds`. Empty if there is no list.
 std::vector<int> read_layer_kinds(const checkpoint::Config& config, const std::string& key, int layers,
                                   std::initializer_list<std::string_view> kinds);
 
 /// `defaults` has the family's scoring, whose name is `scoring_name`.
-void read_deepseek_experts(const checkpoint::Config& config, DecoderSpec& spec, RouterSpec defaults,
-                           std::string_view scoring_name, int default_width);
+MoeSpec read_deepseek_moe(DecoderReader& reader, RouterSpec defaults, std::string_view scoring_name,
+                          int default_width);
 
 layers::IndexerSpec read_indexer(const checkpoint::Config& config, int default_top_k, int rotary_dim);
+
+/// Translates a tensor name of transformers' to a V4 checkpoint's naming, which is one of three: DeepSeek's
+/// own, transformers', or the blend of both that `save_pretrained` writes.
+std::string spell_deepseek_v4(const checkpoint::Checkpoint& checkpoint, std::string name);
 
 }  // namespace cleave::models

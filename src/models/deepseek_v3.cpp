@@ -8,48 +8,63 @@
 namespace cleave::models {
 namespace {
 
-DecoderSpec read_latent_decoder(const checkpoint::Config& config, const DecoderDefaults& defaults) {
-  DecoderSpec spec = DecoderSpec::read_trunk(config, defaults);
-  layers::MlaSpec attention{
-      .query_rank = config.is_null("q_lora_rank") ? 0 : config.size("q_lora_rank", 1536),
-      .kv_rank = config.size("kv_lora_rank", 512),
-      .plain_dim = config.size("qk_nope_head_dim", 128),
-      .rotary_dim = read_even_size(config, "qk_rope_head_dim", 64),
-      .value_dim = config.size("v_head_dim", 128),
-      .bias = config.flag("attention_bias", false),
-  };
-  attention.heads = read_count_in_row(config, "num_attention_heads", defaults.heads,
-                                      attention.latent_cols() + attention.plain_dim + attention.value_dim);
-  config.refuse("num_key_value_heads", std::to_string(attention.heads));
-  for (const char* derived : {"head_dim", "qk_head_dim"})
-    config.has(derived);  // transformers writes and ignores them
+/// The first `dense_layers` layers have a dense FFN, and the others have `moe`.
+struct FfnLayout {
+  MoeSpec moe;
+  int dense_layers = 0;
+};
 
-  spec.ropes = {
-      layers::Rope::read(config, attention.rotary_dim, defaults.rope_theta, defaults.max_positions)};
-  attention.scale = static_cast<float>(spec.ropes.front().score_scale /
-                                       std::sqrt(attention.plain_dim + attention.rotary_dim));
-  spec.attention = attention;
-  return spec;
+layers::MlaSpec read_mla(DecoderReader& reader) {
+  const checkpoint::Config& config = reader.config;
+  const DecoderDefaults& defaults = reader.defaults;
+  layers::MlaSpec mla{.query_rank = config.is_null("q_lora_rank") ? 0 : config.size("q_lora_rank", 1536),
+                      .kv_rank = config.size("kv_lora_rank", 512),
+                      .nope_dim = config.size("qk_nope_head_dim", 128),
+                      .rotary_dim = config.size("qk_rope_head_dim", 64)};
+  if (mla.rotary_dim % 2 != 0) throw config.error("qk_rope_head_dim", "it must be even");
+  mla.value_dim = config.size("v_head_dim", 128);
+  mla.bias = config.flag("attention_bias", false);
+  mla.heads = read_count_in_row(config, "num_attention_heads", defaults.heads,
+                                mla.latent_cols() + mla.nope_dim + mla.value_dim);
+  config.refuse("num_key_value_heads", std::to_string(mla.heads));
+  ignore_keys(config, {"head_dim", "qk_head_dim"});  // transformers writes and ignores them
+
+  const auto rope = layers::Rope::read(config, mla.rotary_dim, defaults.rope_theta, defaults.max_positions);
+  mla.scale = static_cast<float>(rope.score_scale / std::sqrt(mla.nope_dim + mla.rotary_dim));
+  reader.spec.ropes = {rope};
+  return mla;
 }
 
-void read_layout_of_experts(const checkpoint::Config& config, DecoderSpec& spec, int default_dense_layers,
-                            int default_shared) {
+FfnLayout read_ffn_layout(const DecoderReader& reader, MoeSpec moe, int default_dense_layers,
+                          int default_shared) {
+  const checkpoint::Config& config = reader.config;
   const int dense_layers = read_size_or_zero(config, "first_k_dense_replace", default_dense_layers);
-  for (int layer = 0; layer < spec.layers(); ++layer) spec.sparse[layer] = layer >= dense_layers;
   if (config.number("n_shared_experts", default_shared) != 0 && !config.is_null("n_shared_experts")) {
-    spec.shared_width =
-        spec.expert_width * read_count_in_row(config, "n_shared_experts", default_shared, spec.expert_width);
-    spec.router.has_shared_expert = true;
+    const int count = read_count_in_row(config, "n_shared_experts", default_shared, moe.expert_width);
+    moe.shared_expert = {count * moe.expert_width, reader.dense.bias};
+    moe.router.has_shared_expert = true;
   }
+  return {moe, dense_layers};
+}
+
+/// `is_moe`, unless it is empty, takes the place of `ffn.dense_layers`.
+DecoderSpec list_layers(const DecoderReader& reader, const layers::MlaSpec& mla, const FfnLayout& ffn,
+                        const std::vector<int>& is_moe = {}) {
+  DecoderSpec spec = reader.repeat({mla, ffn.moe});
+  for (int layer = 0; layer < reader.layer_count; ++layer) {
+    const bool is_dense = is_moe.empty() ? layer < ffn.dense_layers : is_moe[layer] == 0;
+    if (is_dense) spec.layers[layer].ffn = reader.dense;
+  }
+  return spec;
 }
 
 void read_groups(const checkpoint::Config& config, RouterSpec& router) {
   router.groups = config.size("n_group", router.groups);
   router.chosen_groups = config.size("topk_group", router.chosen_groups);
-  const int least_size = router.scoring == Scoring::softmax ? 1 : 2;
-  if (router.experts % router.groups != 0 || router.experts / router.groups < least_size) {
+  const int min_size = router.scoring == Scoring::softmax ? 1 : 2;
+  if (router.experts % router.groups != 0 || router.experts / router.groups < min_size) {
     throw config.error("n_group", fmt::format("it must cut the {} experts into equal groups of {} or more",
-                                              router.experts, least_size));
+                                              router.experts, min_size));
   }
   if (router.chosen_groups > router.groups ||
       router.experts / router.groups * router.chosen_groups < router.top_k) {
@@ -60,62 +75,62 @@ void read_groups(const checkpoint::Config& config, RouterSpec& router) {
   }
 }
 
-DecoderSpec read_third_generation(const checkpoint::Config& config, int default_max_positions) {
-  DecoderSpec spec = read_latent_decoder(config, {.vocab_size = 129280,
-                                                  .hidden_size = 7168,
-                                                  .intermediate_size = 18432,
-                                                  .layers = 61,
-                                                  .heads = 128,
-                                                  .max_positions = default_max_positions});
-  config.refuse("topk_method", R"("noaux_tc")");
-  read_deepseek_experts(config, spec,
-                        {.experts = 256,
-                         .top_k = 8,
-                         .scale = 2.5,
-                         .scoring = Scoring::sigmoid,
-                         .groups = 8,
-                         .chosen_groups = 4},
-                        "sigmoid", 2048);
-  read_groups(config, spec.router);
-  read_layout_of_experts(config, spec, /*default_dense_layers=*/3, /*default_shared=*/1);
-  return spec;
+constexpr DecoderDefaults v3_defaults(int max_positions) {
+  return {.vocab_size = 129280,
+          .hidden_size = 7168,
+          .intermediate_size = 18432,
+          .layers = 61,
+          .heads = 128,
+          .max_positions = max_positions};
+}
+
+FfnLayout read_v3_ffn(DecoderReader& reader) {
+  constexpr RouterSpec kRouter{
+      .experts = 256, .top_k = 8, .scale = 2.5, .scoring = Scoring::sigmoid, .groups = 8, .chosen_groups = 4};
+  reader.config.refuse("topk_method", R"("noaux_tc")");
+  MoeSpec moe = read_deepseek_moe(reader, kRouter, "sigmoid", 2048);
+  read_groups(reader.config, moe.router);
+  return read_ffn_layout(reader, moe, /*default_dense_layers=*/3, /*default_shared=*/1);
 }
 
 }  // namespace
 
 DecoderSpec read_deepseek_v2(const checkpoint::Config& config) {
-  DecoderSpec spec = read_latent_decoder(config, {.vocab_size = 102400});
-  spec.dense_bias = config.flag("mlp_bias", false);
+  DecoderReader reader(config, {.vocab_size = 102400});
+  const layers::MlaSpec mla = read_mla(reader);
+  reader.dense.bias = config.flag("mlp_bias", false);
   config.refuse("norm_topk_prob", "false");  // DeepSeek's code and transformers disagree on what it does
-  read_deepseek_experts(config, spec, {.experts = 64, .top_k = 6, .normalize = false}, "softmax", 1407);
+  MoeSpec moe = read_deepseek_moe(reader, {.experts = 64, .top_k = 6, .normalize = false}, "softmax", 1407);
   if (config.text("topk_method", "greedy") == "group_limited_greedy") {
-    read_groups(config, spec.router);
+    read_groups(config, moe.router);
   } else {
     config.refuse("topk_method", R"("greedy")");
-    for (const char* unused : {"n_group", "topk_group"}) config.has(unused);
+    ignore_keys(config, {"n_group", "topk_group"});
   }
-  read_layout_of_experts(config, spec, /*default_dense_layers=*/0, /*default_shared=*/2);
-  return spec;
+  const FfnLayout ffn = read_ffn_layout(reader, moe, /*default_dense_layers=*/0, /*default_shared=*/2);
+  return list_layers(reader, mla, ffn);
 }
 
 DecoderSpec read_deepseek_v3(const checkpoint::Config& config) {
-  DecoderSpec spec = read_third_generation(config, 4096);
-  if (!config.flag("rope_interleave", true))
-    std::get<layers::MlaSpec>(spec.attention).rope_style = RopeStyle::halves;
-  return spec;
+  DecoderReader reader(config, v3_defaults(/*max_positions=*/4096));
+  layers::MlaSpec mla = read_mla(reader);
+  const FfnLayout ffn = read_v3_ffn(reader);
+  if (!config.flag("rope_interleave", true)) mla.rope_style = RopeStyle::halves;
+  return list_layers(reader, mla, ffn);
 }
 
 DecoderSpec read_deepseek_v32(const checkpoint::Config& config) {
-  DecoderSpec spec = read_third_generation(config, 163840);
-  auto& attention = std::get<layers::MlaSpec>(spec.attention);
-  if (attention.query_rank == 0) throw config.error("q_lora_rank", "the indexer needs it");
-  attention.indexer = read_indexer(config, 2048, attention.rotary_dim);
+  DecoderReader reader(config, v3_defaults(/*max_positions=*/163840));
+  layers::MlaSpec mla = read_mla(reader);
+  const FfnLayout ffn = read_v3_ffn(reader);
+  if (mla.query_rank == 0) throw config.error("q_lora_rank", "the indexer needs it");
+  mla.indexer = read_indexer(config, 2048, mla.rotary_dim);
   config.refuse("rope_interleave", "true");
-  read_layer_kinds(config, "layer_types", spec.layers(), {"indexed_attention", "deepseek_sparse_attention"});
-  const std::vector<int> kinds =
-      read_layer_kinds(config, "mlp_layer_types", spec.layers(), {"dense", "sparse"});
-  if (!kinds.empty()) spec.sparse.assign(kinds.begin(), kinds.end());
-  return spec;
+  const int count = reader.layer_count;
+  // Only checked: both names mean the same layer.
+  read_layer_kinds(config, "layer_types", count, {"indexed_attention", "deepseek_sparse_attention"});
+  return list_layers(reader, mla, ffn,
+                     read_layer_kinds(config, "mlp_layer_types", count, {"dense", "sparse"}));
 }
 
 }  // namespace cleave::models

@@ -1,17 +1,16 @@
-// The config has three spellings: DeepSeek's, transformers' and sgl-npu's.
+// DeepSeek-V4. Its config has three spellings: DeepSeek's, transformers' and sgl-npu's.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "models/deepseek.hpp"
-#include "models/deepseek_v4_names.hpp"
 #include "models/families.hpp"
 
 namespace cleave::models {
 namespace {
 
-constexpr int kMaxStreams = 16;
+constexpr int kMaxResidualStreams = 16;
 constexpr std::array kRatios = {0, layers::CompressedSpec::kIndexedRatio,
                                 layers::CompressedSpec::kHeavyRatio};
 
@@ -41,27 +40,27 @@ std::vector<int> read_ratios(const checkpoint::Config& config, int layers) {
 }
 
 int read_rotary_dim(const checkpoint::Config& config, int head_dim) {
-  const bool is_a_share = config.has("partial_rotary_factor") && !config.has("qk_rope_head_dim");
-  const double dim = is_a_share ? std::round(head_dim * config.positive("partial_rotary_factor"))
-                                : config.size("qk_rope_head_dim", head_dim / 8);
+  const bool is_fraction = config.has("partial_rotary_factor") && !config.has("qk_rope_head_dim");
+  const double dim = is_fraction ? std::round(head_dim * config.positive("partial_rotary_factor"))
+                                 : config.size("qk_rope_head_dim", head_dim / 8);
   if (dim < 2 || dim > head_dim || static_cast<int>(dim) % 2 != 0) {
-    throw config.error(is_a_share ? "partial_rotary_factor" : "qk_rope_head_dim",
+    throw config.error(is_fraction ? "partial_rotary_factor" : "qk_rope_head_dim",
                        fmt::format("an even number of a head's {} values must be rotary", head_dim));
   }
   return static_cast<int>(dim);
 }
 
-/// That of the layers with only a window, and that of the others.
+/// The RoPE of the layers with only a sliding window, and then that of the layers with compressed KV.
 std::vector<layers::Rope> read_ropes(const checkpoint::Config& config, int rotary_dim) {
   const int max_positions = config.size("max_position_embeddings", 1 << 20);
   const auto read = [&](const checkpoint::Config& scaling, const char* theta_key, double default_theta,
                         bool has_own_theta) {
     const double outer_theta = config.positive(theta_key, default_theta);
     const double inner_theta = scaling.positive("rope_theta", outer_theta);
-    scaling.has("partial_rotary_factor");  // a copy of the config's own
+    ignore_keys(scaling, {"partial_rotary_factor"});  // a copy of the config's own
     layers::Rope rope = layers::Rope::scaled(scaling, rotary_dim, has_own_theta ? inner_theta : outer_theta,
                                              max_positions, 0);
-    rope.amplitude = static_cast<float>(scaling.positive("attention_factor", 1));  // V4's YaRN has no gain
+    rope.amplitude = static_cast<float>(scaling.positive("attention_factor", 1));  // V4's YaRN has no mscale
     return rope;
   };
   const checkpoint::Config parameters = config.section("rope_parameters");
@@ -74,60 +73,65 @@ std::vector<layers::Rope> read_ropes(const checkpoint::Config& config, int rotar
   return {plain, read(scaling, "compress_rope_theta", 16e4, is_nested)};
 }
 
-void read_attention(const checkpoint::Config& config, DecoderSpec& spec) {
+/// All but the ratio, which differs by layer, and the indexer.
+layers::CompressedSpec read_attention(const checkpoint::Config& config) {
   layers::CompressedSpec attention{.head_dim = config.size("head_dim", 512),
                                    .query_rank = config.size("q_lora_rank", 1024),
                                    .output_rank = config.size("o_lora_rank", 1024)};
   config.refuse("num_key_value_heads", "1");
   attention.heads = read_count_in_row(config, "num_attention_heads", 64, attention.head_dim);
   attention.output_groups = read_count_in_row(config, "o_groups", 8, attention.output_rank);
-  if (attention.heads * attention.head_dim % attention.output_groups != 0) {
+  if (attention.heads * attention.head_dim % attention.output_groups != 0)
     throw config.error("o_groups", fmt::format("it must divide the {} heads", attention.heads));
-  }
   attention.window = config.size("sliding_window_size", config.size("sliding_window", 128));
-  attention.ratios = read_ratios(config, spec.layers());
-  const int rotary_dim = read_rotary_dim(config, attention.head_dim);
-  attention.indexer = read_indexer(config, 512, rotary_dim);
-  spec.ropes = read_ropes(config, rotary_dim);
-  attention.long_rope = spec.ropes.back();
-  spec.attention = attention;
+  return attention;
 }
 
-void read_experts(const checkpoint::Config& config, DecoderSpec& spec) {
+MoeSpec read_v4_moe(DecoderReader& reader) {
+  constexpr RouterSpec kRouter{
+      .experts = 256, .top_k = 6, .scale = 1.5, .scoring = Scoring::sqrt_softplus, .has_shared_expert = true};
+  const checkpoint::Config& config = reader.config;
   config.refuse("topk_method", R"("noaux_tc")");
   config.refuse("n_shared_experts", "1");
   config.refuse("norm_topk_prob", "true");  // transformers ignores it
-  read_deepseek_experts(config, spec,
-                        {.experts = 256,
-                         .top_k = 6,
-                         .scale = 1.5,
-                         .scoring = Scoring::sqrt_softplus,
-                         .has_shared_expert = true},
-                        "sqrtsoftplus", spec.expert_width);
-  config.refuse("n_activated_experts", std::to_string(spec.router.top_k));  // sgl-npu repeats it
-  spec.shared_width = spec.expert_width;
-  spec.swiglu_limit = static_cast<float>(config.positive("swiglu_limit", 10));
-  const int hash_layers = read_size_or_zero(config, "num_hash_layers", 3);
-  for (int layer = 0; layer < spec.layers(); ++layer) spec.hashed[layer] = layer < hash_layers;
-  const std::vector<int> kinds =
-      read_layer_kinds(config, "mlp_layer_types", spec.layers(), {"moe", "hash_moe"});
-  if (!kinds.empty()) spec.hashed.assign(kinds.begin(), kinds.end());
+  MoeSpec moe = read_deepseek_moe(reader, kRouter, "sqrtsoftplus", reader.dense.width);
+  config.refuse("n_activated_experts", std::to_string(moe.router.top_k));  // sgl-npu repeats it
+  moe.shared_expert.width = moe.expert_width;
+  return moe;
+}
+
+void read_hyper_connections(const checkpoint::Config& config, layers::ResidualSpec& residual) {
+  residual.hyper_connected = true;
+  residual.streams = read_count_in_row(config, "hc_mult", 4, residual.hidden_size);
+  if (residual.streams > kMaxResidualStreams)
+    throw config.error("hc_mult", fmt::format("it must be at most {}", kMaxResidualStreams));
+  residual.sinkhorn_iterations = config.size("hc_sinkhorn_iters", 20);
+  residual.hc_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
 }
 
 }  // namespace
 
 DecoderSpec read_deepseek_v4(const checkpoint::Config& config) {
-  DecoderSpec spec =
-      DecoderSpec::read_trunk(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
-  spec.residual.hyper_connected = true;
-  spec.residual.streams = read_count_in_row(config, "hc_mult", 4, spec.residual.hidden_size);
-  if (spec.residual.streams > kMaxStreams)
-    throw config.error("hc_mult", fmt::format("it must be at most {}", kMaxStreams));
-  spec.residual.sinkhorn_iterations = config.size("hc_sinkhorn_iters", 20);
-  spec.residual.hc_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
-  read_attention(config, spec);
-  read_experts(config, spec);
+  DecoderReader reader(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
+  DecoderSpec& spec = reader.spec;
   spec.spell = spell_deepseek_v4;
+  read_hyper_connections(config, spec.residual);
+  layers::CompressedSpec attention = read_attention(config);
+  const std::vector<int> ratios = read_ratios(config, reader.layer_count);
+  const int rotary_dim = read_rotary_dim(config, attention.head_dim);
+  attention.indexer = read_indexer(config, 512, rotary_dim);
+  spec.ropes = read_ropes(config, rotary_dim);
+
+  MoeSpec moe = read_v4_moe(reader);
+  spec.swiglu_limit = static_cast<float>(config.positive("swiglu_limit", 10));
+  const int hash_layers = read_size_or_zero(config, "num_hash_layers", 3);
+  const std::vector<int> is_hashed =
+      read_layer_kinds(config, "mlp_layer_types", reader.layer_count, {"moe", "hash_moe"});
+  for (int layer = 0; layer < reader.layer_count; ++layer) {
+    attention.ratio = ratios[layer];
+    moe.routes_by_token = is_hashed.empty() ? layer < hash_layers : is_hashed[layer] == 1;
+    spec.layers.push_back({attention, moe, /*rope=*/attention.ratio == 0 ? 0 : 1});
+  }
   return spec;
 }
 

@@ -1,14 +1,13 @@
-#include "models/deepseek_v4_names.hpp"
-
 #include <array>
 #include <span>
+#include <utility>
+
+#include "models/deepseek.hpp"
 
 namespace cleave::models {
 namespace {
 
-struct Renaming {
-  std::string_view from, to;
-};
+using Renaming = std::pair<std::string_view, std::string_view>;  // from, to
 
 // Each list is applied in order.
 constexpr auto kInnerNames = std::to_array<Renaming>({

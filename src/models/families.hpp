@@ -1,8 +1,8 @@
 #pragma once
 
-#include "models/decoder_spec.hpp"
+#include "models/decoder_reader.hpp"
 
-// Each family is a way to read a config.
+// A model family is one function from its config.json to a DecoderSpec.
 namespace cleave::models {
 
 DecoderSpec read_deepseek_v2(const checkpoint::Config& config);

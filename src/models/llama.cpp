@@ -3,10 +3,11 @@
 namespace cleave::models {
 
 DecoderSpec read_llama(const checkpoint::Config& config) {
-  DecoderSpec spec = DecoderSpec::read(config, {});
-  spec.grouped_query().bias = config.flag("attention_bias", false);
-  spec.dense_bias = config.flag("mlp_bias", false);
-  return spec;
+  DecoderReader reader(config, {});
+  layers::GroupedQuerySpec attention = reader.read_gqa();
+  attention.bias = config.flag("attention_bias", false);
+  reader.dense.bias = config.flag("mlp_bias", false);
+  return reader.repeat({attention, reader.dense});
 }
 
 }  // namespace cleave::models

@@ -1,45 +1,56 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "layers/attention.hpp"
 #include "layers/micro_batch.hpp"
-#include "models/attention_costs.hpp"
+#include "models/decoder_spec.hpp"
 #include "placement/placement.hpp"
 
 namespace cleave::models {
 
-/// What a rank runs its model on.
+/// The device, cache and scratch memory that a rank runs its model with.
 struct ModelContext {
   Device& device;
   cache::KvCache cache;
   layers::AttentionScratch scratch;
-  // For a sharded micro-batch.
+  // Attention's results under tensor parallelism, before and after the shards swap them.
   Scratch own_heads;  // [tokens, this shard's columns]
   Scratch all_heads;  // [this shard's tokens, all columns]
 };
 
-/// An attention rank's part of a model. It never communicates; its caller moves rows between the phases:
+/// All of a model but its FFNs. It never communicates; its caller moves rows between a layer's phases:
 ///
 ///   prepare, own tokens   then `ubatch.normed` of all shards into `ubatch.all_normed()`
 ///   attend, all tokens    then `own_heads` of all shards into `all_heads`, if the micro-batch is sharded
-///   route, own tokens     then `ubatch.normed` to the experts, and their sum into `ubatch.update`
+///   route, own tokens     then dispatch `ubatch.normed` to the experts, and combine into `ubatch.update`
 ///   merge, own tokens
 class Model {
  public:
   virtual ~Model() = default;
 
   virtual void embed(ModelContext& context, layers::MicroBatch& ubatch) const = 0;
-  /// The layer after the last is the head.
+  /// Norms the residual stream for attention. The layer after the last stands for the head.
   virtual void prepare(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
-  /// After the last layer's, the micro-batch holds only its outputs.
+  /// In the last layer, this drops every token whose logits are not wanted.
   virtual void attend(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   virtual void route(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   virtual void merge(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   /// For `out.rows` of the micro-batch's outputs, from `first_output` on. Only shard 0 has the head.
   virtual void logits(ModelContext& context, layers::MicroBatch& ubatch, int first_output,
                       Tensor out) const = 0;
+};
+
+using layers::KeyScan;
+
+/// What running a model takes on one attention rank, beyond its matrices. Only estimates use it.
+struct AttentionCosts {
+  int residual_cols = 0;
+  int scratch_cols = 0;  // for a token, in the layer that needs most
+  bool tied_head = false;
+  std::vector<KeyScan> scans;  // of all layers
 };
 
 /// What the ranks and the front end need to know of a model.
@@ -49,8 +60,8 @@ struct ModelShape {
   int max_positions = 0;
   cache::CacheLayout cache;  // of one shard
   std::vector<placement::ExpertLayer> layers;
-  double attention_parameters = 0;         // of one layer, roughly
-  int head_cols = 0;                       // of the results of all heads
+  double attention_parameters = 0;         // of an average layer, roughly
+  int head_cols = 0;                       // of the results of all heads, in the widest layer
   std::vector<int> tensor_parallel_sizes;  // those that work
   AttentionCosts costs;
 
@@ -58,17 +69,20 @@ struct ModelShape {
   std::int64_t ubatch_cols() const { return costs.residual_cols + std::int64_t{2} * hidden_size; }
 };
 
-/// A model as its config describes it, from which each rank loads its own part.
+/// A model as its config describes it, without weights. Each rank loads what it runs from this.
 class Architecture {
  public:
-  virtual ~Architecture() = default;
+  explicit Architecture(DecoderSpec spec) : spec_(std::move(spec)) {}
 
-  ModelShape shape(int shards = 1) const { return shape_of_shard(shards); }
-  virtual std::unique_ptr<const Model> load_model(const layers::WeightLoader& loader) const = 0;
-  virtual Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const = 0;
+  ModelShape shape(int shards = 1) const;
+  std::unique_ptr<const Model> load_model(const layers::WeightLoader& loader) const;
+  /// A dense layer's experts are the slices of its MLP. A shared expert comes after the routed ones.
+  Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const;
 
  private:
-  virtual ModelShape shape_of_shard(int shards) const = 0;
+  layers::WeightLoader with_spelling(layers::WeightLoader loader) const;
+
+  DecoderSpec spec_;
 };
 
 }  // namespace cleave::models

@@ -3,18 +3,19 @@
 namespace cleave::models {
 
 DecoderSpec read_olmoe(const checkpoint::Config& config) {
-  DecoderSpec spec = DecoderSpec::read(config, {.vocab_size = 50304,
-                                                .hidden_size = 2048,
-                                                .intermediate_size = 2048,
-                                                .layers = 16,
-                                                .heads = 16,
-                                                .max_positions = 4096,
-                                                .norm_epsilon = 1e-5});
-  spec.grouped_query().bias = config.flag("attention_bias", false);
-  spec.grouped_query().norm = layers::QueryKeyNorm::all_heads;
-  spec.grouped_query().clip = static_cast<float>(config.positive("clip_qkv", 0));
-  spec.read_experts(config, {.experts = 64, .top_k = 8, .normalize = config.flag("norm_topk_prob", false)});
-  return spec;
+  DecoderReader reader(config, {.vocab_size = 50304,
+                                .hidden_size = 2048,
+                                .intermediate_size = 2048,
+                                .layers = 16,
+                                .heads = 16,
+                                .max_positions = 4096,
+                                .norm_epsilon = 1e-5});
+  layers::GroupedQuerySpec attention = reader.read_gqa();
+  attention.bias = config.flag("attention_bias", false);
+  attention.norm = layers::QueryKeyNorm::all_heads;
+  attention.clip = static_cast<float>(config.positive("clip_qkv", 0));
+  const bool normalize = config.flag("norm_topk_prob", false);
+  return reader.repeat({attention, reader.read_moe({.experts = 64, .top_k = 8, .normalize = normalize})});
 }
 
 }  // namespace cleave::models

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "checkpoint/quantization_config.hpp"
-#include "models/decoder_architecture.hpp"
 #include "models/families.hpp"
 
 namespace cleave::models {
@@ -126,8 +125,9 @@ void refuse_other_maths(const checkpoint::Config& config, const DecoderSpec& spe
     const auto* option = std::ranges::find(kMathsOptions, key, &Option::key);
     if (option != kMathsOptions.end()) config.refuse(key, option->neutral);
   }
+  // A family that has not read `layer_types` has the same attention in every layer.
   if (std::ranges::count(config.unread_keys(), "layer_types") == 0) return;
-  const auto* attention = std::get_if<layers::GroupedQuerySpec>(&spec.attention);
+  const auto* attention = std::get_if<layers::GroupedQuerySpec>(&spec.layers.front().attention);
   const bool has_window = attention != nullptr && attention->window > 0;
   const std::string every_layer = has_window ? "sliding_attention" : "full_attention";
   for (const std::string& type : config.texts("layer_types")) {
@@ -139,10 +139,10 @@ void refuse_other_maths(const checkpoint::Config& config, const DecoderSpec& spe
 }  // namespace
 
 std::unique_ptr<const Architecture> read_architecture(const checkpoint::Config& config) {
-  checkpoint::read_quantization(config);
+  checkpoint::read_quantization(config);  // only to refuse a scheme that we cannot read
   DecoderSpec spec = find_family(config).read(config);
   refuse_other_maths(config, spec);
-  return std::make_unique<DecoderArchitecture>(std::move(spec));
+  return std::make_unique<Architecture>(std::move(spec));
 }
 
 std::vector<std::string> unknown_keys(const checkpoint::Config& config) {

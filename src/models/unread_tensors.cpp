@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <optional>
+#include <span>
 
 #include <fmt/format.h>
 #include <fnmatch.h>
@@ -11,7 +12,7 @@
 namespace cleave::models {
 namespace {
 
-/// What published checkpoints carry that has no part in the logits of text, without any "model." before it.
+/// Tensors of published checkpoints that do not affect the logits of text. A leading "model." is left out.
 constexpr auto kSkippedTensors = std::to_array<const char*>({
     // Drafters, and the rotation that ModelSlim saves for them
     "mtp.*",
@@ -58,7 +59,7 @@ bool is_skipped(std::string name, const ModelShape& shape) {
   if (const std::optional<std::size_t> layer = layer_of(name)) {
     // V3's drafter follows the last layer, and so does the rest of a model that has been cut down.
     if (*layer >= shape.layers.size()) return true;
-    // A gate's bias only chooses experts. Where a table chooses them, V4's vision release has one anyway.
+    // A router's bias only chooses experts, but V4's vision release has one in hash-routed layers too.
     const bool is_gate_bias = name.ends_with(".gate.bias") || name.ends_with(".e_score_correction_bias");
     if (is_gate_bias && shape.layers[*layer].routes_by_token) return true;
   }

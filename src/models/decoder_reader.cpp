@@ -1,0 +1,75 @@
+#include "models/decoder_reader.hpp"
+
+#include <cmath>
+
+namespace cleave::models {
+namespace {
+
+constexpr int kMaxProjectionCols = 1 << 24;
+constexpr int kMaxExperts = 1 << 20;  // over all layers
+
+}  // namespace
+
+DecoderReader::DecoderReader(const checkpoint::Config& source, const DecoderDefaults& family_defaults)
+    : config(source), defaults(family_defaults) {
+  if (config.text("hidden_act", "silu") != "swish") config.refuse("hidden_act", R"("silu")");
+  spec.vocab_size = config.size("vocab_size", defaults.vocab_size);
+  spec.residual.hidden_size = config.size("hidden_size", defaults.hidden_size);
+  spec.residual.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon));
+  spec.tied_head = config.flag("tie_word_embeddings", false);
+  layer_count = config.size("num_hidden_layers", defaults.layers);
+  dense.width = config.size("intermediate_size", defaults.intermediate_size);
+}
+
+layers::GroupedQuerySpec DecoderReader::read_gqa() {
+  layers::GroupedQuerySpec gqa{.heads = config.size("num_attention_heads", defaults.heads)};
+  const bool defaults_to_mha = defaults.kv_heads == 0 || config.is_null("num_key_value_heads");
+  gqa.kv_heads = config.size("num_key_value_heads", defaults_to_mha ? gqa.heads : defaults.kv_heads);
+  if (gqa.heads % gqa.kv_heads != 0)
+    throw config.error("num_key_value_heads",
+                       fmt::format("it must divide the {} attention heads", gqa.heads));
+  gqa.head_dim = config.size("head_dim", spec.residual.hidden_size / gqa.heads);
+  if (gqa.head_dim == 0 || gqa.head_dim % 2 != 0 || gqa.head_dim > kMaxProjectionCols / gqa.heads) {
+    throw config.error("head_dim", fmt::format("{} heads of {} values cannot work; heads need an even size",
+                                               gqa.heads, gqa.head_dim));
+  }
+  gqa.scale = static_cast<float>(1 / std::sqrt(gqa.head_dim));
+  spec.ropes = {layers::Rope::read(config, gqa.head_dim, defaults.rope_theta, defaults.max_positions)};
+  return gqa;
+}
+
+MoeSpec DecoderReader::read_moe(RouterSpec router) {
+  std::string stated;
+  for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+    if (!config.has(key)) continue;
+    if (!stated.empty() && config.size(key, 0) != router.experts)
+      throw config.error(key, fmt::format("its synonym {} is {}", stated, router.experts));
+    stated = key;
+    router.experts = config.size(key, 0);
+  }
+  if (router.experts > kMaxExperts / layer_count) {
+    throw config.error(stated.empty() ? "num_hidden_layers" : stated,
+                       fmt::format("{} layers of {} experts are more than the {} that Cleave can place",
+                                   layer_count, router.experts, kMaxExperts));
+  }
+  router.top_k = config.size("num_experts_per_tok", router.top_k);
+  if (router.top_k > router.experts)
+    throw config.error("num_experts_per_tok", fmt::format("there are only {} experts", router.experts));
+  spec.estimated_router_rows = router.experts;
+  return {.router = router, .expert_width = dense.width};
+}
+
+DecoderSpec DecoderReader::repeat(const LayerSpec& layer) const {
+  DecoderSpec model = spec;
+  model.layers.assign(layer_count, layer);
+  return model;
+}
+
+int read_count_in_row(const checkpoint::Config& config, const std::string& key, int fallback, int width) {
+  const int count = config.size(key, fallback);
+  if (count > kMaxProjectionCols / width)
+    throw config.error(key, fmt::format("{} times {} values are more than a row can hold", count, width));
+  return count;
+}
+
+}  // namespace cleave::models

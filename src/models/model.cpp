@@ -1,0 +1,101 @@
+#include "models/model.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "layers/gated_mlp.hpp"
+
+namespace cleave::models {
+namespace {
+
+std::vector<int> tensor_parallel_sizes(const DecoderSpec& spec) {
+  const int heads = std::visit([](const auto& kind) { return kind.heads; }, spec.layers.front().attention);
+  std::vector<int> sizes;
+  for (int size = 1; size <= heads; ++size) {
+    const auto splits = [&](const LayerSpec& layer) {
+      return std::visit([&](const auto& kind) { return kind.splits_into(size); }, layer.attention);
+    };
+    if (std::ranges::all_of(spec.layers, splits)) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+void add_attention(const layers::AttentionShape& layer, ModelShape& model) {
+  model.cache.layers.push_back(layer.state);
+  model.cache.page_tokens = std::max(model.cache.page_tokens, layer.page_tokens);
+  model.head_cols = std::max(model.head_cols, layer.result_cols);
+  model.attention_parameters +=  // a running mean
+      (layer.parameters - model.attention_parameters) / static_cast<double>(model.cache.layers.size());
+  model.costs.scratch_cols = std::max(model.costs.scratch_cols, layer.scratch_cols);
+  model.costs.scans.insert(model.costs.scans.end(), layer.scans.begin(), layer.scans.end());
+}
+
+/// The FFN ranks take the routed experts, or the slices of the dense MLPs if the model has no others.
+placement::ExpertLayer expert_layer(const LayerSpec& layer, double hidden, bool model_has_moe) {
+  if (const MoeSpec* moe = layer.moe()) {
+    return {.experts = moe->router.experts,
+            .routes_per_token = moe->router.top_k,
+            .expert_parameters = 3 * hidden * moe->expert_width,
+            .shared_parameters = 3 * hidden * moe->shared_expert.width,
+            .routes_by_token = moe->routes_by_token};
+  }
+  const int width = std::get<DenseSpec>(layer.ffn).width;
+  const int slices = layers::dense_slices(width);
+  return {slices, slices, /*stays_on_attention=*/model_has_moe, 3 * hidden * width / slices};
+}
+
+layers::StoredMlp find_expert(const DecoderSpec& spec, const layers::WeightLoader& loader, int layer,
+                              int expert) {
+  const std::string prefix = layer_prefix(layer);
+  const int hidden = spec.residual.hidden_size;
+  const auto find_mlp = [&](const char* name, DenseSpec mlp) {
+    return layers::StoredMlp::find(loader, prefix + name, hidden, mlp.width, mlp.bias);
+  };
+  const MoeSpec* moe = spec.layers[layer].moe();
+  if (moe == nullptr) return find_mlp("mlp", std::get<DenseSpec>(spec.layers[layer].ffn)).slice(expert);
+  const int experts = moe->router.experts;
+  if (expert == experts) return find_mlp("mlp.shared_experts", moe->shared_expert);
+
+  const ExpertNames& names = spec.expert_names;
+  const int width = moe->expert_width;
+  const std::string name = fmt::format("{}{}.{}.", prefix, names.separate, expert);
+  auto stacked = std::ranges::find_if(names.stacked, [&](const ExpertNames::Stacked& spelling) {
+    return loader.contains(prefix + spelling.gates_and_ups);
+  });
+  if (!names.separate.empty() &&
+      (stacked == names.stacked.end() || loader.contains(name + names.gate + ".weight"))) {
+    return {loader.matrix(name + names.gate, width, hidden), loader.matrix(name + names.up, width, hidden),
+            loader.matrix(name + names.down, hidden, width)};
+  }
+  if (stacked == names.stacked.end()) stacked = names.stacked.begin();
+  return layers::StoredMlp::cut_from(
+      loader.tensor(prefix + stacked->gates_and_ups, {experts, width + width, hidden}),
+      loader.tensor(prefix + stacked->downs, {experts, hidden, width}), expert);
+}
+
+}  // namespace
+
+ModelShape Architecture::shape(int shards) const {
+  const int hidden = spec_.residual.hidden_size;
+  ModelShape model{spec_.vocab_size, hidden, spec_.ropes.back().max_positions};
+  model.tensor_parallel_sizes = tensor_parallel_sizes(spec_);
+  model.costs = {.residual_cols = spec_.residual.streams * hidden, .tied_head = spec_.tied_head};
+  const bool has_moe = std::ranges::any_of(spec_.layers, &LayerSpec::moe);
+  for (const LayerSpec& layer : spec_.layers) {
+    std::visit([&](const auto& kind) { add_attention(kind.shape(hidden, shards), model); }, layer.attention);
+    model.layers.push_back(expert_layer(layer, hidden, has_moe));
+  }
+  model.attention_parameters += 1.0 * hidden * spec_.estimated_router_rows;
+  return model;
+}
+
+layers::WeightLoader Architecture::with_spelling(layers::WeightLoader loader) const {
+  if (spec_.spell) loader.spell = std::bind_front(spec_.spell, std::cref(loader.checkpoint));
+  return loader;
+}
+
+Expert Architecture::load_expert(const layers::WeightLoader& loader, int layer, int expert) const {
+  return find_expert(spec_, with_spelling(loader), layer, expert).pack(loader, spec_.swiglu_limit);
+}
+
+}  // namespace cleave::models
