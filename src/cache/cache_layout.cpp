@@ -3,7 +3,7 @@
 namespace cleave::cache {
 namespace {
 
-/// One block of every stream that is in the pages, or of every one that is not.
+/// One page of all paged cache tensors, or one state slot of all the others.
 std::int64_t tensor_bytes(const CacheLayout& layout, DType dtype, bool paged) {
   std::int64_t bytes = 0;
   for (const LayerState& layer : layout.layers) {

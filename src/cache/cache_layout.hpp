@@ -7,11 +7,11 @@
 
 namespace cleave::cache {
 
-/// One kind of state that a layer keeps for each sequence.
+/// One tensor that a layer caches: paged if it grows with the sequence, and otherwise recurrent state.
 struct CacheTensorSpec {
   int cols = 0;
-  int tokens_per_entry = 0;  // for a stream in the pages
-  int state_rows = 0;        // for one in the state slot
+  int tokens_per_entry = 0;  // if it is paged
+  int state_rows = 0;        // if it is recurrent
   bool needs_float32 = false;
 
   bool is_paged() const { return tokens_per_entry > 0; }
@@ -21,13 +21,13 @@ struct CacheTensorSpec {
 };
 
 struct LayerState {
-  // Of keys and values, whose layout is the Device's.
+  // GQA's keys and values, which the Device lays out. Both are 0 for other attention.
   int kv_heads = 0;
   int head_dim = 0;
   std::vector<CacheTensorSpec> tensors;
 };
 
-/// All that a model keeps for a sequence.
+/// All that a model caches for a sequence.
 struct CacheLayout {
   int page_tokens = kPageTokens;
   std::vector<LayerState> layers;

@@ -7,16 +7,16 @@ namespace cleave::cache {
 
 CacheManager::CacheManager(CacheCapacity capacity)
     : capacity_(capacity),
-      state_slots_(capacity.state_slots, CacheCapacity::kMaxSnapshots),
-      pages_(capacity.pages, capacity.page_tokens, [this](int page) { state_slots_.forget(page); }) {}
+      states_(capacity.state_slots, CacheCapacity::kMaxSnapshots),
+      pages_(capacity.pages, capacity.page_tokens, [this](int page) { states_.forget(page); }) {}
 
 bool CacheManager::open(SequenceBlocks& blocks, Prefix sequence, int reusable) {
-  if (has_recurrent_state() && state_slots_.available() == 0) return false;
+  if (has_recurrent_state() && states_.available() == 0) return false;
   const auto tokens_held = [&] { return static_cast<int>(blocks.pages.size()) * capacity_.page_tokens; };
   blocks.pages = pages_.find(sequence.first(reusable));
   blocks.divergence_position = tokens_held();
   for (; has_recurrent_state() && !blocks.pages.empty(); blocks.pages.pop_back()) {
-    blocks.resumes_from = state_slots_.find(blocks.pages.back());
+    blocks.resumes_from = states_.find(blocks.pages.back());
     if (blocks.resumes_from) break;
   }
   blocks.computed = tokens_held();
@@ -26,7 +26,7 @@ bool CacheManager::open(SequenceBlocks& blocks, Prefix sequence, int reusable) {
     close(blocks);
     return false;
   }
-  blocks.state_slot = state_slots_.take();
+  blocks.state_slot = states_.take();
   return true;
 }
 
@@ -37,7 +37,7 @@ void CacheManager::advance(SequenceBlocks& blocks, int tokens, int prompt_tokens
                                    boundary_before(blocks.computed)};
   for (const int position : positions) {
     if (position <= start || position > blocks.computed) continue;
-    if (const std::optional<int> spare = state_slots_.take())
+    if (const std::optional<int> spare = states_.take())
       blocks.snapshots.push_back({position, *blocks.state_slot, *spare});
   }
 }
@@ -48,11 +48,11 @@ void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence, int prompt_t
   }
   for (const StateSnapshot& snapshot : blocks.snapshots) {
     const int page = blocks.pages[snapshot.position / capacity_.page_tokens - 1];
-    if (const auto passed = std::exchange(blocks.latest_page, std::nullopt)) state_slots_.forget(*passed);
+    if (const auto passed = std::exchange(blocks.rolling_page, std::nullopt)) states_.forget(*passed);
     if (snapshot.position != blocks.divergence_position &&
         snapshot.position != prompt_boundary(prompt_tokens))
-      blocks.latest_page = page;
-    state_slots_.keep(page, snapshot.to);
+      blocks.rolling_page = page;
+    states_.keep(page, snapshot.to);
   }
   blocks.snapshots.clear();
   blocks.resumes_from.reset();
@@ -60,7 +60,7 @@ void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence, int prompt_t
 
 void CacheManager::close(SequenceBlocks& blocks) {
   pages_.release(blocks.pages);
-  if (blocks.state_slot) state_slots_.give_back(*blocks.state_slot);
+  if (blocks.state_slot) states_.give_back(*blocks.state_slot);
   blocks = {};
 }
 

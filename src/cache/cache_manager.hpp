@@ -14,66 +14,66 @@ struct CacheCapacity {
 
   int pages = 0;
   int page_tokens = kPageTokens;
-  int state_slots = 0;  // none if the model has no state slot
+  int state_slots = 0;  // 0 if the model has no recurrent state
   bool reuses_prefixes = false;
 };
 
-/// What one sequence has of the cache.
+/// The pages and the state slot of one sequence.
 struct SequenceBlocks {
-  std::vector<int> pages;  // empty while it has nothing
+  std::vector<int> pages;  // its page table, empty while it waits
   std::optional<int> state_slot;
   int computed = 0;  // tokens
 
   // For the step under way.
-  std::optional<int> resumes_from;  // a snapshot, to be copied into the state slot first
+  std::optional<int> resumes_from;  // the slot of a snapshot, to be copied into `state_slot` first
   std::vector<StateSnapshot> snapshots;
 
   // The manager's own.
   int published_pages = 0;
-  int divergence_position = 0;     // where it leaves an earlier sequence that has no snapshot there
-  std::optional<int> latest_page;  // of a snapshot that its next one replaces
+  int divergence_position = 0;  // where its match in the prefix cache ends; a snapshot there serves others
+  std::optional<int> rolling_page;  // the page of its rolling snapshot, which its next one replaces
 };
 
-/// Decides, on integers alone, where every family's sequences keep their state, and what a new one can reuse.
-/// A prefix is reused in whole pages. A model with a state slot can resume only where a snapshot of it was
+/// Allocates pages and state slots, and runs the prefix cache, for every family. It touches no tensor.
+/// A prefix is reused in whole pages. A model with recurrent state can resume only where a state snapshot was
 /// taken: at the last page boundary of a prompt, at the last one that a sequence has reached, and where two
-/// sequences part.
+/// sequences diverge.
 class CacheManager {
  public:
   explicit CacheManager(CacheCapacity capacity);
   CacheManager(const CacheManager&) = delete;
   CacheManager& operator=(const CacheManager&) = delete;
 
-  /// Finds room for all of `sequence`, and skips what it can of its first `reusable` tokens. False leaves the
-  /// sequence's blocks empty.
+  /// Allocates for all of `sequence`, and takes what it can of its first `reusable` tokens from the prefix
+  /// cache. If there is no room, it returns false and leaves `blocks` empty.
   bool open(SequenceBlocks& blocks, Prefix sequence, int reusable);
-  /// The most of `prefix` that `open` could skip now.
+  /// An upper bound on the tokens of `prefix` that `open` would find cached.
   int tokens_found(Prefix prefix) const {
     return static_cast<int>(pages_.find(prefix).size()) * capacity_.page_tokens;
   }
   bool grow(SequenceBlocks& blocks, int tokens) { return pages_.reserve(blocks.pages, tokens); }
-  /// Counts `tokens` more as computed, and orders the snapshots that fall among them.
+  /// Counts `tokens` more as computed, and schedules the state snapshots that fall among them.
   void advance(SequenceBlocks& blocks, int tokens, int prompt_tokens);
-  /// After a step: lets other sequences find what it computed.
+  /// After a step: adds the new full pages and snapshots to the prefix cache.
   void publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens);
-  /// From now on, nothing is found that begins with the sequence's blocks's first page.
+  /// Invalidates every cached prefix that begins with the sequence's first page.
   void hide(const SequenceBlocks& blocks) {
     if (blocks.published_pages > 0) pages_.hide(blocks.pages.front());
   }
-  /// The sequence's blocks must have been published since its last step.
+  /// Frees the blocks, which must have been published since their last step.
   void close(SequenceBlocks& blocks);
 
   int free_pages() const { return pages_.available(); }
-  int free_state_slots() const { return state_slots_.available(); }
+  int free_state_slots() const { return states_.available(); }
 
  private:
   bool has_recurrent_state() const { return capacity_.state_slots > 0; }
   int boundary_before(int position) const { return position - position % capacity_.page_tokens; }
-  /// The same prompt again has its last token to compute, for the logits.
+  /// A repeated prompt must still compute its last token, for the logits.
   int prompt_boundary(int prompt_tokens) const { return boundary_before(prompt_tokens - 1); }
 
   CacheCapacity capacity_;
-  StateStore state_slots_;
+  StateStore states_;
   PageStore pages_;
 };
 

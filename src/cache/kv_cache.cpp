@@ -3,7 +3,9 @@
 namespace cleave::cache {
 
 void LayerCache::copy_state(Device& device, int from, int to) const {
-  for (const CacheTensor& tensor : state_slots) device.copy(tensor.block(from), tensor.block(to));
+  for (const CacheTensor& tensor : tensors) {
+    if (tensor.tokens_per_entry == 0) device.copy(tensor.block(from), tensor.block(to));
+  }
 }
 
 KvCache::KvCache(Device& device, const CacheLayout& layout, DType dtype, int pages, int state_slots) {
@@ -20,7 +22,6 @@ KvCache::KvCache(Device& device, const CacheLayout& layout, DType dtype, int pag
                                        block_rows * (spec.is_paged() ? pages : state_slots), spec.cols);
       rows.data = allocate(rows.rows * rows.stride_bytes);
       layer.tensors.push_back({rows, block_rows, spec.tokens_per_entry});
-      if (!spec.is_paged()) layer.state_slots.push_back(layer.tensors.back());
     }
   }
 }

@@ -7,14 +7,14 @@
 namespace cleave::cache {
 
 struct LayerCache {
-  PagedKv keys_and_values;               // with no sequences
-  std::vector<CacheTensor> tensors;      // in the order of the LayerState
-  std::vector<CacheTensor> state_slots;  // those of them that are in the state slot
+  PagedKv keys_and_values;           // with no sequences
+  std::vector<CacheTensor> tensors;  // in the order of the LayerState
 
+  /// Copies the recurrent state from one state slot to another.
   void copy_state(Device& device, int from, int to) const;
 };
 
-/// The memory behind the pages and the state slots. A number means the same place in every layer.
+/// The memory behind the pages and the state slots. A page or slot has the same index in every layer.
 class KvCache {
  public:
   KvCache(Device& device, const CacheLayout& layout, DType dtype, int pages, int state_slots);

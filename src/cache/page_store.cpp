@@ -40,8 +40,8 @@ int PageStore::take() {
   if (pool_.available() == 0) {
     const int oldest = idle_.front();
     idle_.pop_front();
-    published_.erase(pages_[oldest].entry.value_or(published_.end()));
-    forget_(oldest);
+    published_.erase(pages_[oldest].published.value_or(published_.end()));
+    on_evict_(oldest);
     pool_.give_back(oldest);
   }
   const int page = pool_.take();
@@ -51,27 +51,27 @@ int PageStore::take() {
 }
 
 void PageStore::publish(std::vector<int>& pages, int index, Prefix sequence) {
-  const auto [entry, is_new] = published_.try_emplace(key_of(pages, index, sequence), pages[index]);
+  const auto [published, is_new] = published_.try_emplace(key_of(pages, index, sequence), pages[index]);
   if (is_new) {
-    pages_[pages[index]].entry = entry;
+    pages_[pages[index]].published = published;
     return;
   }
-  // The same tokens give the same bits.
-  pool_.give_back(std::exchange(pages[index], entry->second));
+  // By batch invariance, the two pages are bitwise identical.
+  pool_.give_back(std::exchange(pages[index], published->second));
   share({&pages[index], 1});
 }
 
 void PageStore::hide(int page) {
-  auto node = published_.extract(pages_[page].entry.value_or(published_.end()));
+  auto node = published_.extract(pages_[page].published.value_or(published_.end()));
   node.key() = {.previous_page = page};
-  pages_[page].entry = published_.insert(std::move(node)).position;
+  pages_[page].published = published_.insert(std::move(node)).position;
 }
 
 void PageStore::release(std::vector<int>& pages) {
   for (; !pages.empty(); pages.pop_back()) {
     Page& page = pages_[pages.back()];
     if (--page.users > 0) continue;
-    if (page.entry) {
+    if (page.published) {
       page.place_in_idle = idle_.insert(idle_.end(), pages.back());
     } else {
       pool_.give_back(pages.back());

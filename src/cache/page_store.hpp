@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cache/number_pool.hpp"
@@ -13,15 +14,14 @@
 
 namespace cleave::cache {
 
-/// Counts the users of each page. A full page can be published under its tokens and the page before it; it
-/// then stays to be found again until its memory is needed.
+/// Reference-counted pages, and the prefix cache over them. A full page is published under its tokens and the
+/// page before it. Once it has no users, it stays cached until it is evicted, least recently used first.
 class PageStore {
  public:
-  /// `forget` hears of each published page that is given up.
-  PageStore(int capacity, int page_tokens, std::function<void(int page)> forget)
-      : pool_(capacity), page_tokens_(page_tokens), forget_(std::move(forget)) {}
+  PageStore(int capacity, int page_tokens, std::function<void(int page)> on_evict)
+      : pool_(capacity), page_tokens_(page_tokens), on_evict_(std::move(on_evict)) {}
 
-  /// Those with no user, published or not.
+  /// Pages with no user, published or not.
   int available() const { return pool_.available() + static_cast<int>(idle_.size()); }
 
   /// The published pages that `prefix` begins with.
@@ -30,10 +30,9 @@ class PageStore {
   void share(std::span<const int> pages);
   /// Lengthens a page table to hold `tokens`, or returns false and leaves it as it was.
   bool reserve(std::vector<int>& pages, int tokens);
-  /// Publishes `pages[index]`, which comes after published ones. If it has a twin, the table gets that
-  /// instead.
+  /// Publishes `pages[index]`, which follows published ones, or swaps it for an equal published page.
   void publish(std::vector<int>& pages, int index, Prefix sequence);
-  /// Keeps `find` from a published page, and so from all that follow it. They are given up in their turn.
+  /// Keeps `find` from a published page, and so from all that follow it. They are evicted as usual.
   void hide(int page);
   void release(std::vector<int>& pages);
 
@@ -48,7 +47,7 @@ class PageStore {
   };
   struct Page {
     int users = 0;
-    std::optional<std::map<Key, int>::iterator> entry;
+    std::optional<std::map<Key, int>::iterator> published;
     std::list<int>::iterator place_in_idle;
   };
 
@@ -57,10 +56,10 @@ class PageStore {
 
   NumberPool pool_;
   int page_tokens_;
-  std::function<void(int)> forget_;
+  std::function<void(int)> on_evict_;
   std::vector<Page> pages_;
   std::map<Key, int> published_;
-  /// Published pages with no user, the next to go first. Each is ahead of the page that it follows.
+  /// Published pages with no user, in order of eviction. Each is ahead of the page that it follows.
   std::list<int> idle_;
 };
 

@@ -8,8 +8,8 @@
 
 namespace cleave::cache {
 
-/// The first tokens of a sequence, as caches know them. Equal tokens in different namespaces have nothing in
-/// common, so that one client cannot learn from a hit what another has sent.
+/// The first tokens of a sequence, as a key of the prefix cache. Tokens in different namespaces never match,
+/// so that one client cannot learn from a hit what another has sent.
 struct Prefix {
   std::string_view cache_namespace;
   std::span<const TokenId> tokens;

@@ -7,40 +7,40 @@
 
 namespace cleave::cache {
 
-/// An order to copy a sequence's state slot as it stands at a position, before that token.
+/// An order to copy a sequence's recurrent state, as it is before the token at `position`, between two slots.
 struct StateSnapshot {
   int position = 0;
   int from = 0;
   int to = 0;
 };
 
-/// The state slots of running sequences, and a bounded number of snapshots, each kept under the page that it
-/// ends. Running sequences come first.
+/// Allocates state slots to running sequences and to a bounded number of state snapshots. A snapshot is kept
+/// under the page at whose end it was taken.
 class StateStore {
  public:
   StateStore(int capacity, int max_snapshots) : pool_(capacity), max_snapshots_(max_snapshots) {}
 
-  int available() const { return pool_.available() + static_cast<int>(kept_.size()); }
+  int available() const { return pool_.available() + static_cast<int>(snapshots_.size()); }
 
-  /// Gives up the least recently used snapshot if it must.
+  /// Evicts the least recently used snapshot if no slot is free.
   std::optional<int> take();
   void give_back(int state_slot) { pool_.give_back(state_slot); }
 
-  /// Makes a state slot that was taken the snapshot at the end of `page`.
+  /// Keeps a slot from `take` as the snapshot of `page`.
   void keep(int page, int state_slot);
-  /// Counts as a use.
+  /// The slot of the page's snapshot, which becomes the most recently used.
   std::optional<int> find(int page);
   void forget(int page);
 
  private:
-  struct Kept {
+  struct Snapshot {
     int page;
     int state_slot;
   };
 
   NumberPool pool_;
   int max_snapshots_;
-  std::list<Kept> kept_;  // least recently used first
+  std::list<Snapshot> snapshots_;  // least recently used first
 };
 
 }  // namespace cleave::cache

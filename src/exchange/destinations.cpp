@@ -26,9 +26,9 @@ void Destinations::remove(int destination) {
 
 bool Destinations::choose(int layer, std::span<const int> routes_to_expert,
                           std::vector<int>& destination_of_expert) {
-  // Less than any expert's cost, so that equals take turns.
+  // The starting loads break ties round robin, and are less than any expert's cost.
   loads_.resize(size());
-  for (std::int64_t turn = ++choices_; std::int64_t& load : loads_) load = turn++ % size();
+  for (std::int64_t offset = ++choices_; std::int64_t& load : loads_) load = offset++ % size();
 
   destination_of_expert.assign(routes_to_expert.size(), kLocal);
   for (int expert = 0; expert < std::ssize(routes_to_expert); ++expert) {

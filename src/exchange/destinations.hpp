@@ -11,7 +11,7 @@
 namespace cleave::exchange {
 
 /// Where an attention rank can send rows: to itself, and to the FFN ranks that it has links with. They are
-/// numbered densely, and a number that is given up goes to the next to come.
+/// numbered densely, and a number that is freed is reused.
 class Destinations {
  public:
   static constexpr int kLocal = 0;
@@ -25,7 +25,7 @@ class Destinations {
   void add(int holder, std::shared_ptr<transport::Link> link);
   void remove(int destination);
 
-  /// Picks a destination for each expert that has routes: this rank if it has the weights, and otherwise so
+  /// Chooses a destination for each expert that has routes: this rank if it has the weights, and otherwise so
   /// that all have about as much to do. False if one has no holder within reach.
   bool choose(int layer, std::span<const int> routes_to_expert, std::vector<int>& destination_of_expert);
 

@@ -4,14 +4,8 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
-#include "exchange/slot_rows.hpp"
 
 namespace cleave::exchange {
-namespace {
-
-constexpr int kLocal = Destinations::kLocal;
-
-}  // namespace
 
 bool ExpertClient::Chunk::awaits_any() const {
   for (int destination = 0; destination < std::ssize(items); ++destination) {
@@ -77,9 +71,9 @@ bool ExpertClient::dispatch_send(Transfer& transfer) {
 int ExpertClient::chunk_tokens(const Transfer& transfer) const {
   const std::int64_t unsent = transfer.rows.rows - transfer.sent_tokens;
   if (placement_.holds(placement_.attention_holder(), transfer.layer, 0)) return static_cast<int>(unsent);
-  const std::int64_t most = wire::routes_that_fit(format_, slot_bytes_) / transfer.routes->per_token;
-  expect(most > 0, "slots with room for one token");
-  return static_cast<int>(ceil_div(unsent, ceil_div(unsent, most)));
+  const std::int64_t max_tokens = wire::routes_that_fit(format_, slot_bytes_) / transfer.routes->per_token;
+  expect(max_tokens > 0, "slots with room for one token");
+  return static_cast<int>(ceil_div(unsent, ceil_div(unsent, max_tokens)));
 }
 
 bool ExpertClient::try_send(int slot) {
@@ -125,12 +119,12 @@ bool ExpertClient::route(Chunk& chunk) {
 void ExpertClient::send(int slot) {
   const Chunk& chunk = chunks_[slot];
   std::vector<DispatchTarget> targets(chunk.items.size());
-  std::vector<wire::Draft> drafts(chunk.items.size());
+  std::vector<wire::Draft> messages(chunk.items.size());
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (!chunk.uses(rank)) continue;
     transport::Link& link = *destinations_.link(rank);
-    drafts[rank] = wire::write_item(chunk.items[rank], format_, link.outbox(slot));
-    targets[rank] = {on_device(drafts[rank].body.rows, link), drafts[rank].body.row_of_route};
+    messages[rank] = wire::write_item(chunk.items[rank], format_, link.outbox(slot));
+    targets[rank] = {wire::on_device(messages[rank].body.rows, link), messages[rank].body.row_of_route};
   }
   const wire::Item& local = chunk.items[kLocal];
   local_row_of_route_.resize(local.routes);
@@ -142,7 +136,7 @@ void ExpertClient::send(int slot) {
   if (local.routes == 0) device_.rest();
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (chunk.uses(rank))
-      destinations_.link(rank)->publish_rows(slot, drafts[rank].head_bytes, drafts[rank].bytes);
+      destinations_.link(rank)->publish_rows(slot, messages[rank].head_bytes, messages[rank].bytes);
   }
 }
 
@@ -187,22 +181,23 @@ void ExpertClient::collect_replies(int destination, transport::Link& link) {
       Chunk& chunk = chunks_[arrival->slot];
       if (!chunk.awaits(destination)) throw Error("none was owed");
       chunk.results[destination] =
-          on_device(wire::read_reply(arrival->bytes, format_, chunk.items[destination]), link);
+          wire::on_device(wire::read_reply(arrival->bytes, format_, chunk.items[destination]), link);
     }
   } catch (const Error& error) {
     link.cut(fmt::format("a malformed reply came: {}", error.what()));
   }
 }
 
-/// Even replies that have come are given up, as they lie in the link's window.
+/// Failover. Even replies that have come are discarded, as they lie in the lost link's memory.
 void ExpertClient::drop(int destination) {
   bool was_in_use = false;
   for (Chunk& chunk : chunks_) {
     if (!chunk.uses(destination)) continue;
     chunk.items[destination] = {};
-    chunk.must_be_sent = was_in_use = true;
+    chunk.must_be_sent = true;
+    was_in_use = true;
   }
-  failovers_ += was_in_use ? 1 : 0;
+  if (was_in_use) ++failovers_;
   destinations_.remove(destination);
 }
 

@@ -12,7 +12,7 @@
 
 namespace cleave::exchange {
 
-/// One layer's rows on their way to the experts and back. It must stay in place until it is done.
+/// The dispatch and combine of one micro-batch at one layer. It must not move until it is done.
 struct Transfer {
   int layer = 0;
   Tensor rows;
@@ -27,17 +27,17 @@ struct Transfer {
   bool is_done() const { return combined_tokens == rows.rows; }
 };
 
-/// An attention rank's side of the exchange. Neither operator blocks; each returns whether it got anywhere.
+/// An attention rank's side of dispatch and combine. Neither blocks; each returns whether it made progress.
 ///
-/// A transfer travels as chunks of whole tokens, sized to the slots, so any batch fits any window and a chunk
-/// can be summed where its replies lie. A chunk uses the same slot number on every link. A holder with no
-/// routes gets nothing and owes nothing.
+/// A transfer is cut into chunks of whole tokens, sized to a channel's slots, so that any batch fits and
+/// replies can be summed in place. A chunk sends one item to each holder (a rank that holds experts) that it
+/// has routes to, in the same slot number on every link. Other holders get nothing and owe nothing.
 ///
 /// A chunk that loses one of its holders is sent again, once the others have answered and so freed the slot.
 /// It waits for as long as one of its experts has no holder.
 class ExpertClient {
  public:
-  /// `local` is what the attention rank holds itself. `residents`, if given, hears of all routes.
+  /// `local` is what the attention rank holds itself. `residents`, if given, counts all routes.
   ExpertClient(Device& device, const placement::Placement& placement, const HeldExperts& local,
                wire::Format format, ResidentExperts* residents = nullptr);
 
@@ -48,14 +48,15 @@ class ExpertClient {
   bool run_on_device(const Transfer& transfer);
   /// Sends as many chunks as there are free slots, and runs the local experts on them.
   bool dispatch_send(Transfer& transfer);
-  /// Sums every chunk, of any transfer, whose replies are all in. A malformed reply costs its sender the
-  /// link.
+  /// Combines every chunk, of any transfer, whose replies are all in. A malformed reply cuts its link.
   bool combine_recv();
 
   /// Times that a lost holder's rows had to be sent again, since the last call.
   std::int64_t take_failovers() { return std::exchange(failovers_, 0); }
 
  private:
+  static constexpr int kLocal = Destinations::kLocal;
+
   struct Chunk {
     Transfer* transfer = nullptr;  // null while the slot is free
     int first_token = 0;

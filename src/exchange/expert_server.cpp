@@ -1,9 +1,9 @@
 #include "exchange/expert_server.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.hpp"
-#include "exchange/slot_rows.hpp"
 
 namespace cleave::exchange {
 
@@ -37,7 +37,7 @@ std::optional<ExpertServer::Work> ExpertServer::receive_from(
     }
   }
   work.reply = wire::write_reply(work.item, format_, peer->outbox(work.slot));
-  for (Tensor* rows : {&work.rows, &work.reply.body.rows}) *rows = on_device(*rows, *peer);
+  for (Tensor* rows : {&work.rows, &work.reply.body.rows}) *rows = wire::on_device(*rows, *peer);
   return work;
 }
 

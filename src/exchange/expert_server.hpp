@@ -4,16 +4,16 @@
 #include <optional>
 #include <vector>
 
-#include "exchange/held_experts.hpp"
 #include "exchange/wire.hpp"
+#include "placement/placement.hpp"
 #include "transport/link.hpp"
 
 namespace cleave::exchange {
 
-/// An FFN rank's side of the exchange. It keeps nothing from one item to the next, and never blocks.
+/// An FFN rank's side of dispatch and combine. It keeps nothing from one item to the next, and never blocks.
 class ExpertServer {
  public:
-  /// An item whose rows lie in the window, and whose results are to be written into the window.
+  /// An item to run. Its rows lie in the link's window, and its results are written there.
   struct Work : wire::Received {
     std::shared_ptr<transport::Link> peer;  // keeps the window mapped, even if the peer is dropped meanwhile
     int slot = 0;
@@ -42,7 +42,7 @@ class ExpertServer {
   const placement::Placement& placement_;
   int holder_;
   wire::Format format_;
-  std::vector<std::shared_ptr<transport::Link>> peers_;  // in rotation: the next to be asked is first
+  std::vector<std::shared_ptr<transport::Link>> peers_;  // round robin: the next to be polled is first
 };
 
 }  // namespace cleave::exchange

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <span>
+#include <vector>
 
 #include "placement/placement.hpp"
 #include "tensor/weight.hpp"
 
 namespace cleave::exchange {
 
-/// The weights of one holder's experts.
+/// The weights of the experts that one rank, their holder, runs.
 class HeldExperts {
  public:
   /// Calls `load(layer, expert)` for this holder's experts, and for the first `resident_slots` of each layer.
@@ -16,6 +19,7 @@ class HeldExperts {
 
   /// Those that others hold are empty.
   std::span<const Expert> layer(int index) const { return layers_[index]; }
+  /// All numbers past the routed experts mean the shared one.
   const Expert& at(int layer, int expert) const {
     return layers_[layer][std::min<std::size_t>(expert, layers_[layer].size() - 1)];
   }

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "exchange/slot_rows.hpp"
+#include "exchange/wire.hpp"
 
 namespace cleave::exchange {
 namespace {
@@ -18,11 +18,11 @@ Tensor piece_in(std::span<std::byte> bytes, Tensor rest) {
                             static_cast<int>(std::min<std::int64_t>(rows, rest.rows)), rest.cols);
 }
 
-template <typename Parcels>
-Tensor cut_off(Parcels& parcels, int rows) {
-  Tensor& rest = parcels.front().rows;
+template <typename Copies>
+Tensor pop_rows(Copies& copies, int rows) {
+  Tensor& rest = copies.front().rows;
   const Tensor first = std::exchange(rest, rest.slice_rows(rows, rest.rows - rows)).slice_rows(0, rows);
-  if (rest.rows == 0) parcels.pop_front();
+  if (rest.rows == 0) copies.pop_front();
   return first;
 }
 
@@ -50,11 +50,11 @@ void PeerGroup::swap_rows(std::span<const Tensor> outgoing, std::span<const Tens
 
 void PeerGroup::broadcast(std::span<int> words) {
   static_assert(sizeof(int) == size_of(DType::float32));
-  const Parcel parcel{Tensor::contiguous(std::as_writable_bytes(words).data(), DType::float32,
-                                         static_cast<int>(words.size()), 1),
-                      true};
-  if (shard_.index > 0) return peers_.front().incoming.push_back(parcel);
-  for (Peer& peer : peers_) peer.outgoing.push_back(parcel);
+  const Copy all_words{Tensor::contiguous(std::as_writable_bytes(words).data(), DType::float32,
+                                          static_cast<int>(words.size()), 1),
+                       true};
+  if (shard_.index > 0) return peers_.front().incoming.push_back(all_words);
+  for (Peer& peer : peers_) peer.outgoing.push_back(all_words);
 }
 
 bool PeerGroup::is_idle() const {
@@ -76,7 +76,7 @@ bool PeerGroup::advance() {
 
 bool PeerGroup::advance(Peer& peer) {
   while (const std::optional<transport::Channel::Arrival> arrival = peer.link->receive()) {
-    if (!std::exchange(peer.is_away.at(arrival->slot), false))
+    if (!std::exchange(peer.in_flight.at(arrival->slot), false))
       peer.arrived.at(arrival->slot) = arrival->bytes;
   }
   bool moved = false;
@@ -86,10 +86,10 @@ bool PeerGroup::advance(Peer& peer) {
 
 bool PeerGroup::send_piece(Peer& peer) {
   const int slot = peer.first_own_slot + peer.next_sent;
-  if (peer.outgoing.empty() || std::exchange(peer.is_away.at(slot), true)) return false;
+  if (peer.outgoing.empty() || std::exchange(peer.in_flight.at(slot), true)) return false;
   const auto [rest, on_host] = peer.outgoing.front();
   const Tensor piece = piece_in(peer.link->outbox(slot), rest);
-  copy(cut_off(peer.outgoing, piece.rows), on_host ? piece : on_device(piece, *peer.link), on_host);
+  copy(pop_rows(peer.outgoing, piece.rows), on_host ? piece : wire::on_device(piece, *peer.link), on_host);
   const std::int64_t bytes = piece.rows * piece.stride_bytes;
   peer.link->publish_rows(slot, on_host ? bytes : 0, bytes);
   peer.next_sent = (peer.next_sent + 1) % kSlotsEach;
@@ -101,7 +101,7 @@ bool PeerGroup::take_piece(Peer& peer) {
   if (peer.incoming.empty() || peer.arrived.at(slot).empty()) return false;
   const auto [rest, on_host] = peer.incoming.front();
   const Tensor piece = piece_in(std::exchange(peer.arrived.at(slot), {}), rest);
-  copy(on_host ? piece : on_device(piece, *peer.link), cut_off(peer.incoming, piece.rows), on_host);
+  copy(on_host ? piece : wire::on_device(piece, *peer.link), pop_rows(peer.incoming, piece.rows), on_host);
   peer.link->publish(slot, 0);
   peer.next_taken = (peer.next_taken + 1) % kSlotsEach;
   return true;

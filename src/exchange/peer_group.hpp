@@ -11,9 +11,10 @@
 
 namespace cleave::exchange {
 
-/// Copies between the ranks of one replica. It never adds, which would change bits, and never blocks.
+/// All-to-all and broadcast among the tensor-parallel shards of one replica. It never blocks, and it only
+/// copies, as an all-reduce would make the bits depend on the layout.
 ///
-/// Both ends of a copy name it, in the same order and with the same shape. Its memory must stay until the
+/// Both ends must post a copy, in the same order and with the same shape. Its memory must stay until the
 /// group is idle.
 class PeerGroup {
  public:
@@ -28,7 +29,7 @@ class PeerGroup {
 
   Shard shard() const { return shard_; }
 
-  /// Starts an exchange with every shard, this one included. Both lists are by shard.
+  /// Starts an all-to-all, this shard included. Both lists are by shard.
   void swap_rows(std::span<const Tensor> outgoing, std::span<const Tensor> incoming);
   /// From shard 0 to the others, in the host's memory.
   void broadcast(std::span<int> words);
@@ -38,7 +39,7 @@ class PeerGroup {
   bool advance();
 
  private:
-  struct Parcel {
+  struct Copy {
     Tensor rows;  // those still to go
     bool on_host = false;
   };
@@ -46,10 +47,10 @@ class PeerGroup {
   struct Peer {
     std::shared_ptr<transport::Link> link;
     int first_own_slot = 0;
-    std::deque<Parcel> outgoing, incoming;
+    std::deque<Copy> outgoing, incoming;
     int next_sent = 0;
     int next_taken = 0;
-    std::array<bool, transport::Channel::kSlots> is_away{};
+    std::array<bool, transport::Channel::kSlots> in_flight{};  // own slots that are not yet handed back
     std::array<std::span<std::byte>, transport::Channel::kSlots> arrived{};
   };
 

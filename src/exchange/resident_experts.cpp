@@ -58,7 +58,7 @@ void ResidentExperts::count(int layer, std::span<const int> experts) {
     if (expert >= std::ssize(counts.routes)) continue;  // the shared one
     ++counts.routes[expert];
     ++counts.routes_since_halving;
-    served_routes_ += held_.has(layer, expert) ? 1 : 0;
+    if (held_.has(layer, expert)) ++served_routes_;
   }
   if (counts.routes_since_halving < kHalfLifeRoutes * std::ssize(counts.routes)) return;
   for (int& routes : counts.routes) routes /= 2;

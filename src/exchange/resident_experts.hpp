@@ -12,16 +12,12 @@
 // and runs itself. The Placement does not know of them, so any of them can be dropped between two steps.
 namespace cleave::exchange {
 
-/// How many experts of each layer fit in `budget_bytes`, spread evenly. A shared expert stays where it is
-/// placed.
+/// How many experts of each layer fit in `budget_bytes`, spread evenly. Shared experts are left out.
 std::vector<int> resident_slots(const std::vector<placement::ExpertLayer>& layers,
                                 const placement::ExpertBytes& bytes, std::int64_t budget_bytes);
 
-/// Counts a rank's recent routes, and says which experts should be resident. A layer keeps its number of
-/// them.
-///
-/// A layer that routes by token id is not counted, and keeps its first experts: its residents would tell the
-/// tokens.
+/// Counts a rank's recent routes, and says which experts should be resident. Each layer's number is fixed.
+/// A hash-routed layer is not counted, and keeps its first experts: its residents would reveal the tokens.
 class ResidentExperts {
  public:
   struct Swap {

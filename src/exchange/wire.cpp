@@ -57,17 +57,17 @@ Draft write_header(const Header& header, std::span<std::byte> slot) {
   return {Layout(header).rows, bytes, body_of(header, slot)};
 }
 
-/// A header of the same kind and row format as `model`, whose sizes add up to the message's.
-Header read_header(std::span<const std::byte> message, const Header& model) {
+/// A header of the same kind and row format as `expected`, whose sizes add up to the message's.
+Header read_header(std::span<const std::byte> message, const Header& expected) {
   Header header{};
   if (message.size() < sizeof header) throw Error("a message of {} bytes is too short", message.size());
   std::memcpy(&header, message.data(), sizeof header);
-  if (header.magic != model.magic || header.version != model.version) {
+  if (header.magic != expected.magic || header.version != expected.version) {
     throw Error("a message has the unknown kind {:#x}, version {}", header.magic, header.version);
   }
-  if (header.dtype != model.dtype || header.cols != model.cols) {
+  if (header.dtype != expected.dtype || header.cols != expected.cols) {
     throw Error("a message has rows of {} values of type {}, not {} of {}", header.cols, header.dtype,
-                model.cols, name_of(static_cast<DType>(model.dtype)));
+                expected.cols, name_of(static_cast<DType>(expected.dtype)));
   }
   if (header.rows < 1 || header.groups < 0 || header.routes < 0 ||
       Layout(header).end != std::ssize(message)) {

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "tensor/device.hpp"
+#include "transport/channel.hpp"
 
-// The messages of the exchange. An item describes itself, so an FFN rank needs no other word from anyone:
+// The messages of dispatch and combine. An item is one dispatch message: the routes of some tokens, at one
+// layer, to one holder (a rank that holds their experts). It describes itself, and needs no set-up:
 //
 //   item:   header | groups | the row of each route | rows, one for each token
 //   reply:  header | rows, one for each route, unweighted
@@ -18,26 +20,27 @@ struct Format {
   int cols = 0;
   DType dtype = DType::bfloat16;
   bool int8_items = false;  // replies always have `dtype`
-  bool hadamard = false;    // int8 rows are rotated as the experts' weights were
+  bool hadamard = false;    // int8 rows get the Hadamard rotation that the experts' weights got
 
   DType item_dtype() const { return int8_items ? DType::int8 : dtype; }
 };
 
+/// An item's routes to one expert.
 struct Group {
   int expert = 0;
   int routes = 0;
 };
 
-/// Work for one holder at one layer, less its rows and their indices.
+/// An item without its rows and their indices.
 struct Item {
-  int transfer = 0;  // a serial number, which the chunks of one transfer share and the reply repeats
+  int transfer = 0;  // the serial number of its Transfer, which the reply repeats
   int layer = 0;
   int rows = 0;
   int routes = 0;
   std::vector<Group> groups;  // by rising expert
 };
 
-/// A message in a slot, with the parts that its writer has still to fill.
+/// A message in a slot, whose body its writer has still to fill.
 struct Draft {
   std::int64_t head_bytes = 0;  // before the rows
   std::int64_t bytes = 0;
@@ -62,5 +65,11 @@ Draft write_reply(const Item& item, Format format, std::span<std::byte> slot);
 Tensor read_reply(std::span<std::byte> message, Format format, const Item& item);
 /// The layer that an item or a reply claims. Nothing for any other message.
 std::optional<int> layer_in(std::span<const std::byte> message);
+
+/// Rows that lie in one of the channel's slots, as the rank's Device sees them.
+inline Tensor on_device(Tensor rows, const transport::Channel& channel) {
+  rows.data = channel.device_address(rows.data);
+  return rows;
+}
 
 }  // namespace cleave::exchange::wire

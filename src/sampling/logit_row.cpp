@@ -14,7 +14,7 @@ namespace cleave::sampling {
 namespace {
 
 constexpr int kBlock = LogitBlocks::kBlock;
-// A block is summed as a table, column by column, so that the width of a vector changes nothing.
+// A block is summed as a table, column by column, so that the SIMD width does not change the sum.
 constexpr int kColumns = 8;
 constexpr int kRows = kBlock / kColumns;
 using Blocks = std::span<const float* const>;
@@ -169,7 +169,7 @@ void run_on_vectors(Kernel& kernel) {
 /// Keeps the `count` likeliest, with the least likely of them last.
 void keep_likeliest(std::vector<Candidate>& candidates, int count) {
   const auto is_likelier = [](Candidate a, Candidate b) { return a.is_likelier_than(b); };
-  if (count < std::ssize(candidates) / 32) {  // a heap turns most away with one comparison
+  if (count < std::ssize(candidates) / 32) {  // a heap rejects most with one comparison
     std::ranges::partial_sort(candidates, candidates.begin() + count, is_likelier);
   } else {
     std::ranges::nth_element(candidates, candidates.begin() + count - 1, is_likelier);

@@ -12,7 +12,7 @@ namespace cleave::sampling {
 
 constexpr float kImpossible = -std::numeric_limits<float>::infinity();
 
-/// A place in the order of likelihood, in which ties go to the lower id.
+/// A token and its logit, ordered by likelihood; ties go to the lower id. It also serves as a cut-off.
 struct Candidate {
   float logit;
   TokenId id;
@@ -33,7 +33,7 @@ bool are_finite(std::span<const float> logits);
 /// One row of logits in blocks, which are copied only when they change. The last is padded with kImpossible.
 class LogitBlocks {
  public:
-  static constexpr int kBlock = kSampleBlock;  // and a word of a mask
+  static constexpr int kBlock = kSampleBlock;  // also the bits in a word of a token mask
 
   explicit LogitBlocks(std::span<const float> logits);
 
@@ -53,8 +53,8 @@ class LogitBlocks {
   std::unique_ptr<float[]> copies_;  // room for all, touched only where used
 };
 
-/// Knows the largest logit of each block, so that most questions need few blocks. A NaN counts as impossible.
-/// Every processor gives the same bits.
+/// Top-k and softmax sums over one row of logits. It keeps each block's maximum, its peak, so that most
+/// blocks can be skipped. A NaN counts as impossible. Results are bitwise identical on every processor.
 class LogitRow {
  public:
   struct Odds {
@@ -68,7 +68,7 @@ class LogitRow {
   Candidate operator[](TokenId id) const { return {logits_[id], id}; }
   std::span<const float> block_peaks() const { return peaks_; }
   Candidate best() const { return best_; }
-  /// The least likely of them last, and the others in any order.
+  /// The top `count`, with the least likely of them last and the others in any order.
   std::vector<Candidate> likeliest(int count) const;
   /// Sums 2 ^ (scale × (logit − best)) over the tokens that reach `floor`, and over those of them that reach
   /// `higher_floor`. The best logit must be finite, the scale at most 1e30, and the exponent at `floor` above

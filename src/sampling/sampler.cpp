@@ -17,7 +17,8 @@ namespace {
 // A million tokens this far below the best still weigh less than a float32's last bit.
 constexpr float kNegligibleLogOdds = -32;
 
-void adjust(LogitBlocks& logits, const GenerationRequest& request, std::span<const TokenId> tokens) {
+void apply_logit_processors(LogitBlocks& logits, const GenerationRequest& request,
+                            std::span<const TokenId> tokens) {
   const SamplingOptions& options = request.sampling;
   const std::span reply = tokens.subspan(request.prompt.size());
   for (const auto& [token, bias] : options.logit_bias) logits.edit(token) += bias;
@@ -41,20 +42,20 @@ void adjust(LogitBlocks& logits, const GenerationRequest& request, std::span<con
   }
 }
 
-/// What every logit reaches that is at most `distance` below the best, and no other.
+/// The floor that admits exactly the logits at most `distance` below the best.
 Candidate floor_below(Candidate best, double distance) {
   const double exact = std::max<double>(best.logit - distance, std::numeric_limits<float>::lowest());
   const auto logit = static_cast<float>(exact);
   return {logit < exact ? std::nextafter(logit, best.logit) : logit, std::numeric_limits<TokenId>::max()};
 }
 
-/// The tries of one draw, as tensor/draw.hpp describes them. At least one in about 128 succeeds.
-class Draws {
+/// Rejection sampling, as tensor/sampling.hpp describes it. At least one try in about 128 succeeds.
+class RejectionSampler {
  public:
-  Draws(const LogitRow& row, const Sample& draw)
-      : row_(row), draw_(draw), running_bounds_(row.block_peaks().size()) {}
+  RejectionSampler(const LogitRow& row, const Sample& params)
+      : row_(row), params_(params), running_bounds_(row.block_peaks().size()) {}
 
-  /// The best token must reach `floor`.
+  /// Samples among the tokens that reach `floor`, as the best must.
   Candidate next(Candidate floor) {
     const std::span peaks = row_.block_peaks();
     std::int64_t total = 0;
@@ -78,12 +79,12 @@ class Draws {
   }
 
  private:
-  float exponent(float logit) const { return (logit - row_.best().logit) * draw_.scale; }
-  double uniform() { return draw_.uniform(drawn_++); }
+  float exponent(float logit) const { return (logit - row_.best().logit) * params_.scale; }
+  double uniform() { return params_.uniform(uniforms_used_++); }
 
   const LogitRow& row_;
-  Sample draw_;
-  std::uint64_t drawn_ = 0;
+  Sample params_;
+  std::uint64_t uniforms_used_ = 0;
   std::vector<std::int64_t> running_bounds_;
 };
 
@@ -97,38 +98,38 @@ bool hold_less_than(double share, const LogitRow& row, float scale, Candidate al
   return full.of_some < share * full.of_all;
 }
 
-Sample draw_of(const SamplingOptions& options, std::size_t position) {
+Sample sample_params(const SamplingOptions& options, std::size_t position) {
   constexpr double kLargest = 1e30;
   if (options.temperature == 0) return {};
   const double temperature = options.temperature;
   const float cutoff = std::clamp(std::log(options.min_p), kNegligibleLogOdds, 0.0F);
-  // The seed is mixed first, or some pairs of seeds would give one stream at two offsets.
+  // The seed is hashed first, or some pairs of seeds would give the same random numbers at an offset.
   return {false, static_cast<float>(std::min(std::numbers::log2e / temperature, kLargest)),
           std::min(-cutoff * temperature, kLargest), random_bits(random_bits(options.seed, 0), position)};
 }
 
-TokenId draw(const LogitRow& row, const SamplingOptions& options, std::size_t position) {
+TokenId sample_row(const LogitRow& row, const SamplingOptions& options, std::size_t position) {
   const Candidate best = row.best();
-  const Sample plain = draw_of(options, position);
-  if (plain.is_greedy || !std::isfinite(best.logit)) return best.id;
+  const Sample params = sample_params(options, position);
+  if (params.is_greedy || !std::isfinite(best.logit)) return best.id;
 
-  Candidate floor = floor_below(best, plain.depth);
+  Candidate floor = floor_below(best, params.depth);
   if (options.top_k > 0 && options.top_k < row.tokens()) {
     if (const Candidate last = row.likeliest(options.top_k).back(); last.reaches(floor)) floor = last;
   }
 
-  Draws draws(row, plain);
-  Candidate drawn = draws.next(floor);
-  // If a token lies outside the nucleus, so do all that are less likely.
-  while (options.top_p < 1 && drawn.id != best.id) {
-    const Candidate likelier{drawn.logit, drawn.id - 1};
-    if (hold_less_than(options.top_p, row, plain.scale, floor, likelier)) break;
-    drawn = draws.next(likelier);
+  RejectionSampler sampler(row, params);
+  Candidate sampled = sampler.next(floor);
+  // Top-p by rejection: if a token lies outside the nucleus, so do all that are less likely.
+  while (options.top_p < 1 && sampled.id != best.id) {
+    const Candidate likelier{sampled.logit, sampled.id - 1};
+    if (hold_less_than(options.top_p, row, params.scale, floor, likelier)) break;
+    sampled = sampler.next(likelier);
   }
-  return drawn.id;
+  return sampled.id;
 }
 
-TokenId first_of(std::span<const std::uint64_t> mask) {
+TokenId first_allowed(std::span<const std::uint64_t> mask) {
   const auto word = std::ranges::find_if(mask, [](std::uint64_t bits) { return bits != 0; });
   expect(word != mask.end(), "an allowed token");
   return static_cast<TokenId>(word - mask.begin()) * LogitBlocks::kBlock + std::countr_zero(*word);
@@ -139,11 +140,11 @@ TokenId first_of(std::span<const std::uint64_t> mask) {
 TokenId sample(std::span<const float> logits, const GenerationRequest& request,
                std::span<const TokenId> tokens, std::span<const std::uint64_t> allowed) {
   LogitBlocks adjusted(logits);
-  adjust(adjusted, request, tokens);
+  apply_logit_processors(adjusted, request, tokens);
   if (!allowed.empty()) adjusted.keep_only(allowed);
   const LogitRow row(std::move(adjusted));
-  if (!allowed.empty() && row.best().logit == kImpossible) return first_of(allowed);
-  return draw(row, request.sampling, tokens.size());
+  if (!allowed.empty() && row.best().logit == kImpossible) return first_allowed(allowed);
+  return sample_row(row, request.sampling, tokens.size());
 }
 
 std::optional<Sample> plain_sample(const GenerationRequest& request, std::span<const TokenId> tokens) {
@@ -151,9 +152,9 @@ std::optional<Sample> plain_sample(const GenerationRequest& request, std::span<c
   const bool is_adjusted = !options.logit_bias.empty() || options.repetition_penalty != 1 ||
                            options.presence_penalty != 0 || options.frequency_penalty != 0 ||
                            std::ssize(tokens) - std::ssize(request.prompt) < request.min_tokens;
-  const bool is_cut = options.temperature != 0 && (options.top_k > 0 || options.top_p < 1);
-  if (is_adjusted || is_cut) return std::nullopt;
-  return draw_of(options, tokens.size());
+  const bool is_truncated = options.temperature != 0 && (options.top_k > 0 || options.top_p < 1);
+  if (is_adjusted || is_truncated) return std::nullopt;
+  return sample_params(options, tokens.size());
 }
 
 ScoredToken score(std::span<const float> logits, TokenId token, int alternatives) {

@@ -8,13 +8,13 @@
 
 namespace cleave::sampling {
 
-/// The token that follows `tokens`, which begin with the request's prompt. The draw is keyed by the seed and
-/// the position, so it does not depend on the batch or on any earlier draw. `allowed` has a bit for each
+/// The token that follows `tokens`, which begin with the request's prompt. Randomness is keyed by the seed
+/// and the position, so it does not depend on the batch or on earlier samples. `allowed` has a bit for each
 /// token, the lowest first, and at least one of them set; if it is empty, any token is allowed.
 TokenId sample(std::span<const float> logits, const GenerationRequest& request,
                std::span<const TokenId> tokens, std::span<const std::uint64_t> allowed = {});
 
-/// What `sample` would do, if it needs nothing but the logits as they are.
+/// The same sample as work for a Device, unless it needs a bias, a penalty, min_tokens, top-k or top-p.
 std::optional<Sample> plain_sample(const GenerationRequest& request, std::span<const TokenId> tokens);
 
 /// The log-probabilities of `token` and of the `alternatives` likeliest tokens.

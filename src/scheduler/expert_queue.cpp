@@ -1,14 +1,15 @@
 #include "scheduler/expert_queue.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace cleave::scheduler {
 namespace {
 
 // However many small items come, a large one gets a unit after this many of theirs.
 constexpr double kPatienceUnits = 8;
-// A much larger rider would hold the lead up for longer than the shared read saves.
-constexpr double kLikeSizeRatio = 2;
+// Batching a much larger item with the lead would delay the lead by more than the shared read saves.
+constexpr double kMaxSizeRatio = 2;
 
 }  // namespace
 
@@ -29,39 +30,39 @@ void ExpertQueue::add(ItemId id, const void* peer, const exchange::wire::Item& i
 
 // A peer's transfers are the micro-batches of its pipeline. Answering them together, or out of order, would
 // leave that peer with nothing to do in the meantime.
-bool ExpertQueue::is_in_turn(const Item& item) const {
+bool ExpertQueue::is_oldest_of_peer(const Item& item) const {
   return std::ranges::none_of(items_, [&](const Item& other) {
-    const auto lead =
-        static_cast<int>(static_cast<unsigned>(item.transfer) - other.transfer);  // serials wrap
-    return other.peer == item.peer && lead > 0;
+    const auto gap = static_cast<int>(static_cast<unsigned>(item.transfer) - other.transfer);  // serials wrap
+    return other.peer == item.peer && gap > 0;
   });
 }
 
 ExpertQueue::Item& ExpertQueue::choose_lead() {
   const auto urgency = [this](const Item& item) {
-    if (!is_in_turn(item)) return std::pair(0, 0.0);
+    if (!is_oldest_of_peer(item)) return std::pair(0, 0.0);
     const bool is_overdue = item.cost_waited >= kPatienceUnits * unit_cost_;
     return is_overdue ? std::pair(2, item.cost_waited) : std::pair(1, -item.cost_left);
   };
   return *std::ranges::max_element(items_, {}, urgency);
 }
 
-bool ExpertQueue::rides_with(const Item& item, const Item& lead) const {
-  return item.layer == lead.layer && is_in_turn(item) && item.whole_cost <= kLikeSizeRatio * lead.whole_cost;
+bool ExpertQueue::batches_with(const Item& item, const Item& lead) const {
+  return item.layer == lead.layer && is_oldest_of_peer(item) &&
+         item.whole_cost <= kMaxSizeRatio * lead.whole_cost;
 }
 
 ExpertQueue::Unit ExpertQueue::take_unit() {
   const Item& lead = choose_lead();
-  std::vector<Item*> members;
+  std::vector<Item*> batched;
   for (Item& item : items_) {
-    if (rides_with(item, lead)) members.push_back(&item);
+    if (batches_with(item, lead)) batched.push_back(&item);
   }
 
   Unit unit;
   double cost = 0;
   while (!lead.pieces.empty() && cost < unit_cost_) {
     const int expert = lead.pieces.front().expert;
-    for (Item* item : members) {
+    for (Item* item : batched) {
       const auto piece = std::ranges::lower_bound(item->pieces, expert, {}, &Piece::expert);
       if (piece == item->pieces.end() || piece->expert != expert) continue;
       cost += item->cost_of(*piece);
@@ -73,7 +74,7 @@ ExpertQueue::Unit ExpertQueue::take_unit() {
 
   for (Item& item : items_) {
     const bool has_run = std::ranges::find(unit.pieces, item.id, &Piece::item) != unit.pieces.end();
-    item.cost_waited = has_run || !is_in_turn(item) ? 0 : item.cost_waited + cost;
+    item.cost_waited = has_run || !is_oldest_of_peer(item) ? 0 : item.cost_waited + cost;
     if (item.pieces.empty()) unit.finished.push_back(item.id);
   }
   items_.remove_if([](const Item& item) { return item.pieces.empty(); });

@@ -9,11 +9,11 @@
 
 namespace cleave::scheduler {
 
-/// Decides what an FFN rank runs next, on numbers alone. Work is cut into units of whole experts, so that a
-/// small item waits for one unit of a long prefill and not for all of it.
+/// Decides what an FFN rank runs next. It touches no tensor. Items (see wire::Item) are cut into units of
+/// whole experts, so that a decode waits for one unit of a long prefill and not for all of it.
 ///
-/// The item with the least left to do leads a unit, unless another has been passed over for too long. Items
-/// of like size at the same layer ride along on the lead's experts, whose weights are then read once.
+/// The item with the least left to do leads a unit, unless another has waited too long. Items of similar size
+/// at the same layer are batched with it on the lead's experts, whose weights are then read once.
 class ExpertQueue {
  public:
   using ItemId = std::int64_t;
@@ -51,14 +51,14 @@ class ExpertQueue {
     std::vector<Piece> pieces;  // those still to run
     double whole_cost = 0;
     double cost_left = 0;
-    double cost_waited = 0;  // what has run since it last did
+    double cost_waited = 0;  // of the units that have run since its last one
 
     double cost_of(const Piece& piece) const;
   };
 
-  bool is_in_turn(const Item& item) const;
+  bool is_oldest_of_peer(const Item& item) const;
   Item& choose_lead();
-  bool rides_with(const Item& item, const Item& lead) const;
+  bool batches_with(const Item& item, const Item& lead) const;
 
   double unit_cost_;
   std::list<Item> items_;  // in order of arrival

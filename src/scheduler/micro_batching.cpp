@@ -21,8 +21,7 @@ std::vector<std::int64_t> ubatch_ends(const std::vector<std::int64_t>& ends, std
       cuts.push_back(ceil_div(tokens * ubatch, ubatches));
       continue;
     }
-    // The nearest boundary that leaves a request for each later micro-batch; of two, the more even in
-    // requests.
+    // The nearest boundary that leaves a request for each later micro-batch. Ties go by request counts.
     const auto unevenness = [&](const std::int64_t& end) {
       const std::int64_t requests = &end - ends.data() + 1;
       return std::pair(std::abs(end * ubatches - tokens * ubatch),
@@ -43,12 +42,11 @@ double ffn_cost(const placement::ExpertLayer& layer, double tokens) {
 double step_time(int tokens, int ubatches, const StepCosts& costs) {
   const double ubatch_tokens = static_cast<double>(tokens) / ubatches;
   const auto layers = static_cast<double>(costs.layers.size());
-  double attention =
-      layers * costs.attention_parameters * std::max<double>(ubatch_tokens, placement::kMemoryBoundRows);
+  const double rows = std::max<double>(ubatch_tokens, placement::kMemoryBoundRows);
+  double attention = layers * costs.attention_parameters * rows;
   double ffn = 0;
   for (const placement::ExpertLayer& layer : costs.layers) {
-    const double shared =
-        layer.shared_parameters * std::max<double>(ubatch_tokens, placement::kMemoryBoundRows);
+    const double shared = layer.shared_parameters * rows;
     if (costs.shared_experts_on_ffn) {
       ffn += shared / costs.ffn_cores_per_core;
     } else {
@@ -73,20 +71,20 @@ std::vector<std::vector<Scheduler::Slice>> split_step(std::span<const Scheduler:
   for (const Scheduler::Slice& slice : step) ends.push_back((ends.empty() ? 0 : ends.back()) + slice.tokens);
   const std::vector<std::int64_t> cuts = ubatch_ends(ends, ubatches, split);
 
-  std::vector<std::vector<Scheduler::Slice>> parts(cuts.size());
+  std::vector<std::vector<Scheduler::Slice>> slices(cuts.size());
   std::size_t ubatch = 0;
   std::int64_t placed = 0;
   for (Scheduler::Slice rest : step) {
     while (rest.tokens > 0) {
       const auto tokens = static_cast<int>(std::min<std::int64_t>(rest.tokens, cuts[ubatch] - placed));
-      parts[ubatch].push_back({rest.id, rest.first_position, tokens, rest.blocks});
+      slices[ubatch].push_back({rest.id, rest.first_position, tokens, rest.blocks});
       rest.first_position += tokens;
       rest.tokens -= tokens;
       placed += tokens;
       if (placed == cuts[ubatch]) ++ubatch;
     }
   }
-  return parts;
+  return slices;
 }
 
 double chance_of_use(const placement::ExpertLayer& layer, double tokens) {

@@ -11,14 +11,14 @@ namespace cleave::scheduler {
 
 enum class MicroBatchSplit { token, request };
 
-/// Up to `ubatches` parts in order, as equal in tokens as `split` allows, and none of them empty.
+/// Up to `ubatches` micro-batches in order, as equal in tokens as `split` allows, and none of them empty.
 std::vector<std::vector<Scheduler::Slice>> split_step(std::span<const Scheduler::Slice> step, int ubatches,
                                                       MicroBatchSplit split);
 
 /// The chance that one of so many tokens chooses a given expert, if they choose at random.
 double chance_of_use(const placement::ExpertLayer& layer, double tokens);
 
-/// What a step costs on each side.
+/// What a step costs on the attention side and on the FFN side.
 struct StepCosts {
   std::span<const placement::ExpertLayer> layers;
   double attention_parameters = 0;  // of one layer
@@ -29,8 +29,7 @@ struct StepCosts {
 
 constexpr int kMaxChosenMicroBatches = 4;
 
-/// The number of micro-batches that should be fastest. More of them hide more of the wait, but each reads the
-/// weights.
+/// The micro-batch count that should be fastest. More of them overlap better, but each reads the weights.
 int choose_ubatch_count(int tokens, const StepCosts& costs);
 
 }  // namespace cleave::scheduler

@@ -7,8 +7,8 @@
 namespace cleave::scheduler {
 namespace {
 
-// A prompt may be passed by those that come before this many times its length has run. On a trace of real
-// conversations, more buys a lower median at a growing cost to the slowest.
+// A prompt's priority is the tokens that had run when it came, plus this many times its uncached tokens. On a
+// trace of real conversations, a larger factor lowers the median wait at a growing cost to the slowest.
 constexpr std::int64_t kPatiencePerToken = 8;
 
 }  // namespace
@@ -21,16 +21,16 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
 
 void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
   const auto tokens = static_cast<int>(prompt.tokens.size());
-  const std::int64_t due =
+  const std::int64_t priority =
       tokens_run_ + kPatiencePerToken * (tokens - cache_.tokens_found(prompt.first(reusable)));
   const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(),
-                                  [&](const Sequence& other) { return other.due <= due; });
+                                  [&](const Sequence& other) { return other.priority <= priority; });
   sequences_.insert(ahead.base(), {id,
                                    std::string(prompt.cache_namespace),
                                    {prompt.tokens.begin(), prompt.tokens.end()},
                                    tokens,
                                    reusable,
-                                   due});
+                                   priority});
 }
 
 int Scheduler::running() const {
@@ -55,18 +55,17 @@ void Scheduler::distrust(SequenceId id) {
 std::vector<Scheduler::Slice> Scheduler::schedule() {
   for (Sequence& sequence : sequences_) publish(sequence);
   bool admits = grow_running();
-  int places = limits_.sequences - running();
-  int for_replies =
+  int free_sequences = limits_.sequences - running();
+  int decode_budget =
       std::min(static_cast<int>(std::ranges::count_if(sequences_, &Sequence::is_decoding)), limits_.tokens);
-  int for_prompts = limits_.tokens - for_replies;
+  int prefill_budget = limits_.tokens - decode_budget;
 
   std::vector<Slice> step;
   for (Sequence& sequence : sequences_) {
-    int& budget = sequence.is_decoding() ? for_replies : for_prompts;
+    int& budget = sequence.is_decoding() ? decode_budget : prefill_budget;
     if (sequence.is_waiting()) {
-      // A sequence starts only with pages for all that it has, so a prompt is not begun just to be thrown
-      // away.
-      admits = admits && budget > 0 && places-- > 0 &&
+      // Admission takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
+      admits = admits && budget > 0 && free_sequences-- > 0 &&
                cache_.open(sequence.blocks, sequence.prefix(), sequence.reusable);
       if (!admits) continue;
     }
@@ -82,12 +81,12 @@ std::vector<Scheduler::Slice> Scheduler::schedule() {
 
 bool Scheduler::grow_running() {
   const std::uint64_t preemptions_before = preemptions_;
-  auto last = sequences_.rbegin();
+  auto victim = sequences_.rbegin();
   for (Sequence& sequence : sequences_) {
-    for (; !sequence.is_waiting() && !cache_.grow(sequence.blocks, sequence.length()); ++last) {
-      if (last->is_waiting()) continue;
-      last->reusable = std::max(last->reusable, last->blocks.computed);
-      cache_.close(last->blocks);
+    for (; !sequence.is_waiting() && !cache_.grow(sequence.blocks, sequence.length()); ++victim) {
+      if (victim->is_waiting()) continue;
+      victim->reusable = std::max(victim->reusable, victim->blocks.computed);
+      cache_.close(victim->blocks);
       ++preemptions_;
     }
   }

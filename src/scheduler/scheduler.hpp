@@ -16,10 +16,10 @@ struct BatchLimits {
   int tokens = 0;
 };
 
-/// Decides which tokens run in each step: continuous batching, chunked prefill and preemption, on integers
-/// alone. Replies get their next token first. Prompts stand in a line, in which a short one may pass a long
-/// one that came not much earlier, so none waits for ever. When pages run out, the last in line give theirs
-/// up and are computed again later.
+/// Decides which tokens run in each step: continuous batching, chunked prefill and preemption. It touches no
+/// tensor. Decoding sequences get their token first. Prompts run in order of priority, so a short one may
+/// pass a long one that came not much earlier, but none starves. When pages run out, the sequences last in
+/// that order are preempted, and recomputed later.
 class Scheduler {
  public:
   /// Consecutive tokens of one sequence.
@@ -27,13 +27,12 @@ class Scheduler {
     SequenceId id = 0;
     int first_position = 0;
     int tokens = 0;
-    const cache::SequenceBlocks* blocks = nullptr;  // good until the next call to the scheduler
+    const cache::SequenceBlocks* blocks = nullptr;  // valid until the next call to the scheduler
   };
 
   Scheduler(BatchLimits limits, cache::CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
 
-  /// The first `reusable` tokens need not run if the cache has them. No sequence may grow past the whole
-  /// cache.
+  /// The first `reusable` tokens may come from the prefix cache. No sequence may outgrow the whole cache.
   void add(SequenceId id, cache::Prefix prompt, int reusable);
   void extend(SequenceId id, TokenId token);
   /// Frees the sequence's pages, so it must not be in a step that is under way.
@@ -41,12 +40,12 @@ class Scheduler {
   /// After a step with a bad result: no later sequence gets any page that this one has read or written.
   void distrust(SequenceId id);
 
-  /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Tails must
-  /// resume in the order of the slices, as a later one may take over the snapshot that an earlier one reads.
+  /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Restore
+  /// state snapshots in the order of the slices: a later one may reuse the slot that an earlier one reads.
   std::vector<Slice> schedule();
 
   const cache::CacheManager& cache() const { return cache_; }
-  /// Those that hold pages.
+  /// How many sequences hold pages.
   int running() const;
   std::uint64_t preemptions() const { return preemptions_; }
 
@@ -57,7 +56,7 @@ class Scheduler {
     std::vector<TokenId> tokens;
     int prompt_tokens = 0;
     int reusable = 0;
-    std::int64_t due = 0;  // its place in line
+    std::int64_t priority = 0;  // lower runs first
     cache::SequenceBlocks blocks;
 
     cache::Prefix prefix() const { return {cache_namespace, tokens}; }
@@ -70,12 +69,12 @@ class Scheduler {
   void publish(Sequence& sequence) {
     cache_.publish(sequence.blocks, sequence.prefix(), sequence.prompt_tokens);
   }
-  /// False if it had to preempt.
+  /// Gives each running sequence pages for all its tokens. False if it had to preempt.
   bool grow_running();
 
   BatchLimits limits_;
   cache::CacheManager cache_;
-  std::list<Sequence> sequences_;  // by `due`
+  std::list<Sequence> sequences_;  // by `priority`
   std::int64_t tokens_run_ = 0;
   std::uint64_t preemptions_ = 0;
 };

@@ -12,12 +12,12 @@ constexpr wire::Format kNarrowFormat{64};
 /// One client, whose batch is several chunks, and servers that answer only when told to.
 class Failover {
  public:
-  Failover(int ffn_ranks, int replicas)
+  Failover(int ffn_ranks, int expert_copies)
       : rig({.format = kNarrowFormat,
              .slot_routes = 24,
              .attention_ranks = 1,
              .ffn_ranks = ffn_ranks,
-             .replicas = replicas}) {
+             .expert_copies = expert_copies}) {
     rig.client(0).dispatch_send(transfer);
   }
 
@@ -56,7 +56,7 @@ class Failover {
                     reference::view_of(out, kNarrowFormat.cols)};
 };
 
-TEST(Failover, ReplicasShareTheLoad) {
+TEST(Failover, ExpertCopiesShareTheLoad) {
   Failover exchange(2, 2);
   for (const int routes : exchange.run_with({0, 1})) EXPECT_NEAR(routes, 180, 30);
   EXPECT_TRUE(exchange.is_exact());

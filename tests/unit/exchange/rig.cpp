@@ -19,7 +19,7 @@ reference::Share share_in(const ExpertServer::Work& work) {
 placement::Placement placement_for(const RigShape& shape) {
   const placement::ExpertLayer layer{.experts = shape.experts,
                                      .shared_parameters = shape.has_shared_expert ? 1.0 : 0.0};
-  return {std::vector(Rig::kLayers, layer), {shape.ffn_ranks, shape.replicas, shape.has_shared_expert}};
+  return {std::vector(Rig::kLayers, layer), {shape.ffn_ranks, shape.expert_copies, shape.has_shared_expert}};
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ struct RigShape {
   int slot_routes = 4096;  // what a slot of a window must hold
   int attention_ranks = 2;
   int ffn_ranks = 2;
-  int replicas = 1;
+  int expert_copies = 1;
   bool has_shared_expert = false;  // on the FFN ranks
 };
 

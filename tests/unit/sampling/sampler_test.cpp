@@ -56,16 +56,16 @@ std::vector<double> probabilities(const Logits& logits, const SamplingOptions& o
   return odds;
 }
 
-TokenId draw(const Logits& logits, SamplingOptions options, std::uint64_t seed,
-             std::span<const TokenId> tokens = {}) {
+TokenId sample_with(const Logits& logits, SamplingOptions options, std::uint64_t seed,
+                    std::span<const TokenId> tokens = {}) {
   options.seed = seed;
   return sample(logits, {.sampling = std::move(options)}, tokens);
 }
 
 std::set<TokenId> support(const Logits& logits, const SamplingOptions& options) {
-  std::set<TokenId> drawn;
-  for (int seed = 0; seed < 1000; ++seed) drawn.insert(draw(logits, options, seed));
-  return drawn;
+  std::set<TokenId> sampled;
+  for (int seed = 0; seed < 1000; ++seed) sampled.insert(sample_with(logits, options, seed));
+  return sampled;
 }
 
 /// Holds each count to five standard deviations, and an impossible outcome to none.
@@ -76,7 +76,8 @@ testing::AssertionResult is_distributed_as(const std::vector<double>& expected, 
   for (std::size_t id = 0; id < counts.size(); ++id) {
     const double mean = kDraws * expected[id];
     if (std::abs(counts[id] - mean) > (mean > 0 ? 5 * std::sqrt(mean * (1 - expected[id])) + 1 : 0)) {
-      return testing::AssertionFailure() << id << " was drawn " << counts[id] << " times, not about " << mean;
+      return testing::AssertionFailure()
+             << id << " was sampled " << counts[id] << " times, not about " << mean;
     }
   }
   return testing::AssertionSuccess();
@@ -101,7 +102,7 @@ float adjusted(float logit, const SamplingOptions& options, const Tokens& prompt
   return low;
 }
 
-TEST(Sample, DrawsFromThePlainDistribution) {
+TEST(Sample, FollowsThePlainDistribution) {
   const std::vector<SamplingOptions> cases = {
       {},
       {.temperature = 0.3F},
@@ -119,12 +120,12 @@ TEST(Sample, DrawsFromThePlainDistribution) {
   const Logits logits = random_logits(40, 500, 1.5F);
   for (const SamplingOptions& options : cases) {
     EXPECT_TRUE(is_distributed_as(probabilities(logits, options),
-                                  [&](int seed) { return draw(logits, options, seed); }))
+                                  [&](int seed) { return sample_with(logits, options, seed); }))
         << "case " << &options - cases.data();
   }
 }
 
-TEST(Sample, DrawsFromTheSameDistributionAcrossBlocksAndTies) {
+TEST(Sample, FollowsTheSameDistributionAcrossBlocksAndTies) {
   const std::vector<SamplingOptions> cases = {
       {},
       {.temperature = 0.4F},
@@ -140,7 +141,7 @@ TEST(Sample, DrawsFromTheSameDistributionAcrossBlocksAndTies) {
     for (float& logit : logits) logit = has_ties ? std::round(logit) : logit;
     for (const SamplingOptions& options : cases) {
       EXPECT_TRUE(is_distributed_as(probabilities(logits, options),
-                                    [&](int seed) { return draw(logits, options, seed); }))
+                                    [&](int seed) { return sample_with(logits, options, seed); }))
           << "case " << &options - cases.data() << ", ties " << has_ties;
     }
   }
@@ -162,22 +163,23 @@ TEST(Sample, CutsWhatTheMaskLeaves) {
   }
 }
 
-TEST(Sample, DrawsAfreshAtEachPosition) {
+TEST(Sample, IsFreshAtEachPosition) {
   const Logits logits = random_logits(12, 0, 1);
   const Tokens tokens(kDraws);
   EXPECT_TRUE(is_distributed_as(probabilities(logits, {}), [&](int position) {
-    return draw(logits, {}, 7, std::span(tokens).first(position));
+    return sample_with(logits, {}, 7, std::span(tokens).first(position));
   }));
 }
 
-TEST(Sample, DrawsIndependentlyForNeighbouringSeedsAndPositions) {
+TEST(Sample, IsIndependentForNeighbouringSeedsAndPositions) {
   const Logits even(4);
   const std::vector<double> pairs(16, 1.0 / 16);
   const Tokens one = {0};
   EXPECT_TRUE(is_distributed_as(
-      pairs, [&](int seed) { return 4 * draw(even, {}, seed) + draw(even, {}, seed, one); }));
-  EXPECT_TRUE(is_distributed_as(
-      pairs, [&](int seed) { return 4 * draw(even, {}, seed + 1) + draw(even, {}, seed, one); }));
+      pairs, [&](int seed) { return 4 * sample_with(even, {}, seed) + sample_with(even, {}, seed, one); }));
+  EXPECT_TRUE(is_distributed_as(pairs, [&](int seed) {
+    return 4 * sample_with(even, {}, seed + 1) + sample_with(even, {}, seed, one);
+  }));
 }
 
 TEST(Sample, DependsOnTheSeedAndThePositionAlone) {
@@ -185,7 +187,7 @@ TEST(Sample, DependsOnTheSeedAndThePositionAlone) {
   for (int seed = 0; seed < 20; ++seed) {
     const TokenId as_prompt = sample(
         even, {.prompt = {1, 2, 3}, .sampling = {.seed = static_cast<std::uint64_t>(seed)}}, Tokens{1, 2, 3});
-    EXPECT_EQ(draw(even, {}, seed, Tokens{9, 8, 7}), as_prompt);
+    EXPECT_EQ(sample_with(even, {}, seed, Tokens{9, 8, 7}), as_prompt);
   }
 }
 

@@ -73,7 +73,7 @@ TEST(ExpertQueue, MergesItemsOfLikeSizeAtOneLayerExpertByExpert) {
   EXPECT_TRUE(queue.empty());
 }
 
-TEST(ExpertQueue, DoesNotHoldTheLeadUpForExpertsThatOnlyARiderNeeds) {
+TEST(ExpertQueue, DoesNotDelayTheLeadForExpertsThatOnlyAnItemBatchedWithItNeeds) {
   ExpertQueue queue(kUnitCost);
   add(queue, 1, 0, item_of(0, 3, 1));
   add(queue, 2, 1, item_of(0, 2, 1));
@@ -106,7 +106,7 @@ class Traffic {
   void run() {
     for (ItemId id = 0; (id < 100 || !queue_.empty()) && !testing::Test::HasFailure(); ++id) {
       if (id < 100) arrive(id);
-      if (draw(3) > 0) take_unit();
+      if (random_below(3) > 0) take_unit();
     }
     EXPECT_TRUE(open_.empty());
   }
@@ -118,16 +118,16 @@ class Traffic {
     std::map<int, std::pair<int, int>> routes_left;  // by expert: the first, and how many
   };
 
-  int draw(int count) { return static_cast<int>(random_() % count); }
+  int random_below(int count) { return static_cast<int>(random_() % count); }
 
   void arrive(ItemId id) {
     Open& open = open_[id];
-    open.peer = draw(kPeers.size());
-    if (draw(3) > 0) ++transfers_[open.peer];
+    open.peer = random_below(kPeers.size());
+    if (random_below(3) > 0) ++transfers_[open.peer];
     open.item = {.transfer = transfers_[open.peer], .layer = transfers_[open.peer] % 2};
-    const int max_routes = 1 << draw(9);
-    for (int expert = draw(4); expert < 16; expert += 1 + draw(6)) {
-      const int routes = 1 + draw(max_routes);
+    const int max_routes = 1 << random_below(9);
+    for (int expert = random_below(4); expert < 16; expert += 1 + random_below(6)) {
+      const int routes = 1 + random_below(max_routes);
       open.item.groups.push_back({expert, routes});
       open.routes_left[expert] = {open.item.routes, routes};
       open.item.routes += routes;
@@ -159,7 +159,7 @@ class Traffic {
   }
 
   std::mt19937 random_;
-  ExpertQueue queue_{static_cast<double>(1 << draw(12))};
+  ExpertQueue queue_{static_cast<double>(1 << random_below(12))};
   std::array<int, kPeers.size()> transfers_{};
   std::map<ItemId, Open> open_;
 };

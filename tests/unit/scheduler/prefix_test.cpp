@@ -56,14 +56,14 @@ TEST_F(Prefixes, AreFoundOnlyInTheirOwnNamespace) {
   }
 }
 
-TEST_F(Prefixes, ResumeATailAtTheEndOfAPromptOrOfAReply) {
+TEST_F(Prefixes, ResumeRecurrentStateAtTheEndOfAPromptOrOfAReply) {
   EXPECT_EQ(serve(stateful, prompt_of(300), 400), 0);
   EXPECT_EQ(serve(stateful, prompt_of(300, 20)), 2 * kPage);
   EXPECT_EQ(serve(stateful, prompt_of(700, 20)), 5 * kPage);
   EXPECT_EQ(serve(stateful, prompt_of(4 * kPage, 20)), 2 * kPage) << "a reply keeps only its last snapshot";
 }
 
-TEST_F(Prefixes, ResumeATailWhereTwoPromptsHaveParted) {
+TEST_F(Prefixes, ResumeRecurrentStateWhereTwoPromptsDiverge) {
   EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -1)), 0);
   EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -2)), 0);
   EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -3)), kPage);

@@ -48,7 +48,7 @@ TEST(Scheduler, LetsAShortPromptPassALongOneThatHasBegun) {
   EXPECT_EQ(next_step(scheduler), (Step{{2, 0, 10}, {1, 100, 90}}));
 }
 
-TEST(Scheduler, LetsNoStreamOfShortPromptsStarveALongOneOrAReply) {
+TEST(Scheduler, LetsNoFloodOfShortPromptsStarveALongOneOrAReply) {
   Scheduler scheduler({.sequences = 8, .tokens = 101}, {.pages = 100});
   add(scheduler, 1, 300);
   add(scheduler, 2, 1);
@@ -134,8 +134,8 @@ class CacheAudit {
 
   void run() {
     for (SequenceId id = 1; id <= 150 && !testing::Test::HasFailure(); ++id) {
-      if (draw(4) == 1) add(id);
-      if (draw(30) == 1 && !live_.empty()) remove(std::next(live_.begin(), draw(live_.size()) - 1)->first);
+      if (roll(4) == 1) add(id);
+      if (roll(30) == 1 && !live_.empty()) remove(std::next(live_.begin(), roll(live_.size()) - 1)->first);
       step();
     }
     while (!live_.empty() && !testing::Test::HasFailure()) step();
@@ -153,10 +153,10 @@ class CacheAudit {
     int tokens() const { return static_cast<int>(digests.size()); }
   };
 
-  int draw(std::uint64_t most) { return 1 + static_cast<int>(random_() % most); }
+  int roll(std::uint64_t max) { return 1 + static_cast<int>(random_() % max); }
 
   TokenId lengthen(Request& request) {
-    const TokenId token = draw(40) == 1 ? 1 : 0;
+    const TokenId token = roll(40) == 1 ? 1 : 0;
     request.digests.push_back(
         random_bits(request.digests.empty() ? request.tenant : request.digests.back(), token));
     return token;
@@ -165,11 +165,11 @@ class CacheAudit {
   void add(SequenceId id) {
     const int room = capacity_.pages * capacity_.page_tokens;
     Request& request = live_[id];
-    request.tenant = draw(4) / 4;
-    std::vector<TokenId> prompt(draw(draw(room)));
+    request.tenant = roll(4) / 4;
+    std::vector<TokenId> prompt(roll(roll(room)));
     for (TokenId& token : prompt) token = lengthen(request);
-    request.final_tokens = std::min(room, request.tokens() + draw(80) - 1);
-    request.next_output = draw(8) == 1 ? 0 : request.tokens() - 1;
+    request.final_tokens = std::min(room, request.tokens() + roll(80) - 1);
+    request.next_output = roll(8) == 1 ? 0 : request.tokens() - 1;
     scheduler_.add(id, {std::to_string(request.tenant), prompt}, request.next_output);
   }
 
@@ -230,14 +230,14 @@ class CacheAudit {
   void sample(SequenceId id) {
     Request& request = live_.at(id);
     if (request.next_output < request.tokens()) return;
-    if (draw(200) == 1) scheduler_.distrust(id);
+    if (roll(200) == 1) scheduler_.distrust(id);
     if (request.tokens() == request.final_tokens) return remove(id);
     scheduler_.extend(id, lengthen(request));
   }
 
   std::mt19937 random_;
-  cache::CacheCapacity capacity_{draw(20), 16, draw(2) == 1 ? 0 : draw(8), draw(4) > 1};
-  BatchLimits limits_{draw(8), draw(200)};
+  cache::CacheCapacity capacity_{roll(20), 16, roll(2) == 1 ? 0 : roll(8), roll(4) > 1};
+  BatchLimits limits_{roll(8), roll(200)};
   Scheduler scheduler_{limits_, capacity_};
   std::vector<std::uint64_t> places_ =
       std::vector<std::uint64_t>(std::int64_t{capacity_.pages} * capacity_.page_tokens);
