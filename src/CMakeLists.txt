@@ -9,6 +9,8 @@ cleave_library(text/chat cleave_jinja cleave_reply SUBFOLDERS dsv4)
 cleave_library(text/tokenizer cleave_base PkgConfig::pcre2 PkgConfig::utf8proc)
 cleave_library(text/grammar cleave_tokenizer SUBFOLDERS json_schema)
 cleave_library(transport cleave_base OpenSSL::SSL ${CMAKE_DL_LIBS})
+file(GLOB ucx_sources CONFIGURE_DEPENDS transport/ucx/*.cpp)
+target_sources(cleave_transport PRIVATE ${ucx_sources})
 target_include_directories(cleave_transport SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 cleave_library(cache cleave_tensor)

@@ -8,7 +8,7 @@
 namespace cleave::transport {
 
 bool NewsWaiter::wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout) {
-  // Sleeping and being woken costs some 30 us, which is little beside a wait longer than this.
+  // A sleep and a wake-up cost about 30 us, which matters little once a wait is longer than this.
   constexpr std::chrono::microseconds kSpin{250};
   const auto has_arrival = [&] { return std::ranges::any_of(channels, &Channel::has_arrival); };
   if (spinner_.wait_until(kSpin, has_arrival)) return false;

@@ -7,7 +7,7 @@
 
 namespace cleave::transport {
 
-/// Passes each call on to another channel, for a subclass that changes a few.
+/// Forwards every call to another channel: the base of a decorator that overrides a few.
 class ChannelWrapper : public Channel {
  public:
   explicit ChannelWrapper(std::shared_ptr<Channel> inner) : inner_(std::move(inner)) {}

@@ -8,8 +8,8 @@
 
 namespace cleave::transport {
 
-/// A channel that counts its messages, and that any of its users can cut for all of them. The memory stays
-/// until the last one lets go, so work under way can end, and a peer that writes late harms nothing.
+/// A channel that counts its traffic, and that any of its users can cut (mark as lost) for all of them. Its
+/// memory lives until the last user releases it, so running work can finish and a late write does no harm.
 class Link final : public ChannelWrapper {
  public:
   static constexpr const char* kOtherEndGone = "the other end has gone";
@@ -19,7 +19,7 @@ class Link final : public ChannelWrapper {
     std::int64_t bytes = 0;
   };
 
-  /// Whether a message's size must stay out of the tallies, which are published.
+  /// Whether a message's size must stay out of the byte counts, which are published as metrics.
   using IsSecret = std::function<bool(std::span<const std::byte>)>;
 
   explicit Link(std::shared_ptr<Channel> channel, IsSecret is_secret = {})

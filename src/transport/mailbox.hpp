@@ -10,8 +10,8 @@
 
 namespace cleave::transport {
 
-/// Where a process is handed ends of windows. It is an abstract Unix socket, so it leaves no file behind, and
-/// can be reached from just those processes that share this one's kernel and network namespace.
+/// The socket on which a process receives the descriptors of shared-memory windows (SCM_RIGHTS). It is an
+/// abstract Unix socket, so it leaves no file, and only processes in the same network namespace can reach it.
 class Mailbox {
  public:
   /// `name` must be unique among all hosts.
@@ -26,11 +26,11 @@ class Mailbox {
   static void post(const std::string& name, const LinkKey& key, const WindowEnd& end);
 
  private:
-  void open_parcels();
+  void receive_packets();
 
   std::string name_;
   FileDescriptor socket_;
-  std::deque<FileDescriptor> senders_;  // whose parcels are yet to come
+  std::deque<FileDescriptor> senders_;  // accepted connections whose packet has not arrived
   std::map<LinkKey, WindowEnd> windows_;
 };
 

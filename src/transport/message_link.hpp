@@ -13,8 +13,8 @@
 
 namespace cleave::transport {
 
-/// Whole messages over a stream. One thread may `queue` and `receive`; or, over a plain socket, any may
-/// `send`. A message to a peer that has gone is dropped: the receiving side notices the loss.
+/// Length-prefixed messages over a ByteStream. Either one thread calls `queue` and `receive`, or, over a
+/// plain socket, any thread may `send`. Messages to a peer that has gone are dropped.
 class MessageLink {
  public:
   explicit MessageLink(std::shared_ptr<ByteStream> stream) : stream_(std::move(stream)) {}
@@ -22,12 +22,11 @@ class MessageLink {
       : MessageLink(std::make_shared<SocketStream>(std::move(socket))) {}
 
   int descriptor() const { return stream_->descriptor(); }
-  /// Waits for room.
+  /// Blocks until the socket has taken the whole message.
   void send(std::string_view message);
   /// Never waits: what the socket has no room for goes out during later calls of `receive`.
   void queue(std::string_view message);
-  /// The next message if all of it has come. Never waits. Throws as soon as one is announced that is longer
-  /// than `max_bytes`.
+  /// The next message, if all of it has arrived. Never waits. Throws at a length prefix over `max_bytes`.
   std::optional<std::string> receive(std::uint32_t max_bytes = std::numeric_limits<std::uint32_t>::max());
   /// What to poll for, once `receive` has returned nothing.
   pollfd watch() const { return stream_->watch(has_backlog_); }
@@ -36,7 +35,7 @@ class MessageLink {
 
  private:
   void append_frame(std::string_view message);
-  /// Returns whether all has left.
+  /// Returns whether everything has been sent.
   bool flush();
   std::optional<std::string> take_message(std::uint32_t max_bytes);
 
@@ -44,7 +43,7 @@ class MessageLink {
   std::mutex send_mutex_;
   std::string unsent_;
   std::string received_;
-  bool has_backlog_ = false;  // of `queue`
+  bool has_backlog_ = false;  // `queue` left bytes unsent
 };
 
 }  // namespace cleave::transport

@@ -7,7 +7,7 @@
 
 namespace cleave::transport {
 
-/// An end whose messages the network leaves in PrivateSlots. A transport adds the sending.
+/// The receiving half of a network Channel, over PrivateSlots. Each transport adds `publish`.
 class PrivateChannel : public Channel {
  public:
   explicit PrivateChannel(std::shared_ptr<PrivateSlots> slots, std::string endpoint = {})

@@ -6,7 +6,7 @@ namespace cleave::transport {
 
 PrivateSlots::PrivateSlots(std::int64_t slot_bytes)
     : slot_bytes_(slot_bytes), memory_(map_private(slot_bytes * 2 * Channel::kSlots)) {
-  // Most slots only ever hold a few rows.
+  // Most slots only ever hold a few rows, so huge pages would waste memory.
   ::madvise(memory_.get(), slot_bytes * 2 * Channel::kSlots, MADV_NOHUGEPAGE);
 }
 
@@ -27,11 +27,11 @@ void PrivateSlots::announce_loss() {
 }
 
 bool PrivateSlots::has_arrival() const {
-  has_asked_.store(true, std::memory_order_relaxed);
+  has_polled_.store(true, std::memory_order_relaxed);
   return filled_slots_ != 0;
 }
 
-// Looks in rotation, so that a busy slot cannot hide the others.
+// Round-robin, so that a busy slot cannot starve the others.
 std::optional<Channel::Arrival> PrivateSlots::take_arrival() {
   if (!has_arrival()) return std::nullopt;
   for (int i = 0; i < Channel::kSlots; ++i) {

@@ -12,7 +12,8 @@
 
 namespace cleave::transport {
 
-/// The slots of one end that shares no memory with the other, and the news that the network leaves there.
+/// The slots of a channel end that shares no memory with its peer. The transport's progress thread fills the
+/// inboxes, and announces arrivals and the peer's loss to the rank's thread.
 class PrivateSlots {
  public:
   explicit PrivateSlots(std::int64_t slot_bytes);
@@ -25,11 +26,11 @@ class PrivateSlots {
   std::span<std::byte> inbox(int slot) const { return buffer(Channel::kSlots + slot); }
   bool is_lost() const { return lost_; }
 
-  // For whichever thread drives the network.
+  // For the progress thread.
   void announce_arrival(int slot, std::int64_t bytes);
   void announce_loss();
-  /// Whether the rank sleeps until an arrival, or has asked for one since the last call.
-  bool take_interest() { return has_asked_.exchange(false) || sleeping_; }
+  /// Whether the rank is asleep waiting for an arrival, or has polled for one since the last call.
+  bool take_interest() { return has_polled_.exchange(false) || sleeping_; }
 
   // For the rank's thread; see Channel.
   bool has_arrival() const;
@@ -45,7 +46,7 @@ class PrivateSlots {
   std::array<std::atomic<std::int64_t>, Channel::kSlots> arrived_bytes_{};
   std::atomic<unsigned> filled_slots_ = 0;  // a bit for each
   std::atomic<bool> sleeping_ = false;
-  mutable std::atomic<bool> has_asked_ = false;
+  mutable std::atomic<bool> has_polled_ = false;
   std::atomic<bool> lost_ = false;
   Wakeup doorbell_;
   int next_slot_ = 0;

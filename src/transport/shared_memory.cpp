@@ -83,7 +83,7 @@ class SharedMemoryChannel final : public Channel {
             static_cast<std::size_t>(slot_bytes_)};
   }
 
-  /// Looks in rotation, so that a busy slot cannot hide the others.
+  /// Round-robin, so that a busy slot cannot starve the others.
   std::optional<int> arrived_slot() const {
     for (int i = 0; i < kSlots; ++i) {
       const int slot = (next_slot_ + i) % kSlots;
@@ -116,15 +116,15 @@ std::pair<WindowEnd, WindowEnd> make_window(std::int64_t window_bytes) {
   FileDescriptor memory(::memfd_create("cleave-window", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   const bool sized = memory.is_open() && ::ftruncate(memory.number(), window_bytes) == 0 &&
                      ::fcntl(memory.number(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0;
-  FileDescriptor twin(sized ? ::fcntl(memory.number(), F_DUPFD_CLOEXEC, 0) : -1);
-  if (!twin.is_open()) {
+  FileDescriptor duplicate(sized ? ::fcntl(memory.number(), F_DUPFD_CLOEXEC, 0) : -1);
+  if (!duplicate.is_open()) {
     const std::string cause = errno_text();
     throw Error("cannot make {} of shared memory for --window-size: {}", format_byte_size(window_bytes),
                 cause);
   }
   auto [first_doorbell, second_doorbell] = make_socket_pair();
   return {WindowEnd{std::move(memory), std::move(first_doorbell), 0},
-          WindowEnd{std::move(twin), std::move(second_doorbell), 1}};
+          WindowEnd{std::move(duplicate), std::move(second_doorbell), 1}};
 }
 
 bool is_window_of(const WindowEnd& end, std::int64_t window_bytes) {

@@ -10,7 +10,7 @@
 
 namespace cleave::transport {
 
-/// What a process needs in order to open its end of a window.
+/// A window is the shared memory of one link. This is what a process needs to open its end of one.
 struct WindowEnd {
   FileDescriptor memory;
   FileDescriptor doorbell;  // a socket: it wakes a sleeping peer, and closes when a process dies
@@ -21,11 +21,11 @@ struct WindowEnd {
 std::int64_t slot_bytes_in(std::int64_t window_bytes);
 std::int64_t window_bytes_for(std::int64_t slot_bytes);
 
-/// The memory has no name, so it is freed with its last user however that ends, and takes no room in
+/// Makes both ends. The memory is a memfd, so it is freed however its last user exits, and takes no room in
 /// /dev/shm. Its pages cost nothing until they are used.
 std::pair<WindowEnd, WindowEnd> make_window(std::int64_t window_bytes);
 
-/// Whether a peer's window has this size for good. Memory that could shrink would let it crash us.
+/// Whether a peer's window has this size and is sealed. Memory that shrank would crash us with SIGBUS.
 bool is_window_of(const WindowEnd& end, std::int64_t window_bytes);
 
 /// Maps the window, unless `memory` is a mapping of it already. ThreadSanitizer knows memory by its address,

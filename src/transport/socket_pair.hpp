@@ -10,7 +10,7 @@
 
 namespace cleave::transport {
 
-/// Two connected stream sockets, which a child inherits only on purpose.
+/// Two connected stream sockets, both close-on-exec.
 inline std::pair<FileDescriptor, FileDescriptor> make_socket_pair() {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {

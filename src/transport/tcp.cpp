@@ -26,8 +26,9 @@ void set_option(const FileDescriptor& socket, int level, int option, int value) 
   ::setsockopt(socket.number(), level, option, &value, sizeof value);
 }
 
-/// Messages are small and awaited, and a host that vanishes before heartbeats count must still be noticed.
-FileDescriptor tuned(FileDescriptor socket) {
+/// No Nagle delay, as messages are small and awaited. Keepalive finds a host that vanishes before its
+/// heartbeats begin.
+FileDescriptor with_link_options(FileDescriptor socket) {
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
@@ -130,12 +131,12 @@ FileDescriptor begin_connect(const Address& address) {
   FileDescriptor socket = open_socket(address);
   if (::connect(socket.number(), raw(address), address.length) != 0 && errno != EINPROGRESS)
     throw Error("{}", errno_text());
-  return tuned(std::move(socket));
+  return with_link_options(std::move(socket));
 }
 
 FileDescriptor accept(int listener, Address& peer) {
   FileDescriptor socket(::accept4(listener, raw(peer), &peer.length, kSocketFlags));
-  return socket.is_open() ? tuned(std::move(socket)) : FileDescriptor();
+  return socket.is_open() ? with_link_options(std::move(socket)) : FileDescriptor();
 }
 
 FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout) {
@@ -145,7 +146,7 @@ FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout
   socklen_t length = sizeof failure;
   if (::poll(&watched, 1, static_cast<int>(timeout.count())) > 0)
     ::getsockopt(socket.number(), SOL_SOCKET, SO_ERROR, &failure, &length);
-  // With nobody listening, a socket that happens to be given the very port that it calls reaches itself.
+  // TCP self-connection: with no listener, a socket whose ephemeral port is its target connects to itself.
   if (failure == 0 && local_address(socket.number()).text() == address.text()) failure = ECONNREFUSED;
   if (failure != 0) throw Error("{}", std::strerror(failure));
   return socket;

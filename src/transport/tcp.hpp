@@ -8,7 +8,7 @@
 
 #include "base/file_descriptor.hpp"
 
-// TCP sockets that never block, for the links between hosts.
+// Non-blocking, close-on-exec TCP sockets, for the links between hosts.
 namespace cleave::transport::tcp {
 
 struct Address {
@@ -22,7 +22,7 @@ struct Address {
   bool is_loopback() const;
 };
 
-/// The address of a name or a number, IPv4 where it has both kinds.
+/// Resolves a host name or a numeric address, and prefers IPv4.
 Address resolve(const std::string& host, int port);
 /// The reverse of `Address::text`.
 Address parse(std::string_view text);
@@ -31,11 +31,11 @@ Address local_address(int socket);
 FileDescriptor listen(const Address& address);
 /// On a free port, within UCX_TCP_PORT_RANGE if that is set, so that one firewall rule serves TLS and UCX.
 FileDescriptor listen_on_free_port(const std::string& ip);
-/// Not open if nobody is waiting.
+/// The result is not open if no connection is pending.
 FileDescriptor accept(int listener, Address& peer);
 /// Does not wait. A failure shows later, as a socket that is closed.
 FileDescriptor begin_connect(const Address& address);
-/// Throws the system's reason.
+/// Waits for the connection, and throws the system's error text if it fails.
 FileDescriptor connect(const Address& address, std::chrono::milliseconds timeout);
 
 }  // namespace cleave::transport::tcp

@@ -48,11 +48,11 @@ TlsContext make_tls_context() {
   SSL_CTX* context = owner.get();
   check_openssl(context != nullptr && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
                 SSL_CTX_set_ciphersuites(context, kCipherSuite) && SSL_CTX_set_num_tickets(context, 0));
-  // Only the cheap groups, as a stranger chooses among them, and ffdhe8192 would stall the front end.
+  // Only cheap groups: an unauthenticated client picks one, and ffdhe8192 would stall the front end.
   check_openssl(SSL_CTX_set1_groups_list(context, "X25519:P-256"));
   SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-  // The system's openssl.cnf could allow it, and a key that leaked later would then open recorded traffic.
+  // The system's openssl.cnf could allow PSK without a key exchange, which loses forward secrecy.
   SSL_CTX_clear_options(context, SSL_OP_ALLOW_NO_DHE_KEX);
   SSL_CTX_set_psk_use_session_callback(context, [](SSL* ssl, const EVP_MD*, const unsigned char** identity,
                                                    std::size_t* length, SSL_SESSION** session) {
@@ -94,8 +94,7 @@ TlsStream::TlsStream(FileDescriptor socket, Side side, std::string_view secret)
   }
 }
 
-/// Repeats a call of OpenSSL's for as long as it wants records and some have come. Returns whether it is
-/// done.
+/// Retries an OpenSSL call while it wants input and the socket has some. Returns whether it succeeded.
 template <typename Call>
 bool TlsStream::run(Call call) {
   while (true) {
@@ -166,7 +165,7 @@ void TlsStream::fail() {
   const unsigned long error = ERR_get_error();
   flush();  // the alert that tells the peer why
   if (!is_established_) {
-    // A server finds that the client's proof is wrong, and answers with either alert, by OpenSSL's version.
+    // A server that rejects the client's PSK binder sends one of two alerts, depending on OpenSSL's version.
     switch (ERR_GET_REASON(error)) {
       case SSL_R_BINDER_DOES_NOT_VERIFY:
       case SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER:

@@ -13,7 +13,7 @@ namespace cleave::transport {
 /// TLS 1.3 with a pre-shared key and an ephemeral key exchange. There are no certificates: a peer is whoever
 /// has the key. Any call but `write` and `flush` may throw an Error, after which the stream is of no use.
 ///
-/// OpenSSL works on buffers, and we move those to and from the socket. So one system call carries many
+/// OpenSSL works on a BIO pair, and we move its bytes to and from the socket. So one system call carries many
 /// records, a write is never left half done, and a peer that has gone raises no SIGPIPE.
 class TlsStream final : public ByteStream {
  public:
@@ -28,7 +28,7 @@ class TlsStream final : public ByteStream {
   TlsStream(FileDescriptor socket, Side side, std::string_view secret);
   TlsStream(TlsStream&&) = delete;  // OpenSSL's callbacks point to it
 
-  /// Moves the handshake on, and returns whether the peer has proved that it has the key. Until then nothing
+  /// Advances the handshake, and returns whether the peer has proved that it has the key. Until then nothing
   /// is written or read.
   bool handshake();
   bool is_established() const { return is_established_; }
@@ -48,7 +48,7 @@ class TlsStream final : public ByteStream {
   SocketStream socket_;
   std::string key_;
   std::unique_ptr<SSL, void (*)(SSL*)> ssl_;
-  std::unique_ptr<BIO, int (*)(BIO*)> records_;  // the socket's end of a pair of buffers
+  std::unique_ptr<BIO, int (*)(BIO*)> records_;  // the socket's end of the BIO pair
   int records_under_key_ = 0;
   bool is_established_ = false;
   bool is_closed_ = false;

@@ -5,7 +5,7 @@
 
 #include "transport/private_channel.hpp"
 #include "transport/shared_memory.hpp"
-#include "transport/ucx_worker.hpp"
+#include "transport/ucx/worker.hpp"
 
 namespace cleave::transport {
 namespace {
@@ -28,7 +28,7 @@ class UcxChannel final : public PrivateChannel {
   std::shared_ptr<UcxLink> link_;
 };
 
-/// UCX reads an address without knowing its size, so ours says how long it is.
+/// UCX parses an address without bounds, so we prefix its length and check that first.
 std::string with_size(std::string_view address) { return fmt::format("{}:{}", address.size(), address); }
 
 }  // namespace

@@ -10,8 +10,8 @@ namespace cleave::transport {
 
 class UcxWorker;
 
-/// A process's way to ranks on other hosts: RDMA where there is one, else TCP. UCX is loaded when the first
-/// one is made. Its `UCX_*` variables override our settings.
+/// A process's UCX links to ranks on other hosts: RDMA where available, otherwise TCP. The first instance
+/// loads UCX, whose `UCX_*` variables override our settings. The implementation is in ucx/.
 class UcxNetwork {
  public:
   /// TCP uses only the interface that has this address.

@@ -86,11 +86,11 @@ INSTANTIATE_TEST_SUITE_P(, AnyChannel, testing::ValuesIn(transports_to_test()),
 TEST_P(AnyChannel, NamesItsTransport) { EXPECT_EQ(make_link().near->transport(), GetParam().name); }
 
 TEST_P(AnyChannel, CarriesMessagesOnAllSlotsBetweenThreadsThatSleep) {
-  expect_round_trips(make_link(), make_link(), GetParam().many_messages, kSlots, sleep_until_news);
+  expect_round_trips(make_link(), make_link(), GetParam().many_messages, kSlots, wait_for_event);
 }
 
 TEST_P(AnyChannel, LosesNoWakeUpWhenNoLaterMessageWouldMakeUpForIt) {
-  expect_round_trips(make_link(), make_link(), GetParam().many_messages / 2, 1, sleep_until_news);
+  expect_round_trips(make_link(), make_link(), GetParam().many_messages / 2, 1, wait_for_event);
 }
 
 TEST_P(AnyChannel, CarriesMessagesBetweenThreadsThatNeverSleep) {
@@ -98,7 +98,7 @@ TEST_P(AnyChannel, CarriesMessagesBetweenThreadsThatNeverSleep) {
 }
 
 TEST_P(AnyChannel, SharesAWaitWithAChannelInSharedMemory) {
-  expect_round_trips(make_link(), shared_memory_link(kSlotBytes), 2000, 1, sleep_until_news);
+  expect_round_trips(make_link(), shared_memory_link(kSlotBytes), 2000, 1, wait_for_event);
 }
 
 TEST_P(AnyChannel, CarriesMessagesOfAnySize) {
@@ -167,7 +167,7 @@ TEST_P(AnyChannel, WakesItsRankWhenThePeerIsLost) {
     std::this_thread::sleep_for(20ms);
     end.reset();
   });
-  sleep_until_news({kept.far, lost.far});
+  wait_for_event({kept.far, lost.far});
   EXPECT_TRUE(lost.far->is_lost());
   EXPECT_FALSE(kept.far->is_lost());
 }
@@ -178,7 +178,7 @@ TEST_P(AnyChannel, DeliversTheLastMessageOfAPeerThatLeaves) {
     link.near->publish(1, size);
     link.near.reset();
     EXPECT_EQ(std::ssize(await_arrival(link.far).bytes), size);
-    if (!link.far->is_lost()) sleep_until_news({link.far});  // one wait may have brought both
+    if (!link.far->is_lost()) wait_for_event({link.far});  // one wait may have brought both
     EXPECT_TRUE(link.far->is_lost());
   }
 }
@@ -201,7 +201,7 @@ TEST_P(AnyChannel, StaysUsableAfterAWaitTimesOut) {
   EXPECT_FALSE(NewsWaiter().wait({link.far}, -1, 1ms));
   EXPECT_FALSE(link.far->is_lost());
   link.near->publish(0, 1);
-  sleep_until_news({link.far});
+  wait_for_event({link.far});
   EXPECT_TRUE(link.far->has_arrival());
 }
 

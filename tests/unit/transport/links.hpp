@@ -49,17 +49,17 @@ inline Ends ucx_link(std::int64_t slot_bytes) {
   return link_between(near, far, 1, slot_bytes);
 }
 
-inline void sleep_until_news(const Channels& channels) { NewsWaiter().wait(channels, -1, kForEver); }
+inline void wait_for_event(const Channels& channels) { NewsWaiter().wait(channels, -1, kForEver); }
 
 inline Channel::Arrival await_arrival(const std::shared_ptr<Channel>& channel) {
   while (true) {
     if (const auto arrival = channel->receive()) return *arrival;
-    sleep_until_news({channel});
+    wait_for_event({channel});
   }
 }
 
 inline void await_loss(const std::shared_ptr<Channel>& channel) {
-  while (!channel->is_lost()) sleep_until_news({channel});
+  while (!channel->is_lost()) wait_for_event({channel});
 }
 
 }  // namespace cleave::transport

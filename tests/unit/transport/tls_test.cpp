@@ -20,13 +20,13 @@ using testing::HasSubstr;
 
 constexpr std::int64_t kTlsWindowBytes = 1 << 16;
 
-std::size_t say(ByteStream& stream, std::string_view text) {
+std::size_t send_text(ByteStream& stream, std::string_view text) {
   const std::size_t taken = stream.write(std::as_bytes(std::span(text)));
   stream.flush();
   return taken;
 }
 
-std::string hear(ByteStream& stream) {
+std::string receive_text(ByteStream& stream) {
   std::string text(1 << 16, 0);
   text.resize(stream.read(std::as_writable_bytes(std::span(text))));
   return text;
@@ -37,12 +37,12 @@ struct TappedLink {
   explicit TappedLink(std::string_view server_key = "key")
       : TappedLink(make_socket_pair(), make_socket_pair(), server_key) {}
 
-  void shake_hands() {
+  void complete_handshake() {
     for (int flight = 0; flight < 2; ++flight) {
       near.handshake();
-      say(far_tap, hear(near_tap));
+      send_text(far_tap, receive_text(near_tap));
       far.handshake();
-      say(near_tap, hear(far_tap));
+      send_text(near_tap, receive_text(far_tap));
     }
   }
 
@@ -60,36 +60,36 @@ struct TappedLink {
 
 TEST(Tls, TakesNothingBeforeThePeerHasProvedItselfAndShowsNothingAfter) {
   TappedLink link;
-  EXPECT_EQ(say(link.near, "a private row"), 0U);
-  link.shake_hands();
-  say(link.near, "a private row");
-  const std::string record = hear(link.near_tap);
+  EXPECT_EQ(send_text(link.near, "a private row"), 0U);
+  link.complete_handshake();
+  send_text(link.near, "a private row");
+  const std::string record = receive_text(link.near_tap);
   EXPECT_THAT(record, testing::Not(HasSubstr("private")));
-  say(link.far_tap, record);
-  EXPECT_EQ(hear(link.far), "a private row");
+  send_text(link.far_tap, record);
+  EXPECT_EQ(receive_text(link.far), "a private row");
 }
 
 TEST(Tls, TellsBothEndsThatTheKeysDiffer) {
   TappedLink link("another key");
-  EXPECT_THROW(link.shake_hands(), TlsStream::WrongKey);
-  say(link.near_tap, hear(link.far_tap));
+  EXPECT_THROW(link.complete_handshake(), TlsStream::WrongKey);
+  send_text(link.near_tap, receive_text(link.far_tap));
   EXPECT_THROW(link.near.handshake(), TlsStream::WrongKey);
 }
 
 TEST(Tls, RefusesARecordThatIsChangedOrRepeated) {
   for (const bool is_repeated : {false, true}) {
     TappedLink link;
-    link.shake_hands();
-    say(link.near, "row");
-    std::string record = hear(link.near_tap);
+    link.complete_handshake();
+    send_text(link.near, "row");
+    std::string record = receive_text(link.near_tap);
     if (is_repeated) {
-      say(link.far_tap, record);
-      EXPECT_EQ(hear(link.far), "row");
+      send_text(link.far_tap, record);
+      EXPECT_EQ(receive_text(link.far), "row");
     } else {
       record[6] ^= 1;
     }
-    say(link.far_tap, record);
-    EXPECT_THROW(hear(link.far), Error);
+    send_text(link.far_tap, record);
+    EXPECT_THROW(receive_text(link.far), Error);
   }
 }
 
@@ -98,39 +98,39 @@ TEST(Tls, RefusesARecordedHandshake) {
   std::string flights;
   for (int flight = 0; flight < 2; ++flight) {
     recorded.near.handshake();
-    const std::string bytes = hear(recorded.near_tap);
+    const std::string bytes = receive_text(recorded.near_tap);
     flights += bytes;
-    say(recorded.far_tap, bytes);
+    send_text(recorded.far_tap, bytes);
     recorded.far.handshake();
-    say(recorded.near_tap, hear(recorded.far_tap));
+    send_text(recorded.near_tap, receive_text(recorded.far_tap));
   }
   ASSERT_TRUE(recorded.far.is_established());
   TappedLink link;
-  say(link.far_tap, flights);
+  send_text(link.far_tap, flights);
   EXPECT_THROW(link.far.handshake(), Error);
 }
 
 TEST(Tls, ChangesItsKeyAsItGoes) {
   TappedLink link;
-  link.shake_hands();
+  link.complete_handshake();
   std::map<std::size_t, int> sizes;
   for (int record = 0; record < 70'000; ++record) {
-    say(link.near, "x");
-    const std::string bytes = hear(link.near_tap);
+    send_text(link.near, "x");
+    const std::string bytes = receive_text(link.near_tap);
     ++sizes[bytes.size()];
-    say(link.far_tap, bytes);
-    ASSERT_EQ(hear(link.far), "x");
+    send_text(link.far_tap, bytes);
+    ASSERT_EQ(receive_text(link.far), "x");
   }
   // A record has 22 bytes around its content, and a KeyUpdate is 5.
   EXPECT_EQ(sizes, (std::map<std::size_t, int>{{23, 69'999}, {23 + 27, 1}}));
 }
 
-TEST(TlsLink, WaitsForItsPeerWhateverStrangersDoAndThenClosesItsPort) {
+TEST(TlsLink, WaitsForItsPeerDespiteOtherClientsAndThenClosesItsPort) {
   const std::shared_ptr<Channel> far = tls_network().accept(kLoopback, {1}, kTlsWindowBytes);
   const tcp::Address address = tcp::parse(far->endpoint());
-  std::list<SocketStream> strangers;
-  for (int count = 0; count < 40; ++count) strangers.emplace_back(tcp::connect(address, kForEver));
-  say(strangers.back(), "GET / HTTP/1.1\r\n\r\n");
+  std::list<SocketStream> idle_clients;
+  for (int count = 0; count < 40; ++count) idle_clients.emplace_back(tcp::connect(address, kForEver));
+  send_text(idle_clients.back(), "GET / HTTP/1.1\r\n\r\n");
   const std::shared_ptr<Channel> impostor = tls_network().connect(far->endpoint(), {2}, kTlsWindowBytes);
   impostor->publish(1, 1);
   await_loss(impostor);

@@ -85,7 +85,7 @@ class UcxPeer : public testing::Test {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     const auto channel = connect();
     control.send("connected");
-    for (; !channel->is_lost(); sleep_until_news({channel})) {
+    for (; !channel->is_lost(); wait_for_event({channel})) {
       while (const auto arrival = channel->receive()) {
         channel->outbox(arrival->slot).back() = kLastByte;
         channel->publish(arrival->slot, kHuge);

@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 #include "transport/links.hpp"
-#include "transport/ucx_worker.hpp"
+#include "transport/ucx/worker.hpp"
 
 namespace cleave::transport {
 namespace {
@@ -94,9 +94,9 @@ TEST_F(Ucx, DropsWhatComesWithAnotherKey) {
   {
     LinkKey key = {1};
     key.back() = 1;
-    const auto stranger = UcxNetwork(kLoopback).connect(far.address(), key, window_bytes_for(kLarge));
-    stranger->publish(0, kSmall);
-    stranger->publish(1, kLarge);
+    const auto wrong_key = UcxNetwork(kLoopback).connect(far.address(), key, window_bytes_for(kLarge));
+    wrong_key->publish(0, kSmall);
+    wrong_key->publish(1, kLarge);
   }  // which waits until `far` has seen them
   link.near->publish(2, 1);
   EXPECT_EQ(await_arrival(link.far).slot, 2);

@@ -1,4 +1,4 @@
-#include "transport/ucx_context.hpp"
+#include "transport/ucx/library.hpp"
 
 #include <array>
 #include <cstdlib>
@@ -6,14 +6,39 @@
 #include <vector>
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
+#include <unistd.h>
 
 #include "base/error.hpp"
 #include "transport/rdma.hpp"
 
 namespace cleave::transport {
 namespace {
+
+/// UCX's load-time behaviour can be set only in the environment. Our variables come last, so the user's win.
+std::vector<const char*> environment_for_loading() {
+  std::vector<const char*> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  variables.push_back("UCX_HANDLE_ERRORS=none");  // no handlers for SIGSEGV and other faults
+  variables.push_back("UCX_DEBUG_SIGNO=0");       // nor for SIGHUP
+  variables.push_back("UCX_LOG_FILE=stderr");
+  // UCX's memory hooks patch mmap and related calls, and only RDMA benefits.
+  if (active_rdma_ports().empty()) variables.push_back("UCX_MEM_EVENTS=n");
+  variables.push_back(nullptr);
+  return variables;
+}
+
+void* load() {
+  // Unlike setenv, this frees nothing that another thread may be reading.
+  static const std::vector<const char*> variables = environment_for_loading();
+  char** const original = std::exchange(environ, const_cast<char**>(variables.data()));
+  void* handle = ::dlopen("libucp.so.0", RTLD_NOW);
+  environ = original;
+  if (handle == nullptr) throw Error("--transport ucx needs UCX (Debian's libucx0): {}", ::dlerror());
+  return handle;
+}
 
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
@@ -55,11 +80,11 @@ Settings settings_for(const std::string& local_ip) {
   return {
       {"NET_DEVICES", fmt::to_string(fmt::join(devices, ","))},
       {"TLS", "^sm,self"},           // ranks that may share memory do so without UCX
-      {"RNDV_THRESH", "256K"},       // below this, a copy costs less than a round trip
+      {"RNDV_THRESH", "256K"},       // below this, an eager copy costs less than a rendezvous
       {"KEEPALIVE_INTERVAL", "2s"},  // how RDMA notices a dead peer
       {"TCP_AF_PRIO", is_ipv6 ? "inet6" : "inet"},
       {"TCP_CONN_NB", "y"},         // connecting must not wait for the peer
-      {"TCP_PUT_ENABLE", "n"},      // TCP only imitates remote writes
+      {"TCP_PUT_ENABLE", "n"},      // TCP only emulates RDMA writes
       {"TCP_TX_SEG_SIZE", "256K"},  // fewer system calls
       {"TCP_RX_SEG_SIZE", "256K"},
   };
@@ -76,6 +101,23 @@ std::string name_in_library(const UcxLibrary& ucx, const std::string& name) {
 }
 
 }  // namespace
+
+UcxLibrary::UcxLibrary() : handle_(load()) {}
+
+const UcxLibrary& UcxLibrary::get() {
+  static const UcxLibrary library;
+  return library;
+}
+
+void* UcxLibrary::find(const char* name) const {
+  void* function = ::dlsym(handle_, name);
+  if (function == nullptr) throw Error("this UCX has no {}; version 1.13 or later is needed", name);
+  return function;
+}
+
+void UcxLibrary::check(ucs_status_t status, std::string_view action) const {
+  if (status != UCS_OK) throw Error("UCX cannot {}: {}", action, ucs_status_string(status));
+}
 
 UcxContext make_ucx_context(const std::string& local_ip) {
   const Settings settings = settings_for(local_ip);
@@ -99,3 +141,8 @@ UcxContext make_ucx_context(const std::string& local_ip) {
 }
 
 }  // namespace cleave::transport
+
+// UCX has thread-local data, which a library loaded late keeps on the heap. If that lands 16 bytes into a
+// page, g++ 12's sanitizers take the bytes before it for its bounds, and crash.
+extern "C" const char* __asan_default_options() { return "intercept_tls_get_addr=0"; }  // NOLINT: their name
+extern "C" const char* __tsan_default_options() { return "intercept_tls_get_addr=0"; }  // NOLINT: their name

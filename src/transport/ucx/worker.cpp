@@ -1,4 +1,4 @@
-#include "transport/ucx_worker.hpp"
+#include "transport/ucx/worker.hpp"
 
 #include <algorithm>
 #include <array>
@@ -16,8 +16,8 @@ namespace cleave::transport {
 namespace {
 
 constexpr unsigned kMessageId = 0;
-// A peer that is stopped or cut off would never take a farewell.
-constexpr std::chrono::milliseconds kClosingPatience{2000};
+// A stopped or unreachable peer never takes the close message.
+constexpr std::chrono::milliseconds kCloseTimeout{2000};
 
 ucp_worker_h make_worker(const UcxLibrary& ucx, ucp_context_h context) {
   const ucp_worker_params_t params{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -85,9 +85,9 @@ UcxWorker::~UcxWorker() {
   thread_.join();
 
   // UCX aborts if a worker is destroyed in the middle of a rendezvous, so every link must get to close.
-  const auto deadline = Clock::now() + 2 * kClosingPatience;
+  const auto deadline = Clock::now() + 2 * kCloseTimeout;
   const auto is_in_use = [this] { return !peers_.empty() || !transfers_.empty(); };
-  for (bool busy = advance(); (busy || is_in_use()) && Clock::now() < deadline; busy = advance()) {
+  for (bool busy = progress(); (busy || is_in_use()) && Clock::now() < deadline; busy = progress()) {
     pollfd watched{events_, POLLIN, 0};
     if (!busy) ::poll(&watched, 1, 10);
   }
@@ -114,16 +114,16 @@ std::string UcxWorker::open(const std::shared_ptr<UcxLink>& link, const std::str
 
 void UcxWorker::send(const std::shared_ptr<UcxLink>& link, int slot, std::span<std::byte> bytes) {
   {
-    const std::lock_guard lock(orders_mutex_);
+    const std::lock_guard lock(queue_mutex_);
     unsent_.push_back({this, link, {link->key(), slot}, bytes});
   }
-  // Sending from this thread spares a small message the wait for another to wake.
+  // Sending on the rank's thread saves a small message the latency of waking the progress thread.
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock || advance()) ucx_.ucp_worker_signal(worker_.get());
+  if (!lock || progress()) ucx_.ucp_worker_signal(worker_.get());
 }
 
 void UcxWorker::close(const UcxLink& link) {
-  const std::lock_guard lock(orders_mutex_);
+  const std::lock_guard lock(queue_mutex_);
   closed_.push_back(link.key());
   ucx_.ucp_worker_signal(worker_.get());
 }
@@ -131,19 +131,18 @@ void UcxWorker::close(const UcxLink& link) {
 void UcxWorker::run() {
   while (!stopping_) {
     std::unique_lock lock(mutex_);
-    if (advance()) continue;
+    if (progress()) continue;
     const bool has_deadline =
         std::ranges::any_of(peers_, [](const auto& peer) { return peer.second.closes_by.has_value(); });
     lock.unlock();
     pollfd watched{events_, POLLIN, 0};
-    ::poll(&watched, 1, has_deadline ? kClosingPatience.count() / 4 : -1);
+    ::poll(&watched, 1, has_deadline ? kCloseTimeout.count() / 4 : -1);
   }
 }
 
-/// Does a bounded amount of work. Returns whether there may be more; if not, `events_` will tell when there
-/// is.
-bool UcxWorker::advance() {
-  std::unique_lock lock(orders_mutex_);
+/// Does a bounded amount of work, and returns whether there may be more. If not, `events_` is armed.
+bool UcxWorker::progress() {
+  std::unique_lock lock(queue_mutex_);
   std::vector<Transfer> unsent = std::exchange(unsent_, {});
   const std::vector<LinkKey> closed = std::exchange(closed_, {});
   lock.unlock();
@@ -151,7 +150,7 @@ bool UcxWorker::advance() {
     const Peer& peer = peers_.at(message.header.key);
     if (!peer.link->is_lost()) start_send(peer.endpoint, std::move(message));
   }
-  for (const LinkKey& key : closed) peers_.at(key).closes_by = Clock::now() + kClosingPatience;
+  for (const LinkKey& key : closed) peers_.at(key).closes_by = Clock::now() + kCloseTimeout;
 
   retire_closed_links();
   return ucx_.ucp_worker_progress(worker_.get()) != 0 || ucx_.ucp_worker_arm(worker_.get()) == UCS_ERR_BUSY;
@@ -164,8 +163,8 @@ void UcxWorker::start_send(ucp_ep_h endpoint, Transfer message) {
   };
   const ucp_request_param_t params{
       .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
-      // A rendezvous ends only when the peer has seen it.
-      .flags = transfer.header.slot == kFarewell ? std::uint32_t{UCP_AM_SEND_FLAG_RNDV} : 0,
+      // A rendezvous completes only once the peer has seen the message.
+      .flags = transfer.header.slot == kCloseMessage ? std::uint32_t{UCP_AM_SEND_FLAG_RNDV} : 0,
       .cb = {.send = on_sent},
       .user_data = &transfer};
   ucs_status_ptr_t outcome = ucx_.ucp_am_send_nbx(endpoint, kMessageId, &transfer.header, sizeof(Header),
@@ -173,21 +172,21 @@ void UcxWorker::start_send(ucp_ep_h endpoint, Transfer message) {
   if (!UCS_PTR_IS_PTR(outcome)) transfer.finish(UCS_PTR_STATUS(outcome));
 }
 
-/// A large message is still with its sender (`is_remote`), and `data` only describes it.
+/// In a rendezvous, which large messages use, the payload is still with the sender and `data` describes it.
 void UcxWorker::on_message(std::span<const std::byte> header_bytes, std::span<std::byte> data,
-                           bool is_remote) {
+                           bool is_rendezvous) {
   Header header{};
   if (header_bytes.size() != sizeof header) return;
   std::memcpy(&header, header_bytes.data(), sizeof header);
   const auto peer = peers_.find(header.key);
   if (peer == peers_.end()) return;
   UcxLink& link = *peer->second.link;
-  if (header.slot == kFarewell) link.announce_loss();
+  if (header.slot == kCloseMessage) link.announce_loss();
   if (header.slot < 0 || header.slot >= Channel::kSlots || data.size() > link.inbox(header.slot).size())
     return;
 
   const std::span<std::byte> inbox = link.inbox(header.slot).first(data.size());
-  if (!is_remote) {
+  if (!is_rendezvous) {
     std::ranges::copy(data, inbox.begin());
     link.announce_arrival(header.slot, std::ssize(inbox));
     return;
@@ -195,7 +194,7 @@ void UcxWorker::on_message(std::span<const std::byte> header_bytes, std::span<st
   start_receive(data.data(), {this, peer->second.link, header, inbox, true});
 }
 
-void UcxWorker::start_receive(void* description, Transfer message) {
+void UcxWorker::start_receive(void* rendezvous, Transfer message) {
   Transfer& transfer = transfers_.emplace_back(std::move(message));
   const auto on_received = [](void* request, ucs_status_t status, std::size_t, void* received) {
     static_cast<Transfer*>(received)->finish(status, request);
@@ -203,9 +202,9 @@ void UcxWorker::start_receive(void* description, Transfer message) {
   const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
                                    .cb = {.recv_am = on_received},
                                    .user_data = &transfer};
-  ucs_status_ptr_t outcome = ucx_.ucp_am_recv_data_nbx(worker_.get(), description, transfer.bytes.data(),
+  ucs_status_ptr_t outcome = ucx_.ucp_am_recv_data_nbx(worker_.get(), rendezvous, transfer.bytes.data(),
                                                        transfer.bytes.size(), &params);
-  // With a handle comes a callback, which may have been made already and destroyed the transfer.
+  // If UCX returned a request, the callback finishes the transfer, and may have destroyed it already.
   if (!UCS_PTR_IS_PTR(outcome)) transfer.finish(UCS_PTR_STATUS(outcome));
 }
 
@@ -216,7 +215,7 @@ void UcxWorker::on_failure(ucp_ep_h endpoint) {
 }
 
 void UcxWorker::Transfer::finish(ucs_status_t status, void* request) {
-  if (status != UCS_OK || header.slot == kFarewell) {
+  if (status != UCS_OK || header.slot == kCloseMessage) {
     link->announce_loss();
   } else if (is_incoming) {
     link->announce_arrival(header.slot, std::ssize(bytes));
@@ -225,14 +224,14 @@ void UcxWorker::Transfer::finish(ucs_status_t status, void* request) {
   worker->transfers_.remove_if([this](const Transfer& other) { return &other == this; });
 }
 
-/// Closing an endpoint neither tells the peer nor waits for it, so a farewell follows the last message.
+/// Closing an endpoint neither tells the peer nor waits for it, so a close message follows the last data.
 void UcxWorker::retire_closed_links() {
   for (const auto& [key, peer] : peers_) {
     if (!peer.closes_by || peer.link->is_lost()) continue;
     if (Clock::now() > *peer.closes_by) {
       peer.link->announce_loss();
     } else if (std::ranges::count(transfers_, peer.link, &Transfer::link) == 0) {
-      start_send(peer.endpoint, {this, peer.link, {key, kFarewell}});
+      start_send(peer.endpoint, {this, peer.link, {key, kCloseMessage}});
     }
   }
   std::erase_if(peers_, [&](const auto& entry) {

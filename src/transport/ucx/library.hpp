@@ -1,9 +1,12 @@
 #pragma once
 
+#include <memory>
+#include <string>
 #include <string_view>
 
 #include <ucp/api/ucp.h>
 
+// Loading and configuring UCX.
 namespace cleave::transport {
 
 /// The functions of UCX that we call. It is loaded on demand, because merely linking it would slow the start
@@ -49,5 +52,11 @@ class UcxLibrary {
   CLEAVE_UCX_FUNCTION(ucs_status_string);
 #undef CLEAVE_UCX_FUNCTION
 };
+
+using UcxContext = std::unique_ptr<ucp_context, void (*)(ucp_context_h)>;
+
+/// Configures UCX for this host's RDMA ports, and for TCP on the interface of `local_ip`. A `UCX_*` variable
+/// that the user has set overrides our setting.
+UcxContext make_ucx_context(const std::string& local_ip);
 
 }  // namespace cleave::transport

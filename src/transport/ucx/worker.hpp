@@ -13,10 +13,11 @@
 
 #include "base/timing.hpp"
 #include "transport/private_slots.hpp"
-#include "transport/ucx_context.hpp"
+#include "transport/ucx/library.hpp"
 
 namespace cleave::transport {
 
+/// One link's slots, and the key that tags its messages.
 class UcxLink : public PrivateSlots {
  public:
   UcxLink(const LinkKey& key, std::int64_t slot_bytes) : PrivateSlots(slot_bytes), key_(key) {}
@@ -26,19 +27,19 @@ class UcxLink : public PrivateSlots {
   LinkKey key_;
 };
 
-/// Carries the messages of a process's links. UCX moves bytes only while it is being called, so a thread of
-/// ours calls it whenever the network has news, and transfers go on while the rank computes.
+/// The UCX worker that all of a process's links share, as active messages. UCX moves bytes only while it is
+/// being called, so a progress thread calls it on every network event, and transfers overlap with compute.
 class UcxWorker {
  public:
   explicit UcxWorker(const std::string& local_ip);
-  /// Gives the last messages a moment to leave.
+  /// Waits briefly for the links to close.
   ~UcxWorker();
 
   const std::string& address() const { return address_; }
   /// Returns the devices that UCX has chosen for the link.
   std::string open(const std::shared_ptr<UcxLink>& link, const std::string& peer_address);
   void send(const std::shared_ptr<UcxLink>& link, int slot, std::span<std::byte> bytes);
-  /// The peer gets what was sent so far, and then sees the link as lost, if it can be reached soon enough.
+  /// Closes gracefully: a reachable peer gets what was sent so far, and then sees the link as lost.
   void close(const UcxLink& link);
 
  private:
@@ -47,7 +48,7 @@ class UcxWorker {
     LinkKey key;
     std::int32_t slot;
   };
-  static constexpr int kFarewell = -1;  // in place of a slot
+  static constexpr int kCloseMessage = -1;  // in place of a slot
 
   /// A message on its way out or in. It keeps alive what UCX reads or writes.
   struct Transfer {
@@ -57,7 +58,7 @@ class UcxWorker {
     std::span<std::byte> bytes;
     bool is_incoming = false;
 
-    /// Destroys it, and frees UCX's `request` if there is one.
+    /// Handles its completion: destroys it, and frees UCX's `request` if there is one.
     void finish(ucs_status_t status, void* request = nullptr);
   };
 
@@ -68,10 +69,10 @@ class UcxWorker {
   };
 
   void run();
-  bool advance();
+  bool progress();
   void start_send(ucp_ep_h endpoint, Transfer message);
-  void on_message(std::span<const std::byte> header, std::span<std::byte> data, bool is_remote);
-  void start_receive(void* description, Transfer message);
+  void on_message(std::span<const std::byte> header, std::span<std::byte> data, bool is_rendezvous);
+  void start_receive(void* rendezvous, Transfer message);
   void on_failure(ucp_ep_h endpoint);
   void retire_closed_links();
 
@@ -80,7 +81,7 @@ class UcxWorker {
   std::string address_;
   int events_ = -1;  // UCX's descriptor
 
-  std::mutex orders_mutex_;  // only ever held briefly, so that the rank never waits for a transfer
+  std::mutex queue_mutex_;  // only ever held briefly, so that the rank never waits for a transfer
   std::vector<Transfer> unsent_;
   std::vector<LinkKey> closed_;
 
