@@ -19,17 +19,15 @@
 namespace cleave::host {
 namespace {
 
-/// An upgrade may have replaced the file, and a rank must be the same build as we are.
+/// The path of our executable. An upgrade may have replaced the file, and a rank must run our build.
 std::string this_program() {
   const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe");
   return std::filesystem::exists(path) ? path.string() : fmt::format("/proc/{}/exe", ::getpid());
 }
 
-int await_status(int pid) {
-  int status = 0;
-  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+void wait_for_exit(int pid) {
+  while (::waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
   }
-  return status;
 }
 
 std::vector<std::string> command_line(const std::vector<std::string>& arguments) {
@@ -57,7 +55,7 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, std::span<
 
   posix_spawn_file_actions_t actions;
   ::posix_spawn_file_actions_init(&actions);
-  // Onto itself, which only clears close-on-exec.
+  // dup2 of a descriptor onto itself only clears close-on-exec.
   for (const int descriptor : inherited) ::posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);
 
   sigset_t blocked;
@@ -75,28 +73,25 @@ ChildProcess::ChildProcess(const std::vector<std::string>& arguments, std::span<
   if (failure != 0) throw Error("cannot start {} as a rank: {}", words[0], std::strerror(failure));
 }
 
-void ChildProcess::kill() const {
-  if (ending_.empty()) ::kill(pid_, SIGKILL);
-}
-
-std::string ChildProcess::end() {
-  if (!ending_.empty()) return ending_;
+ChildProcess::~ChildProcess() {
   kill();
-  return ending_ = describe_ending(await_status(pid_));
+  if (!is_reaped_) wait_for_exit(pid_);
 }
 
-std::string ChildProcess::collect() {
+void ChildProcess::kill() const {
+  if (!is_reaped_) ::kill(pid_, SIGKILL);
+}
+
+std::string ChildProcess::reap() {
   using namespace std::chrono_literals;
   kill();
-  for (const auto deadline = Clock::now() + 200ms; ending_.empty();) {
-    if (int status = 0; ::waitpid(pid_, &status, WNOHANG) > 0) return ending_ = describe_ending(status);
-    if (Clock::now() > deadline) {
-      std::thread(await_status, pid_).detach();
-      ending_ = "has ended, and something such as a debugger holds its status";
-    }
-    std::this_thread::sleep_for(100us);
+  is_reaped_ = true;
+  for (const auto deadline = Clock::now() + 200ms;; std::this_thread::sleep_for(100us)) {
+    if (int status = 0; ::waitpid(pid_, &status, WNOHANG) > 0) return describe_ending(status);
+    if (Clock::now() > deadline) break;
   }
-  return ending_;
+  std::thread(wait_for_exit, pid_).detach();
+  return "has ended, and something such as a debugger holds its status";
 }
 
 }  // namespace cleave::host

@@ -6,10 +6,10 @@
 
 namespace cleave::host {
 
-/// Puts a status from wait() into words: "exited with status 1".
+/// Describes a status from wait(): "exited with status 1".
 std::string describe_ending(int status);
 
-/// Another copy of this program, which does not outlive its owner.
+/// A child that runs this same program. The destructor kills it and waits for it.
 class ChildProcess {
  public:
   /// The child keeps the `inherited` descriptors under the same numbers. It starts with SIGINT and SIGTERM
@@ -17,19 +17,17 @@ class ChildProcess {
   ChildProcess(const std::vector<std::string>& arguments, std::span<const int> inherited);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
-  ~ChildProcess() { end(); }
+  ~ChildProcess();
 
   int pid() const { return pid_; }
-  /// Does not wait for it to be gone, which can take seconds.
+  /// Sends SIGKILL, and does not wait for the exit, which can take seconds.
   void kill() const;
-  /// Kills the child if it still runs, and says how it ended.
-  std::string end();
-  /// The same for a child whose descriptors have closed. It waits only for a moment.
-  std::string collect();
+  /// Reaps a child whose descriptors have closed, and describes its exit. Waits only briefly. Call it once.
+  std::string reap();
 
  private:
   int pid_ = 0;
-  std::string ending_;
+  bool is_reaped_ = false;  // the pid may then belong to another process
 };
 
 }  // namespace cleave::host

@@ -15,7 +15,7 @@ Cluster::~Cluster() {
 
 void Cluster::start() {
   const std::lock_guard lock(mutex_);
-  if (!has_ended()) thread_ = std::thread([this] { supervise(); });
+  if (!has_ended()) thread_ = std::thread([this] { run_event_loop(); });
 }
 
 void Cluster::drain() {
@@ -28,28 +28,28 @@ void Cluster::drain() {
     if (!coordinator.requests().empty()) log::info("finishing the open requests; another signal ends them");
     state_ = State::draining;
     coordinator.drain();
-    errand_.signal();
+    wakeup_.signal();
   }
 }
 
 void Cluster::stop() {
   std::unique_lock lock(mutex_);
   if (!has_ended()) state_ = thread_.joinable() ? State::stopping : State::stopped;
-  errand_.signal();
+  wakeup_.signal();
   state_changed_.wait(lock, [this] { return has_ended(); });
 }
 
 bool Cluster::wait_until_ready() {
   std::unique_lock lock(mutex_);
   state_changed_.wait(lock, [this] { return has_ended() || loop_->coordinator().has_started(); });
-  if (state_ == State::failed) throw Error("{}", cause_of_end_);
+  if (state_ == State::failed) throw Error("{}", stop_reason_);
   return !has_ended();
 }
 
 void Cluster::wait_until_stopped() {
   std::unique_lock lock(mutex_);
   state_changed_.wait(lock, [this] { return has_ended(); });
-  if (state_ == State::failed) throw Error("{}", cause_of_end_);
+  if (state_ == State::failed) throw Error("{}", stop_reason_);
 }
 
 protocol::CacheSize Cluster::cache_size() const {
@@ -91,12 +91,12 @@ EngineStats Cluster::stats() const {
 RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
   std::unique_lock lock(mutex_);
   const RequestId id = ++last_id_;
-  // While it drains, the API turns new requests away; one that comes now was taken just before.
+  // While draining, the API refuses new requests, so one that gets here was accepted just before.
   if (state_ == State::serving || state_ == State::draining) {
     loop_->coordinator().requests().open(id, request, std::move(listener));
-    errand_.signal();
+    wakeup_.signal();
   } else {
-    const std::string cause = state_ == State::loading ? "the ranks are still loading" : cause_of_end_;
+    const std::string cause = state_ == State::loading ? "the ranks are still loading" : stop_reason_;
     lock.unlock();
     listener({.finish = FinishReason::error, .error = cause, .is_unavailable = true});
   }
@@ -106,15 +106,15 @@ RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
 void Cluster::cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
   loop_->coordinator().requests().close(id);
-  errand_.signal();
+  wakeup_.signal();
 }
 
-void Cluster::supervise() {
+void Cluster::run_event_loop() {
   std::string failure;
   try {
     while (step()) {
-      deliver();
-      if (loop_->wait(errand_.descriptor())) errand_.clear();
+      deliver_updates();
+      if (loop_->wait(wakeup_.descriptor())) wakeup_.clear();
     }
   } catch (const std::exception& error) {
     failure = describe_failure(error);
@@ -122,12 +122,12 @@ void Cluster::supervise() {
 
   std::unique_lock lock(mutex_);
   state_ = State::stopping;
-  if (!failure.empty()) cause_of_end_ = failure;
-  loop_->coordinator().requests().fail_all(cause_of_end_);
+  if (!failure.empty()) stop_reason_ = failure;
+  loop_->coordinator().requests().fail_all(stop_reason_);
   lock.unlock();
-  deliver();
+  deliver_updates();
   lock.lock();
-  loop_->dismiss(failure);
+  loop_->shut_down(failure);
   state_ = failure.empty() ? State::stopped : State::failed;
   state_changed_.notify_all();
 }
@@ -144,8 +144,8 @@ bool Cluster::step() {
   return state_ != State::draining || !coordinator.requests().empty();
 }
 
-/// Without the lock, as a listener may call us.
-void Cluster::deliver() {
+/// Calls the listeners without the lock, as they may call back into the cluster.
+void Cluster::deliver_updates() {
   std::unique_lock lock(mutex_);
   std::vector<control::OpenRequests::Delivery> deliveries = loop_->coordinator().requests().take_deliveries();
   lock.unlock();

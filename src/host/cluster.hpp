@@ -15,14 +15,14 @@ namespace cleave::host {
 
 class ControlLoop;
 
-/// The ranks of all hosts as one Engine, with a thread that supervises them. It outlives the loss of any rank
-/// that can be restarted or replaced.
+/// The ranks of all hosts as one thread-safe Engine. It runs the ControlLoop on a thread of its own, and
+/// survives the loss of any rank that can be restarted or replaced.
 class Cluster final : public Engine {
  public:
   Cluster(planning::ClusterPlan plan, const protocol::InstructionSets& instruction_sets);
   ~Cluster() override;
 
-  /// Has the hosts gather and the ranks load, in the background. Call it once.
+  /// Starts the event loop, which waits for the hosts and loads the ranks. Call it once.
   void start();
   /// False if `stop` came first. Both waits throw the cause of a failure.
   bool wait_until_ready();
@@ -33,7 +33,7 @@ class Cluster final : public Engine {
   void stop();
 
   const planning::ClusterPlan& plan() const { return plan_; }
-  /// Each replica's, once ready.
+  /// The KV cache size of each replica. Known once the cluster is ready.
   protocol::CacheSize cache_size() const;
 
   EngineLimits limits() const override { return {plan_.shape.vocab_size, cache_size().max_model_len}; }
@@ -49,20 +49,20 @@ class Cluster final : public Engine {
   enum class State { loading, serving, draining, stopping, stopped, failed };
 
   bool has_ended() const { return state_ == State::stopped || state_ == State::failed; }
-  void supervise();
+  void run_event_loop();
   /// False if it is time to stop.
   bool step();
-  void deliver();
+  void deliver_updates();
 
   planning::ClusterPlan plan_;
-  Wakeup errand_;  // requests have come or gone, or it is time to stop
+  Wakeup wakeup_;  // wakes the event loop for a new or cancelled request, a drain or a stop
   std::thread thread_;
 
   mutable std::mutex mutex_;
   std::unique_ptr<ControlLoop> loop_;
   std::condition_variable state_changed_;
   State state_ = State::loading;
-  std::string cause_of_end_ = "the server is shutting down";
+  std::string stop_reason_ = "the server is shutting down";
   RequestId last_id_ = 0;
 };
 

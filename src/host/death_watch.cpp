@@ -29,60 +29,61 @@ void tell_sanitizer_of_lock([[maybe_unused]] pthread_mutex_t* mutex) {
 
 }  // namespace
 
-struct DeathWatch::Vigil {
+/// Shared with the waiting thread, which is detached and may outlive the DeathWatch.
+struct DeathWatch::State {
   Mapping memory;
-  Wakeup bell;
+  Wakeup wakeup;
   std::atomic<bool> has_died = false;
-  std::atomic<bool> is_over = false;
+  std::atomic<bool> is_cancelled = false;
 
   pthread_mutex_t* mutex() const { return reinterpret_cast<pthread_mutex_t*>(memory.get()); }
 
-  /// An emulator may never release the mutex, so the wait has an end.
-  void keep() {
-    for (int outcome = ETIMEDOUT; outcome == ETIMEDOUT && !is_over;) {
+  /// The wait is timed, and can be cancelled, as an emulator may never release the mutex.
+  void wait_for_death() {
+    for (int outcome = ETIMEDOUT; outcome == ETIMEDOUT && !is_cancelled;) {
       const timespec deadline{.tv_sec = std::time(nullptr) + 2};
       outcome = ::pthread_mutex_timedlock(mutex(), &deadline);
       if (outcome == EOWNERDEAD) tell_sanitizer_of_lock(mutex());
       if (outcome == 0 || outcome == EOWNERDEAD) ::pthread_mutex_unlock(mutex());
       has_died = outcome == EOWNERDEAD;
     }
-    if (has_died) bell.signal();
+    if (has_died) wakeup.signal();
   }
 };
 
 DeathWatch::DeathWatch()
-    : token_(::memfd_create("cleave-life", MFD_CLOEXEC)), vigil_(std::make_shared<Vigil>()) {
-  if (!token_.is_open() || ::ftruncate(token(), sizeof(pthread_mutex_t)) != 0)
+    : mutex_file_(::memfd_create("cleave-life", MFD_CLOEXEC)), state_(std::make_shared<State>()) {
+  if (!mutex_file_.is_open() || ::ftruncate(mutex_file(), sizeof(pthread_mutex_t)) != 0)
     throw Error("cannot make shared memory for a rank: {}", errno_text());
-  vigil_->memory = map_shared(sizeof(pthread_mutex_t), token());
+  state_->memory = map_shared(sizeof(pthread_mutex_t), mutex_file());
   pthread_mutexattr_t attributes;
   ::pthread_mutexattr_init(&attributes);
   ::pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   ::pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  // Without such mutexes, the socket tells of the death.
-  has_begun_ = ::pthread_mutex_init(vigil_->mutex(), &attributes) != 0;
+  // Without robust mutexes no thread starts, and the closing of the socket reports the death.
+  is_started_ = ::pthread_mutex_init(state_->mutex(), &attributes) != 0;
   ::pthread_mutexattr_destroy(&attributes);
 }
 
-DeathWatch::~DeathWatch() { vigil_->is_over = true; }
+DeathWatch::~DeathWatch() { state_->is_cancelled = true; }
 
-void DeathWatch::submit(const FileDescriptor& token) {
-  // Mapped and locked for life.
+void DeathWatch::lock_in_child(const FileDescriptor& mutex_file) {
+  // Never unmapped or unlocked.
   void* memory =
-      ::mmap(nullptr, sizeof(pthread_mutex_t), PROT_READ | PROT_WRITE, MAP_SHARED, token.number(), 0);
+      ::mmap(nullptr, sizeof(pthread_mutex_t), PROT_READ | PROT_WRITE, MAP_SHARED, mutex_file.number(), 0);
   if (memory != MAP_FAILED) ::pthread_mutex_lock(static_cast<pthread_mutex_t*>(memory));
 }
 
-void DeathWatch::begin() {
-  if (!std::exchange(has_begun_, true)) std::thread([vigil = vigil_] { vigil->keep(); }).detach();
+void DeathWatch::start() {
+  if (!std::exchange(is_started_, true)) std::thread([state = state_] { state->wait_for_death(); }).detach();
 }
 
-int DeathWatch::descriptor() const { return vigil_->bell.descriptor(); }
+int DeathWatch::descriptor() const { return state_->wakeup.descriptor(); }
 
 bool DeathWatch::take_death() {
-  if (!vigil_->has_died) return false;
-  vigil_->bell.clear();
-  return !std::exchange(has_told_, true);
+  if (!state_->has_died) return false;
+  state_->wakeup.clear();
+  return !std::exchange(is_reported_, true);
 }
 
 }  // namespace cleave::host

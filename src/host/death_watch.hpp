@@ -6,8 +6,8 @@
 
 namespace cleave::host {
 
-/// Learns of a child's death as it begins. The system closes a process's sockets only after it has freed its
-/// memory, which for a rank's weights can take seconds; but it releases a robust mutex first.
+/// Detects a child's death early, through a robust mutex that the child holds. The kernel releases that mutex
+/// first, and closes the child's sockets only after freeing its memory, which for a rank can take seconds.
 class DeathWatch {
  public:
   DeathWatch();
@@ -15,25 +15,25 @@ class DeathWatch {
   DeathWatch& operator=(const DeathWatch&) = delete;
   ~DeathWatch();
 
-  /// For the child to inherit, and to pass to `submit`.
-  int token() const { return token_.number(); }
-  /// In the child, on the thread that lives longest.
-  static void submit(const FileDescriptor& token);
+  /// The shared memory that holds the mutex. The child inherits it, and passes it to `lock_in_child`.
+  int mutex_file() const { return mutex_file_.number(); }
+  /// Call it on the child's longest-lived thread, as that thread's exit counts as the death.
+  static void lock_in_child(const FileDescriptor& mutex_file);
 
-  /// Call it once the child has submitted. Later calls do nothing.
-  void begin();
+  /// Starts the waiting thread. Call it once the child holds the mutex. Later calls do nothing.
+  void start();
   /// Readable from the death until `take_death`.
   int descriptor() const;
-  /// True once.
+  /// Returns true exactly once, after the death.
   bool take_death();
 
  private:
-  struct Vigil;
+  struct State;
 
-  FileDescriptor token_;
-  std::shared_ptr<Vigil> vigil_;
-  bool has_begun_ = false;
-  bool has_told_ = false;
+  FileDescriptor mutex_file_;
+  std::shared_ptr<State> state_;
+  bool is_started_ = false;
+  bool is_reported_ = false;
 };
 
 }  // namespace cleave::host

@@ -13,8 +13,8 @@ using Values = std::map<std::string, std::string>;
 Values values_of(const checkpoint::Config& config) {
   Values values;
   for (const auto& [key, value] : config.json().items()) {
-    const bool tells_of_the_copy = key.starts_with('_') || key == "transformers_version";
-    if (!tells_of_the_copy) values[key] = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+    const bool is_export_metadata = key.starts_with('_') || key == "transformers_version";
+    if (!is_export_metadata) values[key] = value.dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   return values;
 }

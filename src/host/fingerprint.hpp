@@ -5,20 +5,20 @@
 
 namespace cleave::host {
 
-/// One with no weights.
+/// A fingerprint of the config alone.
 protocol::Fingerprint take_fingerprint(const checkpoint::Config& config);
-/// Reads a few bytes of up to a thousand tensors, spread over the shards that `checkpoint` has.
+/// Adds digests of a few bytes of up to 1,024 tensors, spread over the shards that `checkpoint` has.
 protocol::Fingerprint take_fingerprint(const checkpoint::Config& config,
                                        const checkpoint::Checkpoint& checkpoint);
 
-/// Throws, naming the first difference, unless a joining host's fingerprint is of the front end's model.
-/// Without a `checkpoint`, the weights are left to the hashes of the ranks.
+/// Throws, naming the first difference, unless a joining host's fingerprint matches the front end's model.
+/// Without a `checkpoint` only the config is compared; the ranks' hashes check the weights later.
 void check_fingerprint(const protocol::Fingerprint& theirs, const protocol::ModelSource& model,
                        const checkpoint::Checkpoint* checkpoint);
 
-/// Notes in `model` what its folder holds now. `config` is the one that has been read from it.
+/// Records the config and the shards' file stamps in `model`, so that later changes on disk are detected.
 void pin_files(protocol::ModelSource& model, const checkpoint::Config& config);
-/// Throws, naming the file, unless it is the config that was pinned.
+/// Reads the config again, and throws if it differs from the pinned one.
 checkpoint::Config read_pinned_config(const protocol::ModelSource& model);
 
 }  // namespace cleave::host

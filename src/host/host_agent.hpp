@@ -15,13 +15,13 @@
 
 namespace cleave::host {
 
-/// A host that lends ranks to a front end elsewhere. It starts them when told, and passes their messages on.
-/// If it loses the front end, it keeps its experts loaded and calls until that or another one answers.
+/// Runs ranks for a front end on another host: it starts them on command, and relays their messages. If it
+/// loses the front end, it keeps its experts loaded and reconnects until that or a new one answers.
 class HostAgent {
  public:
   /// Finds or downloads this host's copy of the front end's model, and returns its folder.
   using Locate = std::function<std::string(const std::string& revision, bool need_weights)>;
-  /// Throws if there is none.
+  /// Lists this host's GPUs, and throws if there is none.
   using FindGpus = std::function<std::vector<GpuFacts>()>;
 
   HostAgent(planning::ClusterOptions options, const protocol::InstructionSets& instruction_sets,
@@ -32,40 +32,40 @@ class HostAgent {
 
   // For any thread.
   bool may_have_ranks() const { return may_have_ranks_; }
-  /// Hands over the work first.
-  void leave() { wish(Wish::leave); }
-  void stop() { wish(Wish::stop); }
+  /// Stops gracefully, once the front end has moved the work elsewhere.
+  void leave() { set_goal(Goal::leave); }
+  void stop() { set_goal(Goal::stop); }
 
  private:
-  enum class Wish { stay, leave, stop };
+  enum class Goal { serve, leave, stop };
 
-  void wish(Wish wish);
-  /// False if we were told to go first.
-  bool call_front_end();
+  void set_goal(Goal goal);
+  /// Retries until it has sent an offer. False if we were told to leave or stop first.
+  bool connect();
   std::optional<protocol::Welcome> await_welcome();
-  void make_offer(protocol::Welcome welcome);
-  /// Returns why the front end was lost, or nothing if it is time to go.
-  std::optional<std::string> attend();
-  /// False once the front end has said farewell.
-  bool obey(protocol::HostMessage& message);
+  void send_offer(protocol::Welcome welcome);
+  /// Returns why the front end was lost, or nothing if we are to exit.
+  std::optional<std::string> run_event_loop();
+  /// Returns false for a clean Shutdown, and throws for one with a cause.
+  bool handle(protocol::HostMessage& message);
 
   planning::ClusterOptions options_;
   Locate locate_;
   FindGpus find_gpus_;
   transport::tcp::Address address_;
-  transport::Mailbox beacon_;
+  transport::Mailbox probe_socket_;
   protocol::HostFacts facts_;  // from before any rank took memory
-  std::atomic<Wish> wish_ = Wish::stay;
-  Wakeup wish_changed_;
+  std::atomic<Goal> goal_ = Goal::serve;
+  Wakeup goal_changed_;
   std::atomic<bool> may_have_ranks_ = false;
 
   std::unique_ptr<HostLink> link_;
   protocol::Welcome welcome_;
   protocol::Fingerprint fingerprint_;
   bool is_admitted_ = false;
-  protocol::Admission admission_;  // the last
+  protocol::Admission admission_;  // the latest
   RankLog rank_log_;
-  LocalRanks ranks_;  // last, so that they are gone when we hang up
+  LocalRanks ranks_;  // declared last, so that they exit before the link closes
 };
 
 }  // namespace cleave::host

@@ -10,11 +10,12 @@
 
 namespace cleave::host {
 
-inline protocol::HostFacts facts_of_this_host(const transport::Mailbox& beacon,
+/// Nothing is posted to `probe_socket`: a host that can connect to it knows that it is on this machine.
+inline protocol::HostFacts facts_of_this_host(const transport::Mailbox& probe_socket,
                                               const protocol::InstructionSets& instruction_sets,
                                               std::vector<GpuFacts> gpus = {}) {
-  protocol::HostFacts facts{host_name(), planning::ClusterOptions::kLoopback, beacon.name(), instruction_sets,
-                            usable_cores()};
+  protocol::HostFacts facts{host_name(), planning::ClusterOptions::kLoopback, probe_socket.name(),
+                            instruction_sets, usable_cores()};
   for (const NumaNode& node : usable_numa_nodes()) facts.numa_nodes.push_back(node.index);
   facts.free_memory_bytes = available_memory_bytes();
   facts.gpus = std::move(gpus);

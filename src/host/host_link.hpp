@@ -18,12 +18,12 @@ class HostLink {
   /// The front end is the server.
   HostLink(FileDescriptor socket, transport::TlsStream::Side side, std::string_view token);
 
-  /// Moves the handshake on, and says whether it is complete. Throws, naming what differs, if it has failed.
+  /// Advances the handshake, and returns whether it is complete. Throws if the token or the version differs.
   bool shake_hands();
   void send(const protocol::HostMessage& message);
   /// Throws if a message is forged, malformed or too long.
   std::optional<protocol::HostMessage> receive(std::uint32_t max_bytes = 1 << 30);
-  /// For the end of a link. True once the peer has hung up.
+  /// For a graceful close. True once the peer has hung up.
   bool discard_input();
 
   pollfd watch() const { return tls_->is_established() ? link_.watch() : tls_->watch(!tls_->flush()); }
@@ -33,7 +33,7 @@ class HostLink {
  private:
   std::shared_ptr<transport::TlsStream> tls_;
   transport::MessageLink link_;
-  bool has_greeted_ = false;
+  bool is_established_ = false;
 };
 
 }  // namespace cleave::host

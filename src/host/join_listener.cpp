@@ -9,7 +9,7 @@
 namespace cleave::host {
 namespace {
 
-constexpr int kMaxStrangers = 64;
+constexpr int kMaxUnauthenticated = 64;
 constexpr std::size_t kMaxWarnings = 10;             // in a minute
 constexpr std::uint32_t kMaxOfferBytes = 32 * kMiB;  // most of it is the config
 constexpr double kHandshakeSeconds = 5;
@@ -46,87 +46,85 @@ const checkpoint::Checkpoint* JoinListener::own_copy() const {
 
 void JoinListener::add_watches(std::vector<pollfd>& watched) const {
   watched.push_back({listener_.number(), POLLIN, 0});
-  watched.push_back({checked_.descriptor(), POLLIN, 0});
-  for (const Visitor& visitor : visitors_) {
-    if (!visitor.offer) watched.push_back(visitor.link->watch());
+  watched.push_back({check_done_.descriptor(), POLLIN, 0});
+  for (const PendingConnection& peer : pending_) {
+    if (!peer.has_offered()) watched.push_back(peer.link->watch());
   }
 }
 
-std::vector<JoinListener::Applicant> JoinListener::step() {
-  let_in();
-  checked_.clear();
-  std::vector<Applicant> applicants;
-  for (Visitor& visitor : visitors_) {
-    if (!visitor.link) continue;
+std::vector<JoinListener::Candidate> JoinListener::step() {
+  accept_one();
+  check_done_.clear();
+  std::vector<Candidate> candidates;
+  for (PendingConnection& peer : pending_) {
+    if (!peer.link) continue;
     try {
-      if (!visitor.offer) hear(visitor);
+      if (!peer.has_offered()) advance(peer);
     } catch (const Error& error) {
-      turn_away(visitor, error.what());
+      refuse(peer, error.what());
     }
-    if (visitor.offer && visitor.objection.wait_for(std::chrono::seconds(0)) == std::future_status::ready)
-      applicants.push_back({std::move(visitor.link), std::move(*visitor.offer), visitor.objection.get()});
+    if (!peer.is_checked) continue;
+    candidates.push_back({std::move(peer.link), std::move(peer.offer), peer.mismatch.get()});
   }
-  visitors_.remove_if([](const Visitor& visitor) { return !visitor.link; });
-  return applicants;
+  pending_.remove_if([](const PendingConnection& peer) { return !peer.link; });
+  return candidates;
 }
 
-/// One at a time, so that a crowd at the door delays no token. A host that is pushed out calls again.
-void JoinListener::let_in() {
-  transport::tcp::Address peer;
-  FileDescriptor socket = transport::tcp::accept(listener_.number(), peer);
+/// One for each step, so that a flood of connections delays no token. A host that is evicted reconnects.
+void JoinListener::accept_one() {
+  transport::tcp::Address address;
+  FileDescriptor socket = transport::tcp::accept(listener_.number(), address);
   if (!socket.is_open()) return;
-  if (std::ranges::count(visitors_, false, &Visitor::is_trusted) >= kMaxStrangers)
-    turn_away(*std::ranges::find(visitors_, false, &Visitor::is_trusted),
-              "it did not complete the handshake");
-  visitors_.push_back(
-      {std::make_unique<HostLink>(std::move(socket), transport::TlsStream::Side::server, token_), peer.ip()});
+  if (std::ranges::count(pending_, false, &PendingConnection::is_authenticated) >= kMaxUnauthenticated)
+    refuse(*std::ranges::find(pending_, false, &PendingConnection::is_authenticated),
+           "it did not complete the handshake");
+  PendingConnection& peer = pending_.emplace_back();
+  peer.link = std::make_unique<HostLink>(std::move(socket), transport::TlsStream::Side::server, token_);
+  peer.ip = address.ip();
 }
 
-void JoinListener::hear(Visitor& visitor) const {
-  HostLink& link = *visitor.link;
-  if (!visitor.is_trusted && link.shake_hands()) {
-    visitor.is_trusted = true;
+void JoinListener::advance(PendingConnection& peer) const {
+  HostLink& link = *peer.link;
+  if (!peer.is_authenticated && link.shake_hands()) {
+    peer.is_authenticated = true;
     link.send(welcome_);
-    log::info("a host at {} has called, and is finding or downloading the model", visitor.ip);
+    log::info("a host at {} has called, and is finding or downloading the model", peer.ip);
   }
   if (std::optional<protocol::HostMessage> message =
-          visitor.is_trusted ? link.receive(kMaxOfferBytes) : std::nullopt) {
+          peer.is_authenticated ? link.receive(kMaxOfferBytes) : std::nullopt) {
     auto* offer = std::get_if<protocol::Offer>(&*message);
     if (offer == nullptr) throw Error("it spoke before it had joined");
-    check_model(visitor, offer->fingerprint);
-    visitor.offer = std::move(*offer);
+    peer.offer = std::move(*offer);
+    peer.mismatch = std::async(std::launch::async, &JoinListener::check_model, this, std::ref(peer));
     return;
   }
   // A host may have to download the model before it can make its offer.
-  const double patience = visitor.is_trusted ? startup_timeout_seconds_ : kHandshakeSeconds;
-  if (link.is_closed() || microseconds_since(visitor.arrival) / 1e6 > patience)
-    throw Error("it did not {}", visitor.is_trusted ? "offer any ranks" : "complete the handshake");
+  const double timeout_seconds = peer.is_authenticated ? startup_timeout_seconds_ : kHandshakeSeconds;
+  if (link.is_closed() || microseconds_since(peer.accepted_at) / 1e6 > timeout_seconds)
+    throw Error("it did not {}", peer.is_authenticated ? "offer any ranks" : "complete the handshake");
 }
 
-/// On another thread, as it reads from the disk while tokens may be streaming.
-void JoinListener::check_model(Visitor& visitor, const protocol::Fingerprint& fingerprint) const {
-  std::promise<std::string> objection;
-  visitor.objection = objection.get_future();
-  visitor.checker =
-      std::async(std::launch::async, [this, fingerprint, objection = std::move(objection)]() mutable {
-        try {
-          check_fingerprint(fingerprint, welcome_.model, own_copy());
-          objection.set_value("");
-        } catch (const std::exception& error) {
-          objection.set_value(describe_failure(error));
-        }
-        checked_.signal();
-      });
+/// Returns how the offered model differs from ours. It reads the disk, so it runs off the event loop.
+std::string JoinListener::check_model(PendingConnection& peer) const {
+  std::string mismatch;
+  try {
+    check_fingerprint(peer.offer.fingerprint, welcome_.model, own_copy());
+  } catch (const std::exception& error) {
+    mismatch = describe_failure(error);
+  }
+  peer.is_checked = true;
+  check_done_.signal();
+  return mismatch;
 }
 
-void JoinListener::turn_away(Visitor& visitor, std::string_view cause) {
-  visitor.link.reset();
-  // A scanner must not fill the log.
+void JoinListener::refuse(PendingConnection& peer, std::string_view cause) {
+  peer.link.reset();
+  // Rate-limited, so that a port scanner cannot fill the log.
   if (Clock::now() - warnings_since_ > std::chrono::minutes(1)) {
     warnings_since_ = Clock::now();
     warnings_.clear();
   }
-  const std::string warning = fmt::format("refused {}: {}", visitor.ip, cause);
+  const std::string warning = fmt::format("refused {}: {}", peer.ip, cause);
   if (warnings_.size() < kMaxWarnings && warnings_.insert(warning).second) log::warning("{}", warning);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <future>
 #include <list>
 #include <memory>
@@ -14,49 +15,51 @@
 
 namespace cleave::host {
 
-/// The front end's listener, and the peers that have not joined. Whatever one of them does costs only itself
-/// its connection, and a stranger gets a few seconds for a TLS handshake.
+/// Accepts joining hosts, and takes each through the handshake, the welcome, its offer and a check of its
+/// model. A peer that misbehaves or times out loses its own connection, and affects nothing else.
 class JoinListener {
  public:
   /// A peer that knows the token, and has offered ranks.
-  struct Applicant {
+  struct Candidate {
     std::unique_ptr<HostLink> link;
     protocol::Offer offer;
-    std::string objection;  // empty if it has our model
+    std::string mismatch;  // empty if it has our model
   };
 
   explicit JoinListener(const planning::ClusterOptions& options);
 
   transport::tcp::Address address() const { return transport::tcp::local_address(listener_.number()); }
-  /// The front end's copy of the weights, for as long as that is what it started with. Otherwise null.
+  /// The front end's checkpoint, or null if its files have changed since the start.
   const checkpoint::Checkpoint* own_copy() const;
   void add_watches(std::vector<pollfd>& watched) const;
-  /// Never waits.
-  std::vector<Applicant> step();
+  /// Advances every pending connection without blocking, and returns those that are complete.
+  std::vector<Candidate> step();
 
  private:
-  struct Visitor {
-    std::unique_ptr<HostLink> link;
+  struct PendingConnection {
+    std::unique_ptr<HostLink> link;  // null once refused or handed over
     std::string ip;
-    Clock::time_point arrival = Clock::now();
-    bool is_trusted = false;
-    std::optional<protocol::Offer> offer;
-    std::future<void> checker;
-    std::future<std::string> objection;
+    Clock::time_point accepted_at = Clock::now();
+    bool is_authenticated = false;
+    protocol::Offer offer;
+    std::atomic<bool> is_checked = false;
+    std::future<std::string> mismatch;  // declared last, as its thread uses the other fields
+
+    bool has_offered() const { return mismatch.valid(); }
   };
 
-  void let_in();
-  void hear(Visitor& visitor) const;
-  void check_model(Visitor& visitor, const protocol::Fingerprint& fingerprint) const;
-  void turn_away(Visitor& visitor, std::string_view cause);
+  void accept_one();
+  void advance(PendingConnection& peer) const;
+  std::string check_model(PendingConnection& peer) const;
+  void refuse(PendingConnection& peer, std::string_view cause);
 
   protocol::Welcome welcome_;
   std::unique_ptr<const checkpoint::Checkpoint> checkpoint_;
   double startup_timeout_seconds_;
   std::string token_;
   FileDescriptor listener_;
-  Wakeup checked_;
-  std::list<Visitor> visitors_;
+  Wakeup check_done_;
+  std::list<PendingConnection> pending_;
   std::set<std::string> warnings_;
   Clock::time_point warnings_since_ = Clock::now();
 };

@@ -9,7 +9,7 @@
 namespace cleave::host {
 namespace {
 
-/// All of an FFN rank's assignment that it cannot change its mind about, but for its part.
+/// The settings that an FFN rank cannot change once it has loaded, apart from its expert partition.
 std::string fixed_terms(const protocol::Assignment& assignment) {
   const protocol::Settings& given = assignment.settings;
   return protocol::encode(
@@ -28,23 +28,23 @@ std::string fixed_terms(const protocol::Assignment& assignment) {
 
 }  // namespace
 
-LocalRanks::Process::Process(protocol::Assignment its_assignment, FileDescriptor our_socket, int its_socket)
-    : assignment(std::move(its_assignment)),
-      link(std::move(our_socket)),
-      child({"rank", std::to_string(its_socket), std::to_string(death_watch.token())},
-            std::array{its_socket, death_watch.token()}) {
+LocalRanks::Process::Process(protocol::Assignment initial, FileDescriptor parent_socket, int child_socket)
+    : assignment(std::move(initial)),
+      link(std::move(parent_socket)),
+      child({"rank", std::to_string(child_socket), std::to_string(death_watch.mutex_file())},
+            std::array{child_socket, death_watch.mutex_file()}) {
   link.queue(protocol::encode(assignment));
-  assignment.settings.token_bytes = {};
+  assignment.settings.token_bytes = {};  // large, and only the rank needs it
 }
 
 void LocalRanks::Process::kill() {
-  is_doomed = true;
+  is_dying = true;
   child.kill();
 }
 
-void LocalRanks::obey(const protocol::HostMessage& message) {
-  if (const auto* order = std::get_if<protocol::Start>(&message)) {
-    start(order->assignment);
+void LocalRanks::handle(const protocol::HostMessage& message) {
+  if (const auto* launch = std::get_if<protocol::Start>(&message)) {
+    start(launch->assignment);
   } else if (const auto* stop = std::get_if<protocol::Stop>(&message)) {
     if (Process* process = find(stop->rank)) process->kill();
   } else if (const auto* command = std::get_if<protocol::Relay>(&message)) {
@@ -64,19 +64,19 @@ void LocalRanks::start(const protocol::Assignment& assignment) {
     former->is_assigned = false;
     former->kill();
   }
-  if (reuse_spare(assignment)) return;
+  if (reuse_standby(assignment)) return;
   try {
-    auto [our_socket, its_socket] = transport::make_socket_pair();
-    processes_.emplace_back(assignment, std::move(our_socket), its_socket.number());
+    auto [parent_socket, child_socket] = transport::make_socket_pair();
+    processes_.emplace_back(assignment, std::move(parent_socket), child_socket.number());
   } catch (const Error& error) {
     reports_.push_back({assignment.id, protocol::encode(protocol::Failure{error.what()})});
     reports_.push_back({assignment.id, protocol::encode(protocol::Ended{})});
   }
 }
 
-bool LocalRanks::reuse_spare(const protocol::Assignment& assignment) {
+bool LocalRanks::reuse_standby(const protocol::Assignment& assignment) {
   for (Process& process : processes_) {
-    if (!process.is_spare()) continue;
+    if (!process.is_standby()) continue;
     if (assignment.fabric || fixed_terms(process.assignment) != fixed_terms(assignment)) {
       log::info("the front end's settings have changed, so the experts are loaded again");
       process.kill();
@@ -93,25 +93,25 @@ bool LocalRanks::reuse_spare(const protocol::Assignment& assignment) {
 
 std::vector<protocol::Relay> LocalRanks::receive() {
   for (Process& process : processes_) {
-    // Looked at first, so that all that the rank said is passed on ahead of its death.
+    // Checked first, so that all the rank's messages are passed on before its death is.
     const bool has_died = process.death_watch.take_death();
     while (std::optional<std::string> message = process.link.receive()) {
-      process.death_watch.begin();
-      if (process.assignment.role == protocol::Role::ffn) overhear(process, *message);
+      process.death_watch.start();  // a rank locks the mutex before its first message
+      if (process.assignment.role == protocol::Role::ffn) inspect_report(process, *message);
       report(process, std::move(*message));
     }
-    process.is_doomed |= has_died;
+    process.is_dying |= has_died;
     if (has_died) report(process, protocol::encode(protocol::Failure{}));
     if (!process.link.is_closed()) continue;
-    const std::string how =
-        fmt::format("its process (pid {}) {}", process.child.pid(), process.child.collect());
+    const std::string how = fmt::format("its process (pid {}) {}", process.child.pid(), process.child.reap());
     report(process, protocol::encode(protocol::Ended{how}));
   }
   processes_.remove_if([](const Process& process) { return process.link.is_closed(); });
   return std::exchange(reports_, {});
 }
 
-void LocalRanks::overhear(Process& process, std::string_view message) {
+/// Keeps what a new front end will need. A standby process has nobody to decide on its SIGTERM, so we do.
+void LocalRanks::inspect_report(Process& process, std::string_view message) {
   try {
     const protocol::Report report = protocol::decode_report(message);
     if (const auto* endpoints = std::get_if<protocol::Endpoints>(&report)) process.endpoints = *endpoints;
@@ -133,25 +133,31 @@ void LocalRanks::add_watches(std::vector<pollfd>& watched) const {
   }
 }
 
-void LocalRanks::set_aside() {
+void LocalRanks::put_on_standby() {
   reports_.clear();
   for (Process& process : processes_) {
     process.is_assigned = false;
-    process.assignment.role == protocol::Role::ffn && !process.assignment.fabric
-        ? process.link.queue(protocol::encode(protocol::Disconnect{}))
-        : process.kill();
+    if (process.assignment.role == protocol::Role::ffn && !process.assignment.fabric) {
+      process.link.queue(protocol::encode(protocol::Disconnect{}));
+    } else {
+      process.kill();
+    }
   }
 }
 
 void LocalRanks::keep_only(std::vector<int> parts) {
   for (Process& process : processes_) {
-    if (!process.is_spare()) continue;
+    if (!process.is_standby()) continue;
     const auto part = std::ranges::find(parts, process.assignment.part);
-    part == parts.end() ? process.kill() : static_cast<void>(parts.erase(part));
+    if (part == parts.end()) {
+      process.kill();
+    } else {
+      parts.erase(part);
+    }
   }
 }
 
-void LocalRanks::end_all() {
+void LocalRanks::kill_all() {
   std::ranges::for_each(processes_, &Process::kill);
   processes_.clear();
 }

@@ -11,29 +11,29 @@
 
 namespace cleave::host {
 
-/// The processes of the ranks that one command has started. They die with the thread that started them. No
-/// call but `end_all` waits for a rank, which may be stopped, or slow to die.
+/// This host's rank processes. They die with the thread that started them (PR_SET_PDEATHSIG). Only `kill_all`
+/// waits for a rank, as one may be stopped or slow to die.
 class LocalRanks {
  public:
-  /// Heeds Start, Stop and Relay.
-  void obey(const protocol::HostMessage& message);
-  /// What they have reported, by rank. The end of a process is reported as a Failure and then as Ended.
+  /// Handles Start, Stop and Relay, and ignores other messages.
+  void handle(const protocol::HostMessage& message);
+  /// The ranks' new reports. A process's death is reported as a Failure and then as Ended.
   std::vector<protocol::Relay> receive();
-  /// There are some that no descriptor will announce.
+  /// Whether reports are queued, which a poll would not show.
   bool has_reports() const { return !reports_.empty(); }
   void add_watches(std::vector<pollfd>& watched) const;
 
-  /// The front end has gone. FFN ranks drop their links and keep their weights, for a later Start that wants
-  /// the same ones; the others end.
-  void set_aside();
-  /// Ends the ranks that were set aside, but for one for each of `parts`.
+  /// For when the front end is lost. FFN ranks become standby processes, which drop their links and keep
+  /// their weights for a later Start that wants the same ones. The other ranks are killed.
+  void put_on_standby();
+  /// Kills the standby processes, except one for each expert partition in `parts`.
   void keep_only(std::vector<int> parts);
   /// Returns when they are gone.
-  void end_all();
+  void kill_all();
 
  private:
   struct Process {
-    Process(protocol::Assignment its_assignment, FileDescriptor our_socket, int its_socket);
+    Process(protocol::Assignment initial, FileDescriptor parent_socket, int child_socket);
 
     void kill();
 
@@ -42,18 +42,18 @@ class LocalRanks {
     DeathWatch death_watch;
     ChildProcess child;
     bool is_assigned = true;  // the front end knows it by `assignment.id`
-    bool is_doomed = false;
-    // What a new front end must hear again.
+    bool is_dying = false;
+    // Replayed to a new front end that reuses the process.
     std::optional<protocol::Endpoints> endpoints;
     std::optional<protocol::Loaded> loaded;
 
-    bool is_spare() const { return !is_assigned && !is_doomed; }
+    bool is_standby() const { return !is_assigned && !is_dying; }
   };
 
   void start(const protocol::Assignment& assignment);
-  bool reuse_spare(const protocol::Assignment& assignment);
+  bool reuse_standby(const protocol::Assignment& assignment);
   Process* find(protocol::RankId rank);
-  static void overhear(Process& process, std::string_view message);
+  static void inspect_report(Process& process, std::string_view message);
   void report(const Process& process, std::string message);
 
   std::list<Process> processes_;

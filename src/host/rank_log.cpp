@@ -4,7 +4,7 @@
 
 namespace cleave::host {
 
-void RankLog::note_order(const protocol::HostMessage& message) {
+void RankLog::note_command(const protocol::HostMessage& message) {
   if (const auto* start = std::get_if<protocol::Start>(&message)) {
     ranks_[start->assignment.id] = {};
   } else if (const auto* stop = std::get_if<protocol::Stop>(&message)) {
@@ -13,14 +13,13 @@ void RankLog::note_order(const protocol::HostMessage& message) {
 }
 
 void RankLog::note_report(const protocol::Relay& relay) {
+  protocol::Report report;
   try {
-    note(protocol::decode_report(relay.message), ranks_[relay.rank]);
+    report = protocol::decode_report(relay.message);
   } catch (const Error& error) {
-    log::warning("a rank here sent a malformed report: {}", error.what());
+    return log::warning("a rank here sent a malformed report: {}", error.what());
   }
-}
-
-void RankLog::note(const protocol::Report& report, Entry& rank) {
+  RankState& rank = ranks_[relay.rank];
   if (const auto* endpoints = std::get_if<protocol::Endpoints>(&report)) {
     rank.pid = endpoints->pid;
   } else if (std::holds_alternative<protocol::Loaded>(report)) {

@@ -20,7 +20,7 @@ std::string_view or_empty(const char* text) { return text != nullptr ? text : ""
 
 std::filesystem::path token_path() {
   std::filesystem::path state = or_empty(std::getenv("XDG_STATE_HOME"));
-  if (!state.is_absolute()) {  // XDG's rule
+  if (!state.is_absolute()) {  // XDG says to ignore a relative path
     const passwd* user = or_empty(std::getenv("HOME")).empty() ? ::getpwuid(::geteuid()) : nullptr;
     state = std::filesystem::path(user != nullptr ? user->pw_dir : or_empty(std::getenv("HOME"))) /
             ".local/state";
@@ -29,19 +29,19 @@ std::filesystem::path token_path() {
   return state / "cleave/cluster-token";
 }
 
-/// A link appears whole or not at all, so of two commands that start together, both read the winner's token.
+/// link() is atomic and never overwrites, so two commands that start together both read the winner's token.
 void make_token_file(const std::filesystem::path& path) {
   std::error_code failure;
   std::filesystem::create_directories(path.parent_path(), failure);
   if (failure) throw Error("cannot make {}: {}", path.parent_path().string(), failure.message());
-  std::string draft = path.string() + ".XXXXXX";
-  const FileDescriptor file(::mkostemp(draft.data(), O_CLOEXEC));  // with the mode 600
+  std::string temporary = path.string() + ".XXXXXX";
+  const FileDescriptor file(::mkostemp(temporary.data(), O_CLOEXEC));  // with the mode 600
   const std::string line = to_hex(random_bytes(32)) + "\n";
   const bool is_made =
       file.is_open() && ::write(file.number(), line.data(), line.size()) == std::ssize(line) &&
-      ::fsync(file.number()) == 0 && (::link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+      ::fsync(file.number()) == 0 && (::link(temporary.c_str(), path.c_str()) == 0 || errno == EEXIST);
   const std::string cause = errno_text();
-  if (file.is_open()) ::unlink(draft.c_str());
+  if (file.is_open()) ::unlink(temporary.c_str());
   if (!is_made) throw Error("cannot make {}: {}", path.string(), cause);
 }
 

@@ -9,8 +9,8 @@
 namespace cleave::host {
 namespace {
 
-constexpr int kWorkTrack = 0;                        // each micro-batch's time away follows
-constexpr std::int64_t kMaxDriftMicroseconds = 100;  // of two clocks, from one heartbeat to the next
+constexpr int kWorkTrack = 0;                        // then one track for each micro-batch
+constexpr std::int64_t kMaxDriftMicroseconds = 100;  // between two clocks, in a heartbeat period
 
 // Perfetto keeps 0 for the idle process, and takes a thread's number to be unique among all processes.
 int process_of(const control::RankSlot& slot) { return slot.id + 1; }
@@ -22,7 +22,7 @@ std::int64_t thread_of(const control::RankSlot& slot, int track) {
 
 Trace::Trace(std::string path, const std::vector<placement::ExpertLayer>& layers)
     : path_(std::move(path)),
-      secret_layers_(placement::layers_routed_by_token(layers)),
+      token_routed_layers_(placement::layers_routed_by_token(layers)),
       file_(path_),
       start_microseconds_(clock_microseconds()) {
   if (!file_) throw Error("cannot write the --trace to {}: {}", path_, errno_text());
@@ -31,19 +31,19 @@ Trace::Trace(std::string path, const std::vector<placement::ExpertLayer>& layers
 
 Trace::~Trace() { file_ << "\n]\n"; }
 
-void Trace::hear(const control::RankSlot& slot, bool shares_our_clock, const protocol::Report& report) {
+void Trace::record(const control::RankSlot& slot, bool shares_our_clock, const protocol::Report& report) {
   if (!file_) return;
   if (const auto* heartbeat = std::get_if<protocol::Heartbeat>(&report)) {
-    const std::int64_t lag = shares_our_clock ? 0 : clock_microseconds() - heartbeat->microseconds;
-    std::int64_t& least = lags_.emplace(slot.id, lag).first->second;
-    least = std::min(least + kMaxDriftMicroseconds, lag);
+    const std::int64_t offset = shares_our_clock ? 0 : clock_microseconds() - heartbeat->microseconds;
+    std::int64_t& smallest = clock_offsets_.emplace(slot.id, offset).first->second;
+    smallest = std::min(smallest + kMaxDriftMicroseconds, offset);
   } else if (const auto* status = std::get_if<protocol::Status>(&report)) {
-    if (const auto lag = lags_.find(slot.id); lag != lags_.end()) {
-      for (const Span& span : status->spans) write(slot, span, lag->second);
+    if (const auto offset = clock_offsets_.find(slot.id); offset != clock_offsets_.end()) {
+      for (const Span& span : status->spans) write(slot, span, offset->second);
     }
   } else if (std::holds_alternative<protocol::Loaded>(report) ||
              std::holds_alternative<protocol::Ended>(report)) {
-    lags_.erase(slot.id);
+    clock_offsets_.erase(slot.id);
     name_track(slot, kWorkTrack);
     write_event(fmt::format(R"("ph":"i","s":"t","name":"{}","pid":{},"tid":{},"ts":{})",
                             std::holds_alternative<protocol::Loaded>(report) ? "loaded" : "lost",
@@ -55,10 +55,10 @@ void Trace::hear(const control::RankSlot& slot, bool shares_our_clock, const pro
   if (!file_.flush()) log::warning("the --trace ends here, as {} cannot be written: {}", path_, errno_text());
 }
 
-void Trace::write(const control::RankSlot& slot, const Span& span, std::int64_t lag) {
+void Trace::write(const control::RankSlot& slot, const Span& span, std::int64_t offset) {
   constexpr std::array kNames = {"attention",        "dispatch", "combine",
                                  "with the experts", "experts",  "sampling"};
-  if (span.kind == Span::Kind::experts && secret_layers_.contains(span.layer)) return;
+  if (span.kind == Span::Kind::experts && token_routed_layers_.contains(span.layer)) return;
   const int track = span.kind == Span::Kind::away ? kWorkTrack + 1 + span.ubatch : kWorkTrack;
   name_track(slot, track);
   std::string details;
@@ -69,7 +69,7 @@ void Trace::write(const control::RankSlot& slot, const Span& span, std::int64_t 
   }
   write_event(fmt::format(R"("ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{},"args":{{{}}})",
                           kNames.at(static_cast<std::size_t>(span.kind)), process_of(slot),
-                          thread_of(slot, track), span.start_microseconds + lag - start_microseconds_,
+                          thread_of(slot, track), span.start_microseconds + offset - start_microseconds_,
                           span.end_microseconds - span.start_microseconds, details));
 }
 

@@ -19,31 +19,31 @@ protocol::Endpoints ChannelFactory::endpoints() const {
           hardware_.fabric ? hardware_.fabric->id() : ""};
 }
 
-std::shared_ptr<transport::Channel> ChannelFactory::open(const protocol::Connect& order) {
-  if (order.transport == protocol::Transport::nvshmem) {
+std::shared_ptr<transport::Channel> ChannelFactory::open(const protocol::Connect& command) {
+  if (command.transport == protocol::Transport::nvshmem) {
     if (!hardware_.fabric) throw Error("a rank was given a link in a group that it has not joined");
-    return hardware_.fabric->open(order.fabric_peer);
+    return hardware_.fabric->open(command.fabric_peer);
   }
-  return hardware_.pin ? hardware_.pin(open_in_host_memory(order)) : open_in_host_memory(order);
+  return hardware_.pin ? hardware_.pin(open_in_host_memory(command)) : open_in_host_memory(command);
 }
 
-std::shared_ptr<transport::Channel> ChannelFactory::open_in_host_memory(const protocol::Connect& order) {
-  if (order.transport == protocol::Transport::tls) {
-    return order.asks ? tls_.connect(order.address, order.key, order.window_bytes)
-                      : tls_.accept(order.address, order.key, order.window_bytes);
+std::shared_ptr<transport::Channel> ChannelFactory::open_in_host_memory(const protocol::Connect& command) {
+  if (command.transport == protocol::Transport::tls) {
+    return command.asks ? tls_.connect(command.address, command.key, command.window_bytes)
+                        : tls_.accept(command.address, command.key, command.window_bytes);
   }
-  if (order.transport == protocol::Transport::ucx) {
+  if (command.transport == protocol::Transport::ucx) {
     if (!ucx_) throw Error("a rank was given a UCX link, but no address for it");
-    return ucx_->connect(order.address, order.key, order.window_bytes);
+    return ucx_->connect(command.address, command.key, command.window_bytes);
   }
-  if (!order.asks) {
-    auto [ours, theirs] = transport::make_window(order.window_bytes);
-    transport::Mailbox::post(order.address, order.key, theirs);
+  if (!command.asks) {
+    auto [ours, theirs] = transport::make_window(command.window_bytes);
+    transport::Mailbox::post(command.address, command.key, theirs);
     return transport::open_window(std::move(ours));
   }
-  std::optional<transport::WindowEnd> end = mailbox_.collect(order.key);
+  std::optional<transport::WindowEnd> end = mailbox_.collect(command.key);
   if (!end) throw Error("{}", transport::Link::kOtherEndGone);
-  if (!transport::is_window_of(*end, order.window_bytes)) throw Error("the shared memory is not as agreed");
+  if (!transport::is_window_of(*end, command.window_bytes)) throw Error("the shared memory is not as agreed");
   return transport::open_window(std::move(*end));
 }
 

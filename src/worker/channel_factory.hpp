@@ -11,18 +11,18 @@
 
 namespace cleave::worker {
 
-/// A rank process's Network: windows of shared memory, which the end that answers makes, TLS, UCX, and its
-/// Fabric.
+/// Opens a rank process's channels, over shared memory, TLS, UCX or its Fabric. Of a link's two ends, the one
+/// that is opened first creates the shared memory or listens.
 class ChannelFactory final : public ranks::Network {
  public:
   explicit ChannelFactory(const RankHardware& hardware);
 
   void listen(const std::string& ucx_ip) override;
   protocol::Endpoints endpoints() const override;
-  std::shared_ptr<transport::Channel> open(const protocol::Connect& order) override;
+  std::shared_ptr<transport::Channel> open(const protocol::Connect& command) override;
 
  private:
-  std::shared_ptr<transport::Channel> open_in_host_memory(const protocol::Connect& order);
+  std::shared_ptr<transport::Channel> open_in_host_memory(const protocol::Connect& command);
 
   const RankHardware& hardware_;
   transport::Mailbox mailbox_;

@@ -7,8 +7,8 @@
 namespace cleave::worker {
 namespace {
 
-/// While a replica has work, swaps take one part in so many of its time, however slow the disk is.
-constexpr int kTimeParts = 20;
+/// While a replica has work, swaps take at most 1/20 of its time, however slow the disk is.
+constexpr int kTimeBudgetDivisor = 20;
 /// A shorter pause may be the sampling between two steps.
 constexpr std::chrono::milliseconds kIdleAfter{250};
 
@@ -27,10 +27,10 @@ bool ExpertSwapper::step() {
     last_busy_ = now;
     return false;
   }
-  if (arrival_) return settle(*arrival_);
-  if ((now < next_turn_ && now < last_busy_ + kIdleAfter) || !load_next(*model_)) return false;
+  if (pending_) return finish_swap(*pending_);
+  if ((now < next_swap_ && now < last_busy_ + kIdleAfter) || !load_next(*model_)) return false;
   // All ranks of a replica wait for the one that swaps.
-  next_turn_ = now + (Clock::now() - now) * kTimeParts * settings_.tensor_parallel_size;
+  next_swap_ = now + (Clock::now() - now) * kTimeBudgetDivisor * settings_.tensor_parallel_size;
   return true;
 }
 
@@ -43,26 +43,26 @@ bool ExpertSwapper::load_next(OpenModel& model) {
                                                       swap->layer, swap->hot);
     device_.finish();
     front_end_.send(protocol::LateWeights{model.hash_reads()});
-    arrival_ = {*swap, std::move(weights)};
+    pending_ = {*swap, std::move(weights)};
   } catch (const Error& error) {
-    give_up(error.what());
+    stop_swapping(error.what());
   }
   return true;
 }
 
-bool ExpertSwapper::settle(Arrival& arrival) {
+bool ExpertSwapper::finish_swap(PendingSwap& pending) {
   const std::optional<protocol::WeightsVerdict> verdict = front_end_.take_verdict();
   if (!verdict) return false;
   if (verdict->objection.empty()) {
-    rank_.residents()->admit(arrival.swap, std::move(arrival.weights));
+    rank_.residents()->admit(pending.swap, std::move(pending.weights));
   } else {
-    give_up(verdict->objection);
+    stop_swapping(verdict->objection);
   }
-  arrival_.reset();
+  pending_.reset();
   return true;
 }
 
-void ExpertSwapper::give_up(std::string_view cause) {
+void ExpertSwapper::stop_swapping(std::string_view cause) {
   log::warning("an attention rank swaps its resident experts no more: {}", cause);
   model_.reset();
 }

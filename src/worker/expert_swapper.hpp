@@ -11,8 +11,8 @@ namespace cleave::worker {
 
 /// Swaps a rank's cold resident experts for hot ones, one at a time and between steps.
 ///
-/// An expert comes from the checkpoint, and is used only once the front end has found its hashes to be the
-/// cluster's. After any failure the residents stay as they are, and the files are closed.
+/// An expert is read from the checkpoint, and used only after the front end has verified its hashes. After
+/// any failure, swapping stops for good and the checkpoint is closed.
 class ExpertSwapper {
  public:
   ExpertSwapper(OpenModel model, const protocol::Settings& settings, ranks::Rank& rank, Device& device,
@@ -22,23 +22,23 @@ class ExpertSwapper {
   bool step();
 
  private:
-  struct Arrival {
+  struct PendingSwap {
     exchange::ResidentExperts::Swap swap;
     Expert weights;
   };
 
   bool load_next(OpenModel& model);
-  bool settle(Arrival& arrival);
-  void give_up(std::string_view cause);
+  bool finish_swap(PendingSwap& pending);
+  void stop_swapping(std::string_view cause);
 
   std::optional<OpenModel> model_;  // while swaps are possible
   const protocol::Settings& settings_;
   ranks::Rank& rank_;
   Device& device_;
   FrontEndLink& front_end_;
-  std::optional<Arrival> arrival_;  // it awaits its verdict
+  std::optional<PendingSwap> pending_;  // loaded, and awaiting the front end's check
   Clock::time_point last_busy_;
-  Clock::time_point next_turn_;  // while the rank is busy
+  Clock::time_point next_swap_;  // the earliest, unless the rank is idle
 };
 
 }  // namespace cleave::worker

@@ -15,20 +15,19 @@
 namespace cleave::worker {
 namespace {
 
-constexpr std::chrono::milliseconds kLongestSleep{1000};
+constexpr std::chrono::milliseconds kMaxSleep{1000};
 
 protocol::Assignment await_assignment(transport::MessageLink& link) {
   while (!link.is_closed()) {
     if (const auto message = link.receive())
       return std::get<protocol::Assignment>(protocol::decode_command(*message));
-    pollfd watched{link.descriptor(), POLLIN, 0};
-    ::poll(&watched, 1, kLongestSleep.count());
+    transport::wait_for(link.watch(), kMaxSleep);
   }
   throw Error("this rank has no front end; ranks are started by `cleave serve`");
 }
 
-/// Whether any other thread runs, waits for a core or waits for a disk. In doubt, one does.
-bool is_another_thread_at_work() {
+/// Whether any other thread is runnable (R) or waiting for a disk (D). True if /proc cannot tell.
+bool is_another_thread_busy() {
   std::error_code failure;
   for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", failure)) {
     std::string line;
@@ -40,6 +39,7 @@ bool is_another_thread_at_work() {
   return static_cast<bool>(failure);
 }
 
+/// A rank starts with SIGTERM blocked (see ChildProcess), as a signalfd requires.
 FileDescriptor watch_for_sigterm() {
   sigset_t set;
   ::sigemptyset(&set);
@@ -50,11 +50,11 @@ FileDescriptor watch_for_sigterm() {
 }  // namespace
 
 FrontEndLink::FrontEndLink(FileDescriptor socket)
-    : link_(std::move(socket)), assignment_(await_assignment(link_)), listener_([this] { listen(); }) {}
+    : link_(std::move(socket)), assignment_(await_assignment(link_)), reader_([this] { run_reader(); }) {}
 
 FrontEndLink::~FrontEndLink() {
   stopping_.signal();
-  listener_.join();
+  reader_.join();
 }
 
 std::optional<protocol::Command> FrontEndLink::receive() {
@@ -72,17 +72,17 @@ std::optional<protocol::WeightsVerdict> FrontEndLink::take_verdict() {
 }
 
 void FrontEndLink::wait(const transport::Channels& channels) {
-  if (waiter_.wait(channels, inbox_filled_.descriptor(), kLongestSleep)) inbox_filled_.clear();
+  if (waiter_.wait(channels, inbox_filled_.descriptor(), kMaxSleep)) inbox_filled_.clear();
 }
 
-void FrontEndLink::listen() {
+void FrontEndLink::run_reader() {
   const FileDescriptor sigterm = watch_for_sigterm();
   std::array<pollfd, 3> watched = {
       {{stopping_.descriptor(), POLLIN, 0}, {link_.descriptor(), POLLIN, 0}, {sigterm.number(), POLLIN, 0}}};
   try {
     for (; watched[0].revents == 0; ::poll(watched.data(), watched.size(), -1)) {
       while (const std::optional<std::string> message = link_.receive())
-        take(protocol::decode_command(*message));
+        on_command(protocol::decode_command(*message));
       if (link_.is_closed()) std::_Exit(EXIT_SUCCESS);  // a rank has nothing to save
       signalfd_siginfo info{};
       if (watched[2].revents != 0 && ::read(sigterm.number(), &info, sizeof info) > 0)
@@ -94,8 +94,8 @@ void FrontEndLink::listen() {
   }
 }
 
-// A rank that neither reads its commands nor uses a core is stuck, and must not pass for a busy one.
-void FrontEndLink::take(protocol::Command command) {
+// A rank that neither reads its commands nor uses a core is stuck, so it sends no heartbeat.
+void FrontEndLink::on_command(protocol::Command command) {
   const bool is_poll = std::holds_alternative<protocol::Poll>(command);
   std::unique_lock lock(mutex_);
   const bool is_behind = is_serving_ && !inbox_.empty();
@@ -105,7 +105,7 @@ void FrontEndLink::take(protocol::Command command) {
     inbox_.push_back(std::move(command));
   }
   lock.unlock();
-  if (is_poll && (!is_behind || is_another_thread_at_work())) send(protocol::Heartbeat{clock_microseconds()});
+  if (is_poll && (!is_behind || is_another_thread_busy())) send(protocol::Heartbeat{clock_microseconds()});
   inbox_filled_.signal();
 }
 

@@ -11,9 +11,9 @@
 
 namespace cleave::worker {
 
-/// A rank process's link to the front end. A thread of its own reads commands, answers polls with heartbeats
-/// and reports a SIGTERM, so none of these waits for a long computation. It ends the process as soon as the
-/// rank's host is gone.
+/// A rank process's link to the front end, through its parent. A reader thread queues commands, answers polls
+/// with heartbeats and reports a SIGTERM, so none of these waits for a long computation. That thread also
+/// exits the process as soon as the parent is gone.
 class FrontEndLink final : public ranks::FrontEnd {
  public:
   /// Waits for the rank's assignment.
@@ -21,17 +21,17 @@ class FrontEndLink final : public ranks::FrontEnd {
   ~FrontEndLink() override;
 
   protocol::Assignment take_assignment() { return std::move(assignment_); }
-  /// It does not come through `receive`.
+  /// The front end's answer to LateWeights, which `receive` does not return.
   std::optional<protocol::WeightsVerdict> take_verdict();
   std::optional<protocol::Command> receive() override;
   void send(const protocol::Report& report) override { link_.send(protocol::encode(report)); }
 
-  /// Sleeps until a command comes or a channel has news, for a bounded time.
+  /// Sleeps until a command comes or a channel has an event, for a bounded time.
   void wait(const transport::Channels& channels);
 
  private:
-  void listen();
-  void take(protocol::Command command);
+  void run_reader();
+  void on_command(protocol::Command command);
 
   transport::MessageLink link_;
   protocol::Assignment assignment_;
@@ -42,7 +42,7 @@ class FrontEndLink final : public ranks::FrontEnd {
   transport::NewsWaiter waiter_;
   Wakeup inbox_filled_;
   Wakeup stopping_;
-  std::thread listener_;
+  std::thread reader_;
 };
 
 }  // namespace cleave::worker

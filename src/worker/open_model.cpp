@@ -25,7 +25,7 @@ std::vector<checkpoint::ShardHashes> OpenModel::hash_reads() const {
   std::vector<checkpoint::ShardHashes> shards = checkpoint_->hash_what_was_read();
   const checkpoint::ShardStamps now = checkpoint_->stamps();
   for (const checkpoint::ShardHashes& shard : shards) {
-    // Some rows are hashed from a second read.
+    // Some rows are read again for hashing, so the hashes hold only if the file is unchanged.
     if (opened_.at(shard.file) != now.at(shard.file))
       throw Error("{}/{} has changed while it was being read", folder_, shard.file);
   }

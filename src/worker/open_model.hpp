@@ -12,13 +12,13 @@ namespace cleave::worker {
 /// A rank's own copy of the model, open for reading.
 class OpenModel {
  public:
-  /// Shards may be missing. Since any expert may become resident, `settings` then loses its resident slots.
+  /// If a checkpoint shard is missing, clears the resident slots in `settings`, as those may need any expert.
   explicit OpenModel(protocol::Settings& settings);
 
   const models::Architecture& architecture() const { return *architecture_; }
   const checkpoint::Checkpoint& checkpoint() const { return *checkpoint_; }
   FileStamp stamp_at_opening(const std::string& shard) const { return opened_.at(shard); }
-  /// Of what has been read since the last call. Throws if its shards are not as they were opened.
+  /// Hashes what has been read since the last call. Throws if those shards changed after they were opened.
   std::vector<checkpoint::ShardHashes> hash_reads() const;
 
  private:

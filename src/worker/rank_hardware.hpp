@@ -11,7 +11,7 @@ namespace cleave::worker {
 /// What a rank's process computes on.
 struct RankHardware {
   std::unique_ptr<Device> device;
-  /// Puts a channel in the host's memory within the Device's reach. Empty if it is so already.
+  /// Pins a channel's host memory so that the Device can access it. Empty if the Device needs no pinning.
   std::function<std::shared_ptr<transport::Channel>(std::shared_ptr<transport::Channel>)> pin;
   std::unique_ptr<transport::Fabric> fabric;  // if it is assigned to one
 };

@@ -29,7 +29,7 @@ void log_residents(const protocol::Assignment& assignment, const models::Archite
             std::reduce(settings.resident_slots.begin(), settings.resident_slots.end()), experts);
 }
 
-/// Tells the front end what it has loaded.
+/// Builds the rank, and reports to the front end what it has loaded.
 std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, const OpenModel& model,
                                        Device& device, int threads, ranks::RankIo io) {
   const protocol::Settings& settings = assignment.settings;
@@ -56,11 +56,12 @@ std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, c
 
 }  // namespace
 
-void run_rank(FileDescriptor link, const FileDescriptor& death_token, const HardwareFactory& open_hardware) {
+void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
+              const HardwareFactory& open_hardware) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);  // reaches even a rank that is stopped
-  host::DeathWatch::submit(death_token);
+  host::DeathWatch::lock_in_child(death_watch_file);
   FrontEndLink front_end(std::move(link));
-  // These outlast a failure, so that it is reported before any peer can miss us.
+  // Declared outside the try, so that a failure is reported before any peer sees our links close.
   RankHardware hardware;
   std::optional<ChannelFactory> channel_factory;
   std::unique_ptr<ranks::Rank> rank;

@@ -5,9 +5,9 @@
 
 namespace cleave::worker {
 
-/// The life of a rank's process: learn its role over `link`, load, and serve until the front end goes.
-/// Returns only after a failure, which it has left to the front end to report. `death_token` is of a
-/// DeathWatch.
-void run_rank(FileDescriptor link, const FileDescriptor& death_token, const HardwareFactory& open_hardware);
+/// The main function of a rank process: it gets its assignment over `link`, loads, and serves until the front
+/// end goes. It returns only after a failure, which it has sent to the front end to report.
+void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
+              const HardwareFactory& open_hardware);
 
 }  // namespace cleave::worker
