@@ -15,9 +15,9 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "base/utf8.hpp"
-#include "server/choice_decoder.hpp"
-#include "server/prompt.hpp"
-#include "server/sampling_fields.hpp"
+#include "server/core/choice_decoder.hpp"
+#include "server/core/prompt.hpp"
+#include "server/core/sampling_fields.hpp"
 
 namespace cleave::cli {
 namespace {
@@ -94,28 +94,27 @@ OrderedJson message(const char* role, std::string_view content) {
   return {{"role", role}, {"content", replace_invalid_utf8(content)}};
 }
 
+/// A chat's turns so far, and the printing of each new reply.
 class Conversation {
  public:
-  Conversation(Engine& engine, const server::ServedModel& model, const ReplyOptions& options)
+  Conversation(Engine& engine, const core::ServedModel& model, const ReplyOptions& options)
       : engine_(engine), model_(model), options_(options), limits_(engine.limits()) {
     check_reply_options(model, options);
   }
 
   /// Prints the reply. Returns false, and changes nothing, if even `question` alone overfills the context.
   bool ask(std::string_view question) {
-    // Old turns give way until the reply has fair room.
-    const int wanted = std::clamp(limits_.max_model_len / 4, 1, longest_reply());
-    std::size_t forgotten = 0;
-    server::Prompt prompt = prompt_for(question, forgotten);
-    while (room_after(prompt) < wanted && forgotten < turns_.size())
-      prompt = prompt_for(question, ++forgotten);
+    // Drops the oldest turns until the reply has a quarter of the context, or all that it may use.
+    const int wanted = std::clamp(limits_.max_model_len / 4, 1, max_reply_tokens());
+    std::size_t dropped = 0;
+    core::Prompt prompt = prompt_for(question, dropped);
+    while (room_after(prompt) < wanted && dropped < turns_.size()) prompt = prompt_for(question, ++dropped);
     if (room_after(prompt) < 1) return false;
 
-    if (forgotten > 0) {
+    if (dropped > 0) {
       notice(fmt::format("the conversation is too long for the context of {} tokens; forgot its oldest {}",
-                         limits_.max_model_len,
-                         forgotten == 1 ? "turn" : fmt::format("{} turns", forgotten)));
-      turns_.erase(turns_.begin(), turns_.begin() + forgotten);
+                         limits_.max_model_len, dropped == 1 ? "turn" : fmt::format("{} turns", dropped)));
+      turns_.erase(turns_.begin(), turns_.begin() + dropped);
     }
     turns_.push_back({std::string(question), print_reply(prompt)});
     return true;
@@ -135,7 +134,7 @@ class Conversation {
     std::string reply;
   };
 
-  server::Prompt prompt_for(std::string_view question, std::size_t first_turn) const {
+  core::Prompt prompt_for(std::string_view question, std::size_t first_turn) const {
     chat::Chat chat;
     OrderedJson& messages = chat.messages;
     if (options_.system_prompt) messages.push_back(message("system", *options_.system_prompt));
@@ -144,57 +143,59 @@ class Conversation {
       messages.push_back(message("assistant", turns_[i].reply));
     }
     messages.push_back(message("user", question));
-    server::set_thinking(options_.reasoning_effort, chat.variables);
-    server::Prompt prompt = server::chat_prompt(model_, chat);
-    server::check_within_vocabulary(prompt, limits_.vocab_size);
+    core::set_thinking(options_.reasoning_effort, chat.variables);
+    core::Prompt prompt = core::chat_prompt(model_, chat);
+    core::check_within_vocabulary(prompt, limits_.vocab_size);
     if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");
     return prompt;
   }
 
-  int longest_reply() const {
-    return options_.max_tokens.value_or(model_.max_new_tokens.value_or(server::kNoLimit));
+  int max_reply_tokens() const {
+    return options_.max_tokens.value_or(model_.max_new_tokens.value_or(core::kNoLimit));
   }
 
-  int room_after(const server::Prompt& prompt) const {
+  int room_after(const core::Prompt& prompt) const {
     return limits_.max_model_len - static_cast<int>(prompt.tokens.size());
   }
 
-  GenerationRequest request_for(const server::Prompt& prompt) const {
+  GenerationRequest request_for(const core::Prompt& prompt) const {
     GenerationRequest request{.prompt = prompt.tokens,
-                              .max_tokens = std::min(longest_reply(), room_after(prompt)),
+                              .max_tokens = std::min(max_reply_tokens(), room_after(prompt)),
                               .stop_tokens = model_.stop_tokens_below(limits_.vocab_size),
                               .sampling = model_.sampling_defaults};
     SamplingOptions& sampling = request.sampling;
-    sampling.temperature = server::settle_temperature(options_.temperature.value_or(sampling.temperature));
+    sampling.temperature = core::effective_temperature(options_.temperature.value_or(sampling.temperature));
     sampling.top_k = std::min(sampling.top_k, limits_.vocab_size);
-    sampling.seed = options_.seed.value_or(server::random_seed());
+    sampling.seed = options_.seed.value_or(core::random_seed());
     return request;
   }
 
-  std::string print_reply(const server::Prompt& prompt) {
+  std::string print_reply(const core::Prompt& prompt) {
     const GenerationRequest request = request_for(prompt);
-    const server::TextOptions text{.stop_tokens = request.stop_tokens,
-                                   .shape = {.reasoning = prompt.reasoning}};
-    server::ChoiceDecoder decoder(model_, prompt, text);
+    const core::TextOptions text{.stop_tokens = request.stop_tokens,
+                                 .shape = {.reasoning = prompt.reasoning}};
+    core::ChoiceDecoder decoder(model_, prompt, text);
     Updates updates(engine_, request);
     ReasoningPrinter reasoning;
-    server::ChoiceDelta whole;
-    while (whole.finish == FinishReason::none) {
-      server::ChoiceDelta delta = decoder.push(updates.next());
+    std::string content;
+    FinishReason finish = FinishReason::none;
+    while (finish == FinishReason::none) {
+      const core::ChoiceDelta delta = decoder.push(updates.next());
+      finish = delta.finish;
       reasoning.show(delta.reply.reasoning);
-      if (!delta.reply.content.empty() || delta.finish != FinishReason::none) reasoning.close();
+      if (!delta.reply.content.empty() || finish != FinishReason::none) reasoning.close();
       print(delta.reply.content);
-      whole.append(std::move(delta));
+      content += delta.reply.content;
     }
     print("\n");
-    if (whole.finish == FinishReason::length && request.max_tokens != longest_reply()) {
+    if (finish == FinishReason::length && request.max_tokens != max_reply_tokens()) {
       notice(fmt::format("the reply was cut where the context of {} tokens ends", limits_.max_model_len));
     }
-    return whole.reply.content;
+    return content;
   }
 
   Engine& engine_;
-  const server::ServedModel& model_;
+  const core::ServedModel& model_;
   const ReplyOptions& options_;
   EngineLimits limits_;
   std::vector<Turn> turns_;
@@ -202,22 +203,22 @@ class Conversation {
 
 }  // namespace
 
-void check_reply_options(const server::ServedModel& model, const ReplyOptions& options) {
+void check_reply_options(const core::ServedModel& model, const ReplyOptions& options) {
   model.require_tokenizer();
   model.require_chat_encoder();
   if (!options.reasoning_effort) return;
-  if (const auto complaint = server::effort_complaint(model, *options.reasoning_effort)) {
+  if (const auto complaint = core::effort_complaint(model, *options.reasoning_effort)) {
     throw Error("--reasoning-effort {}", *complaint);
   }
 }
 
-void generate_reply(Engine& engine, const server::ServedModel& model, const std::string& prompt,
+void generate_reply(Engine& engine, const core::ServedModel& model, const std::string& prompt,
                     const ReplyOptions& options) {
   Conversation conversation(engine, model, options);
   if (!conversation.ask(prompt)) throw Error("{}", conversation.too_long());
 }
 
-void chat_in_terminal(Engine& engine, const server::ServedModel& model, const ReplyOptions& options) {
+void chat_in_terminal(Engine& engine, const core::ServedModel& model, const ReplyOptions& options) {
   constexpr std::string_view kChatCommands = "/clear starts afresh; /exit or Ctrl-D ends";
   Conversation conversation(engine, model, options);
   const bool interactive = ::isatty(STDIN_FILENO) != 0;

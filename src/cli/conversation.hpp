@@ -5,7 +5,7 @@
 #include <string>
 
 #include "engine/engine.hpp"
-#include "server/served_model.hpp"
+#include "server/core/served_model.hpp"
 
 // Talking to a ready engine from the terminal. Replies go to standard output, all else to standard error.
 namespace cleave::cli {
@@ -19,13 +19,13 @@ struct ReplyOptions {
 };
 
 /// Throws if the model cannot chat with these options. It needs no engine, so it can precede a long load.
-void check_reply_options(const server::ServedModel& model, const ReplyOptions& options);
+void check_reply_options(const core::ServedModel& model, const ReplyOptions& options);
 
 /// Prints the model's reply to one message.
-void generate_reply(Engine& engine, const server::ServedModel& model, const std::string& prompt,
+void generate_reply(Engine& engine, const core::ServedModel& model, const std::string& prompt,
                     const ReplyOptions& options);
 
 /// Replies to each line of standard input, until it ends or reads /exit.
-void chat_in_terminal(Engine& engine, const server::ServedModel& model, const ReplyOptions& options);
+void chat_in_terminal(Engine& engine, const core::ServedModel& model, const ReplyOptions& options);
 
 }  // namespace cleave::cli

@@ -2,24 +2,19 @@
 
 #include <algorithm>
 #include <array>
+#include <sstream>
 #include <string_view>
 
-#include <arpa/inet.h>
-
 #include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/sha256.hpp"
 #include "base/strings.hpp"
-#include "server/fields.hpp"
+#include "server/core/fields.hpp"
+#include "server/http/server.hpp"
+#include "server/http/url.hpp"
 
 namespace cleave::server {
 namespace {
-
-/// The name or address in "host:port", in lower case.
-std::string host_name(std::string_view authority) {
-  const std::size_t colon = authority.find_last_not_of("0123456789");
-  if (colon != std::string_view::npos && authority[colon] == ':') authority = authority.substr(0, colon);
-  if (authority.ends_with('.')) authority.remove_suffix(1);
-  return lowered(std::string(authority));
-}
 
 /// The "host:port" of a web page's origin, or "" for any other.
 std::string_view authority_of(std::string_view origin) {
@@ -29,7 +24,7 @@ std::string_view authority_of(std::string_view origin) {
 
 bool is_loopback(std::string_view origin) {
   constexpr std::array<std::string_view, 3> kHosts = {"localhost", "127.0.0.1", "[::1]"};
-  return std::ranges::count(kHosts, host_name(authority_of(origin))) > 0;
+  return std::ranges::count(kHosts, http::host_of(authority_of(origin))) > 0;
 }
 
 /// In DNS rebinding, a site points its own name at this machine, so that a browser takes the server for that
@@ -37,16 +32,16 @@ bool is_loopback(std::string_view origin) {
 bool can_be_rebound(const std::string& name) {
   constexpr std::array<std::string_view, 4> kLocalNames = {"", "localhost", "host.docker.internal",
                                                            "host.containers.internal"};
-  in_addr ipv4{};
-  const bool is_address = name.starts_with('[') || ::inet_pton(AF_INET, name.c_str(), &ipv4) == 1;
-  return !is_address && !name.ends_with(".localhost") && std::ranges::count(kLocalNames, name) == 0;
+  return !http::is_ip_address(name) && !name.ends_with(".localhost") &&
+         std::ranges::count(kLocalNames, name) == 0;
 }
 
 /// A proxy may rewrite Host, and browsers send Sec-Fetch-Site only to HTTPS and localhost. So the status page
 /// adds a header, which a foreign page could send only after a preflight.
-bool is_same_origin(const HttpRequest& request) {
-  return (!request.host.empty() && authority_of(request.origin) == request.host) ||
-         request.fetch_site == "same-origin" || request.requested_with == "cleave";
+bool is_same_origin(const http::Request& request) {
+  const std::string host = request.header("host");
+  return (!host.empty() && authority_of(request.header("origin")) == host) ||
+         request.header("sec-fetch-site") == "same-origin" || request.header("x-requested-with") == "cleave";
 }
 
 bool is_among(const std::vector<std::string>& allowed, const std::string& text) {
@@ -55,38 +50,51 @@ bool is_among(const std::vector<std::string>& allowed, const std::string& text) 
 
 std::vector<std::string> parse_list(const std::string& text) {
   if (!text.starts_with('[')) return {text};
-  return Fields::parse(fmt::format(R"({{"list": {}}})", text), "the list").strings("list");
+  return core::Fields::parse(fmt::format(R"({{"list": {}}})", text), "the list").strings("list");
 }
 
 }  // namespace
 
 Access::Access(const ServerOptions& options) : origins_(options.allowed_origins) {
-  if (options.api_key) keys_.add(*options.api_key);
-  for (const std::string& key : options.keys_from_file) keys_.add(key);
+  if (options.api_key == "") throw Error("--api-key is empty; give it a key, or leave it out");
+  if (options.api_key) key_digests_.insert(sha256(*options.api_key));
+  for (const std::string& key : options.keys_from_file) key_digests_.insert(sha256(key));
   // A rebound page has no key, and we cannot know all the names of a server on a network.
-  const bool checks_hosts = keys_.empty() && (options.allowed_hosts || resolves_to_loopback(options.host));
+  const bool checks_hosts =
+      key_digests_.empty() && (options.allowed_hosts || http::resolves_to_loopback(options.host));
   hosts_ = options.allowed_hosts.value_or(std::vector<std::string>());
-  hosts_.push_back(checks_hosts ? host_name(options.host) : "*");
+  hosts_.push_back(checks_hosts ? http::host_of(options.host) : "*");
 }
 
-std::optional<ApiError> Access::forbids(const HttpRequest& request) const {
-  if (!allows_host(request.host)) {
-    return ApiError(
-        403, fmt::format("the host {} is not among the server's --allowed-hosts", quote(request.host)));
+std::optional<std::string> Access::identify(const std::string& key) const {
+  if (key_digests_.empty()) return "";
+  if (key.empty()) return std::nullopt;
+  // Digests are compared, so the time taken does not tell how much of a guess was right.
+  const auto found = key_digests_.find(sha256(key));
+  return found == key_digests_.end() ? std::nullopt : std::optional(*found);
+}
+
+std::optional<core::ApiError> Access::forbids(const http::Request& request) const {
+  if (const std::string host = request.header("host"); !allows_host(host)) {
+    return core::ApiError(
+        403, fmt::format("the host {} is not among the server's --allowed-hosts", core::quote(host)));
   }
-  if (request.origin.empty() || allows_origin(request.origin)) return std::nullopt;
+  const std::string origin = request.header("origin");
+  if (origin.empty() || allows_origin(origin)) return std::nullopt;
   if (!is_preflight(request) && is_same_origin(request)) return std::nullopt;
-  return ApiError(403, fmt::format("the page's origin {} is not among the server's --allowed-origins",
-                                   quote(request.origin)));
+  return core::ApiError(403, fmt::format("the page's origin {} is not among the server's --allowed-origins",
+                                         core::quote(origin)));
 }
 
-HttpHeaders Access::cors_headers(const HttpRequest& request) const {
-  if (request.origin.empty() || !allows_origin(request.origin)) return {};
-  HttpHeaders headers = {{"Access-Control-Allow-Origin", request.origin}, {"Vary", "Origin"}};
+http::Headers Access::cors_headers(const http::Request& request) const {
+  const std::string origin = request.header("origin");
+  if (origin.empty() || !allows_origin(origin)) return {};
+  http::Headers headers = {{"Access-Control-Allow-Origin", origin}, {"Vary", "Origin"}};
   if (is_preflight(request)) {
-    headers.insert(headers.end(), {{"Access-Control-Allow-Methods", "GET, POST"},
-                                   {"Access-Control-Allow-Headers", request.requested_headers},
-                                   {"Access-Control-Max-Age", "600"}});
+    headers.insert(headers.end(),
+                   {{"Access-Control-Allow-Methods", "GET, POST"},
+                    {"Access-Control-Allow-Headers", request.header("access-control-request-headers")},
+                    {"Access-Control-Max-Age", "600"}});
   } else {
     headers.emplace_back("Access-Control-Expose-Headers", "Retry-After");
   }
@@ -94,12 +102,31 @@ HttpHeaders Access::cors_headers(const HttpRequest& request) const {
 }
 
 bool Access::allows_host(const std::string& host) const {
-  const std::string name = host_name(host);
+  const std::string name = http::host_of(host);
   return !can_be_rebound(name) || is_among(hosts_, name);
 }
 
 bool Access::allows_origin(const std::string& origin) const {
   return origins_ ? is_among(*origins_, origin) : is_loopback(origin);
+}
+
+std::vector<std::string> read_api_key_file(const std::filesystem::path& file) {
+  std::vector<std::string> keys;
+  std::istringstream lines(read_text_file(file));
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    const std::string_view key = trimmed(line);
+    if (key.empty() || key.starts_with('#')) continue;
+    if (std::ranges::any_of(key, [](unsigned char c) { return c <= ' '; })) {
+      throw Error(
+          "line {} of {} has more than one word; give each key, and each # comment, a line of its own",
+          number, file.string());
+    }
+    keys.emplace_back(key);
+  }
+  if (keys.empty()) throw Error("{} holds no key", file.string());
+  return keys;
 }
 
 std::vector<std::string> parse_origins(const std::string& text) {
@@ -122,7 +149,7 @@ std::vector<std::string> parse_hosts(const std::string& text) {
     if (host != "*" && (host.empty() || host.find_first_of("/*, ") != std::string::npos)) {
       throw Error("'{}' is neither * nor a name such as llm.example.com", host);
     }
-    host = host_name(host);
+    host = http::host_of(host);
   }
   return hosts;
 }

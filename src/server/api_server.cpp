@@ -1,39 +1,161 @@
 #include "server/api_server.hpp"
 
+#include <chrono>
+#include <exception>
+#include <functional>
+#include <mutex>
 #include <thread>
 #include <utility>
 
-#include "server/api.hpp"
-#include "server/http.hpp"
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <malloc.h>
+
+#include "base/log.hpp"
+#include "server/access.hpp"
+#include "server/core/sampling_fields.hpp"
+#include "server/http/server.hpp"
+#include "server/routes.hpp"
 
 namespace cleave::server {
+namespace {
 
-struct ApiServer::Parts {
-  Parts(const ServerOptions& options, const ServedModel& model, Engine& engine)
-      : api(model, engine, options),
-        http(options.host, options.port,
-             {.serve = [this](HttpRequest request,
-                              const auto& reply) { api.serve(std::move(request), reply); },
-              .refuse = [this](int status, const std::string& cause) { return api.refusal({status, cause}); },
-              .after_burst = [this] { api.return_memory(); }}) {}
+namespace asio = boost::asio;
+using core::ApiError;
 
-  Api api;
-  HttpServer http;
+constexpr std::size_t kMaxSmallBodyBytes = 64 << 10;
+constexpr std::size_t kMaxMediumBodyBytes = 1 << 20;
+
+ApiError shutting_down() { return {503, "the server is shutting down"}; }
+
+}  // namespace
+
+/// Checks each request against its route, and runs the handler on the right thread.
+class ApiServer::Dispatcher {
+ public:
+  Dispatcher(const ServerOptions& options, const core::ServedModel& model, Engine& engine)
+      : service_(options.overrides.applied_to(model), engine, options.limits,
+                 options.seed.value_or(core::random_seed())),
+        access_(options),
+        http_(options.host, options.port, handlers()) {}
+
+  const http::Server& http() const { return http_; }
+
+  /// Answers every request under way with a 503, and ends the threads.
+  void stop() {
+    {
+      const std::lock_guard lock(stopping_mutex_);
+      stopping_ = true;
+    }
+    for (asio::thread_pool* pool : {&small_readers_, &medium_readers_, &large_readers_, &reporter_})
+      pool->join();
+    service_.completions().stop(shutting_down());
+  }
+
+ private:
+  http::Handlers handlers() {
+    return {.serve = std::bind_front(&Dispatcher::serve, this),
+            .refuse = [this](int status,
+                             const auto& cause) { return refusal(*kDefaultDialect, {status, cause}); },
+            .after_burst = [this] { asio::post(large_readers_, [] { ::malloc_trim(0); }); }};
+  }
+
+  /// Runs on the I/O thread.
+  void serve(http::Request request, const std::shared_ptr<http::Responder>& responder) {
+    const HttpRoute* route = find_route(request.path);
+    const core::Dialect& dialect = route != nullptr ? *route->dialect : *kDefaultDialect;
+    const std::optional<std::string> client = access_.identify(dialect.api_key(request));
+    const core::Completions& completions = service_.completions();
+    responder->add_headers(access_.cors_headers(request));
+
+    if (const std::optional<ApiError> forbidden = access_.forbids(request)) {
+      responder->send(refusal(dialect, *forbidden));
+    } else if (Access::is_preflight(request)) {
+      responder->send({.content_type = "text/plain"});
+    } else if ((route == nullptr || route->needs_key) && !client) {
+      const auto message =
+          fmt::format("the API key is missing or wrong; send it as '{}'", dialect.key_header);
+      responder->send(refusal(dialect, {401, message, core::Fault::invalid_key}));
+    } else if (route == nullptr) {
+      responder->send(refusal(dialect, no_route(request.path)));
+    } else if (request.method != route->method) {
+      const auto message = fmt::format("{} takes {}, not {:.20}", route->path, route->method, request.method);
+      http::Response response = refusal(dialect, {405, message});
+      response.headers.emplace_back("Allow", route->method);
+      responder->send(std::move(response));
+    } else if (route->work == HttpRoute::Work::generate && completions.is_full()) {
+      responder->send(refusal(dialect, completions.queue_is_full()));
+    } else {
+      dispatch(*route, {std::move(request.path), std::move(request.body), client, responder, &dialect});
+    }
+  }
+
+  void dispatch(const HttpRoute& route, core::Call call) {
+    // A pool that has been joined would never run the call, so `run` refuses it here instead.
+    const std::lock_guard lock(stopping_mutex_);
+    if (stopping_ || route.work == HttpRoute::Work::quick) return run(route, call);
+    asio::thread_pool& pool = route.work == HttpRoute::Work::report ? reporter_ : readers_for(call.body);
+    asio::post(pool, [this, &route, call = std::move(call)] { run(route, call); });
+  }
+
+  asio::thread_pool& readers_for(const std::string& body) {
+    if (body.size() <= kMaxSmallBodyBytes) return small_readers_;
+    return body.size() <= kMaxMediumBodyBytes ? medium_readers_ : large_readers_;
+  }
+
+  void run(const HttpRoute& route, const core::Call& call) {
+    if (call.responder->is_abandoned()) return;
+    try {
+      if (stopping_) throw shutting_down();
+      route.handler(service_, call);
+    } catch (const ApiError& error) {
+      call.responder->send(refusal(*route.dialect, error));
+    } catch (const Error& error) {
+      call.responder->send(refusal(*route.dialect, {400, error.what()}));
+    } catch (const std::exception& error) {
+      log::warning("{} failed: {}", core::quote(call.path), core::quote(error.what(), /*max_bytes=*/500));
+      call.responder->send(refusal(*route.dialect, {500, describe_failure(error)}));
+    }
+  }
+
+  /// Counts the refusal too.
+  http::Response refusal(const core::Dialect& dialect, const ApiError& error) {
+    service_.monitor().count_refusal(error.status);
+    return dialect.error_response(error);
+  }
+
+  core::Service service_;
+  Access access_;
+  std::mutex stopping_mutex_;
+  std::atomic<bool> stopping_ = false;
+  // Apart from the completions' threads and from each other, so that a request never waits for a far larger
+  // one to be tokenised.
+  asio::thread_pool small_readers_{4};
+  asio::thread_pool medium_readers_{2};
+  asio::thread_pool large_readers_{2};
+  // The metrics of ten thousand experts are too slow for the I/O thread, and must not wait for the readers.
+  asio::thread_pool reporter_{1};
+  http::Server http_;  // last, as its thread uses all the rest
 };
 
-ApiServer::ApiServer(const ServerOptions& options, const ServedModel& model, Engine& engine)
-    : parts_(std::make_unique<Parts>(options, model, engine)) {}
-
-// The connections outlast this, to carry the last responses.
-ApiServer::~ApiServer() { parts_->api.stop(); }
-
-void ApiServer::drain(const std::atomic<bool>& is_hurried) {
-  parts_->api.stop();
-  while (!is_hurried && parts_->http.is_sending()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+void limit_malloc_retention() {
+  for (const int threshold : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) ::mallopt(threshold, kMaxMediumBodyBytes);
 }
 
-int ApiServer::port() const { return parts_->http.port(); }
+ApiServer::ApiServer(const ServerOptions& options, const core::ServedModel& model, Engine& engine)
+    : dispatcher_(std::make_unique<Dispatcher>(options, model, engine)) {}
 
-std::string ApiServer::url() const { return parts_->http.url(); }
+// The connections outlast this, to carry the last responses.
+ApiServer::~ApiServer() { dispatcher_->stop(); }
+
+void ApiServer::drain(const std::atomic<bool>& is_hurried) {
+  dispatcher_->stop();
+  while (!is_hurried && dispatcher_->http().is_sending())
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+}
+
+int ApiServer::port() const { return dispatcher_->http().port(); }
+
+std::string ApiServer::url() const { return dispatcher_->http().url(); }
 
 }  // namespace cleave::server

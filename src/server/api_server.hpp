@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "engine/engine.hpp"
-#include "server/completion_limits.hpp"
+#include "server/core/completion_request.hpp"
+#include "server/core/served_model.hpp"
 #include "server/model_overrides.hpp"
-#include "server/served_model.hpp"
 
 namespace cleave::server {
 
@@ -21,18 +21,22 @@ struct ServerOptions {
   std::vector<std::string> keys_from_file;
   std::optional<std::vector<std::string>> allowed_origins;  // by default, those on the browser's machine
   std::optional<std::vector<std::string>> allowed_hosts;
-  CompletionLimits limits;
+  core::CompletionLimits limits;
   ModelOverrides overrides;
-  std::optional<std::uint64_t> seed;  // of the seeds of requests that have none
+  std::optional<std::uint64_t> seed;  // makes the seeds of requests that have none
 
   bool needs_key() const { return api_key || !keys_from_file.empty(); }
 };
 
-/// Serves the OpenAI-compatible API on threads of its own, for as long as it lives.
+/// Process-wide set-up for a server. Left to itself, glibc raises its thresholds for mmap and trimming after
+/// one huge prompt, and each thread then keeps up to 64 MiB.
+void limit_malloc_retention();
+
+/// Serves the HTTP API on threads of its own, for as long as it lives.
 class ApiServer {
  public:
-  /// Binds at once, and answers 503 until the engine is ready. `model` and `engine` must outlive the server.
-  ApiServer(const ServerOptions& options, const ServedModel& model, Engine& engine);
+  /// Binds at once, and answers 503 until the engine is ready. `engine` must outlive the server.
+  ApiServer(const ServerOptions& options, const core::ServedModel& model, Engine& engine);
   /// Passes on all that the engine has said, cancels the requests that remain and tells their clients so.
   /// Clients then have a few seconds to take their responses.
   ~ApiServer();
@@ -46,8 +50,8 @@ class ApiServer {
   std::string url() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  class Dispatcher;
+  std::unique_ptr<Dispatcher> dispatcher_;
 };
 
 }  // namespace cleave::server

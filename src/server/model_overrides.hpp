@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "server/fields.hpp"
-#include "server/served_model.hpp"
+#include "server/core/fields.hpp"
+#include "server/core/served_model.hpp"
 
 namespace cleave::server {
 
@@ -17,14 +17,12 @@ class ModelOverrides {
   void set_chat_template_kwargs(const std::string& text);
 
   /// Throws if the model's chat template refuses the variables.
-  ServedModel applied_to(ServedModel model) const;
-  /// As in vLLM, an overriding `max_new_tokens` also bounds the requests that ask for more.
-  int max_reply_tokens() const { return max_reply_tokens_; }
+  core::ServedModel applied_to(core::ServedModel model) const;
 
  private:
-  std::optional<Fields> generation_config_;
+  std::optional<core::Fields> generation_config_;
   std::shared_ptr<const OrderedJson> template_kwargs_;
-  int max_reply_tokens_ = kNoLimit;
+  int max_new_tokens_ = core::kNoLimit;
 };
 
 }  // namespace cleave::server

@@ -8,9 +8,9 @@
 #include <prometheus/text_serializer.h>
 
 #include "base/utf8.hpp"
-#include "server/monitor/snapshot.hpp"
+#include "server/monitor/monitor.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
 namespace {
 
 using Labels = std::vector<prometheus::ClientMetric::Label>;
@@ -19,7 +19,7 @@ using prometheus::MetricType;
 constexpr std::array<std::string_view, 8> kRankStates = {"awaited", "joined", "loading",  "ready",
                                                          "blocked", "silent", "draining", "failed"};
 
-/// Metrics in the order of their writing. A sample belongs to the metric that was last begun.
+/// Builds the text that Prometheus scrapes. A sample belongs to the metric that was last begun.
 class Exposition {
  public:
   // The serializer escapes a label, but would pass on bytes for which Prometheus drops the whole scrape.
@@ -141,8 +141,8 @@ void write_engine(Exposition& out, const Snapshot& snapshot) {
       .sample(stats.replayed_requests);
 }
 
-/// Routes follow from a prompt's tokens, and the traffic of each rank from its routes. All of them, like the
-/// hits, show how much of a guess at a prompt was cached.
+/// The metrics that need the key. Cache hits show how much of a guessed prompt was cached, and so do routes,
+/// which follow from the uncached tokens, and each rank's traffic, which follows from the routes.
 void write_text_dependent(Exposition& out, const Snapshot& snapshot) {
   out.counter("prefix_cache_hits_total", "Tokens of prompts that the prefix cache spared.")
       .sample(snapshot.requests.cached_tokens);
@@ -164,23 +164,16 @@ void write_text_dependent(Exposition& out, const Snapshot& snapshot) {
   }
 }
 
-Exposition public_metrics(const Snapshot& snapshot) {
+}  // namespace
+
+std::string metrics_text(const Snapshot& snapshot, bool is_authorized) {
   Exposition out(snapshot.model_name);
   write_requests(out, snapshot);
   write_replicas(out, snapshot);
   write_ranks(out, snapshot.ranks);
   write_engine(out, snapshot);
-  return out;
-}
-
-}  // namespace
-
-std::string metrics_text(const Snapshot& snapshot) {
-  Exposition out = public_metrics(snapshot);
-  write_text_dependent(out, snapshot);
+  if (is_authorized) write_text_dependent(out, snapshot);
   return out.text();
 }
 
-std::string public_metrics_text(const Snapshot& snapshot) { return public_metrics(snapshot).text(); }
-
-}  // namespace cleave::server
+}  // namespace cleave::monitor

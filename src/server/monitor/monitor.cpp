@@ -1,19 +1,30 @@
 #include "server/monitor/monitor.hpp"
 
 #include <exception>
+#include <utility>
 
 #include "base/error.hpp"
-#include "server/monitor/status_page.hpp"
-#include "server/served_model.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
+namespace {
 
-Monitor::Monitor(const ServedModel& model, Engine& engine)
-    : model_(model),
+http::Response report(const char* content_type, const auto& write) try {
+  return {.body = write(),
+          .content_type = content_type,
+          .headers = {{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}}};
+} catch (const std::exception& error) {
+  return {.status = 500, .body = describe_failure(error), .content_type = "text/plain"};
+}
+
+}  // namespace
+
+Monitor::Monitor(std::string model_name, bool can_chat, Engine& engine)
+    : model_name_(std::move(model_name)),
+      can_chat_(can_chat),
       engine_(engine),
       meter_(engine),
       page_(status_page()),
-      // A rate misses the first increase of a counter that did not exist before.
+      // Prometheus's rate() misses the first increase of a counter that did not exist before.
       refusals_{{400, 0}, {401, 0}, {403, 0}, {404, 0}, {503, 0}} {}
 
 void Monitor::count_refusal(int status) {
@@ -21,31 +32,18 @@ void Monitor::count_refusal(int status) {
   ++refusals_[status];
 }
 
-void Monitor::send_metrics(const std::shared_ptr<HttpReply>& reply, bool is_authorized) {
-  send(is_authorized ? metrics_text : public_metrics_text, "text/plain; version=0.0.4; charset=utf-8", reply);
+http::Response Monitor::metrics(bool is_authorized) const {
+  return report("text/plain; version=0.0.4; charset=utf-8",
+                [&] { return metrics_text(take_snapshot(), is_authorized); });
 }
 
-void Monitor::send_status(const std::shared_ptr<HttpReply>& reply) {
-  send(status_json, "application/json", reply);
-}
-
-void Monitor::send(std::string (*write)(const Snapshot&), const char* content_type,
-                   const std::shared_ptr<HttpReply>& reply) {
-  writer_.push([this, write, content_type, reply] {
-    if (reply->is_abandoned()) return;
-    try {
-      reply->send({.body = write(take_snapshot()),
-                   .content_type = content_type,
-                   .headers = {{"X-Content-Type-Options", "nosniff"}, {"Cache-Control", "no-store"}}});
-    } catch (const std::exception& error) {
-      reply->send({.status = 500, .body = describe_failure(error), .content_type = "text/plain"});
-    }
-  });
+http::Response Monitor::status() const {
+  return report("application/json", [&] { return status_json(take_snapshot()); });
 }
 
 Snapshot Monitor::take_snapshot() const {
-  Snapshot snapshot{.model_name = model_.name,
-                    .can_chat = model_.tokenizer && model_.chat_encoder,
+  Snapshot snapshot{.model_name = model_name_,
+                    .can_chat = can_chat_,
                     .uptime_seconds = microseconds_since(started_) / 1e6,
                     .is_ready = engine_.is_ready(),
                     .awaited = engine_.awaited(),
@@ -57,4 +55,4 @@ Snapshot Monitor::take_snapshot() const {
   return snapshot;
 }
 
-}  // namespace cleave::server
+}  // namespace cleave::monitor

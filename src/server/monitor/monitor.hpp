@@ -2,47 +2,74 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <mutex>
+#include <string>
+#include <vector>
 
 #include "base/timing.hpp"
-#include "server/http.hpp"
-#include "server/monitor/snapshot.hpp"
-#include "server/task_queue.hpp"
+#include "server/http/message.hpp"
+#include "server/monitor/request_meter.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
 
-struct ServedModel;
+/// All that can be seen of a server at one moment.
+struct Snapshot {
+  std::string model_name;
+  bool can_chat = false;
+  double uptime_seconds = 0;
+  bool is_ready = false;
+  std::string awaited;
+  std::vector<RankStatus> ranks;
+  EngineStats stats;
+  RequestTotals requests;
+  std::map<int, std::int64_t> refusals;  // by HTTP status
 
-/// What an operator sees: /metrics, the status page, and the figures behind that. No call blocks.
+  /// The first rank of each replica, which alone knows of its requests and its cache.
+  std::vector<const RankStatus*> replicas() const {
+    std::vector<const RankStatus*> firsts;
+    for (const RankStatus& rank : ranks) {
+      if (rank.role == "attention" && (firsts.empty() || firsts.back()->replica != rank.replica)) {
+        firsts.push_back(&rank);
+      }
+    }
+    return firsts;
+  }
+};
+
+/// What an operator sees: /metrics, the status page, and the figures behind that. Thread-safe.
 class Monitor {
  public:
-  Monitor(const ServedModel& model, Engine& engine);
+  Monitor(std::string model_name, bool can_chat, Engine& engine);
 
   RequestMeter& meter() { return meter_; }
   /// For an HTTP request that never reached the engine.
   void count_refusal(int status);
 
-  void send_page(const std::shared_ptr<HttpReply>& reply) const { reply->send(page_); }
-  /// A scrape that lacks the server's key gets nothing that depends on the text of a prompt.
-  void send_metrics(const std::shared_ptr<HttpReply>& reply, bool is_authorized);
-  void send_status(const std::shared_ptr<HttpReply>& reply);
+  const http::Response& page() const { return page_; }
+  http::Response metrics(bool is_authorized) const;
+  http::Response status() const;
 
  private:
-  void send(std::string (*write)(const Snapshot&), const char* content_type,
-            const std::shared_ptr<HttpReply>& reply);
   Snapshot take_snapshot() const;
 
-  const ServedModel& model_;
+  std::string model_name_;
+  bool can_chat_;
   const Engine& engine_;
   RequestMeter meter_;
-  HttpResponse page_;
+  http::Response page_;
   Clock::time_point started_ = Clock::now();
   mutable std::mutex refusals_mutex_;
   std::map<int, std::int64_t> refusals_;
-  // Ten thousand experts take too long to write for the network's thread, and a busy server must stay
-  // visible.
-  TaskQueue writer_{1};
 };
 
-}  // namespace cleave::server
+/// The page in page/, with a policy that lets it run its own code and reach its own server, and nothing else.
+http::Response status_page();
+/// Prometheus's text format, version 0.0.4. A scrape that lacks the server's key gets nothing that depends on
+/// the text of a prompt.
+std::string metrics_text(const Snapshot& snapshot, bool is_authorized);
+/// The JSON that the status page draws.
+std::string status_json(const Snapshot& snapshot);
+/// The body of /v1/cluster.
+std::string cluster_json(const Engine& engine);
+
+}  // namespace cleave::monitor

@@ -7,12 +7,13 @@
 
 #include <prometheus/histogram.h>
 
-namespace cleave::server {
+namespace cleave::monitor {
 namespace {
 
 using Buckets = prometheus::Histogram::BucketBoundaries;
 
-// One ladder for every latency: a tiny model takes a millisecond, and a long prompt on a CPU takes minutes.
+// One set of buckets for every latency: a tiny model takes a millisecond, and a long prompt on a CPU takes
+// minutes.
 Buckets latency_buckets() {
   return {0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75,
           1,     1.5,    2.5,   5,    7.5,   10,    15,   30,    60,  120,  300,  600, 1800};
@@ -33,7 +34,7 @@ Outcome outcome_of(FinishReason finish) {
   return finish == FinishReason::length ? Outcome::length : Outcome::error;
 }
 
-struct Entry {
+struct RequestRecord {
   std::int64_t prompt_tokens = 0;
   Clock::time_point submitted;
   Clock::time_point first_token;
@@ -45,22 +46,23 @@ struct Entry {
 
 }  // namespace
 
-class RequestMeter::Ledger {
+class RequestMeter::State {
  public:
-  explicit Ledger(std::function<Clock::time_point()> now) : now_(std::move(now)) {}
+  explicit State(std::function<Clock::time_point()> now) : now_(std::move(now)) {}
 
-  std::shared_ptr<Entry> begin(const GenerationRequest& request) const {
-    return std::make_shared<Entry>(Entry{.prompt_tokens = std::ssize(request.prompt), .submitted = now_()});
+  std::shared_ptr<RequestRecord> begin(const GenerationRequest& request) const {
+    return std::make_shared<RequestRecord>(
+        RequestRecord{.prompt_tokens = std::ssize(request.prompt), .submitted = now_()});
   }
 
-  void name(const std::shared_ptr<Entry>& entry, RequestId id) {
+  void set_id(const std::shared_ptr<RequestRecord>& entry, RequestId id) {
     const std::lock_guard lock(mutex_);
     if (entry->has_ended) return;
     entry->id = id;
     open_.emplace(id, entry);
   }
 
-  void record(Entry& entry, const GenerationUpdate& update) {
+  void record(RequestRecord& entry, const GenerationUpdate& update) {
     const std::lock_guard lock(mutex_);
     if (entry.has_ended) return;
     const bool is_past_prompt = !update.tokens.empty() || update.finish == FinishReason::length;
@@ -90,7 +92,7 @@ class RequestMeter::Ledger {
   }
 
  private:
-  void record_tokens(Entry& entry, std::int64_t count) {
+  void record_tokens(RequestRecord& entry, std::int64_t count) {
     const Clock::time_point now = now_();
     if (entry.generated_tokens == 0) {
       entry.first_token = now;
@@ -103,7 +105,7 @@ class RequestMeter::Ledger {
     counts_.generated_tokens += count;
   }
 
-  void end(Entry& entry, Outcome outcome) {
+  void end(RequestRecord& entry, Outcome outcome) {
     entry.has_ended = true;
     ++counts_.ended[static_cast<int>(outcome)];
     if (outcome == Outcome::stop || outcome == Outcome::length) {
@@ -119,8 +121,8 @@ class RequestMeter::Ledger {
 
   std::function<Clock::time_point()> now_;
   mutable std::mutex mutex_;
-  std::unordered_map<RequestId, std::shared_ptr<Entry>> open_;
-  RequestTotals counts_;  // but for its histograms
+  std::unordered_map<RequestId, std::shared_ptr<RequestRecord>> open_;
+  RequestTotals counts_;  // without its histograms, which follow
   prometheus::Histogram first_token_{latency_buckets()};
   prometheus::Histogram token_gap_{latency_buckets()};
   prometheus::Histogram whole_{latency_buckets()};
@@ -130,24 +132,24 @@ class RequestMeter::Ledger {
 };
 
 RequestMeter::RequestMeter(Engine& engine, std::function<Clock::time_point()> now)
-    : engine_(engine), ledger_(std::make_shared<Ledger>(std::move(now))) {}
+    : engine_(engine), state_(std::make_shared<State>(std::move(now))) {}
 
 RequestId RequestMeter::submit(const GenerationRequest& request, Engine::Listener listener) {
-  const std::shared_ptr<Entry> entry = ledger_->begin(request);
+  const std::shared_ptr<RequestRecord> entry = state_->begin(request);
   const RequestId id = engine_.submit(
-      request, [ledger = ledger_, entry, listener = std::move(listener)](GenerationUpdate update) {
-        ledger->record(*entry, update);
+      request, [state = state_, entry, listener = std::move(listener)](GenerationUpdate update) {
+        state->record(*entry, update);
         listener(std::move(update));
       });
-  ledger_->name(entry, id);
+  state_->set_id(entry, id);
   return id;
 }
 
 void RequestMeter::cancel(RequestId id, Outcome outcome) {
-  ledger_->cancel(id, outcome);
+  state_->cancel(id, outcome);
   engine_.cancel(id);
 }
 
-RequestTotals RequestMeter::totals() const { return ledger_->totals(); }
+RequestTotals RequestMeter::totals() const { return state_->totals(); }
 
-}  // namespace cleave::server
+}  // namespace cleave::monitor

@@ -11,12 +11,12 @@
 #include "base/timing.hpp"
 #include "engine/engine.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
 
 enum class Outcome { stop, length, abort, error };
 constexpr std::array<std::string_view, 4> kOutcomeNames = {"stop", "length", "abort", "error"};
 
-/// Of every request since the server started. Each choice of a completion is a request.
+/// Totals over every request since the server started. Each choice of a completion is a request.
 struct RequestTotals {
   using Histogram = prometheus::ClientMetric::Histogram;
 
@@ -35,7 +35,7 @@ struct RequestTotals {
   Histogram reply_lengths;
 };
 
-/// The way to an engine for requests that are to be counted and timed. Thread-safe.
+/// Passes requests on to an engine, and counts and times them. Thread-safe.
 class RequestMeter {
  public:
   explicit RequestMeter(Engine& engine, std::function<Clock::time_point()> now = Clock::now);
@@ -47,10 +47,10 @@ class RequestMeter {
   RequestTotals totals() const;
 
  private:
-  class Ledger;
+  class State;
 
   Engine& engine_;
-  std::shared_ptr<Ledger> ledger_;  // shared with the listeners, which may outlive the meter
+  std::shared_ptr<State> state_;  // shared with the listeners, which may outlive the meter
 };
 
-}  // namespace cleave::server
+}  // namespace cleave::monitor

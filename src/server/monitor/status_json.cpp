@@ -1,10 +1,55 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
-#include "server/monitor/snapshot.hpp"
-#include "server/responses.hpp"
+#include "server/monitor/monitor.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
+namespace {
+
+OrderedJson null_if_empty(const std::string& text) {
+  return text.empty() ? OrderedJson() : OrderedJson(text);
+}
+
+OrderedJson rank_json(const RankStatus& rank) {
+  const Activity& activity = rank.activity;
+  OrderedJson entry = {{"role", rank.role},
+                       {"index", rank.index},
+                       {"host", rank.host},
+                       {"pid", rank.pid},
+                       {"state", rank.state},
+                       {"transports", rank.transports},
+                       {"network_devices", rank.network_devices},
+                       {"threads", rank.threads},
+                       {"isa", rank.isa},
+                       {"restarts", rank.restarts},
+                       {"last_loss", null_if_empty(rank.last_loss)},
+                       {"activity",
+                        {{"busy_seconds", activity.busy_seconds},
+                         {"waiting_seconds", activity.waiting_seconds},
+                         {"sent_bytes", activity.sent_bytes},
+                         {"received_bytes", activity.received_bytes}}}};
+  if (rank.role != "attention") {
+    entry["expert_bytes"] = rank.expert_bytes;
+    return entry;
+  }
+  entry.update(
+      {{"replica", rank.replica}, {"requests", rank.requests}, {"queued_tokens", rank.queued_tokens}});
+  entry["activity"].update({{"running_requests", activity.running_requests},
+                            {"waiting_requests", activity.waiting_requests},
+                            {"cache_use", activity.cache_use},
+                            {"preemptions", activity.preemptions}});
+  return entry;
+}
+
+}  // namespace
+
+std::string cluster_json(const Engine& engine) {
+  OrderedJson cluster = {{"ready", engine.is_ready()},
+                         {"awaited", null_if_empty(engine.awaited())},
+                         {"ranks", OrderedJson::array()}};
+  for (const RankStatus& rank : engine.ranks()) cluster["ranks"].push_back(rank_json(rank));
+  return dump_json(cluster);
+}
 
 std::string status_json(const Snapshot& snapshot) {
   const RequestTotals& requests = snapshot.requests;
@@ -35,4 +80,4 @@ std::string status_json(const Snapshot& snapshot) {
   return dump_json(status);
 }
 
-}  // namespace cleave::server
+}  // namespace cleave::monitor

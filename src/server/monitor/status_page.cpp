@@ -1,5 +1,3 @@
-#include "server/monitor/status_page.hpp"
-
 #include <array>
 #include <string_view>
 
@@ -8,8 +6,9 @@
 #include <openssl/sha.h>
 
 #include "base/sha256.hpp"
+#include "server/monitor/monitor.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
 namespace {
 
 constexpr char kPage[] =
@@ -38,7 +37,7 @@ std::string hashes_of(std::string_view tag) {
 
 }  // namespace
 
-HttpResponse status_page() {
+http::Response status_page() {
   const std::string policy = fmt::format(
       "default-src 'none'; script-src{}; style-src{}; connect-src 'self'; img-src data:; base-uri 'none'; "
       "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
@@ -50,4 +49,4 @@ HttpResponse status_page() {
                       {"Cache-Control", "no-cache"}}};
 }
 
-}  // namespace cleave::server
+}  // namespace cleave::monitor

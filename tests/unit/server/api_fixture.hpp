@@ -22,7 +22,7 @@ inline Json json(std::string_view text) { return parse_json(text, "the JSON"); }
 
 class ApiFixture : public testing::Test {
  protected:
-  void restart(ServedModel new_model, const ServerOptions& options = {.port = 0}) {
+  void restart(core::ServedModel new_model, const ServerOptions& options = {.port = 0}) {
     server.reset();
     model = std::move(new_model);
     server = std::make_unique<ApiServer>(options, model, engine);
@@ -71,7 +71,7 @@ class ApiFixture : public testing::Test {
   }
 
   ModelFolder folder;
-  ServedModel model = folder.load();
+  core::ServedModel model = folder.load();
   FakeEngine engine;
   std::unique_ptr<ApiServer> server = std::make_unique<ApiServer>(ServerOptions{.port = 0}, model, engine);
 };

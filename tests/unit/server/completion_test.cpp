@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "server/api_fixture.hpp"
-#include "server/stop_filter.hpp"
+#include "server/core/stop_filter.hpp"
 
 namespace cleave::server {
 namespace {
@@ -72,7 +72,7 @@ TEST(StopFilter, AgreesWithASearchOfTheTextSoFar) {
   };
   for (int round = 0; round < 2000; ++round) {
     const std::vector<std::string> stops = {word(2), word(3)};
-    StopFilter filter(stops, /*keeps_stop=*/false);
+    core::StopFilter filter(stops, /*keeps_stop=*/false);
     std::string text;
     std::string shown;
     std::size_t match = std::string::npos;

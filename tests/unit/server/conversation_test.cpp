@@ -41,7 +41,7 @@ class Terminal : public testing::Test {
   }
 
   ModelFolder folder;
-  ServedModel model = folder.load();
+  core::ServedModel model = folder.load();
   FakeEngine engine;
   Redirect in{std::cin};
   Redirect out{std::cout};

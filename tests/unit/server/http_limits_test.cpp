@@ -5,14 +5,16 @@
 #include <sys/resource.h>
 
 #include "server/client.hpp"
-#include "server/http_session.hpp"
+#include "server/http/session.hpp"
 
 namespace cleave::server {
 namespace {
 
 constexpr std::string_view kGet = "GET / HTTP/1.1\r\n\r\n";
 
-HttpResponse plain_refusal(int status, const std::string& cause) { return {.status = status, .body = cause}; }
+http::Response plain_refusal(int status, const std::string& cause) {
+  return {.status = status, .body = cause};
+}
 
 class Session : public testing::Test {
  protected:
@@ -31,40 +33,40 @@ class Session : public testing::Test {
     return bytes;
   }
 
-  void expect_to_give_up_after(int seconds) {
+  void expect_disconnect_after(int seconds) {
     pass(seconds);
-    EXPECT_FALSE(session.has_given_up());
+    EXPECT_FALSE(session.must_disconnect());
     pass(1);
-    EXPECT_TRUE(session.has_given_up());
+    EXPECT_TRUE(session.must_disconnect());
   }
 
-  HttpHandlers::Refusal refusal = plain_refusal;
-  HttpSession session{refusal};
+  http::Handlers::Refusal refusal = plain_refusal;
+  http::Session session{refusal};
 };
 
-TEST_F(Session, AClientThatSaysNothingIsDropped) { expect_to_give_up_after(HttpSession::kRequestSeconds); }
+TEST_F(Session, AClientThatSaysNothingIsDropped) { expect_disconnect_after(http::Session::kRequestSeconds); }
 
 TEST_F(Session, TricklingHeadersGetA408AndThenNoMoreTime) {
   completes_request("GET / HTTP/1.1\r\nX: ");
-  for (int i = 0; i <= HttpSession::kRequestSeconds; ++i) {
+  for (int i = 0; i <= http::Session::kRequestSeconds; ++i) {
     ASSERT_FALSE(session.has_output());
     completes_request("x");
     pass(1);
   }
   EXPECT_TRUE(read().starts_with("HTTP/1.1 408"));
-  EXPECT_TRUE(session.has_said_all());
+  EXPECT_TRUE(session.has_sent_last_response());
   EXPECT_FALSE(completes_request(kGet));
-  expect_to_give_up_after(HttpSession::kRequestSeconds);
+  expect_disconnect_after(http::Session::kRequestSeconds);
 }
 
 TEST_F(Session, ABodyHasAsLongAsItKeepsComing) {
-  const std::string piece(HttpSession::kBytesPerExtraSecond, ' ');
+  const std::string piece(http::Session::kBytesPerExtraSecond, ' ');
   completes_request("POST / HTTP/1.1\r\nContent-Length: 30000000\r\n\r\n");
   for (int i = 0; i < 200; ++i) {
     completes_request(piece);
     pass(1);
   }
-  pass(HttpSession::kRequestSeconds);
+  pass(http::Session::kRequestSeconds);
   EXPECT_FALSE(session.has_output());
   pass(1);
   EXPECT_TRUE(read().starts_with("HTTP/1.1 408"));
@@ -77,33 +79,33 @@ TEST_F(Session, OnlyTheClientsTimeCounts) {
   session.send({});
   pass(1);
   read();
-  pass(HttpSession::kIdleSeconds);
+  pass(http::Session::kIdleSeconds);
   EXPECT_FALSE(completes_request("GET"));
-  pass(HttpSession::kRequestSeconds);
+  pass(http::Session::kRequestSeconds);
   ASSERT_TRUE(completes_request(kGet.substr(3)));
   session.send({});
   EXPECT_TRUE(read().starts_with("HTTP/1.1 200"));
-  expect_to_give_up_after(HttpSession::kIdleSeconds);
+  expect_disconnect_after(http::Session::kIdleSeconds);
 }
 
 TEST_F(Session, AReaderThatStopsIsDropped) {
   completes_request(kGet);
   session.open_stream();
-  pass(HttpSession::kUnreadSeconds);
+  pass(http::Session::kUnreadSeconds);
   session.output();
   session.sent(1);
   session.receive("x");
-  expect_to_give_up_after(HttpSession::kUnreadSeconds);
+  expect_disconnect_after(http::Session::kUnreadSeconds);
 }
 
 TEST_F(Session, AnUnreadStreamIsBounded) {
-  const std::string event(HttpSession::kMaxUnreadStreamBytes / 8, 'x');
+  const std::string event(http::Session::kMaxUnreadStreamBytes / 8, 'x');
   completes_request(kGet);
   session.open_stream();
   for (int i = 0; i < 8; ++i) session.write_stream(event);
-  EXPECT_FALSE(session.has_given_up());
+  EXPECT_FALSE(session.must_disconnect());
   session.write_stream(event);
-  EXPECT_TRUE(session.has_given_up());
+  EXPECT_TRUE(session.must_disconnect());
 }
 
 TEST_F(Session, UnreadResponsesDoNotPileUp) {
@@ -117,7 +119,7 @@ TEST_F(Session, UnreadResponsesDoNotPileUp) {
 /// Answers a GET at once, and holds every other request.
 class Crowd : public testing::Test {
  protected:
-  HttpServer serve(const HttpLimits& limits) { return {"127.0.0.1", 0, handlers, limits}; }
+  http::Server serve(const http::Limits& limits) { return {"127.0.0.1", 0, handlers, limits}; }
 
   static int status_of(Client& client, std::string_view line, std::string_view body = {}) {
     client.send(line, body);
@@ -125,15 +127,16 @@ class Crowd : public testing::Test {
   }
 
   std::promise<void> held;
-  HttpHandlers handlers{.serve =
-                            [this](const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
-                              request.method == "GET" ? reply->send({}) : held.set_value();
-                            },
-                        .refuse = plain_refusal};
+  http::Handlers handlers{
+      .serve =
+          [this](const http::Request& request, const std::shared_ptr<http::Responder>& reply) {
+            request.method == "GET" ? reply->send({}) : held.set_value();
+          },
+      .refuse = plain_refusal};
 };
 
 TEST_F(Crowd, AConnectionTooManyGetsA503) {
-  const HttpServer server = serve({.connections = 1});
+  const http::Server server = serve({.connections = 1});
   Client first(server.port());
   Client second(server.port());
   EXPECT_EQ(status_of(second, "GET /"), 503);
@@ -141,7 +144,7 @@ TEST_F(Crowd, AConnectionTooManyGetsA503) {
 }
 
 TEST_F(Crowd, LargeRequestsShareALimitThatSmallOnesPass) {
-  const HttpServer server = serve({.request_bytes = 300'000});
+  const http::Server server = serve({.request_bytes = 300'000});
   const std::string body(200'000, ' ');
   Client first(server.port());
   for (int i = 0; i < 3; ++i) EXPECT_EQ(status_of(first, "GET /", body), 200);
@@ -155,10 +158,10 @@ TEST_F(Crowd, LargeRequestsShareALimitThatSmallOnesPass) {
 
 TEST_F(Crowd, UnreadResponsesShareALimitThatTheLargestPaysFor) {
   constexpr std::size_t kBytes = 12 << 20;  // more than the sockets' buffers take
-  handlers.serve = [](const HttpRequest& request, const std::shared_ptr<HttpReply>& reply) {
+  handlers.serve = [](const http::Request& request, const std::shared_ptr<http::Responder>& reply) {
     reply->send({.body = std::string(request.path == "/large" ? 2 * kBytes : kBytes, 'x')});
   };
-  const HttpServer server = serve({.unread_bytes = 5 * kBytes / 2});
+  const http::Server server = serve({.unread_bytes = 5 * kBytes / 2});
   Client idle(server.port());
   idle.send("GET /large");
   idle.read_head();
@@ -169,7 +172,7 @@ TEST_F(Crowd, UnreadResponsesShareALimitThatTheLargestPaysFor) {
 }
 
 TEST_F(Crowd, TimePassesForASilentClient) {
-  const HttpServer server = serve({.second = std::chrono::microseconds(100)});
+  const http::Server server = serve({.second = std::chrono::microseconds(100)});
   EXPECT_EQ(Client(server.port()).read_until_closed(), "");
 }
 
@@ -178,9 +181,9 @@ TEST_F(Crowd, TheSoftLimitOnDescriptorsIsRaised) {
   ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &limit), 0);
   limit.rlim_cur = 256;
   ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
-  const HttpServer server = serve({});
+  const http::Server server = serve({});
   ASSERT_EQ(::getrlimit(RLIMIT_NOFILE, &limit), 0);
-  EXPECT_GE(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, HttpLimits().connections));
+  EXPECT_GE(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, http::Limits().connections));
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include "server/http.hpp"
-
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -7,6 +5,7 @@
 #include "base/error.hpp"
 #include "server/access.hpp"
 #include "server/api_fixture.hpp"
+#include "server/http/message.hpp"
 
 namespace cleave::server {
 namespace {
@@ -54,7 +53,7 @@ TEST_F(Http, AnOldClientGetsAStreamWithoutChunks) {
 }
 
 TEST_F(Http, BadHttpGetsAnErrorInOpenAisShape) {
-  const std::string oversized(kMaxHttpBodyBytes + 1, ' ');
+  const std::string oversized(http::kMaxBodyBytes + 1, ' ');
   for (const auto& [bytes, status] : std::vector<std::pair<std::string, int>>{
            {"nonsense\r\n\r\n", 400},
            {"GET /nowhere\xFF HTTP/1.1\r\n\r\n", 404},
@@ -79,7 +78,7 @@ TEST_F(Http, ARouteMayEndInASlash) {
   EXPECT_EQ(call("GET /health/?x=1").status, 200);
   EXPECT_EQ(whole("GET /v1/models/")["data"][0], whole("GET /v1/models/tiny/"));
 
-  ServedModel named_by_its_folder = folder.load();
+  core::ServedModel named_by_its_folder = folder.load();
   named_by_its_folder.name = "models/tiny/";
   restart(std::move(named_by_its_folder), {.port = 0, .api_key = "secret"});
   EXPECT_EQ(call("GET /v1/models/").status, 401);
@@ -137,6 +136,18 @@ TEST_F(Http, OnlyAllowedPagesMayReadAnswers) {
   EXPECT_TRUE(is_allowed("https://example.org"));
   for (const char* text : {"[1]", "[", "example.com", "https://example.com/"}) {
     EXPECT_THROW(parse_origins(text), Error) << text;
+  }
+}
+
+TEST_F(Http, AHostIsJudgedByItsWholeName) {
+  restart(folder.load(), {.port = 0, .allowed_hosts = parse_hosts("10.0.0.1.example.com")});
+  for (const auto& [host, status] : {std::pair{"10.0.0.1.example.com:8000", 200},
+                                     {"10.0.0.1:8000", 200},
+                                     {"10.0.0.1.example.org", 403},
+                                     {"example.org@localhost", 403}}) {
+    Client client = connect();
+    client.write(fmt::format("GET /health HTTP/1.1\r\nHOST: {}\r\n\r\n", host));
+    EXPECT_EQ(client.read_response().status, status) << host;
   }
 }
 
@@ -258,7 +269,7 @@ TEST_F(Http, ARequestThatComesAfterTheStopIsTold) {
   }
 }
 
-TEST_F(Http, StoppingDeliversAllThatTheEngineHasSaid) {
+TEST_F(Http, StoppingDeliversAllThatTheEngineHasSent) {
   constexpr int kTokens = 2000;
   Client client = ask_for_stream(kText, kPrompt);
   for (int i = 1; i <= kTokens; ++i) {

@@ -43,12 +43,12 @@ ModelFolder::ModelFolder() {
   write("chat_template.jinja", kTemplate);
 }
 
-ServedModel ModelFolder::load(std::string_view config, bool tokenizer_required) const {
-  return load_served_model("tiny", path(), parse_json(config, "the config"), std::nullopt,
-                           tokenizer_required);
+core::ServedModel ModelFolder::load(std::string_view config, bool tokenizer_required) const {
+  return core::load_served_model("tiny", path(), parse_json(config, "the config"), std::nullopt,
+                                 tokenizer_required);
 }
 
-ServedModel ModelFolder::load_without_template(std::string_view model_type) const {
+core::ServedModel ModelFolder::load_without_template(std::string_view model_type) const {
   remove("chat_template.jinja");
   return load(Json{{"model_type", model_type}}.dump());
 }

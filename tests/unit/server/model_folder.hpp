@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/temporary_folder.hpp"
-#include "server/served_model.hpp"
+#include "server/core/served_model.hpp"
 
 namespace cleave::server {
 
@@ -26,8 +26,8 @@ class ModelFolder : public TemporaryFolder {
   ModelFolder();
 
   void remove(const std::string& name) const { std::filesystem::remove(path() / name); }
-  ServedModel load(std::string_view config = "{}", bool tokenizer_required = true) const;
-  ServedModel load_without_template(std::string_view model_type) const;
+  core::ServedModel load(std::string_view config = "{}", bool tokenizer_required = true) const;
+  core::ServedModel load_without_template(std::string_view model_type) const;
 };
 
 }  // namespace cleave::server

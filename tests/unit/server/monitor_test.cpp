@@ -1,12 +1,13 @@
+#include "server/monitor/monitor.hpp"
+
 #include <chrono>
 #include <string>
 
 #include <gtest/gtest.h>
 
 #include "server/fake_engine.hpp"
-#include "server/monitor/snapshot.hpp"
 
-namespace cleave::server {
+namespace cleave::monitor {
 namespace {
 
 using namespace std::chrono_literals;
@@ -26,7 +27,7 @@ class RequestMeterTest : public testing::Test {
 
   Clock::time_point now;
   int updates_heard = 0;
-  FakeEngine engine;
+  server::FakeEngine engine;
   RequestMeter meter{engine, [this] { return now; }};
 };
 
@@ -107,7 +108,7 @@ TEST(MetricsText, GivesEachFigureItsOwnSeries) {
                     .unplaced_requests = 12,
                     .expert_load = {{}, {13, 14}}};
 
-  const std::string text = metrics_text(snapshot);
+  const std::string text = metrics_text(snapshot, /*is_authorized=*/true);
   for (const std::string line : {
            R"(num_requests_running{model_name="m",replica="1"} 3)",
            R"(num_requests_waiting{model_name="m",replica="1"} 4)",
@@ -134,4 +135,4 @@ TEST(MetricsText, GivesEachFigureItsOwnSeries) {
 }
 
 }  // namespace
-}  // namespace cleave::server
+}  // namespace cleave::monitor

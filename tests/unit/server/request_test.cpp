@@ -266,6 +266,7 @@ TEST_F(Requests, AnotherModelIsNotFound) {
   for (const char* line : {"GET /v1/models/other", "GET /v1/models/tiny%6", "GET /v1/models/%"}) {
     EXPECT_EQ(call(line).status, 404) << line;
   }
+  EXPECT_THAT(call("GET /v1/models/a+%2F%x%69%").body, HasSubstr("'a+/%xi%'"));
 }
 
 TEST_F(Requests, UnknownFieldsAreLoggedOnceAndNotWithoutEnd) {

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/core/api_error.hpp"
+#include "server/core/choice_decoder.hpp"
+#include "server/http/message.hpp"
+
+// The seam between the core and an API. server/openai is an example of the other side.
+namespace cleave::core {
+
+/// How an API takes a key and writes an error.
+struct Dialect {
+  std::string (*api_key)(const http::Request&);  // empty if there is none
+  std::string_view key_header;                   // an example, for a client that sent no valid key
+  http::Response (*error_response)(const ApiError&);
+};
+
+/// An HTTP request that has passed the checks of its route.
+struct Call {
+  std::string path;
+  std::string body;
+  std::optional<std::string> client;  // its key's digest, or "" on a server without keys, or else nothing
+  std::shared_ptr<http::Responder> responder;
+  const Dialect* dialect = nullptr;
+};
+
+struct Usage {
+  std::int64_t prompt_tokens = 0;
+  std::int64_t completion_tokens = 0;
+  std::int64_t cached_tokens = 0;
+  std::int64_t reasoning_tokens = 0;
+};
+
+/// Writes the reply to one CompletionRequest, whole or streamed. Its calls never overlap.
+class ReplyWriter {
+ public:
+  /// Server-sent events, with their framing.
+  using Events = std::vector<http::Cord>;
+
+  virtual ~ReplyWriter() = default;
+
+  /// Called at each update of any of the prompt's choices. All its scores come before their first delta.
+  virtual void add_prompt_scores(int prompt, std::vector<ScoredToken> scores) = 0;
+  /// Returns no events unless the reply is streamed.
+  virtual Events add_delta(int choice, ChoiceDelta delta, const Usage& of_choice) = 0;
+  /// What it has kept back so far, which counts against CompletionLimits.
+  virtual std::int64_t held_bytes() const = 0;
+
+  // At most one of these ends the reply.
+  virtual http::Cord finish_whole(const Usage& total) = 0;
+  virtual Events finish_stream(const Usage& total) = 0;
+  virtual Events fail_stream(const ApiError& error) = 0;
+};
+
+}  // namespace cleave::core

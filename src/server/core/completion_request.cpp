@@ -1,0 +1,115 @@
+#include "server/core/completion_request.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/byte_size.hpp"
+#include "base/sha256.hpp"
+
+namespace cleave::core {
+namespace {
+
+constexpr int kMaxChoices = 4096;
+
+void check_length(const Prompt& prompt, const CompletionRequest& request) {
+  const FieldNames& names = request.names;
+  const std::int64_t length = std::ssize(prompt.tokens);
+  if (length == 0) throw invalid_parameter(names.prompt, "is empty, but needs at least one token");
+
+  const int context = request.engine_limits.max_model_len;
+  const std::int64_t room = context - length;
+  const int max_counted = request.max_counted_tokens();
+  const std::string count =
+      length > max_counted ? fmt::format("over {}", max_counted) : std::to_string(length);
+  const auto too_long = [&](std::string_view param, std::string_view rest) {
+    return ApiError(400,
+                    fmt::format("this model's maximum context length is {} tokens, but the prompt has {}{}",
+                                context, count, rest),
+                    Fault::context_exceeded, param);
+  };
+  if (room < std::min(1, request.max_tokens)) {
+    throw too_long(names.prompt, ", which leaves no room for a reply; shorten it, or raise --max-model-len");
+  }
+  if (request.has_own_max_tokens && request.max_tokens > room) {
+    throw too_long(names.max_tokens, fmt::format(" and '{}' is {}; ask for at most {}", names.max_tokens,
+                                                 request.max_tokens, room));
+  }
+  if (const int longest = request.max_tokens_after(prompt); request.text.min_tokens > longest) {
+    throw invalid_parameter(names.min_tokens,
+                            fmt::format("is above the {} tokens that the reply may have", longest));
+  }
+}
+
+}  // namespace
+
+void CompletionRequest::check_choice_count(std::int64_t prompt_count) const {
+  const std::int64_t choices = prompt_count * choices_per_prompt;
+  if (choices > kMaxChoices) {
+    throw invalid_parameter(names.prompt, fmt::format("and '{}' ask for more than {} choices",
+                                                      names.choices_per_prompt, kMaxChoices));
+  }
+  if (choices > limits.open_choices) {
+    throw invalid_parameter(names.choices_per_prompt,
+                            fmt::format("and the prompts make {} choices, but --max-num-queued-reqs is {}",
+                                        choices, limits.open_choices));
+  }
+}
+
+void CompletionRequest::set_max_tokens(int asked) {
+  max_tokens = std::min(asked, model->max_reply_tokens.value_or(kNoLimit));
+  has_own_max_tokens = true;
+}
+
+int CompletionRequest::max_counted_tokens() const {
+  return 2 * std::min(engine_limits.max_model_len, kNoLimit / 2);
+}
+
+void CompletionRequest::add_prompt(Prompt prompt) {
+  check_length(prompt, *this);
+  check_within_vocabulary(prompt, engine_limits.vocab_size);
+  prompts.push_back(std::move(prompt));
+}
+
+void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::optional<AnswerFormat>& answer) {
+  text.shape = {.reasoning = prompts.front().reasoning,
+                .calls = tools.callable.empty() ? nullptr : model->template_capabilities.calls,
+                .ends_with_first_call = !tools.allows_several,
+                .calls_exclude_content = answer.has_value()};
+  grammar = reply_grammar(*model, text.shape, tools, answer);
+}
+
+int CompletionRequest::max_tokens_after(const Prompt& prompt) const {
+  return std::min(max_tokens, engine_limits.max_model_len - static_cast<int>(prompt.tokens.size()));
+}
+
+GenerationRequest CompletionRequest::generation_for(int choice) const {
+  const Prompt& prompt = prompts[choice / choices_per_prompt];
+  const int place = choice % choices_per_prompt;
+  GenerationRequest generation{.prompt = prompt.tokens,
+                               .max_tokens = max_tokens_after(prompt),
+                               .min_tokens = text.min_tokens,
+                               .stop_tokens = text.stop_tokens,
+                               .sampling = sampling,
+                               .logprobs = logprobs,
+                               .score_prompt = scores_prompt && place == 0,  // its siblings share the scores
+                               .grammar = grammar,
+                               .cache_namespace = cache_namespace};
+  generation.sampling.top_k = std::min(sampling.top_k, engine_limits.vocab_size);
+  // Counted within the prompt, so that a prompt's choices are the same in a batch as alone.
+  generation.sampling.seed = seed ? *seed + place : default_seed + choice;
+  return generation;
+}
+
+ApiError CompletionRequest::reply_too_large() const {
+  const std::string size = format_byte_size(limits.reply_bytes);
+  return {400, fmt::format("the reply would be larger than {}; {}", size, names.smaller_reply_advice),
+          Fault::reply_too_large, names.stream};
+}
+
+std::string cache_namespace_of(std::string_view client, std::string_view salt, std::string_view user) {
+  if (client.empty() && salt.empty() && user.empty()) return {};
+  // Digests have a fixed size, so no argument can run into the next.
+  return sha256(sha256(client) + sha256(salt) + sha256(user));
+}
+
+}  // namespace cleave::core

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.hpp"
+#include "server/core/fields.hpp"
+#include "server/core/served_model.hpp"
+#include "text/chat/chat.hpp"
+
+namespace cleave::core {
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  /// What the client wrote, if that was plain text. It is echoed as written, whatever the tokenizer adds.
+  std::optional<std::string> text;
+  /// The reply starts a new message, so the space that a tokenizer puts before the first word is dropped.
+  bool opens_turn = false;
+  reply::Reasoning reasoning = reply::Reasoning::absent;
+};
+
+/// A template writes its own BOS, so `add_special_tokens` adds one only where it has not. Tokenising may stop
+/// once the prompt has more than `max_tokens`.
+Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_special_tokens = false,
+                   int max_tokens = kNoLimit);
+
+/// Why the model cannot be given this reasoning effort, in words that follow the option's name.
+std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort);
+
+/// Adds the effort to a template's variables, and sets both switches for thinking, as it may read only one.
+void set_thinking(const std::optional<std::string>& effort, OrderedJson& variables);
+
+/// Throws if the tokenizer gave an id that the model has no embedding for.
+void check_within_vocabulary(const Prompt& prompt, int vocab_size);
+
+}  // namespace cleave::core

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/core/fields.hpp"
+#include "server/core/served_model.hpp"
+#include "text/reply/reply_parser.hpp"
+
+// Tools and structured output. Each `param` is the client's name for a field, for the errors about it.
+namespace cleave::core {
+
+constexpr std::size_t kMaxTools = 4096;
+
+struct Tool {
+  std::string name;
+  std::optional<Fields> schema;  // of its arguments
+  std::string schema_param;
+  bool is_strict = false;
+};
+
+/// Throws unless a tool call can hold the name.
+void check_tool_name(std::string_view name, std::string_view param);
+
+/// Which tools a reply may or must call.
+struct ToolChoice {
+  std::string param;
+  std::vector<Tool> declared;
+  std::vector<Tool> callable;
+  bool is_required = false;
+  bool allows_several = true;
+};
+
+/// What a reply's content must be: one of `choices`, or JSON by `schema`, or else any JSON object.
+struct AnswerFormat {
+  std::string param;
+  std::optional<Fields> schema;
+  std::vector<std::string> choices;
+};
+
+/// For GenerationRequest::grammar; empty if the reply is unconstrained. Its reasoning always is.
+std::string reply_grammar(const ServedModel& model, const reply::ReplyShape& shape, const ToolChoice& tools,
+                          const std::optional<AnswerFormat>& answer);
+
+}  // namespace cleave::core

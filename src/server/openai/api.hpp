@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "server/core/service.hpp"
+
+// OpenAI's API, with vLLM's routes for the tokenizer: its dialect, and the handlers of its routes.
+namespace cleave::openai {
+
+extern const core::Dialect kDialect;
+
+/// The model's name follows it.
+constexpr std::string_view kModelPath = "/v1/models/";
+
+void list_models(core::Service& service, const core::Call& call);
+void describe_model(core::Service& service, const core::Call& call);
+void complete_text(core::Service& service, const core::Call& call);
+void complete_chat(core::Service& service, const core::Call& call);
+void tokenize(core::Service& service, const core::Call& call);
+void detokenize(core::Service& service, const core::Call& call);
+
+}  // namespace cleave::openai

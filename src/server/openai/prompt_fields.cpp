@@ -1,0 +1,197 @@
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "server/openai/request.hpp"
+
+namespace cleave::openai {
+namespace {
+
+constexpr std::size_t kMaxMessages = 65536;
+
+bool is_batch(const OrderedJson& prompt) {
+  return prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
+}
+
+const OrderedJson& require_prompt(Fields& fields) {
+  refuse_thinking_fields(fields);
+  if (fields.asks_for("tools")) throw unimplemented("tools", "they need 'messages' in place of 'prompt'");
+  const OrderedJson* value = fields.find("prompt");
+  if (value == nullptr) throw invalid_parameter("prompt", "is required");
+  return *value;
+}
+
+bool read_add_special_tokens(Fields& fields) { return fields.boolean("add_special_tokens").value_or(true); }
+
+Prompt encode(std::string text, const ServedModel& model, bool add_special_tokens, int max_tokens) {
+  std::vector<TokenId> ids = core::blaming(
+      "prompt", [&] { return model.require_tokenizer().encode(text, add_special_tokens, max_tokens); });
+  return {.tokens = std::move(ids), .text = std::move(text)};
+}
+
+OrderedJson without_nulls(const OrderedJson& object) {
+  OrderedJson kept = OrderedJson::object();
+  auto& members = kept.get_ref<OrderedJson::object_t&>();
+  for (const auto& member : object.get_ref<const OrderedJson::object_t&>()) {
+    if (!member.second.is_null()) members.push_back(member);
+  }
+  return kept;
+}
+
+std::string read_role(Fields& message, const ServedModel& model) {
+  std::string role = message.required_string("role");
+  if (model.chat_encoder && std::ranges::count(model.chat_encoder->extra_roles(), role) > 0) return role;
+  if (role == "developer") return "system";  // OpenAI's newer name, which few templates know
+  if (role == "system" || role == "user" || role == "assistant" || role == "tool") return role;
+  message.refuse("role", "system, developer, user, assistant or tool");
+}
+
+std::string read_content(Fields& message, bool is_assistant) {
+  const OrderedJson* content = message.find("content");
+  const bool is_missing = content == nullptr || is_empty_string(*content);
+  if (is_missing && is_assistant) return message.string("refusal").value_or("");
+  if (content != nullptr && content->is_string()) return content->get<std::string>();
+  if (content == nullptr || !content->is_array())
+    message.refuse("content", "a string or a list of text parts");
+  std::string text;
+  std::string_view separator;
+  for (Fields& part : message.objects("content")) {
+    const std::string type = part.required_string("type");
+    if (type != "text" && type != "refusal") part.refuse("type", "\"text\", as no other part is implemented");
+    text.append(std::exchange(separator, "\n")).append(part.required_string(type));
+  }
+  return text;
+}
+
+OrderedJson read_call(Fields& call) {
+  Fields function = read_function(call);
+  std::string arguments = function.has_object("arguments") ? function.find("arguments")->dump()
+                                                           : function.string("arguments").value_or("");
+  return {{"id", call.string("id").value_or("")},
+          {"type", "function"},
+          {"function",
+           {{"name", function.required_string("name")},
+            {"arguments", arguments.empty() ? "{}" : std::move(arguments)}}}};
+}
+
+/// The message as templates expect it: its content one string, and no member null.
+OrderedJson read_message(Fields& message, const ServedModel& model) {
+  const std::string role = read_role(message, model);
+  for (const std::string_view name : {"function_call", "audio"}) {
+    if (message.asks_for(name)) throw unimplemented(message.path_of(name));
+  }
+  OrderedJson plain = without_nulls(message.json());
+  plain["role"] = role;
+  plain["content"] = read_content(message, /*is_assistant=*/role == "assistant");
+  message.string("tool_call_id");  // only to check its type
+  plain.erase("tool_calls");
+  for (Fields& call : message.objects("tool_calls")) {
+    if (role != "assistant")
+      throw invalid_parameter(message.path_of("tool_calls"), "is only for the assistant");
+    plain["tool_calls"].push_back(read_call(call));
+  }
+  // Clients send either name, and templates read either.
+  if (const auto reasoning = read_earlier_reasoning(message)) {
+    plain["reasoning_content"] = *reasoning;
+    plain["reasoning"] = *reasoning;
+  }
+  return plain;
+}
+
+/// Sets `prefix_param` if the last message asks to be continued, by DeepSeek's field or by Qwen's.
+OrderedJson read_messages(Fields& fields, const ServedModel& model, std::string& prefix_param) {
+  OrderedJson messages = OrderedJson::array();
+  std::vector<Fields> given = fields.objects("messages", kMaxMessages);
+  for (Fields& message : given) {
+    messages.push_back(read_message(message, model));
+    for (const std::string_view name : {"prefix", "partial"}) {
+      if (!message.boolean(name).value_or(false)) continue;
+      prefix_param = message.path_of(name);
+      if (&message != &given.back() || messages.back()["role"] != "assistant")
+        throw invalid_parameter(prefix_param, "is only for the last message, and only for the assistant's");
+    }
+  }
+  if (messages.empty()) fields.refuse("messages", "a list of one or more messages");
+  return messages;
+}
+
+/// The tools as templates expect them: as the client declared them, with no member null.
+OrderedJson read_template_tools(Fields& fields) {
+  OrderedJson list = OrderedJson::array();
+  for (Fields& tool : fields.objects("tools")) {
+    list.push_back({{"type", "function"}, {"function", without_nulls(read_function(tool).json())}});
+  }
+  return list;
+}
+
+OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
+  const std::optional<Fields> given = fields.object("chat_template_kwargs");
+  OrderedJson variables = given ? given->json() : OrderedJson::object();
+  if (!fields.objects("documents").empty()) {
+    if (model.chat_encoder && !model.template_capabilities.takes_documents)
+      throw unimplemented("documents",
+                          "this model's chat template does not read them, so put them in a message");
+    variables["documents"] = *fields.find("documents");
+  }
+  read_thinking_fields(fields, model, variables);
+  return variables;
+}
+
+jinja::ChatOptions read_chat_options(Fields& fields, const std::string& prefix_param,
+                                     const OrderedJson& last) {
+  const bool is_prefix = !prefix_param.empty();
+  const std::string param = is_prefix ? prefix_param : "continue_final_message";
+  const bool continues = fields.boolean("continue_final_message").value_or(is_prefix);
+  const bool opens_turn = fields.boolean("add_generation_prompt").value_or(!continues);
+  if (is_prefix && !continues)
+    throw invalid_parameter(param, "is true, but 'continue_final_message' is false");
+  if (continues && opens_turn)
+    throw invalid_parameter(param, "and 'add_generation_prompt' cannot both be true");
+  if (continues && last.contains("tool_calls"))
+    throw invalid_parameter(param, "cannot continue a message with 'tool_calls'");
+  return {.add_generation_prompt = opens_turn, .continue_final_message = continues};
+}
+
+}  // namespace
+
+std::int64_t count_prompts(Fields& fields) {
+  const OrderedJson* value = fields.find("prompt");
+  return value != nullptr && is_batch(*value) ? std::ssize(*value) : 1;
+}
+
+void read_prompts(Fields& fields, core::CompletionRequest& request) {
+  constexpr std::string_view kWanted = "a string, a list of token ids, or a list of either";
+  const OrderedJson& value = require_prompt(fields);
+  const bool add_special_tokens = read_add_special_tokens(fields);
+  const auto read_one = [&](const OrderedJson& prompt) -> Prompt {
+    if (prompt.is_string())
+      return encode(prompt.get<std::string>(), *request.model, add_special_tokens,
+                    request.max_counted_tokens());
+    if (!prompt.is_array()) core::refuse_value("prompt", kWanted, prompt);
+    return {.tokens = core::read_token_list(prompt, "prompt", request.engine_limits.vocab_size)};
+  };
+  if (!is_batch(value)) return request.add_prompt(read_one(value));
+  for (const OrderedJson& prompt : value) request.add_prompt(read_one(prompt));
+}
+
+Prompt read_text_prompt(Fields& fields, const ServedModel& model) {
+  const OrderedJson& value = require_prompt(fields);
+  if (!value.is_string()) core::refuse_value("prompt", "a string", value);
+  return encode(value.get<std::string>(), model, read_add_special_tokens(fields), core::kNoLimit);
+}
+
+Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools, int max_tokens) {
+  std::string prefix_param;
+  chat::Chat chat;
+  chat.messages = read_messages(fields, model, prefix_param);
+  if (!tools.declared.empty()) chat.tools = read_template_tools(fields);
+  chat.variables = read_template_variables(fields, model);
+  chat.options = read_chat_options(fields, prefix_param, chat.messages.back());
+  const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
+  return core::blaming("messages",
+                       [&] { return core::chat_prompt(model, chat, add_special_tokens, max_tokens); });
+}
+
+}  // namespace cleave::openai

@@ -1,0 +1,93 @@
+#include <string_view>
+
+#include "server/openai/request.hpp"
+
+namespace cleave::openai {
+namespace {
+
+struct Unimplemented {
+  std::string_view name;
+  std::string_view no_op;  // the JSON of a value that asks for nothing
+};
+
+constexpr Unimplemented kUnimplemented[] = {
+    // OpenAI's
+    {"functions"},
+    {"function_call", R"("none")"},
+    {"suffix"},
+    {"modalities", R"(["text"])"},
+    {"audio"},
+    {"prediction"},
+    {"verbosity", R"("medium")"},
+    {"web_search_options"},
+    {"store"},
+    {"moderation"},
+    // vLLM's
+    {"use_beam_search"},
+    {"guided_regex"},
+    {"guided_grammar"},
+    {"guided_whitespace_pattern"},
+    {"structural_tag"},
+    {"allowed_token_ids"},
+    {"bad_words"},
+    {"prompt_logprobs"},
+    {"logprob_token_ids"},
+    {"prompt_embeds"},
+    {"truncate_prompt_tokens"},
+    {"chat_template"},
+    {"logits_processors"},
+    {"priority", "0"},
+    {"thinking_token_budget", "-1"},
+    {"watermarking"},
+    {"return_prompt_text"},
+    {"return_token_strs"},
+    {"kv_transfer_params"},
+    {"ec_transfer_params"},
+    {"vllm_xargs"},
+    // Qwen's
+    {"thinking_budget", "-1"},
+    {"preserve_thinking"},
+    {"max_input_tokens"},
+    {"enable_search"},
+    {"enable_code_interpreter"},
+    {"translation_options"},
+    {"skill"},
+    // OpenRouter's
+    {"top_a", "0"},
+    {"plugins"},
+    {"preset"},
+};
+
+constexpr std::string_view kUnimplementedInStructuredOutputs[] = {
+    "disable_any_whitespace", "disable_additional_properties", "whitespace_pattern"};
+
+/// These label or route a request, or tune a feature that is refused when it is asked for.
+constexpr std::string_view kWithoutEffect[] = {
+    // OpenAI's
+    "user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options",
+    "prompt_cache_retention",
+    // vLLM's
+    "request_id", "session_id", "stream_interval", "length_penalty", "truncation_side",
+    "spaces_between_special_tokens", "guided_decoding_backend", "mm_processor_kwargs", "media_io_kwargs",
+    // Qwen's
+    "search_options", "tool_stream", "vl_high_resolution_images",
+    // OpenRouter's
+    "provider", "models", "route", "cache_control", "trace", "debug",
+    "transforms"};  // these cut only a prompt that does not fit, and that is refused
+
+}  // namespace
+
+void refuse_unimplemented(Fields& fields) {
+  for (const auto& [name, no_op] : kUnimplemented) {
+    if (fields.asks_for(name, no_op)) throw unimplemented(name);
+  }
+  auto detection = fields.object("repetition_detection");
+  if (detection && detection->asks_for("max_pattern_size", "0")) throw unimplemented("repetition_detection");
+  auto outputs = fields.object("structured_outputs");
+  for (const std::string_view name : kUnimplementedInStructuredOutputs) {
+    if (outputs && outputs->asks_for(name)) throw unimplemented(outputs->path_of(name));
+  }
+  for (const std::string_view name : kWithoutEffect) fields.find(name);
+}
+
+}  // namespace cleave::openai
