@@ -18,7 +18,7 @@ constexpr T round_up(T value, std::type_identity_t<T> multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
-/// The `index`th 64 random bits of the stream named `key` (SplitMix64), with no state to keep or replay.
+/// A counter-based generator (SplitMix64): the `index`th 64 random bits for the seed `key`, without state.
 constexpr std::uint64_t random_bits(std::uint64_t key, std::uint64_t index) {
   std::uint64_t bits = key + (index + 1) * 0x9E3779B97F4A7C15;
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;

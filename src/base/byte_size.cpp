@@ -30,13 +30,13 @@ std::optional<double> bytes_per_unit(std::string_view written) {
 }  // namespace
 
 std::int64_t parse_byte_size(std::string_view text) {
-  constexpr double kLargest = 0x1p60;
+  constexpr double kMaxBytes = 0x1p60;
   const char* const end = std::to_address(text.end());
   double number = 0;
   const auto [rest, failure] =
       std::from_chars(std::to_address(text.begin()), end, number, std::chars_format::fixed);
   const double bytes = number * bytes_per_unit({rest, end}).value_or(0);
-  if (failure == std::errc{} && bytes >= 1 && bytes <= kLargest) return std::llround(bytes);
+  if (failure == std::errc{} && bytes >= 1 && bytes <= kMaxBytes) return std::llround(bytes);
   throw Error("'{}' is not a size; write a number of bytes, or one like 64M or 4GiB", text);
 }
 

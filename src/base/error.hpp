@@ -20,12 +20,12 @@ class Error : public std::runtime_error {
 /// The text of the current `errno`.
 std::string errno_text();
 
-/// The message for users of any exception, a failed allocation included.
+/// A message for users from any exception, including a failed allocation or thread start.
 std::string describe_failure(const std::exception& error);
 
 [[noreturn]] void report_bug(const char* expectation, const std::source_location& where);
 
-/// Guards against our own bugs, in release builds too. Bad input is an Error instead.
+/// An assertion against our own bugs, which release builds keep. For bad input, throw an Error instead.
 inline void expect(bool holds, const char* expectation,
                    const std::source_location& where = std::source_location::current()) {
   if (!holds) [[unlikely]] {

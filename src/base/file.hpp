@@ -10,10 +10,10 @@
 
 namespace cleave::inline base {
 
-/// What changes whenever a file is written or replaced.
+/// A file's size and ctime, which change whenever it is written or replaced.
 struct FileStamp {
   std::int64_t bytes = 0;
-  // Of the last change to its inode. Unlike the time of its last write, no tool can carry that over.
+  // The ctime and not the mtime, which tools such as `cp -p` can preserve.
   std::int64_t changed_seconds = 0;
   std::int64_t changed_nanoseconds = 0;
 
@@ -27,7 +27,7 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   std::int64_t size() const { return size_; }
-  /// As of now.
+  /// Reads the current stamp, not the one at opening.
   FileStamp stamp() const;
   /// Fills all of `out`.
   void read_at(std::int64_t offset, std::span<std::byte> out) const;
@@ -38,13 +38,13 @@ class InputFile {
   std::int64_t size_ = 0;
 };
 
-/// True for a dangling link too, so that an optional file that is broken is reported and not skipped.
+/// Whether `path` exists, even as a dangling link, so that a broken optional file is reported, not skipped.
 bool is_listed(const std::filesystem::path& path);
 
 /// Throws if `file` is the placeholder that git leaves where Git LFS is not installed.
 void refuse_lfs_pointer(const InputFile& file);
 
-/// The whole of a UTF-8 file, less its byte order mark.
+/// Reads a whole UTF-8 file, and drops its byte order mark.
 std::string read_text_file(const std::filesystem::path& path);
 
 }  // namespace cleave::inline base

@@ -37,7 +37,7 @@ std::optional<std::int64_t> field_in(const fs::path& path, std::string_view key)
   return std::nullopt;
 }
 
-/// Our cgroup and all above it, in version 2's hierarchy and in version 1's for `controller`.
+/// The folders of our cgroup and its ancestors, in the v2 hierarchy and in v1's for `controller`.
 std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream file(root / "proc/self/cgroup");
@@ -75,7 +75,7 @@ std::int64_t available_memory_bytes(const fs::path& root) {
   const auto free_kib = field_in(root / "proc/meminfo", "MemAvailable:");
   std::int64_t bytes = free_kib ? *free_kib * 1024 : std::numeric_limits<std::int64_t>::max();
   for (const fs::path& folder : cgroup_folders(root, "memory")) {
-    // Cached files count as used too, but give way, so only anonymous and shared memory is taken off.
+    // The page cache counts as used but is reclaimable, so only anonymous and shared memory is subtracted.
     const auto apply = [&](const char* limit_file, const char* anonymous, const char* shared) {
       const auto used = [&](const char* key) { return field_in(folder / "memory.stat", key).value_or(0); };
       if (const auto limit = number_in(folder / limit_file)) {

@@ -4,16 +4,16 @@
 #include <filesystem>
 #include <string>
 
-// What this process may use of its machine. `root` stands for "/", so that tests can lay out another machine.
+// The resources that this process may use. `root` replaces "/", so that tests can fake /proc and /sys.
 namespace cleave::inline base {
 
-/// The smaller of the affinity mask and the cgroup's quota: spinning past a quota stalls every thread.
+/// The smaller of the affinity mask and the cgroup's CPU quota: spinning past a quota throttles all threads.
 int usable_cores(const std::filesystem::path& root = "/");
 
-/// What can be taken without swapping, within the limits of our cgroup and of all above it.
+/// The memory that can be allocated without swapping, within the limits of our cgroup and its ancestors.
 std::int64_t available_memory_bytes(const std::filesystem::path& root = "/");
 
-/// The most that a live process has had resident.
+/// The peak resident set size (VmHWM) of a live process.
 std::int64_t peak_memory_bytes(int pid);
 
 std::string host_name();

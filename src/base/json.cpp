@@ -23,8 +23,8 @@ bool nests_too_deeply(std::string_view text) {
   return find_outside_strings(text, is_too_deep) != std::string_view::npos;
 }
 
-/// The library's own builder of an OrderedJson searches an object for each new key, and copies all that the
-/// object holds whenever it grows. A request of a few megabytes would take hours.
+/// A SAX handler that builds an OrderedJson. The library's own searches an object for each new key, and
+/// copies its members whenever it grows, so a request of a few megabytes would take hours.
 class OrderedBuilder {
  public:
   OrderedBuilder() { open(); }

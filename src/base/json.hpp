@@ -25,12 +25,10 @@ std::string dump_json(const OrderedJson& document);
 /// The library's own `empty()` is false for every string.
 bool is_empty_string(const OrderedJson& value);
 
-/// The shortest spelling of `text` between JSON's quotes. It goes byte by byte, so a text may be cut
-/// anywhere.
+/// Escapes `text` for a JSON string, minimally. It works byte by byte, so a text may be split anywhere.
 std::string escape_json(std::string_view text);
 
-/// The offset of the first character that is in no string and `is_wanted`, or npos. The text may be
-/// malformed.
+/// The offset of the first `is_wanted` character outside any string, or npos. The JSON may be malformed.
 template <typename Predicate>
 std::size_t find_outside_strings(std::string_view json, Predicate is_wanted) {
   bool in_string = false;

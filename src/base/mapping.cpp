@@ -25,7 +25,7 @@ Mapping map(std::int64_t bytes, int flags, int descriptor) {
   return {static_cast<std::byte*>(address), [size](std::byte* start) { ::munmap(start, size); }};
 }
 
-/// AddressSanitizer knows only where the heap's blocks end, and every tensor lies in a mapping.
+/// AddressSanitizer detects overruns only on the heap, and tensors live in mappings, so add a poisoned guard.
 Mapping map_guarded(std::int64_t bytes, int flags) {
 #ifdef __SANITIZE_ADDRESS__
   constexpr std::int64_t kGuardBytes = 4096;

@@ -6,12 +6,12 @@
 
 namespace cleave::inline base {
 
-/// Page-aligned memory that starts as zeros and costs nothing until it is touched. Copies share it.
+/// Memory from mmap: page-aligned, zeroed, and backed only once it is touched. Copies share it.
 using Mapping = std::shared_ptr<std::byte>;
 
 /// Asks for huge pages where the size allows.
 Mapping map_private(std::int64_t bytes);
-/// Of a file, or without one, shared with the processes that this one forks.
+/// Maps a file or, without a descriptor, anonymous memory that forked children share.
 Mapping map_shared(std::int64_t bytes, int descriptor = -1);
 
 }  // namespace cleave::inline base

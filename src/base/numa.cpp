@@ -24,7 +24,7 @@ Topology read_topology() {
   return topology;
 }
 
-/// Memory without cores, such as HBM or CXL, lists those of the node beside it, which has a lower index.
+/// A memory-only node (HBM, CXL) lists its neighbour's cores, so each core goes to the lowest-numbered node.
 std::map<int, Bitmap> usable_cores_by_node(hwloc_topology_t topology) {
   const Bitmap unclaimed = empty_bitmap();
   if (hwloc_get_cpubind(topology, unclaimed.get(), HWLOC_CPUBIND_THREAD) != 0)

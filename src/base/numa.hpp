@@ -11,12 +11,11 @@ struct NumaNode {
   bool operator==(const NumaNode&) const = default;
 };
 
-/// The nodes with a core in our affinity mask, by rising index. Memory that has no cores of its own is left
-/// out.
+/// The nodes with a core in our affinity mask, by ascending index. Memory-only nodes are left out.
 std::vector<NumaNode> usable_numa_nodes();
 
-/// Keeps the calling thread, and those that it starts later, on the usable cores of a node. Their memory
-/// comes from that node for as long as it has any.
+/// Binds the calling thread, and those that it starts later, to a node's usable cores. Their memory comes
+/// from that node while it has any free.
 void bind_to_numa_node(int index);
 
 }  // namespace cleave::inline base

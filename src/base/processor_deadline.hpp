@@ -2,14 +2,14 @@
 
 namespace cleave::inline base {
 
-/// Divides the limits on what a file may make us do. Fuzzers must reach them often, and soon.
+/// Divides the resource limits on untrusted input, so that fuzzers reach them quickly and often.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 constexpr int kLimitDivisor = 512;
 #else
 constexpr int kLimitDivisor = 1;
 #endif
 
-/// A limit on the processor time of the thread that makes it, so that a busy machine fails no request.
+/// A limit on the creating thread's CPU time, not wall time, so that a busy machine fails no request.
 class ProcessorDeadline {
  public:
   explicit ProcessorDeadline(double seconds);
@@ -19,7 +19,7 @@ class ProcessorDeadline {
 
  private:
   double end_processor_seconds_;
-  /// The processor's clock is a system call away, but cannot reach the end before the wall clock is here.
+  /// Reading CPU time takes a system call. It cannot run out before this wall time, so we wait until then.
   double earliest_wall_seconds_;
 };
 

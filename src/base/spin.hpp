@@ -6,10 +6,10 @@
 
 namespace cleave::inline base {
 
-/// Busy-waits until `ready()` holds, or gives up after `patience` and returns false.
+/// Busy-waits until `ready()` holds, or returns false after `timeout`.
 template <typename Predicate>
-bool spin_until(std::chrono::microseconds patience, Predicate ready) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool spin_until(std::chrono::microseconds timeout, Predicate ready) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!ready()) {
     if (std::chrono::steady_clock::now() >= deadline) return false;
 #if defined(__x86_64__)
@@ -21,10 +21,10 @@ bool spin_until(std::chrono::microseconds patience, Predicate ready) {
   return true;
 }
 
-/// The same, but it offers the core to others between looks.
+/// Like spin_until, but yields the core between checks.
 template <typename Predicate>
-bool yield_until(std::chrono::microseconds patience, Predicate ready) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool yield_until(std::chrono::microseconds timeout, Predicate ready) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!ready()) {
     std::this_thread::yield();
     if (std::chrono::steady_clock::now() >= deadline) return false;
@@ -32,19 +32,19 @@ bool yield_until(std::chrono::microseconds patience, Predicate ready) {
   return true;
 }
 
-/// Waits by yielding, for longer than it is safe to spin. A busy process may then keep the core for
-/// milliseconds, where a sleeper would have been woken at once. So each wait that runs out doubles the number
-/// of later ones that look only once.
+/// Waits by yielding, for longer than it is safe to spin, with exponential backoff. After a yield, a busy
+/// process may keep the core for milliseconds, whereas a sleeping thread would be woken at once. So each
+/// timeout doubles the number of later waits that check only once.
 class CourteousSpinner {
  public:
   template <typename Predicate>
-  bool wait_until(std::chrono::microseconds patience, Predicate ready) {
+  bool wait_until(std::chrono::microseconds timeout, Predicate ready) {
     constexpr int kMaxSkips = 1024;
     if (skips_left_ > 0) {
       --skips_left_;
       return ready();
     }
-    if (yield_until(patience, ready)) {
+    if (yield_until(timeout, ready)) {
       penalty_ *= 0.9F;
       return true;
     }

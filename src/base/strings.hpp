@@ -9,11 +9,18 @@
 
 namespace cleave::inline base {
 
-/// Without the ASCII white space at either end.
+/// Strips ASCII white space from both ends.
 constexpr std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kWhiteSpace = " \t\n\r\f\v";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(kWhiteSpace)));
   return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
+}
+
+/// Removes and returns the first `count` bytes of `text`, or all of it if it is shorter.
+constexpr std::string_view take_prefix(std::string_view& text, std::size_t count) {
+  const std::string_view taken = text.substr(0, count);
+  text.remove_prefix(taken.size());
+  return taken;
 }
 
 /// Changes only ASCII letters.

@@ -10,7 +10,7 @@
 namespace cleave::inline base {
 namespace {
 
-// Long enough to bridge the serial work between two products of a decode step.
+// Long enough to bridge the serial work between two matmuls of a decode step.
 constexpr std::chrono::microseconds kSpin{100};
 
 }  // namespace
@@ -60,12 +60,12 @@ void ThreadPool::run_job(int count, const Job& job) {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-/// While another rank's threads are leaving the cores, the system often wakes a worker on its waker's. That
-/// costs a small pool much of a short job.
+/// While another rank's threads are leaving their cores, Linux often wakes a worker on the caller's core.
+/// That costs a small pool much of a short job.
 void ThreadPool::keep_workers_off_this_core() {
-  constexpr int kLargestSmallPool = 8;
+  constexpr int kMaxSmallPoolThreads = 8;
   const int core = ::sched_getcpu();
-  if (size() > kLargestSmallPool || core < 0 || std::exchange(callers_core_, core) == core) return;
+  if (size() > kMaxSmallPoolThreads || core < 0 || std::exchange(callers_core_, core) == core) return;
   cpu_set_t cores;
   if (::sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_COUNT(&cores) < size()) return;
   CPU_CLR(core, &cores);

@@ -13,8 +13,8 @@
 
 namespace cleave::inline base {
 
-/// Threads claim tasks from a counter, so a job never waits for a thread that has not started on it. That
-/// lets the pools of several ranks share the same cores.
+/// A fork-join pool. Threads claim tasks from a counter, so a job never waits for a thread that has not
+/// started on it. That lets the pools of several ranks share the same cores.
 class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contended fields are kept apart
  public:
   /// `threads` counts the caller.
@@ -30,7 +30,7 @@ class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contend
     run_job(count, std::cref(task));  // a reference fits in std::function without allocating
   }
 
-  /// Makes spinning workers give way now, as their cores are about to be wanted elsewhere.
+  /// Makes idle workers stop spinning and yield, as another rank is about to need their cores.
   void rest() { resting_.store(true, std::memory_order_relaxed); }
 
  private:

@@ -8,7 +8,7 @@
 
 namespace cleave::inline base {
 
-/// One time line for every process of a machine.
+/// Monotonic, and comparable between the processes of one machine.
 using Clock = std::chrono::steady_clock;
 
 inline double microseconds_since(Clock::time_point start) {

@@ -12,27 +12,27 @@ constexpr std::string_view kReplacementCharacter = "\xEF\xBF\xBD";
 bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 
 struct Sequence {
-  enum class State { whole, cut, ill_formed };
+  enum class State { complete, incomplete, ill_formed };
   State state;
   std::size_t size;
 };
 
-/// The longest start of `bytes` that a character could begin with, and at least one byte.
+/// The longest prefix of `bytes` that is a character or the start of one, and at least one byte.
 Sequence first_sequence(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return {Sequence::State::whole, 1};
+  if (lead < 0x80) return {Sequence::State::complete, 1};
   if (lead < 0xC2 || lead > 0xF4) return {Sequence::State::ill_formed, 1};
   const std::size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
   // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
   const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
   const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
   for (std::size_t i = 1; i < size; ++i) {
-    if (i == bytes.size()) return {Sequence::State::cut, i};
+    if (i == bytes.size()) return {Sequence::State::incomplete, i};
     const auto byte = static_cast<unsigned char>(bytes[i]);
     const bool fits = i == 1 ? lowest <= byte && byte <= highest : is_continuation(bytes[i]);
     if (!fits) return {Sequence::State::ill_formed, i};
   }
-  return {Sequence::State::whole, size};
+  return {Sequence::State::complete, size};
 }
 
 }  // namespace
@@ -44,15 +44,15 @@ std::string replace_invalid_utf8(std::string_view bytes) {
   text.reserve(bytes.size());
   while (!bytes.empty()) {
     const auto [state, size] = first_sequence(bytes);
-    text += state == Sequence::State::whole ? bytes.substr(0, size) : kReplacementCharacter;
+    text += state == Sequence::State::complete ? bytes.substr(0, size) : kReplacementCharacter;
     bytes.remove_prefix(size);
   }
   return text;
 }
 
-std::size_t cut_utf8_size(std::string_view bytes) {
+std::size_t incomplete_utf8_size(std::string_view bytes) {
   for (std::size_t size = 1; size <= std::min<std::size_t>(3, bytes.size()); ++size) {
-    if (first_sequence(bytes.substr(bytes.size() - size)).state == Sequence::State::cut) return size;
+    if (first_sequence(bytes.substr(bytes.size() - size)).state == Sequence::State::incomplete) return size;
   }
   return 0;
 }
@@ -61,7 +61,7 @@ Character first_character(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return {lead, 1};
   const auto [state, size] = first_sequence(text);
-  if (state != Sequence::State::whole) return {kReplacementCode, size};
+  if (state != Sequence::State::complete) return {kReplacementCode, size};
   char32_t code = lead & (0x7FU >> size);
   for (std::size_t i = 1; i < size; ++i) code = (code << 6) | (text[i] & 0x3F);
   return {code, size};

@@ -6,13 +6,19 @@
 
 namespace cleave::inline base {
 
+/// A Unicode noncharacter that ChatTokenizer puts after the first character of a control token in a client's
+/// text, so that neither the chat template nor the tokenizer sees the token. Jinja never escapes it, and it
+/// never reaches the model.
+constexpr char32_t kQuoteMarkCode = U'\uFDED';
+constexpr std::string_view kQuoteMark = "\uFDED";
+
 bool is_valid_utf8(std::string_view bytes);
 
 /// Puts U+FFFD in place of each ill-formed sequence, as Python's `errors="replace"` does.
 std::string replace_invalid_utf8(std::string_view bytes);
 
 /// How many bytes at the end, 0 to 3, begin a character that more bytes could complete.
-std::size_t cut_utf8_size(std::string_view bytes);
+std::size_t incomplete_utf8_size(std::string_view bytes);
 
 struct Character {
   char32_t code;

@@ -115,9 +115,9 @@ TemplateCapabilities capabilities_for(const ChatEncoder& encoder, TemplateCapabi
   const ChatProbe probe(chat);
   while (const std::optional<int> dropped = probe.first_dropped(encoder, capabilities)) {
     const bool is_tools = *dropped == ChatProbe::kTools;
-    if (is_tools ? fall_back_for_tools(capabilities)
-                 : fall_back_for_message(chat.messages[*dropped], capabilities))
-      continue;
+    const bool has_fallback = is_tools ? fall_back_for_tools(capabilities)
+                                       : fall_back_for_message(chat.messages[*dropped], capabilities);
+    if (has_fallback) continue;
     throw Error("the model's chat template would leave out {}; it has no place for that in this conversation",
                 is_tools ? "'tools'" : fmt::format("'messages[{}]'", *dropped));
   }

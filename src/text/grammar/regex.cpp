@@ -100,7 +100,7 @@ class Nfa {
     return first;
   }
 
-  /// The epsilon closure of `reached`. Past a `$`, only the end of the text can follow.
+  /// Follows every edge that consumes nothing. Past a `$`, only the end of the text can follow.
   Subset epsilon_closure(const std::vector<int>& reached, bool at_start) {
     ++round_;
     Subset subset;

@@ -4,10 +4,10 @@
 #include <cstdint>
 
 #include "base/error.hpp"
+#include "base/utf8.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/jinja/unicode.hpp"
-#include "text/quote_mark.hpp"
 
 namespace cleave::jinja {
 namespace {
@@ -62,7 +62,7 @@ class ReprWriter {
     append_utf8(text_, quote);
     for (const char32_t code : decode(string)) {
       if (code == quote || code == '\\') text_ += '\\';
-      if (is_printable(code) || code == text::kQuoteMarkCode) {
+      if (is_printable(code) || code == kQuoteMarkCode) {
         append_utf8(text_, code);
       } else {
         append(escape_sequence(code));

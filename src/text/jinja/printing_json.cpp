@@ -4,12 +4,12 @@
 #include <fmt/core.h>
 
 #include "base/json.hpp"
+#include "base/utf8.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/printing.hpp"
 #include "text/jinja/strings.hpp"
 #include "text/jinja/unicode.hpp"
-#include "text/quote_mark.hpp"
 
 namespace cleave::jinja {
 namespace {
@@ -51,7 +51,7 @@ class JsonWriter {
     text_ += '"';
     for (const char32_t code : decode(string)) {
       if (code < ' ' || code == '"' || code == '\\' ||
-          (style_.ensure_ascii && code > '~' && code != text::kQuoteMarkCode)) {
+          (style_.ensure_ascii && code > '~' && code != kQuoteMarkCode)) {
         append_checked(text_, json_escape(code));
       } else {
         append_utf8(text_, code);

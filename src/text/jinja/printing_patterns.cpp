@@ -1,6 +1,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "text/jinja/limits.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/printing.hpp"
@@ -11,19 +12,12 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
-/// Removes and returns the text before `end`, or all of it.
-std::string_view take_until(std::string_view& text, std::size_t end) {
-  const std::string_view taken = text.substr(0, end);
-  text.remove_prefix(taken.size());
-  return taken;
-}
-
 /// Handles `[+][0][width][.precision](d|x|e|f)`, where printf, Python and fmt all agree.
 std::string format_number(const Value& value, std::string_view spec) {
   std::string_view rest = spec.substr(spec.starts_with('+') ? 1 : 0);
-  const std::string_view width = take_until(rest, rest.find_first_not_of(kDigits));
+  const std::string_view width = take_prefix(rest, rest.find_first_not_of(kDigits));
   const std::string_view precision =
-      take_until(rest, rest.starts_with('.') ? rest.find_first_not_of(kDigits, 1) : 0);
+      take_prefix(rest, rest.starts_with('.') ? rest.find_first_not_of(kDigits, 1) : 0);
   if (width.size() <= 3 && !width.starts_with("00") && precision.size() <= 3 && precision != ".") {
     const std::string field = fmt::format("{{:{}}}", spec);
     if (rest == "e" || rest == "f") return fmt::format(fmt::runtime(field), value.as_number());
@@ -63,11 +57,11 @@ const Value& argument_named(const Dict& arguments, std::string_view name) {
 std::string format_with_percents(std::string_view pattern, const Value& arguments) {
   const Items positional = arguments.is(Kind::tuple) ? arguments.as_items() : Items(1, arguments);
   std::size_t used = 0;
-  std::string result(take_until(pattern, pattern.find('%')));
+  std::string result(take_prefix(pattern, pattern.find('%')));
   while (!pattern.empty()) {
     pattern.remove_prefix(1);
-    const std::string_view key = take_until(pattern, pattern.starts_with('(') ? pattern.find(')') + 1 : 0);
-    const std::string_view spec = take_until(pattern, pattern.find_first_not_of("+-#.0123456789") + 1);
+    const std::string_view key = take_prefix(pattern, pattern.starts_with('(') ? pattern.find(')') + 1 : 0);
+    const std::string_view spec = take_prefix(pattern, pattern.find_first_not_of("+-#.0123456789") + 1);
     if (spec == "%") {
       result += '%';
     } else {
@@ -75,7 +69,7 @@ std::string format_with_percents(std::string_view pattern, const Value& argument
                                        : argument_named(arguments.as_dict(), key.substr(1, key.size() - 2));
       append_checked(result, format_percent_field(value, spec));
     }
-    result += take_until(pattern, pattern.find('%'));
+    result += take_prefix(pattern, pattern.find('%'));
   }
   // Python treats anything subscriptable as a mapping, and does not require a mapping to be used.
   const bool may_be_unused =
@@ -86,22 +80,22 @@ std::string format_with_percents(std::string_view pattern, const Value& argument
 
 std::string format_with_braces(std::string_view pattern, const Items& positional, const Dict& named) {
   std::size_t used = 0;
-  std::string result(take_until(pattern, pattern.find_first_of("{}")));
+  std::string result(take_prefix(pattern, pattern.find_first_of("{}")));
   while (!pattern.empty()) {
     if (pattern.starts_with("{{") || pattern.starts_with("}}")) {
-      result += take_until(pattern, 2).front();
+      result += take_prefix(pattern, 2).front();
     } else {
       const std::size_t end = pattern.find('}');
       if (end == 0 || end == kNotFound) throw Error("a format string has an unmatched brace");
-      std::string_view field = take_until(pattern, end + 1).substr(1, end - 1);
-      const std::string_view name = take_until(field, field.find_first_of("!:"));
+      std::string_view field = take_prefix(pattern, end + 1).substr(1, end - 1);
+      const std::string_view name = take_prefix(field, field.find_first_of("!:"));
       std::size_t index = name.empty() ? used++ : kNotFound;
       std::from_chars(name.begin(), name.end(), index);
       const bool is_named = name.find_first_not_of(kDigits) != kNotFound;
       const Value& value = is_named ? argument_named(named, name) : argument_at(positional, index);
       append_checked(result, format_brace_field(value, field));
     }
-    result += take_until(pattern, pattern.find_first_of("{}"));
+    result += take_prefix(pattern, pattern.find_first_of("{}"));
   }
   return result;
 }

@@ -66,7 +66,7 @@ void BpeModel::append_word(std::string_view word, std::vector<TokenId>& ids, int
   const std::size_t room = std::max<std::ptrdiff_t>(max_ids - std::ssize(ids), 0);
   if (const std::size_t enough = (room + 2) * longest_token_bytes_; word.size() > enough) {
     const std::string_view head = word.substr(0, enough);
-    append_merged(head.substr(0, head.size() - cut_utf8_size(head)), ids);
+    append_merged(head.substr(0, head.size() - incomplete_utf8_size(head)), ids);
     if (std::ssize(ids) > max_ids) return;
     ids.resize(start);
   }

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "base/strings.hpp"
 #include "base/utf8.hpp"
-#include "text/quote_mark.hpp"
 #include "text/tokenizer/pipeline.hpp"
 #include "text/tokenizer/unicode.hpp"
 
@@ -21,14 +21,8 @@ constexpr std::string_view kEscapedEscape = "\uFDEE\uFDEE";
 
 using Words = std::set<std::string, std::less<>>;
 
-std::string_view take_bytes(std::string_view& text, std::size_t count) {
-  const std::string_view taken = text.substr(0, count);
-  text.remove_prefix(taken.size());
-  return taken;
-}
-
 std::string_view take_character(std::string_view& text) {
-  return take_bytes(text, first_character(text).size);
+  return take_prefix(text, first_character(text).size);
 }
 
 bool is_in_word(std::string_view character) { return is_word_character(first_character(character).code); }
@@ -55,7 +49,7 @@ bool is_markup(std::string_view token) { return count_characters(token) > 1 && !
 
 std::string with_mark(std::string_view token) {
   std::string marked(take_character(token));
-  return marked.append(text::kQuoteMark).append(token);
+  return marked.append(kQuoteMark).append(token);
 }
 
 /// Drops the marks, and restores what was escaped.
@@ -65,11 +59,11 @@ std::string without_marks(std::string_view text) {
   while (!text.empty()) {
     const std::string_view character = take_character(text);
     if (character == kEscape && !text.empty()) {
-      plain += take_character(text) == kEscape ? kEscape : text::kQuoteMark;
-    } else if (character != text::kQuoteMark) {
+      plain += take_character(text) == kEscape ? kEscape : kQuoteMark;
+    } else if (character != kQuoteMark) {
       plain += character;
     }
-    plain += take_bytes(text, text.find(text::kQuoteMark.front()));  // the escape starts with the same byte
+    plain += take_prefix(text, text.find(kQuoteMark.front()));  // the escape starts with the same byte
   }
   return plain;
 }
@@ -82,7 +76,7 @@ struct ChatTokenizer::Tables {
   /// Consumes the longest prefix of `text` in which no added token, symbol or mark can begin.
   std::string_view take_ordinary(std::string_view& text) const {
     const auto* end = std::ranges::find_if(text, [&](unsigned char byte) { return first_bytes[byte]; });
-    return take_bytes(text, end - text.begin());
+    return take_prefix(text, end - text.begin());
   }
 
   /// Splits a prompt into unquoted control tokens and pieces of other text, and drops the marks.
@@ -92,11 +86,11 @@ struct ChatTokenizer::Tables {
     while (!prompt.empty()) {
       const auto token = added_trie.match(prompt, budget);
       const std::string_view piece = prompt.substr(0, token ? token->size : first_character(prompt).size);
-      const bool is_quoted = prompt.substr(first_character(prompt).size).starts_with(text::kQuoteMark);
+      const bool is_quoted = prompt.substr(first_character(prompt).size).starts_with(kQuoteMark);
       prompt.remove_prefix(piece.size());
       if (token && !is_quoted && controls.contains(token->id)) {
         on_control(token->id, piece);
-      } else if (piece != text::kQuoteMark) {
+      } else if (piece != kQuoteMark) {
         on_text(piece);
       }
       on_text(take_ordinary(prompt));
@@ -164,7 +158,7 @@ ChatTokenizer::Tables::Tables(std::shared_ptr<const Tokenizer::Pipeline> tokeniz
   };
   for (const auto& [id, token] : tokens) note_start(token.content);
   std::ranges::for_each(symbols, note_start);
-  note_start(text::kQuoteMark);
+  note_start(kQuoteMark);
   marked_tokens = std::make_unique<const AddedTokens>(std::move(marked), pipeline->normalizer);
 }
 
@@ -186,10 +180,9 @@ std::string ChatTokenizer::quote(std::string_view text, Quoting quoting) const {
     const bool starts_token = quoting != Quoting::none && tables.control_trie.match(text, budget);
     const bool starts_name = has_name && text.data() == name.data();
     const std::string_view character = take_character(text);
-    quoted +=
-        character == text::kQuoteMark ? kEscapedMark : (character == kEscape ? kEscapedEscape : character);
+    quoted += character == kQuoteMark ? kEscapedMark : (character == kEscape ? kEscapedEscape : character);
     if (starts_token || starts_name || (marks_fragments && tables.symbols.contains(character)))
-      quoted += text::kQuoteMark;
+      quoted += kQuoteMark;
     if (!has_name || text.data() > name.data()) quoted += tables.take_ordinary(text);
   }
   return quoted;

@@ -20,7 +20,7 @@ std::string IncrementalDecoder::push(TokenId id) {
   if (token == nullptr || (skip_special_tokens_ && token->special)) return {};
   std::string bytes = std::exchange(incomplete_utf8_, {});
   bytes += std::exchange(is_first_token_, false) ? token->bytes_if_first : token->bytes;
-  const std::size_t settled = bytes.size() - cut_utf8_size(bytes);
+  const std::size_t settled = bytes.size() - incomplete_utf8_size(bytes);
   incomplete_utf8_ = bytes.substr(settled);
   return release(std::string_view(bytes).substr(0, settled));
 }

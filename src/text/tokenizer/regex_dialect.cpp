@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/strings.hpp"
 #include "base/utf8.hpp"
 
 namespace cleave::tokenizer {
@@ -39,11 +40,7 @@ class Translator {
   }
 
  private:
-  std::string_view take(std::size_t size) {
-    const std::string_view taken = rest_.substr(0, size);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
+  std::string_view take(std::size_t size) { return take_prefix(rest_, size); }
 
   void copy(std::size_t size) { out_ += take(size); }
 

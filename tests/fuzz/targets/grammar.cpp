@@ -10,7 +10,7 @@
 namespace cleave::fuzz {
 namespace {
 
-enum Part { schema, choices, encoded };
+enum InputPart { schema, choices, encoded };
 
 constexpr TokenId kStop = 260;
 constexpr int kVocabSize = 262;
