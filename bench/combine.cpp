@@ -11,7 +11,7 @@
 #include "base/timing.hpp"
 #include "bench/exchange_workload.hpp"
 #include "cpu/instruction_sets.hpp"
-#include "cpu/route_rows.hpp"
+#include "cpu/ops.hpp"
 
 namespace cleave {
 namespace {

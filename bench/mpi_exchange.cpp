@@ -38,18 +38,18 @@ class MpiExchange {
     MPI_Alltoall(sent.data(), 1, MPI_INT, received.data(), 1, MPI_INT, MPI_COMM_WORLD);
     const std::vector<int> sent_at = starts_of(sent);
     const std::vector<int> received_at = starts_of(received);
-    std::byte* outbox = outbox_.reserve(sent_at.back() + 1);
+    std::byte* target = outbox_.reserve(sent_at.back() + 1);
     std::byte* inbox = inbox_.reserve(received_at.back() + 1);
     std::byte* returned = returned_.reserve(sent_at.back() + 1);
 
     std::vector<int> next = sent_at;
     for (std::int64_t route = 0; route < std::ssize(results_); ++route) {
       int& offset = next[holder_of(routes_.experts[route])];
-      kernels_.narrow(values_ + route / shape_.top_k * shape_.hidden, shape_.hidden, outbox + offset);
+      kernels_.narrow(values_ + route / shape_.top_k * shape_.hidden, shape_.hidden, target + offset);
       results_[route] = returned + offset;
       offset += static_cast<int>(row_bytes_);
     }
-    MPI_Alltoallv(outbox, sent.data(), sent_at.data(), MPI_BYTE, inbox, received.data(), received_at.data(),
+    MPI_Alltoallv(target, sent.data(), sent_at.data(), MPI_BYTE, inbox, received.data(), received_at.data(),
                   MPI_BYTE, MPI_COMM_WORLD);
     MPI_Alltoallv(inbox, received.data(), received_at.data(), MPI_BYTE, returned, sent.data(), sent_at.data(),
                   MPI_BYTE, MPI_COMM_WORLD);

@@ -12,7 +12,7 @@ target_link_libraries(cleave_cuda PUBLIC cleave_tensor cleave_transport CUDA::cu
 
 add_library(cuda_kernels OBJECT ${folder}/kernels.cu)
 target_include_directories(cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR}/src)
-# In place of the host compiler's. Without fused products, dispatch and combine give the CPU's bits.
+# In place of the host compiler's. Without fused multiply-adds, dispatch and combine give the CPU's bits.
 set(flags -std=c++20 --expt-relaxed-constexpr --fmad=false -Xptxas=--warn-on-spills)
 if(CLEAVE_CUDA_WERROR)
   list(APPEND flags --Werror=all-warnings)

@@ -27,14 +27,14 @@ struct Step {
   }
 };
 
-/// A step's sequences once for each turn, all with pages and state slots of their own.
+/// A step's sequences once for each set of data, all with pages and state slots of their own.
 class Batches {
  public:
-  Batches(Step step, int turns, int page_tokens)
-      : size_(step.sequences), pages_(std::size_t{1} * turns * size_ * (step.context / page_tokens)) {
+  Batches(Step step, int sets, int page_tokens)
+      : size_(step.sequences), pages_(std::size_t{1} * sets * size_ * (step.context / page_tokens)) {
     std::iota(pages_.begin(), pages_.end(), 0);
     const std::size_t each = step.context / page_tokens;
-    for (int index = 0; index < turns * size_; ++index) {
+    for (int index = 0; index < sets * size_; ++index) {
       sequences_.push_back({index % size_ * step.tokens, step.tokens, step.context - step.tokens,
                             std::span(pages_).subspan(index * each, each), index});
     }
@@ -42,8 +42,8 @@ class Batches {
 
   int pages() const { return static_cast<int>(pages_.size()); }
   int state_slots() const { return static_cast<int>(sequences_.size()); }
-  std::span<const SequenceSpan> operator[](std::size_t turn) const {
-    return std::span(sequences_).subspan(turn * size_, size_);
+  std::span<const SequenceSpan> operator[](std::size_t set) const {
+    return std::span(sequences_).subspan(set * size_, size_);
   }
 
  private:
@@ -58,21 +58,21 @@ void time_compressed(Bench& bench, Step step, int ratio) {
   if (!bench.wants(name)) return;
   Device& device = bench.device;
   const Shapes& v4 = bench.shapes;
-  const bool picks = ratio == 4;
-  const int index_cols = picks ? v4.index_head_dim : 0;
+  const bool has_indexer = ratio == 4;
+  const int index_cols = has_indexer ? v4.index_head_dim : 0;
   const int entries = step.context / ratio;
-  const int max_picks = picks ? v4.index_top_k : entries;
+  const int max_selected = has_indexer ? v4.index_top_k : entries;
 
-  const int rows_read = v4.window + step.tokens - 1 + std::min(entries, step.tokens * max_picks);
+  const int rows_read = v4.window + step.tokens - 1 + std::min(entries, step.tokens * max_selected);
   const double cache_bytes = kCachedBytes * step.sequences * (rows_read * v4.head_dim + entries * index_cols);
   const double query_bytes = 1.0 * sizeof(float) * step.rows() * v4.heads * (2 * v4.head_dim + index_cols);
   const Work work{cache_bytes + query_bytes, v4.heads * step.sum([&](int seen) {
-                    return 4 * v4.head_dim * (v4.window + std::min(seen / ratio, max_picks)) +
+                    return 4 * v4.head_dim * (v4.window + std::min(seen / ratio, max_selected)) +
                            2 * index_cols * (seen / ratio);
                   })};
 
-  const int turns = bench.turns_for(work.bytes);
-  const Batches batches(step, turns, kTokensInPage);
+  const int sets = bench.sets_for(work.bytes);
+  const Batches batches(step, sets, kTokensInPage);
   const int page_rows = kTokensInPage / ratio;
   const Scratch values = random_rows(device, batches.pages() * page_rows, v4.head_dim, kCacheType);
   const Scratch keys = random_rows(device, batches.pages() * page_rows, v4.index_head_dim, kCacheType);
@@ -91,10 +91,10 @@ void time_compressed(Bench& bench, Step step, int ratio) {
       .entries = CacheTensor{values, page_rows, ratio},
       .sinks = sinks,
   };
-  if (picks)
+  if (has_indexer)
     args.indexer = IndexerTopK{{keys, page_rows, ratio}, index_queries, index_weights, v4.index_top_k};
-  bench.report(name, work, bench.time(turns, [&](int turn) {
-    args.sequences = batches[turn];
+  bench.report(name, work, bench.time(sets, [&](int set) {
+    args.sequences = batches[set];
     device.latent_attention(args);
   }));
 }
@@ -111,16 +111,16 @@ void time_grouped_query(Bench& bench, Step step) {
       kCachedBytes * step.sequences * step.context * kv_cols + 2.0 * sizeof(float) * step.rows() * query_cols,
       step.sum([&](int seen) { return 4.0 * query_cols * seen; })};
 
-  const int turns = bench.turns_for(work.bytes);
-  const Batches batches(step, turns, kPageTokens);
+  const int sets = bench.sets_for(work.bytes);
+  const Batches batches(step, sets, kPageTokens);
   // Random values are as good in any layout of a page.
   const auto page_rows = static_cast<int>(ceil_div(device.page_bytes(shape), row_bytes(kCacheType, kv_cols)));
   const Scratch cache = random_rows(device, batches.pages() * page_rows, kv_cols, kCacheType);
   const Scratch queries = random_rows(device, step.rows(), query_cols);
   const Scratch out = random_rows(device, step.rows(), query_cols);
   const auto scale = static_cast<float>(1 / std::sqrt(shape.head_dim));
-  bench.report(name, work, bench.time(turns, [&](int turn) {
-    device.attention({queries, {cache.data, shape, batches[turn]}, scale, 0, out});
+  bench.report(name, work, bench.time(sets, [&](int set) {
+    device.attention({queries, {cache.data, shape, batches[set]}, scale, 0, out});
   }));
 }
 

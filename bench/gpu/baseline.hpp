@@ -6,7 +6,8 @@
 
 namespace cleave::gpu_bench {
 
-/// NVIDIA's own copies and products, on a stream of their own, so that no change to the back end moves them.
+/// NVIDIA's own copies and matmuls, on a CUDA stream of their own, so that no change to the back end moves
+/// them.
 class Baseline {
  public:
   Baseline();

@@ -14,24 +14,24 @@ Bench::Bench(Device& gpu, Shapes sizes, const std::string& filter)
   fmt::print("\n{:40}{:>10}{:>8}{:>9}  share of the ceiling\n", "operation", "us", "GB/s", "TFLOP/s");
 }
 
-int Bench::turns_for(double bytes) const {
+int Bench::sets_for(double bytes) const {
   return static_cast<int>(std::ceil(static_cast<double>(shapes.rotated_bytes) / bytes));
 }
 
-double Bench::time(int turns, const Call& call) const {
-  return time_batches(turns, call, [this] { device.finish(); });
+double Bench::time(int sets, const Call& call) const {
+  return time_batches(sets, call, [this] { device.finish(); });
 }
 
-double Bench::time_baseline(int turns, const Call& call) {
-  return time_batches(turns, call, [this] { baseline.finish(); });
+double Bench::time_baseline(int sets, const Call& call) {
+  return time_batches(sets, call, [this] { baseline.finish(); });
 }
 
-double Bench::time_batches(int turns, const Call& call, const std::function<void()>& finish) const {
+double Bench::time_batches(int sets, const Call& call, const std::function<void()>& finish) const {
   constexpr int kWarmUps = 3;  // a batch that repeats may become a graph
   constexpr int kRounds = 5;
-  int calls = turns;
+  int calls = sets;
   const auto run_batch = [&] {
-    for (int index = 0; index < calls; ++index) call(index % turns);
+    for (int index = 0; index < calls; ++index) call(index % sets);
     finish();
   };
   run_batch();  // it loads kernels and grows scratch, and so says nothing of the time
@@ -75,8 +75,8 @@ void Bench::measure_ceilings() {
 
   const auto launch = [&](int) { device.clamp(sums.slice_rows(0, 1).slice_cols(0, 1), 1); };
   const double queued = time(1, launch);
-  const double awaited = time(1, [&](int turn) {
-    launch(turn);
+  const double awaited = time(1, [&](int set) {
+    launch(set);
     device.finish();
   });
   fmt::print("launch {:.1f} us for the least operation, {:.1f} with a wait after each\n", queued, awaited);

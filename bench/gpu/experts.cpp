@@ -13,7 +13,7 @@ constexpr DType kRowType = DType::bfloat16;
 /// The tokens of each expert, as an even router would choose them.
 using Load = std::vector<std::vector<int>>;
 
-Load draw_load(int tokens, int experts, std::mt19937& random) {
+Load sample_load(int tokens, int experts, std::mt19937& random) {
   Load load(experts);
   std::vector<int> order(experts);
   std::iota(order.begin(), order.end(), 0);
@@ -24,20 +24,20 @@ Load draw_load(int tokens, int experts, std::mt19937& random) {
   return load;
 }
 
-/// Two products for each expert, on bfloat16 weights. It is spared the gathering and the activation.
+/// Two matmuls for each expert, on bfloat16 weights. It is spared the gathering and the activation.
 double time_with_blas(Bench& bench, const std::vector<std::vector<ExpertGroup>>& batches) {
   Device& device = bench.device;
   const int hidden = bench.shapes.hidden;
   const int width = bench.shapes.expert_width;
-  const int copies = bench.turns_for(6.0 * hidden * width);
+  const int copies = bench.sets_for(6.0 * hidden * width);
   const int tokens = batches.front().front().rows.rows;
   const Scratch gates_and_ups = random_rows(device, copies * 2 * width, hidden, kRowType);
   const Scratch downs = random_rows(device, copies * hidden, width, kRowType);
   const Scratch activations = random_rows(device, tokens, width, kRowType);
   const Scratch sums = random_rows(device, tokens, std::max(hidden, 2 * width));
   int copy = 0;
-  return bench.time_baseline(static_cast<int>(batches.size()), [&](int turn) {
-    for (const ExpertGroup& group : batches[turn]) {
+  return bench.time_baseline(static_cast<int>(batches.size()), [&](int set) {
+    for (const ExpertGroup& group : batches[set]) {
       copy = (copy + 1) % copies;
       bench.baseline.multiply(group.rows.slice_rows(0, group.out.rows),
                               gates_and_ups.slice_rows(copy * 2 * width, 2 * width), sums.data);
@@ -53,29 +53,29 @@ double time_with_routing(Bench& bench, std::span<const Expert> experts, const st
   Device& device = bench.device;
   const RouterSpec spec{.experts = bench.shapes.experts, .top_k = kTopK, .scoring = Scoring::sqrt_softplus};
   std::vector<Scratch> logits(loads.size());
-  for (std::size_t turn = 0; turn < loads.size(); ++turn) {
+  for (std::size_t set = 0; set < loads.size(); ++set) {
     std::vector<float> values(std::size_t{1} * tokens * spec.experts);
     for (int expert = 0; expert < spec.experts; ++expert) {
-      for (const int token : loads[turn][expert]) values[token * spec.experts + expert] = 1;
+      for (const int token : loads[set][expert]) values[token * spec.experts + expert] = 1;
     }
-    device.upload(values, logits[turn].reshape(device, tokens, spec.experts));
+    device.upload(values, logits[set].reshape(device, tokens, spec.experts));
   }
   const std::unique_ptr<ExpertTable> table = device.tabulate(experts, kRowType);
   const Scratch x = random_rows(device, tokens, bench.shapes.hidden);
   const Scratch sums = random_rows(device, tokens, bench.shapes.hidden);
   return bench.time(static_cast<int>(loads.size()),
-                    [&](int turn) { table->run(x, *device.choose_experts({spec, logits[turn]}), sums); });
+                    [&](int set) { table->run(x, *device.choose_experts({spec, logits[set]}), sums); });
 }
 
 }  // namespace
 
 void time_experts(Bench& bench) {
-  constexpr WeightFormat kFormat{DType::mxfp4, /*exact=*/false};
+  constexpr WeightFormat kFormat{WeightEncoding::mxfp4, /*exact=*/false};
   constexpr float kSwigluLimit = 10;
   Device& device = bench.device;
   const Shapes& v4 = bench.shapes;
-  const StoredMatrix up = random_matrix(kFormat.storage, v4.expert_width, v4.hidden);
-  const StoredMatrix down = random_matrix(kFormat.storage, v4.hidden, v4.expert_width);
+  const StoredMatrix up = random_matrix(kFormat.encoding, v4.expert_width, v4.hidden);
+  const StoredMatrix down = random_matrix(kFormat.encoding, v4.hidden, v4.expert_width);
   const auto expert_bytes = static_cast<double>(3 * packed_bytes(up, kFormat));
   std::vector<Expert> experts;
 
@@ -88,21 +88,21 @@ void time_experts(Bench& bench) {
     }
     const Scratch x = random_rows(device, tokens, v4.hidden, kRowType);
     const Scratch out = random_rows(device, tokens * kTopK, v4.hidden, kRowType);
-    const int turns = bench.turns_for(kTopK * expert_bytes);
+    const int sets = bench.sets_for(kTopK * expert_bytes);
     Work work{1.0 * (x.rows + out.rows) * static_cast<double>(x.stride_bytes),
               6.0 * out.rows * v4.hidden * v4.expert_width};
 
     std::mt19937 random(tokens);
-    std::vector<Load> loads(turns);
-    std::vector<std::vector<ExpertGroup>> batches(turns);
-    for (int turn = 0; turn < turns; ++turn) {
-      loads[turn] = draw_load(tokens, v4.experts, random);
+    std::vector<Load> loads(sets);
+    std::vector<std::vector<ExpertGroup>> batches(sets);
+    for (int set = 0; set < sets; ++set) {
+      loads[set] = sample_load(tokens, v4.experts, random);
       for (int expert = 0, first = 0; expert < v4.experts; ++expert) {
-        const auto count = static_cast<int>(loads[turn][expert].size());
+        const auto count = static_cast<int>(loads[set][expert].size());
         if (count == 0) continue;
-        batches[turn].push_back({&experts[expert], x, loads[turn][expert], out.slice_rows(first, count)});
+        batches[set].push_back({&experts[expert], x, loads[set][expert], out.slice_rows(first, count)});
         first += count;
-        work.bytes += expert_bytes / turns;
+        work.bytes += expert_bytes / sets;
       }
     }
     const double blas = time_with_blas(bench, batches);
@@ -110,7 +110,7 @@ void time_experts(Bench& bench) {
       bench.report(label, work, ours,
                    fmt::format("; {:.0f}% of the speed of cuBLAS, {:.1f} us", 100 * blas / ours, blas));
     };
-    report(name, bench.time(turns, [&](int turn) { device.experts(batches[turn]); }));
+    report(name, bench.time(sets, [&](int set) { device.experts(batches[set]); }));
     report(name + "/with_routing", time_with_routing(bench, experts, loads, tokens));
   }
 }

@@ -19,7 +19,7 @@ void run(std::vector<std::string> words) {
 
   const std::unique_ptr<Device> gpu = cuda::open_gpu({.threads = usable_cores()});
   Bench bench(*gpu, is_tiny ? Shapes::tiny() : Shapes{}, filter);
-  time_products(bench);
+  time_matmuls(bench);
   time_hyper_connections(bench);
   time_attention(bench);
   time_experts(bench);

@@ -9,7 +9,7 @@ Scratch random_rows(Device& device, int rows, int cols, DType type) {
   Scratch all;
   all.reshape(device, rows, cols, type);
   int filled = std::min(rows, kDistinctRows);
-  device.upload(random_matrix(DType::float32, filled, cols).read_all(), all.slice_rows(0, filled));
+  device.upload(random_matrix(WeightEncoding::float32, filled, cols).read_all(), all.slice_rows(0, filled));
   for (int count = 0; filled < rows; filled += count) {
     count = std::min(filled, rows - filled);
     device.copy(all.slice_rows(0, count), all.slice_rows(filled, count));
@@ -18,14 +18,14 @@ Scratch random_rows(Device& device, int rows, int cols, DType type) {
   return all;
 }
 
-StoredMatrix random_matrix(DType type, int rows, int cols) {
+StoredMatrix random_matrix(WeightEncoding type, int rows, int cols) {
   if (!is_quantized(type)) {
     return {rows, cols, type, [](std::int64_t first, std::span<float> out) {
               for (float& value : out) value = static_cast<float>(random_bits(0, first++) & 255) / 256 - 0.5F;
             }};
   }
   // The cleared bit keeps a float8 from being NaN.
-  const std::uint64_t kept = type == DType::float8 ? 0xBFBFBFBFBFBFBFBF : ~std::uint64_t{0};
+  const std::uint64_t kept = type == WeightEncoding::float8 ? 0xBFBFBFBFBFBFBFBF : ~std::uint64_t{0};
   CodeSource source{1, scale_block(type)};
   source.read = [type, kept, scales = source.scales_in(cols)](const Region& region) {
     Codes codes{std::vector<std::uint8_t>(region.rows * value_bytes(type, region.cols)),

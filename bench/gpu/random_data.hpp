@@ -6,6 +6,6 @@
 namespace cleave::gpu_bench {
 
 Scratch random_rows(Device& device, int rows, int cols, DType type = DType::float32);
-StoredMatrix random_matrix(DType type, int rows, int cols);
+StoredMatrix random_matrix(WeightEncoding type, int rows, int cols);
 
 }  // namespace cleave::gpu_bench

@@ -21,15 +21,15 @@ struct Shapes {
   int experts = 256;
   int expert_width = 2048;
 
-  std::vector<int> product_rows = {1, 8, 32, 64, 512};
+  std::vector<int> matmul_rows = {1, 8, 32, 64, 512};
   std::vector<int> expert_tokens = {1, 32, 2048, 8192};
   int decode_batch = 32;
   int prefill_tokens = 512;
   int context = 4096;
   int long_context = 65536;
 
-  int square = 8192;  // the side of the product that gives cuBLAS's peak
-  /// Calls take turns on enough data that no L2 cache holds it.
+  int square = 8192;  // the side of the matmul that gives cuBLAS's peak
+  /// Calls cycle through enough data that no L2 cache holds it.
   std::int64_t rotated_bytes = 256 * kMiB;
   /// So many calls are queued for each wait that they take this long.
   double batch_microseconds = 2000;

@@ -11,8 +11,7 @@
 namespace cleave::inline base {
 namespace {
 
-constexpr std::array<std::string_view, 6> kNames = {"float32", "bfloat16", "float16",
-                                                    "int8",    "float8",   "mxfp4"};
+constexpr std::array<std::string_view, 4> kNames = {"float32", "bfloat16", "float16", "int8"};
 
 std::uint32_t shift_right_rounding(std::uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
@@ -20,7 +19,7 @@ std::uint32_t shift_right_rounding(std::uint32_t bits, int count) {
 
 template <float (*convert)(std::uint16_t)>
 void widen_halves(const std::byte* values, std::span<float> out) {
-  // The compiler makes vectors only of a loop whose length it knows.
+  // The compiler vectorises only a loop whose length it knows.
   std::array<std::uint16_t, 16> run{};
   std::size_t done = 0;
   for (; done + run.size() <= out.size(); done += run.size(), values += sizeof run) {
@@ -66,24 +65,6 @@ std::uint16_t to_float16(float value) {
   const std::uint32_t rebiased = std::bit_cast<std::uint32_t>(magnitude) - ((127U - 15) << 23);
   return sign | std::min(shift_right_rounding(rebiased, 13), 0x7C00U);
 }
-
-float from_float8(std::uint8_t bits) {
-  if ((bits & 0x7F) == 0x7F) return NAN;
-  // Moved into a float16, whose exponent is biased by 8 more, subnormals stay subnormal.
-  return from_float16((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 0x1p8F;
-}
-
-float from_float4(std::uint8_t bits) {
-  constexpr std::array<float, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-  return (bits & 8) != 0 ? -kMagnitudes[bits & 7] : kMagnitudes[bits & 7];
-}
-
-float from_exponent(std::uint8_t bits) {
-  if (bits == 0xFF) return NAN;
-  return bits == 0 ? 0x1p-127F : std::bit_cast<float>(std::uint32_t{bits} << 23);
-}
-
-bool is_exponent(float value) { return from_exponent(std::bit_cast<std::uint32_t>(value) >> 23) == value; }
 
 void widen(DType type, const std::byte* values, std::span<float> out) {
   expect(!is_quantized(type), "a floating type");

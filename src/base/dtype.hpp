@@ -8,33 +8,16 @@
 
 namespace cleave::inline base {
 
-/// The last three are quantised: int8 comes with a scale for each row, and float8 (E4M3) and mxfp4 (E2M1)
-/// with one for each block of a row. Only weights have those two types.
-enum class DType : std::uint8_t { float32, bfloat16, float16, int8, float8, mxfp4 };
+/// The element type of activations, the KV cache and rows on the wire. A row of int8 has one scale. Weights
+/// have a WeightEncoding instead.
+enum class DType : std::uint8_t { float32, bfloat16, float16, int8 };
 
-constexpr bool is_quantized(DType type) { return type >= DType::int8; }
+constexpr int kFloatingDTypes = static_cast<int>(DType::int8);
 
-/// The values of a row that share a scale, or 0 for all of them.
-constexpr int scale_block(DType type) {
-  switch (type) {
-    case DType::float8: return 128;
-    case DType::mxfp4: return 32;
-    default: return 0;
-  }
+constexpr bool is_quantized(DType type) { return type == DType::int8; }
+constexpr std::int64_t size_of(DType type) {
+  return type == DType::float32 ? 4 : type == DType::int8 ? 1 : 2;
 }
-
-/// The room for so many values, without their scales.
-constexpr std::int64_t value_bytes(DType type, std::int64_t count) {
-  switch (type) {
-    case DType::float32: return 4 * count;
-    case DType::bfloat16:
-    case DType::float16: return 2 * count;
-    case DType::mxfp4: return (count + 1) / 2;
-    default: return count;
-  }
-}
-
-constexpr std::int64_t size_of(DType type) { return value_bytes(type, 1); }
 
 std::string_view name_of(DType type);
 std::optional<DType> dtype_named(std::string_view name);
@@ -44,13 +27,6 @@ float from_bfloat16(std::uint16_t bits);
 float from_float16(std::uint16_t bits);
 std::uint16_t to_bfloat16(float value);
 std::uint16_t to_float16(float value);
-
-float from_float8(std::uint8_t bits);
-float from_float4(std::uint8_t bits);
-/// E8M0, the type of mxfp4's scales: a power of two, or NaN.
-float from_exponent(std::uint8_t bits);
-/// Whether `value` is one of those powers.
-bool is_exponent(float value);
 
 /// Reads `out.size()` values of a floating type.
 void widen(DType type, const std::byte* values, std::span<float> out);

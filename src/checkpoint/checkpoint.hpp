@@ -22,14 +22,14 @@ inline std::int64_t rows_in(const Shape& shape) {
   return std::reduce(shape.begin(), shape.end() - 1, std::int64_t{1}, std::multiplies{});
 }
 
-/// A matrix of a stored tensor, of which a stack of experts has many, and the hash of its bytes.
+/// The hash of one matrix of a stored tensor. A stack of experts has many matrices.
 struct MatrixHash {
   std::string tensor;
   std::int64_t matrix = 0;
   std::uint64_t hash = 0;
 };
 
-/// What has been read of one shard.
+/// The hashes of what has been read of one checkpoint shard, which is a file.
 struct ShardHashes {
   std::string file;  // within the model's folder
   std::vector<MatrixHash> matrices;
@@ -56,18 +56,17 @@ class Checkpoint {
   virtual std::vector<std::string> stored_names() const { return {}; }
   /// The stored tensors that `tensor` reads with a quantised one: its scales, and any offsets.
   virtual std::vector<std::string> scales_of(const std::string& /*name*/) const { return {}; }
-  /// Of a stored tensor's type, its shape and a few of its bytes.
+  /// A cheap fingerprint of a stored tensor: its type, its shape and a few of its bytes.
   virtual std::uint64_t digest(const std::string& /*name*/) const { return 0; }
-  /// Of the open shards, as of now.
+  /// The current stamps of the open shards, which show whether a file has changed.
   virtual ShardStamps stamps() const { return {}; }
-  /// For each matrix of which anything has been read since the last call. No other thread may be reading.
+  /// Hashes each matrix of which anything has been read since the last call. No other thread may be reading.
   virtual std::vector<ShardHashes> hash_what_was_read() const { return {}; }
-  /// Reads one matrix, for a hash to compare with those.
+  /// Reads and hashes one matrix, for comparison with those.
   virtual std::uint64_t hash(const std::string& /*name*/, std::int64_t /*matrix*/) const { return 0; }
 };
 
-/// Which of an index's shards must be there. With `present`, a missing one is an error only when it is
-/// needed.
+/// Which of an index's shards must exist. With `present`, a missing one is an error only once it is needed.
 enum class ShardFiles { all, present };
 
 /// `model.safetensors`, or the shards that `model.safetensors.index.json` lists, or the same under
@@ -75,7 +74,7 @@ enum class ShardFiles { all, present };
 std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder, const Config& config,
                                              ShardFiles shards = ShardFiles::all);
 
-/// Of those shards that are in the folder. It reads no header.
+/// The stamps of the shards that are in the folder. It reads no header.
 ShardStamps stamp_shards(const std::filesystem::path& folder);
 
 /// Seeded random tensors of any name and shape, in the types that the config implies.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kDeviationOfBytes = 73.9;
 
-struct Spread {
+struct Moments {
   double mean = 0;
   double deviation = 0;
 };
@@ -24,7 +24,7 @@ bool mentions(std::string_view name, std::initializer_list<std::string_view> par
 
 // Embeddings have unit variance and attention adds little, so that what a router sees depends on the token.
 // Were attention to dominate, every token would choose the same few experts.
-Spread spread_for(std::string_view name, const Shape& shape) {
+Moments moments_for(std::string_view name, const Shape& shape) {
   if (mentions(name, {"bias", "base", "sink", ".ape"})) return {0, 0.02};
   if (shape.size() == 1) return {1, 0};
   if (mentions(name, {"embed"})) return {0, 1};
@@ -34,10 +34,10 @@ Spread spread_for(std::string_view name, const Shape& shape) {
 /// One value for each random byte.
 using Levels = std::array<float, 256>;
 
-Levels uniform_levels(Spread spread, DType dtype) {
+Levels uniform_levels(Moments moments, DType dtype) {
   Levels levels{};
   for (int byte = 0; byte < std::ssize(levels); ++byte) {
-    const double value = spread.mean + spread.deviation * (byte - 127.5) / kDeviationOfBytes;
+    const double value = moments.mean + moments.deviation * (byte - 127.5) / kDeviationOfBytes;
     levels[byte] = round_to(dtype, static_cast<float>(value));
   }
   return levels;
@@ -62,20 +62,20 @@ void fill(std::uint64_t key, const Levels& levels, std::uint64_t first, std::spa
 }
 
 /// Random codes, with one scale that gives the values about this deviation.
-StoredMatrix random_codes(std::uint64_t key, const Shape& shape, DType dtype, double deviation) {
-  // Of float8's codes, only those from 2 to 30 are drawn.
-  const std::uint64_t kept = dtype == DType::float8 ? 0x9F9F9F9F9F9F9F9F : ~std::uint64_t{0};
-  const std::uint64_t added = dtype == DType::float8 ? 0x4040404040404040 : 0;
-  const double deviation_of_codes = dtype == DType::float8  ? 13.6
-                                    : dtype == DType::mxfp4 ? 2.93
-                                                            : kDeviationOfBytes;
+StoredMatrix random_codes(std::uint64_t key, const Shape& shape, WeightEncoding encoding, double deviation) {
+  // The masks keep the magnitude of a float8 code between 2 and 30.
+  const bool is_float8 = encoding == WeightEncoding::float8;
+  const std::uint64_t kept = is_float8 ? 0x9F9F9F9F9F9F9F9F : ~std::uint64_t{0};
+  const std::uint64_t added = is_float8 ? 0x4040404040404040 : 0;
+  double deviation_of_codes = is_float8 ? 13.6 : kDeviationOfBytes;
+  if (encoding == WeightEncoding::mxfp4) deviation_of_codes = 2.93;
   const auto scale = static_cast<float>(std::exp2(std::round(std::log2(deviation / deviation_of_codes))));
 
-  CodeSource source{scale_block(DType::float8), scale_block(dtype)};
+  CodeSource source{scale_block(WeightEncoding::float8), scale_block(encoding)};
   source.read = [=](const Region& region) {
     constexpr std::int64_t kBytes = sizeof(std::uint64_t);
-    const std::int64_t first = value_bytes(dtype, region.first_col);
-    const std::int64_t width = value_bytes(dtype, region.cols);
+    const std::int64_t first = value_bytes(encoding, region.first_col);
+    const std::int64_t width = value_bytes(encoding, region.cols);
     Codes codes{{}, std::vector(region.rows * source.scales_in(region.cols), scale)};
     codes.bytes.reserve(region.rows * width);
     std::vector<std::uint64_t> words(ceil_div(first % kBytes + width, kBytes));
@@ -88,13 +88,14 @@ StoredMatrix random_codes(std::uint64_t key, const Shape& shape, DType dtype, do
     }
     return codes;
   };
-  return StoredMatrix::quantized(rows_in(shape), shape.back(), dtype, std::move(source));
+  return StoredMatrix::quantized(rows_in(shape), shape.back(), encoding, std::move(source));
 }
 
 /// A hash-routed layer's table: for each token, distinct experts at equal steps from a random one.
 StoredMatrix random_routes(std::uint64_t key, const Shape& shape, std::uint64_t experts) {
   const std::uint64_t top_k = shape.back();
-  return {rows_in(shape), shape.back(), DType::float32, [=](std::uint64_t first, std::span<float> out) {
+  return {rows_in(shape), shape.back(), WeightEncoding::float32,
+          [=](std::uint64_t first, std::span<float> out) {
             for (float& expert : out) {
               const std::uint64_t bits = random_bits(key, first / top_k);
               const std::uint64_t step = 1 + (bits >> 32) % std::max<std::uint64_t>(experts / top_k, 1);
@@ -106,7 +107,7 @@ StoredMatrix random_routes(std::uint64_t key, const Shape& shape, std::uint64_t 
 class DummyCheckpoint final : public Checkpoint {
  public:
   DummyCheckpoint(DType dtype, const Config& config)
-      : dtype_(dtype),
+      : floating_(encoding_of(dtype)),
         quantization_(read_quantization(config)),
         experts_(config.size("n_routed_experts", config.size("num_local_experts", 1))) {}
 
@@ -115,24 +116,26 @@ class DummyCheckpoint final : public Checkpoint {
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
     const std::uint64_t key = std::accumulate(name.begin(), name.end(), std::uint64_t{0}, random_bits);
     if (name.ends_with("tid2eid")) return random_routes(key, shape, experts_);
-    const DType dtype = dtype_for(name, shape);
-    const Spread spread = spread_for(name, shape);
-    if (is_quantized(dtype)) return random_codes(key, shape, dtype, spread.deviation);
-    return {rows_in(shape), shape.back(), dtype, std::bind_front(fill, key, uniform_levels(spread, dtype))};
+    const WeightEncoding encoding = encoding_for(name, shape);
+    const Moments moments = moments_for(name, shape);
+    if (is_quantized(encoding)) return random_codes(key, shape, encoding, moments.deviation);
+    return {rows_in(shape), shape.back(), encoding,
+            std::bind_front(fill, key, uniform_levels(moments, dtype_of(encoding)))};
   }
 
  private:
   /// As DeepSeek's and Qwen's checkpoints have it.
-  DType dtype_for(std::string_view name, const Shape& shape) const {
-    if (mentions(name, {"hc_", "attn_sink", ".ape", "gate.bias", "correction_bias"})) return DType::float32;
+  WeightEncoding encoding_for(std::string_view name, const Shape& shape) const {
+    if (mentions(name, {"hc_", "attn_sink", ".ape", "gate.bias", "correction_bias"}))
+      return WeightEncoding::float32;
     if (shape.size() == 1 ||
         mentions(name, {"embed", "head.", ".gate.", "router", "compressor", "weights_proj"})) {
-      return dtype_;
+      return floating_;
     }
-    return (mentions(name, {".experts."}) ? quantization_.experts : quantization_.dense).value_or(dtype_);
+    return (mentions(name, {".experts."}) ? quantization_.experts : quantization_.dense).value_or(floating_);
   }
 
-  DType dtype_;
+  WeightEncoding floating_;
   QuantizationConfig quantization_;
   int experts_;
 };

@@ -25,7 +25,7 @@ class IndexedCheckpoint final : public Checkpoint {
 
   std::vector<std::string> stored_names() const override { return {names_.begin(), names_.end()}; }
 
-  /// All that could be, as only a tensor's type tells.
+  /// Every possible name, as an index does not say which tensors are quantised.
   std::vector<std::string> scales_of(const std::string& name) const override {
     return possible_names_of_scales(name);
   }

@@ -7,8 +7,7 @@
 
 namespace cleave::checkpoint {
 
-/// Stands for shards that are yet to be downloaded: it has the tensors that their index names, with dummy
-/// values.
+/// Stands in for shards that are yet to be downloaded: the tensors that their index names, with dummy values.
 std::unique_ptr<Checkpoint> make_indexed_checkpoint(const std::filesystem::path& index, const Config& config);
 
 }  // namespace cleave::checkpoint

@@ -10,7 +10,7 @@
 namespace cleave::checkpoint {
 namespace {
 
-/// The key's value, which must be one of `known`. The first of them stands in for none.
+/// The key's value, which must be one of `known`. The first of them is the default.
 std::string_view one_of(const Config& config, const std::string& key,
                         std::initializer_list<std::string_view> known) {
   const auto* found = std::ranges::find(known, config.text(key, std::string(*known.begin())));
@@ -23,10 +23,10 @@ QuantizationConfig read_float8(const Config& config, const Config& scheme) {
   one_of(scheme, "fmt", {"e4m3"});
   one_of(scheme, "activation_scheme", {"dynamic"});
   one_of(scheme, "scale_fmt", {"float", "ue8m0"});
+  QuantizationConfig result{WeightEncoding::float8, WeightEncoding::float8};
   // transformers copies this key into the section.
-  const bool has_4_bits =
-      one_of(config.has("expert_dtype") ? config : scheme, "expert_dtype", {"fp8", "fp4"}) == "fp4";
-  QuantizationConfig result{DType::float8, has_4_bits ? DType::mxfp4 : DType::float8};
+  const Config& owner = config.has("expert_dtype") ? config : scheme;
+  if (one_of(owner, "expert_dtype", {"fp8", "fp4"}) == "fp4") result.experts = WeightEncoding::mxfp4;
   if (scheme.json().contains("weight_block_size")) {
     const std::vector<int> block = scheme.integers("weight_block_size");
     if (block.size() != 2 || std::ranges::min(block) < 1) {
@@ -61,7 +61,7 @@ QuantizationConfig read_compressed_tensors(const Config& scheme) {
   scheme.refuse("kv_cache_scheme");
   scheme.refuse("transform_config", "{}");
   one_of(scheme.section("sparsity_config"), "format", {"dense"});
-  return {DType::int8, DType::int8};
+  return {WeightEncoding::int8, WeightEncoding::int8};
 }
 
 /// NVIDIA's releases keep the `quant_method` of the model that they were made from, or have none.
@@ -89,7 +89,7 @@ void check_model_slim_labels(const std::filesystem::path& path) {
 }  // namespace
 
 QuantizationConfig read_quantization(const Config& config) {
-  config.has("expert_dtype");  // left behind in checkpoints that were converted from FP8
+  config.ignore("expert_dtype");  // left behind in checkpoints that were converted from FP8
   check_model_opt_keys(config);
   if (!config.has("quantization_config")) return {};
   const Config scheme = config.section("quantization_config");

@@ -13,10 +13,10 @@ namespace cleave::checkpoint {
 namespace {
 
 /// I8 is int8 in one checkpoint and pairs of 4-bit codes in another; only the width tells.
-DType type_of_codes(const TensorEntry& codes, const Shape& shape) {
-  if (codes.dtype_name == "F8_E4M3") return DType::float8;
+WeightEncoding encoding_of_codes(const TensorEntry& codes, const Shape& shape) {
+  if (codes.dtype_name == "F8_E4M3") return WeightEncoding::float8;
   const bool is_halved = !codes.shape.empty() && codes.shape.back() * 2 == shape.back();
-  return is_halved || codes.dtype_name == "U8" ? DType::mxfp4 : DType::int8;
+  return is_halved || codes.dtype_name == "U8" ? WeightEncoding::mxfp4 : WeightEncoding::int8;
 }
 
 const TensorEntry* find_any(const TensorEntries& tensors, std::span<const std::string> names) {
@@ -34,10 +34,6 @@ std::array<std::string, 2> spellings_of_offsets(const std::string& codes) {
   return {codes + "_zero_point", codes + "_offset"};
 }
 
-const TensorEntry* find_offsets(const TensorEntries& tensors, const TensorEntry& codes) {
-  return find_any(tensors, spellings_of_offsets(codes.name));
-}
-
 const TensorEntry& find_scales(const TensorEntries& tensors, const TensorEntry& codes) {
   const std::vector<std::string> names = spellings_of_scales(codes.name);
   const TensorEntry* scales = find_any(tensors, names);
@@ -50,7 +46,7 @@ const TensorEntry& find_scales(const TensorEntries& tensors, const TensorEntry& 
 
 /// Reads regions of one matrix, or of a stack of matrices whose blocks each start afresh.
 struct Reader {
-  DType dtype;
+  WeightEncoding encoding;
   TensorEntry codes;
   TensorEntry scales;
   std::optional<TensorEntry> offsets;
@@ -64,15 +60,15 @@ struct Reader {
 
   std::vector<std::uint8_t> read_bytes(const Region& region) const {
     const std::int64_t stride = codes.shape.back();
-    const std::int64_t width = value_bytes(dtype, region.cols);
+    const std::int64_t width = value_bytes(encoding, region.cols);
     std::vector<std::uint8_t> bytes(region.rows * width);
     const std::int64_t run = width == stride ? std::ssize(bytes) : width;
-    std::int64_t offset = region.first_row * stride + value_bytes(dtype, region.first_col);
+    std::int64_t offset = region.first_row * stride + value_bytes(encoding, region.first_col);
     for (std::int64_t done = 0; done < std::ssize(bytes); done += run, offset += stride) {
       codes.read_bytes(offset, std::as_writable_bytes(std::span(bytes).subspan(done, run)));
     }
     const auto holds = [&](int code) { return std::memchr(bytes.data(), code, bytes.size()) != nullptr; };
-    if (dtype == DType::float8 && (holds(0x7F) || holds(0xFF))) throw codes.error("holds NaN");
+    if (encoding == WeightEncoding::float8 && (holds(0x7F) || holds(0xFF))) throw codes.error("holds NaN");
     return bytes;
   }
 
@@ -107,15 +103,15 @@ struct Reader {
   void check_scale(float scale) const {
     if (!std::isfinite(scale))
       throw scales.error(std::isnan(scale) ? "holds NaN" : "holds an infinite scale");
-    if (dtype == DType::mxfp4 && !is_exponent(scale)) {
+    if (info_of(encoding).scale_type == ScaleType::e8m0 && !is_e8m0(scale)) {
       throw scales.error(fmt::format("holds {}, but the scales of MXFP4 are powers of two", scale));
     }
   }
 };
 
-CodeSource blocks_of(DType dtype, const QuantizationConfig& config) {
-  if (dtype == DType::float8) return {config.block_rows, config.block_cols};
-  return {1, scale_block(dtype)};
+CodeSource blocks_of(WeightEncoding encoding, const QuantizationConfig& config) {
+  if (encoding == WeightEncoding::float8) return {config.block_rows, config.block_cols};
+  return {1, scale_block(encoding)};
 }
 
 }  // namespace
@@ -126,8 +122,8 @@ bool holds_codes(const TensorEntry& entry) {
 
 std::vector<std::string> names_of_scales(const TensorEntries& tensors, const TensorEntry& entry) {
   std::vector<std::string> names;
-  for (const TensorEntry* part :
-       {find_any(tensors, spellings_of_scales(entry.name)), find_offsets(tensors, entry)}) {
+  for (const TensorEntry* part : {find_any(tensors, spellings_of_scales(entry.name)),
+                                  find_any(tensors, spellings_of_offsets(entry.name))}) {
     if (part != nullptr && holds_codes(entry)) names.push_back(part->name);
   }
   return names;
@@ -143,7 +139,7 @@ StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& n
                               const QuantizationConfig& config) {
   const TensorEntry& codes = tensors.at(name);
   if (shape.size() < 2) throw codes.error(fmt::format("has the type {}, but is no matrix", codes.dtype_name));
-  const DType dtype = type_of_codes(codes, shape);
+  const WeightEncoding encoding = encoding_of_codes(codes, shape);
   const std::int64_t rows = shape[shape.size() - 2];
   const std::int64_t cols = shape.back();
   const auto ending_in = [&](std::int64_t row_count, std::int64_t col_count) {
@@ -151,15 +147,15 @@ StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& n
     result.insert(result.end(), {row_count, col_count});
     return result;
   };
-  codes.check_shape(ending_in(rows, value_bytes(dtype, cols)));
+  codes.check_shape(ending_in(rows, value_bytes(encoding, cols)));
 
-  Reader reader{dtype, codes, find_scales(tensors, codes), {}, rows, blocks_of(dtype, config)};
+  Reader reader{encoding, codes, find_scales(tensors, codes), {}, rows, blocks_of(encoding, config)};
   const Shape scale_shape =
       ending_in(ceil_div(rows, reader.blocks.block_rows), reader.blocks.scales_in(cols));
   reader.scales.check_shape(scale_shape);
-  if (reader.scales.dtype_name == "U8") reader.scales.dtype_name = "F8_E8M0";  // from before that had a name
+  if (reader.scales.dtype_name == "U8") reader.scales.dtype_name = "F8_E8M0";  // older files lack that type
   reader.scales.check_type({"F32", "BF16", "F16", "F8_E8M0"});
-  if (const TensorEntry* offsets = find_offsets(tensors, codes)) {
+  if (const TensorEntry* offsets = find_any(tensors, spellings_of_offsets(name))) {
     offsets->check_shape(scale_shape);
     offsets->check_type({"F32", "BF16", "F16", "I64", "I32", "I8"});
     reader.offsets = *offsets;
@@ -168,7 +164,7 @@ StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& n
   CodeSource source = reader.blocks;
   if (shape.size() > 2) source.block_rows = std::gcd(source.block_rows, rows);
   source.read = std::move(reader);
-  return StoredMatrix::quantized(rows_in(shape), cols, dtype, std::move(source));
+  return StoredMatrix::quantized(rows_in(shape), cols, encoding, std::move(source));
 }
 
 }  // namespace cleave::checkpoint

@@ -11,7 +11,7 @@ namespace cleave::checkpoint {
 /// Whether the tensor's type is one that needs scales.
 bool holds_codes(const TensorEntry& entry);
 
-/// Those of the scales and the offsets that go with `entry`, if it holds codes.
+/// The names of the scales and zero points that go with `entry`, if it holds codes.
 std::vector<std::string> names_of_scales(const TensorEntries& tensors, const TensorEntry& entry);
 /// All the names that they could have.
 std::vector<std::string> possible_names_of_scales(const std::string& codes);

@@ -29,7 +29,7 @@ class ReadHasher {
   void note(std::int64_t first_byte, std::span<const std::byte> bytes);
   /// The matrices of which any byte has been noted, once the reading is over.
   std::vector<std::int64_t> touched_matrices() const;
-  /// Reads whatever is missing of a matrix, as the rows of other tensor-parallel ranks are.
+  /// Returns a matrix's hash, after reading any rows not yet seen, such as other tensor-parallel shards'.
   std::uint64_t finish(std::int64_t matrix, const Read& read);
   /// What is read from now on is hashed afresh.
   void forget() { matrices_.clear(); }

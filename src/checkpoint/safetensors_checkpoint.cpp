@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/checkpoint.hpp"
@@ -81,7 +80,10 @@ class SafetensorsCheckpoint final : public Checkpoint {
     if (name.ends_with(".weight")) entry.check_type({"F32", "BF16", "F16", "F8_E4M3", "I8", "U8"});
     entry.check_type({"F32", "BF16", "F16", "I64", "I32"});
     entry.check_shape(shape);
-    return {rows_in(shape), shape.back(), entry.floating_type(),
+    WeightEncoding encoding = WeightEncoding::float32;
+    if (entry.dtype_name == "BF16") encoding = WeightEncoding::bfloat16;
+    if (entry.dtype_name == "F16") encoding = WeightEncoding::float16;
+    return {rows_in(shape), shape.back(), encoding,
             [entry](std::int64_t first, std::span<float> out) { entry.read(first, out); }};
   }
 

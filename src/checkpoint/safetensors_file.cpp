@@ -34,8 +34,8 @@ void widen_integers(const std::byte* values, std::span<float> out) {
   }
 }
 
-void widen_exponents(const std::byte* values, std::span<float> out) {
-  for (float& value : out) value = from_exponent(std::to_integer<std::uint8_t>(*values++));
+void widen_e8m0(const std::byte* values, std::span<float> out) {
+  for (float& value : out) value = from_e8m0(std::to_integer<std::uint8_t>(*values++));
 }
 
 struct ElementType {
@@ -51,7 +51,7 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"I64", 8, widen_integers<std::int64_t>},
     {"I32", 4, widen_integers<std::int32_t>},
     {"I8", 1, widen_integers<std::int8_t>},
-    {"F8_E8M0", 1, widen_exponents},
+    {"F8_E8M0", 1, widen_e8m0},
     {"F8_E4M3", 1},
     {"U8", 1},
 });
@@ -61,7 +61,7 @@ const ElementType* find_type(std::string_view name) {
   return found == kElementTypes.end() ? nullptr : found;
 }
 
-std::uint64_t mix_in(std::uint64_t digest, unsigned char byte) { return random_bits(digest, byte); }
+std::uint64_t hash_byte(std::uint64_t digest, unsigned char byte) { return random_bits(digest, byte); }
 
 std::string read_header_text(const InputFile& file) {
   const std::string name = file.path().string();
@@ -112,8 +112,7 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
   return entry;
 }
 
-/// The format demands that the tensors fill the rest of the file, from `start` on, without a gap or an
-/// overlap.
+/// The format demands that the tensors fill the file from `start` on, without a gap or an overlap.
 void check_layout(const InputFile& file, std::int64_t start, const TensorEntries& tensors) {
   std::multimap<std::pair<std::int64_t, std::int64_t>, const TensorEntry*> by_place;
   for (const auto& [name, entry] : tensors) by_place.emplace(std::pair(entry.offset, entry.bytes), &entry);
@@ -131,11 +130,6 @@ void check_layout(const InputFile& file, std::int64_t start, const TensorEntries
 }
 
 }  // namespace
-
-DType TensorEntry::floating_type() const {
-  if (dtype_name == "BF16") return DType::bfloat16;
-  return dtype_name == "F16" ? DType::float16 : DType::float32;
-}
 
 void TensorEntry::read_bytes(std::int64_t first_byte, std::span<std::byte> out) const {
   file->read_at(offset + first_byte, out);
@@ -166,14 +160,14 @@ std::uint64_t TensorEntry::digest() const {
     file->read_at(offset + start, std::as_writable_bytes(std::span(piece)));
     sample += piece;
   }
-  return std::accumulate(sample.begin(), sample.end(), std::uint64_t{0}, mix_in);
+  return std::accumulate(sample.begin(), sample.end(), std::uint64_t{0}, hash_byte);
 }
 
 std::uint64_t TensorEntry::hash(std::int64_t matrix) const {
   if (bytes == 0 || matrix < 0 || matrix >= bytes / hasher->matrix_bytes())
     throw error(fmt::format("has no matrix {}", matrix));
   const std::uint64_t of_bytes = hasher->finish(matrix, std::bind_front(&TensorEntry::read_bytes, this));
-  return std::accumulate(dtype_name.begin(), dtype_name.end(), of_bytes, mix_in);
+  return std::accumulate(dtype_name.begin(), dtype_name.end(), of_bytes, hash_byte);
 }
 
 void TensorEntry::check_type(std::initializer_list<std::string_view> known) const {

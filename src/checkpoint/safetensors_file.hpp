@@ -25,13 +25,11 @@ struct TensorEntry {
 
   /// From this byte of the tensor on.
   void read_bytes(std::int64_t first_byte, std::span<std::byte> out) const;
-  /// The narrowest floating type that holds the values.
-  DType floating_type() const;
-  /// For a floating or signed type, or F8_E8M0.
+  /// Widens values from the `first` on. For a floating or signed type, or F8_E8M0.
   void read(std::int64_t first, std::span<float> out) const;
-  /// Of the type, the shape, and some bytes from the start, the middle and the end.
+  /// Hashes the type, the shape, and some bytes from the start, the middle and the end.
   std::uint64_t digest() const;
-  /// Of the type and of every byte of one matrix. Reads those that have not been read yet.
+  /// Hashes the type and every byte of one matrix. Reads those that have not been read yet.
   std::uint64_t hash(std::int64_t matrix) const;
 
   void check_type(std::initializer_list<std::string_view> known) const;

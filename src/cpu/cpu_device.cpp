@@ -6,14 +6,9 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "cpu/expert_choice.hpp"
-#include "cpu/hyper_connection.hpp"
-#include "cpu/latent_attention.hpp"
 #include "cpu/matmul.hpp"
+#include "cpu/ops.hpp"
 #include "cpu/packed_weight.hpp"
-#include "cpu/paged_attention.hpp"
-#include "cpu/pooling.hpp"
-#include "cpu/route_rows.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -32,7 +27,7 @@ class CpuDevice final : public Device {
  public:
   CpuDevice(const InstructionSet& instruction_set, int threads)
       : workers_(*instruction_set.kernels, threads),
-        latent_kernels_(*instruction_set.latent_kernels),
+
         name_(instruction_set.name) {}
 
   std::string name() const override { return name_; }
@@ -70,7 +65,7 @@ class CpuDevice final : public Device {
     for_each_row(out, [&](int row) {
       expect(tokens[row] >= 0 && tokens[row] < table.outputs, "a token of the vocabulary");
       packed(table).kernels->unpack(packed(table).panels, tokens[row], scale, floats(out, row));
-      if (packed(table).hadamard) kernels().mix(floats(out, row), out.cols, floats(out, row));
+      if (packed(table).hadamard) kernels().hadamard(floats(out, row), out.cols, floats(out, row));
     });
   }
 
@@ -114,12 +109,12 @@ class CpuDevice final : public Device {
 
   void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
     for_each_row(heads, [&](int row) {
-      const float* turns = floats(angles, row / (heads.rows / angles.rows));
+      const float* row_angles = floats(angles, row / (heads.rows / angles.rows));
       for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += angles.cols) {
         if (rope_style == RopeStyle::halves) {
-          kernels().rope(head, turns, angles.cols);
+          kernels().rope(head, row_angles, angles.cols);
         } else {
-          rope_interleaved(head, turns, angles.cols, rope_style == RopeStyle::neighbours ? 1 : -1);
+          rope_interleaved(head, row_angles, angles.cols, rope_style == RopeStyle::neighbours ? 1 : -1);
         }
       }
     });
@@ -153,12 +148,12 @@ class CpuDevice final : public Device {
 
   void attention(const AttentionArgs& args) override { cpu::attention(workers_, args); }
 
-  void store_entries(Tensor rows, const CacheTensor& stream,
+  void store_entries(Tensor rows, const CacheTensor& cache,
                      std::span<const SequenceSpan> sequences) override {
     for (int row = 0; const SequenceSpan& sequence : sequences) {
-      const int end = stream.entries_before(sequence.end_position());
-      for (int entry = stream.entries_before(sequence.first_position); entry < end; ++entry) {
-        copy_row(rows, row++, stream.entry(sequence, entry).data, stream.rows.dtype);
+      const int end = cache.entries_before(sequence.end_position());
+      for (int entry = cache.entries_before(sequence.first_position); entry < end; ++entry) {
+        copy_row(rows, row++, cache.entry(sequence, entry).data, cache.rows.dtype);
       }
     }
   }
@@ -173,14 +168,12 @@ class CpuDevice final : public Device {
     }
   }
 
-  void pool(const PoolArgs& args) override { cpu::pool(workers_, latent_kernels_, args); }
+  void gated_pool(const PoolArgs& args) override { cpu::gated_pool(workers_, args); }
 
-  void latent_attention(const LatentAttentionArgs& args) override {
-    cpu::latent_attention(workers_, latent_kernels_, args);
-  }
+  void latent_attention(const LatentAttentionArgs& args) override { cpu::latent_attention(workers_, args); }
 
   void hc_pre(const HcPreArgs& args) override {
-    cpu::hc_pre(workers_, latent_kernels_, args);
+    cpu::hc_pre(workers_, args);
     if (args.norm_weight) rms_norm(args.out, *args.norm_weight, args.norm_epsilon, args.out);
   }
 
@@ -214,7 +207,6 @@ class CpuDevice final : public Device {
   Workers workers_;
   WeightPacker packer_{workers_};
   Matmul matmul_{workers_};
-  const LatentKernels& latent_kernels_;
   std::string name_;
 };
 

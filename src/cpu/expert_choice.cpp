@@ -1,16 +1,15 @@
-#include "cpu/expert_choice.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "base/top_k.hpp"
-#include "cpu/workers.hpp"
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-/// Softmax keeps its logits, which are in the same order.
+/// For softmax the score is the logit, which sorts the same way.
 float score_of(float logit, Scoring scoring) {
   constexpr float kSoftplusIsLinear = 20;
   switch (scoring) {
@@ -21,41 +20,40 @@ float score_of(float logit, Scoring scoring) {
   }
 }
 
-void keep_best_groups(std::span<float> merits, const RouterSpec& spec) {
-  const std::size_t size = merits.size() / spec.groups;
+void keep_best_groups(std::span<float> choice_scores, const RouterSpec& spec) {
+  const std::size_t size = choice_scores.size() / spec.groups;
   std::vector<int> best(spec.scoring == Scoring::softmax ? 1 : 2);
   std::vector<float> totals(spec.groups);
   for (int group = 0; group < spec.groups; ++group) {
-    find_largest(merits.subspan(group * size, size), best);
-    for (const int member : best) totals[group] += merits[group * size + member];
+    find_largest(choice_scores.subspan(group * size, size), best);
+    for (const int member : best) totals[group] += choice_scores[group * size + member];
   }
   best.resize(spec.chosen_groups);
   find_largest(totals, best);
   for (int group = 0; group < spec.groups; ++group) {
     if (std::ranges::count(best, group) == 0)
-      std::ranges::fill(merits.subspan(group * size, size), -INFINITY);
+      std::ranges::fill(choice_scores.subspan(group * size, size), -INFINITY);
   }
 }
 
 void choose(const ChoiceArgs& args, std::span<const float> scores, std::span<int> chosen) {
-  std::vector merits(scores.begin(), scores.end());
+  std::vector choice_scores(scores.begin(), scores.end());
   if (args.bias)
-    std::transform(scores.begin(), scores.end(), floats(*args.bias, 0), merits.begin(), std::plus{});
-  if (args.spec.chosen_groups < args.spec.groups) keep_best_groups(merits, args.spec);
-  find_largest(merits, chosen);
+    std::transform(scores.begin(), scores.end(), floats(*args.bias, 0), choice_scores.begin(), std::plus{});
+  if (args.spec.chosen_groups < args.spec.groups) keep_best_groups(choice_scores, args.spec);
+  find_largest(choice_scores, chosen);
 }
 
-void weigh(const RouterSpec& spec, std::span<const float> scores, std::span<const int> chosen,
-           std::span<float> weights) {
+void compute_weights(const RouterSpec& spec, std::span<const float> scores, std::span<const int> chosen,
+                     std::span<float> weights) {
   const bool is_softmax = spec.scoring == Scoring::softmax;
   const float peak = is_softmax ? std::ranges::max(scores) : 0;
   const auto odds = [&](float score) { return is_softmax ? std::exp(score - peak) : score; };
   float total = 1e-20F;  // all the chosen scores may have rounded to zero
   for (std::size_t k = 0; k < chosen.size(); ++k) total += weights[k] = odds(scores[chosen[k]]);
   if (!spec.normalize) {
-    total = is_softmax ? 0 : 1;
-    for (std::size_t expert = 0; is_softmax && expert < scores.size(); ++expert)
-      total += odds(scores[expert]);
+    const auto add_odds = [&](float sum, float score) { return sum + odds(score); };
+    total = is_softmax ? std::accumulate(scores.begin(), scores.end(), 0.0F, add_odds) : 1;
   }
   for (float& weight : weights) weight = weight / total * spec.scale;
 }
@@ -80,9 +78,9 @@ Routes choose_experts(const ChoiceArgs& args) {
     } else {
       choose(args, scores, chosen);
     }
-    weigh(spec, scores, chosen, weights);
+    compute_weights(spec, scores, chosen, weights);
     if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
-      std::ranges::fill(weights, NAN);  // a sigmoid, or the choice, would hide it
+      std::ranges::fill(weights, NAN);  // a sigmoid, or the top-k, would hide the overflow
   }
   return routes;
 }

@@ -1,7 +1,7 @@
-#include "cpu/hyper_connection.hpp"
-
 #include <cmath>
 #include <cstring>
+
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -32,19 +32,18 @@ void sinkhorn(float* matrix, std::int64_t n, int iterations, float epsilon) {
   }
 }
 
-/// `products` ends with the sum of the streams' squares.
-void find_coefficients(const HcPreArgs& args, const float* products, float* out) {
+/// Writes H_pre, H_post and H_res. `dots` is a token's projection, followed by the sum of its squares.
+void find_coefficients(const HcPreArgs& args, const float* dots, float* out) {
   const int count = args.coefficients.cols;
   const std::int64_t n = args.streams.cols / args.out.cols;
-  const float mean_square = products[count] / static_cast<float>(args.streams.cols);
-  const float norm_weight = std::isfinite(mean_square) ? 1 / std::sqrt(mean_square + args.norm_epsilon) : NAN;
+  const float mean_square = dots[count] / static_cast<float>(args.streams.cols);
+  const float inverse_rms = std::isfinite(mean_square) ? 1 / std::sqrt(mean_square + args.norm_epsilon) : NAN;
   for (int i = 0; i < count; ++i) {
-    out[i] =
-        products[i] * norm_weight * floats(args.scale_and_bias, 0)[i] + floats(args.scale_and_bias, 1)[i];
+    out[i] = dots[i] * inverse_rms * floats(args.scale_and_bias, 0)[i] + floats(args.scale_and_bias, 1)[i];
   }
-  for (float& read : std::span(out, n)) read = sigmoid(read) + args.epsilon;
+  for (float& pre : std::span(out, n)) pre = sigmoid(pre) + args.epsilon;
   if (count == n) return;
-  for (float& write : std::span(out + n, n)) write = 2 * sigmoid(write);
+  for (float& post : std::span(out + n, n)) post = 2 * sigmoid(post);
   sinkhorn(out + 2 * n, n, args.sinkhorn_iterations, args.epsilon);
 }
 
@@ -56,20 +55,20 @@ std::vector<const std::byte*> streams_in(const std::byte* row, int n, int cols) 
 
 }  // namespace
 
-void hc_pre(Workers& workers, const LatentKernels& kernels, const HcPreArgs& args) {
+void hc_pre(Workers& workers, const HcPreArgs& args) {
   constexpr int kRows = LatentKernels::kProjectedRows;
   const int tokens = args.streams.rows;
   const int n = args.streams.cols / args.out.cols;
-  const std::int64_t products_each = args.coefficients.cols + 1;
+  const std::int64_t dots_per_row = args.coefficients.cols + 1;
   workers.for_each_row(ceil_div(tokens, kRows), args.streams.cols, [&](int group, Workspace& workspace) {
     const float* rows[kRows];
     for (int r = 0; r < kRows; ++r) rows[r] = floats(args.streams, std::min(group * kRows + r, tokens - 1));
-    auto* products = workspace.reserve<float>(kRows * products_each);
-    kernels.project(rows, args.streams.cols, floats(args.projection, 0), float_stride(args.projection),
-                    args.coefficients.cols, products);
+    auto* dots = workspace.reserve<float>(kRows * dots_per_row);
+    workers.kernels().latent->project(rows, args.streams.cols, floats(args.projection, 0),
+                                      float_stride(args.projection), args.coefficients.cols, dots);
     for (int row = group * kRows; row < std::min((group + 1) * kRows, tokens); ++row) {
       float* coefficients = floats(args.coefficients, row);
-      find_coefficients(args, products + row % kRows * products_each, coefficients);
+      find_coefficients(args, dots + row % kRows * dots_per_row, coefficients);
       workers.conversions(DType::float32)
           .weighted_sum(streams_in(args.streams.row(row), n, args.out.cols).data(), coefficients, n,
                         args.out.cols, floats(args.out, row));
@@ -85,11 +84,11 @@ void hc_post(Workers& workers, Tensor update, Tensor coefficients, Tensor stream
     std::memcpy(before, streams.row(row), row_bytes(DType::float32, streams.cols));
     std::vector<const std::byte*> terms = streams_in(before, n, update.cols);
     terms.push_back(update.row(row));
-    const float* writes = floats(coefficients, row) + n;
-    const float* carries = writes + n;
+    const float* h_post = floats(coefficients, row) + n;
+    const float* h_res = h_post + n;
     for (std::int64_t to = 0; to < n; ++to) {
-      for (std::int64_t from = 0; from < n; ++from) weights[from] = carries[from * n + to];
-      weights[n] = writes[to];
+      for (std::int64_t from = 0; from < n; ++from) weights[from] = h_res[from * n + to];
+      weights[n] = h_post[to];
       workers.conversions(DType::float32)
           .weighted_sum(terms.data(), weights, n + 1, update.cols, floats(streams, row) + to * update.cols);
     }

@@ -10,14 +10,14 @@ namespace {
 
 constexpr int kEntriesPerTask = 1024;
 
-/// Orders as the scores do, the earlier of two equal ones first.
+/// A sort key: the highest score first, and the earlier of two equal ones.
 std::uint64_t rank_of(float score, int index) {
   const auto bits = std::bit_cast<std::uint32_t>(score);
   const std::uint32_t ordered = std::signbit(score) ? ~bits : bits | 0x80000000;
   return std::uint64_t{~ordered} << 32 | static_cast<std::uint32_t>(index);
 }
 
-/// Rising.
+/// In ascending order.
 std::vector<int> indices_of_highest(const std::vector<float>& scores, int count) {
   // Few scores beat the worst one kept, so the candidates are seldom cut back.
   std::vector<std::uint64_t> kept;
@@ -40,17 +40,17 @@ std::vector<int> indices_of_highest(const std::vector<float>& scores, int count)
 
 }  // namespace
 
-void append_entries(const CacheTensor& stream, std::span<const int> pages, int count, Rows& rows) {
+void append_entries(const CacheTensor& cache, std::span<const int> pages, int count, Rows& rows) {
   rows.reserve(rows.size() + count);
-  for (int first = 0; first < count; first += stream.block_rows) {
-    const Tensor page = stream.block(pages[first / stream.block_rows]);
+  for (int first = 0; first < count; first += cache.block_rows) {
+    const Tensor page = cache.block(pages[first / cache.block_rows]);
     for (int row = 0; row < std::min(page.rows, count - first); ++row) rows.push_back(page.row(row));
   }
 }
 
-std::vector<int> select_top_k(Workers& workers, const LatentKernels& kernels, const IndexerTopK& indexer,
-                              const SequenceSpan& sequence, int token, Workspace* workspace) {
-  const SharedKeyKernels& scorer = kernels_for(kernels, indexer.keys);
+std::vector<int> select_top_k(Workers& workers, const IndexerTopK& indexer, const SequenceSpan& sequence,
+                              int token, Workspace* workspace) {
+  const SharedKeyKernels& scorer = kernels_for(workers.kernels(), indexer.keys);
   const int row = sequence.first_row + token;
   const int cols = indexer.keys.rows.cols;
   const int heads = indexer.weights.cols;

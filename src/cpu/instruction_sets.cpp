@@ -15,23 +15,25 @@ namespace cleave::cpu {
 
 // NOLINTBEGIN(readability-identifier-naming): constexpr where they are defined
 // clang-format off
-namespace portable { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
-namespace avx2 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace portable { extern const KernelTable kKernels; }
+namespace avx2 { extern const KernelTable kKernels; }
 namespace avxvnni { extern const IntegerKernels kIntegerKernels; }
-namespace avx512 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
-namespace avx512bf16 { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
-namespace neondot { extern const KernelTable kKernels; extern const LatentKernels kLatentKernels; }
+namespace avx512 { extern const KernelTable kKernels; }
+namespace avx512bf16 { extern const KernelTable kKernels; }
+namespace neondot { extern const KernelTable kKernels; }
 // clang-format on
 // NOLINTEND(readability-identifier-naming)
 
 KernelTable with_integer_kernels(KernelTable table, const IntegerKernels& kernels) {
-  table.fast_products[static_cast<int>(DType::int8)] = table.hadamard_int8_products = kernels.int8;
-  table.fast_products[static_cast<int>(DType::mxfp4)] = kernels.mxfp4;
+  for (const EncodingKernels& row : kernels.matmul) {
+    if (row.fast.multiply != nullptr) table.matmul[static_cast<int>(row.encoding)].fast = row.fast;
+  }
+  table.hadamard_int8_matmul = table.matmul[static_cast<int>(WeightEncoding::int8)].fast;
   return table;
 }
 
 std::vector<InstructionSet> instruction_sets() {
-  std::vector<InstructionSet> sets = {{"portable", &portable::kKernels, &portable::kLatentKernels, true}};
+  std::vector<InstructionSet> sets = {{"portable", &portable::kKernels, true}};
 #if defined(__x86_64__)
   unsigned features = 0;
   unsigned unused = 0;
@@ -43,14 +45,13 @@ std::vector<InstructionSet> instruction_sets() {
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                           __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
   static const KernelTable vnni_kernels = with_integer_kernels(avx2::kKernels, avxvnni::kIntegerKernels);
-  sets.push_back({"avx2", &avx2::kKernels, &avx2::kLatentKernels, has_avx2});
-  sets.push_back({"avxvnni", &vnni_kernels, &avx2::kLatentKernels, has_avx2 && has_vnni});
-  sets.push_back({"avx512", &avx512::kKernels, &avx512::kLatentKernels, has_avx512});
-  sets.push_back({"avx512bf16", &avx512bf16::kKernels, &avx512bf16::kLatentKernels,
-                  has_avx512 && __builtin_cpu_supports("avx512bf16")});
+  sets.push_back({"avx2", &avx2::kKernels, has_avx2});
+  sets.push_back({"avxvnni", &vnni_kernels, has_avx2 && has_vnni});
+  sets.push_back({"avx512", &avx512::kKernels, has_avx512});
+  sets.push_back({"avx512bf16", &avx512bf16::kKernels, has_avx512 && __builtin_cpu_supports("avx512bf16")});
 #elif defined(__aarch64__)
   const bool has_dot_products = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  sets.push_back({"neondot", &neondot::kKernels, &neondot::kLatentKernels, has_dot_products});
+  sets.push_back({"neondot", &neondot::kKernels, has_dot_products});
 #endif
   return sets;
 }

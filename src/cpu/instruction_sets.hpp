@@ -4,20 +4,18 @@
 #include <vector>
 
 #include "cpu/kernel_table.hpp"
-#include "cpu/latent_kernel_table.hpp"
 
 namespace cleave::cpu {
 
 struct InstructionSet {
   std::string_view name;
   const KernelTable* kernels = nullptr;
-  const LatentKernels* latent_kernels = nullptr;
   bool runs_here = false;
 };
 
 KernelTable with_integer_kernels(KernelTable table, const IntegerKernels& kernels);
 
-/// Those in this build, slowest first.
+/// The instruction sets in this build, slowest first.
 std::vector<InstructionSet> instruction_sets();
 
 /// By name, or for an empty one, the fastest. Throws unless this processor runs it.

@@ -3,15 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/dtype.hpp"
+#include "tensor/weight_encoding.hpp"
 
 // The single-threaded kernels of one instruction set. Everything here is a plain pointer or number: a
 // library function instantiated among AVX-512 code could be the copy that the linker keeps for everyone.
 namespace cleave::cpu {
 
-/// The inputs that share one scale when a row is quantised to int8. Rows are prepared in whole blocks.
+/// The inputs that share one scale when activations are quantised to int8. Rows are packed in whole blocks.
 constexpr int kBlockInputs = 128;
-/// The most rows in a MatmulTask. Their operands and two panels should fit in a core's own cache.
+/// The most rows in a MatmulTask. Their packed activations and two panels should fit in a core's own cache.
 constexpr int kMaxMatmulRows = 96;
 
 /// A weight as panels of `panel_outputs` outputs, each contiguous and in the order that it is read.
@@ -24,7 +24,7 @@ struct Panels {
 };
 
 struct MatmulTask {
-  const std::byte* const* operands;  // prepared rows
+  const std::byte* const* activations;  // packed, a pointer for each row
   int rows;
   const Panels* weight;
   int first_output;  // at the start of a panel
@@ -33,7 +33,7 @@ struct MatmulTask {
   std::int64_t out_stride;
 };
 
-/// Matrix products for one weight format.
+/// The matmul of one weight format, and the packing of its weights and activations.
 struct MatmulKernels {
   std::int64_t (*panel_bytes)(int inputs);
   /// Packs one panel's outputs from rows of `weight.inputs` values. Null if nothing is rounded to the format.
@@ -43,12 +43,17 @@ struct MatmulKernels {
                      const Panels& weight);
   void (*unpack)(const Panels& weight, int output, float scale, float* row);
 
-  int operand_block_bytes;
-  /// Turns a row, or some whole blocks of one, into an operand.
-  void (*prepare)(const float* row, int count, std::byte* operand);
-  /// The same for a row that is int8 already. Null if not every such row can be an operand.
-  void (*adopt)(const std::int8_t* row, float scale, int count, std::byte* operand);
+  int activation_block_bytes;
+  /// Packs a row of activations, or some whole blocks of one.
+  void (*pack_row)(const float* row, int count, std::byte* activation);
+  /// The same for a row that is int8 already. Null if the format cannot take every such row.
+  void (*pack_int8_row)(const std::int8_t* row, float scale, int count, std::byte* activation);
   void (*multiply)(const MatmulTask& task);
+};
+
+struct EncodingKernels {
+  WeightEncoding encoding;
+  MatmulKernels fast, exact;  // see WeightFormat::exact
 };
 
 /// Some tokens of one sequence, and the query heads that share one KV head.
@@ -86,14 +91,66 @@ struct ConversionKernels {
   void (*weighted_sum)(const std::byte* const* rows, const float* weights, int terms, int count, float* out);
 };
 
+/// Queries that share their keys: some heads of some consecutive tokens, a panel's width at most.
+struct SharedKeys {
+  float* const* queries;
+  int query_count;
+  const std::byte* const* keys;
+  int key_count;
+  int cols;
+  std::byte* scratch;
+};
+
+/// An online softmax's denominator: the sum of a query's weights is `total` * e^`peak`.
+struct SoftmaxMass {
+  float peak;
+  float total;
+};
+
+struct LatentTask {
+  SharedKeys rows;
+  const int* visible;  // for each query, how many of the keys
+  const float* sinks;  // for each query; minus infinity is none
+  int value_cols;
+  float scale;
+  float* const* results;  // for each query; a result may overwrite its query
+  SoftmaxMass* masses;
+};
+
+/// For one type of cache.
+struct SharedKeyKernels {
+  std::int64_t (*scratch_bytes)(int cols);
+  void (*attend)(const LatentTask& task);
+  /// Adds to each key's score the sum of weight * relu(query . key).
+  void (*score)(const SharedKeys& rows, const float* weights, float* scores);
+};
+
+/// The online softmax of an unfinished compressed KV entry, channel by channel.
+struct RunningMean {
+  float* peak;
+  float* total;
+  float* sum;
+};
+
+/// The kernels that DeepSeek's models add.
+struct LatentKernels {
+  static constexpr int kProjectedRows = 4;
+
+  SharedKeyKernels shared_keys[kFloatingDTypes];  // by DType
+  void (*gated_pool)(const float* value, const float* gate, const float* gate_bias, int count,
+                     RunningMean mean);
+  /// For hyper-connections: the dots of kProjectedRows rows with each row of `matrix`, then with themselves.
+  void (*project)(const float* const* rows, int count, const float* matrix, std::int64_t stride, int outputs,
+                  float* out);
+};
+
 struct KernelTable {
   int panel_outputs;
-  // Indexed by DType.
-  MatmulKernels exact_products[6];
-  MatmulKernels fast_products[6];
-  MatmulKernels hadamard_int8_products;  // the fast ones for WeightFormat::hadamard
-  AttentionKernels attention[3];
-  ConversionKernels conversions[3];
+  EncodingKernels matmul[kEncodingCount];       // by WeightEncoding
+  MatmulKernels hadamard_int8_matmul;           // the fast one for WeightFormat::hadamard
+  AttentionKernels attention[kFloatingDTypes];  // by DType, as the conversions are
+  ConversionKernels conversions[kFloatingDTypes];
+  const LatentKernels* latent;
 
   void (*rms_norm)(const float* x, const float* norm_weight, int count, float epsilon, float* out);
   void (*rope)(float* head, const float* angles, int head_dim);
@@ -104,14 +161,13 @@ struct KernelTable {
   /// One scale for the whole row, which it returns.
   float (*quantize)(const float* x, int count, std::int8_t* out);
   void (*dequantize)(const std::int8_t* x, float scale, int count, float* out);
-  /// Rotates each block of inputs, for WeightFormat::hadamard. Twice gives the row back. `out` may be `x`.
-  void (*mix)(const float* x, int count, float* out);
+  /// The Hadamard rotation of each block of inputs, which is its own inverse. `out` may be `x`.
+  void (*hadamard)(const float* x, int count, float* out);
 };
 
-/// Better fast products for a table whose panels are as wide.
+/// Replacements for some `fast` matmuls of a table whose panels are as wide, in any order.
 struct IntegerKernels {
-  MatmulKernels int8;
-  MatmulKernels mxfp4;
+  EncodingKernels matmul[kEncodingCount];
 };
 
 }  // namespace cleave::cpu

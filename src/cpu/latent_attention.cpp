@@ -1,15 +1,37 @@
-#include "cpu/latent_attention.hpp"
-
 #include <cmath>
 
 #include "cpu/indexer_top_k.hpp"
-#include "cpu/split_kv.hpp"
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-// A token's rows are taken in runs of this many, whether or not threads share them.
-constexpr int kRunRows = 1024;
+// Split-KV: a token's rows are split at multiples of this, whether or not threads share the splits.
+constexpr int kSplitRows = 1024;
+
+/// The attention of some queries over one split of their keys.
+struct SplitKvPartial {
+  std::vector<float> means;  // [queries, value columns]
+  std::vector<SoftmaxMass> masses;
+
+  /// Merges the next split in. A query that sees none of it is left bitwise unchanged.
+  void append(const SplitKvPartial& next) {
+    const std::size_t cols = means.size() / masses.size();
+    for (std::size_t query = 0; query < masses.size(); ++query) {
+      const SoftmaxMass ours = masses[query];
+      const SoftmaxMass theirs = next.masses[query];
+      if (theirs.total == 0) continue;
+      const float peak = std::fmax(ours.peak, theirs.peak);
+      const float kept = ours.total * std::exp(ours.peak - peak);
+      const float added = theirs.total * std::exp(theirs.peak - peak);
+      const float total = kept + added;
+      for (std::size_t at = query * cols; at < (query + 1) * cols; ++at) {
+        means[at] = means[at] * (kept / total) + next.means[at] * (added / total);
+      }
+      masses[query] = {peak, total};
+    }
+  }
+};
 
 /// Some heads of some consecutive tokens, which can all use the rows of the last one.
 struct Task {
@@ -20,19 +42,19 @@ struct Task {
   int heads;
 };
 
+/// Finds each token's rows, and spreads its heads and splits over the threads.
 class LatentAttention {
  public:
-  LatentAttention(Workers& workers, const LatentKernels& kernels, const LatentAttentionArgs& args)
-      : workers_(workers), kernels_(kernels), args_(args) {}
+  LatentAttention(Workers& workers, const LatentAttentionArgs& args) : workers_(workers), args_(args) {}
 
   void run() {
     const std::vector<Task> tasks = plan();
-    if (has_few_tokens()) return attend_together(tasks);
+    if (has_few_tokens()) return attend_split_by_split(tasks);
     workers_.run(std::ssize(tasks), [&](int index, Workspace& workspace) {
       const Task& task = tasks[tasks.size() - 1 - index];  // the longest first
       const Rows rows = rows_of(task, &workspace);
       SplitKvPartial whole = attend(task, rows, 0, workspace);
-      for (int first = kRunRows; first < std::ssize(rows); first += kRunRows) {
+      for (int first = kSplitRows; first < std::ssize(rows); first += kSplitRows) {
         whole.append(attend(task, rows, first, workspace));
       }
       finish(task, whole);
@@ -81,35 +103,35 @@ class LatentAttention {
       append_entries(*args_.entries, sequence.pages, entries, rows);
       return rows;
     }
-    std::vector<int> picks = select_top_k(workers_, kernels_, *args_.indexer, sequence, token, workspace);
-    if (picks.empty()) {
-      // Any choice would hide the indexer's overflow, so the query takes it on, and one entry will do.
+    std::vector<int> selected = select_top_k(workers_, *args_.indexer, sequence, token, workspace);
+    if (selected.empty()) {
+      // Any selection would hide the indexer's overflow, so the query becomes NaN, and one entry will do.
       floats(args_.heads, sequence.first_row + token)[0] = NAN;
-      picks.push_back(0);
+      selected.push_back(0);
     }
-    for (const int index : picks) rows.push_back(args_.entries->entry(sequence, index).data);
+    for (const int index : selected) rows.push_back(args_.entries->entry(sequence, index).data);
     return rows;
   }
 
-  /// Gives every run of every task to a thread of its own.
-  void attend_together(const std::vector<Task>& tasks) {
+  /// For decode: gives every split of every task to a thread of its own.
+  void attend_split_by_split(const std::vector<Task>& tasks) {
     std::vector<Rows> rows(tasks.size());
-    std::vector<std::pair<int, int>> runs;  // a task and a first row
+    std::vector<std::pair<int, int>> splits;  // a task and a first row
     for (int task = 0; task < std::ssize(tasks); ++task) {
       // A token's later heads have the rows of its first.
       rows[task] = tasks[task].first_head > 0 ? rows[task - 1] : rows_of(tasks[task], nullptr);
-      runs.emplace_back(task, 0);
-      for (int first = kRunRows; first < std::ssize(rows[task]); first += kRunRows)
-        runs.emplace_back(task, first);
+      splits.emplace_back(task, 0);
+      for (int first = kSplitRows; first < std::ssize(rows[task]); first += kSplitRows)
+        splits.emplace_back(task, first);
     }
-    std::vector<SplitKvPartial> parts(runs.size());
-    workers_.run(std::ssize(runs), [&](int index, Workspace& workspace) {
-      const auto [task, first] = runs[index];
-      parts[index] = attend(tasks[task], rows[task], first, workspace);
+    std::vector<SplitKvPartial> partials(splits.size());
+    workers_.run(std::ssize(splits), [&](int index, Workspace& workspace) {
+      const auto [task, first] = splits[index];
+      partials[index] = attend(tasks[task], rows[task], first, workspace);
     });
     for (std::size_t index = 0; const Task& task : tasks) {
-      SplitKvPartial& whole = parts[index++];
-      while (index < runs.size() && runs[index].second > 0) whole.append(parts[index++]);
+      SplitKvPartial& whole = partials[index++];
+      while (index < splits.size() && splits[index].second > 0) whole.append(partials[index++]);
       finish(task, whole);
     }
   }
@@ -124,32 +146,33 @@ class LatentAttention {
     return queries;
   }
 
-  /// Over the run that begins at `first_row`. The means of a task's only run go straight to their places.
+  /// Attends to the split that begins at `first_row`. A task's only split writes straight to the results.
   SplitKvPartial attend(const Task& task, const Rows& rows, int first_row, Workspace& workspace) const {
     const std::vector<float*> queries = queries_of(task);
     const int rows_left = static_cast<int>(rows.size()) - first_row;
-    SplitKvPartial part{std::vector<float>(rows.size() > kRunRows ? queries.size() * args_.value_cols : 0),
-                        std::vector<SoftmaxMass>(queries.size())};
+    SplitKvPartial partial{
+        std::vector<float>(rows.size() > kSplitRows ? queries.size() * args_.value_cols : 0),
+        std::vector<SoftmaxMass>(queries.size())};
     std::vector<float*> results = queries;
     std::vector<int> visible(queries.size());
     std::vector<float> sinks(queries.size(), -INFINITY);
     for (std::int64_t query = 0; query < std::ssize(queries); ++query) {
-      if (!part.means.empty()) results[query] = &part.means[query * args_.value_cols];
+      if (!partial.means.empty()) results[query] = &partial.means[query * args_.value_cols];
       visible[query] = rows_left - (task.tokens - 1 - query / task.heads);
       if (args_.sinks && first_row == 0)
         sinks[query] = floats(*args_.sinks, 0)[task.first_head + query % task.heads];
     }
-    const SharedKeyKernels& kernels =
-        kernels_for(kernels_, args_.window ? args_.window->ring : args_.entries.value_or(CacheTensor{}));
+    const SharedKeyKernels& kernels = kernels_for(
+        workers_.kernels(), args_.window ? args_.window->ring : args_.entries.value_or(CacheTensor{}));
     std::byte* scratch = workspace.reserve(kernels.scratch_bytes(args_.key_cols));
     for (int first = 0, end = static_cast<int>(queries.size()); first < end; first += panel_queries()) {
       const SharedKeys keys{&queries[first],         std::min(panel_queries(), end - first),
-                            rows.data() + first_row, std::min(rows_left, kRunRows),
+                            rows.data() + first_row, std::min(rows_left, kSplitRows),
                             args_.key_cols,          scratch};
       kernels.attend({keys, &visible[first], &sinks[first], args_.value_cols, args_.scale, &results[first],
-                      &part.masses[first]});
+                      &partial.masses[first]});
     }
-    return part;
+    return partial;
   }
 
   void finish(const Task& task, const SplitKvPartial& whole) const {
@@ -161,14 +184,13 @@ class LatentAttention {
   }
 
   Workers& workers_;
-  const LatentKernels& kernels_;
   const LatentAttentionArgs& args_;
 };
 
 }  // namespace
 
-void latent_attention(Workers& workers, const LatentKernels& kernels, const LatentAttentionArgs& args) {
-  LatentAttention(workers, kernels, args).run();
+void latent_attention(Workers& workers, const LatentAttentionArgs& args) {
+  LatentAttention(workers, args).run();
 }
 
 }  // namespace cleave::cpu

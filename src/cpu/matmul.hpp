@@ -1,13 +1,12 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "cpu/packed_activations.hpp"
 
 namespace cleave::cpu {
 
-/// Spreads matrix products over the threads.
+/// Spreads dense and expert matmuls over the threads.
 class Matmul {
  public:
   explicit Matmul(Workers& workers) : workers_(workers) {}
@@ -17,27 +16,11 @@ class Matmul {
   void experts(std::span<const ExpertGroup> groups);
 
  private:
-  /// One product of a job: `rows` consecutive operands, with a weight of `outputs` outputs.
-  struct Shape {
-    int first_row;
-    int rows;
-    int outputs;
-  };
-  struct Task {
-    int product;
-    int first_row;
-    int rows;
-    int first_output;
-    int outputs;
-  };
-
-  /// Cuts the products into tasks, at multiples of `granule` outputs.
-  std::vector<Task> plan(std::span<const Shape> products, int granule) const;
   void run_alike_experts(std::span<const ExpertGroup> groups);
 
   Workers& workers_;
-  PackedActivations operands_{workers_};
-  Workspace activations_;
+  PackedActivations activations_{workers_};
+  Workspace intermediates_;  // the experts' SwiGLU outputs, packed for `down`
 };
 
 }  // namespace cleave::cpu

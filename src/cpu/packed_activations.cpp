@@ -8,33 +8,34 @@
 namespace cleave::cpu {
 
 // An odd number of cache lines, so that the rows of a tile do not compete for one cache set.
-std::int64_t operand_stride(const PackedWeight& weight) {
+std::int64_t activation_stride(const PackedWeight& weight) {
   const std::int64_t blocks = ceil_div(weight.inputs, kBlockInputs);
-  return (ceil_div(blocks * weight.kernels->operand_block_bytes, kCacheLineBytes) | 1) * kCacheLineBytes;
+  return (ceil_div(blocks * weight.kernels->activation_block_bytes, kCacheLineBytes) | 1) * kCacheLineBytes;
 }
 
-void prepare_values(const KernelTable& kernels, const PackedWeight& weight, float* values, int count,
-                    std::byte* operand) {
-  if (weight.hadamard) kernels.mix(values, count, values);
-  weight.kernels->prepare(values, count, operand);
+void pack_activations(const KernelTable& kernels, const PackedWeight& weight, float* values, int count,
+                      std::byte* activation) {
+  if (weight.hadamard) kernels.hadamard(values, count, values);
+  weight.kernels->pack_row(values, count, activation);
 }
 
-void PackedActivations::prepare(Tensor row, const PackedWeight& weight, std::byte* operand,
-                                Workspace& workspace) const {
+void PackedActivations::pack_row(Tensor row, const PackedWeight& weight, std::byte* activation,
+                                 Workspace& workspace) const {
   expect(row.cols == weight.inputs, "rows as wide as the weight");
   if (row.dtype == DType::float32 && !weight.hadamard)
-    return weight.kernels->prepare(floats(row, 0), row.cols, operand);
+    return weight.kernels->pack_row(floats(row, 0), row.cols, activation);
   auto* values = workspace.reserve<float>(row.cols);
   if (row.dtype != DType::int8) {
     workers_.conversions(row.dtype).widen(row.data, row.cols, values);
-    return prepare_values(workers_.kernels(), weight, values, row.cols, operand);
+    return pack_activations(workers_.kernels(), weight, values, row.cols, activation);
   }
-  const auto* steps = reinterpret_cast<const std::int8_t*>(row.data);
+  const auto* codes = reinterpret_cast<const std::int8_t*>(row.data);
   float scale = 0;
   std::memcpy(&scale, row.data + scale_offset(row.cols), sizeof scale);
-  if (weight.kernels->adopt != nullptr) return weight.kernels->adopt(steps, scale, row.cols, operand);
-  workers_.kernels().dequantize(steps, scale, row.cols, values);
-  weight.kernels->prepare(values, row.cols, operand);
+  if (weight.kernels->pack_int8_row != nullptr)
+    return weight.kernels->pack_int8_row(codes, scale, row.cols, activation);
+  workers_.kernels().dequantize(codes, scale, row.cols, values);
+  weight.kernels->pack_row(values, row.cols, activation);
 }
 
 std::vector<const std::byte*> PackedActivations::of_rows(Tensor x,
@@ -44,17 +45,17 @@ std::vector<const std::byte*> PackedActivations::of_rows(Tensor x,
   std::int64_t stride = 0;
   for (const PackedWeight* weight : weights) {
     expect(weight->inputs <= run_cols, "a column for each input");
-    stride = std::max(stride, operand_stride(*weight));
+    stride = std::max(stride, activation_stride(*weight));
   }
-  std::vector<const std::byte*> operands(weights.size() * x.rows);
-  std::byte* memory = memory_.reserve(std::ssize(operands) * stride);
+  std::vector<const std::byte*> activations(weights.size() * x.rows);
+  std::byte* memory = memory_.reserve(std::ssize(activations) * stride);
   workers_.for_each_row(groups * x.rows, run_cols, [&](int index, Workspace& workspace) {
     const int group = index / x.rows;
     const Tensor run = x.slice_rows(index % x.rows, 1).slice_cols(group * run_cols, weights[group]->inputs);
-    prepare(run, *weights[group], memory + index * stride, workspace);
-    operands[index] = memory + index * stride;
+    pack_row(run, *weights[group], memory + index * stride, workspace);
+    activations[index] = memory + index * stride;
   });
-  return operands;
+  return activations;
 }
 
 std::vector<const std::byte*> PackedActivations::of_routes(std::span<const ExpertGroup> groups) {
@@ -74,15 +75,15 @@ std::vector<const std::byte*> PackedActivations::of_routes(std::span<const Exper
   }
 
   const PackedWeight& weight = packed(*groups.front().expert->gate);
-  const std::int64_t stride = operand_stride(weight);
+  const std::int64_t stride = activation_stride(weight);
   std::byte* memory = memory_.reserve(std::ssize(rows) * stride);
   workers_.for_each_row(static_cast<int>(rows.size()), weight.inputs, [&](int place, Workspace& workspace) {
-    prepare(rows[place], weight, memory + place * stride, workspace);
+    pack_row(rows[place], weight, memory + place * stride, workspace);
   });
-  std::vector<const std::byte*> operands(place_of_route.size());
-  std::ranges::transform(place_of_route, operands.begin(),
+  std::vector<const std::byte*> activations(place_of_route.size());
+  std::ranges::transform(place_of_route, activations.begin(),
                          [&](int place) { return memory + place * stride; });
-  return operands;
+  return activations;
 }
 
 }  // namespace cleave::cpu

@@ -5,28 +5,28 @@
 
 #include "cpu/packed_weight.hpp"
 
-// Rows in the form that a weight's kernel multiplies.
+// Activations in the type and layout that a weight's matmul kernel reads.
 namespace cleave::cpu {
 
-/// The room that one row needs.
-std::int64_t operand_stride(const PackedWeight& weight);
+/// The bytes from one packed row to the next.
+std::int64_t activation_stride(const PackedWeight& weight);
 
-/// Prepares some whole blocks of a row, or its end. Overwrites `values`.
-void prepare_values(const KernelTable& kernels, const PackedWeight& weight, float* values, int count,
-                    std::byte* operand);
+/// Packs some whole blocks of a row, or its end, after any Hadamard rotation, which overwrites `values`.
+void pack_activations(const KernelTable& kernels, const PackedWeight& weight, float* values, int count,
+                      std::byte* activation);
 
-/// Prepares rows of any type. Each result is good until the next call.
+/// Packs rows of any type. Each result is valid until the next call.
 class PackedActivations {
  public:
   explicit PackedActivations(Workers& workers) : workers_(workers) {}
 
   /// [weights, rows]. Each weight has an equal run of the columns.
   std::vector<const std::byte*> of_rows(Tensor x, std::span<const PackedWeight* const> weights);
-  /// One for each route. The groups' experts have one format, so a token is prepared once for them all.
+  /// One for each route. The groups' experts have one format, so a token is packed once for them all.
   std::vector<const std::byte*> of_routes(std::span<const ExpertGroup> groups);
 
  private:
-  void prepare(Tensor row, const PackedWeight& weight, std::byte* operand, Workspace& workspace) const;
+  void pack_row(Tensor row, const PackedWeight& weight, std::byte* activation, Workspace& workspace) const;
 
   Workers& workers_;
   Workspace memory_;

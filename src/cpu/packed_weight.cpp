@@ -6,10 +6,11 @@
 namespace cleave::cpu {
 namespace {
 
-const MatmulKernels& products_for(const KernelTable& table, WeightFormat format) {
-  if (format.exact) return table.exact_products[static_cast<int>(format.storage)];
-  if (format.hadamard && format.storage == DType::int8) return table.hadamard_int8_products;
-  return table.fast_products[static_cast<int>(format.storage)];
+const MatmulKernels& matmul_for(const KernelTable& table, WeightFormat format) {
+  const EncodingKernels& row = table.matmul[static_cast<int>(format.encoding)];
+  expect(row.encoding == format.encoding, "a row of kernels for each encoding, in order");
+  if (format.exact) return row.exact;
+  return format.hadamard && format.encoding == WeightEncoding::int8 ? table.hadamard_int8_matmul : row.fast;
 }
 
 }  // namespace
@@ -27,8 +28,7 @@ Mapping WeightPacker::allocate(std::int64_t bytes) {
   return part;
 }
 
-/// Threads that meet in a fresh huge page each clear one, and all but one are thrown away. Here each has its
-/// own.
+/// Pre-faults huge pages, one to a thread. Threads that fault in the same page would each clear a copy.
 void WeightPacker::touch_ahead() {
   constexpr std::int64_t kHugePageBytes = 2 * kMiB;
   const std::int64_t wanted = ceil_div(used_bytes_ - touched_bytes_, kHugePageBytes);
@@ -48,7 +48,7 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
   auto weight = std::make_unique<PackedWeight>();
   const int outputs = weight->outputs = static_cast<int>(matrix.rows);
   const int inputs = weight->inputs = static_cast<int>(matrix.cols);
-  weight->kernels = &products_for(table, format);
+  weight->kernels = &matmul_for(table, format);
   weight->hadamard = format.hadamard;
 
   const std::int64_t panels = ceil_div(outputs, table.panel_outputs);
@@ -59,7 +59,7 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
   weight->panels = {weight->memory.get(), scales, scales + padded_outputs, outputs, inputs};
   std::ranges::copy(bias, weight->panels.bias);
 
-  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.hadamard;
+  const bool keeps_codes = format.keeps_codes_of(matrix);
   expect(keeps_codes || weight->kernels->pack != nullptr, "a format that values can be rounded to");
   workers_.run(panels, [&](int panel, Workspace& workspace) {
     const int first = panel * table.panel_outputs;
@@ -72,7 +72,7 @@ std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std
     const std::span rows(workspace.reserve<float>(count * matrix.cols), count * matrix.cols);
     matrix.read(first * matrix.cols, rows);
     for (float* row = rows.data(); format.hadamard && row < rows.data() + rows.size(); row += inputs) {
-      table.mix(row, inputs, row);
+      table.hadamard(row, inputs, row);
     }
     weight->kernels->pack(rows.data(), first, count, weight->panels);
   });

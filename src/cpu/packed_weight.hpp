@@ -8,6 +8,7 @@
 
 namespace cleave::cpu {
 
+/// A weight in the panels that its kernels read.
 struct PackedWeight final : Weight {
   const MatmulKernels* kernels = nullptr;
   bool hadamard = false;

@@ -1,7 +1,7 @@
-#include "cpu/paged_attention.hpp"
-
 #include <functional>
 #include <vector>
+
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -28,6 +28,7 @@ std::vector<SequenceSpan> cut(std::span<const SequenceSpan> spans, int tokens) {
 
 }  // namespace
 
+// A page holds its KV heads one after another.
 std::int64_t page_bytes(const KernelTable& kernels, KvShape shape) {
   return shape.heads * kernels_for(kernels, shape).head_bytes(shape.head_dim);
 }
@@ -36,7 +37,7 @@ void store_kv(Workers& workers, Tensor keys, Tensor values, const PagedKv& cache
   const KvShape shape = cache.shape;
   const AttentionKernels& kernels = kernels_for(workers.kernels(), shape);
   const std::int64_t head_bytes = kernels.head_bytes(shape.head_dim);
-  // Neighbours in a page share words, so a page has one writer.
+  // Consecutive tokens share words in a page, so a page has one writer.
   const std::vector<SequenceSpan> pieces = cut(cache.sequences, kPageTokens);
   workers.run(std::ssize(pieces), [&](int index, Workspace&) {
     const SequenceSpan& piece = pieces[index];

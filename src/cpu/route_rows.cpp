@@ -1,19 +1,19 @@
-#include "cpu/route_rows.hpp"
-
 #include <cstring>
+
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-using Stops = std::span<const RouteTable::Stop>;
+using Places = std::span<const RouteTable::Place>;
 
 void encode(const Workers& workers, const DispatchArgs& args, int token, Tensor out, Workspace& workspace) {
   const float* values = floats(args.rows, token);
   if (out.dtype != DType::int8) return workers.conversions(out.dtype).narrow(values, out.cols, out.data);
   if (args.hadamard) {
-    auto* hadamard = workspace.reserve<float>(out.cols);
-    workers.kernels().mix(values, out.cols, hadamard);
-    values = hadamard;
+    auto* rotated = workspace.reserve<float>(out.cols);
+    workers.kernels().hadamard(values, out.cols, rotated);
+    values = rotated;
   }
   const float scale = workers.kernels().quantize(values, out.cols, reinterpret_cast<std::int8_t*>(out.data));
   std::memcpy(out.data + scale_offset(out.cols), &scale, sizeof scale);
@@ -23,11 +23,11 @@ void encode(const Workers& workers, const DispatchArgs& args, int token, Tensor 
 
 void dispatch(Workers& workers, const DispatchArgs& args) {
   workers.run(args.table.ranges(), [&](int range, Workspace& workspace) {
-    args.table.walk(range, [&](int token, Stops stops) {
-      for (const RouteTable::Stop& stop : stops) {
-        const DispatchTarget& outbox = args.targets[stop.holder];
-        outbox.row_of_route[stop.route] = stop.row;
-        if (stop.opens_row) encode(workers, args, token, outbox.rows.slice_rows(stop.row, 1), workspace);
+    args.table.for_each_token(range, [&](int token, Places places) {
+      for (const RouteTable::Place& place : places) {
+        const DispatchTarget& target = args.targets[place.holder];
+        target.row_of_route[place.route] = place.row;
+        if (place.opens_row) encode(workers, args, token, target.rows.slice_rows(place.row, 1), workspace);
       }
     });
   });

@@ -9,7 +9,7 @@ namespace {
 constexpr int kWantedBlocks = 256;
 
 /// Rounds a length up to three significant bits, so that a launch that depends on it repeats as it grows.
-int coarse(int length) {
+int bucketed(int length) {
   return round_up(length, std::max(static_cast<int>(std::bit_floor<unsigned>(length)) / 4, 64));
 }
 
@@ -68,7 +68,7 @@ AttentionRunner::PageLists AttentionRunner::send_pages(std::span<const SequenceS
     starts.push_back(static_cast<int>(pages.size()));
     pages.insert(pages.end(), sequence.pages.begin(), sequence.pages.end());
   }
-  // Most layers of a step have the same.
+  // Most layers of a step have the same pages.
   if (pages != sent_.pages || queue_.finishes() != sent_.finishes)
     sent_ = {queue_.send(pages), queue_.finishes(), std::move(pages)};
   return {sent_.on_gpu, std::move(starts)};
@@ -110,7 +110,7 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
     max_keys = args.entries->entries_before(longest_of(args.sequences));
   }
   if (args.indexer) {
-    attend.picks = pick(*args.indexer, args.heads, args.sequences, lists);
+    attend.top_k_rows = select_top_k(*args.indexer, args.heads, args.sequences, lists);
     attend.top_k = args.indexer->top_k;
     max_keys = std::min(max_keys, attend.top_k);
   }
@@ -127,16 +127,16 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
   std::vector<AttentionTask> tasks;
   for (std::size_t index = 0; index < args.sequences.size(); ++index) {
     add_tasks(args.sequences[index], lists.starts[index], {0, args.heads.cols / args.key_cols, 0},
-              !args.window && attend.picks == nullptr, attend.kind, tasks);
+              !args.window && attend.top_k_rows == nullptr, attend.kind, tasks);
   }
   run(attend, tasks, max_keys);
 }
 
-const int* AttentionRunner::pick(const IndexerTopK& indexer, Tensor queries,
-                                 std::span<const SequenceSpan> sequences, const PageLists& lists) {
+const int* AttentionRunner::select_top_k(const IndexerTopK& indexer, Tensor queries,
+                                         std::span<const SequenceSpan> sequences, const PageLists& lists) {
   constexpr int kMaxScores = 1 << 24;
   const CacheTensor& keys = indexer.keys;
-  std::vector<PickTask> tasks;
+  std::vector<TopKTask> tasks;
   for (std::size_t index = 0; index < sequences.size(); ++index) {
     const SequenceSpan& sequence = sequences[index];
     for (int token = 0; token < sequence.tokens; ++token) {
@@ -147,9 +147,10 @@ const int* AttentionRunner::pick(const IndexerTopK& indexer, Tensor queries,
   }
   if (tasks.empty()) return nullptr;
 
-  auto* picks = reinterpret_cast<int*>(picks_.reshape(memory_, indexer.queries.rows, indexer.top_k).data);
-  const PickTask* sent = queue_.send(tasks);
-  const int max_entries = coarse(keys.entries_before(longest_of(sequences)));
+  auto* top_k_rows =
+      reinterpret_cast<int*>(top_k_rows_.reshape(memory_, indexer.queries.rows, indexer.top_k).data);
+  const TopKTask* sent = queue_.send(tasks);
+  const int max_entries = bucketed(keys.entries_before(longest_of(sequences)));
   const int step = ceil_div(kMaxScores, max_entries);
   for (int first = 0, count = static_cast<int>(tasks.size()); first < count; first += step) {
     const Tensor scores = scores_.reshape(memory_, std::min(step, count - first), max_entries);
@@ -162,13 +163,13 @@ const int* AttentionRunner::pick(const IndexerTopK& indexer, Tensor queries,
                           scores,
                           rounds * kEntriesAtOnce,
                           indexer.top_k,
-                          picks,
+                          top_k_rows,
                           queries});
   }
-  return picks;
+  return top_k_rows;
 }
 
-/// With too few tasks to fill the GPU, as at decode, each one's keys are shared among several blocks.
+/// Split-KV: with too few tasks to fill the GPU, as at decode, each one's keys are shared among blocks.
 void AttentionRunner::run(Attend attend, const std::vector<AttentionTask>& tasks, int max_keys) {
   check_widths(attend.key_cols, attend.value_cols);
   if (tasks.empty()) return;
@@ -179,11 +180,10 @@ void AttentionRunner::run(Attend attend, const std::vector<AttentionTask>& tasks
   // A wide block has an SM to itself, and takes longest over a key.
   const bool is_wide = attend.kind == AttentionKind::wide;
   const int blocks = is_wide ? kWantedBlocks / 2 : kWantedBlocks;
-  attend.parts = std::clamp(
-      std::min((blocks + attend.task_count / 2) / attend.task_count, coarse(max_keys) / (is_wide ? 32 : 128)),
-      1, kMaxParts);
-  if (attend.parts > 1) {
-    attend.partials = partials_.reshape(memory_, attend.task_count * attend.max_queries * attend.parts,
+  const int wanted = (blocks + attend.task_count / 2) / attend.task_count;
+  attend.kv_splits = std::clamp(std::min(wanted, bucketed(max_keys) / (is_wide ? 32 : 128)), 1, kMaxKvSplits);
+  if (attend.kv_splits > 1) {
+    attend.partials = partials_.reshape(memory_, attend.task_count * attend.max_queries * attend.kv_splits,
                                         round_up(attend.value_cols + 2, 4));
   }
   queue_.run(attend);

@@ -27,20 +27,20 @@ class AttentionRunner {
 
   struct SentPages {
     const int* on_gpu = nullptr;
-    std::int64_t finishes = -1;  // of the queue, by then
+    std::int64_t finishes = -1;  // Queue::finishes when they were sent; the next one frees them
     std::vector<int> pages;
   };
 
   PageLists send_pages(std::span<const SequenceSpan> sequences);
-  /// Null if every token keeps all its entries.
-  const int* pick(const IndexerTopK& indexer, Tensor queries, std::span<const SequenceSpan> sequences,
-                  const PageLists& lists);
+  /// Runs the indexer. Null if no token has more than `top_k` entries.
+  const int* select_top_k(const IndexerTopK& indexer, Tensor queries, std::span<const SequenceSpan> sequences,
+                          const PageLists& lists);
   void run(Attend attend, const std::vector<AttentionTask>& tasks, int max_keys);
 
   DeviceMemory& memory_;
   Queue& queue_;
   SentPages sent_;
-  Scratch partials_, scores_, picks_;
+  Scratch partials_, scores_, top_k_rows_;
 };
 
 }  // namespace cleave::cuda

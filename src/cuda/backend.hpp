@@ -12,7 +12,7 @@ namespace cleave::cuda {
 
 class Queue;
 
-/// A Device whose operations are queued on one stream, and return before they have run.
+/// A Device whose operations are queued on one CUDA stream, and return before they have run.
 class Gpu : public Device {
  public:
   /// Lets kernels read and write the channel's slots.

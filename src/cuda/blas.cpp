@@ -24,7 +24,7 @@ Blas::Blas(Queue& queue) : queue_(queue), handle_(nullptr, cublasDestroy) {
 
 // To cuBLAS our rows are columns, so it computes the transpose: weights * x^T.
 void Blas::multiply(Tensor x, Tensor weights, Tensor out) {
-  expect(x.dtype == weights.dtype && x.cols == weights.cols, "operands of one type and width");
+  expect(x.dtype == weights.dtype && x.cols == weights.cols, "matrices of one type and width");
   if (x.rows == 0) return;
   check_blas(cublasSetStream(handle_.get(), queue_.stream()), "use a stream");
   constexpr float kOne = 1;

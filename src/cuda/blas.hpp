@@ -9,7 +9,7 @@
 
 namespace cleave::cuda {
 
-/// cuBLAS, on a queue's stream.
+/// cuBLAS, on a queue's CUDA stream.
 class Blas {
  public:
   explicit Blas(Queue& queue);

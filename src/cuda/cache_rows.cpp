@@ -14,13 +14,13 @@ struct PoolTasks {
 
   void run(Queue& queue, const PoolArgs& args, const CompressArgs* finish) const {
     if (tasks.empty()) return;
-    Pool launch{args.values,
-                args.gates,
-                args.gate_bias,
-                args.out.cols,
-                args.open.rows.stride_bytes,
-                queue.send(tasks),
-                static_cast<int>(tasks.size())};
+    GatedPool launch{args.values,
+                     args.gates,
+                     args.gate_bias,
+                     args.out.cols,
+                     args.open.rows.stride_bytes,
+                     queue.send(tasks),
+                     static_cast<int>(tasks.size())};
     if (finish != nullptr) {
       launch.norm_weight = reinterpret_cast<const float*>(finish->norm_weight.data);
       launch.epsilon = finish->epsilon;
@@ -31,12 +31,12 @@ struct PoolTasks {
   }
 };
 
-void pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) {
+void gated_pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) {
   const int run_tokens = args.gate_bias.rows;
   const int open_entries = args.values.cols / args.out.cols;
   const std::size_t angle_cols = finish != nullptr ? finish->angle_rows.cols : 0;
-  // An entry that stays open may take over the state that a closing one has still to read, but not by one
-  // token. So decode has one launch, which is the same whichever entries close.
+  // An entry that stays open may reuse the state that a closing one has still to read, so it waits for a
+  // second launch. A single token cannot cause that, so decode has one launch, whichever entries close.
   PoolTasks first_launch;
   PoolTasks second_launch;
   for (int closed = 0; const SequenceSpan& sequence : args.sequences) {
@@ -67,11 +67,11 @@ void pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) {
 }  // namespace
 
 void store_kv(Queue& queue, Tensor keys, Tensor values, const PagedKv& cache) {
-  const CacheTensor stream = rows_of(cache);
+  const CacheTensor cached = rows_of(cache);
   std::vector<Move> moves;
   for (const SequenceSpan& sequence : cache.sequences) {
     for (int token = 0; token < sequence.tokens; ++token) {
-      const Tensor place = stream.entry(sequence, sequence.first_position + token);
+      const Tensor place = cached.entry(sequence, sequence.first_position + token);
       moves.push_back({row_at(keys, sequence.first_row + token), row_at(place, 0)});
       moves.push_back(
           {row_at(values, sequence.first_row + token), row_at(place.slice_cols(keys.cols, values.cols), 0)});
@@ -80,13 +80,13 @@ void store_kv(Queue& queue, Tensor keys, Tensor values, const PagedKv& cache) {
   queue.move_rows(moves, keys.cols);
 }
 
-void store_entries(Queue& queue, Tensor rows, const CacheTensor& stream,
+void store_entries(Queue& queue, Tensor rows, const CacheTensor& cached,
                    std::span<const SequenceSpan> sequences) {
   std::vector<Move> moves;
   for (int row = 0; const SequenceSpan& sequence : sequences) {
-    const int end = stream.entries_before(sequence.end_position());
-    for (int entry = stream.entries_before(sequence.first_position); entry < end; ++entry)
-      moves.push_back({row_at(rows, row++), row_at(stream.entry(sequence, entry), 0)});
+    const int end = cached.entries_before(sequence.end_position());
+    for (int entry = cached.entries_before(sequence.first_position); entry < end; ++entry)
+      moves.push_back({row_at(rows, row++), row_at(cached.entry(sequence, entry), 0)});
   }
   queue.move_rows(moves, rows.cols);
 }
@@ -103,7 +103,7 @@ void store_recent(Queue& queue, const RecentRows& recent, std::span<const Sequen
   queue.move_rows(moves, recent.fresh.cols);
 }
 
-void pool(Queue& queue, const PoolArgs& args) { pool(queue, args, nullptr); }
-void compress(Queue& queue, const CompressArgs& args) { pool(queue, args.pool, &args); }
+void gated_pool(Queue& queue, const PoolArgs& args) { gated_pool(queue, args, nullptr); }
+void compress(Queue& queue, const CompressArgs& args) { gated_pool(queue, args.pool, &args); }
 
 }  // namespace cleave::cuda

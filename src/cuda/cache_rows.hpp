@@ -6,10 +6,10 @@
 namespace cleave::cuda {
 
 void store_kv(Queue& queue, Tensor keys, Tensor values, const PagedKv& cache);
-void store_entries(Queue& queue, Tensor rows, const CacheTensor& stream,
+void store_entries(Queue& queue, Tensor rows, const CacheTensor& cached,
                    std::span<const SequenceSpan> sequences);
 void store_recent(Queue& queue, const RecentRows& recent, std::span<const SequenceSpan> sequences);
-void pool(Queue& queue, const PoolArgs& args);
+void gated_pool(Queue& queue, const PoolArgs& args);
 /// For entries of an even width, up to kPooledCols.
 void compress(Queue& queue, const CompressArgs& args);
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "cuda/attention.hpp"
 #include "cuda/backend.hpp"
@@ -19,7 +18,7 @@ class CudaDevice final : public Gpu {
       : shared_queue_(std::make_shared<Queue>(options.index, options.uses_graphs)),
         uploader_(queue_, options.threads) {}
 
-  ~CudaDevice() override { queue_.settle(); }
+  ~CudaDevice() override { queue_.wait_or_warn(); }
 
   std::shared_ptr<transport::Channel> pin(std::shared_ptr<transport::Channel> channel) override {
     return pin_channel(shared_queue_, std::move(channel));
@@ -38,7 +37,7 @@ class CudaDevice final : public Gpu {
 
   void upload(std::span<const float> values, Tensor out) override {
     expect(std::ssize(values) == std::int64_t{out.rows} * out.cols, "a value for each element");
-    queue_.pace();
+    queue_.finish_if_full();
     const std::span<std::byte> staged = queue_.stage(static_cast<std::int64_t>(values.size_bytes()));
     std::ranges::copy(std::as_bytes(values), staged.begin());
     queue_.move_rows(floats_like(out, staged), out);
@@ -114,16 +113,16 @@ class CudaDevice final : public Gpu {
   }
   void attention(const AttentionArgs& args) override { attention_.attend(args); }
 
-  void store_entries(Tensor rows, const CacheTensor& stream,
+  void store_entries(Tensor rows, const CacheTensor& cached,
                      std::span<const SequenceSpan> sequences) override {
-    cuda::store_entries(queue_, rows, stream, sequences);
+    cuda::store_entries(queue_, rows, cached, sequences);
   }
 
   void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) override {
     cuda::store_recent(queue_, recent, sequences);
   }
 
-  void pool(const PoolArgs& args) override { cuda::pool(queue_, args); }
+  void gated_pool(const PoolArgs& args) override { cuda::gated_pool(queue_, args); }
   void compress(const CompressArgs& args) override {
     if (args.norm_weight.cols % 2 != 0 || args.norm_weight.cols > kPooledCols) return Device::compress(args);
     cuda::compress(queue_, args);
@@ -162,7 +161,7 @@ class CudaDevice final : public Gpu {
     const std::span<std::byte> staged = queue_.stage(std::ssize(std::as_bytes(args.tokens)));
     queue_.run(SampleTokens{
         args.logits, partials_.reshape(*this, args.logits.rows, ceil_div(args.logits.cols, kSampleBlock)),
-        queue_.send(args.draws), reinterpret_cast<int*>(gpu_address_of(staged.data()))});
+        queue_.send(args.samples), reinterpret_cast<int*>(gpu_address_of(staged.data()))});
     fetch(staged, std::as_writable_bytes(args.tokens));
     return true;
   }

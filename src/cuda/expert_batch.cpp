@@ -15,13 +15,13 @@ MatmulKind ExpertForm::kind_for(int routes, int experts) const {
 void multiply_experts(Queue& queue, const ExpertForm& form, MatmulKind kind, const ExpertWork& work,
                       int tasks) {
   const auto multiply = [&](const MatmulTask* list, int weight_rows, int inputs) {
-    queue.run(Multiply{kind,
-                       choose_splits(kind, rows_at_once(kind) / 2, std::int64_t{tasks} * weight_rows, inputs),
-                       weight_rows, rows_at_once(kind), form.limit, tasks, list});
+    queue.run(GroupedMatmul{
+        kind, choose_splits(kind, rows_at_once(kind) / 2, std::int64_t{tasks} * weight_rows, inputs),
+        weight_rows, rows_at_once(kind), form.limit, tasks, list});
   };
-  multiply(work.ups, 2 * work.activations.cols, form.up.inputs);
+  multiply(work.ups, 2 * work.intermediates.cols, form.up.inputs);
   if (form.down.is_hadamard)
-    queue.move_rows(work.activations.slice_cols(0, form.down.inputs), work.activations, true);
+    queue.move_rows(work.intermediates.slice_cols(0, form.down.inputs), work.intermediates, true);
   multiply(work.downs, form.outputs, form.down.inputs);
 }
 

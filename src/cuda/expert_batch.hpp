@@ -5,9 +5,9 @@
 
 namespace cleave::cuda {
 
-/// Experts of one form can run together, whatever types their weights have.
+/// What experts must have in common to run in one launch. Their weights' encodings may differ.
 struct ExpertForm {
-  OperandForm up, down;
+  ActivationForm up, down;
   int outputs = 0;
   float limit = 0;
 
@@ -24,7 +24,7 @@ inline ExpertRows rows_of(const Expert& expert) {
   return {on_gpu(*expert.gate).rows, on_gpu(*expert.up).rows, on_gpu(*expert.down).rows};
 }
 
-/// Runs the two grouped products of a batch of experts. They find their work in lists on the GPU, which the
+/// Runs the two grouped matmuls of a batch of experts. They find their work in lists on the GPU, which the
 /// host or a kernel has written, so one launch serves any routes up to a capacity.
 void multiply_experts(Queue& queue, const ExpertForm& form, MatmulKind kind, const ExpertWork& work,
                       int tasks);

@@ -32,7 +32,7 @@ std::vector<ExpertRun> runs_of(std::span<const ExpertGroup> groups) {
 ExpertWork ExpertScratch::lay_out(DeviceMemory& memory, const ExpertForm& form, MatmulKind kind, int rows,
                                   int routes) {
   return {inputs.reshape(memory, rows, form.up.padded_inputs(), form.up.type_for(kind)),
-          activations.reshape(memory, routes, form.down.padded_inputs(), form.down.type_for(kind))};
+          intermediates.reshape(memory, routes, form.down.padded_inputs(), form.down.type_for(kind))};
 }
 
 void ExpertRunner::run(std::span<const ExpertGroup> groups) {
@@ -58,7 +58,7 @@ void ExpertRunner::run(std::span<const ExpertGroup> groups) {
 }
 
 void ExpertRunner::run_batch(std::span<const ExpertGroup> groups, int routes) {
-  queue_.pace();
+  queue_.finish_if_full();
   const ExpertForm form = ExpertForm::of(*groups.front().expert);
   const std::vector<ExpertRun> runs = runs_of(groups);
   const MatmulKind kind = form.kind_for(routes, static_cast<int>(runs.size()));

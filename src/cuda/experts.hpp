@@ -8,10 +8,10 @@ namespace cleave::cuda {
 
 /// The rows that a batch of experts passes through. One set serves all batches, which run one at a time.
 struct ExpertScratch {
-  Scratch inputs, activations, results;
+  Scratch inputs, intermediates, results;
   Scratch row_of_route, tasks, terms;  // where the GPU lists its own work
 
-  /// Without lists.
+  /// Sizes the inputs and the intermediates. The caller adds the results and the lists.
   ExpertWork lay_out(DeviceMemory& memory, const ExpertForm& form, MatmulKind kind, int rows, int routes);
 };
 

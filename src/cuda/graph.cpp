@@ -8,8 +8,8 @@
 namespace cleave::cuda {
 
 bool GraphCache::replay(const Batch& batch, cudaStream_t stream, const std::function<void()>& enqueue) {
-  constexpr std::size_t kLeastLaunches = 3;  // fewer start no sooner as a graph
-  if (batch.size() < kLeastLaunches) return false;
+  constexpr std::size_t kMinLaunches = 3;  // fewer start no sooner as a graph
+  if (batch.size() < kMinLaunches) return false;
   if (launches_ > kMaxLaunches) evict();
   const auto [place, is_new] = entries_.try_emplace(batch);
   launches_ += is_new ? batch.size() : 0;
@@ -26,7 +26,7 @@ bool GraphCache::replay(const Batch& batch, cudaStream_t stream, const std::func
 }
 
 GraphCache::Graph GraphCache::capture(cudaStream_t stream, const std::function<void()>& enqueue) {
-  // Other threads may go on waiting for their own streams.
+  // Other threads may go on waiting for their own CUDA streams.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
   std::exception_ptr failure;
   try {

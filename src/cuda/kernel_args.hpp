@@ -11,9 +11,10 @@
 #include "tensor/routing.hpp"
 #include "tensor/sampling.hpp"
 #include "tensor/tensor.hpp"
+#include "tensor/weight_encoding.hpp"
 
-// What each kernel is told. This is all that the host's compiler sees of them. Every pointer is the GPU's.
-// Launches are compared, so that a batch that repeats can be replayed as a graph.
+// The arguments of each kernel, which are all that the host's compiler sees of it. Every pointer is the
+// GPU's. Launches are compared, so that a batch that repeats can be replayed as a CUDA graph.
 namespace cleave::cuda {
 
 struct Row {
@@ -33,7 +34,7 @@ struct FetchLists {
   auto operator<=>(const FetchLists&) const = default;
 };
 
-/// One with no data does nothing.
+/// A move whose source has no data does nothing.
 struct Move {
   Row from, to;
 };
@@ -43,7 +44,7 @@ struct MoveRows {
   int count = 0;
   int cols = 0;
   int padded_cols = 0;         // of a target, which ends in zeros
-  bool uses_hadamard = false;  // as for WeightFormat::hadamard; a source in int8 is mixed already
+  bool uses_hadamard = false;  // see WeightFormat::hadamard; a source in int8 is rotated already
   const Move* moves = nullptr;
   Tensor from, to;  // if there is no list
   auto operator<=>(const MoveRows&) const = default;
@@ -77,7 +78,7 @@ struct AddScaled {
 
 struct Rope {
   Tensor heads, angles;
-  bool pairs_neighbours = false;
+  bool is_interleaved = false;
   float direction = 1;
   auto operator<=>(const Rope&) const = default;
 };
@@ -94,10 +95,10 @@ struct SumTerms {
   auto operator<=>(const SumTerms&) const = default;
 };
 
-/// A weight's inputs are padded with zeros to a multiple of this, and so are its operands.
+/// A weight's inputs are padded with zeros to a multiple of this, and so are its activations.
 constexpr int kInputUnit = 128;
 
-/// A row for each output: its values, and then its scales. Those of mxfp4 are E8M0, and the others float32.
+/// A row for each output: its values, and then its scales, in the encoding's ScaleType.
 /// A word of mxfp4 has its even values in the low half and its odd ones in the high, to be decoded in pairs.
 struct WeightRows {
   std::byte* data = nullptr;
@@ -105,7 +106,7 @@ struct WeightRows {
   float* bias = nullptr;
   int outputs = 0;
   int padded_inputs = 0;
-  DType dtype = DType::float32;
+  WeightEncoding encoding = WeightEncoding::float32;
   auto operator<=>(const WeightRows&) const = default;
 };
 
@@ -131,12 +132,12 @@ struct Dequantize {
   auto operator<=>(const Dequantize&) const = default;
 };
 
-/// One with no rows in `out` does nothing.
+/// One matmul of a launch. A task with no rows in `out` does nothing.
 struct MatmulTask {
   WeightRows weight;
-  WeightRows up;  // if it has data, `weight` is the gate beside it, and `out` gets their activation
-  Tensor operands;
-  const int* rows = nullptr;  // of the operands, one for each row of `out`; null is all in order
+  WeightRows up;  // if it has data, `weight` is the gate beside it, and `out` gets their SwiGLU
+  Tensor activations;
+  const int* rows = nullptr;  // of the activations, one for each row of `out`; null is all in order
   Tensor out;                 // of any floating type; columns past the weight's outputs become zero
   auto operator<=>(const MatmulTask&) const = default;
 };
@@ -145,12 +146,12 @@ struct MatmulTask {
 enum class MatmulKind : int { exact = 4, few_rows = 8, some_rows = 32, many_rows = 64 };
 constexpr int rows_at_once(MatmulKind kind) { return static_cast<int>(kind); }
 
-/// How a block's warps lie over a product.
+/// How a block's warps are laid over a matmul.
 struct MatmulShape {
   int warps = 8;
-  int warp_weight_rows = 0;  // a gated output takes two
-  int operand_values = 0;    // in each of two buffers of shared memory
-  int max_splits = 8;        // of the inputs among the warps
+  int warp_weight_rows = 0;   // a gated output takes two
+  int activation_values = 0;  // in each of two buffers of shared memory
+  int max_splits = 8;         // split-K, among the warps
 
   static constexpr MatmulShape of(MatmulKind kind) {
     if (kind == MatmulKind::exact) return {8, 4, 0, 8};
@@ -159,22 +160,22 @@ struct MatmulShape {
   }
 };
 
-/// Products with weights of any types and shapes. Operands are padded and aligned, in float32 if the kind is
-/// exact and otherwise in the 16-bit type that suits the weight. With `few_rows`, any float32 rows will do
+/// Matmuls of weights of any encodings and shapes. Activations are padded and aligned, in float32 if the kind
+/// is exact and otherwise in the 16-bit type that suits the weight. With `few_rows`, any float32 rows will do
 /// that fit both buffers.
-struct Multiply {
+struct GroupedMatmul {
   static constexpr int kOwnTasks = 8;
 
   MatmulKind kind = MatmulKind::exact;
   int splits = 1;
   int max_weight_rows = 0;  // of a task
   int max_rows = 0;
-  float limit = 0;  // of an activation
+  float limit = 0;  // of SwiGLU
   int task_count = 0;
   const MatmulTask* tasks = nullptr;
   /// If there is no list. These let a block fetch weights while earlier kernels still run.
   std::array<MatmulTask, kOwnTasks> own_tasks{};
-  auto operator<=>(const Multiply&) const = default;
+  auto operator<=>(const GroupedMatmul&) const = default;
 };
 
 constexpr int kMaxExperts = 1024;
@@ -203,17 +204,17 @@ struct ExpertRows {
 
 /// The rows and lists through which a batch of experts runs. Routes are in the order of their experts.
 struct ExpertWork {
-  Tensor inputs, activations, results;
+  Tensor inputs, intermediates, results;
   int* row_of_route = nullptr;  // among the inputs
   MatmulTask* ups = nullptr;
   MatmulTask* downs = nullptr;
 
   constexpr MatmulTask up_task(const ExpertRows& expert, int first, int routes) const {
-    return {expert.gate, expert.up, inputs, row_of_route + first, activations.slice_rows(first, routes)};
+    return {expert.gate, expert.up, inputs, row_of_route + first, intermediates.slice_rows(first, routes)};
   }
   constexpr MatmulTask down_task(const ExpertRows& expert, int first, int routes) const {
     return {
-        expert.down, {}, activations.slice_rows(first, routes), nullptr, results.slice_rows(first, routes)};
+        expert.down, {}, intermediates.slice_rows(first, routes), nullptr, results.slice_rows(first, routes)};
   }
   auto operator<=>(const ExpertWork&) const = default;
 };
@@ -247,7 +248,7 @@ struct AttentionTask {
 
 constexpr int kMaxKeyCols = 640;
 constexpr int kMaxValueCols = 512;
-constexpr int kMaxParts = 64;
+constexpr int kMaxKvSplits = 64;
 
 /// The queries of a block, which takes as many keys at a time. `exact` is float32 arithmetic. The others use
 /// tensor cores: `narrow` for heads of up to kNarrowCols, and `wide` for keys and values within kMaxKeyCols.
@@ -273,8 +274,8 @@ struct Attend {
   float scale = 1;
   DType cache_dtype = DType::float32;
   PagedRows entries;
-  int entry_window = 0;        // a token sees only so many; 0 is all
-  const int* picks = nullptr;  // [tokens, top_k] rows of `entries`, for tokens with more entries than that
+  int entry_window = 0;             // a token sees only so many; 0 is all
+  const int* top_k_rows = nullptr;  // [tokens, top_k] rows of `entries`, for tokens that have more
   int top_k = 0;
   Tensor ring, fresh;
   int ring_rows = 0;
@@ -283,14 +284,14 @@ struct Attend {
   const AttentionTask* tasks = nullptr;
   int task_count = 0;
   int max_queries = 0;  // of a task
-  /// Split-KV: with several parts, a task's keys are shared among blocks. Each leaves a row in `partials` for
-  /// each query: its mean, its peak and its total.
-  int parts = 1;
+  /// Split-KV: with several splits, a task's keys are shared among blocks. Each leaves a row in `partials`
+  /// for each query: its mean, its peak and its total.
+  int kv_splits = 1;
   Tensor partials;
   auto operator<=>(const Attend&) const = default;
 };
 
-struct PickTask {
+struct TopKTask {
   int row = 0;
   int first_page = 0;
   int entries = 0;
@@ -305,11 +306,11 @@ constexpr int kEntriesAtOnce = 128;
 struct SelectTopK {
   PagedRows keys;
   Tensor queries, weights;
-  const PickTask* tasks = nullptr;
+  const TopKTask* tasks = nullptr;
   Tensor scores;  // a row for each task
   int block_entries = 0;
   int top_k = 0;
-  int* picks = nullptr;
+  int* top_k_rows = nullptr;
   Tensor attention_queries;
   auto operator<=>(const SelectTopK&) const = default;
 };
@@ -327,23 +328,22 @@ struct PoolTask {
 
 constexpr int kPooledCols = 512;  // of a block
 
-struct Pool {
+struct GatedPool {
   Tensor values, gates, gate_bias;
   int cols = 0;
   std::int64_t state_stride_bytes = 0;
   const PoolTask* tasks = nullptr;
   int task_count = 0;
-  // With a gain, entries of up to kPooledCols are finished as for CompressArgs.
+  // With a norm weight, entries of up to kPooledCols are finished as for CompressArgs.
   const float* norm_weight = nullptr;
   float epsilon = 0;
   const float* angles = nullptr;  // a row for each task
   int angle_cols = 0;
-  auto operator<=>(const Pool&) const = default;
+  auto operator<=>(const GatedPool&) const = default;
 };
 
-constexpr int kMaxStreams = 8;
-
-constexpr int kProjectedCols = 512;
+constexpr int kMaxStreams = 8;       // of the residual
+constexpr int kProjectedCols = 512;  // of a block of the hyper-connection's projection
 
 /// As for HcPreArgs.
 struct HcPre {
@@ -366,14 +366,14 @@ struct HcPost {
 struct SampleTokens {
   Tensor logits;
   Tensor peaks;  // of each kSampleBlock logits
-  const Sample* draws = nullptr;
+  const Sample* samples = nullptr;
   int* tokens = nullptr;
   auto operator<=>(const SampleTokens&) const = default;
 };
 
 using Launch = std::variant<FetchLists, MoveRows, RmsNorm, Clamp, MoveOverflowToKeys, AddScaled, Rope,
-                            SumTerms, RoundToMxfp4, Embed, Dequantize, Multiply, ChooseExperts, GroupRoutes,
-                            Attend, SelectTopK, Pool, HcPre, HcPost, SampleTokens>;
+                            SumTerms, RoundToMxfp4, Embed, Dequantize, GroupedMatmul, ChooseExperts,
+                            GroupRoutes, Attend, SelectTopK, GatedPool, HcPre, HcPost, SampleTokens>;
 
 struct LaunchSite {
   cudaStream_t stream = nullptr;

@@ -1,10 +1,10 @@
 // The one file for nvcc: which kernels each launch starts.
 #include "cuda/kernels/attention.cuh"
-#include "cuda/kernels/encoding.cuh"
+#include "cuda/kernels/convert_rows.cuh"
 #include "cuda/kernels/exact_matmul.cuh"
+#include "cuda/kernels/gated_pool.cuh"
 #include "cuda/kernels/hyper_connection.cuh"
 #include "cuda/kernels/indexer_top_k.cuh"
-#include "cuda/kernels/pooling.cuh"
 #include "cuda/kernels/routing.cuh"
 #include "cuda/kernels/rows.cuh"
 #include "cuda/kernels/sampling.cuh"
@@ -43,12 +43,12 @@ struct Starter {
   cudaError_t operator()(const Dequantize& args) const { return run<DequantizeKernel>(args); }
   cudaError_t operator()(const ChooseExperts& args) const { return run<ChooseExpertsKernel>(args); }
   cudaError_t operator()(const GroupRoutes& args) const { return run<GroupRoutesKernel>(args); }
-  cudaError_t operator()(const Pool& args) const { return run<PoolKernel>(args); }
+  cudaError_t operator()(const GatedPool& args) const { return run<GatedPoolKernel>(args); }
   cudaError_t operator()(const SampleTokens& args) const {
     return run<FindPeaksKernel, SampleTokensKernel>(args);
   }
 
-  cudaError_t operator()(const Multiply& args) const {
+  cudaError_t operator()(const GroupedMatmul& args) const {
     using enum MatmulKind;
     switch (args.kind) {
       case few_rows: return run<TensorCoreMatmulKernel<few_rows>>(args);
@@ -61,12 +61,12 @@ struct Starter {
   template <AttentionKind kind>
   cudaError_t attend(const Attend& args) const {
     if (args.cache_dtype == DType::float16)
-      return run<AttendKernel<kind, DType::float16>, MergePartsKernel>(args);
-    return run<AttendKernel<kind, DType::bfloat16>, MergePartsKernel>(args);
+      return run<AttendKernel<kind, DType::float16>, MergeKvSplitsKernel>(args);
+    return run<AttendKernel<kind, DType::bfloat16>, MergeKvSplitsKernel>(args);
   }
 
   cudaError_t operator()(const Attend& args) const {
-    if (args.kind == AttentionKind::exact) return run<ExactAttendKernel, MergePartsKernel>(args);
+    if (args.kind == AttentionKind::exact) return run<ExactAttendKernel, MergeKvSplitsKernel>(args);
     return args.kind == AttentionKind::wide ? attend<AttentionKind::wide>(args)
                                             : attend<AttentionKind::narrow>(args);
   }

@@ -6,13 +6,13 @@
 
 namespace cleave::cuda {
 
-/// Among how many of a block's warps to split the inputs, so that few weights still give blocks for every SM.
+/// Split-K: among how many warps to split the inputs, so that a small weight still gives every SM a block.
 int choose_splits(MatmulKind kind, int rows, std::int64_t weight_rows, int inputs);
-/// That saves a launch, which at decode costs as much as a small product.
-bool can_multiply_as_they_are(Tensor rows, int task_rows, const OperandForm& form, MatmulKind kind);
+/// Whether the kernel can read `rows` in place. That saves a launch, which costs as much as a small GEMV.
+bool can_skip_packing(Tensor rows, int task_rows, const ActivationForm& form, MatmulKind kind);
 
-/// Dense products: by cuBLAS where there are rows enough and it can have the exact weights, and else by our
-/// kernels, several in a launch.
+/// Dense matmuls: by cuBLAS where there are enough rows and it can be given the weights' exact values, and
+/// else by our kernels, several in a launch.
 class DenseMatmul {
  public:
   DenseMatmul(DeviceMemory& memory, Queue& queue, Blas& blas) : memory_(memory), queue_(queue), blas_(blas) {}
@@ -23,19 +23,19 @@ class DenseMatmul {
  private:
   struct Matmul {
     const GpuWeight* weight = nullptr;
-    Tensor operands, out;
+    Tensor activations, out;
   };
 
-  /// `x` may hold the rows of several products, which have `rows` each.
-  Tensor operands_of(Tensor x, int rows, const OperandForm& form);
-  /// Their weights have one form.
-  void multiply(std::span<const Matmul> products);
-  void multiply_by_blas(const Matmul& product);
+  /// `x` may hold the rows of several matmuls, which have `rows` each.
+  Tensor pack_activations(Tensor x, int rows, const ActivationForm& form);
+  /// All their weights must take one form of activations.
+  void multiply(std::span<const Matmul> matmuls);
+  void multiply_by_blas(const Matmul& matmul);
 
   DeviceMemory& memory_;
   Queue& queue_;
   Blas& blas_;
-  Scratch operands_, dequantized_;
+  Scratch activations_, dequantized_;
 };
 
 }  // namespace cleave::cuda

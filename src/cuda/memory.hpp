@@ -27,7 +27,7 @@ class Windows {
  public:
   void add(std::byte* on_gpu, std::span<std::byte> on_host) { ranges_[on_gpu] = on_host; }
   void remove(std::byte* on_gpu) { ranges_.erase(on_gpu); }
-  bool are_none() const { return ranges_.empty(); }
+  bool empty() const { return ranges_.empty(); }
   /// Null for a place that is in none of them.
   std::byte* host_address_of(std::byte* on_gpu) const;
 

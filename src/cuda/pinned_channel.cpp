@@ -16,7 +16,7 @@ class PinnedChannel final : public transport::ChannelWrapper {
   }
 
   ~PinnedChannel() override {
-    queue_->settle();
+    queue_->wait_or_warn();
     queue_->windows().remove(gpu_memory_);
     static_cast<void>(cudaHostUnregister(memory_.data()));
   }

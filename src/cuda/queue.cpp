@@ -9,8 +9,8 @@
 
 namespace cleave::cuda {
 
-Queue::Queue(int gpu, bool uses_graphs, std::chrono::milliseconds patience)
-    : gpu_(gpu), uses_graphs_(uses_graphs), patience_(patience), stream_(nullptr, cudaStreamDestroy) {
+Queue::Queue(int gpu, bool uses_graphs, std::chrono::milliseconds hang_timeout)
+    : gpu_(gpu), uses_graphs_(uses_graphs), hang_timeout_(hang_timeout), stream_(nullptr, cudaStreamDestroy) {
   check(cudaSetDevice(gpu), fmt::format("use GPU {}", gpu));
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
@@ -116,7 +116,7 @@ std::byte* Queue::send_bytes(std::span<const std::byte> bytes) {
 
 void Queue::wait() {
   submit();
-  const Clock::time_point deadline = Clock::now() + patience_;
+  const Clock::time_point deadline = Clock::now() + hang_timeout_;
   while (is_busy_) {
     const cudaError_t status = cudaStreamQuery(stream_.get());
     is_busy_ = status == cudaErrorNotReady;
@@ -126,13 +126,13 @@ void Queue::wait() {
       // Nobody waits so long a second time.
       throw Error(
           "GPU {} has not finished its work in {:g} seconds, and seems to hang; see what nvidia-smi says",
-          gpu_, std::chrono::duration<double>(std::exchange(patience_, {})).count());
+          gpu_, std::chrono::duration<double>(std::exchange(hang_timeout_, {})).count());
     }
   }
   settled_operations_ = operations_;
 }
 
-void Queue::settle() noexcept {
+void Queue::wait_or_warn() noexcept {
   try {
     wait();
   } catch (const std::exception& error) {
@@ -150,7 +150,7 @@ void Queue::finish() {
   staged_bytes_ = sent_list_bytes_ = fetched_list_bytes_ = 0;
 }
 
-void Queue::pace() {
+void Queue::finish_if_full() {
   constexpr std::size_t kMaxBuffers = 1 << 14;
   if (staged_bytes_ > 64 * kMiB || in_use_.size() > kMaxBuffers || sent_list_bytes_ > kListBytes * 3 / 4)
     finish();

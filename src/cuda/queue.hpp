@@ -14,22 +14,22 @@
 
 namespace cleave::cuda {
 
-/// A stream, and the memory in which the host hands things to its work. That memory lasts until `finish`.
+/// A CUDA stream, and the staging memory through which the host feeds it. That memory lasts until `finish`.
 ///
 /// Launches are recorded, and submitted in batches. What changes from step to step lies in lists, which one
 /// kernel fetches for the whole batch, so decode repeats its batches and they replay as graphs.
 /// For one thread at a time.
 class Queue : public std::enable_shared_from_this<Queue> {
  public:
-  /// No step keeps a sound GPU busy for nearly so long.
-  static constexpr std::chrono::milliseconds kPatience = std::chrono::minutes(2);
+  /// No step keeps a healthy GPU busy for nearly so long.
+  static constexpr std::chrono::milliseconds kHangTimeout = std::chrono::minutes(2);
 
-  explicit Queue(int gpu, bool uses_graphs = false, std::chrono::milliseconds patience = kPatience);
+  explicit Queue(int gpu, bool uses_graphs = false, std::chrono::milliseconds hang_timeout = kHangTimeout);
   Queue(const Queue&) = delete;
   ~Queue();
 
   int gpu() const { return gpu_; }
-  /// For work of another kind, which is to follow all launches so far.
+  /// For work that is no Launch, such as cuBLAS's. It follows all launches so far.
   cudaStream_t stream();
   std::int64_t graph_replays() const { return graphs_.replays(); }
 
@@ -46,11 +46,11 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// Launches made within `work` are dropped.
   void rehearse(const std::function<void()>& work);
 
-  /// On the GPU. It is freed in the stream's order, so nobody waits. The queue must be in a shared_ptr.
+  /// GPU memory that is freed in the stream's order, so nobody waits. The queue must be in a shared_ptr.
   Buffer allocate(std::int64_t bytes);
-  /// On the GPU.
+  /// GPU memory, until `finish`.
   std::byte* borrow(std::int64_t bytes) { return in_use_.emplace_back(on_gpu_.take(bytes)).get(); }
-  /// Pinned memory.
+  /// Pinned memory, until `finish`.
   std::span<std::byte> stage(std::int64_t bytes);
   void copy_staged(std::span<const std::byte> staged, std::byte* target);
   /// `bytes` may change as soon as this returns.
@@ -65,14 +65,14 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// Throws if the GPU seems to hang.
   void wait();
   /// The same for a destructor, which has nobody to tell of a failure.
-  void settle() noexcept;
+  void wait_or_warn() noexcept;
   /// Waits, and takes back the memory.
   void finish();
   std::int64_t finishes() const { return finishes_; }
   /// For the next `finish` to call, while staged memory still holds what kernels wrote.
   void on_finish(std::function<void()> call) { finishers_.push_back(std::move(call)); }
   /// Finishes if much has been staged. Call it between operations.
-  void pace();
+  void finish_if_full();
 
   /// The pinned windows of links.
   Windows& windows() { return windows_; }
@@ -93,7 +93,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   int gpu_;
   bool uses_graphs_;
-  std::chrono::milliseconds patience_;
+  std::chrono::milliseconds hang_timeout_;
   bool can_overlap_ = false;
   std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)> stream_;
   Batch batch_;
@@ -104,14 +104,14 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::int64_t operations_ = 0;
   std::int64_t settled_operations_ = 0;
 
-  Buffer pinned_lists_, lists_;  // twins
+  Buffer pinned_lists_, lists_;  // the same lists, on the host and on the GPU
   int sent_list_bytes_ = 0;
   int fetched_list_bytes_ = 0;
   Arena pinned_{allocate_pinned};
   Arena on_gpu_{allocate_on_gpu};
   std::vector<Buffer> in_use_;
   std::int64_t staged_bytes_ = 0;
-  std::vector<void*> released_;  // but perhaps named in the batch
+  std::vector<void*> released_;  // freed after the batch, which may still name them
   std::vector<std::function<void()>> finishers_;
   Windows windows_;
 };

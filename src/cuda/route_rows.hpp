@@ -5,7 +5,7 @@
 namespace cleave::cuda {
 
 /// Writes rows to their holders. A kernel that wrote to a link's pinned window would have to be waited for,
-/// so a few rows come to the host with their routes, and the host writes those.
+/// so a small batch of rows is fetched along with its routes, and the host writes those.
 class Dispatcher {
  public:
   static constexpr std::int64_t kMaxFetchedBytes = kMiB / 2;  // which take as long to copy as a wait does

@@ -10,7 +10,7 @@ namespace {
 
 struct GpuRoutes : Routes {
   const Route* on_gpu = nullptr;  // while they are pending
-  int max_repeats = 1;  // of an expert among a token's routes, which only a table of tokens can have
+  int max_repeats = 1;            // of an expert among a token's routes, which only hash routing can have
 };
 
 template <typename T>
@@ -35,56 +35,56 @@ class GpuExpertTable final : public ExpertTable {
       const std::span bytes = std::as_bytes(std::span(rows));
       const auto count =
           std::ranges::count_if(rows, [](const ExpertRows& each) { return each.up.data != nullptr; });
-      parts_.push_back({form, static_cast<int>(count), memory.allocate(std::ssize(bytes))});
-      queue.copy_in(bytes, parts_.back().rows.get());
+      sets_.push_back({form, static_cast<int>(count), memory.allocate(std::ssize(bytes))});
+      queue.copy_in(bytes, sets_.back().rows.get());
     }
   }
 
   void run(Tensor rows, const Routes& pending, Tensor out) override {
     expect(pending.are_pending, "routes that are still on the GPU");
     const auto& routes = static_cast<const GpuRoutes&>(pending);
-    const auto routes_to = [&](const Part& part) {
-      return rows.rows * std::min(routes.per_token, part.experts * routes.max_repeats);
+    const auto routes_to = [&](const ExpertSet& set) {
+      return rows.rows * std::min(routes.per_token, set.experts * routes.max_repeats);
     };
     int all_routes = 0;
-    for (const Part& part : parts_) all_routes += routes_to(part);
+    for (const ExpertSet& set : sets_) all_routes += routes_to(set);
     const Tensor results = scratch_.results.reshape(memory_, all_routes, out.cols, result_type_);
     Term* const terms = list_in<Term>(scratch_.terms, memory_, rows.rows * routes.per_token);
-    for (int first = 0; const Part& part : parts_) {
-      run(part, rows, routes, results.slice_rows(first, routes_to(part)), terms);
-      first += routes_to(part);
+    for (int first = 0; const ExpertSet& set : sets_) {
+      run(set, rows, routes, results.slice_rows(first, routes_to(set)), terms);
+      first += routes_to(set);
     }
     queue_.run(SumTerms{terms, routes.per_token, out});
   }
 
  private:
   /// The experts of one form. A shared expert that is wider than the rest has its own.
-  struct Part {
+  struct ExpertSet {
     ExpertForm form;
     int experts = 0;
     Buffer rows;  // an ExpertRows for each expert of the layer
   };
 
-  void run(const Part& part, Tensor rows, const GpuRoutes& routes, Tensor results, Term* terms) {
-    const int max_experts = std::min(results.rows, part.experts);
-    const MatmulKind kind = part.form.kind_for(results.rows, max_experts);
+  void run(const ExpertSet& set, Tensor rows, const GpuRoutes& routes, Tensor results, Term* terms) {
+    const int max_experts = std::min(results.rows, set.experts);
+    const MatmulKind kind = set.form.kind_for(results.rows, max_experts);
     // Each expert's last task may be short.
     const int tasks = max_experts + (results.rows - max_experts) / rows_at_once(kind);
-    ExpertWork work = scratch_.lay_out(memory_, part.form, kind, rows.rows, results.rows);
+    ExpertWork work = scratch_.lay_out(memory_, set.form, kind, rows.rows, results.rows);
     work.results = results;
     work.row_of_route = list_in<int>(scratch_.row_of_route, memory_, results.rows);
     work.ups = list_in<MatmulTask>(scratch_.tasks, memory_, 2 * tasks);
     work.downs = work.ups + tasks;
     const int task_rows = std::min(rows.rows * routes.max_repeats, rows_at_once(kind));
-    if (can_multiply_as_they_are(rows, task_rows, part.form.up, kind)) {
+    if (can_skip_packing(rows, task_rows, set.form.up, kind)) {
       work.inputs = rows;
     } else {
-      queue_.move_rows(rows, work.inputs, part.form.up.is_hadamard);
+      queue_.move_rows(rows, work.inputs, set.form.up.is_hadamard);
     }
     queue_.run(GroupRoutes{routes.on_gpu, rows.rows * routes.per_token, routes.per_token,
-                           reinterpret_cast<const ExpertRows*>(part.rows.get()), experts_, rows_at_once(kind),
+                           reinterpret_cast<const ExpertRows*>(set.rows.get()), experts_, rows_at_once(kind),
                            tasks, work, terms});
-    multiply_experts(queue_, part.form, kind, work, tasks);
+    multiply_experts(queue_, set.form, kind, work, tasks);
   }
 
   DeviceMemory& memory_;
@@ -92,7 +92,7 @@ class GpuExpertTable final : public ExpertTable {
   ExpertScratch& scratch_;
   int experts_;
   DType result_type_;
-  std::vector<Part> parts_;
+  std::vector<ExpertSet> sets_;
 };
 
 const float* floats_or_null(const std::optional<Tensor>& tensor) {

@@ -68,14 +68,14 @@ CLEAVE_DEVICE void store(T* place, T value) {
   *place = value;
 }
 
-/// What no kernel of the batch writes.
+/// For memory that no kernel of the batch writes.
 template <typename T>
 CLEAVE_DEVICE T load_weight(const T* place) {
   return load(place);
 }
 
 /// The same for 16 bytes that are read once, and so bypass L1.
-CLEAVE_DEVICE void stream_weights(std::uint32_t (&words)[4], const void* place) {
+CLEAVE_DEVICE void load_weights_once(std::uint32_t (&words)[4], const void* place) {
   asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(place));
@@ -131,14 +131,13 @@ CLEAVE_DEVICE void multiply_add(float (&sums)[4], const std::uint32_t (&left)[4]
 #undef CLEAVE_MMA
 }
 
-/// `prmt`: each nibble of `selector` picks a byte of `word`, or with 8 added, eight copies of its sign. 4
-/// picks zero.
-CLEAVE_DEVICE std::uint32_t pick_bytes(std::uint32_t word, std::uint32_t selector) {
+/// `prmt`: each nibble of `selector` names a byte of `word` (4 is zero), or with 8 added, copies of its sign.
+CLEAVE_DEVICE std::uint32_t permute_bytes(std::uint32_t word, std::uint32_t selector) {
   asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(selector));
   return word;
 }
 
-/// Of pairs of bfloat16, subnormal ones too.
+/// Multiplies pairs of bfloat16, subnormal ones too.
 CLEAVE_DEVICE std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
   return a;
@@ -175,13 +174,13 @@ CLEAVE_DEVICE std::uint16_t narrow_to_bfloat16(float x) {
 }
 
 template <typename Kernel>
-constexpr int least_resident_blocks() {
+constexpr int min_resident_blocks() {
   if constexpr (requires { Kernel::kResidentBlocks; }) return Kernel::kResidentBlocks;
   return 1;
 }
 
 template <typename Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, least_resident_blocks<Kernel>())
+__global__ void __launch_bounds__(Kernel::kThreads, min_resident_blocks<Kernel>())
     enter(const __grid_constant__ Kernel kernel) {
   extern __shared__ __align__(128) unsigned char shared[];
 #if __CUDA_ARCH__ >= 900

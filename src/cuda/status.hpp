@@ -13,7 +13,7 @@ inline void check(cudaError_t status, std::string_view action) {
   if (status != cudaSuccess) throw Error("CUDA cannot {}: {}", action, cudaGetErrorString(status));
 }
 
-/// Waits for all streams, before memory that they may use is given up. A destructor has nobody to tell of a
+/// Waits for all CUDA streams, before memory that they may use is freed. A destructor has nobody to tell of a
 /// failure, which the next call meets again.
 inline void await_gpu() { static_cast<void>(cudaDeviceSynchronize()); }
 

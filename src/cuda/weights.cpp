@@ -9,16 +9,15 @@
 namespace cleave::cuda {
 namespace {
 
-std::int64_t stride_of(DType dtype, int cols) {
+std::int64_t stride_of(WeightEncoding encoding, int cols) {
   constexpr std::int64_t kBurstBytes = 64;
-  const int block = scale_block(dtype);
-  const std::int64_t scales = !is_quantized(dtype) ? 0 : block == 0 ? 1 : ceil_div(cols, block);
-  const std::int64_t scale_bytes = dtype == DType::mxfp4 ? 1 : size_of(DType::float32);
-  return round_up(value_bytes(dtype, cols) + scales * scale_bytes, kBurstBytes);
+  const EncodingInfo& info = info_of(encoding);
+  const std::int64_t scales = info.scale_block == 0 ? 1 : ceil_div(cols, info.scale_block);
+  return round_up(value_bytes(encoding, cols) + scales * size_of(info.scale_type), kBurstBytes);
 }
 
-void write_scales(DType dtype, std::span<const float> scales, std::byte* out) {
-  if (dtype != DType::mxfp4) {
+void write_scales(ScaleType type, std::span<const float> scales, std::byte* out) {
+  if (type == ScaleType::float32) {
     std::memcpy(out, scales.data(), scales.size_bytes());
     return;
   }
@@ -42,9 +41,9 @@ bool has_nan(std::span<const std::uint8_t> codes) {
   return largest == 0x7F;
 }
 
-DType operand_type(WeightFormat format) {
+DType activation_type(WeightFormat format) {
   if (format.exact) return DType::float32;
-  return is_quantized(format.storage) ? DType::bfloat16 : format.storage;
+  return is_quantized(format.encoding) ? DType::bfloat16 : dtype_of(format.encoding);
 }
 
 }  // namespace
@@ -52,29 +51,28 @@ DType operand_type(WeightFormat format) {
 std::unique_ptr<const Weight> WeightUploader::pack(const StoredMatrix& matrix, std::span<const float> bias,
                                                    WeightFormat format) {
   expect(bias.empty() || std::ssize(bias) == matrix.rows, "a bias for each output");
-  const bool keeps_codes = is_quantized(matrix.dtype) && matrix.dtype == format.storage && !format.hadamard;
-  expect(keeps_codes || format.storage != DType::float8, "a format that values can be rounded to");
+  const bool keeps_codes = format.keeps_codes_of(matrix);
+  const bool is_mxfp4 = format.encoding == WeightEncoding::mxfp4;
+  expect(keeps_codes || is_mxfp4 || scale_block(format.encoding) == 0,
+         "a format that values can be rounded to");
 
   auto weight = std::make_unique<GpuWeight>();
   const int outputs = weight->outputs = static_cast<int>(matrix.rows);
   weight->inputs = static_cast<int>(matrix.cols);
-  weight->form = {operand_type(format), weight->inputs, format.hadamard};
-  weight->can_widen = keeps_codes || format.storage == DType::mxfp4;
-  const std::int64_t stride = stride_of(format.storage, weight->form.padded_inputs());
+  weight->form = {activation_type(format), weight->inputs, format.hadamard};
+  weight->can_widen = keeps_codes || is_mxfp4;
+  const std::int64_t stride = stride_of(format.encoding, weight->form.padded_inputs());
   weight->memory = queue_.allocate(outputs * stride + static_cast<std::int64_t>(bias.size_bytes()));
   std::byte* const end = weight->memory.get() + outputs * stride;
-  weight->rows = {weight->memory.get(),
-                  stride,
-                  bias.empty() ? nullptr : reinterpret_cast<float*>(end),
-                  outputs,
-                  weight->form.padded_inputs(),
-                  format.storage};
+  auto* const biases = bias.empty() ? nullptr : reinterpret_cast<float*>(end);
+  weight->rows = {weight->memory.get(),         stride,         biases, outputs,
+                  weight->form.padded_inputs(), format.encoding};
   queue_.copy_in(std::as_bytes(bias), end);
 
   const std::int64_t staged_row_bytes = keeps_codes ? stride : row_bytes(DType::float32, weight->inputs);
   const auto part_rows = static_cast<int>(ceil_div(32 * kMiB, staged_row_bytes));
   for (int first = 0; first < outputs; first += part_rows) {
-    queue_.pace();
+    queue_.finish_if_full();
     const WeightRows part = slice_outputs(weight->rows, first, std::min(part_rows, outputs - first));
     if (keeps_codes) {
       weight->can_widen &= upload_codes(matrix, first, part);
@@ -97,26 +95,29 @@ void WeightUploader::for_each_strip(const WeightRows& part, const Read& read) {
 
 bool WeightUploader::upload_codes(const StoredMatrix& matrix, int first_row, const WeightRows& part) {
   const std::span<std::byte> staged = queue_.stage(part.outputs * part.stride_bytes);
-  const std::int64_t bytes = value_bytes(part.dtype, matrix.cols);
+  const std::int64_t bytes = value_bytes(part.encoding, matrix.cols);
   const std::int64_t scales = matrix.codes.scales_in(matrix.cols);
-  const std::int64_t padded_bytes = value_bytes(part.dtype, part.padded_inputs);
-  std::atomic<bool> are_exponents = true;
+  const std::int64_t padded_bytes = value_bytes(part.encoding, part.padded_inputs);
+  const ScaleType scale_type = info_of(part.encoding).scale_type;
+  std::atomic<bool> are_powers_of_two = true;
   for_each_strip(part, [&](int first, int count) {
     Codes codes = matrix.codes.read({first_row + first, count, 0, matrix.cols});
-    if (part.dtype != DType::mxfp4 && !std::ranges::all_of(codes.scales, is_exponent)) are_exponents = false;
+    if (scale_type != ScaleType::e8m0 && !std::ranges::all_of(codes.scales, is_e8m0))
+      are_powers_of_two = false;
     for (int row = 0; row < count; ++row) {
       std::byte* const out = &staged[(first + row) * part.stride_bytes];
       std::memcpy(out, &codes.bytes[row * bytes], bytes);
       std::memset(out + bytes, 0, part.stride_bytes - bytes);
-      if (part.dtype == DType::mxfp4)
+      if (part.encoding == WeightEncoding::mxfp4)
         pair_nibbles({reinterpret_cast<std::uint32_t*>(out), padded_bytes / sizeof(std::uint32_t)});
-      if (part.dtype == DType::float8 && has_nan(std::span(codes.bytes).subspan(row * bytes, bytes)))
+      if (part.encoding == WeightEncoding::float8 &&
+          has_nan(std::span(codes.bytes).subspan(row * bytes, bytes)))
         codes.scales[row * scales] = NAN;
-      write_scales(part.dtype, std::span(codes.scales).subspan(row * scales, scales), out + padded_bytes);
+      write_scales(scale_type, std::span(codes.scales).subspan(row * scales, scales), out + padded_bytes);
     }
   });
   queue_.copy_staged(staged, part.data);
-  return are_exponents;
+  return are_powers_of_two;
 }
 
 void WeightUploader::upload_values(const StoredMatrix& matrix, int first_row, const WeightRows& part,
@@ -128,9 +129,10 @@ void WeightUploader::upload_values(const StoredMatrix& matrix, int first_row, co
                 std::span(reinterpret_cast<float*>(staged) + first * matrix.cols, count * matrix.cols));
   });
   const Tensor values = Tensor::contiguous(gpu_address_of(staged), DType::float32, part.outputs, cols);
-  if (part.dtype != DType::mxfp4)
-    return queue_.move_rows(
-        values, {part.data, part.dtype, part.outputs, part.padded_inputs, part.stride_bytes}, uses_hadamard);
+  if (part.encoding != WeightEncoding::mxfp4) {
+    const Tensor out{part.data, dtype_of(part.encoding), part.outputs, part.padded_inputs, part.stride_bytes};
+    return queue_.move_rows(values, out, uses_hadamard);
+  }
 
   const std::int64_t padded_bytes = part.outputs * row_bytes(DType::float32, part.padded_inputs);
   const Tensor padded =

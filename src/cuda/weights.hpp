@@ -8,13 +8,13 @@
 
 namespace cleave::cuda {
 
-/// The operands that a weight takes. Products with one form can share them, and a launch.
-struct OperandForm {
+/// The packed activations that a weight takes. Matmuls with one form can share them, and a launch.
+struct ActivationForm {
   DType dtype = DType::float32;
   int inputs = 0;
   bool is_hadamard = false;
 
-  auto operator<=>(const OperandForm&) const = default;
+  auto operator<=>(const ActivationForm&) const = default;
 
   bool is_exact() const { return dtype == DType::float32; }
   DType type_for(MatmulKind kind) const { return kind == MatmulKind::exact ? DType::float32 : dtype; }
@@ -22,7 +22,7 @@ struct OperandForm {
 };
 
 struct GpuWeight final : Weight {
-  OperandForm form;
+  ActivationForm form;
   WeightRows rows;
   bool can_widen = false;  // to bfloat16, with no value changed
   Buffer memory;
@@ -30,12 +30,8 @@ struct GpuWeight final : Weight {
 
 /// Without the bias.
 inline WeightRows slice_outputs(const WeightRows& rows, int first, int count) {
-  return {rows.data + first * rows.stride_bytes,
-          rows.stride_bytes,
-          nullptr,
-          count,
-          rows.padded_inputs,
-          rows.dtype};
+  std::byte* const data = rows.data + first * rows.stride_bytes;
+  return {data, rows.stride_bytes, nullptr, count, rows.padded_inputs, rows.encoding};
 }
 
 inline const GpuWeight& on_gpu(const Weight& weight) { return static_cast<const GpuWeight&>(weight); }
@@ -49,8 +45,7 @@ class WeightUploader {
                                      WeightFormat format);
 
  private:
-  /// `part` is the place of the rows from `first_row` on.
-  /// Returns whether all its scales are powers of two.
+  /// Writes the rows from `first_row` on to `part`. Returns whether all their scales are powers of two.
   bool upload_codes(const StoredMatrix& matrix, int first_row, const WeightRows& part);
   void upload_values(const StoredMatrix& matrix, int first_row, const WeightRows& part, bool uses_hadamard);
 

@@ -11,7 +11,7 @@ constexpr int kMaxSlices = 4;
 // Slices end on multiples of this, so that none cuts a quantisation block.
 constexpr int kSliceUnit = 128;
 
-std::vector<float> part_of(const std::vector<float>& bias, int first, int end) {
+std::vector<float> slice_bias(const std::vector<float>& bias, int first, int end) {
   return bias.empty() ? bias : std::vector(bias.begin() + first, bias.begin() + end);
 }
 
@@ -45,8 +45,8 @@ StoredMlp StoredMlp::slice(int index) const {
   const int first = edge(index);
   const int end = edge(index + 1);
   return {gate.slice_rows(first, end - first), up.slice_rows(first, end - first),
-          down.slice_cols(first, end - first), part_of(gate_bias, first, end),
-          part_of(up_bias, first, end),        index == 0 ? down_bias : std::vector<float>{}};
+          down.slice_cols(first, end - first), slice_bias(gate_bias, first, end),
+          slice_bias(up_bias, first, end),     index == 0 ? down_bias : std::vector<float>{}};
 }
 
 Expert StoredMlp::pack(const WeightLoader& loader, float limit) const {

@@ -15,8 +15,7 @@ struct StoredMlp {
   /// From `<name>.gate_proj`, `.up_proj` and `.down_proj`.
   static StoredMlp find(const WeightLoader& loader, const std::string& name, int hidden_size, int width,
                         bool bias);
-  /// One expert of two tensors that hold them all: [experts, gate and then up, hidden] and
-  /// [experts, hidden, width].
+  /// One expert of two stacked tensors: [experts, gate and then up, hidden] and [experts, hidden, width].
   static StoredMlp cut_from(const StoredMatrix& gates_and_ups, const StoredMatrix& downs, int expert);
 
   /// One of the `dense_slices(width)` smaller MLPs that add up to this one.
@@ -25,7 +24,7 @@ struct StoredMlp {
 };
 
 /// How many always-chosen experts a dense MLP is cut into. It depends on the config alone, never on the
-/// ranks, because the cut changes the bits.
+/// ranks, because the cut changes the order of the sum.
 int dense_slices(int width);
 
 }  // namespace cleave::layers

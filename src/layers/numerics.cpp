@@ -12,20 +12,21 @@ std::string_view name_of(Quantization quantization) {
 }
 
 WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) const {
-  if (use == WeightUse::exact) return {stored.dtype, /*exact=*/true};
-  DType storage = stored.dtype;
+  if (use == WeightUse::exact) return {stored.encoding, /*exact=*/true};
+  WeightEncoding encoding = stored.encoding;
   if (quantization != Quantization::none) {
-    if (is_quantized(stored.dtype)) {
+    if (is_quantized(encoding)) {
       throw Error("--quantization is {}, but the checkpoint is quantised already, to {}; leave the flag out",
-                  name_of(quantization), name_of(stored.dtype));
+                  name_of(quantization), name_of(encoding));
     }
-    storage = quantization == Quantization::mxfp4 && use == WeightUse::expert ? DType::mxfp4 : DType::int8;
+    const bool has_4_bits = quantization == Quantization::mxfp4 && use == WeightUse::expert;
+    encoding = has_4_bits ? WeightEncoding::mxfp4 : WeightEncoding::int8;
   }
-  // A rotation helps int8, whose scale covers a whole row, but costs mxfp4 more than it gains.
-  const bool hadamard = quantization != Quantization::none && storage == DType::int8;
-  // float8 is multiplied as bfloat16, which holds all its values.
-  const DType operand = storage == DType::float8 ? DType::bfloat16 : storage;
-  return {storage, dtype == DType::float32 || (!is_quantized(operand) && operand != dtype), hadamard};
+  // A Hadamard rotation helps int8, whose scale covers a whole row, but costs mxfp4 more than it gains.
+  const bool hadamard = quantization != Quantization::none && encoding == WeightEncoding::int8;
+  // Activations are rounded to no floating type but the one that --dtype names.
+  const DType rounded = info_of(encoding).activation_type;
+  return {encoding, dtype == DType::float32 || (!is_quantized(rounded) && rounded != dtype), hadamard};
 }
 
 }  // namespace cleave::layers

@@ -7,7 +7,7 @@
 
 namespace cleave::layers {
 
-/// What is done to floating weights as they load. mxfp4 is for experts, and leaves the rest to int8.
+/// How floating weights are quantised as they load. With mxfp4, all but the experts become int8.
 enum class Quantization : std::uint8_t { none, int8, mxfp4 };
 
 std::string_view name_of(Quantization quantization);

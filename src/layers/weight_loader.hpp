@@ -20,7 +20,7 @@ struct WeightLoader {
   DeviceMemory& memory;
   Numerics numerics;
   Shard shard;
-  /// The checkpoint's own spelling of a name.
+  /// Maps such a name to the checkpoint's own.
   std::function<std::string(std::string)> spell = std::identity{};
 
   bool contains(const std::string& name) const { return checkpoint.contains(spell(name)); }
@@ -34,7 +34,7 @@ struct WeightLoader {
 
   WeightPtr pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias = {}) const;
   WeightPtr linear(const std::string& name, int outputs, int inputs, bool has_bias = false) const;
-  /// The shard's equal run of the outputs.
+  /// Column-parallel: this tensor-parallel shard's equal share of the outputs.
   WeightPtr sharded_linear(const std::string& name, int outputs, int inputs) const;
 
   Scratch upload(std::span<const float> values, int rows = 1) const;

@@ -10,6 +10,7 @@
 namespace cleave::models {
 namespace {
 
+/// Adds up what a Device would allocate, and holds nothing.
 class ByteCounter final : public DeviceMemory {
  public:
   std::int64_t take_total() { return std::exchange(bytes_, 0); }
@@ -24,7 +25,7 @@ class ByteCounter final : public DeviceMemory {
 
   layers::WeightPtr pack(const StoredMatrix& matrix, std::span<const float> /*bias*/,
                          WeightFormat format) override {
-    saw_quantized_ |= is_quantized(format.storage);
+    saw_quantized_ |= is_quantized(format.encoding);
     add(packed_bytes(matrix, format));
     return nullptr;
   }

@@ -12,7 +12,7 @@ struct WeightBytes {
   std::int64_t of_ffn_ranks = 0;  // together
   std::vector<std::int64_t> of_ffn_rank;
   placement::ExpertBytes of_expert;
-  std::vector<std::int64_t> of_shard;  // each rank of a replica
+  std::vector<std::int64_t> of_shard;  // for each tensor-parallel shard of a replica
   bool are_quantized = false;
 
   std::int64_t of_replica() const { return std::reduce(of_shard.begin(), of_shard.end()); }

@@ -15,7 +15,7 @@ void Device::norm_rope(const NormRopeArgs& args) {
 }
 
 void Device::compress(const CompressArgs& args) {
-  pool(args.pool);
+  gated_pool(args.pool);
   if (args.angles.empty()) return;
   upload(args.angles, args.angle_rows);
   norm_rope({args.pool.out, args.norm_weight, args.epsilon, args.angle_rows});

@@ -20,7 +20,7 @@ namespace cleave::inline tensor {
 /// A Device's memory, freed with its last copy.
 using Buffer = std::shared_ptr<std::byte>;
 
-// Enough rows to repay reading a layer's weights.
+// The rows that pass through attention together: enough to repay reading a layer's weights.
 constexpr int kCpuBlockRows = 512;
 constexpr int kGpuBlockRows = 2048;
 
@@ -31,19 +31,19 @@ struct Projection {
   Tensor out;
 };
 
-/// In place: an RMS norm of each head, and then RoPE on its last columns, in pairs of neighbours.
+/// In place: an RMS norm of each head, and then interleaved RoPE on its last columns.
 struct NormRopeArgs {
-  Tensor x;  // [tokens, heads * gain.cols]; with several heads, the rows have no gaps between them
+  Tensor x;  // [tokens, heads * norm_weight.cols]; contiguous if there are several heads
   Tensor norm_weight;
   float epsilon = 0;
   Tensor angles;                  // a row of [cosines, sines] for each token
   std::optional<Tensor> rounded;  // gets a copy, in its own type
 };
 
-/// Some rows for one expert.
+/// The routes of one sender to one expert.
 struct ExpertGroup {
   const Expert* expert = nullptr;
-  Tensor rows;  // of any type; int8 rows are mixed already if the expert's gate is
+  Tensor rows;  // of any type; int8 rows are Hadamard-rotated already if the expert's gate is
   std::span<const int> row_of_route;
   Tensor out;  // of any floating type, one row for each route
 };
@@ -58,7 +58,7 @@ struct DispatchArgs {
   Tensor rows;
   const RouteTable& table;
   std::span<const DispatchTarget> targets;  // by holder
-  bool hadamard = false;                    // rotate rows that become int8, as for WeightFormat::hadamard
+  bool hadamard = false;                    // rotate rows that become int8; see WeightFormat::hadamard
 };
 
 struct CombineArgs {
@@ -89,7 +89,7 @@ struct AttentionArgs {
   Tensor out;
 };
 
-/// Which values of a head turn together. Backwards undoes a turn.
+/// RoPE's pairs of columns: i and i + dim / 2 (GPT-NeoX), or 2i and 2i + 1 (GPT-J). The last undoes GPT-J's.
 enum class RopeStyle { halves, neighbours, neighbours_backwards };
 
 /// Where a model's tensors go as it loads.
@@ -104,14 +104,13 @@ class DeviceMemory {
                                              WeightFormat format) = 0;
 };
 
-/// The operations that models are written in. Tensors are float32 unless an operation says otherwise.
-/// They take effect in order, though maybe after they return; lists in the host's memory are read at once.
-/// On a CPU, a row of any result depends only on that row's inputs, never on its batch or the thread count.
-/// An infinity or a NaN stays one, through clamps and quantisers too, so that an overflow shows in the
-/// logits.
+/// The operations that models are written in. Tensors are float32 unless an operation says otherwise. They
+/// take effect in order, though maybe after they return; lists in the host's memory are read at once.
+/// A CPU is batch-invariant: a row's result depends only on its own inputs, not on the batch or the threads.
+/// An infinity or a NaN survives clamps and quantisers, so that an overflow shows in the logits.
 class Device : public DeviceMemory {
  public:
-  /// What decides the bits: for a CPU, its instruction set.
+  /// For a CPU, the instruction set, on which the bits of the output depend.
   virtual std::string name() const = 0;
   /// How many threads are worth using to move so many values.
   virtual int threads_for(std::int64_t values) const = 0;
@@ -121,8 +120,8 @@ class Device : public DeviceMemory {
   virtual void rest() = 0;
   /// Waits for the operations so far, as `download` does too.
   virtual void finish() = 0;
-  /// A Device that is slow the first time goes through `work`, so that it has the memory and code at hand.
-  /// No result of that work is defined.
+  /// Warm-up: a Device that allocates or loads code on first use goes through `work`, whose results are
+  /// undefined. Any other Device skips it.
   virtual void rehearse(const std::function<void()>& /*work*/) {}
 
   virtual void download(Tensor x, std::span<float> values) = 0;
@@ -131,11 +130,10 @@ class Device : public DeviceMemory {
 
   virtual void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) = 0;
   virtual void linear(Tensor x, const Weight& weight, Tensor out) = 0;
-  /// Several products with one input.
+  /// Several matmuls of one input.
   virtual void linears(Tensor x, std::span<const Projection> projections);
-  /// Cuts the columns of `x` and of `out` into equal runs, one for each weight. A weight maps the start of
-  /// its run of `x` to the start of its run of `out`; the rest of a run is left alone. The weights have one
-  /// shape.
+  /// A batched matmul: cuts the columns of `x` and of `out` into equal groups, one for each weight. The
+  /// weights have one shape, and each maps the start of its group of `x` to the start of its group of `out`.
   virtual void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
                                Tensor out) = 0;
   /// Normalises each run of `norm_weight.cols` columns on its own. `out` may be `x`.
@@ -143,8 +141,8 @@ class Device : public DeviceMemory {
   virtual void clamp(Tensor x, float limit) = 0;
   /// In place. `weight_and_bias` has two rows.
   virtual void layer_norm(Tensor x, Tensor weight_and_bias, float epsilon) = 0;
-  /// Turns each run of `angles.cols` columns. A row of `angles` is [cosines, sines], and serves an equal
-  /// share of the rows of `heads`.
+  /// Applies RoPE in place to each head of `angles.cols` columns. A row of `angles` is [cosines, sines], and
+  /// serves an equal share of the rows of `heads`.
   virtual void rope(Tensor heads, Tensor angles, RopeStyle rope_style) = 0;
   virtual void norm_rope(const NormRopeArgs& args);
   virtual void add_scaled(Tensor x, float scale, Tensor sum) = 0;
@@ -153,40 +151,40 @@ class Device : public DeviceMemory {
 
   /// The size of one layer's page.
   virtual std::int64_t page_bytes(KvShape shape) const = 0;
-  /// Readies rows for a cache of `dtype`. Attention hides a later token by a weight of zero, which would not
-  /// cancel a NaN among its values. So a row with anything that `dtype` cannot hold gets values of zero and
-  /// keys of NaN, and spoils exactly the queries that see it.
+  /// Call it before storing rows as `dtype`. Attention masks a later token with a weight of zero, which would
+  /// not cancel a NaN among its values. So a row with anything that `dtype` cannot hold gets values of zero
+  /// and keys of NaN, and spoils exactly the queries that see it.
   virtual void move_overflow_to_keys(Tensor keys, Tensor values, DType dtype) = 0;
   virtual void store_kv(Tensor keys, Tensor values, const PagedKv& cache) = 0;
   /// Causal attention over the cache, which must hold the batch's own keys already.
   virtual void attention(const AttentionArgs& args) = 0;
 
-  /// `rows` has one for each entry that the sequences close.
-  virtual void store_entries(Tensor rows, const CacheTensor& stream,
+  /// Appends `rows`: one for each latent or compressed KV entry that the batch completes.
+  virtual void store_entries(Tensor rows, const CacheTensor& cache,
                              std::span<const SequenceSpan> sequences) = 0;
-  /// Moves each sequence's ring on, to the end of the batch.
+  /// Appends the batch's rows to each sequence's sliding window.
   virtual void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) = 0;
-  virtual void pool(const PoolArgs& args) = 0;
+  virtual void gated_pool(const PoolArgs& args) = 0;
   virtual void compress(const CompressArgs& args);
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
 
   virtual void hc_pre(const HcPreArgs& args) = 0;
-  /// Mixes the streams and adds `update` to each, by the coefficients that reading left.
+  /// Recombines the residual streams and adds `update`, by `hc_pre`'s coefficients.
   virtual void hc_post(Tensor update, Tensor coefficients, Tensor streams) = 0;
 
   /// The best experts first, ties to the lower index, and the shared one last. The routes may be pending.
   virtual std::shared_ptr<const Routes> choose_experts(const ChoiceArgs& args) = 0;
-  /// Waits for pending routes. `rows` will be dispatched next, as `dtype`, so a few may come along.
-  virtual void await_routes(Tensor /*rows*/, DType /*dtype*/, bool /*mixed*/) { finish(); }
+  /// Waits for pending routes. `rows` will be dispatched next as `dtype`, so a small batch is fetched too.
+  virtual void await_routes(Tensor /*rows*/, DType /*dtype*/, bool /*hadamard*/) { finish(); }
   /// Null if no routes are ever pending. `experts` must outlive it.
   virtual std::unique_ptr<ExpertTable> tabulate(std::span<const Expert> /*experts*/, DType /*result_type*/) {
     return nullptr;
   }
   /// Writes each token's row once for each holder that it has a route to.
   virtual void dispatch(const DispatchArgs& args) = 0;
-  /// Neighbouring groups of one expert run together, and read its weights once.
+  /// A grouped matmul over experts. Consecutive groups of one expert run together, and read its weights once.
   virtual void experts(std::span<const ExpertGroup> groups) = 0;
-  /// Each token's weighted sum: from zero, in route order, with every product and sum rounded to float32.
+  /// Each token's weighted sum: from zero, in route order, with each multiply and add rounded to float32.
   virtual void combine(const CombineArgs& args) = 0;
 
   /// Samples where the logits lie, and waits. False if the host is to sample from whole rows instead.

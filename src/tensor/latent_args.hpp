@@ -5,11 +5,12 @@
 
 #include "tensor/sequence.hpp"
 
-// The arguments of the operations that DeepSeek's models add.
+// The arguments of DeepSeek's operations: MLA, sparse attention, the KV compressor and hyper-connections.
+// An entry is a row of a paged cache tensor: one token's latent, or several tokens' compressed KV.
 namespace cleave::inline tensor {
 
-/// Narrows a token's entries to the `top_k` with the highest sum, over heads, of weight * relu(query . key).
-/// Ties go to the earlier entry.
+/// The indexer of sparse attention keeps the `top_k` entries with the highest sum, over its heads, of weight
+/// * relu(query . key). Ties go to the earlier entry.
 struct IndexerTopK {
   CacheTensor keys;  // one for each entry
   Tensor queries;    // [tokens, heads * keys.cols]
@@ -17,14 +18,14 @@ struct IndexerTopK {
   int top_k = 0;
 };
 
-/// The latest tokens, each of which has a row of its own.
+/// A sliding window of uncompressed rows, kept as a ring in the sequence's state slot.
 struct RecentRows {
   CacheTensor ring;  // as it was before the batch
   Tensor fresh;      // the batch's own, in the ring's type
 };
 
-/// All heads attend to the same rows, and the start of a row is also its value. A token's rows are its
-/// window, oldest first, and then its entries.
+/// Attention with one KV head, as in MLA with weight absorption: a cached row is the key, and its start is
+/// the value. A token attends to its window, oldest first, and then to its entries.
 struct LatentAttentionArgs {
   Tensor heads;  // [tokens, heads * key_cols]; each result replaces the start of its query
   int key_cols = 0;
@@ -32,16 +33,16 @@ struct LatentAttentionArgs {
   float scale = 1;
   std::span<const SequenceSpan> sequences;
   std::optional<RecentRows> window;
-  std::optional<CacheTensor> entries;  // with the batch's own
+  std::optional<CacheTensor> entries;  // holding the batch's own already
   std::optional<IndexerTopK> indexer;
   std::optional<Tensor> sinks;  // [1, heads]: one more logit in each softmax, which has no value
 };
 
-/// Averages runs of tokens into entries, each channel under its own softmax of the gates. If tokens have
-/// twice the columns of an entry, their first halves go to the next entry and their second halves to this
-/// one.
+/// The KV compressor's gated pooling: averages runs of tokens into entries, each channel under its own
+/// softmax of the gates. If tokens have twice the columns of an entry, the runs overlap: the first half of a
+/// token goes to the next entry, and the second half to this one.
 struct PoolArgs {
-  /// The rows of a state slot for each entry that is open: a running softmax.
+  /// An unfinished entry is an online softmax, kept in the state slot as three rows: peak, total and sum.
   static constexpr int kStateRows = 3;
 
   Tensor values, gates;
@@ -61,11 +62,11 @@ struct CompressArgs {
   CacheTensor entries;
 };
 
-/// The reading side of a hyper-connection, for a residual of n streams.
+/// The first half of a hyper-connection: sums n residual streams into a sublayer's input.
 struct HcPreArgs {
   Tensor streams;  // [tokens, n * out.cols]
-  /// A row for each coefficient: n to read with, and then, unless that is all, n to write with and n * n to
-  /// carry the streams over.
+  /// A row for each coefficient: n for that sum (H_pre), and then, unless that is all, n for the sublayer's
+  /// output (H_post) and n * n from stream to stream (H_res).
   Tensor projection;
   Tensor scale_and_bias;  // [2, coefficients]
   float norm_epsilon = 0;

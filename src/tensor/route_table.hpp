@@ -22,12 +22,12 @@ class RouteTable {
     int rows = 0;  // tokens with a route here
   };
 
-  /// A route's place.
-  struct Stop {
+  /// Where one route goes.
+  struct Place {
     int holder = 0;
-    int route = 0;  // among the holder's routes, and so among its results
-    int row = 0;    // the token's, among the holder's rows
-    bool opens_row = false;
+    int route = 0;           // among the holder's routes, and so among its results
+    int row = 0;             // the token's, among the holder's rows
+    bool opens_row = false;  // it is the token's first route to this holder
   };
 
   /// Counts `experts`, which is [tokens, per_token] and must outlive its use, as must `holder_of_expert`.
@@ -41,7 +41,7 @@ class RouteTable {
 
   int experts() const { return static_cast<int>(first_route_.size()); }
   int holder_of(int expert) const { return holder_of_expert_[expert]; }
-  /// Those of this token, and then of all later ones.
+  /// The experts of this token, followed by those of all later ones.
   const int* experts_from(int token) const { return &experts_[std::int64_t{token} * per_token_]; }
 
   /// Writes, for each expert, the place of the range's first route to it among its holder's.
@@ -50,25 +50,25 @@ class RouteTable {
                    std::plus{});
   }
 
-  /// Calls `visit(token, stops)` for the tokens of one range, in order.
+  /// Calls `visit(token, places)` for the tokens of one range, in order.
   template <typename Visit>
-  void walk(int range, const Visit& visit) const {
+  void for_each_token(int range, const Visit& visit) const {
     const std::span<const int> start = counts_before(range);
     std::vector<int> counts(start.begin(), start.end());
     find_first_routes(range, counts.data());
     int* const rows_so_far = counts.data() + holder_of_expert_.size();
     std::vector<int> last_token(shares_.size(), -1);
-    std::vector<Stop> stops(per_token_);
+    std::vector<Place> places(per_token_);
     for (int token = first_token(range), end = first_token(range + 1); token < end; ++token) {
       const int* expert = experts_from(token);
-      for (Stop& stop : stops) {
+      for (Place& place : places) {
         const int holder = holder_of_expert_[*expert];
         const bool opens_row = std::exchange(last_token[holder], token) != token;
         rows_so_far[holder] += opens_row;
-        stop = {holder, counts[*expert]++, rows_so_far[holder] - 1, opens_row};
+        place = {holder, counts[*expert]++, rows_so_far[holder] - 1, opens_row};
         ++expert;
       }
-      visit(token, std::span<const Stop>(stops));
+      visit(token, std::span<const Place>(places));
     }
   }
 

@@ -18,10 +18,10 @@ struct RouterSpec {
   int top_k = 0;
   bool normalize = true;  // the chosen weights then add up to `scale`
   float scale = 1;
-  /// All but softmax add a learnt bias to the scores, for choosing and not for weighting.
+  /// All but softmax add a learnt bias to the scores, for the top-k and not for the weights.
   Scoring scoring = Scoring::softmax;
-  // Experts come only from the best groups. With softmax a group is as good as its best expert, else as its
-  // best two.
+  // Group-limited routing: experts come only from the best groups. A group's score is its best expert's with
+  // softmax, and else the sum of its best two.
   int groups = 1;
   int chosen_groups = 1;
   bool has_shared_expert = false;
@@ -34,7 +34,7 @@ struct ChoiceArgs {
   RouterSpec spec;
   Tensor logits;               // [tokens, experts]
   std::optional<Tensor> bias;  // [1, experts]
-  /// [vocabulary, top_k]. The table then gives each of `tokens` its experts, and the logits only weight them.
+  /// Hash routing: a [vocabulary, top_k] table gives `tokens` their experts; the logits only weight them.
   std::optional<Tensor> experts_of_token;
   std::span<const TokenId> tokens;
 };

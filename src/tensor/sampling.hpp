@@ -7,24 +7,24 @@
 #include "base/token.hpp"
 #include "tensor/tensor.hpp"
 
-// Sampling by rejection, which needs no exponential for each token. A try takes a block of logits, by a power
-// of two that bounds its tokens' odds, and any of its tokens, which stands as often as its odds fill the
-// bound. The host and a GPU make the same tries, so a seed gives one token wherever it is drawn, unless the
-// last bits of an exponential decide a try.
+// Rejection sampling, which needs no exponential for each token. A try chooses a block of logits in
+// proportion to a power of two that bounds its tokens' odds, then any token of it, and accepts that with
+// probability odds / bound. The host and a GPU make the same tries, so a seed gives the same token on both,
+// unless the last bits of an exponential decide a try.
 namespace cleave::inline tensor {
 
 constexpr int kSampleBlock = 64;
-/// The bound of the best token's block. That of the least likely token that can be drawn is still above 1.
+/// The bound of the best token's block. That of the least likely token that can be sampled is still above 1.
 constexpr std::int64_t kBestOdds = std::int64_t{1} << 47;
 
-/// A draw that needs nothing but its row of logits.
+/// The parameters for sampling one token from nothing but its row of logits.
 struct Sample {
   bool is_greedy = true;
   float scale = 0;   // a token's odds are 2 ^ (scale × logit)
-  double depth = 0;  // no token is drawn that lies further below the best
+  double depth = 0;  // no logit is sampled that lies further below the best
   std::uint64_t key = 0;
 
-  /// The `index`th random number of the draw, from 0 to below 1.
+  /// The `index`th random number of this sample, from 0 to below 1.
   constexpr double uniform(std::uint64_t index) const {
     return static_cast<double>(random_bits(key, index) >> 11) * 0x1p-53;
   }
@@ -34,7 +34,7 @@ struct SampleArgs {
   static constexpr TokenId kOverflow = -1;  // for a row with an infinity or a NaN
 
   Tensor logits;
-  std::span<const Sample> draws;  // one for each row
+  std::span<const Sample> samples;  // one for each row
   std::span<TokenId> tokens;
 };
 

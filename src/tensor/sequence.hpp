@@ -31,7 +31,7 @@ struct CacheTensor {
   Tensor entry(const SequenceSpan& sequence, int index) const {
     return block(sequence.pages[index / block_rows]).slice_rows(index % block_rows, 1);
   }
-  /// In a state slot that is a ring of the latest tokens.
+  /// The row of a token in a sliding window, which is a ring in the state slot.
   Tensor recent(const SequenceSpan& sequence, int position) const {
     return block(sequence.state_slot).slice_rows(position % block_rows, 1);
   }

@@ -10,12 +10,7 @@
 namespace cleave::inline tensor {
 namespace {
 
-float value_of(DType dtype, const std::uint8_t* row, std::int64_t col) {
-  if (dtype == DType::mxfp4) return from_float4(row[col / 2] >> col % 2 * 4 & 0xF);
-  return dtype == DType::float8 ? from_float8(row[col]) : static_cast<std::int8_t>(row[col]);
-}
-
-void dequantize(DType dtype, std::int64_t cols, const CodeSource& source, std::int64_t first,
+void dequantize(WeightEncoding encoding, std::int64_t cols, const CodeSource& source, std::int64_t first,
                 std::span<float> out) {
   if (out.empty()) return;
   const std::int64_t first_row = first / cols;
@@ -25,23 +20,23 @@ void dequantize(DType dtype, std::int64_t cols, const CodeSource& source, std::i
   const float* scales = codes.scales.data();
   std::int64_t col = first % cols;
   for (float& value : out) {
-    value = value_of(dtype, bytes, col) * scales[col / block_cols];
+    value = info_of(encoding).decode(bytes, col) * scales[col / block_cols];
     if (++col < cols) continue;
     col = 0;
-    bytes += value_bytes(dtype, cols);
+    bytes += value_bytes(encoding, cols);
     scales += source.scales_in(cols);
   }
 }
 
-StoredMatrix crop_codes(const StoredMatrix& whole, const Region& part) {
-  const auto read = [source = whole.codes, part](Region region) {
-    region.first_row += part.first_row;
-    region.first_col += part.first_col;
+StoredMatrix crop_codes(const StoredMatrix& whole, const Region& crop) {
+  const auto read = [source = whole.codes, crop](Region region) {
+    region.first_row += crop.first_row;
+    region.first_col += crop.first_col;
     return source.read(region);
   };
   return StoredMatrix::quantized(
-      part.rows, part.cols, whole.dtype,
-      {std::gcd(whole.codes.block_rows, part.first_row), whole.codes.block_cols, read});
+      crop.rows, crop.cols, whole.encoding,
+      {std::gcd(whole.codes.block_rows, crop.first_row), whole.codes.block_cols, read});
 }
 
 StoredMatrix stack_codes(const StoredMatrix& top, const StoredMatrix& bottom) {
@@ -57,13 +52,13 @@ StoredMatrix stack_codes(const StoredMatrix& top, const StoredMatrix& bottom) {
     return codes;
   };
   const std::int64_t block_rows = std::gcd(std::gcd(top.codes.block_rows, bottom.codes.block_rows), top.rows);
-  return StoredMatrix::quantized(top.rows + bottom.rows, top.cols, top.dtype,
+  return StoredMatrix::quantized(top.rows + bottom.rows, top.cols, top.encoding,
                                  {block_rows, top.codes.block_cols, read});
 }
 
 /// For float8 whose blocks are as tall as they are wide, or as the whole matrix.
 StoredMatrix transpose_codes(const StoredMatrix& matrix) {
-  constexpr std::int64_t kBlock = scale_block(DType::float8);
+  constexpr std::int64_t kBlock = scale_block(WeightEncoding::float8);
   const auto whole =
       std::async(std::launch::deferred, matrix.codes.read, Region{0, matrix.rows, 0, matrix.cols}).share();
   const auto read = [whole, width = matrix.cols](const Region& region) {
@@ -79,10 +74,12 @@ StoredMatrix transpose_codes(const StoredMatrix& matrix) {
     }
     return codes;
   };
-  return StoredMatrix::quantized(matrix.cols, matrix.rows, DType::float8, {kBlock, kBlock, read});
+  return StoredMatrix::quantized(matrix.cols, matrix.rows, WeightEncoding::float8, {kBlock, kBlock, read});
 }
 
-DType floating_type_for(DType dtype) { return is_quantized(dtype) ? DType::float32 : dtype; }
+WeightEncoding unquantized(WeightEncoding encoding) {
+  return is_quantized(encoding) ? WeightEncoding::float32 : encoding;
+}
 
 }  // namespace
 
@@ -90,10 +87,12 @@ std::int64_t CodeSource::scales_in(std::int64_t cols) const {
   return block_cols > 0 ? ceil_div(cols, block_cols) : 1;
 }
 
-StoredMatrix StoredMatrix::quantized(std::int64_t rows, std::int64_t cols, DType dtype, CodeSource codes) {
-  StoredMatrix matrix{rows, cols, DType::float32, std::bind_front(dequantize, dtype, cols, codes)};
-  if (codes.block_cols == scale_block(dtype)) {
-    matrix.dtype = dtype;
+StoredMatrix StoredMatrix::quantized(std::int64_t rows, std::int64_t cols, WeightEncoding encoding,
+                                     CodeSource codes) {
+  StoredMatrix matrix{rows, cols, WeightEncoding::float32,
+                      std::bind_front(dequantize, encoding, cols, codes)};
+  if (codes.block_cols == scale_block(encoding)) {
+    matrix.encoding = encoding;
     matrix.codes = std::move(codes);
   }
   return matrix;
@@ -101,8 +100,8 @@ StoredMatrix StoredMatrix::quantized(std::int64_t rows, std::int64_t cols, DType
 
 StoredMatrix StoredMatrix::slice_rows(std::int64_t first_row, std::int64_t count) const {
   expect(first_row >= 0 && count >= 0 && first_row + count <= rows, "rows inside the matrix");
-  if (is_quantized(dtype)) return crop_codes(*this, {first_row, count, 0, cols});
-  return {count, cols, dtype, [whole = *this, first_row](std::int64_t first, std::span<float> out) {
+  if (is_quantized(encoding)) return crop_codes(*this, {first_row, count, 0, cols});
+  return {count, cols, encoding, [whole = *this, first_row](std::int64_t first, std::span<float> out) {
             whole.read(first_row * whole.cols + first, out);
           }};
 }
@@ -110,10 +109,10 @@ StoredMatrix StoredMatrix::slice_rows(std::int64_t first_row, std::int64_t count
 StoredMatrix StoredMatrix::slice_cols(std::int64_t first_col, std::int64_t count) const {
   expect(first_col >= 0 && count >= 0 && first_col + count <= cols, "columns inside the matrix");
   if (count == cols) return *this;
-  if (is_quantized(dtype) && (codes.block_cols == 0 || first_col % codes.block_cols == 0)) {
+  if (is_quantized(encoding) && (codes.block_cols == 0 || first_col % codes.block_cols == 0)) {
     return crop_codes(*this, {0, rows, first_col, count});
   }
-  return {rows, count, floating_type_for(dtype),
+  return {rows, count, unquantized(encoding),
           [whole = *this, first_col, count](std::int64_t first, std::span<float> out) {
             while (!out.empty()) {
               const std::int64_t run = std::min(count - first % count, std::ssize(out));
@@ -132,9 +131,10 @@ std::vector<float> StoredMatrix::read_all() const {
 
 StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom) {
   expect(top.cols == bottom.cols, "matrices of one width");
-  const DType dtype = top.dtype == bottom.dtype ? top.dtype : DType::float32;
-  if (is_quantized(dtype)) return stack_codes(top, bottom);
-  return {top.rows + bottom.rows, top.cols, dtype, [top, bottom](std::int64_t first, std::span<float> out) {
+  const WeightEncoding encoding = top.encoding == bottom.encoding ? top.encoding : WeightEncoding::float32;
+  if (is_quantized(encoding)) return stack_codes(top, bottom);
+  return {top.rows + bottom.rows, top.cols, encoding,
+          [top, bottom](std::int64_t first, std::span<float> out) {
             const std::int64_t seam = top.rows * top.cols;
             const std::int64_t above = std::clamp<std::int64_t>(seam - first, 0, std::ssize(out));
             if (above > 0) top.read(first, out.first(above));
@@ -144,12 +144,12 @@ StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom) {
 
 StoredMatrix transpose(const StoredMatrix& matrix) {
   const CodeSource& codes = matrix.codes;
-  if (matrix.dtype == DType::float8 &&
+  if (matrix.encoding == WeightEncoding::float8 &&
       (codes.block_rows % codes.block_cols == 0 || matrix.rows <= codes.block_rows)) {
     return transpose_codes(matrix);
   }
   const auto values = std::async(std::launch::deferred, &StoredMatrix::read_all, matrix).share();
-  return {matrix.cols, matrix.rows, floating_type_for(matrix.dtype),
+  return {matrix.cols, matrix.rows, unquantized(matrix.encoding),
           [values, rows = matrix.rows, cols = matrix.cols](std::int64_t first, std::span<float> out) {
             const std::vector<float>& all = values.get();
             for (float& value : out) {

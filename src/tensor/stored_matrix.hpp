@@ -5,11 +5,11 @@
 #include <span>
 #include <vector>
 
-#include "base/dtype.hpp"
+#include "tensor/weight_encoding.hpp"
 
 namespace cleave::inline tensor {
 
-/// A rectangle of a matrix. In a quantised one, it begins where a run of columns that share a scale does.
+/// A rectangle of a matrix. In a quantised matrix, `first_col` must begin a scale block.
 struct Region {
   std::int64_t first_row = 0;
   std::int64_t rows = 0;
@@ -19,7 +19,7 @@ struct Region {
 
 /// A region of a quantised matrix, row after row. Every row has its own copy of its scales.
 struct Codes {
-  std::vector<std::uint8_t> bytes;  // in mxfp4, two to a byte and the first in the low half
+  std::vector<std::uint8_t> bytes;  // as the encoding's decoder reads them
   std::vector<float> scales;
 };
 
@@ -32,19 +32,20 @@ struct CodeSource {
   std::int64_t scales_in(std::int64_t cols) const;
 };
 
-/// A matrix that has not been read yet. Cutting it first is how a rank reads only its own part.
-/// A quantised matrix stays so through any operation that keeps its blocks whole, and else becomes float32.
+/// A matrix that is read lazily, so that a rank can slice it first and read only its own shard. A quantised
+/// matrix stays so through any operation that keeps its scale blocks whole, and else becomes float32.
 struct StoredMatrix {
   std::int64_t rows = 0;
   std::int64_t cols = 0;
-  DType dtype = DType::float32;
+  WeightEncoding encoding = WeightEncoding::float32;
   /// Reads values in row-major order from the `first` on, widened or dequantised. Safe on any thread.
   std::function<void(std::int64_t first, std::span<float> out)> read;
-  /// If `dtype` is quantised. Its `block_cols` is then `scale_block(dtype)`.
+  /// If `encoding` is quantised. Its `block_cols` is then `scale_block(encoding)`.
   CodeSource codes;
 
-  /// Is float32 if `codes` has blocks of another width than `dtype` does.
-  static StoredMatrix quantized(std::int64_t rows, std::int64_t cols, DType dtype, CodeSource codes);
+  /// The result is float32 if the blocks of `codes` are not as wide as those of `encoding`.
+  static StoredMatrix quantized(std::int64_t rows, std::int64_t cols, WeightEncoding encoding,
+                                CodeSource codes);
 
   StoredMatrix slice_rows(std::int64_t first_row, std::int64_t count) const;
   StoredMatrix slice_cols(std::int64_t first_col, std::int64_t count) const;

@@ -7,26 +7,40 @@
 
 namespace cleave::inline tensor {
 
+/// How a Device is to hold and multiply a weight.
 struct WeightFormat {
-  DType storage = DType::float32;
-  /// Multiply in float32. Otherwise a Device may round the other operand to a type that suits the weight's.
+  WeightEncoding encoding = WeightEncoding::float32;
+  /// Multiply in float32. Otherwise a Device may round the activations to a type that suits the encoding.
   bool exact = true;
-  /// Let the Device turn the weight and its operand by one rotation before they are quantised. That leaves
-  /// the product as it was, but spreads an outlier over its neighbours instead of drowning them.
+  /// Apply one Hadamard rotation to both the weight and its activations before they are quantised. It cancels
+  /// in the matmul, and spreads an outlier over its block, which allows a finer scale.
   bool hadamard = false;
+
+  /// Whether `matrix` is packed from its own codes and scales, rather than rounded from floats.
+  bool keeps_codes_of(const StoredMatrix& matrix) const {
+    return is_quantized(encoding) && encoding == matrix.encoding && !hadamard;
+  }
 };
 
 /// The memory that a Device needs for `matrix` in this format, but for a little padding. Reads no values.
-std::int64_t packed_bytes(const StoredMatrix& matrix, WeightFormat format);
+inline std::int64_t packed_bytes(const StoredMatrix& matrix, WeightFormat format) {
+  constexpr std::int64_t kScaleAndBiasBytes = 2 * sizeof(float);
+  const std::int64_t block = scale_block(format.encoding);
+  if (block == 0) return matrix.rows * (value_bytes(format.encoding, matrix.cols) + kScaleAndBiasBytes);
+  const std::int64_t block_bytes =
+      value_bytes(format.encoding, block) + size_of(info_of(format.encoding).scale_type);
+  return matrix.rows * (ceil_div(matrix.cols, block) * block_bytes + kScaleAndBiasBytes);
+}
 
-/// A linear map, in the layout of the Device that packed it.
+/// The matrix and bias of a linear layer, in the layout of the Device that packed it.
 struct Weight {
   virtual ~Weight() = default;
   int outputs = 0;
   int inputs = 0;
 };
 
-/// down(silu(min(gate x, limit)) * clamp(up x, -limit, limit)). `gate` and `up` have one format.
+/// A SwiGLU MLP: down(silu(min(gate x, limit)) * clamp(up x, -limit, limit)). `gate` and `up` share their
+/// packed activations, and so one format; `down` may have another.
 struct Expert {
   std::unique_ptr<const Weight> gate, up, down;
   float limit = 0;  // 0 is none

@@ -71,7 +71,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_op, cubla
   using namespace stand_in;
   require(a_op == CUBLAS_OP_T && b_op == CUBLAS_OP_N && c_type == CUDA_R_32F &&
               *static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0,
-          "the one product that it knows");
+          "the one matmul that it knows");
   if (a_type != b_type || a_stride < k || b_stride < k || c_stride < m) return CUBLAS_STATUS_INVALID_VALUE;
   enqueue(handle->stream, [=] {
     const bool allows_tf32 = a_type == CUDA_R_32F && arithmetic != CUBLAS_COMPUTE_32F_PEDANTIC;

@@ -3,8 +3,8 @@
 #include "cpu/kernels/tiles.hpp"
 #include "tensor/page.hpp"
 
-// Attention, one page of keys at a time with a running softmax. A page holds its keys and its values as two
-// packed matrices, so both products are the tiles that weights use.
+// Flash attention: an online softmax over one page of keys at a time. A page holds its keys and its values as
+// two packed matrices, so both matmuls run on the tiles that weights use.
 namespace cleave::cpu::CLEAVE_ISA {
 
 static_assert(kPageTokens % kPanelOutputs == 0);
@@ -17,8 +17,7 @@ std::int64_t key_bytes(int head_dim) {
 
 template <typename Format>
 std::int64_t head_bytes(int head_dim) {
-  return key_bytes<Format>(head_dim) +
-         whole_units(head_dim, kPanelOutputs) * panel_bytes<Format>(kPageTokens);
+  return key_bytes<Format>(head_dim) + ceil_div(head_dim, kPanelOutputs) * panel_bytes<Format>(kPageTokens);
 }
 
 template <typename Format>
@@ -38,7 +37,7 @@ void store_token(const float* key, const float* value, int head_dim, int slot, s
   });
 }
 
-/// The running softmax of one query head of one token. Its weighted sum of values lies apart.
+/// The online softmax of one query head of one token. Its weighted sum of values lies apart.
 struct QueryState {
   Floats total;  // of the weights, lane by lane
   float peak;
@@ -49,7 +48,7 @@ struct QueryState {
 template <typename Arithmetic>
 class Attention {
   using Format = typename Arithmetic::Format;
-  using Operand = typename Arithmetic::Operand;
+  using Activation = typename Arithmetic::Activation;
   static constexpr int kTileRows = Arithmetic::kTileRows;
   static constexpr int kPageVectors = kPageTokens / kLanes;
 
@@ -71,7 +70,7 @@ class Attention {
         queries_(sums_ + rows_ * stride_) {}
 
   static std::int64_t padded(int head_dim) {
-    return std::int64_t{whole_units(head_dim, kPanelOutputs)} * kPanelOutputs;
+    return std::int64_t{ceil_div(head_dim, kPanelOutputs)} * kPanelOutputs;
   }
 
   std::byte* query(int row) const { return reinterpret_cast<std::byte*>(queries_ + row * stride_); }
@@ -97,7 +96,7 @@ class Attention {
     states_[row] = {Floats{}, -__FLT_MAX__, first_key, end_key};
     __builtin_memset(sums_ + row * stride_, 0, stride_ * sizeof(float));
     const float* source = task_.queries + token * task_.query_stride + head * task_.head_dim;
-    Arithmetic::prepare(source, task_.head_dim, query(row));
+    Arithmetic::pack_row(source, task_.head_dim, query(row));
   }
 
   void add_page(int page, int first_row, int rows, const std::byte* ahead) {
@@ -106,35 +105,34 @@ class Attention {
     if (keys <= 0 || states_[first_row].first_key >= first_key + kPageTokens) return;
 
     Floats scores[kTileRows][kPageVectors];
-    const std::byte* operands[kTileRows];
+    const std::byte* activations[kTileRows];
     for (int r = 0; r < rows; ++r) {
-      operands[r] = query(first_row + r);
+      activations[r] = query(first_row + r);
       CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) scores[r][v] = Floats{};
     }
     const int head_dim = task_.head_dim;
     for (int key = 0; key < keys; key += kPanelOutputs) {
-      add_tile<Arithmetic>(
-          rows, {operands, page_at(page) + packed_offset<Format>(head_dim, key, 0),
-                 whole_units(head_dim, Format::kDepth), reinterpret_cast<float*>(scores) + key, kPageTokens,
-                 ahead, kLineBytes, first_row == 0});
+      add_tile<Arithmetic>(rows, {activations, page_at(page) + packed_offset<Format>(head_dim, key, 0),
+                                  ceil_div(head_dim, Format::kDepth), reinterpret_cast<float*>(scores) + key,
+                                  kPageTokens, ahead, kLineBytes, first_row == 0});
     }
 
-    typename Operand::Plain weights[kTileRows][kPageVectors];
+    typename Activation::Plain weights[kTileRows][kPageVectors];
     for (int r = 0; r < rows; ++r) {
-      weigh(first_row + r, first_key, scores[r], weights[r]);
-      operands[r] = reinterpret_cast<const std::byte*>(weights[r]);
+      online_softmax(first_row + r, first_key, scores[r], weights[r]);
+      activations[r] = reinterpret_cast<const std::byte*>(weights[r]);
     }
     for (int dim = 0; dim < head_dim; dim += kPanelOutputs) {
       const std::int64_t offset = key_bytes<Format>(head_dim) + packed_offset<Format>(kPageTokens, dim, 0);
       add_tile<Arithmetic>(
-          rows, {operands, page_at(page) + offset, whole_units(keys, Format::kDepth),
+          rows, {activations, page_at(page) + offset, ceil_div(keys, Format::kDepth),
                  sums_ + first_row * stride_ + dim, stride_, ahead + offset, kLineBytes, first_row == 0});
     }
   }
 
-  /// Turns a page's scores into weights. A page that the row cannot see changes no bit of its state, so it
-  /// does not matter which rows share a tile.
-  void weigh(int row, int first_key, Floats* scores, typename Operand::Plain* weights) {
+  /// Converts a page's scores to weights. A page that is masked for the row changes no bit of its state, so
+  /// it does not matter which rows share a tile.
+  void online_softmax(int row, int first_key, Floats* scores, typename Activation::Plain* weights) {
     QueryState& state = states_[row];
     Floats peaks = splat(state.peak);
     const bool sees_all = state.first_key <= first_key && first_key + kPageTokens <= state.end_key;
@@ -146,11 +144,11 @@ class Attention {
     }
     CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) peaks = greater(scores[v], peaks);
     if (const float peak = largest_lane(peaks); peak > state.peak) {
-      const Floats fade = exponential(splat(state.peak - peak));
+      const Floats rescale = exponential(splat(state.peak - peak));
       for (float *sum = sums_ + row * stride_, *end = sum + stride_; sum < end; sum += kLanes) {
-        store(sum, load<Floats>(sum) * fade);
+        store(sum, load<Floats>(sum) * rescale);
       }
-      state.total *= fade;
+      state.total *= rescale;
       state.peak = peak;
     }
     Floats total = state.total;
@@ -158,7 +156,7 @@ class Attention {
     CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) {
       const Floats weight = exponential(scores[v] - peak);
       total += weight;
-      weights[v] = Operand::narrow(weight);
+      weights[v] = Activation::narrow(weight);
     }
     state.total = total;
   }

@@ -2,31 +2,32 @@
 
 #include "cpu/kernels/block_formats.hpp"
 
-// How a block of weights meets a block of a row. A vector of groups decodes to kParts vectors, each of which
-// `dot` multiplies by the next four bytes of the row's `Operand`. A block is summed on its own, from `start`,
-// and `finish` scales it and adds it to the blocks before.
+// The dot of a block of weights with a block of activations. A vector of groups decodes to kParts vectors,
+// each of which `dot` multiplies by the next four bytes of the `ActivationBlock`. A block is summed on its
+// own, from `start`, and `finish` scales it and adds it to the blocks before.
 namespace cleave::cpu::CLEAVE_ISA {
 
 template <typename Stored, typename Rounded>
 struct FloatingBlocks {
   using Format = Stored;
   using Sum = Floats;
-  struct Operand {
+  struct ActivationBlock {
     typename Rounded::Element values[Format::kInputs];
   };
   static constexpr int kParts = Format::kDepth / Rounded::kDepth;
   static constexpr int kTileRows = 6;
-  static constexpr std::nullptr_t adopt = nullptr;  // NOLINT(readability-identifier-naming): as the function
+  // NOLINTNEXTLINE(readability-identifier-naming): as the function
+  static constexpr std::nullptr_t pack_int8_row = nullptr;
 
-  static void prepare(const float* row, int count, std::byte* operand) {
-    narrow_row<Rounded>(row, count, operand);
-    const int padding = whole_units(count, Format::kInputs) * Format::kInputs - count;
-    __builtin_memset(operand + count * kElementBytes<Rounded>, 0, padding * kElementBytes<Rounded>);
+  static void pack_row(const float* row, int count, std::byte* activation) {
+    narrow_row<Rounded>(row, count, activation);
+    const int padding = ceil_div(count, Format::kInputs) * Format::kInputs - count;
+    __builtin_memset(activation + count * kElementBytes<Rounded>, 0, padding * kElementBytes<Rounded>);
   }
 
   static Floats scales(const std::byte* block, int v) { return Format::scales(block, v); }
-  static Sum start(const Operand& /*operand*/) { return Sum{}; }
-  static Floats finish(Sum sum, Floats scales, const Operand& /*operand*/, Floats total) {
+  static Sum start(const ActivationBlock& /*activation*/) { return Sum{}; }
+  static Floats finish(Sum sum, Floats scales, const ActivationBlock& /*activation*/, Floats total) {
     return multiply_add(sum, scales, total);
   }
 };
@@ -64,7 +65,7 @@ inline Ints total_of_small(Ints sum) { return sum; }
 struct Mxfp4Arithmetic {
   using Format = Mxfp4;
   using Sum = Ints;
-  struct Operand {
+  struct ActivationBlock {
     std::int8_t values[Format::kInputs];
     std::int32_t scale;  // see `addend`
     std::int32_t start;  // cancels kOffset
@@ -74,14 +75,14 @@ struct Mxfp4Arithmetic {
   static constexpr int kTileRows = kRegisters >= 32 ? 3 : 6;
   static constexpr int kOffset = 12;  // which makes the weights unsigned
 
-  static void prepare(const float* row, int count, std::byte* operand) {
-    for_each_block(count, operand, [&](int first, int inputs, Operand& block) {
+  static void pack_row(const float* row, int count, std::byte* activation) {
+    for_each_block(count, activation, [&](int first, int inputs, ActivationBlock& block) {
       block.scale = addend(quantize_row(row + first, inputs, block.values));
     });
   }
 
-  static void adopt(const std::int8_t* row, float scale, int count, std::byte* operand) {
-    for_each_block(count, operand, [&](int first, int inputs, Operand& block) {
+  static void pack_int8_row(const std::int8_t* row, float scale, int count, std::byte* activation) {
+    for_each_block(count, activation, [&](int first, int inputs, ActivationBlock& block) {
       __builtin_memcpy(block.values, row + first, inputs);
       block.scale = addend(scale);
     });
@@ -95,16 +96,15 @@ struct Mxfp4Arithmetic {
   static Floats scales(const std::byte* block, int v) {
     return lesser(greater(Format::scales(block, v), splat(1 / kLargestScale)), splat(kLargestScale));
   }
-  static Sum start(const Operand& operand) { return splat(operand.start); }
+  static Sum start(const ActivationBlock& activation) { return splat(activation.start); }
   static Sum dot(Ints weights, Ints inputs, Sum sum) { return dot_small(weights, inputs, sum); }
-  static Floats finish(Sum sum, Floats scales, const Operand& operand, Floats total) {
-    const auto both_scales = bits_as<Floats>(bits_as<Ints>(scales) + operand.scale);
+  static Floats finish(Sum sum, Floats scales, const ActivationBlock& activation, Floats total) {
+    const auto both_scales = bits_as<Floats>(bits_as<Ints>(scales) + activation.scale);
     return multiply_add(to_floats(total_of_small(sum)), both_scales, total);
   }
 
-  /// `finish` cannot make a NaN, so a block that was not finite has the largest scale, and is looked for
-  /// later.
-  static bool has_overflowed(const Operand* row, int blocks) {
+  /// `finish` cannot make a NaN, so a non-finite block gets the largest scale, which this looks for.
+  static bool has_overflowed(const ActivationBlock* row, int blocks) {
     bool found = false;
     for (int index = 0; index < blocks; ++index) found |= row[index].scale == addend(kLargestScale);
     return found;
@@ -121,8 +121,8 @@ struct Mxfp4Arithmetic {
 
   /// Lets `fill(first, inputs, block)` set each block's values and scale, and does the rest.
   template <typename Fill>
-  [[gnu::flatten]] static void for_each_block(int count, std::byte* operand, const Fill& fill) {
-    auto* block = reinterpret_cast<Operand*>(operand);
+  [[gnu::flatten]] static void for_each_block(int count, std::byte* activation, const Fill& fill) {
+    auto* block = reinterpret_cast<ActivationBlock*>(activation);
     for (int first = 0; first < count; first += Format::kInputs, ++block) {
       if (count - first >= Format::kInputs) {
         fill(first, Format::kInputs, *block);

@@ -3,8 +3,8 @@
 #include "cpu/kernel_table.hpp"
 #include "cpu/kernels/rows.hpp"
 
-// The formats that have a scale for each block of inputs. A panel is a run of blocks, padded with zeros to a
-// whole one. A block is its outputs' scales and then their codes, in groups as in formats.hpp.
+// The panels of block-scaled encodings. A panel is a run of blocks, padded with zeros to a whole one. A block
+// is its outputs' scales and then their codes, in groups as in formats.hpp.
 //
 // `column` gives values in the unit that is cheapest to decode. kUnit makes up for that, once for each sum.
 namespace cleave::cpu::CLEAVE_ISA {
@@ -22,7 +22,7 @@ inline Floats widen_small_floats(Words words, float smallest_normal) {
 
 struct Float8 {
   using Group = std::uint16_t;
-  static constexpr int kInputs = scale_block(DType::float8);
+  static constexpr int kInputs = scale_block(WeightEncoding::float8);
   static constexpr int kDepth = 2;
   static constexpr int kScaleBytes = kPanelOutputs * sizeof(float);
   static constexpr float kUnit = 0x1p8F;
@@ -48,7 +48,7 @@ struct Float8 {
 /// A group's low nibbles are its first four inputs, and its high nibbles the other four.
 struct Mxfp4 {
   using Group = std::uint32_t;
-  static constexpr int kInputs = scale_block(DType::mxfp4);
+  static constexpr int kInputs = scale_block(WeightEncoding::mxfp4);
   static constexpr int kDepth = 8;
   static constexpr int kScaleBytes = kPanelOutputs;
   static constexpr float kUnit = 0.5F;  // doubled, the values are whole
@@ -88,7 +88,7 @@ constexpr std::int64_t group_offset(std::int64_t step, int output) {
 
 template <typename Format>
 std::int64_t block_panel_bytes(int inputs) {
-  return whole_units(inputs, Format::kInputs) * kBlockBytes<Format>;
+  return ceil_div(inputs, Format::kInputs) * kBlockBytes<Format>;
 }
 
 template <typename Format>
@@ -115,8 +115,8 @@ void pack_block(const std::uint8_t* codes, std::int64_t bytes, float scale, int 
 template <typename Format>
 void pack_blocks(const std::uint8_t* codes, const float* scales, int first_output, int outputs,
                  const Panels& weight) {
-  const std::int64_t blocks = whole_units(weight.inputs, Format::kInputs);
-  const std::int64_t row_bytes = whole_units(weight.inputs, Format::kInputs / kCodeBytes<Format>);
+  const std::int64_t blocks = ceil_div(weight.inputs, Format::kInputs);
+  const std::int64_t row_bytes = ceil_div(weight.inputs, Format::kInputs / kCodeBytes<Format>);
   std::byte* panel = panel_of<Format>(weight, first_output);
   for (std::int64_t block = 0; block < blocks; ++block) {
     const std::int64_t first = block * kCodeBytes<Format>;

@@ -3,14 +3,14 @@
 #include "cpu/kernels/block_arithmetic.hpp"
 #include "cpu/kernels/matmul.hpp"
 
-// Products with weights in blocks. A few rows decode the weights in registers as they stream by. More rows
-// share one decoded copy of a few blocks, in the nearest cache. Both add in the same order.
+// Matmuls of block-scaled weights. For a few rows (GEMV) the weights are decoded in registers as they are
+// read. More rows (GEMM) share one decoded copy of a few blocks, in L1. Both add in the same order.
 namespace cleave::cpu::CLEAVE_ISA {
 
 template <typename Arithmetic>
 struct PackedBlock {
   using Format = typename Arithmetic::Format;
-  static constexpr int kLeastRows = 1;
+  static constexpr int kMinRows = 1;
   static constexpr int kTileRows = 4;
   static constexpr int kUnrolledSteps = 1;
 
@@ -21,7 +21,7 @@ struct PackedBlock {
 
   [[gnu::always_inline]] void prefetch(std::int64_t step) const {
     constexpr int kBytes = kBlockBytes<Format> / kBlockSteps<Format>;
-    stream_step<kBytes>(bytes + step * kBytes);
+    prefetch_far_ahead<kBytes>(bytes + step * kBytes);
   }
 
   std::byte bytes[kBlockBytes<Format>];
@@ -31,8 +31,8 @@ template <typename Arithmetic>
 struct DecodedBlock {
   static constexpr int kSteps = kBlockSteps<typename Arithmetic::Format>;
   static constexpr int kTileRows = Arithmetic::kTileRows;
-  static constexpr int kLeastRows = (kTileRows + 1) / 2;
-  static constexpr int kUnrolledSteps = kStepsInTurn;
+  static constexpr int kMinRows = (kTileRows + 1) / 2;
+  static constexpr int kUnrolledSteps = kStepUnroll;
 
   Ints weights(std::int64_t step, int part, int v) const { return vectors[step][part][v]; }
   Floats scales(int v) const { return scale_vectors[v]; }
@@ -56,23 +56,23 @@ struct DecodedBlock {
 /// A few rows times some consecutive blocks of a panel.
 template <typename Block>
 struct BlockTile {
-  const std::byte* const* operands;
+  const std::byte* const* activations;
   const Block* blocks;
-  int first_block;  // in the operands
+  int first_block;  // in the activations
   int count;
   Floats (*totals)[kPanelVectors];  // added to
   const std::byte* ahead;           // decoded blocks prefetch from here on, a line at every step
   std::int64_t ahead_stride;
 };
 
-/// Adds one block's products to `totals`, and calls `prefetch(step)` on the way.
+/// Adds one block's dots to `totals`, and calls `prefetch(step)` on the way.
 template <typename Arithmetic, int rows, int vectors, typename Block, typename Prefetch>
 [[gnu::always_inline]] inline void add_block(const Block& block, int first_vector,
-                                             const typename Arithmetic::Operand* (&operands)[rows],
+                                             const typename Arithmetic::ActivationBlock* (&activations)[rows],
                                              Floats (&totals)[rows][vectors], const Prefetch& prefetch) {
   typename Arithmetic::Sum sums[rows][vectors];
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = Arithmetic::start(*operands[r]);
+    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = Arithmetic::start(*activations[r]);
   }
   for_each_step<Block::kUnrolledSteps>(kBlockSteps<typename Arithmetic::Format>, [&](std::int64_t step) {
     prefetch(step);
@@ -81,7 +81,7 @@ template <typename Arithmetic, int rows, int vectors, typename Block, typename P
       CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) weights[v] =
           block.weights(step, part, first_vector + v);
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-        const auto* values = reinterpret_cast<const std::byte*>(operands[r]->values);
+        const auto* values = reinterpret_cast<const std::byte*>(activations[r]->values);
         const Ints inputs =
             splat(load_aligned<std::int32_t>(values + (step * Arithmetic::kParts + part) * 4));
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] =
@@ -92,24 +92,24 @@ template <typename Arithmetic, int rows, int vectors, typename Block, typename P
   CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
     const Floats scales = block.scales(first_vector + v);
     CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-      totals[r][v] = Arithmetic::finish(sums[r][v], scales, *operands[r], totals[r][v]);
+      totals[r][v] = Arithmetic::finish(sums[r][v], scales, *activations[r], totals[r][v]);
     }
   }
 }
 
 template <typename Arithmetic, int rows, int vectors, typename Block>
 [[gnu::noinline, gnu::flatten]] void add_blocks(const BlockTile<Block>& tile, int first_vector) {
-  using Operand = typename Arithmetic::Operand;
+  using ActivationBlock = typename Arithmetic::ActivationBlock;
   if constexpr (vectors == kPanelVectors) first_vector = 0;  // tells the compiler so
-  const Operand* operands[rows];
+  const ActivationBlock* activations[rows];
   Floats totals[rows][vectors];
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-    operands[r] = reinterpret_cast<const Operand*>(tile.operands[r]) + tile.first_block;
+    activations[r] = reinterpret_cast<const ActivationBlock*>(tile.activations[r]) + tile.first_block;
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) totals[r][v] = tile.totals[r][first_vector + v];
   }
   const std::byte* ahead = tile.ahead;
   for (const Block *block = tile.blocks, *end = block + tile.count; block < end; ++block) {
-    add_block<Arithmetic>(*block, first_vector, operands, totals,
+    add_block<Arithmetic>(*block, first_vector, activations, totals,
                           [&](std::int64_t step) __attribute__((always_inline)) {
                             if constexpr (requires { block->prefetch(step); }) {
                               block->prefetch(step);
@@ -117,7 +117,7 @@ template <typename Arithmetic, int rows, int vectors, typename Block>
                               prefetch_line(ahead += tile.ahead_stride);
                             }
                           });
-    CLEAVE_UNROLLED for (int r = 0; r < rows; ++r)++ operands[r];
+    CLEAVE_UNROLLED for (int r = 0; r < rows; ++r)++ activations[r];
   }
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) tile.totals[r][first_vector + v] = totals[r][v];
@@ -126,7 +126,7 @@ template <typename Arithmetic, int rows, int vectors, typename Block>
 
 template <typename Arithmetic, typename Block, int rows = Block::kTileRows>
 void add_block_tile(int row_count, const BlockTile<Block>& tile) {
-  if constexpr (rows > Block::kLeastRows) {
+  if constexpr (rows > Block::kMinRows) {
     if (row_count < rows) return add_block_tile<Arithmetic, Block, rows - 1>(row_count, tile);
   }
   constexpr int kVectors = kPanelVectors / passes_for(rows);
@@ -135,18 +135,17 @@ void add_block_tile(int row_count, const BlockTile<Block>& tile) {
 }
 
 template <typename Arithmetic>
-void add_panel(const std::byte* const* operands, int rows, const PackedBlock<Arithmetic>* panel, int blocks,
-               Floats (*totals)[kPanelVectors]) {
+void add_panel(const std::byte* const* activations, int rows, const PackedBlock<Arithmetic>* panel,
+               int blocks, Floats (*totals)[kPanelVectors]) {
   using Packed = PackedBlock<Arithmetic>;
   using Decoded = DecodedBlock<Arithmetic>;
   if (rows <= Packed::kTileRows) {
-    // A second pass finds its weights in the cache, so passes are kept short, and memory is never idle for
-    // long.
+    // A second pass reads its weights from the cache, so passes are kept short to keep memory busy.
     constexpr int kPassBytes = 2048;
-    const int run = passes_for(rows) > 1 ? whole_units(kPassBytes, sizeof(Packed)) : blocks;
+    const int run = passes_for(rows) > 1 ? ceil_div(kPassBytes, sizeof(Packed)) : blocks;
     for (int first = 0; first < blocks; first += run) {
       add_block_tile<Arithmetic, Packed>(
-          rows, {operands, panel + first, first, lesser(run, blocks - first), totals});
+          rows, {activations, panel + first, first, lesser(run, blocks - first), totals});
     }
     return;
   }
@@ -155,14 +154,14 @@ void add_panel(const std::byte* const* operands, int rows, const PackedBlock<Ari
   constexpr int kRun = greater<int>(kDecodedBytes / sizeof(Decoded), 1);
   Decoded decoded[kRun];
   // The tiles share the fetching of the next run, so that memory works while this one is multiplied.
-  const int share = kRun * sizeof(Packed) / whole_units(rows, Decoded::kTileRows);
-  const int stride = whole_units(share, kRun * Decoded::kSteps);
+  const int share = kRun * sizeof(Packed) / ceil_div(rows, Decoded::kTileRows);
+  const int stride = ceil_div(share, kRun * Decoded::kSteps);
   for (int first = 0; first < blocks; first += kRun) {
     const int count = lesser(kRun, blocks - first);
     for (int i = 0; i < count; ++i) decoded[i].decode(panel[first + i]);
     const std::byte* ahead = panel[first + kRun].bytes;
     for_each_tile<Decoded>(rows, [&](std::int64_t index, int first_row, int height) {
-      add_block_tile<Arithmetic, Decoded>(height, {operands + first_row, decoded, first, count,
+      add_block_tile<Arithmetic, Decoded>(height, {activations + first_row, decoded, first, count,
                                                    totals + first_row, ahead + index * share, stride});
     });
   }
@@ -172,23 +171,24 @@ template <typename Arithmetic>
 void multiply_blocks(const MatmulTask& task) {
   using Format = typename Arithmetic::Format;
   const Panels& weight = *task.weight;
-  const int blocks = whole_units(weight.inputs, Format::kInputs);
+  const int blocks = ceil_div(weight.inputs, Format::kInputs);
   Floats sums[kMaxMatmulRows][kPanelVectors];
   for (int done = 0; done < task.outputs; done += kPanelOutputs) {
     const int first_output = task.first_output + done;
     const auto* panel =
         reinterpret_cast<const PackedBlock<Arithmetic>*>(panel_of<Format>(weight, first_output));
     __builtin_memset(sums, 0, task.rows * sizeof sums[0]);
-    add_panel<Arithmetic>(task.operands, task.rows, panel, blocks, sums);
+    add_panel<Arithmetic>(task.activations, task.rows, panel, blocks, sums);
     for (int row = 0; row < task.rows; ++row) {
-      finish_row(reinterpret_cast<const float*>(sums[row]), weight, first_output,
-                 lesser(kPanelOutputs, task.outputs - done), task.out + row * task.out_stride + done);
+      epilogue(reinterpret_cast<const float*>(sums[row]), weight, first_output,
+               lesser(kPanelOutputs, task.outputs - done), task.out + row * task.out_stride + done);
     }
   }
   if constexpr (requires { Arithmetic::has_overflowed; }) {
     for (int row = 0; row < task.rows; ++row) {
-      const auto* operand = reinterpret_cast<const typename Arithmetic::Operand*>(task.operands[row]);
-      if (!Arithmetic::has_overflowed(operand, blocks)) continue;
+      const auto* activation =
+          reinterpret_cast<const typename Arithmetic::ActivationBlock*>(task.activations[row]);
+      if (!Arithmetic::has_overflowed(activation, blocks)) continue;
       for (int output = 0; output < task.outputs; ++output)
         task.out[row * task.out_stride + output] = __builtin_nanf("");
     }
@@ -196,14 +196,14 @@ void multiply_blocks(const MatmulTask& task) {
 }
 
 template <typename Arithmetic, typename Format = typename Arithmetic::Format>
-constexpr MatmulKernels block_products(decltype(MatmulKernels::pack) pack = nullptr) {
+constexpr MatmulKernels block_matmul(decltype(MatmulKernels::pack) pack = nullptr) {
   return {block_panel_bytes<Format>,
           pack,
           pack_blocks<Format>,
           unpack_blocks<Format>,
-          kBlockInputs / Format::kInputs * sizeof(typename Arithmetic::Operand),
-          Arithmetic::prepare,
-          Arithmetic::adopt,
+          kBlockInputs / Format::kInputs * sizeof(typename Arithmetic::ActivationBlock),
+          Arithmetic::pack_row,
+          Arithmetic::pack_int8_row,
           multiply_blocks<Arithmetic>};
 }
 

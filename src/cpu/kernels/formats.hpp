@@ -3,8 +3,8 @@
 #include "cpu/kernels/vector_math.hpp"
 
 // How each number format is stored. In a packed matrix a vector's lanes are consecutive outputs, and each
-// lane holds a group of kDepth consecutive inputs. A product therefore adds along the inputs in order and
-// never across lanes, which is why one row and many rows give the same bits.
+// lane holds a group of kDepth consecutive inputs. A matmul therefore adds along the inputs in order and
+// never across lanes, which makes it batch-invariant.
 //
 // `Plain` is one value to a lane. `column(vector, i)` reads the ith value of each lane's group.
 namespace cleave::cpu::CLEAVE_ISA {
@@ -75,7 +75,7 @@ struct OffsetInt8 {
   }
 };
 
-using Int8 = OffsetInt8<kInt8WeightOffset>;
+using Int8 = OffsetInt8<kInt8WeightOffset>;  // the offset that the instruction set's dot needs
 
 template <typename Format>
 constexpr bool kIsInt8 = sizeof(typename Format::Element) == 1;
@@ -93,7 +93,7 @@ constexpr std::int64_t kStepBytes = kPanelOutputs * kGroupBytes<Format>;
 
 template <typename Format>
 std::int64_t panel_bytes(int inputs) {
-  return whole_units(inputs, Format::kDepth) * kStepBytes<Format>;
+  return ceil_div(inputs, Format::kDepth) * kStepBytes<Format>;
 }
 
 /// Where a value lies in a packed matrix with `inputs` inputs.
@@ -110,7 +110,7 @@ void pack_output(const float* row, int inputs, float scale, int output, std::byt
   for_each_vector(inputs, [&](int first, int lanes) {
     const auto values = Format::narrow(load_lanes<Floats>(row + first, lanes) * scale);
     const auto* source = reinterpret_cast<const std::byte*>(&values);
-    for (int i = 0; i < whole_units(lanes, Format::kDepth); ++i, group += kStepBytes<Format>) {
+    for (int i = 0; i < ceil_div(lanes, Format::kDepth); ++i, group += kStepBytes<Format>) {
       __builtin_memcpy(group, source + i * kGroupBytes<Format>, kGroupBytes<Format>);
     }
   });

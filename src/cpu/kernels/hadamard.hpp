@@ -6,7 +6,7 @@
 // The Walsh-Hadamard transform, scaled to be a rotation and its own inverse.
 namespace cleave::cpu::CLEAVE_ISA {
 
-/// The steps between lanes that are `distance` or fewer apart.
+/// The butterflies between lanes that are `distance` or fewer apart.
 template <int distance>
 inline Floats hadamard_lanes(Floats x) {
   if constexpr (distance == 0) {
@@ -36,7 +36,7 @@ template <int size>
   CLEAVE_UNROLLED for (int v = 0; v < kVectors; ++v, out += kLanes) store(out, parts[v]);
 }
 
-/// Mixes whole blocks, and then what is left in halving sizes. The last 15 values or fewer are only copied.
+/// Rotates whole blocks, and then what is left in halving sizes. The last 15 values or fewer are only copied.
 template <int size = kBlockInputs>
 void hadamard_row(const float* x, int count, float* out) {
   constexpr int kSmallestBlock = 16;

@@ -2,8 +2,8 @@
 
 #include "cpu/kernels/tiles.hpp"
 
-// Products with int8 weights: rows are quantised block by block, each block is summed exactly in integers,
-// and the blocks are added in float32.
+// Matmuls of int8 weights: activations are quantised block by block, each block is summed exactly in
+// integers, and the blocks are added in float32.
 namespace cleave::cpu::CLEAVE_ISA {
 
 #ifdef CLEAVE_HAS_INT8_DOT
@@ -30,39 +30,39 @@ struct IntegerArithmetic {
     std::int32_t start;  // cancels the offset of the packed weights
   };
   static constexpr int kTileRows = Range::kTileRows;
-  static constexpr int kOperandBlockBytes = sizeof(Block);
+  static constexpr int kActivationBlockBytes = sizeof(Block);
   static constexpr int kBlockSteps = kBlockInputs / Format::kDepth;
 
-  static void prepare(const float* row, int count, std::byte* operand) {
-    for_each_block(count, operand, [&](int first, int inputs, Block& block) {
+  static void pack_row(const float* row, int count, std::byte* activation) {
+    for_each_block(count, activation, [&](int first, int inputs, Block& block) {
       block.scale = quantize_up_to(Range::largest(row + first, inputs), row + first, inputs, block.values);
     });
   }
 
-  static void copy(const std::int8_t* row, float scale, int count, std::byte* operand) {
-    for_each_block(count, operand, [&](int first, int inputs, Block& block) {
+  static void copy(const std::int8_t* row, float scale, int count, std::byte* activation) {
+    for_each_block(count, activation, [&](int first, int inputs, Block& block) {
       __builtin_memcpy(block.values, row + first, inputs);
       block.scale = scale;
     });
   }
   // NOLINTNEXTLINE(readability-identifier-naming): as the function
-  static constexpr auto adopt = Range::kTakesAnyRow ? copy : nullptr;
+  static constexpr auto pack_int8_row = Range::kTakesAnyRow ? copy : nullptr;
 
   template <int rows, int vectors>
   static void add(const Tile& tile) {
     const std::byte* ahead = tile.ahead;
     for (int first = 0, index = 0; first < tile.steps; first += kBlockSteps, ++index) {
-      const auto block = [&](int r) { return reinterpret_cast<const Block*>(tile.operands[r]) + index; };
+      const auto block = [&](int r) { return reinterpret_cast<const Block*>(tile.activations[r]) + index; };
       Ints dots[rows][vectors];
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) dots[r][v] = splat(block(r)->start);
       }
       const std::byte* groups = tile.panel + first * kStepBytes<Format>;
-      const std::int64_t offset = std::int64_t{index} * kOperandBlockBytes;
-      for_each_step<kStepsInTurn>(lesser(kBlockSteps, tile.steps - first), [&](std::int64_t step) {
+      const std::int64_t offset = std::int64_t{index} * kActivationBlockBytes;
+      for_each_step<kStepUnroll>(lesser(kBlockSteps, tile.steps - first), [&](std::int64_t step) {
         prefetch_line(ahead += tile.ahead_stride);
-        if (tile.streams) stream_step<kStepBytes<Format>>(groups + step * kStepBytes<Format>);
-        add_dots(groups + step * kStepBytes<Format>, tile.operands, offset + step * Format::kDepth, dots,
+        if (tile.is_uncached) prefetch_far_ahead<kStepBytes<Format>>(groups + step * kStepBytes<Format>);
+        add_dots(groups + step * kStepBytes<Format>, tile.activations, offset + step * Format::kDepth, dots,
                  Range::dot);
       });
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
@@ -78,8 +78,8 @@ struct IntegerArithmetic {
  private:
   /// Lets `fill(first, inputs, block)` set each block's values and scale, and does the rest.
   template <typename Fill>
-  [[gnu::flatten]] static void for_each_block(int count, std::byte* operand, const Fill& fill) {
-    auto* block = reinterpret_cast<Block*>(operand);
+  [[gnu::flatten]] static void for_each_block(int count, std::byte* activation, const Fill& fill) {
+    auto* block = reinterpret_cast<Block*>(activation);
     for (int first = 0; first < count; first += kBlockInputs, ++block) {
       if (count - first >= kBlockInputs) {
         fill(first, kBlockInputs, *block);

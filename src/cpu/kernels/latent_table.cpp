@@ -5,20 +5,20 @@
 namespace cleave::cpu::CLEAVE_ISA {
 namespace {
 
-void pool(const float* value, const float* gate, const float* gate_bias, int count, RunningMean mean) {
+void gated_pool(const float* value, const float* gate, const float* gate_bias, int count, RunningMean mean) {
   for_each_vector(count, [&](int first, int lanes) {
     const auto at = [&](const float* row) { return load_lanes<Floats>(row + first, lanes); };
     const Floats logit = at(gate) + at(gate_bias);
     const Floats peak = greater(logit, at(mean.peak));
-    const Floats fade = exponential(at(mean.peak) - peak);
+    const Floats rescale = exponential(at(mean.peak) - peak);
     const Floats weight = exponential(logit - peak);
     store_lanes(mean.peak + first, lanes, peak);
-    store_lanes(mean.total + first, lanes, multiply_add(at(mean.total), fade, weight));
-    store_lanes(mean.sum + first, lanes, multiply_add(at(mean.sum), fade, at(value) * weight));
+    store_lanes(mean.total + first, lanes, multiply_add(at(mean.total), rescale, weight));
+    store_lanes(mean.sum + first, lanes, multiply_add(at(mean.sum), rescale, at(value) * weight));
   });
 }
 
-// The matrix has too few rows to fill a panel, so these products run along the lanes.
+// The matrix has too few rows to fill a panel, so these dots run along the lanes.
 void project(const float* const* rows, int count, const float* matrix, std::int64_t stride, int outputs,
              float* out) {
   constexpr int kRows = LatentKernels::kProjectedRows;
@@ -61,7 +61,7 @@ using ForBfloat16 = FloatArithmetic<Float32>;
 extern constexpr LatentKernels kLatentKernels = {
     .shared_keys = {kSharedKeys<FloatArithmetic<Float32>, Float32>, kSharedKeys<ForBfloat16, Bfloat16>,
                     kSharedKeys<FloatArithmetic<Float32>, Float16>},
-    .pool = pool,
+    .gated_pool = gated_pool,
     .project = project,
 };
 

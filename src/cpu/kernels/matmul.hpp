@@ -4,7 +4,7 @@
 
 #include "cpu/kernels/int8_arithmetic.hpp"
 
-// Products of rows with a packed weight.
+// Packing and matmul for weights that have at most one scale for each output.
 namespace cleave::cpu::CLEAVE_ISA {
 
 /// Packs kLanes groups of each of kLanes outputs, in whole vectors.
@@ -78,7 +78,7 @@ void unpack_output(const Panels& weight, int output, float scale, float* row) {
   for_each_vector(weight.inputs, [&](int first, int lanes) {
     typename Format::Plain values{};
     auto* target = reinterpret_cast<std::byte*>(&values);
-    for (int i = 0; i < whole_units(lanes, Format::kDepth); ++i, group += kStepBytes<Format>) {
+    for (int i = 0; i < ceil_div(lanes, Format::kDepth); ++i, group += kStepBytes<Format>) {
       __builtin_memcpy(target + i * kGroupBytes<Format>, group, kGroupBytes<Format>);
     }
     store_lanes(row + first, lanes, Format::widen(values) * weight.scales[output] * scale);
@@ -89,8 +89,8 @@ void unpack_output(const Panels& weight, int output, float scale, float* row) {
   for (int i = 0; i < count; i += kLineBytes / sizeof(float)) prefetch_line(values + i);
 }
 
-/// Scales a panel's sums for one row and adds the bias.
-inline void finish_row(const float* sums, const Panels& weight, int first_output, int outputs, float* out) {
+/// The epilogue: scales a panel's sums for one row and adds the bias.
+inline void epilogue(const float* sums, const Panels& weight, int first_output, int outputs, float* out) {
   for_each_vector(outputs, [&](int first, int lanes) {
     const auto scale = load<Floats>(weight.scales + first_output + first);
     const auto bias = load<Floats>(weight.bias + first_output + first);
@@ -103,13 +103,13 @@ void multiply(const MatmulTask& task) {
   using Format = typename Arithmetic::Format;
   const Panels& weight = *task.weight;
   const std::int64_t bytes = panel_bytes<Format>(weight.inputs);
-  const int steps = whole_units(weight.inputs, Format::kDepth);
+  const int steps = ceil_div(weight.inputs, Format::kDepth);
 
   // Several passes share the fetching of the next panel, so that memory works while this one is multiplied.
-  const int tiles = whole_units(task.rows, Arithmetic::kTileRows);
-  const int passes = passes_for(whole_units(task.rows, tiles));
+  const int tiles = ceil_div(task.rows, Arithmetic::kTileRows);
+  const int passes = passes_for(ceil_div(task.rows, tiles));
   const bool fetches_whole = tiles * passes * kLineBytes >= kStepBytes<Format>;
-  const std::int64_t stride = lesser(whole_units(kStepBytes<Format>, tiles * passes), kLineBytes);
+  const std::int64_t stride = lesser(ceil_div(kStepBytes<Format>, tiles * passes), kLineBytes);
 
   for (int done = 0; done < task.outputs; done += kPanelOutputs) {
     const int first_output = task.first_output + done;
@@ -125,26 +125,26 @@ void multiply(const MatmulTask& task) {
         CLEAVE_UNROLLED for (Floats& sum : sums[r]) sum = Floats{};
       }
       for (int r = 0; r < rows; ++r) prefetch_floats(out + r * task.out_stride, outputs);
-      add_tile<Arithmetic>(rows, {task.operands + first_row, panel, steps, reinterpret_cast<float*>(sums),
+      add_tile<Arithmetic>(rows, {task.activations + first_row, panel, steps, reinterpret_cast<float*>(sums),
                                   kPanelOutputs, next_panel + index * passes * steps * stride, stride,
                                   index == 0 && (done == 0 || !fetches_whole)});
       for (int r = 0; r < rows; ++r) {
-        finish_row(reinterpret_cast<const float*>(sums[r]), weight, first_output, outputs,
-                   out + r * task.out_stride);
+        epilogue(reinterpret_cast<const float*>(sums[r]), weight, first_output, outputs,
+                 out + r * task.out_stride);
       }
     });
   }
 }
 
 template <typename Arithmetic, typename Format = typename Arithmetic::Format>
-constexpr MatmulKernels kProducts = {
+constexpr MatmulKernels kMatmul = {
     panel_bytes<Format>,
     pack_panel<Format>,
     std::is_same_v<Format, Int8> ? pack_int8_codes : nullptr,
     unpack_output<Format>,
-    Arithmetic::kOperandBlockBytes,
-    Arithmetic::prepare,
-    Arithmetic::adopt,
+    Arithmetic::kActivationBlockBytes,
+    Arithmetic::pack_row,
+    Arithmetic::pack_int8_row,
     multiply<Arithmetic>,
 };
 

@@ -65,11 +65,10 @@ inline float largest_magnitude(const float* values, int count) {
   return fold_lanes(largest, greater_magnitude);
 }
 
-/// What stretches values up to `largest` over the range of int8. Those too small for that become zero.
+/// The factor that maps `largest` to 127, or 0 if `largest` is too small for that.
 inline float int8_multiplier(float largest) { return largest > 0x1p-100F ? Int8::kLargest / largest : 0; }
 
-/// Rounds to int8 such that `largest` becomes 127, and returns the scale, which is NaN unless `largest` is
-/// finite.
+/// Quantises so that `largest` becomes 127. Returns the scale, which is NaN unless `largest` is finite.
 inline float quantize_up_to(float largest, const float* x, int count, std::int8_t* out) {
   const float multiplier = int8_multiplier(largest);
   for_each_vector(count, [&](int first, int lanes) {

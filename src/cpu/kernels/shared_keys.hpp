@@ -3,10 +3,9 @@
 #include <type_traits>
 
 #include "cpu/kernels/tiles.hpp"
-#include "cpu/latent_kernel_table.hpp"
 
-// Attention where many heads share each key. The queries are packed as a panel, so heads lie along the lanes:
-// keys are multiplied where they are, in any selection, and the softmax never crosses lanes.
+// Attention where many heads share each key, as in MLA and the indexer. The queries are packed as a panel, so
+// heads lie along the lanes: keys are read in place, in any selection, and the softmax never crosses lanes.
 namespace cleave::cpu::CLEAVE_ISA {
 
 template <typename Arithmetic, typename Stored>
@@ -33,14 +32,14 @@ class SharedKeyBlocks {
 
   static void score(const SharedKeys& rows, const float* weights, float* scores) {
     SharedKeyBlocks self(rows);
-    Floats norm_weights[kPanelVectors] = {};
-    __builtin_memcpy(norm_weights, weights, rows.query_count * sizeof(float));
+    Floats head_weights[kPanelVectors] = {};
+    __builtin_memcpy(head_weights, weights, rows.query_count * sizeof(float));
     for (int first = 0; first < rows.key_count; first += kBlockKeys) {
       for (int key = 0, keys = self.multiply_keys(first); key < keys; ++key) {
         Floats sum{};
         CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
           const Floats dots = self.block_.scores[key][v];
-          sum = multiply_add(keep_overflow(dots, greater(dots, Floats{})), norm_weights[v], sum);
+          sum = multiply_add(keep_overflow(dots, greater(dots, Floats{})), head_weights[v], sum);
         }
         scores[first + key] += sum_of_lanes(sum);
       }
@@ -63,7 +62,7 @@ class SharedKeyBlocks {
 
   /// Whole panels and one more cache line, so that rows do not compete for one cache set.
   static std::int64_t padded(int cols) {
-    return std::int64_t{whole_units(cols, kPanelOutputs)} * kPanelOutputs + 16;
+    return std::int64_t{ceil_div(cols, kPanelOutputs)} * kPanelOutputs + 16;
   }
 
   /// For keys that cannot be multiplied where they are: of another type, or ending in half a group.
@@ -88,7 +87,7 @@ class SharedKeyBlocks {
     }
     for_each_tile<Arithmetic>(keys, [&](int /*index*/, int key, int height) {
       const std::byte* ahead = rows_.keys[lesser(first + key + height, rows_.key_count - 1)];
-      add_tile<Arithmetic>(height, {block_.keys + key, queries_, whole_units(rows_.cols, Format::kDepth),
+      add_tile<Arithmetic>(height, {block_.keys + key, queries_, ceil_div(rows_.cols, Format::kDepth),
                                     reinterpret_cast<float*>(block_.scores[key]), kPanelOutputs, ahead});
     });
     return keys;
@@ -109,7 +108,7 @@ class SharedKeyBlocks {
 
     for (int first = 0; first < rows_.key_count; first += kBlockKeys) {
       const int keys = multiply_keys(first);
-      for (int v = 0; v * kLanes < queries; ++v) weigh(v, first, keys, task.scale);
+      for (int v = 0; v * kLanes < queries; ++v) online_softmax(v, first, keys, task.scale);
       for (int col = 0; col < task.value_cols; col += kPanelOutputs) add_values(keys, col, task.value_cols);
     }
 
@@ -123,26 +122,26 @@ class SharedKeyBlocks {
     }
   }
 
-  /// Turns the scores of one vector of queries into weights. A key that a query cannot see changes no bit of
-  /// its state, so it does not matter which tokens share a panel.
-  void weigh(int v, int first, int keys, float scale) {
+  /// Converts the scores of one vector of queries to weights. A key that is masked for a query changes no bit
+  /// of its state, so it does not matter which tokens share a panel.
+  void online_softmax(int v, int first, int keys, float scale) {
     Floats peak = peaks_[v];
     for (int key = 0; key < keys; ++key) {
       Floats& score = block_.scores[key][v];
       score = first + key < visible_[v] ? score * scale : splat(-__builtin_inff());
       peak = greater(score, peak);
     }
-    const Floats fade = exponential(peaks_[v] - peak);
+    const Floats rescale = exponential(peaks_[v] - peak);
     peaks_[v] = peak;
     for (int lane = 0; first > 0 && lane < lesser(kLanes, rows_.query_count - v * kLanes); ++lane) {
-      if (fade[lane] == 1) continue;
+      if (rescale[lane] == 1) continue;
       for (float *sum = sums_ + (v * kLanes + lane) * stride_, *end = sum + stride_; sum < end;
            sum += kLanes) {
-        store(sum, load<Floats>(sum) * fade[lane]);
+        store(sum, load<Floats>(sum) * rescale[lane]);
       }
     }
 
-    Floats total = totals_[v] * fade;
+    Floats total = totals_[v] * rescale;
     const auto weight_of = [&](int key) {
       const Floats weight = key < keys ? exponential(block_.scores[key][v] - peak) : Floats{};
       total += weight;
@@ -170,7 +169,7 @@ class SharedKeyBlocks {
     }
     const auto* panel = reinterpret_cast<const std::byte*>(block_.values);
     for_each_tile<Arithmetic>(rows_.query_count, [&](int /*index*/, int query, int height) {
-      add_tile<Arithmetic>(height, {block_.weight_rows + query, panel, whole_units(keys, Format::kDepth),
+      add_tile<Arithmetic>(height, {block_.weight_rows + query, panel, ceil_div(keys, Format::kDepth),
                                     sums_ + query * stride_ + first_col, stride_, panel});
     });
   }

@@ -12,26 +12,30 @@ template <typename Format>
 constexpr ConversionKernels kConversions = {widen_row<Format>, narrow_row<Format>, add_scaled_row<Format>,
                                             weighted_sum<Format>};
 
+extern const LatentKernels kLatentKernels;  // NOLINT(readability-identifier-naming): constexpr, elsewhere
+
 extern constexpr KernelTable kKernels = {
     .panel_outputs = kPanelOutputs,
-    .exact_products = {kProducts<FloatArithmetic<Float32>>, kProducts<FloatArithmetic<Bfloat16>>,
-                       kProducts<FloatArithmetic<Float16>>, kProducts<FloatArithmetic<Int8>>,
-                       block_products<FloatBlocks<Float8>>(),
-                       block_products<FloatBlocks<Mxfp4>>(pack_as_mxfp4)},
-    .fast_products = {kProducts<FloatArithmetic<Float32>>, kProducts<Bfloat16Arithmetic>,
-                      kProducts<FloatArithmetic<Float16>>, kProducts<Int8Arithmetic>,
-                      block_products<Float8Arithmetic>(), block_products<Mxfp4Arithmetic>(pack_as_mxfp4)},
-    .hadamard_int8_products = kProducts<HadamardInt8Arithmetic>,
+    .matmul =
+        {{WeightEncoding::float32, kMatmul<FloatArithmetic<Float32>>, kMatmul<FloatArithmetic<Float32>>},
+         {WeightEncoding::bfloat16, kMatmul<Bfloat16Arithmetic>, kMatmul<FloatArithmetic<Bfloat16>>},
+         {WeightEncoding::float16, kMatmul<FloatArithmetic<Float16>>, kMatmul<FloatArithmetic<Float16>>},
+         {WeightEncoding::int8, kMatmul<Int8Arithmetic>, kMatmul<FloatArithmetic<Int8>>},
+         {WeightEncoding::float8, block_matmul<Float8Arithmetic>(), block_matmul<FloatBlocks<Float8>>()},
+         {WeightEncoding::mxfp4, block_matmul<Mxfp4Arithmetic>(pack_as_mxfp4),
+          block_matmul<FloatBlocks<Mxfp4>>(pack_as_mxfp4)}},
+    .hadamard_int8_matmul = kMatmul<HadamardInt8Arithmetic>,
     .attention = {kAttention<FloatArithmetic<Float32>>, kAttention<Bfloat16Arithmetic>,
                   kAttention<FloatArithmetic<Float16>>},
     .conversions = {kConversions<Float32>, kConversions<Bfloat16>, kConversions<Float16>},
+    .latent = &kLatentKernels,
     .rms_norm = rms_norm,
     .rope = rope,
     .swiglu = swiglu,
     .largest_magnitude = largest_magnitude,
     .quantize = quantize_row,
     .dequantize = dequantize_row,
-    .mix = hadamard_row<>,
+    .hadamard = hadamard_row<>,
 };
 
 }  // namespace cleave::cpu::CLEAVE_ISA

@@ -3,39 +3,39 @@
 #include "cpu/kernel_table.hpp"
 #include "cpu/kernels/rows.hpp"
 
-// The inner loops: a few rows times one panel, with the sums in registers. Weights and attention both use
-// them. An Arithmetic says how rows are prepared and multiplied for one storage format.
+// The microkernels: a few rows times one panel, with the sums in registers. Weights and attention both use
+// them. An Arithmetic says how activations are packed and multiplied for one format of weights.
 namespace cleave::cpu::CLEAVE_ISA {
 
 constexpr int kLineBytes = 64;
 
 struct Tile {
-  const std::byte* const* operands;  // each aligned to four bytes
+  const std::byte* const* activations;  // each aligned to four bytes
   const std::byte* panel;
   int steps;    // groups of inputs
   float* sums;  // [rows, kPanelOutputs], added to
   std::int64_t sums_stride;
   const std::byte* ahead;  // prefetched from here on, a line at every step
   std::int64_t ahead_stride = kLineBytes;
-  bool streams = false;  // the panel itself is yet to come from memory
+  bool is_uncached = false;  // the panel itself is yet to come from memory
 };
 
 // g++ takes a function that only prefetches for one that does nothing, and drops calls to it.
 [[gnu::always_inline]] inline void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// Asks for all that a step further along the panel will read. The processor's own prefetching falls behind.
+/// Prefetches what a step further along the panel will read. The processor's own prefetcher falls behind.
 template <std::int64_t step_bytes>
-[[gnu::always_inline]] inline void stream_step(const std::byte* groups) {
+[[gnu::always_inline]] inline void prefetch_far_ahead(const std::byte* groups) {
   constexpr int kDistanceBytes = 8192;
   CLEAVE_UNROLLED for (int done = 0; done < step_bytes; done += kLineBytes) {
     __builtin_prefetch(groups + kDistanceBytes + done);
   }
 }
 
-/// The 256-bit tiles take several instructions for each product, so a loop's own counting slows them.
-constexpr int kStepsInTurn = kLanes == 8 ? 4 : 1;
+/// The 256-bit tiles take several instructions for each dot, so a loop's own counting slows them.
+constexpr int kStepUnroll = kLanes == 8 ? 4 : 1;
 
-/// Calls `visit(step)` for each step, `run` to a turn of the loop.
+/// Calls `visit(step)` for each step, in a loop that is unrolled `run` times.
 template <int run, typename Visit>
 [[gnu::always_inline]] inline void for_each_step(std::int64_t steps, const Visit& visit) {
   const std::int64_t whole = steps / run * run;
@@ -55,9 +55,9 @@ template <typename Format, int rows, int vectors, typename AddStep>
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = load<Floats>(sum_at(r, v));
   }
-  for_each_step<whole_units(kStepsInTurn, 2)>(tile.steps, [&](std::int64_t step) {
+  for_each_step<ceil_div(kStepUnroll, 2)>(tile.steps, [&](std::int64_t step) {
     prefetch_line(tile.ahead + step * tile.ahead_stride);
-    if (tile.streams) stream_step<kStepBytes<Format>>(tile.panel + step * kStepBytes<Format>);
+    if (tile.is_uncached) prefetch_far_ahead<kStepBytes<Format>>(tile.panel + step * kStepBytes<Format>);
     add_step(step, sums);
   });
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
@@ -65,26 +65,28 @@ template <typename Format, int rows, int vectors, typename AddStep>
   }
 }
 
-/// Rows that are prepared by rounding them to `Rounded`.
+/// Activations that are packed by rounding them to `Rounded`.
 template <typename Rounded>
-struct RoundedOperands {
-  using Operand = Rounded;
+struct RoundedActivations {
+  using Activation = Rounded;
   static constexpr int kTileRows = 6;
-  static constexpr int kOperandBlockBytes = kBlockInputs * kElementBytes<Operand>;
-  static constexpr std::nullptr_t adopt = nullptr;  // NOLINT(readability-identifier-naming): as the function
+  static constexpr int kActivationBlockBytes = kBlockInputs * kElementBytes<Activation>;
+  // NOLINTNEXTLINE(readability-identifier-naming): as the function
+  static constexpr std::nullptr_t pack_int8_row = nullptr;
 
-  static void prepare(const float* row, int count, std::byte* operand) {
-    narrow_row<Operand>(row, count, operand);
-    const int padding = whole_units(count, Int8::kDepth) * Int8::kDepth - count;  // to the deepest group
+  static void pack_row(const float* row, int count, std::byte* activation) {
+    narrow_row<Activation>(row, count, activation);
+    const int padding = ceil_div(count, Int8::kDepth) * Int8::kDepth - count;  // to the deepest group
     if (padding > 0) {
-      __builtin_memset(operand + count * kElementBytes<Operand>, 0, padding * kElementBytes<Operand>);
+      __builtin_memset(activation + count * kElementBytes<Activation>, 0,
+                       padding * kElementBytes<Activation>);
     }
   }
 };
 
 /// Widens the weights and multiplies in float32.
 template <typename Stored>
-struct FloatArithmetic : RoundedOperands<Float32> {
+struct FloatArithmetic : RoundedActivations<Float32> {
   using Format = Stored;
 
   template <int rows, int vectors>
@@ -97,7 +99,8 @@ struct FloatArithmetic : RoundedOperands<Float32> {
           weights[v] = Format::column(groups + v * kGroupBytes<Format> * kLanes, i);
         }
         CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-          const Floats input = splat(load_aligned<float>(tile.operands[r] + (step * Format::kDepth + i) * 4));
+          const Floats input =
+              splat(load_aligned<float>(tile.activations[r] + (step * Format::kDepth + i) * 4));
           CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
             sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
           }
@@ -107,26 +110,26 @@ struct FloatArithmetic : RoundedOperands<Float32> {
   }
 };
 
-/// One step of a product whose operands have the weights' type, so that a group is one 32-bit word.
+/// One step of a matmul whose activations have the weights' type, so that a group is one 32-bit word.
 template <typename Sum, int rows, int vectors, typename Dot>
-[[gnu::always_inline]] inline void add_dots(const std::byte* groups, const std::byte* const* operands,
+[[gnu::always_inline]] inline void add_dots(const std::byte* groups, const std::byte* const* activations,
                                             std::int64_t offset, Sum (&sums)[rows][vectors], Dot dot) {
   Ints weights[vectors];
   CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) weights[v] = load<Ints>(groups + v * sizeof(Ints));
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-    const Ints inputs = splat(load_aligned<std::int32_t>(operands[r] + offset));
+    const Ints inputs = splat(load_aligned<std::int32_t>(activations[r] + offset));
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = dot(weights[v], inputs, sums[r][v]);
   }
 }
 
 #ifdef CLEAVE_HAS_BFLOAT16_DOT
-struct Bfloat16Arithmetic : RoundedOperands<Bfloat16> {
+struct Bfloat16Arithmetic : RoundedActivations<Bfloat16> {
   using Format = Bfloat16;
 
   template <int rows, int vectors>
   static void add(const Tile& tile) {
     accumulate<Format, rows, vectors>(tile, [&](std::int64_t step, Floats(&sums)[rows][vectors]) {
-      add_dots(tile.panel + step * kStepBytes<Format>, tile.operands, step * 4, sums, dot_bfloat16);
+      add_dots(tile.panel + step * kStepBytes<Format>, tile.activations, step * 4, sums, dot_bfloat16);
     });
   }
 };
@@ -134,25 +137,25 @@ struct Bfloat16Arithmetic : RoundedOperands<Bfloat16> {
 using Bfloat16Arithmetic = FloatArithmetic<Bfloat16>;
 #endif
 
-/// A tile whose sums do not fit in the registers takes the two halves of a panel in turn.
+/// A tile whose sums do not fit in the registers makes two passes, each over half of a panel.
 constexpr int passes_for(int rows) { return (rows + 2) * kPanelVectors <= kRegisters ? 1 : 2; }
 
-/// A copy of the tile's fields, which stores through `sums` cannot be feared to change.
+/// Takes the tile by value, so that the compiler knows that stores through `sums` cannot change it.
 template <typename Arithmetic, int rows, int vectors>
 [[gnu::noinline, gnu::flatten]] void add_vectors(Tile tile) {
-  const std::byte* operands[rows];
-  CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) operands[r] = tile.operands[r];
-  tile.operands = operands;
+  const std::byte* activations[rows];
+  CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) activations[r] = tile.activations[r];
+  tile.activations = activations;
   for (int first = 0; first < kPanelVectors; first += vectors) {
     Arithmetic::template add<rows, vectors>(tile);
     tile.panel += vectors * kGroupBytes<typename Arithmetic::Format> * kLanes;
     tile.sums += std::int64_t{vectors} * kLanes;
     tile.ahead += tile.steps * tile.ahead_stride;
-    tile.streams = false;
+    tile.is_uncached = false;
   }
 }
 
-/// Adds the products of `row_count` rows, at most kTileRows, with the whole width of a panel.
+/// Multiplies `row_count` rows, at most kTileRows, by the whole width of a panel, and adds to the sums.
 template <typename Arithmetic, int rows = Arithmetic::kTileRows>
 void add_tile(int row_count, const Tile& tile) {
   if constexpr (rows > 1) {
@@ -164,9 +167,9 @@ void add_tile(int row_count, const Tile& tile) {
 /// Calls `visit(index, first_row, rows)` for tiles of nearly equal height: a thin last one would be slow.
 template <typename Arithmetic, typename Visit>
 inline void for_each_tile(int rows, const Visit& visit) {
-  const int tiles = whole_units(rows, Arithmetic::kTileRows);
+  const int tiles = ceil_div(rows, Arithmetic::kTileRows);
   for (int index = 0, first = 0; index < tiles; ++index) {
-    const int height = whole_units(rows - first, tiles - index);
+    const int height = ceil_div(rows - first, tiles - index);
     visit(index, first, height);
     first += height;
   }

@@ -21,7 +21,7 @@ constexpr T greater(T a, T b) {
   return a > b ? a : b;
 }
 
-constexpr int whole_units(int count, int unit) { return (count + unit - 1) / unit; }
+constexpr int ceil_div(int count, int unit) { return (count + unit - 1) / unit; }
 
 /// The first `count` lanes from memory, and zeros after them.
 template <typename Vector>

@@ -8,7 +8,7 @@
 
 #include "cpu/simd/vectors.hpp"
 
-// What the 256-bit instruction sets share: all but their integer products.
+// What the 256-bit instruction sets share: all but their integer dots.
 namespace cleave::cpu::CLEAVE_ISA {
 
 constexpr int kRegisters = 16;

@@ -7,7 +7,6 @@
 // The byte multiplier takes one unsigned side, and adds neighbouring products in 16 bits, which saturate.
 namespace cleave::cpu::CLEAVE_ISA {
 
-/// What is added to an int8 weight when it is packed.
 constexpr int kInt8WeightOffset = 0;
 
 /// Keeps g++ from regrouping a chain of integer additions into a tree, for which there are too few registers.

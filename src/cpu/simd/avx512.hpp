@@ -25,8 +25,7 @@ inline Halves narrow_float16(Floats values) {
   return bits_as<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, values, _MM_FROUND_TO_NEAREST_INT));
 }
 
-/// What is added to an int8 weight when it is packed: VNNI multiplies unsigned bytes by signed ones.
-constexpr int kInt8WeightOffset = 128;
+constexpr int kInt8WeightOffset = 128;  // VNNI multiplies unsigned bytes by signed ones
 
 /// Adds four byte products to each lane.
 inline Ints dot_int8(Ints weights, Ints inputs, Ints sum) {

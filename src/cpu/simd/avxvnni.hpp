@@ -4,8 +4,7 @@
 
 namespace cleave::cpu::CLEAVE_ISA {
 
-/// What is added to an int8 weight when it is packed: VNNI multiplies unsigned bytes by signed ones.
-constexpr int kInt8WeightOffset = 128;
+constexpr int kInt8WeightOffset = 128;  // VNNI multiplies unsigned bytes by signed ones
 
 /// Adds four byte products to each lane.
 inline Ints dot_int8(Ints weights, Ints inputs, Ints sum) {

@@ -26,7 +26,6 @@ inline Halves narrow_float16(Floats values) {
   return bits_as<Halves>(vcvt_f16_f32(bits_as<float32x4_t>(values)));
 }
 
-/// What is added to an int8 weight when it is packed.
 constexpr int kInt8WeightOffset = 0;
 
 /// Adds four byte products to each lane.

@@ -10,7 +10,6 @@ namespace cleave::cpu::CLEAVE_ISA {
 
 constexpr int kRegisters = 16;
 
-/// What is added to an int8 weight when it is packed.
 constexpr int kInt8WeightOffset = 0;
 
 inline Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }

@@ -2,7 +2,7 @@
 
 #include "cuda/kernels/attention_task.cuh"
 
-// Attention over blocks of keys with a running softmax, so that no score reaches global memory.
+// Flash attention: an online softmax over blocks of keys, so that no score reaches global memory.
 namespace cleave::cuda {
 
 /// On tensor cores, with a warp for each 16 queries, which it keeps in registers beside their means. Wide
@@ -20,7 +20,7 @@ struct AttendKernel : Attend {
   static constexpr int kKeyRuns = kKeyCols / 16 / kSlices;
   static constexpr int kValueRuns = (kIsWide ? kMaxValueCols : kNarrowCols) / 16 / kSlices;
   static constexpr int kOwnRows = kKeys * kThreadsOfRow / kThreads;
-  int blocks() const { return TaskPart::count(*this); }
+  int blocks() const { return KvSplit::count(*this); }
 
   /// Its rows are 16 bytes longer than they need be, to start in different banks.
   using KeyBlock = std::uint16_t[kKeys][(kIsWide ? kMaxKeyCols : 2 * kNarrowCols) + 8];
@@ -39,7 +39,7 @@ struct AttendKernel : Attend {
   static CLEAVE_DEVICE int first_query() { return warp_index() / kSlices * 16; }
   CLEAVE_DEVICE int first_value_col() const { return value_offset > 0 ? round_up(key_cols, 16) : 0; }
 
-  static CLEAVE_DEVICE void find_rows(const TaskPart& task, int first, Places& places) {
+  static CLEAVE_DEVICE void find_rows(const KvSplit& task, int first, Places& places) {
     CLEAVE_UNROLL for (int i = 0; i < kOwnRows; ++i) {
       const int key = first + own_row(i);
       places[i] = key >= task.first_key_seen(0) && key < task.end() ? task.row(key) : nullptr;
@@ -57,7 +57,7 @@ struct AttendKernel : Attend {
       reinterpret_cast<Piece&>(to[col]) = load_run<8>(from, col, row != nullptr ? cols : 0);
   }
 
-  CLEAVE_DEVICE void copy_rows(const TaskPart& task, const Places& places, KeyBlock& block) const {
+  CLEAVE_DEVICE void copy_rows(const KvSplit& task, const Places& places, KeyBlock& block) const {
     CLEAVE_UNROLL for (int i = 0; i < kOwnRows; ++i) {
       copy_row(places[i], task.key_col(), key_cols, block[own_row(i)]);
       if (value_offset > 0)
@@ -86,15 +86,15 @@ struct AttendKernel : Attend {
     sync_block();
     CLEAVE_UNROLL for (int index = 0; index < kKeys / 8 * kSlices; ++index) {
       const int slice = index % kSlices;
-      const Quad part =
+      const Quad added =
           shared.scores[warp_index() / kSlices * kSlices + slice][index / kSlices][lane_index()];
       CLEAVE_UNROLL for (int i = 0; i < 4; ++i) scores[index / kSlices][i] =
-          slice == 0 ? part.at[i] : scores[index / kSlices][i] + part.at[i];
+          slice == 0 ? added.at[i] : scores[index / kSlices][i] + added.at[i];
     }
   }
 
-  /// Turns the dots of the keys from `first` on into weights, and shrinks the means to match.
-  CLEAVE_DEVICE void weigh(int first, Scores& scores, Softmax (&softmaxes)[2], Means& means) const {
+  /// Converts the dots of the keys from `first` on to weights, and rescales the means to match.
+  CLEAVE_DEVICE void online_softmax(int first, Scores& scores, Softmax (&softmaxes)[2], Means& means) const {
     CLEAVE_UNROLL for (int half = 0; half < 2; ++half) {
       Softmax& softmax = softmaxes[half];
       float peak = -INFINITY;
@@ -104,12 +104,12 @@ struct AttendKernel : Attend {
         score = key >= softmax.first_key && key < softmax.end_key ? score * scale : -INFINITY;
         peak = fmaxf(peak, score);
       }
-      const float shrinkage = softmax.rise_to(reduce_lanes<4>(peak, Largest{}));
+      const float rescale = softmax.rise_to(reduce_lanes<4>(peak, Largest{}));
       CLEAVE_UNROLL for (int i = 0; i < kKeys / 4; ++i) {
         float& score = scores[i / 2][2 * half + i % 2];
         softmax.total += score = fast_exp(score - softmax.peak);
       }
-      CLEAVE_UNROLL for (int i = 0; i < 4 * kValueRuns; ++i) means[i / 2][2 * half + i % 2] *= shrinkage;
+      CLEAVE_UNROLL for (int i = 0; i < 4 * kValueRuns; ++i) means[i / 2][2 * half + i % 2] *= rescale;
     }
   }
 
@@ -140,7 +140,7 @@ struct AttendKernel : Attend {
     }
   }
 
-  CLEAVE_DEVICE void write(const TaskPart& task, const Softmax (&softmaxes)[2], const Means& means) const {
+  CLEAVE_DEVICE void write(const KvSplit& task, const Softmax (&softmaxes)[2], const Means& means) const {
     CLEAVE_UNROLL for (int half = 0; half < 2; ++half) {
       const int query = first_query() + half * 8 + lane_index() / 4;
       const float total = reduce_lanes<4>(softmaxes[half].total, Plus{});
@@ -156,7 +156,7 @@ struct AttendKernel : Attend {
   }
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    const TaskPart task(*this, kKeys);
+    const KvSplit task(*this, kKeys);
     Places places;
     find_rows(task, task.first(), places);
     if (task.first() < task.end()) copy_rows(task, places, shared.blocks[0]);
@@ -175,18 +175,18 @@ struct AttendKernel : Attend {
         &shared.blocks[1][first_query() + lane_index() % 16][col_of_run(run) + lane_index() / 16 * 8]);
 
     Means means = {};
-    for (int first = task.first(), turn = 0; first < task.end(); first += kKeys, turn ^= 1) {
+    for (int first = task.first(), buffer = 0; first < task.end(); first += kKeys, buffer ^= 1) {
       await_copies();
       sync_block();
-      if (first + kKeys < task.end()) copy_rows(task, places, shared.blocks[turn ^ 1]);
+      if (first + kKeys < task.end()) copy_rows(task, places, shared.blocks[buffer ^ 1]);
       find_rows(task, first + 2 * kKeys, places);
       const auto take_block = [&]<int sure_runs>() {
         Scores scores = {};
-        if (has_queries) multiply_keys<sure_runs>(own, shared.blocks[turn], scores);
+        if (has_queries) multiply_keys<sure_runs>(own, shared.blocks[buffer], scores);
         if constexpr (kIsWide) add_slices(shared, scores);
         if (!has_queries) return;
-        weigh(first, scores, softmaxes, means);
-        add_values<sure_runs>(scores, shared.blocks[turn], means);
+        online_softmax(first, scores, softmaxes, means);
+        add_values<sure_runs>(scores, shared.blocks[buffer], means);
       };
       // The usual widths need no branch between their runs, which would keep their loads apart.
       if (value_cols == kValueRuns * kSlices * 16) {
@@ -205,13 +205,13 @@ struct ExactAttendKernel : Attend {
   static constexpr int kThreads = 128;
   static constexpr int kWarps = kThreads / kLanes;
   static constexpr int kQuads = kMaxValueCols / kLanes / kQuad;
-  int blocks() const { return TaskPart::count(*this); }
+  int blocks() const { return KvSplit::count(*this); }
 
   struct Shared {
     Term terms[kWarps][kLanes];
   };
 
-  CLEAVE_DEVICE void attend(const TaskPart& task, int query, Term* terms) const {
+  CLEAVE_DEVICE void attend(const KvSplit& task, int query, Term* terms) const {
     Softmax softmax = task.begin(query, lane_index() == 0);
     Quad means[kQuads] = {};
     for (int first = greater(task.first(), softmax.first_key); first < softmax.end_key; first += kLanes) {
@@ -221,14 +221,14 @@ struct ExactAttendKernel : Attend {
       const float score = lane_index() < count
                               ? dot(task.place_in(queries, query), {key, cache_dtype}, key_cols) * scale
                               : -INFINITY;
-      const float shrinkage = softmax.rise_to(reduce_lanes(score, Largest{}));
+      const float rescale = softmax.rise_to(reduce_lanes(score, Largest{}));
       const float weight = expf(score - softmax.peak);
       softmax.total += weight;
       terms[lane_index()] = {{key + value_offset * size_of(cache_dtype), cache_dtype}, weight};
       sync_warp();
       CLEAVE_UNROLL for (int i = 0; i < kQuads; ++i) {
         const int col = (i * kLanes + lane_index()) * kQuad;
-        means[i] = map(means[i], [=](float mean) { return mean * shrinkage; });
+        means[i] = map(means[i], [=](float mean) { return mean * rescale; });
         for (int k = 0; k < count && col < value_cols; ++k)
           add_scaled(load_quad(terms[k].row, col, value_cols), terms[k].weight, means[i]);
       }
@@ -242,20 +242,20 @@ struct ExactAttendKernel : Attend {
   }
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    const TaskPart task(*this, kLanes);
+    const KvSplit task(*this, kLanes);
     for (int query = warp_index(); query < task.queries(); query += kWarps)
       attend(task, query, shared.terms[warp_index()]);
   }
 };
 
-/// A block for each query.
-struct MergePartsKernel : Attend {
+/// Merges the split-KV partials, with a block for each query.
+struct MergeKvSplitsKernel : Attend {
   static constexpr int kThreads = kMaxValueCols / kQuad;
   static constexpr int kAtOnce = 16;
-  int blocks() const { return parts > 1 ? task_count * max_queries : 0; }
+  int blocks() const { return kv_splits > 1 ? task_count * max_queries : 0; }
 
   struct Shared {
-    float peaks[kMaxParts], totals[kMaxParts];
+    float peaks[kMaxKvSplits], totals[kMaxKvSplits];
   };
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
@@ -264,28 +264,28 @@ struct MergePartsKernel : Attend {
     const int col = thread_index() * kQuad;
     const auto load_means = [&](int first, Quad(&means)[kAtOnce]) {
       CLEAVE_UNROLL for (int i = 0; i < kAtOnce; ++i) means[i] =
-          first + i < parts && col < value_cols
+          first + i < kv_splits && col < value_cols
               ? load(reinterpret_cast<Quad*>(partial_of(*this, index, query, first + i) + col))
               : Quad{};
     };
     Quad means[kAtOnce];
     load_means(0, means);
-    if (const int part = thread_index(); part < parts) {
-      shared.peaks[part] = load(partial_of(*this, index, query, part) + value_cols);
-      shared.totals[part] = load(partial_of(*this, index, query, part) + value_cols + 1);
+    if (const int split = thread_index(); split < kv_splits) {
+      shared.peaks[split] = load(partial_of(*this, index, query, split) + value_cols);
+      shared.totals[split] = load(partial_of(*this, index, query, split) + value_cols + 1);
     }
     const TaskView task(*this, index);
     sync_block();
     if (query >= task.queries() || col >= value_cols) return;
     float peak = -FLT_MAX;
-    for (int part = 0; part < parts; ++part) peak = fmaxf(peak, shared.peaks[part]);
+    for (int split = 0; split < kv_splits; ++split) peak = fmaxf(peak, shared.peaks[split]);
     Quad sum{};
     float total = 0;
-    for (int first = 0; first < parts; first += kAtOnce) {
+    for (int first = 0; first < kv_splits; first += kAtOnce) {
       if (first > 0) load_means(first, means);
       CLEAVE_UNROLL for (int i = 0; i < kAtOnce; ++i) {
         const float weight =
-            first + i < parts ? fast_exp(shared.peaks[first + i] - peak) * shared.totals[first + i] : 0;
+            first + i < kv_splits ? fast_exp(shared.peaks[first + i] - peak) * shared.totals[first + i] : 0;
         add_scaled(means[i], weight, sum);
         total += weight;
       }

@@ -55,8 +55,8 @@ class TaskView {
     constexpr int kLongestBlock = queries_at_once(AttentionKind::narrow);
     first_entry_ = first_entry_at(task_.position) / kLongestBlock * kLongestBlock;
     const int entries = args.entries.pages == nullptr ? 0 : entries_before(end_) - first_entry_;
-    is_picked_ = args.picks != nullptr && entries > args.top_k;
-    keys_ = recent_ + (is_picked_ ? args.top_k : entries);
+    is_sparse_ = args.top_k_rows != nullptr && entries > args.top_k;
+    keys_ = recent_ + (is_sparse_ ? args.top_k : entries);
   }
 
   CLEAVE_DEVICE int queries() const { return task_.tokens * task_.heads; }
@@ -67,7 +67,7 @@ class TaskView {
 
   CLEAVE_DEVICE int keys() const { return keys_; }
   CLEAVE_DEVICE int key_col() const { return task_.key_col; }
-  // Only a task with neither a ring nor picks has several tokens.
+  // Only a task with neither a ring nor an indexer has several tokens.
   CLEAVE_DEVICE int first_key_seen(int query) const { return first_entry_at(position(query)) - first_entry_; }
   CLEAVE_DEVICE int end_of_keys_seen(int query) const {
     return keys_ - (entries_before(end_) - entries_before(position(query) + 1));
@@ -80,7 +80,7 @@ class TaskView {
       return row_at(args_.ring, task_.state_slot * args_.ring_rows + at % args_.ring_rows).data;
     }
     const int index = key - recent_;
-    const int entry = is_picked_ ? load(args_.picks + std::int64_t{task_.row} * args_.top_k + index)
+    const int entry = is_sparse_ ? load(args_.top_k_rows + std::int64_t{task_.row} * args_.top_k + index)
                                  : row_of_entry(args_.entries, task_.first_page, first_entry_ + index);
     return row_at(args_.entries.rows, entry).data;
   }
@@ -95,14 +95,14 @@ class TaskView {
   const Attend& args_;
   AttentionTask task_;
   int end_, recent_, first_entry_, keys_;
-  bool is_picked_;
+  bool is_sparse_;
 };
 
-CLEAVE_DEVICE float* partial_of(const Attend& args, int task, int query, int part) {
-  return floats_of(args.partials, (task * args.max_queries + query) * args.parts + part);
+CLEAVE_DEVICE float* partial_of(const Attend& args, int task, int query, int split) {
+  return floats_of(args.partials, (task * args.max_queries + query) * args.kv_splits + split);
 }
 
-/// One query's running softmax.
+/// One query's online softmax.
 struct Softmax {
   int first_key, end_key;
   float peak = -FLT_MAX;
@@ -112,20 +112,20 @@ struct Softmax {
   CLEAVE_DEVICE float rise_to(float score) {
     const float before = peak;
     peak = fmaxf(peak, score);
-    const float shrinkage = fast_exp(before - peak);
-    total *= shrinkage;
-    return shrinkage;
+    const float rescale = fast_exp(before - peak);
+    total *= rescale;
+    return rescale;
   }
 };
 
-/// A block's part of a task's keys. A prompt's longest tasks come first.
-class TaskPart : public TaskView {
+/// A block's split of a task's keys. A prompt's longest tasks come first.
+class KvSplit : public TaskView {
  public:
-  static int count(const Attend& args) { return args.task_count * args.parts; }
+  static int count(const Attend& args) { return args.task_count * args.kv_splits; }
 
-  CLEAVE_DEVICE TaskPart(const Attend& args, int keys_at_once) : TaskView(args, index_of(args)), args_(args) {
-    const int size = round_up(ceil_div(keys(), args.parts), keys_at_once);
-    first_ = block_index() % args.parts * size;
+  CLEAVE_DEVICE KvSplit(const Attend& args, int keys_at_once) : TaskView(args, index_of(args)), args_(args) {
+    const int size = round_up(ceil_div(keys(), args.kv_splits), keys_at_once);
+    first_ = block_index() % args.kv_splits * size;
     end_ = lesser(keys(), first_ + size);
   }
 
@@ -135,7 +135,7 @@ class TaskPart : public TaskView {
   /// One of a query's threads `leads`, and counts its sink.
   CLEAVE_DEVICE Softmax begin(int query, bool leads) const {
     Softmax softmax{first_key_seen(query), lesser(end_of_keys_seen(query), end_)};
-    if (args_.sinks != nullptr && block_index() % args_.parts == 0) {
+    if (args_.sinks != nullptr && block_index() % args_.kv_splits == 0) {
       softmax.peak = fmaxf(load(args_.sinks + head(query)), softmax.peak);
       softmax.total = leads ? 1 : 0;
     }
@@ -144,15 +144,15 @@ class TaskPart : public TaskView {
 
   /// Returns the place for the query's mean.
   CLEAVE_DEVICE float* finish(int query, bool leads, float peak, float total) const {
-    if (args_.parts == 1) return place_in(args_.out, query);
-    float* const partial = partial_of(args_, index_of(args_), query, block_index() % args_.parts);
+    if (args_.kv_splits == 1) return place_in(args_.out, query);
+    float* const partial = partial_of(args_, index_of(args_), query, block_index() % args_.kv_splits);
     if (leads) store_run(partial, args_.value_cols, args_.value_cols + 2, Vector<float, 2>{{peak, total}});
     return partial;
   }
 
  private:
   static CLEAVE_DEVICE int index_of(const Attend& args) {
-    return args.task_count - 1 - block_index() / args.parts;
+    return args.task_count - 1 - block_index() / args.kv_splits;
   }
 
   const Attend& args_;

@@ -2,7 +2,7 @@
 
 #include "cuda/kernels/values.cuh"
 
-// The two sides of a hyper-connection. Kernels are compiled for 4 streams or fewer, and for kMaxStreams.
+// The two halves of a hyper-connection, compiled for up to 4 residual streams, and for kMaxStreams.
 namespace cleave::cuda {
 
 /// The projection has few outputs and many inputs, so a block takes a slice of the inputs, and keeps its
@@ -64,7 +64,7 @@ struct HcProjectKernel : HcPre {
   }
 };
 
-/// Two blocks for each token: one mixes the streams, while the other finds the coefficients for writing.
+/// Two blocks for each token: one sums the residual streams, while the other finds H_post and H_res.
 template <int max_streams>
 struct HcPreKernel : HcPre {
   static constexpr int kThreads = 512;
@@ -79,7 +79,7 @@ struct HcPreKernel : HcPre {
     float coefficients[max_streams * (max_streams + 2)];
   };
 
-  /// All but those that carry the streams over, which are left as logits.
+  /// H_pre and H_post. H_res is left as logits.
   CLEAVE_DEVICE void find_coefficients(int token, int n, Shared& shared) const {
     constexpr int kLanesOfSum = 8;
     const int count = projection.rows;
@@ -144,10 +144,10 @@ struct HcPreKernel : HcPre {
     }
   }
 
-  CLEAVE_DEVICE void mix(int token, int n, Shared& shared) const {
+  CLEAVE_DEVICE void sum_streams(int token, int n, Shared& shared) const {
     float* const row = floats_of(out, token);
     float squares = 0;
-    Quad hadamard[kQuads];
+    Quad summed[kQuads];
     int first = thread_index() * kQuad - kSpan;
     for (int start = 0; start < out.cols; start += kSpan) {
       first += kSpan;
@@ -157,12 +157,12 @@ struct HcPreKernel : HcPre {
                     i < n ? out.cols : 0, values[i]);
       if (start == 0) find_coefficients(token, n, shared);  // while those are on their way
       CLEAVE_UNROLL for (int k = 0; k < kQuads; ++k) {
-        hadamard[k] = {};
+        summed[k] = {};
         CLEAVE_UNROLL for (int i = 0; i < max_streams; ++i)
-            add_scaled(values[i][k], i < n ? shared.coefficients[i] : 0, hadamard[k]);
-        CLEAVE_UNROLL for (const float value : hadamard[k].at) squares = fmaf(value, value, squares);
+            add_scaled(values[i][k], i < n ? shared.coefficients[i] : 0, summed[k]);
+        CLEAVE_UNROLL for (const float value : summed[k].at) squares = fmaf(value, value, squares);
         if (norm_weight == nullptr || start + kSpan < out.cols)
-          store_run(row, first + k * kThreads * kQuad, out.cols, hadamard[k]);
+          store_run(row, first + k * kThreads * kQuad, out.cols, summed[k]);
       }
     }
     if (norm_weight == nullptr) return;
@@ -171,13 +171,13 @@ struct HcPreKernel : HcPre {
     const float scale = inverse_rms(shared.reduce(squares, Plus{}), out.cols, norm_epsilon);
     while (true) {  // from the last span, which is still in the registers
       CLEAVE_UNROLL for (int k = 0; k < kQuads; ++k) {
-        CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) hadamard[k].at[i] =
-            hadamard[k].at[i] * scale * norm_weights[k].at[i];
-        store_run(row, first + k * kThreads * kQuad, out.cols, hadamard[k]);
+        CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) summed[k].at[i] =
+            summed[k].at[i] * scale * norm_weights[k].at[i];
+        store_run(row, first + k * kThreads * kQuad, out.cols, summed[k]);
       }
       first -= kSpan;
       if (first < 0) return;
-      load_runs(row, first, kThreads * kQuad, out.cols, hadamard);
+      load_runs(row, first, kThreads * kQuad, out.cols, summed);
       load_runs(norm_weight, first, kThreads * kQuad, out.cols, norm_weights);
     }
   }
@@ -189,11 +189,11 @@ struct HcPreKernel : HcPre {
     await_earlier_kernels();
     const int n = streams.cols / out.cols;
     const int token = block_index() / 2;
-    if (block_index() % 2 == 0) return mix(token, n, shared);
+    if (block_index() % 2 == 0) return sum_streams(token, n, shared);
     find_coefficients(token, n, shared);
     if (warp_index() > 0) return;
-    if (const int carries = 2 * n; lane_index() == 0 && coefficients.cols > n)
-      sinkhorn(shared.coefficients + carries, n);
+    if (const int h_res = 2 * n; lane_index() == 0 && coefficients.cols > n)
+      sinkhorn(shared.coefficients + h_res, n);
     sync_warp();
     for (int index = lane_index(); index < coefficients.cols; index += kLanes)
       store(floats_of(coefficients, token) + index, shared.coefficients[index]);

@@ -26,12 +26,12 @@ struct EntryRun {
 
   CLEAVE_DEVICE void write(const SelectTopK& args, int entry, float score) const {
     store(scores + entry, score);
-    // Any choice would hide an overflow, so the token's query takes it on.
+    // Any selection would hide an overflow, so the token's query becomes NaN.
     const bool is_finite = fabsf(score) < INFINITY;
     if (!is_finite) store<float>(floats_of(args.attention_queries, task.row), NAN);
   }
 
-  PickTask task;
+  TopKTask task;
   float* scores;
   int first, end;
 };
@@ -40,8 +40,8 @@ CLEAVE_DEVICE float add_head(float score, float weight, float dot) {
   return fmaf(weight, keep_overflow(dot, fmaxf(dot, 0)), score);
 }
 
-/// On tensor cores. A warp holds 32 keys in registers, as the left operand, and all heads' queries pass by.
-/// A lane's 16 bytes of a key meet the same columns of a query, whatever their place in the sum.
+/// On tensor cores. A warp holds 32 keys in registers, as the MMA's left side, and all heads' queries pass
+/// by. A lane's 16 bytes of a key meet the same columns of a query, whatever their place in the sum.
 template <DType type>
 struct ScoreEntriesKernel : SelectTopK {
   static constexpr int kThreads = 128;
@@ -129,7 +129,7 @@ struct ExactScoreEntriesKernel : SelectTopK {
 };
 
 /// A block for each token. A radix select finds the lowest score to keep, a byte at a time. Each thread has a
-/// run of the entries, so the picks are listed in their order.
+/// run of the entries, so the top-k comes out in ascending order.
 struct KeepHighestKernel : SelectTopK {
   static constexpr int kThreads = 512;
   static constexpr int kBytes = 4;
@@ -175,7 +175,7 @@ struct KeepHighestKernel : SelectTopK {
   }
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    const PickTask task = load(tasks + block_index());
+    const TopKTask task = load(tasks + block_index());
     for (int index = thread_index(); index < kBytes * 256; index += kThreads)
       shared.counts[index / 256][index % 256] = 0;
     sync_block();
@@ -203,7 +203,7 @@ struct KeepHighestKernel : SelectTopK {
     for_each_entry(thread_index() * share, end, kQuad, [&](int entry, unsigned rank) {
       const auto ties = static_cast<int>(tally >> 32);
       if (rank > cut.rank || (rank == cut.rank && ties < cut.ties)) {
-        store(picks + std::int64_t{task.row} * top_k + static_cast<int>(tally) + lesser(ties, cut.ties),
+        store(top_k_rows + std::int64_t{task.row} * top_k + static_cast<int>(tally) + lesser(ties, cut.ties),
               row_of_entry(keys, task.first_page, entry));
       }
       tally += tally_of(rank);

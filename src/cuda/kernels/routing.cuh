@@ -2,7 +2,7 @@
 
 #include "cuda/kernels/values.cuh"
 
-// From a router's logits to the lists of the grouped products.
+// From a router's logits to the lists of the grouped matmuls.
 namespace cleave::cuda {
 
 /// A warp for each token. Lane `k` ends up with the token's `k`th route.
@@ -13,14 +13,14 @@ struct ChooseExpertsKernel : ChooseExperts {
   int blocks() const { return ceil_div(logits.rows, kWarps); }
 
   struct OfToken {
-    float scores[kMaxExperts], merits[kMaxExperts];
+    float scores[kMaxExperts], choice_scores[kMaxExperts];
     float of_groups[kMaxExperts];
   };
   struct Shared {
     OfToken of_warp[kWarps];
   };
 
-  /// Softmax keeps its logits, which are in the same order.
+  /// For softmax the score is the logit, which sorts the same way.
   CLEAVE_DEVICE float score_of(float logit) const {
     constexpr float kSoftplusIsLinear = 20;
     if (spec.scoring == Scoring::sigmoid) return 1 / (1 + expf(-logit));
@@ -54,8 +54,8 @@ struct ChooseExpertsKernel : ChooseExperts {
       float best = -INFINITY;
       float second = -INFINITY;
       for (int expert = group * size; expert < (group + 1) * size; ++expert) {
-        second = fmaxf(second, fminf(best, token.merits[expert]));
-        best = fmaxf(best, token.merits[expert]);
+        second = fmaxf(second, fminf(best, token.choice_scores[expert]));
+        best = fmaxf(best, token.choice_scores[expert]);
       }
       token.of_groups[group] = spec.scoring == Scoring::softmax ? best : best + second;
     }
@@ -63,7 +63,7 @@ struct ChooseExpertsKernel : ChooseExperts {
     take_largest(token.of_groups, spec.groups, spec.chosen_groups, kept);
     for (int group = lane_index(); group < spec.groups; group += kLanes) {
       for (int i = 0; i < size && (kept >> group / kLanes & 1) == 0; ++i)
-        token.merits[group * size + i] = -INFINITY;
+        token.choice_scores[group * size + i] = -INFINITY;
     }
     sync_warp();
   }
@@ -80,14 +80,14 @@ struct ChooseExpertsKernel : ChooseExperts {
       CLEAVE_UNROLL for (int i = 0; i < kAtOnce; ++i) {
         is_finite &= fabsf(own[i].at[0]) < INFINITY;
         const float score = token.scores[first + i * kLanes] = score_of(own[i].at[0]);
-        token.merits[first + i * kLanes] = score + biases[i].at[0];
+        token.choice_scores[first + i * kLanes] = score + biases[i].at[0];
       }
     }
     sync_warp();
     return ballot(!is_finite) == 0;
   }
 
-  CLEAVE_DEVICE float weigh(const OfToken& token, int expert) const {
+  CLEAVE_DEVICE float weight_of(const OfToken& token, int expert) const {
     float odds = token.scores[expert];
     float total = 1;
     if (spec.scoring == Scoring::softmax) {
@@ -117,13 +117,13 @@ struct ChooseExpertsKernel : ChooseExperts {
     if (experts_of_token == nullptr) {
       if (spec.chosen_groups < spec.groups) keep_best_groups(token);
       unsigned taken = 0;
-      expert = take_largest(token.merits, spec.experts, spec.top_k, taken);
+      expert = take_largest(token.choice_scores, spec.experts, spec.top_k, taken);
     } else if (k < spec.top_k) {
       expert = static_cast<int>(load(experts_of_token + std::int64_t{load(tokens + row)} * spec.top_k + k));
     }
-    const float weight = weigh(token, expert);
+    const float weight = weight_of(token, expert);
     if (k >= spec.routes_per_token()) return;
-    // A sigmoid, or the choice, would hide an overflow.
+    // A sigmoid, or the top-k, would hide an overflow.
     const Route route = k < spec.top_k ? Route{expert, is_finite ? weight : NAN} : Route{spec.experts, 1};
     store(routes + std::int64_t{row} * spec.routes_per_token() + k, route);
     store(routes_for_host + std::int64_t{row} * spec.routes_per_token() + k, route);

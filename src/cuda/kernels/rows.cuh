@@ -164,12 +164,12 @@ struct RopeKernel : Rope {
     const int half = angles.cols / 2;
     const int in_row = static_cast<int>(index % (heads.cols / 2));
     const int pair = in_row % half;
-    const int col = 2 * (in_row - pair) + (pairs_neighbours ? 2 * pair : pair);
+    const int col = 2 * (in_row - pair) + (is_interleaved ? 2 * pair : pair);
     float* first = floats_of(heads, row) + col;
-    float* second = first + (pairs_neighbours ? 1 : half);
-    const float* turns = floats_of(angles, row / (heads.rows / angles.rows));
-    const float cosine = load(turns + pair);
-    const float sine = load(turns + half + pair) * direction;
+    float* second = first + (is_interleaved ? 1 : half);
+    const float* row_angles = floats_of(angles, row / (heads.rows / angles.rows));
+    const float cosine = load(row_angles + pair);
+    const float sine = load(row_angles + half + pair) * direction;
     const float x = load(first);
     const float y = load(second);
     store(first, x * cosine - y * sine);

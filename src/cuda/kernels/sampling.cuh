@@ -2,7 +2,7 @@
 
 #include "cuda/kernels/values.cuh"
 
-// Sampling, as tensor/draw.hpp describes it.
+// Sampling, as tensor/sampling.hpp describes it.
 namespace cleave::cuda {
 
 /// A block with anything that is not finite gets an infinite peak.
@@ -56,9 +56,9 @@ struct SampleTokensKernel : SampleTokens {
 
   /// A try uses two or three random numbers, so each thread makes the one that would start at its own number.
   /// Then all follow the chain of those that the host would have made.
-  CLEAVE_DEVICE int draw_below(float best, const Sample& draw, Shared& shared) const {
-    const auto reaches = [&](float value) { return value > -INFINITY && value >= best - draw.depth; };
-    const auto exponent = [&](float value) { return (value - best) * draw.scale; };
+  CLEAVE_DEVICE int rejection_sample(float best, const Sample& sample, Shared& shared) const {
+    const auto reaches = [&](float value) { return value > -INFINITY && value >= best - sample.depth; };
+    const auto exponent = [&](float value) { return (value - best) * sample.scale; };
     const auto bound = [&](int block) {
       return reaches(peak(block)) ? kBestOdds >> -static_cast<int>(exponent(peak(block))) : 0;
     };
@@ -67,37 +67,38 @@ struct SampleTokensKernel : SampleTokens {
     const auto [before, total] = shared.scan(own);
     shared.bounds_before[thread_index()] = before;
 
-    for (std::uint64_t drawn = 0;;) {
+    for (std::uint64_t used = 0;;) {
       sync_block();
-      const std::uint64_t first = drawn + thread_index();
+      const std::uint64_t first = used + thread_index();
       std::int64_t point =
-          lesser(static_cast<std::int64_t>(draw.uniform(first) * static_cast<double>(total)), total - 1);
+          lesser(static_cast<std::int64_t>(sample.uniform(first) * static_cast<double>(total)), total - 1);
       int range = 0;
       for (int step = kThreads / 2; step > 0; step /= 2)
         range += shared.bounds_before[range + step] <= point ? step : 0;
       int block = range * range_size();
       for (point -= shared.bounds_before[range]; point >= bound(block); ++block) point -= bound(block);
-      const int token = block * kSampleBlock + static_cast<int>(draw.uniform(first + 1) * kSampleBlock);
-      const bool stands =
-          draw.uniform(first + 2) < exp2f(exponent(logit(token)) - truncf(exponent(peak(block))));
-      shared.outcomes[thread_index()] = !reaches(logit(token)) ? -2 : stands ? token : -3;
+      const int token = block * kSampleBlock + static_cast<int>(sample.uniform(first + 1) * kSampleBlock);
+      const bool is_accepted =
+          sample.uniform(first + 2) < exp2f(exponent(logit(token)) - truncf(exponent(peak(block))));
+      shared.outcomes[thread_index()] = !reaches(logit(token)) ? -2 : is_accepted ? token : -3;
       sync_block();
       int next = 0;
       for (; next < kThreads; next -= shared.outcomes[next]) {
         if (shared.outcomes[next] >= 0) return shared.outcomes[next];
       }
-      drawn += next;
+      used += next;
     }
   }
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    const Sample draw = load(draws + block_index());
+    const Sample sample = load(samples + block_index());
     float best = -INFINITY;
     CLEAVE_UNROLL_4 for (int i = 0; i < range_size(); ++i) best =
         fmaxf(best, peak(thread_index() * range_size() + i));
     best = shared.reduce(best, Largest{});
     int token = SampleArgs::kOverflow;
-    if (best < INFINITY) token = draw.is_greedy ? first_with(best, shared) : draw_below(best, draw, shared);
+    if (best < INFINITY)
+      token = sample.is_greedy ? first_with(best, shared) : rejection_sample(best, sample, shared);
     if (thread_index() == 0) store(tokens + block_index(), token);
   }
 };

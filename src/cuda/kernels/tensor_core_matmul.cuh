@@ -4,14 +4,13 @@
 
 namespace cleave::cuda {
 
-/// Products on tensor cores, with weights as the left operand, so that one row of tokens wastes least.
+/// Matmuls on tensor cores, with the weights as the MMA's left side, so that a single token wastes least.
 ///
-/// A weight is used by one warp only, so it goes from global memory to registers, 16 bytes a lane at a
-/// time, and is decoded there. The order of the inputs within a sum is free, so those bytes need no
-/// shuffling: the operands are laid out to match as they pass through shared memory, a chunk of columns at a
-/// time.
+/// A weight is used by one warp only, so it goes from global memory to registers, 16 bytes a lane at a time,
+/// and is decoded there. The order of the inputs within a sum is free, so those bytes need no shuffling: the
+/// activations are laid out to match as they pass through shared memory, in chunks of columns.
 template <MatmulKind own_kind>
-struct TensorCoreMatmulKernel : Multiply {
+struct TensorCoreMatmulKernel : GroupedMatmul {
   using Block = MatmulBlock<own_kind>;
   static constexpr int kThreads = Block::kShape.warps * kLanes;
   static constexpr int kResidentBlocks = own_kind == MatmulKind::few_rows    ? 3
@@ -25,29 +24,29 @@ struct TensorCoreMatmulKernel : Multiply {
   int blocks() const { return Block::count(*this); }
 
   using Sums = float[kWeightTiles][kRowTiles][4];
-  using Piece = Vector<std::uint32_t, 4>;  // eight operands
+  using Piece = Vector<std::uint32_t, 4>;  // eight activations
 
   struct Shared {
     union {
-      Piece buffers[2][(Block::kShape.operand_values + Block::kRows * kRowGap) / kOctet];
+      Piece buffers[2][(Block::kShape.activation_values + Block::kRows * kRowGap) / kOctet];
       Quad sums[Block::kShape.warps][kWeightTiles * kRowTiles][kLanes];
     };
     std::byte* rows[Block::kRows];
   };
 
-  template <DType type>
-  class Matmul {
+  template <WeightEncoding encoding>
+  class Mainloop {
    public:
-    CLEAVE_DEVICE Matmul(const Block& block, int splits, Shared& shared)
+    CLEAVE_DEVICE Mainloop(const Block& block, int splits, Shared& shared)
         : shared_(shared),
           rows_(block.rows),
           splits_(splits),
           split_(block.split),
           inputs_(block.inputs()),
           all_inputs_(block.task.weight.padded_inputs),
-          chunk_shift_(log2_up(Block::kShape.operand_values) - log2_up(block.rows)) {
+          chunk_shift_(log2_up(Block::kShape.activation_values) - log2_up(block.rows)) {
       CLEAVE_UNROLL for (int i = 0; i < kLaneRows; ++i) weights_[i] =
-          block.template weight_row<type>(block.first_weight_row + lane_index() / 4 * kLaneRows, i);
+          block.template weight_row<encoding>(block.first_weight_row + lane_index() / 4 * kLaneRows, i);
     }
 
     CLEAVE_DEVICE void run(const Block& block, Sums& sums) const {
@@ -55,14 +54,15 @@ struct TensorCoreMatmulKernel : Multiply {
       fetch(0, next);
       CLEAVE_UNROLL_1 for (int step = 1; step < kEarlySteps; ++step) prefetch_step(step);
       prefetch_scales();
-      const bool is_rounded = own_kind != MatmulKind::few_rows || block.task.operands.dtype != DType::float32;
-      if (thread_index() < rows_) shared_.rows[thread_index()] = block.operand(thread_index());
+      const bool is_rounded =
+          own_kind != MatmulKind::few_rows || block.task.activations.dtype != DType::float32;
+      if (thread_index() < rows_) shared_.rows[thread_index()] = block.activation(thread_index());
       sync_block();
       await_earlier_kernels();
       if (is_rounded) {
         copy_chunk(0);
       } else {
-        round_all(block.task.operands.cols);
+        round_all(block.task.activations.cols);
       }
 
       const int steps = ceil_div(all_inputs_, splits_ * kInputUnit) * kStepsInUnit;
@@ -82,19 +82,20 @@ struct TensorCoreMatmulKernel : Multiply {
     }
 
    private:
-    static constexpr DType kOperand = type == DType::float16 ? type : DType::bfloat16;
-    static constexpr int kLanePieces = 16 / sizeof(typename WeightRow<type>::Bits);  // in a load
+    using Weights = WeightRow<encoding>;
+    static constexpr DType kActivationType = Weights::kPairType;
+    static constexpr ScaleType kScaleType = Weights::kScaleType;
+    static constexpr int kLanePieces = 16 / sizeof(typename Weights::Bits);  // in a load
     static constexpr int kLoadCols = 4 * kLanePieces * kOctet;
-    static constexpr int kLoads =
-        kWeightTiles == 1 && kLoadCols < kInputUnit && type != DType::int8 ? 2 : 1;  // of a row, in a step
+    static constexpr int kLoads =  // of a row, in a step
+        kWeightTiles == 1 && kLoadCols < kInputUnit && encoding != WeightEncoding::int8 ? 2 : 1;
     static constexpr int kStepCols = kLoads * kLoadCols;
-    // A warp asks its weights into L2 about 4 KiB ahead of their use, and the first 16 while earlier kernels
-    // still run.
+    // A warp prefetches its weights about 4 KiB ahead, and the first 16 KiB while earlier kernels still run.
     static constexpr int kStepsAhead = 4 / kLoads + 1;
     static constexpr int kEarlySteps = 16 / kLoads / kWeightTiles;
     static constexpr int kStepsInUnit = kInputUnit / kStepCols;
     /// A power of two leaves a weight exact. Other scales must wait for the sums.
-    static constexpr bool kScalesSums = type == DType::int8 || type == DType::float8;
+    static constexpr bool kScalesSums = kScaleType == ScaleType::float32;
 
     struct Step {
       std::uint32_t words[kLaneRows][kLoads][4];
@@ -103,7 +104,7 @@ struct TensorCoreMatmulKernel : Multiply {
 
     static CLEAVE_DEVICE int log2_up(int count) { return 32 - leading_zeros(count - 1); }
 
-    /// The warps that split the inputs take their units in turn.
+    /// Split-K: the warps take the units of inputs round-robin.
     CLEAVE_DEVICE int first_col(unsigned step) const {
       return static_cast<int>((step / kStepsInUnit * splits_ + split_) * kInputUnit +
                               step % kStepsInUnit * kStepCols);
@@ -117,7 +118,7 @@ struct TensorCoreMatmulKernel : Multiply {
       if (first_col(step) >= inputs_) return;
       CLEAVE_UNROLL for (int row = 0; row < kLaneRows; ++row) {
         CLEAVE_UNROLL for (int i = 0; i < kLoads; ++i)
-            stream_weights(fetched.words[row][i], weights_[row].place(own_col(step)) + 64 * i);
+            load_weights_once(fetched.words[row][i], weights_[row].place(own_col(step)) + 64 * i);
         fetched.scales[row] = weights_[row].scale_bits(own_col(step));
       }
     }
@@ -131,9 +132,9 @@ struct TensorCoreMatmulKernel : Multiply {
 
     CLEAVE_DEVICE void prefetch_scales() const {
       constexpr int kColsOfSector = 1024;  // for float8 and mxfp4 alike
-      for (int col = (split_ * 4 + lane_index() % 4) * kColsOfSector; is_quantized(type) && col < inputs_;
-           col += splits_ * 4 * kColsOfSector) {
-        CLEAVE_UNROLL for (const WeightRow<type>& row : weights_) prefetch(row.scale_place(col));
+      for (int col = (split_ * 4 + lane_index() % 4) * kColsOfSector;
+           kScaleType != ScaleType::none && col < inputs_; col += splits_ * 4 * kColsOfSector) {
+        CLEAVE_UNROLL for (const Weights& row : weights_) prefetch(row.scale_place(col));
       }
     }
 
@@ -185,7 +186,7 @@ struct TensorCoreMatmulKernel : Multiply {
             CLEAVE_UNROLL for (int pair = 0; pair < 4; ++pair) {
               const Quad& quad = quads[i][pair / 2];
               const int low = pair % 2 * 2;
-              piece.at[pair] = narrow_pair<kOperand>(quad.at[low], quad.at[low + 1]);
+              piece.at[pair] = narrow_pair<kActivationType>(quad.at[low], quad.at[low + 1]);
             }
             shared_.buffers[slot > mask ? 1 : 0][row * row_pieces() + (slot & mask)] = piece;
           }
@@ -193,8 +194,7 @@ struct TensorCoreMatmulKernel : Multiply {
       }
     }
 
-    /// Code with no branch between its tiles keeps the tensor cores busy, so there is some for each even
-    /// count.
+    /// Branch-free code keeps the tensor cores busy, so it is instantiated for each even count of tiles.
     template <int tiles = kRowTiles>
     CLEAVE_DEVICE void multiply(int col, const Step& step, Sums& sums) const {
       if constexpr (tiles > 2) {
@@ -234,8 +234,8 @@ struct TensorCoreMatmulKernel : Multiply {
           CLEAVE_UNROLL for (int index = 0; index < 2 * count; ++index) {
             const int down = index % count;
             const int pair = index / count * 2;
-            multiply_add<kOperand>(sums[down][tile], left[down][pair / 2], right.at[pair],
-                                   right.at[pair + 1]);
+            multiply_add<kActivationType>(sums[down][tile], left[down][pair / 2], right.at[pair],
+                                          right.at[pair + 1]);
           }
         }
       }
@@ -243,19 +243,19 @@ struct TensorCoreMatmulKernel : Multiply {
 
     static CLEAVE_DEVICE std::uint32_t decode(const Step& step, int row, int pair) {
       const std::uint32_t values =
-          WeightRow<type>::decode_pair(step.words[row][pair / (4 * kLanePieces)], pair % (4 * kLanePieces));
-      return type == DType::mxfp4 ? multiply_pairs(values, WeightRow<type>::pair_of_powers(step.scales[row]))
-                                  : values;
+          Weights::decode_pair(step.words[row][pair / (4 * kLanePieces)], pair % (4 * kLanePieces));
+      return kScaleType == ScaleType::e8m0 ? multiply_pairs(values, Weights::pair_of_powers(step.scales[row]))
+                                           : values;
     }
 
     Shared& shared_;
     int rows_, splits_, split_;
     int inputs_, all_inputs_;
     int chunk_shift_;  // the binary logarithm of a chunk's columns
-    WeightRow<type> weights_[kLaneRows];
+    Weights weights_[kLaneRows];
   };
 
-  /// Into the first of the warps that split the inputs, in their order.
+  /// The split-K reduction: into the first of the warps that split the inputs, in their order.
   CLEAVE_DEVICE void add_splits(Sums& sums, int split, Shared& shared) const {
     const auto for_each_sum = [&](auto visit) {
       CLEAVE_UNROLL for (int tile = 0; tile < kWeightTiles * kRowTiles; ++tile)
@@ -279,8 +279,8 @@ struct TensorCoreMatmulKernel : Multiply {
     {
       const Block block(*this);
       if (block.rows <= 0) return;
-      with_weight_type</*has_float32=*/false>(block.task.weight.dtype, [&]<DType type>() {
-        Matmul<type>(block, splits, shared).run(block, sums);
+      with_encoding</*has_float32=*/false>(block.task.weight.encoding, [&]<WeightEncoding encoding>() {
+        Mainloop<encoding>(block, splits, shared).run(block, sums);
       });
     }
     const Block block(*this);  // again, rather than hold its task in registers meanwhile
@@ -292,7 +292,7 @@ struct TensorCoreMatmulKernel : Multiply {
       CLEAVE_UNROLL for (int i = 0; i < kLaneRows; ++i) of_row.at[i] =
           sums[i / 2][index / 2][i % 2 * 2 + index % 2];
       if (row < block.rows)
-        block.finish(row, block.first_weight_row + lane_index() / 4 * kLaneRows, of_row, limit);
+        block.epilogue(row, block.first_weight_row + lane_index() / 4 * kLaneRows, of_row, limit);
     }
   }
 };

@@ -51,7 +51,7 @@ CLEAVE_DEVICE float inverse_rms(float squares, int count, float epsilon) {
   return keep_overflow(mean, 1 / sqrtf(mean + epsilon));
 }
 
-/// Orders as the values do, and has a place for NaN too.
+/// A sort key that orders as the values do, and has a place for NaN too.
 CLEAVE_DEVICE unsigned rank_of(float value) {
   const unsigned bits = bits_of_float(value + 0);  // which makes the two zeros one
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000;

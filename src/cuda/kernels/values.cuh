@@ -92,7 +92,7 @@ CLEAVE_DEVICE Quad load_quad(Row row, int col, int cols) {
   if (row.dtype == DType::int8) {
     const float scale = load(as<float>(row.data + scale_offset(cols)));
     return map(load_run<kQuad>(as<std::int8_t>(row.data), col, cols),
-               [=](std::int8_t steps) { return static_cast<float>(steps) * scale; });
+               [=](std::int8_t code) { return static_cast<float>(code) * scale; });
   }
   const bool is_float16 = row.dtype == DType::float16;
   return map(load_run<kQuad>(as<std::uint16_t>(row.data), col, cols), [=](std::uint16_t bits) {
@@ -115,13 +115,12 @@ CLEAVE_DEVICE void add_scaled(Quad x, float scale, Quad& sum) {
   CLEAVE_UNROLL for (int i = 0; i < kQuad; ++i) sum.at[i] += x.at[i] * scale;
 }
 
-/// As much of it as the block has threads for, with a sector each.
+/// Prefetches as much of a row as the block has threads for, with a sector each.
 CLEAVE_DEVICE void prefetch_row(const float* row, int cols) {
   if (const int col = thread_index() * 8; col < cols) prefetch(row + col);
 }
 
-/// RoPE on whatever part of a quad is rotary. It begins at the even column `first` of those, which may be
-/// negative.
+/// RoPE on the rotary part of a quad, which starts at rotary column `first`: even, and maybe negative.
 CLEAVE_DEVICE void rope_interleaved(Quad& quad, int first, const float* angles, int cols) {
   CLEAVE_UNROLL for (int i = 0; i < kQuad; i += 2) {
     if (first + i < 0 || first + i >= cols) continue;

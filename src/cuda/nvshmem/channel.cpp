@@ -42,18 +42,18 @@ class NvshmemChannel final : public transport::PrivateChannel {
 
   void publish_rows(int slot, std::int64_t head_bytes, std::int64_t bytes) override {
     bytes = std::clamp<std::int64_t>(bytes, 0, window_->slot_bytes());
-    const Signal news{++published_[slot], std::clamp<std::int64_t>(head_bytes, 0, bytes), bytes};
+    const Signal arrival{++published_[slot], std::clamp<std::int64_t>(head_bytes, 0, bytes), bytes};
     std::byte* const message = device_address(outbox(slot).data());
-    queue_->pace();
-    queue_->copy_in(outbox(slot).first(news.head_bytes), message);
+    queue_->finish_if_full();
+    queue_->copy_in(outbox(slot).first(arrival.head_bytes), message);
 
     std::uint64_t* const signal = window_->signal(route_.peer_region, slot);
     window_->group().call("send a message", [&] {
       if (bytes == 0)
-        return nvshmemx_signal_op_on_stream(signal, news.word(), NVSHMEM_SIGNAL_SET, route_.peer,
+        return nvshmemx_signal_op_on_stream(signal, arrival.word(), NVSHMEM_SIGNAL_SET, route_.peer,
                                             queue_->stream());
       nvshmemx_putmem_signal_on_stream(window_->inbox(route_.peer_region, slot), message, bytes, signal,
-                                       news.word(), NVSHMEM_SIGNAL_SET, route_.peer, queue_->stream());
+                                       arrival.word(), NVSHMEM_SIGNAL_SET, route_.peer, queue_->stream());
     });
   }
 

@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Each look takes the driver's locks, which a rank needs while it launches kernels.
+/// Each poll takes the driver's locks, which a rank needs while it launches kernels.
 constexpr Clock::duration kGapWhileRankWorks = 1ms;
 
 /// The layers of a step follow closely, so it sleeps only after a while, and then for a small part of that.
@@ -24,7 +24,7 @@ void pause_after(Clock::duration quiet) {
 }  // namespace
 
 /// Copies to the host through pinned memory, as CUDA would stage a pageable target itself, and may wait for
-/// other streams to do so. To pin the slots instead would commit a whole window of RAM for a few heads.
+/// other CUDA streams to do so. Pinning the slots instead would commit a whole window of RAM for a few heads.
 class SymmetricWindow::Reader {
  public:
   explicit Reader(int gpu) : queue_(gpu) {}
@@ -77,12 +77,12 @@ void SymmetricWindow::watch(const std::stop_token& stop, int gpu) {
   try {
     Reader reader(gpu);
     std::vector<Words> signals(regions_);
-    Clock::time_point last_look;
-    for (Clock::time_point last_news = Clock::now(); !stop.stop_requested();
-         pause_after(Clock::now() - last_news)) {
-      if (!is_awaited() && Clock::now() - last_look < kGapWhileRankWorks) continue;
-      if (look(reader, signals)) last_news = Clock::now();
-      last_look = Clock::now();
+    Clock::time_point last_poll;
+    for (Clock::time_point last_change = Clock::now(); !stop.stop_requested();
+         pause_after(Clock::now() - last_change)) {
+      if (!is_awaited() && Clock::now() - last_poll < kGapWhileRankWorks) continue;
+      if (poll(reader, signals)) last_change = Clock::now();
+      last_poll = Clock::now();
     }
   } catch (const Error& error) {
     log::warning("{}", error.what());
@@ -98,23 +98,23 @@ bool SymmetricWindow::is_awaited() {
   return is_any;
 }
 
-bool SymmetricWindow::look(Reader& reader, std::span<Words> signals) {
+bool SymmetricWindow::poll(Reader& reader, std::span<Words> signals) {
   reader.read(memory_, std::as_writable_bytes(signals));
   const std::lock_guard lock(mutex_);
-  bool has_news = false;
+  bool has_changed = false;
   for (auto& [region, watched] : watched_) {
     if (watched.slots->is_lost()) continue;
     const Words& words = signals[region];
-    has_news |= words != watched.seen;
+    has_changed |= words != watched.seen;
     for (int slot = 0; slot < transport::Channel::kSlots; ++slot) {
       if (words[slot] != watched.seen[slot])
         fetch_head(reader, region, slot, Signal::of(words[slot]), *watched.slots);
     }
-    // The look that first finds the farewell may have missed the message before it.
+    // The poll that first finds the link closed may have missed the message before it.
     if (watched.seen.back() != 0) watched.slots->announce_loss();
     watched.seen = words;
   }
-  return has_news;
+  return has_changed;
 }
 
 // A signal follows its message, and CUDA orders all that the host queues from now on after both, even if a

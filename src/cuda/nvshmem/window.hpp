@@ -17,7 +17,7 @@ namespace cleave::cuda {
 /// out as PrivateSlots are. A thread watches the signals, and copies the head of each message to the host.
 class SymmetricWindow {
  public:
-  /// One for each slot, and then the peer's farewell.
+  /// One for each slot, and then one that the peer sets when it closes the link.
   static constexpr int kSignals = transport::Channel::kSlots + 1;
 
   /// All members make it together, and give it up together.
@@ -36,7 +36,7 @@ class SymmetricWindow {
     return region(index) + (transport::Channel::kSlots + slot) * slot_bytes_;
   }
 
-  /// Where the heads and the news of a region will be left. Each can be opened once.
+  /// Where the heads and arrivals of a region will be left. Each can be opened once.
   std::shared_ptr<transport::PrivateSlots> open(int region);
 
  private:
@@ -51,8 +51,8 @@ class SymmetricWindow {
   std::int64_t signal_bytes() const { return round_up<std::int64_t>(regions_ * sizeof(Words), kAlignment); }
   void watch(const std::stop_token& stop, int gpu);
   bool is_awaited();
-  /// Returns whether there was news.
-  bool look(Reader& reader, std::span<Words> signals);
+  /// Returns whether any signal had changed.
+  bool poll(Reader& reader, std::span<Words> signals);
   void fetch_head(Reader& reader, int region, int slot, Signal claimed, transport::PrivateSlots& slots) const;
 
   std::shared_ptr<NvshmemGroup> group_;

@@ -84,7 +84,7 @@ T load_weight(const T* place) {
   return *stand_in::on_host(place, alignof(T));
 }
 
-inline void stream_weights(std::uint32_t (&words)[4], const void* place) {
+inline void load_weights_once(std::uint32_t (&words)[4], const void* place) {
   std::memcpy(words, stand_in::on_host(place, sizeof words), sizeof words);
 }
 
@@ -143,7 +143,7 @@ inline std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
   return narrow_pair<DType::bfloat16>(product(0), product(1));
 }
 
-inline std::uint32_t pick_bytes(std::uint32_t word, std::uint32_t selector) {
+inline std::uint32_t permute_bytes(std::uint32_t word, std::uint32_t selector) {
   std::uint32_t picked = 0;
   for (int place = 0; place < 4; ++place, selector >>= 4) {
     const auto byte = static_cast<std::uint32_t>(std::uint64_t{word} >> 8 * (selector & 7) & 0xFF);

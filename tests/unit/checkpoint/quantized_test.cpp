@@ -18,17 +18,25 @@ Config config_of(std::string_view text) { return {parse_json(text, "a test"), "c
 TEST(SmallFloats, HaveTheValuesOfTheirDefinitions) {
   for (int code = 0; code < 0x7F; ++code) {
     const double value = code < 8 ? std::ldexp(code, -9) : std::ldexp(8 + code % 8, code / 8 - 10);
-    ASSERT_EQ(from_float8(code), value);
-    ASSERT_EQ(from_float8(code | 0x80), -value);
+    ASSERT_EQ(from_e4m3(code), value);
+    ASSERT_EQ(from_e4m3(code | 0x80), -value);
   }
-  EXPECT_EQ(from_float8(0x7E), 448);
+  EXPECT_EQ(from_e4m3(0x7E), 448);
   for (int code = 0; code < 0xFF; ++code) {
-    ASSERT_EQ(from_exponent(code), std::ldexp(1.0, code - 127));
-    ASSERT_TRUE(is_exponent(from_exponent(code)));
+    ASSERT_EQ(from_e8m0(code), std::ldexp(1.0, code - 127));
+    ASSERT_TRUE(is_e8m0(from_e8m0(code)));
   }
-  EXPECT_TRUE(std::isnan(from_float8(0x7F)) && std::isnan(from_float8(0xFF)) &&
-              std::isnan(from_exponent(0xFF)));
-  for (const float value : {0.0F, -1.0F, 3.0F, INFINITY, NAN}) EXPECT_FALSE(is_exponent(value)) << value;
+  EXPECT_TRUE(std::isnan(from_e4m3(0x7F)) && std::isnan(from_e4m3(0xFF)) && std::isnan(from_e8m0(0xFF)));
+  for (const float value : {0.0F, -1.0F, 3.0F, INFINITY, NAN}) EXPECT_FALSE(is_e8m0(value)) << value;
+}
+
+TEST(WeightEncoding, BeginsWithTheDTypes) {
+  for (const DType type : {DType::float32, DType::bfloat16, DType::float16, DType::int8}) {
+    const WeightEncoding encoding = encoding_of(type);
+    EXPECT_EQ(name_of(encoding), name_of(type));
+    EXPECT_EQ(value_bytes(encoding, 3), 3 * size_of(type));
+    EXPECT_EQ(is_quantized(encoding), is_quantized(type));
+  }
 }
 
 struct Stored {
@@ -79,8 +87,9 @@ class QuantizedFile : public testing::Test {
 };
 
 template <typename ValueAt>
-testing::AssertionResult holds(const StoredMatrix& matrix, DType dtype, const ValueAt& value_at) {
-  if (matrix.dtype != dtype) return testing::AssertionFailure() << "the type is " << name_of(matrix.dtype);
+testing::AssertionResult holds(const StoredMatrix& matrix, WeightEncoding encoding, const ValueAt& value_at) {
+  if (matrix.encoding != encoding)
+    return testing::AssertionFailure() << "the type is " << name_of(matrix.encoding);
   const std::vector<float> values = matrix.read_all();
   for (int i = 0; i < std::ssize(values); ++i) {
     if (values[i] != value_at(i / matrix.cols, i % matrix.cols)) {
@@ -95,8 +104,8 @@ testing::AssertionResult holds(const StoredMatrix& matrix, DType dtype, const Va
 TEST_F(QuantizedFile, Float8HasBlockCountsRoundedUp) {
   const std::string codes = some_codes(130 * 300);
   const std::vector<float> scales = some_scales(6);
-  EXPECT_TRUE(holds(float8(130, 300), DType::float8, [&](int row, int col) {
-    return from_float8(codes[row * 300 + col]) * scales[row / 128 * 3 + col / 128];
+  EXPECT_TRUE(holds(float8(130, 300), WeightEncoding::float8, [&](int row, int col) {
+    return from_e4m3(codes[row * 300 + col]) * scales[row / 128 * 3 + col / 128];
   }));
 }
 
@@ -106,10 +115,11 @@ TEST_F(QuantizedFile, StackedFloat8StartsNewBlocksWithEachMatrix) {
       open({{"up", "F8_E4M3", {2, 130, 4}, codes}, {"up_scale_inv", "U8", {2, 2, 1}, "\x7F\x7E\x7D\x7C"}});
   const StoredMatrix matrix = checkpoint->tensor("up", {2, 130, 4});
   const auto value_at = [&](int row, int col) {
-    return std::ldexp(from_float8(codes[row * 4 + col]), -(row / 130 * 2 + row % 130 / 128));
+    return std::ldexp(from_e4m3(codes[row * 4 + col]), -(row / 130 * 2 + row % 130 / 128));
   };
-  EXPECT_TRUE(holds(matrix, DType::float8, value_at));
-  EXPECT_TRUE(holds(transpose(matrix), DType::float32, [&](int row, int col) { return value_at(col, row); }));
+  EXPECT_TRUE(holds(matrix, WeightEncoding::float8, value_at));
+  EXPECT_TRUE(holds(transpose(matrix), WeightEncoding::float32,
+                    [&](int row, int col) { return value_at(col, row); }));
 }
 
 TEST_F(QuantizedFile, Float8InOtherBlocksIsWidened) {
@@ -118,8 +128,8 @@ TEST_F(QuantizedFile, Float8InOtherBlocksIsWidened) {
   const auto checkpoint =
       open({{"w.weight", "F8_E4M3", {3, 5}, codes}, {"w.scale", "F32", {2, 2}, bytes_of(scales)}},
            R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 4]}})");
-  EXPECT_TRUE(holds(checkpoint->weight("w", 3, 5), DType::float32, [&](int row, int col) {
-    return from_float8(codes[row * 5 + col]) * scales[row / 2 * 2 + col / 4];
+  EXPECT_TRUE(holds(checkpoint->weight("w", 3, 5), WeightEncoding::float32, [&](int row, int col) {
+    return from_e4m3(codes[row * 5 + col]) * scales[row / 2 * 2 + col / 4];
   }));
 }
 
@@ -135,9 +145,9 @@ TEST_F(QuantizedFile, Mxfp4HasTheFirstValueInTheLowNibble) {
       return std::ldexp(kValues[(first + col) % 16], 2 * row + (first + col) / 32);
     };
   };
-  EXPECT_TRUE(holds(matrix, DType::mxfp4, from(0)));
-  EXPECT_TRUE(holds(matrix.slice_cols(32, 7), DType::mxfp4, from(32)));
-  EXPECT_TRUE(holds(matrix.slice_cols(3, 40), DType::float32, from(3)));
+  EXPECT_TRUE(holds(matrix, WeightEncoding::mxfp4, from(0)));
+  EXPECT_TRUE(holds(matrix.slice_cols(32, 7), WeightEncoding::mxfp4, from(32)));
+  EXPECT_TRUE(holds(matrix.slice_cols(3, 40), WeightEncoding::float32, from(3)));
 }
 
 TEST_F(QuantizedFile, Int8HasAScaleForEachRow) {
@@ -151,7 +161,7 @@ TEST_F(QuantizedFile, Int8HasAScaleForEachRow) {
             {"w.weight_offset", "F32", {2, 1}, bytes_of<float>({0, 0})}})
           ->weight("w", 2, 3);
   EXPECT_EQ(matrix.read_all(), (std::vector<float>{0.5, 63.5, -64, -2, 4, 6}));
-  EXPECT_EQ(matrix.slice_cols(1, 1).dtype, DType::int8);
+  EXPECT_EQ(matrix.slice_cols(1, 1).encoding, WeightEncoding::int8);
   EXPECT_EQ(matrix.slice_cols(1, 1).read_all(), (std::vector<float>{63.5, 4}));
   EXPECT_EQ(transpose(matrix).read_all(), (std::vector<float>{0.5, -2, 63.5, 4, -64, 6}));
 }
@@ -164,21 +174,22 @@ TEST_F(QuantizedFile, StaysFloat8WhileItsBlocksAreWhole) {
       return values[(first_row + row) % 300 * 260 + first_col + col];
     };
   };
-  const auto turned = [&](int first_row) {
+  const auto transposed = [&](int first_row) {
     return [=](int row, int col) { return from(first_row, 0)(col, row); };
   };
-  EXPECT_TRUE(holds(matrix.slice_rows(100, 170), DType::float8, from(100, 0)));
-  EXPECT_TRUE(holds(matrix.slice_rows(1, 200).slice_cols(128, 131), DType::float8, from(1, 128)));
-  EXPECT_TRUE(holds(matrix.slice_cols(64, 128), DType::float32, from(0, 64)));
-  EXPECT_TRUE(holds(stack(matrix, matrix).slice_rows(290, 30), DType::float8, from(290, 0)));
-  EXPECT_TRUE(holds(stack(matrix, transpose(transpose(matrix.slice_rows(0, 9)))), DType::float8, from(0, 0)));
+  EXPECT_TRUE(holds(matrix.slice_rows(100, 170), WeightEncoding::float8, from(100, 0)));
+  EXPECT_TRUE(holds(matrix.slice_rows(1, 200).slice_cols(128, 131), WeightEncoding::float8, from(1, 128)));
+  EXPECT_TRUE(holds(matrix.slice_cols(64, 128), WeightEncoding::float32, from(0, 64)));
+  EXPECT_TRUE(holds(stack(matrix, matrix).slice_rows(290, 30), WeightEncoding::float8, from(290, 0)));
+  EXPECT_TRUE(holds(stack(matrix, transpose(transpose(matrix.slice_rows(0, 9)))), WeightEncoding::float8,
+                    from(0, 0)));
 
-  EXPECT_TRUE(holds(transpose(matrix), DType::float8, turned(0)));
-  EXPECT_TRUE(holds(transpose(matrix).slice_cols(128, 150), DType::float8, turned(128)));
-  EXPECT_TRUE(holds(transpose(matrix.slice_rows(128, 128)), DType::float8, turned(128)));
-  EXPECT_TRUE(holds(transpose(matrix.slice_rows(160, 32)), DType::float8, turned(160)));
-  EXPECT_TRUE(holds(transpose(matrix.slice_rows(64, 128)), DType::float32, turned(64)));
-  EXPECT_TRUE(holds(transpose(stack(matrix, matrix)), DType::float32, turned(0)));
+  EXPECT_TRUE(holds(transpose(matrix), WeightEncoding::float8, transposed(0)));
+  EXPECT_TRUE(holds(transpose(matrix).slice_cols(128, 150), WeightEncoding::float8, transposed(128)));
+  EXPECT_TRUE(holds(transpose(matrix.slice_rows(128, 128)), WeightEncoding::float8, transposed(128)));
+  EXPECT_TRUE(holds(transpose(matrix.slice_rows(160, 32)), WeightEncoding::float8, transposed(160)));
+  EXPECT_TRUE(holds(transpose(matrix.slice_rows(64, 128)), WeightEncoding::float32, transposed(64)));
+  EXPECT_TRUE(holds(transpose(stack(matrix, matrix)), WeightEncoding::float32, transposed(0)));
 }
 
 TEST_F(QuantizedFile, IntegersAreReadAsATableButNotAsAWeight) {
@@ -268,30 +279,31 @@ constexpr const char* kFlash = R"({"torch_dtype": "bfloat16", "n_routed_experts"
 
 TEST(DummyCheckpoint, HasThePublishedTypes) {
   const auto checkpoint = make_dummy_checkpoint(config_of(kFlash));
-  const std::map<DType, std::vector<std::string>> names = {
-      {DType::bfloat16,
+  const std::map<WeightEncoding, std::vector<std::string>> names = {
+      {WeightEncoding::bfloat16,
        {"embed.weight", "head.weight", "layers.0.ffn.gate.weight", "layers.0.attn.compressor.wgate.weight",
         "layers.0.attn.indexer.weights_proj.weight", "lm_head.weight", "model.layers.3.mlp.gate.weight"}},
-      {DType::float32, {"hc_head_fn", "layers.0.hc_attn_fn", "layers.0.attn.compressor.ape"}},
-      {DType::float8,
+      {WeightEncoding::float32, {"hc_head_fn", "layers.0.hc_attn_fn", "layers.0.attn.compressor.ape"}},
+      {WeightEncoding::float8,
        {"layers.0.attn.wo_a.weight", "layers.0.attn.indexer.wq_b.weight",
         "layers.0.ffn.shared_experts.w1.weight", "model.layers.0.mlp.gate_proj.weight"}},
-      {DType::mxfp4, {"layers.0.ffn.experts.5.w2.weight"}},
+      {WeightEncoding::mxfp4, {"layers.0.ffn.experts.5.w2.weight"}},
   };
-  for (const auto& [dtype, list] : names) {
-    for (const std::string& name : list) EXPECT_EQ(checkpoint->tensor(name, {4, 32}).dtype, dtype) << name;
+  for (const auto& [encoding, list] : names) {
+    for (const std::string& name : list)
+      EXPECT_EQ(checkpoint->tensor(name, {4, 32}).encoding, encoding) << name;
   }
 }
 
-TEST(DummyCheckpoint, HasCodesOfAboutUnitGainHoweverTheyAreCut) {
+TEST(DummyCheckpoint, HasCodesOfAboutUnitVarianceHoweverTheyAreCut) {
   const char* const int8 = R"({"quantization_config": {"quant_method": "compressed-tensors"}})";
   for (const auto& [config, name] : {std::pair{kFlash, "a.wq"}, {kFlash, "a.experts.0.w1"}, {int8, "a.wq"}}) {
     const StoredMatrix matrix = make_dummy_checkpoint(config_of(config))->weight(name, 50, 300);
     const std::vector<float> values = matrix.read_all();
     const double variance = std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / 50;
     EXPECT_NEAR(std::log2(variance), 0, 1.05) << name;  // the scale is a power of two
-    const int first = matrix.dtype == DType::int8 ? 3 : 128;
-    EXPECT_TRUE(holds(matrix.slice_rows(7, 9).slice_cols(first, 150), matrix.dtype,
+    const int first = matrix.encoding == WeightEncoding::int8 ? 3 : 128;
+    EXPECT_TRUE(holds(matrix.slice_rows(7, 9).slice_cols(first, 150), matrix.encoding,
                       [&](int row, int col) { return values[(7 + row) * 300 + first + col]; }));
   }
 }

@@ -39,9 +39,9 @@ class HashedStack {
 TEST(ReadHasher, DoesNotDependOnHowTheBytesWereRead) {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     HashedStack stack;
-    for (std::uint64_t turn = 0; turn < seed % 10; ++turn) {
-      const std::uint64_t first = random_bits(seed, 2 * turn) % stack.bytes.size();
-      const std::uint64_t count = random_bits(seed, 2 * turn + 1) % (stack.bytes.size() - first + 1);
+    for (std::uint64_t trial = 0; trial < seed % 10; ++trial) {
+      const std::uint64_t first = random_bits(seed, 2 * trial) % stack.bytes.size();
+      const std::uint64_t count = random_bits(seed, 2 * trial + 1) % (stack.bytes.size() - first + 1);
       stack.read(static_cast<std::int64_t>(first), static_cast<std::int64_t>(count));
     }
     for (const int matrix : {0, 1, 2}) EXPECT_EQ(stack.finish(matrix), HashedStack().finish(matrix)) << seed;

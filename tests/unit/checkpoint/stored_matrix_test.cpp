@@ -13,9 +13,9 @@ namespace cleave::checkpoint {
 namespace {
 
 /// Each value is `start` plus its index. `reads`, if given, counts the values that are read.
-StoredMatrix counting(int rows, int cols, float start = 0, DType dtype = DType::float32,
+StoredMatrix counting(int rows, int cols, float start = 0, WeightEncoding encoding = WeightEncoding::float32,
                       std::int64_t* reads = nullptr) {
-  return {rows, cols, dtype, [=](std::int64_t first, std::span<float> out) {
+  return {rows, cols, encoding, [=](std::int64_t first, std::span<float> out) {
             EXPECT_TRUE(first >= 0 && first + std::ssize(out) <= std::int64_t{rows} * cols)
                 << "a read outside";
             std::iota(out.begin(), out.end(), start + static_cast<float>(first));
@@ -63,14 +63,14 @@ TEST(StoredMatrix, IsReadAcrossTheSeamsOfAStack) {
 }
 
 TEST(StoredMatrix, StacksIntoATypeThatHoldsBoth) {
-  const StoredMatrix brain = counting(1, 1, 0, DType::bfloat16);
-  EXPECT_EQ(stack(brain, brain).dtype, DType::bfloat16);
-  EXPECT_EQ(stack(brain, counting(1, 1, 0, DType::float16)).dtype, DType::float32);
+  const StoredMatrix brain = counting(1, 1, 0, WeightEncoding::bfloat16);
+  EXPECT_EQ(stack(brain, brain).encoding, WeightEncoding::bfloat16);
+  EXPECT_EQ(stack(brain, counting(1, 1, 0, WeightEncoding::float16)).encoding, WeightEncoding::float32);
 }
 
 TEST(StoredMatrix, ReadsOnlyItsOwnPartAndOnlyWhenAsked) {
   std::int64_t reads = 0;
-  const StoredMatrix whole = counting(100, 100, 0, DType::float32, &reads);
+  const StoredMatrix whole = counting(100, 100, 0, WeightEncoding::float32, &reads);
   const StoredMatrix part = stack(whole, whole).slice_rows(98, 5).slice_cols(10, 7);
   EXPECT_EQ(reads, 0);
   part.read_all();
@@ -105,11 +105,12 @@ TEST(DummyCheckpoint, KeepsActivationsNearUnitSize) {
 }
 
 TEST(DummyCheckpoint, HoldsValuesOfTheConfigsType) {
-  for (const auto& [config, type] : {std::pair{R"({"torch_dtype": "bfloat16"})", DType::bfloat16},
-                                     {R"({"dtype": "float16", "torch_dtype": "float32"})", DType::float16}}) {
+  for (const auto& [config, encoding] :
+       {std::pair{R"({"torch_dtype": "bfloat16"})", WeightEncoding::bfloat16},
+        {R"({"dtype": "float16", "torch_dtype": "float32"})", WeightEncoding::float16}}) {
     const StoredMatrix matrix = dummy(config)->tensor("weight", {20, 30});
-    EXPECT_EQ(matrix.dtype, type);
-    for (const float value : matrix.read_all()) ASSERT_EQ(round_to(type, value), value);
+    EXPECT_EQ(matrix.encoding, encoding);
+    for (const float value : matrix.read_all()) ASSERT_EQ(round_to(dtype_of(encoding), value), value);
   }
   EXPECT_THROW(dummy(R"({"dtype": "int8"})"), Error);
 }

@@ -5,11 +5,11 @@ namespace cleave {
 
 // NOLINTBEGIN(readability-identifier-naming): constexpr where they are defined
 // clang-format off
-namespace cpu::emulated_avx2 { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
+namespace cpu::emulated_avx2 { extern const cpu::KernelTable kKernels; }
 namespace cpu::emulated_avxvnni { extern const cpu::IntegerKernels kIntegerKernels; }
-namespace cpu::emulated_avx512 { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
-namespace cpu::emulated_avx512bf16 { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
-namespace cpu::emulated_neondot { extern const cpu::KernelTable kKernels; extern const cpu::LatentKernels kLatentKernels; }
+namespace cpu::emulated_avx512 { extern const cpu::KernelTable kKernels; }
+namespace cpu::emulated_avx512bf16 { extern const cpu::KernelTable kKernels; }
+namespace cpu::emulated_neondot { extern const cpu::KernelTable kKernels; }
 // clang-format on
 // NOLINTEND(readability-identifier-naming)
 
@@ -21,15 +21,13 @@ std::vector<cpu::InstructionSet> native_and_emulated_sets() {
 #ifdef CLEAVE_HAS_EMULATED_KERNELS
   static const cpu::KernelTable vnni_kernels =
       cpu::with_integer_kernels(emulated_avx2::kKernels, emulated_avxvnni::kIntegerKernels);
-  sets.insert(
-      sets.end(),
-      {
-          {"emulated_avx2", &emulated_avx2::kKernels, &emulated_avx2::kLatentKernels, true},
-          {"emulated_avxvnni", &vnni_kernels, &emulated_avx2::kLatentKernels, true},
-          {"emulated_avx512", &emulated_avx512::kKernels, &emulated_avx512::kLatentKernels, true},
-          {"emulated_avx512bf16", &emulated_avx512bf16::kKernels, &emulated_avx512bf16::kLatentKernels, true},
-          {"emulated_neondot", &emulated_neondot::kKernels, &emulated_neondot::kLatentKernels, true},
-      });
+  sets.insert(sets.end(), {
+                              {"emulated_avx2", &emulated_avx2::kKernels, true},
+                              {"emulated_avxvnni", &vnni_kernels, true},
+                              {"emulated_avx512", &emulated_avx512::kKernels, true},
+                              {"emulated_avx512bf16", &emulated_avx512bf16::kKernels, true},
+                              {"emulated_neondot", &emulated_neondot::kKernels, true},
+                          });
 #endif
   return sets;
 }

@@ -8,7 +8,7 @@ namespace {
 
 TEST_P(DeviceOps, QuantizedWeightsTakeTheMemoryThatWasPlanned) {
   for (const WeightFormat format : kQuantizedFormats) {
-    const StoredMatrix stored = random_codes(format.storage, 128, 1000);
+    const StoredMatrix stored = random_codes(format.encoding, 128, 1000);
     const auto weight = device().pack(stored, {}, format);
     const cpu::Panels& panels = cpu::packed(*weight).panels;
     EXPECT_EQ(reinterpret_cast<std::byte*>(panels.bias + panels.outputs) - panels.data,

@@ -36,19 +36,19 @@ TEST_P(DeviceOps, DispatchWritesTheBytesThatACpuDoes) {
       const Matrix x = random(3, width);
       const Tensor rows =
           upload_bytes(std::vector<std::byte>(x.rows * row_bytes(type, width)), type, x.rows, width);
-      dispatch_all(device(), x, rows, /*mixed=*/false);
+      dispatch_all(device(), x, rows, /*hadamard=*/false);
       ASSERT_TRUE(bytes_of(rows) == dispatched_by_cpu(x, type, false)) << name_of(type) << ", " << width;
     }
   }
 }
 
 // The order of the rotation's sums differs even between instruction sets, and may tip a value by one step.
-TEST_P(DeviceOps, DispatchRotatesRowsAsACpuDoes) {
+TEST_P(DeviceOps, DispatchAppliesHadamardAsACpuDoes) {
   for (const int width : kWireWidths) {
     const Matrix x = random(3, width);
     const Tensor rows = upload_bytes(dispatched_by_cpu(x, DType::int8, true), DType::int8, x.rows, width);
     const Matrix expected = download(rows);
-    dispatch_all(device(), x, rows, /*mixed=*/true);
+    dispatch_all(device(), x, rows, /*hadamard=*/true);
     ASSERT_TRUE(is_within(download(rows), Reference::of(x.rows, width,
                                                         [&](int row, int col) {
                                                           return Bounded{
@@ -70,24 +70,24 @@ TEST_P(DeviceOps, RunningOutOfMemoryNamesTheFlags) {
 void expect_head_and_rows(const transport::Ends& link, Device& sender, Device& receiver) {
   constexpr int kHeadBytes = 64;
   Scratch source;
-  for (int turn = 0; turn < 2 * transport::Channel::kSlots; ++turn) {
+  for (int trial = 0; trial < 2 * transport::Channel::kSlots; ++trial) {
     const Matrix x =
-        Matrix::of(3, 20, [&](int row, int col) { return static_cast<float>(turn + row * col); });
+        Matrix::of(3, 20, [&](int row, int col) { return static_cast<float>(trial + row * col); });
     const auto rows_in = [&](const transport::Channel& end, std::span<std::byte> slot) {
       return Tensor::contiguous(end.device_address(&slot[kHeadBytes]), DType::bfloat16, x.rows, x.cols);
     };
-    const std::span<std::byte> outbox = link.near->outbox(turn % transport::Channel::kSlots);
-    std::ranges::fill(outbox.first(kHeadBytes), std::byte(turn));
+    const std::span<std::byte> outbox = link.near->outbox(trial % transport::Channel::kSlots);
+    std::ranges::fill(outbox.first(kHeadBytes), std::byte(trial));
     sender.upload(x.values, source.reshape(sender, x.rows, x.cols));
     sender.copy(source, rows_in(*link.near, outbox));
-    link.near->publish_rows(turn % transport::Channel::kSlots, kHeadBytes,
+    link.near->publish_rows(trial % transport::Channel::kSlots, kHeadBytes,
                             kHeadBytes + x.rows * row_bytes(DType::bfloat16, x.cols));
 
     const transport::Channel::Arrival arrival = transport::await_arrival(link.far);
-    EXPECT_EQ(std::ranges::count(arrival.bytes.first(kHeadBytes), std::byte(turn)), kHeadBytes);
+    EXPECT_EQ(std::ranges::count(arrival.bytes.first(kHeadBytes), std::byte(trial)), kHeadBytes);
     Matrix received(x.rows, x.cols);
     receiver.download(rows_in(*link.far, arrival.bytes), received.values);
-    EXPECT_TRUE(same_bits(received, x)) << turn;
+    EXPECT_TRUE(same_bits(received, x)) << trial;
   }
 }
 

@@ -58,7 +58,7 @@ std::vector<TestedDevice> devices_to_test() {
            /*has_same_bits=*/false}};
 }
 
-std::vector<transport::TestedTransport> transports_to_test() {
+std::vector<transport::TestedTransport> transport::transports_to_test() {
   const auto over_nvshmem = [](std::int64_t slot_bytes) {
     return nvshmem_link(new_queue(), new_queue(), slot_bytes);
   };

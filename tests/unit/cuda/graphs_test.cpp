@@ -71,7 +71,8 @@ class Graphs : public OnAGpu {
 };
 
 TEST_F(Graphs, EqualEagerRunsForAllRoutesThatArePaddedAlike) {
-  for (const WeightFormat format : {WeightFormat{DType::mxfp4, false}, {DType::float8, true}}) {
+  for (const WeightFormat format :
+       {WeightFormat{WeightEncoding::mxfp4, false}, {WeightEncoding::float8, true}}) {
     load(format);
     for (int capacity = kMaxPadded; capacity > 2; capacity /= 2) {
       expect_eager_runs(capacity);
@@ -82,7 +83,7 @@ TEST_F(Graphs, EqualEagerRunsForAllRoutesThatArePaddedAlike) {
 }
 
 TEST_F(Graphs, StillEqualEagerRunsAfterALongPrefillHasMovedTheScratch) {
-  load({DType::int8, false});
+  load({WeightEncoding::int8, false});
   expect_eager_runs(6);
   EXPECT_TRUE(is_replayed(6));
   EXPECT_FALSE(is_replayed(cuda::ExpertRunner::kMaxBatchRoutes + 700));

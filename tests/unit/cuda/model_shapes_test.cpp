@@ -10,7 +10,7 @@ constexpr double kFloat32Share = 2e-5;
 constexpr double kBfloat16Share = 0x1p-7;
 
 // The CPU multiplies exactly. So does the GPU here, as the rows are bfloat16 already.
-TEST_F(OnAGpu, ProductsThatShareAnInputMatchACpuAtEveryHeight) {
+TEST_F(OnAGpu, MatmulsThatShareAnInputMatchACpuAtEveryHeight) {
   constexpr int kInputs = 2304;
   for (const int rows : {1, 2, 4, 5, 8, 9, 33, 65, 129}) {
     const auto run = [&](Twin twin, bool exact) {
@@ -18,9 +18,10 @@ TEST_F(OnAGpu, ProductsThatShareAnInputMatchACpuAtEveryHeight) {
       const Tensor all = twin.blank(rows, 4 * 48);
       std::vector<std::unique_ptr<const Weight>> weights;
       std::vector<Projection> projections;
-      for (int first = 0;
-           const auto& [type, outputs] :
-           {std::pair{DType::float8, 80}, {DType::bfloat16, 16}, {DType::mxfp4, 64}, {DType::int8, 32}}) {
+      for (int first = 0; const auto& [type, outputs] : {std::pair{WeightEncoding::float8, 80},
+                                                         {WeightEncoding::bfloat16, 16},
+                                                         {WeightEncoding::mxfp4, 64},
+                                                         {WeightEncoding::int8, 32}}) {
         weights.push_back(twin.weight({type, exact}, outputs, kInputs));
         projections.push_back(
             {weights.back().get(), all.slice_cols(std::exchange(first, first + outputs), outputs)});
@@ -32,20 +33,20 @@ TEST_F(OnAGpu, ProductsThatShareAnInputMatchACpuAtEveryHeight) {
   }
 }
 
-TEST_F(OnAGpu, Float8WithPowersOfTwoIsWidenedExactlyForLongProducts) {
+TEST_F(OnAGpu, Float8WithPowersOfTwoIsWidenedExactlyForManyRows) {
   const StoredMatrix codes = quantized(
-      DType::float8, 37, 384, [](int row, int index) { return random_bits(row, index) & 0xFE; },
+      WeightEncoding::float8, 37, 384, [](int row, int index) { return random_bits(row, index) & 0xFE; },
       [](int row, int block) { return std::ldexp(1.0F, (row + block) % 5 - 12); });
   const auto run = [&](Twin twin, bool exact) {
     const Tensor out = twin.blank(200, 37);
-    twin->linear(twin.random(out.rows, 384), *twin->pack(codes, {}, {DType::float8, exact}), out);
+    twin->linear(twin.random(out.rows, 384), *twin->pack(codes, {}, {WeightEncoding::float8, exact}), out);
     return twin.download(out);
   };
   EXPECT_TRUE(is_near(run(gpu(), false), run(cpu(), true), kFloat32Share));
 }
 
 TEST_F(OnAGpu, NoDamagedCodeOrScaleGivesAFiniteResult) {
-  const auto multiply = [&](DType type, int code, float scale, bool exact, int rows) {
+  const auto multiply = [&](WeightEncoding type, int code, float scale, bool exact, int rows) {
     Twin twin = gpu();
     const StoredMatrix codes = quantized(
         type, 2, 256, [=](int row, int index) { return row == 1 && index == 100 ? code : 0x22; },
@@ -57,10 +58,10 @@ TEST_F(OnAGpu, NoDamagedCodeOrScaleGivesAFiniteResult) {
     return result(0, 1);
   };
   for (const auto& [exact, rows] : {std::pair{true, 1}, {false, 1}, {false, 200}}) {
-    EXPECT_TRUE(std::isnan(multiply(DType::float8, 0x7F, 1, exact, rows)));
-    EXPECT_TRUE(std::isnan(multiply(DType::float8, 0xFF, 1, exact, rows)));
-    EXPECT_FALSE(std::isfinite(multiply(DType::mxfp4, 0x22, NAN, exact, rows)));
-    EXPECT_FLOAT_EQ(multiply(DType::mxfp4, 0x22, 0x1p125F, exact, rows), 0x1p110F);  // 32 codes of 1
+    EXPECT_TRUE(std::isnan(multiply(WeightEncoding::float8, 0x7F, 1, exact, rows)));
+    EXPECT_TRUE(std::isnan(multiply(WeightEncoding::float8, 0xFF, 1, exact, rows)));
+    EXPECT_FALSE(std::isfinite(multiply(WeightEncoding::mxfp4, 0x22, NAN, exact, rows)));
+    EXPECT_FLOAT_EQ(multiply(WeightEncoding::mxfp4, 0x22, 0x1p125F, exact, rows), 0x1p110F);  // 32 codes of 1
   }
 }
 
@@ -71,12 +72,12 @@ TEST_F(OnAGpu, CompressedAttentionMatchesACpu) {
   constexpr int kPageRows = 32;
   std::vector<int> pages(70);
   std::iota(pages.rbegin(), pages.rend(), 0);
-  // Many entries for one token; too few to pick among; and a piece of a prompt.
+  // Many entries for one token; too few for the top-k; and a piece of a prompt.
   const std::array<SequenceSpan, 3> sequences = {
       {{0, 1, 8900, pages, 2}, {1, 1, 70, pages, 0}, {2, 3, 1202, pages, 1}}};
   for (const DType type : {DType::bfloat16, DType::float16}) {
     const auto run = [&](Twin twin) {
-      // Whole numbers, so that both pick the same entries, through many ties.
+      // Whole numbers, so that both select the same entries, through many ties.
       const auto whole = [&](int rows, int cols, DType own) {
         return twin.upload(
             Matrix::of(rows, cols,

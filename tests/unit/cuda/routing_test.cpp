@@ -29,10 +29,11 @@ TEST_F(OnAGpu, ATableOfExpertsRunsPendingRoutesAsTheHostWould) {
     WeightFormat routed, shared;
     int shared_width;
   };
-  for (const Layer& layer : {Layer{5, {DType::mxfp4, false}, {DType::float8, false}, 24},
-                             {600, {DType::bfloat16, false}, {DType::bfloat16, false}, 48},
-                             {3, {DType::int8, false, true}, {DType::int8, false, true}, 24},
-                             {4, {}, {}, 40}}) {
+  for (const Layer& layer :
+       {Layer{5, {WeightEncoding::mxfp4, false}, {WeightEncoding::float8, false}, 24},
+        {600, {WeightEncoding::bfloat16, false}, {WeightEncoding::bfloat16, false}, 48},
+        {3, {WeightEncoding::int8, false, true}, {WeightEncoding::int8, false, true}, 24},
+        {4, {}, {}, 40}}) {
     Twin twin = gpu();
     std::vector<Expert> experts(layer.experts);
     for (Expert& expert : experts) expert = twin.expert(layer.routed, kHidden, 24);
@@ -61,7 +62,7 @@ TEST_F(OnAGpu, ATableOfTokensMayNameOneExpertSeveralTimes) {
   constexpr int kHidden = 4096;
   Twin twin = gpu();
   std::vector<Expert> experts(6);
-  for (Expert& expert : experts) expert = twin.expert({DType::mxfp4, false}, kHidden, 8);
+  for (Expert& expert : experts) expert = twin.expert({WeightEncoding::mxfp4, false}, kHidden, 8);
   const Tensor x = twin.random(1, kHidden);
   const Tensor out = twin.blank(1, kHidden);
   const std::unique_ptr<ExpertTable> table = twin->tabulate(experts, DType::float32);

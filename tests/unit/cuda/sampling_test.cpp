@@ -4,28 +4,28 @@
 namespace cleave {
 namespace {
 
-TEST_F(OnAGpu, ASeedDrawsTheTokenThatTheHostWould) {
+TEST_F(OnAGpu, ASeedSamplesTheTokenThatTheHostWould) {
   Twin twin = gpu();
   for (const int vocabulary : {1, 63, 65, 1000, 33'000}) {
     const Tensor logits = twin.random(24, vocabulary, 3);  // in bfloat16 the best is often tied
     Matrix on_host = twin.download(logits);
-    std::vector<Sample> draws;
+    std::vector<Sample> samples;
     std::vector<TokenId> expected;
     for (int row = 0; row < logits.rows; ++row) {
       GenerationRequest request{std::vector<TokenId>(1 + row)};
       request.sampling = {.temperature = std::array{0.0F, 1e-30F, 0.3F, 1.0F, 1.0F, 50.0F}[row % 6],
                           .min_p = row < 12 ? 0 : 0.2F,
                           .seed = random_bits(vocabulary, row)};
-      draws.push_back(sampling::plain_sample(request, request.prompt).value_or(Sample{}));
+      samples.push_back(sampling::plain_sample(request, request.prompt).value_or(Sample{}));
       expected.push_back(sampling::sample(on_host.row(row), request, request.prompt));
     }
     std::vector<TokenId> tokens(logits.rows);
-    ASSERT_TRUE(twin->sample_tokens({logits, draws, tokens}));
+    ASSERT_TRUE(twin->sample_tokens({logits, samples, tokens}));
     EXPECT_EQ(tokens, expected) << vocabulary;
   }
 }
 
-TEST_F(OnAGpu, NoTokenIsDrawnFromARowThatHasOverflowed) {
+TEST_F(OnAGpu, NoTokenIsSampledFromARowThatHasOverflowed) {
   Twin twin = gpu();
   Matrix logits(4, 130, 1);
   logits(0, 129) = NAN;

@@ -35,12 +35,12 @@ class Twin {
 
   std::unique_ptr<const Weight> weight(WeightFormat format, int outputs, int inputs) {
     const std::uint64_t key = generator_();
-    if (is_quantized(format.storage))
-      return device_->pack(random_codes(format.storage, outputs, inputs, key), {}, format);
+    if (is_quantized(format.encoding))
+      return device_->pack(random_codes(format.encoding, outputs, inputs, key), {}, format);
     const auto read = [=](std::int64_t first, std::span<float> out) {
       for (float& value : out) value = (static_cast<float>(random_bits(key, first++) % 255) - 127) / 1024;
     };
-    return device_->pack({outputs, inputs, DType::float32, read}, {}, format);
+    return device_->pack({outputs, inputs, WeightEncoding::float32, read}, {}, format);
   }
   Expert expert(WeightFormat format, int hidden, int width) {
     return {weight(format, width, hidden), weight(format, width, hidden), weight(format, hidden, width), 7};

@@ -108,7 +108,7 @@ std::unique_ptr<const Weight> DeviceOps::pack(const Matrix& matrix, WeightFormat
   const auto read = [&](std::int64_t first, std::span<float> out) {
     std::copy_n(matrix.values.begin() + first, out.size(), out.begin());
   };
-  return device_->pack({matrix.rows, matrix.cols, DType::float32, read}, bias, format);
+  return device_->pack({matrix.rows, matrix.cols, WeightEncoding::float32, read}, bias, format);
 }
 
 Matrix DeviceOps::linear(const Matrix& x, const Weight& weight) {
@@ -125,9 +125,12 @@ Matrix DeviceOps::linear_by_row(const Matrix& x, const Weight& weight) {
   return download(out);
 }
 
-testing::AssertionResult DeviceOps::agrees(const Matrix& actual, const Matrix& expected, DType operand) {
+testing::AssertionResult DeviceOps::agrees(const Matrix& actual, const Matrix& expected,
+                                           DType activation_type) {
   if (GetParam().has_same_bits) return same_bits(actual, expected);
-  const double share = operand == DType::float32 ? 1e-5 : operand == DType::float16 ? 0x1p-9 : 0x1p-6;
+  const double share = activation_type == DType::float32   ? 1e-5
+                       : activation_type == DType::float16 ? 0x1p-9
+                                                           : 0x1p-6;
   Reference bounds(expected.rows, expected.cols);
   for (int row = 0; row < expected.rows; ++row) {
     const double error = share * largest_magnitude(expected, row);

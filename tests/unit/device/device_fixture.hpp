@@ -58,12 +58,12 @@ class DeviceOps : public testing::TestWithParam<TestedDevice> {
   std::unique_ptr<const Weight> pack(const Matrix& matrix, WeightFormat format,
                                      std::span<const float> bias = {});
   Matrix linear(const Matrix& x, const Weight& weight);
-  /// A call for each row, as some Devices round the operands of many.
+  /// A call for each row, as some Devices round the activations of many.
   Matrix linear_by_row(const Matrix& x, const Weight& weight);
   /// For the same rows from different batches: the same bits, if the Device promises those. Otherwise they
-  /// may differ by a few roundings to `operand` of a row's largest value.
+  /// may differ by a few roundings to `activation_type` of a row's largest value.
   testing::AssertionResult agrees(const Matrix& actual, const Matrix& expected,
-                                  DType operand = DType::float32);
+                                  DType activation_type = DType::float32);
   void run_expert(const ExpertGroup& group) { device_->experts({&group, 1}); }
 
  private:

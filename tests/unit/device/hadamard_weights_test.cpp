@@ -7,8 +7,9 @@
 namespace cleave {
 namespace {
 
-constexpr std::array<WeightFormat, 3> kHadamardFormats = {
-    {{DType::float32, true, true}, {DType::int8, true, true}, {DType::int8, false, true}}};
+constexpr std::array<WeightFormat, 3> kHadamardFormats = {{{WeightEncoding::float32, true, true},
+                                                           {WeightEncoding::int8, true, true},
+                                                           {WeightEncoding::int8, false, true}}};
 constexpr std::array kWidths = {1, 7, 16, 63, 64, 65, 129, 200, 3 * cpu::kBlockInputs - 1};
 
 double dot(const Matrix& a, int a_row, const Matrix& b, int b_row) {
@@ -19,20 +20,20 @@ double dot(const Matrix& a, int a_row, const Matrix& b, int b_row) {
 
 double length(const Matrix& x, int row) { return std::sqrt(dot(x, row, x, row)); }
 
-/// For each unit of the operands' lengths. In int8 the worst case would allow anything, so this is about
+/// For each unit of the two rows' lengths. In int8 the worst case would allow anything, so this is about
 /// seven deviations of the noise from rounding two bell-shaped rows.
 double relative_error(WeightFormat format, int width) {
-  return format.storage == DType::int8 ? 0.08 / std::sqrt(width) : (width + 32) * kRoundoff;
+  return format.encoding == WeightEncoding::int8 ? 0.08 / std::sqrt(width) : (width + 32) * kRoundoff;
 }
 
-Reference product(const Matrix& x, const Matrix& weight, WeightFormat format) {
+Reference expected_matmul(const Matrix& x, const Matrix& weight, WeightFormat format) {
   return Reference::of(x.rows, weight.rows, [&](int row, int output) {
     return Bounded{dot(x, row, weight, output),
                    relative_error(format, x.cols) * length(x, row) * length(weight, output)};
   });
 }
 
-TEST_P(DeviceOps, MixedLinearMatchesFloat64WithTheSameBitsForOneRow) {
+TEST_P(DeviceOps, HadamardLinearMatchesFloat64WithTheSameBitsForOneRow) {
   for (const WeightFormat format : kHadamardFormats) {
     for (const int width : kWidths) {
       const Matrix x = random(7, width);
@@ -41,27 +42,27 @@ TEST_P(DeviceOps, MixedLinearMatchesFloat64WithTheSameBitsForOneRow) {
       const Tensor in = upload(x);
       const Tensor out = blank(x.rows, weight.rows);
       device().linear(in, *packed, out);
-      ASSERT_TRUE(is_within(download(out), product(x, weight, format)))
-          << name_of(format.storage) << " " << width;
-      ASSERT_TRUE(same_bits(download(in), x)) << "the operand was changed";
+      ASSERT_TRUE(is_within(download(out), expected_matmul(x, weight, format)))
+          << name_of(format.encoding) << " " << width;
+      ASSERT_TRUE(same_bits(download(in), x)) << "the input was changed";
       ASSERT_TRUE(agrees(linear(x.slice_rows(3, 1), *packed), download(out.slice_rows(3, 1))));
     }
   }
 }
 
-// One value alone turns into a block of equal magnitudes, and the first few give every pattern of signs
+// One value alone rotates into a block of equal magnitudes, and the first few give every pattern of signs
 // within a group. That is the most that a 16-bit partial sum ever has to hold.
-TEST_P(DeviceOps, MixedProductsOfExtremesDoNotSaturate) {
+TEST_P(DeviceOps, HadamardMatmulsOfExtremesDoNotSaturate) {
   const Matrix spikes = Matrix::of(8, cpu::kBlockInputs, [](int row, int col) {
     return col != row / 2 ? 0.0F : row % 2 == 0 ? 1.0F : -1.0F;
   });
   const Reference exact = Reference::of(spikes.rows, spikes.rows, [&](int row, int output) {
     return Bounded{dot(spikes, row, spikes, output), 1e-4};
   });
-  EXPECT_TRUE(is_within(linear(spikes, *pack(spikes, {DType::int8, false, true})), exact));
+  EXPECT_TRUE(is_within(linear(spikes, *pack(spikes, {WeightEncoding::int8, false, true})), exact));
 }
 
-TEST_P(DeviceOps, MixedEmbedTurnsRowsBack) {
+TEST_P(DeviceOps, HadamardEmbedUndoesTheRotation) {
   for (const WeightFormat format : kHadamardFormats) {
     for (const int width : kWidths) {
       const Matrix table = random(3, width);
@@ -70,20 +71,20 @@ TEST_P(DeviceOps, MixedEmbedTurnsRowsBack) {
       const Reference expected = Reference::of(table.rows, width, [&](int row, int col) {
         return Bounded{2 * table(row, col), 2 * relative_error(format, width) * length(table, row)};
       });
-      ASSERT_TRUE(is_within(download(out), expected)) << name_of(format.storage) << " " << width;
+      ASSERT_TRUE(is_within(download(out), expected)) << name_of(format.encoding) << " " << width;
     }
   }
 }
 
-TEST_P(DeviceOps, MixedExpertsMatchFloat64BesideUnmixedOnes) {
+TEST_P(DeviceOps, HadamardExpertsMatchFloat64BesidePlainOnes) {
   use_threads(3);
   for (const WeightFormat format : kHadamardFormats) {
     for (const int width : kWidths) {
       const Matrix x = random(2, 81);
       const Matrix gates = random(width, x.cols, 0.1);
       const Matrix downs = random(x.cols, width);
-      const WeightFormat unmixed{format.storage, format.exact};
-      const Expert other{pack(gates, unmixed), pack(gates, unmixed), pack(downs, unmixed)};
+      const WeightFormat unrotated{format.encoding, format.exact};
+      const Expert other{pack(gates, unrotated), pack(gates, unrotated), pack(downs, unrotated)};
       const Expert expert{pack(gates, format), pack(random(width, x.cols), format), pack(downs, format)};
       const Tensor out = blank(x.rows, x.cols);
       const Tensor in = upload(x);
@@ -95,18 +96,18 @@ TEST_P(DeviceOps, MixedExpertsMatchFloat64BesideUnmixedOnes) {
       const Matrix activation = Matrix::of(x.rows, width, [&](int row, int col) {
         return static_cast<float>(gate(row, col) / (1 + std::exp(-double{gate(row, col)})) * up(row, col));
       });
-      ASSERT_TRUE(is_within(download(out), product(activation, downs, format)))
-          << name_of(format.storage) << " " << width;
+      ASSERT_TRUE(is_within(download(out), expected_matmul(activation, downs, format)))
+          << name_of(format.encoding) << " " << width;
     }
   }
 }
 
-TEST_P(DeviceOps, MixingKeepsAnOutlierFromDrowningItsNeighbours) {
+TEST_P(DeviceOps, HadamardKeepsAnOutlierFromDrowningItsNeighbours) {
   const Matrix x = random(8, 2 * cpu::kBlockInputs);
   Matrix weight = random(64, x.cols);
   for (int output = 0; output < weight.rows; ++output) weight(output, 5) = 200;
   const auto squared_error = [&](bool hadamard) {
-    const Matrix result = linear(x, *pack(weight, {DType::int8, true, hadamard}));
+    const Matrix result = linear(x, *pack(weight, {WeightEncoding::int8, true, hadamard}));
     double sum = 0;
     for (int row = 0; row < result.rows; ++row) {
       for (int col = 0; col < result.cols; ++col)

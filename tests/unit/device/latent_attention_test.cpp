@@ -80,7 +80,7 @@ Reference attention_in_float64(const LatentLayer& layer, const Sequence& in, DTy
 
 class LatentAttention : public DeviceOps {
  protected:
-  Sequence draw(const LatentLayer& layer, DType dtype) {
+  Sequence random_sequence(const LatentLayer& layer, DType dtype) {
     const auto exact = [&](int cols) { return rounded(random(kLatentTokens, cols), dtype); };
     const auto whole = [&](int cols) {
       Matrix values = random(kLatentTokens, std::max(cols, 1));
@@ -143,7 +143,7 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsInAnyChunks) {
     for (const DType dtype : kFloatingTypes) {
       SCOPED_TRACE(fmt::format("layer {} in {}", index, name_of(dtype)));
       use_threads(1);
-      const Sequence in = draw(layer, dtype);
+      const Sequence in = random_sequence(layer, dtype);
       const Matrix whole = run(layer, in, dtype, kLatentTokens);
       ASSERT_TRUE(is_within(whole, attention_in_float64(layer, in, dtype)));
       use_threads(2);
@@ -203,7 +203,7 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsWhenThreadsShareOneTokensRo
 TEST_P(LatentAttention, CarriesAnOverflowOfTheIndexerToTheTokensThatScoreIt) {
   constexpr int kBadEntry = 30;
   const LatentLayer layer{1, 6, 6, 5, 4, 2, 7};
-  Sequence in = draw(layer, DType::float16);
+  Sequence in = random_sequence(layer, DType::float16);
   for (float& value : in.index_queries.values) value = std::abs(value) + 1;  // so that a ReLU would hide it
   Matrix expected = run(layer, in, DType::float16, kLatentTokens);
   for (int token = (kBadEntry + 1) * layer.ratio - 1; token < kLatentTokens; ++token)
@@ -216,14 +216,14 @@ TEST_P(LatentAttention, CarriesAnOverflowOfTheIndexerToTheTokensThatScoreIt) {
 
 TEST_P(LatentAttention, MatchesFloat64AtThePublishedWidths) {
   for (const LatentLayer& layer : {LatentLayer{2, 576, 512, 0, 1, 0, 0}, {1, 512, 512, 5, 16, 0, 0}}) {
-    Sequence in = draw(layer, DType::bfloat16);
+    Sequence in = random_sequence(layer, DType::bfloat16);
     for (float& value : in.queries.values) value /= 8;  // scores as large as with narrow heads
     const Matrix result = run(layer, in, DType::bfloat16, kLatentTokens);
     ASSERT_TRUE(is_within(result, attention_in_float64(layer, in, DType::bfloat16))) << layer.key_cols;
   }
 }
 
-TEST_P(LatentAttention, PicksTheSameWhenThreadsShareOneTokensScores) {
+TEST_P(LatentAttention, SelectsTheSameTopKWhenThreadsShareOneTokensScores) {
   constexpr int kEntries = 2500;
   constexpr int kPageRows = 100;
   const Matrix entries = random(kEntries, 4);

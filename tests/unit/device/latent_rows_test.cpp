@@ -25,7 +25,7 @@ Reference pooled_in_float64(const Matrix& values, const Matrix& gates, const Mat
   });
 }
 
-TEST_P(DeviceOps, PoolMatchesFloat64WithTheSameBitsInAnyChunks) {
+TEST_P(DeviceOps, GatedPoolMatchesFloat64WithTheSameBitsInAnyChunks) {
   constexpr int kTokens = 45;
   use_threads(2);
   for (const int cols : kSizes) {
@@ -42,7 +42,7 @@ TEST_P(DeviceOps, PoolMatchesFloat64WithTheSameBitsInAnyChunks) {
           const SequenceSpan span{first, std::min(chunk, kTokens - first), first, {}, 1};
           args.sequences = {&span, 1};
           args.out = out.slice_rows(first / ratio, span.end_position() / ratio - first / ratio);
-          device().pool(args);
+          device().gated_pool(args);
         }
         return download(out);
       };
@@ -53,7 +53,7 @@ TEST_P(DeviceOps, PoolMatchesFloat64WithTheSameBitsInAnyChunks) {
   }
 }
 
-TEST_P(DeviceOps, StreamsAreReadAndWrittenByTheirCoefficients) {
+TEST_P(DeviceOps, HyperConnectionsFollowTheirCoefficients) {
   constexpr int kTokens = 6;
   constexpr int kStreams = 3;
   constexpr int kCount = kStreams * (kStreams + 2);

@@ -9,27 +9,27 @@ namespace cleave {
 namespace {
 
 constexpr std::array<WeightFormat, 8> kFormats = {{
-    {DType::float32, true},
-    {DType::bfloat16, true},
-    {DType::float16, true},
-    {DType::int8, true},
-    {DType::float32, false},
-    {DType::bfloat16, false},
-    {DType::float16, false},
-    {DType::int8, false},
+    {WeightEncoding::float32, true},
+    {WeightEncoding::bfloat16, true},
+    {WeightEncoding::float16, true},
+    {WeightEncoding::int8, true},
+    {WeightEncoding::float32, false},
+    {WeightEncoding::bfloat16, false},
+    {WeightEncoding::float16, false},
+    {WeightEncoding::int8, false},
 }};
 
 TEST_P(DeviceOps, LinearMatchesFloat64) {
   for (const WeightFormat format : kFormats) {
-    int turn = 0;
+    int trial = 0;
     for (const int inputs : {1, 2, 7, 63, 64, 65, 129, 200, kSeveralBlocks}) {
       for (const int outputs : kSizes) {
-        const int rows = 1 + ++turn % 13;  // every height of tile
+        const int rows = 1 + ++trial % 13;  // every height of tile
         const Matrix x = random(rows, inputs);
-        const Matrix weight = rounded(random(outputs, inputs), format.storage);
-        const Matrix bias = random(turn % 2, outputs);
+        const Matrix weight = rounded(random(outputs, inputs), dtype_of(format.encoding));
+        const Matrix bias = random(trial % 2, outputs);
         const Matrix result = linear(x, *pack(weight, format, bias.values));
-        ASSERT_TRUE(is_within(result, reference_product(x, weight, format, bias.values)))
+        ASSERT_TRUE(is_within(result, reference_matmul(x, weight, format, bias.values)))
             << fmt::format("{}, {} x {} x {}", describe(format), rows, inputs, outputs);
       }
     }
@@ -41,10 +41,10 @@ TEST_P(DeviceOps, LinearMatchesFloat64AcrossTasks) {
   for (const WeightFormat format : kFormats) {
     for (const auto& [rows, outputs] : {std::pair{200, 129}, {2, 4500}}) {
       const Matrix x = random(rows, 21);
-      const Matrix weight = rounded(random(outputs, x.cols), format.storage);
+      const Matrix weight = rounded(random(outputs, x.cols), dtype_of(format.encoding));
       const Matrix bias = random(1, outputs);
       const Matrix result = linear(x, *pack(weight, format, bias.values));
-      ASSERT_TRUE(is_within(result, reference_product(x, weight, format, bias.values))) << describe(format);
+      ASSERT_TRUE(is_within(result, reference_matmul(x, weight, format, bias.values))) << describe(format);
     }
   }
 }
@@ -66,14 +66,14 @@ TEST_P(DeviceOps, LinearGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
     };
     const Matrix alone = in_batches_of(1, 1);
     for (const auto& [batch, threads] : {std::pair{2, 5}, {7, 2}, {33, 1}, {101, 3}}) {
-      ASSERT_TRUE(agrees(in_batches_of(batch, threads), alone, operand_type(format)))
+      ASSERT_TRUE(agrees(in_batches_of(batch, threads), alone, activation_type_of(format)))
           << describe(format) << ", batches of " << batch;
     }
   }
 }
 
 // Two such products fill an int16, so any wider partial sum in one saturates.
-TEST_P(DeviceOps, Int8ProductsOfExtremesAreExact) {
+TEST_P(DeviceOps, Int8MatmulsOfExtremesAreExact) {
   // Rows of all 127, all -127, and signs that change every 1, 2 and 4 values.
   const auto extreme = [](int row, int col) {
     return (row == 1 || (row > 1 && (col >> (row - 2)) % 2 == 1)) ? -127 : 127;
@@ -85,7 +85,7 @@ TEST_P(DeviceOps, Int8ProductsOfExtremesAreExact) {
       for (int input = 0; input < inputs; ++input) sum.value += extreme(row, input) * extreme(output, input);
       return sum;
     });
-    const auto weight = pack(values, {DType::int8, false});
+    const auto weight = pack(values, {WeightEncoding::int8, false});
     EXPECT_TRUE(is_within(linear(values, *weight), exact)) << inputs;
   }
 }
@@ -95,11 +95,11 @@ TEST_P(DeviceOps, LinearOfZerosIsTheBias) {
     Matrix x = random(3, kSeveralBlocks);
     std::ranges::fill(x.row(1), 0);
     std::ranges::fill(x.row(2).first(cpu::kBlockInputs), 0);
-    Matrix weight = rounded(random(7, x.cols), format.storage);
+    Matrix weight = rounded(random(7, x.cols), dtype_of(format.encoding));
     std::ranges::fill(weight.row(3), 0);
     const Matrix bias = random(1, weight.rows);
     const Matrix result = linear(x, *pack(weight, format, bias.values));
-    EXPECT_TRUE(is_within(result, reference_product(x, weight, format, bias.values))) << describe(format);
+    EXPECT_TRUE(is_within(result, reference_matmul(x, weight, format, bias.values))) << describe(format);
     EXPECT_TRUE(same_bits(result.slice_rows(1, 1), bias)) << describe(format);
     EXPECT_EQ(result(0, 3), bias(0, 3)) << describe(format);
   }
@@ -128,7 +128,8 @@ TEST_P(DeviceOps, EmbedReadsRowsAsTheyWereRounded) {
       device().embed(*pack(table, format), tokens, kScale, out);
       const Reference expected = Reference::of(out.rows, width, [&](int row, int col) {
         const double value = table(tokens[row], col);
-        const double error = rounding_error(format.storage, value, largest_magnitude(table, tokens[row]));
+        const double error =
+            rounding_error(dtype_of(format.encoding), value, largest_magnitude(table, tokens[row]));
         return Bounded{kScale * value, kScale * (error + 4 * kRoundoff * std::abs(value))};
       });
       ASSERT_TRUE(is_within(download(out), expected)) << describe(format) << ", width " << width;
@@ -137,13 +138,13 @@ TEST_P(DeviceOps, EmbedReadsRowsAsTheyWereRounded) {
 }
 
 TEST_P(DeviceOps, ExpertsMatchFloat64) {
-  int turn = 0;
+  int trial = 0;
   for (const WeightFormat format : kFormats) {
     for (const auto& [hidden, width] :
          {std::pair{1, 1}, {7, 200}, {65, 63}, {129, 64}, {64, kSeveralBlocks}}) {
-      const DType type = kFloatingTypes[++turn % kFloatingTypes.size()];
+      const DType type = kFloatingTypes[++trial % kFloatingTypes.size()];
       const Matrix x = rounded(random(7, hidden), type);
-      const Matrix down = rounded(random(hidden, width), format.storage);
+      const Matrix down = rounded(random(hidden, width), dtype_of(format.encoding));
       const Matrix biases = random(2, width);
       const Matrix down_bias = random(1, hidden);
       const Expert expert{
@@ -161,7 +162,7 @@ TEST_P(DeviceOps, ExpertsMatchFloat64) {
         const double value = gate(rows[route], col);
         return static_cast<float>(value / (1 + std::exp(-value)) * up(rows[route], col));
       });
-      Reference expected = reference_product(activation, down, format, down_bias.values);
+      Reference expected = reference_matmul(activation, down, format, down_bias.values);
       for (auto& [value, error] : expected.values) error += rounding_error(type, std::abs(value) + error);
       ASSERT_TRUE(is_within(download(out), expected))
           << fmt::format("{}, {} x {}, {} rows", describe(format), hidden, width, name_of(type));
@@ -183,10 +184,10 @@ TEST_P(DeviceOps, ExpertsSaturateWithoutOverflow) {
 }
 
 TEST_P(DeviceOps, ExpertsLimitTheGateFromAboveAndUpFromBothSides) {
-  const auto pick = [&](int input) {
+  const auto select_input = [&](int input) {
     return pack(Matrix::of(1, 2, [&](int, int col) { return col == input; }), {});
   };
-  const Expert expert{pick(0), pick(1), pack(Matrix(2, 1, 1), {}), 3};
+  const Expert expert{select_input(0), select_input(1), pack(Matrix(2, 1, 1), {}), 3};
   Matrix x(5, 2);
   x.values = {1, 2, 5, 2, -5, 2, 1, 5, 1, -5};
   const Tensor out = blank(x.rows, 2);
@@ -199,7 +200,7 @@ TEST_P(DeviceOps, ExpertsLimitTheGateFromAboveAndUpFromBothSides) {
                         })));
 }
 
-TEST_P(DeviceOps, LinearByGroupGivesEachRunTheBitsOfItsOwnProduct) {
+TEST_P(DeviceOps, LinearByGroupGivesEachGroupTheBitsOfItsOwnMatmul) {
   constexpr int kInputs = 70;
   constexpr int kOutputs = 65;
   use_threads(3);
@@ -225,7 +226,7 @@ TEST_P(DeviceOps, LinearByGroupMatchesFloat64ForRowsWithoutGaps) {
   for (const WeightFormat format : kFormats) {
     for (const auto& [rows, inputs, spare] : {std::tuple{1, 64, 0}, {3, 37, 5}, {40, 64, 8}}) {
       const Matrix x = random(rows, kGroups * (inputs + spare));
-      const Matrix all = rounded(random(kGroups * kOutputs, inputs), format.storage);
+      const Matrix all = rounded(random(kGroups * kOutputs, inputs), dtype_of(format.encoding));
       std::vector<std::unique_ptr<const Weight>> weights(kGroups);
       for (int group = 0; group < kGroups; ++group)
         weights[group] = pack(all.slice_rows(group * kOutputs, kOutputs), format);
@@ -236,14 +237,14 @@ TEST_P(DeviceOps, LinearByGroupMatchesFloat64ForRowsWithoutGaps) {
         const Matrix run = Matrix::of(
             rows, inputs, [&](int row, int col) { return x(row, group * (inputs + spare) + col); });
         ASSERT_TRUE(is_within(download(out.slice_cols(group * kOutputs, kOutputs)),
-                              reference_product(run, all.slice_rows(group * kOutputs, kOutputs), format)))
+                              reference_matmul(run, all.slice_rows(group * kOutputs, kOutputs), format)))
             << describe(format) << ", " << rows << " rows";
       }
     }
   }
 }
 
-TEST_P(DeviceOps, ExpertsOfMixedFormatsGiveTheBitsOfEachRouteAlone) {
+TEST_P(DeviceOps, ExpertsOfSeveralFormatsGiveTheBitsOfEachRouteAlone) {
   struct Kind {
     int format;  // an index into kFormats
     int width;
@@ -291,7 +292,7 @@ TEST_P(DeviceOps, ExpertsOfMixedFormatsGiveTheBitsOfEachRouteAlone) {
   }
 }
 
-TEST_P(DeviceOps, ProductsOfNoRowsWriteNothing) {
+TEST_P(DeviceOps, MatmulsOfNoRowsWriteNothing) {
   for (const WeightFormat format : kFormats) {
     const Expert expert{pack(random(7, 7), format), pack(random(7, 7), format), pack(random(7, 7), format)};
     const Tensor x = upload(random(1, 7));

@@ -33,7 +33,8 @@ Matrix rounded(const Matrix& matrix, DType type) {
   return result;
 }
 
-Reference bounded_product(const Matrix& x, const Matrix& weight, DType operand, std::span<const float> bias) {
+Reference bounded_matmul(const Matrix& x, const Matrix& weight, DType activation_type,
+                         std::span<const float> bias) {
   const double sum_error = (x.cols + 16) * kRoundoff;
   Reference result(x.rows, weight.rows);
   for (int row = 0; row < x.rows; ++row) {
@@ -45,7 +46,7 @@ Reference bounded_product(const Matrix& x, const Matrix& weight, DType operand, 
         const double value = x(row, input);
         sum.value += value * weight(output, input);
         sum.error += std::abs(weight(output, input)) *
-                     (rounding_error(operand, value, largest) + sum_error * std::abs(value));
+                     (rounding_error(activation_type, value, largest) + sum_error * std::abs(value));
       }
     }
   }

@@ -57,7 +57,9 @@ double largest_magnitude(const Matrix& matrix, int row);
 /// The nearest values that `type` holds; int8 has a scale for each row.
 Matrix rounded(const Matrix& matrix, DType type);
 
-/// For a product that rounds `x` to `operand`. Inputs may be off by a few roundings, as an activation is.
-Reference bounded_product(const Matrix& x, const Matrix& weight, DType operand, std::span<const float> bias);
+/// For a matmul that rounds `x` to `activation_type`. Inputs may be off by a few roundings, as an activation
+/// is.
+Reference bounded_matmul(const Matrix& x, const Matrix& weight, DType activation_type,
+                         std::span<const float> bias);
 
 }  // namespace cleave

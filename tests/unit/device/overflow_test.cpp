@@ -10,13 +10,13 @@ namespace {
 
 constexpr std::array kNotFinite = {INFINITY, -INFINITY, NAN, -NAN};
 constexpr std::array<WeightFormat, 7> kRoundingFormats = {{
-    {DType::bfloat16, false},
-    {DType::float16, false},
-    {DType::int8, true},
-    {DType::int8, false},
-    {DType::int8, false, true},
-    {DType::mxfp4, true},
-    {DType::mxfp4, false},
+    {WeightEncoding::bfloat16, false},
+    {WeightEncoding::float16, false},
+    {WeightEncoding::int8, true},
+    {WeightEncoding::int8, false},
+    {WeightEncoding::int8, false, true},
+    {WeightEncoding::mxfp4, true},
+    {WeightEncoding::mxfp4, false},
 }};
 
 int count_finite(const Matrix& x, int row) {

@@ -20,15 +20,15 @@ Matrix identity(int size) {
 
 TEST_P(DeviceOps, QuantizedLinearMatchesFloat64) {
   for (const WeightFormat format : kQuantizedFormats) {
-    int turn = 0;
+    int trial = 0;
     for (const int inputs : {1, 7, 32, 33, 128, 129, kSeveralBlocks}) {
       for (const int outputs : {1, 17, 64, 129}) {
-        const int rows = 1 + ++turn % 13;  // every height of tile
+        const int rows = 1 + ++trial % 13;  // every height of tile
         const Matrix x = random(rows, inputs);
-        const StoredMatrix weight = random_codes(format.storage, outputs, inputs, turn);
-        const Matrix bias = random(turn % 2, outputs);
+        const StoredMatrix weight = random_codes(format.encoding, outputs, inputs, trial);
+        const Matrix bias = random(trial % 2, outputs);
         const Matrix result = linear(x, *device().pack(weight, bias.values, format));
-        ASSERT_TRUE(is_within(result, reference_product(x, values_of(weight), format, bias.values)))
+        ASSERT_TRUE(is_within(result, reference_matmul(x, values_of(weight), format, bias.values)))
             << fmt::format("{}, {} x {} x {}", describe(format), rows, inputs, outputs);
       }
     }
@@ -40,10 +40,10 @@ TEST_P(DeviceOps, EveryCodeKeepsItsValueInEveryPlace) {
   for (const WeightFormat format : kQuantizedFormats) {
     const auto byte_at = [&](int row, int index) {
       const int byte = (row + 37 * index) % 256;
-      return format.storage == DType::float8 && byte % 128 == 127 ? 0 : byte;
+      return format.encoding == WeightEncoding::float8 && byte % 128 == 127 ? 0 : byte;
     };
     const StoredMatrix stored =
-        quantized(format.storage, 256, kInputs, byte_at, [](int, int) { return 0.25F; });
+        quantized(format.encoding, 256, kInputs, byte_at, [](int, int) { return 0.25F; });
     const Matrix values = values_of(stored);
     const auto weight = device().pack(stored, {}, format);
     // 127 passes through int8 unchanged.
@@ -60,29 +60,30 @@ TEST_P(DeviceOps, EveryCodeKeepsItsValueInEveryPlace) {
 }
 
 // The largest codes of either sign against inputs of either sign, which is what could overflow a narrow sum.
-TEST_P(DeviceOps, QuantizedProductsOfExtremesAreExact) {
-  for (const auto& [type, bytes] :
-       {std::pair{DType::int8, std::array{0x7F, 0x80}}, {DType::mxfp4, {0x77, 0xFF}}}) {
+TEST_P(DeviceOps, QuantizedMatmulsOfExtremesAreExact) {
+  for (const auto& [encoding, bytes] :
+       {std::pair{WeightEncoding::int8, std::array{0x7F, 0x80}}, {WeightEncoding::mxfp4, {0x77, 0xFF}}}) {
     const StoredMatrix stored = quantized(
-        type, 2, kSeveralBlocks, [&](int row, int) { return bytes[row]; }, [](int, int) { return 1.0F; });
+        encoding, 2, kSeveralBlocks, [&](int row, int) { return bytes[row]; }, [](int, int) { return 1.0F; });
     const Matrix values = values_of(stored);
     const Matrix x = Matrix::of(2, kSeveralBlocks, [](int row, int) { return row == 0 ? 127.0F : -127.0F; });
     const Reference exact = Reference::of(2, 2, [&](int row, int output) {
       return Bounded{double{x(row, 0)} * values(output, 0) * kSeveralBlocks};
     });
-    EXPECT_TRUE(is_within(linear(x, *device().pack(stored, {}, {type, false})), exact)) << name_of(type);
+    EXPECT_TRUE(is_within(linear(x, *device().pack(stored, {}, {encoding, false})), exact))
+        << name_of(encoding);
   }
 }
 
 TEST_P(DeviceOps, QuantizedLinearGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
   const Matrix x = random(101, kSeveralBlocks);
   for (const WeightFormat format : kQuantizedFormats) {
-    const StoredMatrix stored = random_codes(format.storage, 67, x.cols);
+    const StoredMatrix stored = random_codes(format.encoding, 67, x.cols);
     const auto in_batches_of = [&](int batch, int threads) {
       use_threads(threads);
       const auto weight = device().pack(stored, {}, format);
       device().linear(blank(x.rows, 3 * cpu::kBlockInputs), *pack(random(1, 3 * cpu::kBlockInputs), {}),
-                      blank(x.rows, 1));  // leaves NaN where the operands will be
+                      blank(x.rows, 1));  // leaves NaN where the packed activations will be
       const Tensor in = upload(x);
       const Tensor out = blank(x.rows, weight->outputs);
       for (int first = 0; first < x.rows; first += batch) {
@@ -92,9 +93,9 @@ TEST_P(DeviceOps, QuantizedLinearGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
       return download(out);
     };
     const Matrix alone = in_batches_of(1, 1);
-    ASSERT_TRUE(is_within(alone, reference_product(x, values_of(stored), format))) << describe(format);
+    ASSERT_TRUE(is_within(alone, reference_matmul(x, values_of(stored), format))) << describe(format);
     for (const auto& [batch, threads] : {std::pair{3, 5}, {7, 2}, {96, 1}, {101, 3}}) {
-      ASSERT_TRUE(agrees(in_batches_of(batch, threads), alone, operand_type(format)))
+      ASSERT_TRUE(agrees(in_batches_of(batch, threads), alone, activation_type_of(format)))
           << describe(format) << ", batches of " << batch;
     }
   }
@@ -103,7 +104,7 @@ TEST_P(DeviceOps, QuantizedLinearGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
 TEST_P(DeviceOps, QuantizedEmbedGivesTheStoredValues) {
   const std::vector<TokenId> tokens = {128, 0, 63, 64, 7, 15, 16};
   for (const WeightFormat format : kQuantizedFormats) {
-    const StoredMatrix table = random_codes(format.storage, 129, kSeveralBlocks);
+    const StoredMatrix table = random_codes(format.encoding, 129, kSeveralBlocks);
     const Matrix values = values_of(table);
     const Tensor out = blank(std::ssize(tokens), values.cols);
     device().embed(*device().pack(table, {}, format), tokens, 2, out);
@@ -117,9 +118,9 @@ TEST_P(DeviceOps, QuantizedExpertsMatchFloat64) {
   use_threads(3);
   for (const WeightFormat format : kQuantizedFormats) {
     const Matrix x = random(7, 65);
-    const StoredMatrix down = random_codes(format.storage, x.cols, kSeveralBlocks);
-    const Expert expert{device().pack(random_codes(format.storage, kSeveralBlocks, x.cols, 1), {}, format),
-                        device().pack(random_codes(format.storage, kSeveralBlocks, x.cols, 2), {}, format),
+    const StoredMatrix down = random_codes(format.encoding, x.cols, kSeveralBlocks);
+    const Expert expert{device().pack(random_codes(format.encoding, kSeveralBlocks, x.cols, 1), {}, format),
+                        device().pack(random_codes(format.encoding, kSeveralBlocks, x.cols, 2), {}, format),
                         device().pack(down, {}, format)};
     const Tensor out = blank(x.rows, x.cols);
     run_expert({&expert, upload(x), std::array{0, 1, 2, 3, 4, 5, 6}, out});
@@ -129,7 +130,7 @@ TEST_P(DeviceOps, QuantizedExpertsMatchFloat64) {
     const Matrix activation = Matrix::of(x.rows, kSeveralBlocks, [&](int row, int col) {
       return static_cast<float>(gate(row, col) / (1 + std::exp(-double{gate(row, col)})) * up(row, col));
     });
-    ASSERT_TRUE(is_within(download(out), reference_product(activation, values_of(down), format)))
+    ASSERT_TRUE(is_within(download(out), reference_matmul(activation, values_of(down), format)))
         << describe(format);
   }
 }
@@ -138,11 +139,12 @@ TEST_P(DeviceOps, ExpertsOfManyRoutesAgreeWithFewAtATimeAndRepeatThemselves) {
   constexpr int kHidden = 137;
   constexpr int kWidth = 133;
   constexpr std::array kRoutes = {131, 1, 18};
-  for (const DType type : {DType::int8, DType::float8, DType::mxfp4}) {
+  for (const WeightEncoding encoding :
+       {WeightEncoding::int8, WeightEncoding::float8, WeightEncoding::mxfp4}) {
     const Tensor x = upload(random(150, kHidden), DType::bfloat16);
     const std::vector<int> order = shuffled(x.rows);
     const auto weight = [&](int outputs, int inputs, int key) {
-      return device().pack(random_codes(type, outputs, inputs, key), {}, {type, false});
+      return device().pack(random_codes(encoding, outputs, inputs, key), {}, {encoding, false});
     };
     std::vector<Expert> experts;
     for (int key = 0; key < 3 * std::ssize(kRoutes); key += 3)
@@ -163,8 +165,8 @@ TEST_P(DeviceOps, ExpertsOfManyRoutesAgreeWithFewAtATimeAndRepeatThemselves) {
       return download(out);
     };
     const Matrix together = in_batches_of(x.rows);
-    ASSERT_TRUE(agrees(together, in_batches_of(4), DType::bfloat16)) << name_of(type);
-    ASSERT_TRUE(same_bits(in_batches_of(x.rows), together)) << name_of(type);
+    ASSERT_TRUE(agrees(together, in_batches_of(4), DType::bfloat16)) << name_of(encoding);
+    ASSERT_TRUE(same_bits(in_batches_of(x.rows), together)) << name_of(encoding);
   }
 }
 
@@ -180,9 +182,9 @@ TEST_P(DeviceOps, QuantizedExpertsReadInt8Rows) {
       for (int col = 0; col < x.cols; ++col) rows.row(row)[col] = std::byte(static_cast<int>(x(row, col)));
       *reinterpret_cast<float*>(rows.row(row) + scale_offset(x.cols)) = 1;
     }
-    const Expert expert{device().pack(random_codes(format.storage, 40, x.cols, 1), {}, format),
-                        device().pack(random_codes(format.storage, 40, x.cols, 2), {}, format),
-                        device().pack(random_codes(format.storage, x.cols, 40, 3), {}, format)};
+    const Expert expert{device().pack(random_codes(format.encoding, 40, x.cols, 1), {}, format),
+                        device().pack(random_codes(format.encoding, 40, x.cols, 2), {}, format),
+                        device().pack(random_codes(format.encoding, x.cols, 40, 3), {}, format)};
     const auto run = [&](Tensor in) {
       const Tensor out = blank(x.rows, x.cols);
       run_expert({&expert, in, std::array{0, 1, 2, 3, 4}, out});
@@ -201,7 +203,7 @@ double least_mxfp4_error(std::span<const float> block) {
     for (const float value : block) {
       double nearest = INFINITY;
       for (int code = 0; code < 16; ++code) {
-        nearest = std::min(nearest, std::abs(value - std::ldexp(double{from_float4(code)}, exponent)));
+        nearest = std::min(nearest, std::abs(value - std::ldexp(double{from_e2m1(code)}, exponent)));
       }
       sum += nearest * nearest;
     }
@@ -211,11 +213,11 @@ double least_mxfp4_error(std::span<const float> block) {
 }
 
 TEST_P(DeviceOps, RoundingToMxfp4HasTheLeastError) {
-  constexpr int kBlock = scale_block(DType::mxfp4);
+  constexpr int kBlock = scale_block(WeightEncoding::mxfp4);
   Matrix weight = random(70, 2 * kBlock + 9, 0.02);
   std::ranges::fill(weight.row(3), 0);
   for (int output = 10; output < 30; ++output) weight(output, output) *= static_cast<float>(output);
-  const Matrix rounded = linear(identity(weight.cols), *pack(weight, {DType::mxfp4, true}));
+  const Matrix rounded = linear(identity(weight.cols), *pack(weight, {WeightEncoding::mxfp4, true}));
   for (int output = 0; output < weight.rows; ++output) {
     for (int first = 0; first < weight.cols; first += kBlock) {
       const int count = std::min(kBlock, weight.cols - first);

@@ -67,7 +67,7 @@ CountedRoutes routes_for(const Batch& batch, const Shuffle& shuffled_experts) {
   return {std::move(experts), batch.per_token, batch.ranges};
 }
 
-Matrix pick_rows(const Matrix& x, const std::vector<int>& rows) {
+Matrix gather_rows(const Matrix& x, const std::vector<int>& rows) {
   return Matrix::of(std::ssize(rows), x.cols, [&](int row, int col) { return x(rows[row], col); });
 }
 
@@ -98,7 +98,7 @@ TEST_P(DeviceOps, DispatchWritesATokenOnceForEachOfItsHolders) {
     for (int holder = 0; holder < kHolders; ++holder) {
       const std::vector<int> tokens = routes.tokens_of(holder);
       const Tensor rows = targets[holder].rows;
-      ASSERT_TRUE(same_bits(download(rows), rounded(pick_rows(x, tokens), rows.dtype))) << batch.tokens;
+      ASSERT_TRUE(same_bits(download(rows), rounded(gather_rows(x, tokens), rows.dtype))) << batch.tokens;
       std::vector<int> expected = routes.of(holder);
       for (int& route : expected) route = std::ranges::find(tokens, route / batch.per_token) - tokens.begin();
       ASSERT_TRUE(row_of_route[holder] == expected) << batch.tokens << " tokens, holder " << holder;
@@ -130,8 +130,10 @@ TEST_P(DeviceOps, DispatchRoundsToInt8WithAScaleForEachRow) {
 
 TEST_P(DeviceOps, Int8RowsCarryAnOverflowToTheExperts) {
   constexpr int kWidth = 200;
-  for (const WeightFormat format :
-       {WeightFormat{}, {DType::int8, false}, {DType::int8, false, true}, {DType::mxfp4, false}}) {
+  for (const WeightFormat format : {WeightFormat{},
+                                    {WeightEncoding::int8, false},
+                                    {WeightEncoding::int8, false, true},
+                                    {WeightEncoding::mxfp4, false}}) {
     Matrix x = random(3, kWidth);
     x(0, 5) = NAN;
     x(2, kWidth - 1) = -INFINITY;
@@ -143,16 +145,16 @@ TEST_P(DeviceOps, Int8RowsCarryAnOverflowToTheExperts) {
     run_expert({&expert, rows, std::array{0, 1, 2}, out});
     const Matrix result = download(out);
     for (int row = 0; row < x.rows; ++row)
-      EXPECT_EQ(std::isfinite(result(row, 0)), row == 1) << name_of(format.storage) << ", row " << row;
+      EXPECT_EQ(std::isfinite(result(row, 0)), row == 1) << name_of(format.encoding) << ", row " << row;
   }
 }
 
 TEST_P(DeviceOps, ExpertsReadInt8RowsAsTheRowsTheyStandFor) {
   for (const WeightFormat format : {WeightFormat{},
-                                    {DType::bfloat16, false},
-                                    {DType::int8, false},
-                                    {DType::int8, true, true},
-                                    {DType::int8, false, true}}) {
+                                    {WeightEncoding::bfloat16, false},
+                                    {WeightEncoding::int8, false},
+                                    {WeightEncoding::int8, true, true},
+                                    {WeightEncoding::int8, false, true}}) {
     for (const int width : {7, 64, 2 * cpu::kBlockInputs + 37}) {
       Matrix x = random(3, width);
       std::ranges::fill(x.row(1), 0);
@@ -171,7 +173,7 @@ TEST_P(DeviceOps, ExpertsReadInt8RowsAsTheRowsTheyStandFor) {
       ASSERT_TRUE(is_within(
           run(dispatch_as_int8(device(), upload(x), blank(1, x.rows * (width + 1)), format.hadamard)),
           expected))
-          << name_of(format.storage) << " " << width;
+          << name_of(format.encoding) << " " << width;
     }
   }
 }
@@ -185,7 +187,7 @@ TEST_P(DeviceOps, CombineGivesTheBitsOfAPlainSumInRouteOrder) {
       const Matrix replies = rounded(random(batch.tokens * batch.per_token, batch.width), type);
       std::array<Tensor, kHolders> results;
       for (int holder = 0; holder < kHolders; ++holder)
-        results[holder] = upload(pick_rows(replies, routes.of(holder)), type);
+        results[holder] = upload(gather_rows(replies, routes.of(holder)), type);
       const Tensor out = blank(batch.tokens, batch.width);
       device().combine({routes.table, results, weights.values, out});
 

@@ -37,7 +37,7 @@ TEST_P(DeviceOps, RmsNormMatchesFloat64) {
   }
 }
 
-TEST_P(DeviceOps, RotateMatchesFloat64) {
+TEST_P(DeviceOps, RopeMatchesFloat64) {
   for (const int half : kSizes) {
     const Matrix x = random(3, 3 * 2 * half);
     const Matrix angles = random(x.rows, 2 * half);

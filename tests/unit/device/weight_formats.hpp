@@ -16,55 +16,57 @@ namespace cleave {
 inline constexpr int kSeveralBlocks = 2 * cpu::kBlockInputs + 37;
 
 inline constexpr std::array<WeightFormat, 6> kQuantizedFormats = {{
-    {DType::int8, true},
-    {DType::float8, true},
-    {DType::mxfp4, true},
-    {DType::int8, false},
-    {DType::float8, false},
-    {DType::mxfp4, false},
+    {WeightEncoding::int8, true},
+    {WeightEncoding::float8, true},
+    {WeightEncoding::mxfp4, true},
+    {WeightEncoding::int8, false},
+    {WeightEncoding::float8, false},
+    {WeightEncoding::mxfp4, false},
 }};
 
 /// `byte_at(row, index)` and `scale_at(row, block)` give the contents.
 template <typename ByteAt, typename ScaleAt>
-StoredMatrix quantized(DType type, int rows, int cols, const ByteAt& byte_at, const ScaleAt& scale_at) {
-  CodeSource source{1, scale_block(type)};
-  const auto bytes = Grid<std::uint8_t>::of(rows, static_cast<int>(value_bytes(type, cols)), byte_at);
+StoredMatrix quantized(WeightEncoding encoding, int rows, int cols, const ByteAt& byte_at,
+                       const ScaleAt& scale_at) {
+  CodeSource source{1, scale_block(encoding)};
+  const auto bytes = Grid<std::uint8_t>::of(rows, static_cast<int>(value_bytes(encoding, cols)), byte_at);
   const auto scales = Matrix::of(rows, static_cast<int>(source.scales_in(cols)), scale_at);
   source.read = [=](const Region& region) {
     const auto part = [&](const auto& grid) { return grid.slice_rows(region.first_row, region.rows).values; };
     return Codes{part(bytes), part(scales)};
   };
-  return StoredMatrix::quantized(rows, cols, type, source);
+  return StoredMatrix::quantized(rows, cols, encoding, source);
 }
 
 /// Any code but NaN, with scales that differ from block to block.
-inline StoredMatrix random_codes(DType type, int rows, int cols, std::uint64_t key = 0) {
-  std::uint64_t draws = 0;
+inline StoredMatrix random_codes(WeightEncoding encoding, int rows, int cols, std::uint64_t key = 0) {
+  std::uint64_t used = 0;
   const auto byte_at = [&](int, int) {
-    const auto byte = static_cast<std::uint8_t>(random_bits(key, draws++));
-    return type == DType::float8 && (byte & 0x7F) == 0x7F ? 0 : byte;
+    const auto byte = static_cast<std::uint8_t>(random_bits(key, used++));
+    return encoding == WeightEncoding::float8 && (byte & 0x7F) == 0x7F ? 0 : byte;
   };
-  return quantized(type, rows, cols, byte_at, [&](int, int) {
-    const int bits = static_cast<int>(random_bits(key, draws++) % 600);
-    return type == DType::mxfp4 ? std::ldexp(1.0F, bits % 6 - 9) : 1e-6F * static_cast<float>(bits + 10);
+  return quantized(encoding, rows, cols, byte_at, [&](int, int) {
+    const int bits = static_cast<int>(random_bits(key, used++) % 600);
+    return encoding == WeightEncoding::mxfp4 ? std::ldexp(1.0F, bits % 6 - 9)
+                                             : 1e-6F * static_cast<float>(bits + 10);
   });
 }
 
 inline std::string describe(WeightFormat format) {
-  return fmt::format("{} {}", format.exact ? "exact" : "fast", name_of(format.storage));
+  return fmt::format("{} {}", format.exact ? "exact" : "fast", name_of(format.encoding));
 }
 
-/// The type that a product may round its inputs to.
-inline DType operand_type(WeightFormat format) {
+/// The type that a matmul may round its activations to.
+inline DType activation_type_of(WeightFormat format) {
   if (format.exact) return DType::float32;
-  if (format.storage == DType::float8) return DType::bfloat16;
-  return format.storage == DType::mxfp4 ? DType::int8 : format.storage;
+  if (format.encoding == WeightEncoding::float8) return DType::bfloat16;
+  return format.encoding == WeightEncoding::mxfp4 ? DType::int8 : dtype_of(format.encoding);
 }
 
 /// For a `weight` that `format` holds exactly.
-inline Reference reference_product(const Matrix& x, const Matrix& weight, WeightFormat format,
-                                   std::span<const float> bias = {}) {
-  return bounded_product(x, weight, operand_type(format), bias);
+inline Reference reference_matmul(const Matrix& x, const Matrix& weight, WeightFormat format,
+                                  std::span<const float> bias = {}) {
+  return bounded_matmul(x, weight, activation_type_of(format), bias);
 }
 
 }  // namespace cleave

@@ -75,7 +75,7 @@ Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots =
   Desk ffn_desk;
   ranks::AttentionRank attention(*architecture, *checkpoint, *gpu, settings, {desk, desk});
   std::optional<ranks::FfnRank> ffn;
-  const auto settle = [&] {
+  const auto wait_or_warn = [&] {
     for (bool moved = true; moved;) {
       moved = attention.step();
       moved |= ffn && ffn->step();
@@ -89,14 +89,14 @@ Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots =
     ffn_desk.channel = link.far;
     desk.commands = {protocol::Connect{.asks = true}};
     ffn_desk.commands = {protocol::Connect{.peer_role = protocol::Role::attention}};
-    settle();
+    wait_or_warn();
   }
   // The two close their entries in different steps, which must not keep graphs from being replayed.
   constexpr int kSteps = cuda::GraphCache::kEagerRuns + 1 + kSteadySteps;
   desk.commands = {protocol::Submit{0, {std::vector<TokenId>(8, 1), 1 + kSteps}},
                    protocol::Submit{1, {std::vector<TokenId>(9, 2), 1 + kSteps}}};
   stand_in::take_tally();
-  settle();
+  wait_or_warn();
   EXPECT_EQ(std::ssize(desk.tokens), 2 * (1 + kSteps));
   return desk;
 }
@@ -125,7 +125,7 @@ TEST(V4Decode, WaitsNoMoreForResidentExpertsAndNotAtAllForALayerOfThem) {
 }
 
 TEST(V4Prefill, FindsMostOfItsMemoryReadyAfterTheRehearsal) {
-  // The logits, the draws' peaks, and the indexer's picks and scores depend on the requests.
+  // The logits, the sampler's peaks, and the indexer's top-k and scores depend on the requests.
   EXPECT_LE(generate(0, true).tallies.front().allocations, 4);
 }
 

@@ -6,8 +6,8 @@
 
 namespace cleave::cuda {
 
-/// A thread for four channels of each entry, which takes one token at a time into a running softmax.
-struct PoolKernel : Pool {
+/// A thread for four channels of each entry, which adds one token at a time to an online softmax.
+struct GatedPoolKernel : GatedPool {
   static constexpr int kThreads = kPooledCols / kQuad;
   static constexpr int kTokensAtOnce = 4;
   using Shared = BlockReduction<kThreads>;
@@ -34,11 +34,11 @@ struct PoolKernel : Pool {
       const Quad* token = own[index / kQuad];
       const int i = index % kQuad;
       const float gate = token[0].at[i] + token[1].at[i];
-      const float shrinkage = expf(fminf(state.peak.at[i] - gate, 0));
+      const float rescale = expf(fminf(state.peak.at[i] - gate, 0));
       state.peak.at[i] = fmaxf(state.peak.at[i], gate);
       const float weight = expf(gate - state.peak.at[i]);
-      state.total.at[i] = fmaf(state.total.at[i], shrinkage, weight);
-      state.sum.at[i] = fmaf(state.sum.at[i], shrinkage, weight * token[2].at[i]);
+      state.total.at[i] = fmaf(state.total.at[i], rescale, weight);
+      state.sum.at[i] = fmaf(state.sum.at[i], rescale, weight * token[2].at[i]);
     }
   }
 

@@ -1,6 +1,6 @@
-#include "cpu/pooling.hpp"
-
 #include <limits>
+
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -29,8 +29,8 @@ void pool_channels(const LatentKernels& kernels, const PoolArgs& args, const Seq
     for (int ahead = 0; ahead < open_entries; ++ahead) {
       const int row = sequence.first_row + token;
       const int col = (open_entries - 1 - ahead) * args.out.cols + first_col;
-      kernels.pool(floats(args.values, row) + col, floats(args.gates, row) + col,
-                   floats(args.gate_bias, place) + col, cols, mean_of(entry + ahead));
+      kernels.gated_pool(floats(args.values, row) + col, floats(args.gates, row) + col,
+                         floats(args.gate_bias, place) + col, cols, mean_of(entry + ahead));
     }
     if (place + 1 < run_tokens) continue;
     const RunningMean mean = mean_of(entry);
@@ -42,7 +42,8 @@ void pool_channels(const LatentKernels& kernels, const PoolArgs& args, const Seq
 
 }  // namespace
 
-void pool(Workers& workers, const LatentKernels& kernels, const PoolArgs& args) {
+// Takes the tokens one at a time, so no bit depends on where a batch begins. Threads share the channels.
+void gated_pool(Workers& workers, const PoolArgs& args) {
   const int run_tokens = args.gate_bias.rows;
   std::vector<int> first_outs = {0};
   for (const SequenceSpan& sequence : args.sequences) {
@@ -51,7 +52,7 @@ void pool(Workers& workers, const LatentKernels& kernels, const PoolArgs& args) 
   }
   const int parts = ceil_div(args.out.cols, kTaskCols);
   workers.run(std::ssize(args.sequences) * parts, [&](int index, Workspace&) {
-    pool_channels(kernels, args, args.sequences[index / parts], first_outs[index / parts],
+    pool_channels(*workers.kernels().latent, args, args.sequences[index / parts], first_outs[index / parts],
                   index % parts * kTaskCols);
   });
 }

@@ -2,14 +2,14 @@
 
 #include "cuda/kernels/weight_formats.cuh"
 
-// Kernels that write whole rows in another type: for the wire, the cache, a weight or a product.
+// Kernels that write whole rows in another type: for the wire, the cache, a weight or a matmul.
 namespace cleave::cuda {
 
 constexpr int kWarpCols = kLanes * kQuad;
 
-/// The CPU's Hadamard rotation, of the values of a warp, from whose first the row has `cols_left`. A row's
+/// The CPU's Hadamard rotation, over the values of a warp. The row has `cols_left` from the warp's first. Its
 /// end is cut into halving blocks, and its last 15 values or fewer stay as they are.
-CLEAVE_DEVICE Quad mix(Quad x, int cols_left) {
+CLEAVE_DEVICE Quad hadamard(Quad x, int cols_left) {
   const int offset = lane_index() * kQuad;
   const int block = cols_left >= kWarpCols ? kWarpCols : 1 << (31 - leading_zeros((cols_left ^ offset) | 1));
   const int size = block < 16 ? 1 : block;
@@ -48,7 +48,7 @@ struct RowWriter {
       for (int first = start + warp_index() * kWarpCols; first < end; first += kThreads * kQuad) {
         const int col = first + lane_index() * kQuad;
         const Quad values = read(col);
-        visit(col, uses_hadamard ? mix(values, greater(cols - first, 0)) : values);
+        visit(col, uses_hadamard ? hadamard(values, greater(cols - first, 0)) : values);
       }
     };
     if (to.dtype != DType::int8) {
@@ -111,10 +111,10 @@ struct DequantizeKernel : Dequantize {
   int blocks() const { return ceil_div(out.rows, kRows) * ceil_div(out.cols, kThreads * kOctet); }
 
   CLEAVE_DEVICE void operator()(Shared& /*shared*/) const {
-    with_weight_type(weight.dtype, [&]<DType type>() { dequantize<type>(); });
+    with_encoding(weight.encoding, [&]<WeightEncoding encoding>() { dequantize<encoding>(); });
   }
 
-  template <DType type>
+  template <WeightEncoding encoding>
   CLEAVE_DEVICE void dequantize() const {
     const int blocks_in_row = ceil_div(out.cols, kThreads * kOctet);
     const int first = block_index() / blocks_in_row * kRows;
@@ -122,7 +122,7 @@ struct DequantizeKernel : Dequantize {
     if (col >= out.cols) return;
     Octet values[kRows];
     CLEAVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      const WeightRow<type> source(weight, first + row);
+      const WeightRow<encoding> source(weight, first + row);
       values[row] = map(source.decode(source.fetch(col)),
                         [scale = source.scale(col)](float code) { return code * scale; });
     }
@@ -138,13 +138,13 @@ struct EmbedKernel : Embed {
   int blocks() const { return out.rows * RowWriter::blocks_in_row(out.cols); }
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    with_weight_type(table.dtype, [&]<DType type>() { embed<type>(shared); });
+    with_encoding(table.encoding, [&]<WeightEncoding encoding>() { embed<encoding>(shared); });
   }
 
-  template <DType type>
+  template <WeightEncoding encoding>
   CLEAVE_DEVICE void embed(Shared& shared) const {
     const RowWriter writer{out.cols, out.cols};
-    const WeightRow<type> source(table, load(tokens + writer.row()));
+    const WeightRow<encoding> source(table, load(tokens + writer.row()));
     writer.write(row_at(out, writer.row()), is_hadamard, shared, [&](int col) {
       Quad values{};
       if (col >= out.cols) return values;
@@ -161,7 +161,7 @@ struct EmbedKernel : Embed {
 /// A thread for each block. Its scale is the power of two with the least squared error, as on the CPU.
 struct RoundToMxfp4Kernel : RoundToMxfp4 {
   static constexpr int kThreads = 128;
-  static constexpr int kBlock = scale_block(DType::mxfp4);
+  static constexpr int kBlock = scale_block(WeightEncoding::mxfp4);
   using Shared = NoSharedMemory;
   int blocks() const { return ceil_div(values.rows * (values.cols / kBlock), kThreads); }
 

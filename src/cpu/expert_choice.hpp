@@ -1,9 +1,0 @@
-#pragma once
-
-#include "tensor/routing.hpp"
-
-namespace cleave::cpu {
-
-Routes choose_experts(const ChoiceArgs& args);
-
-}  // namespace cleave::cpu
