@@ -98,10 +98,10 @@ TEST_P(DeviceOps, WidensEveryHalf) {
   for (const DType type : {DType::bfloat16, DType::float16}) {
     const auto bits = Grid<std::uint16_t>::of(1, kHalves, [](int, int col) { return col; });
     const auto bytes = std::as_bytes(std::span(bits.values));
-    const Tensor halves = upload_bytes(bytes, type, 1, kHalves);
+    const Tensor as_halves = upload_bytes(bytes, type, 1, kHalves);
     Matrix expected(1, kHalves);
     widen(type, bytes.data(), expected.values);
-    EXPECT_TRUE(same_bits(download(halves), expected)) << name_of(type);
+    EXPECT_TRUE(same_bits(download(as_halves), expected)) << name_of(type);
   }
 }
 
