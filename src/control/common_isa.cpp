@@ -11,13 +11,13 @@ namespace {
 /// Any replica may take a request. FFN ranks stand in for each other if they hold the same experts.
 bool can_replace(const RankSlot& first, const RankSlot& second, const protocol::Settings& settings) {
   if (first.role != second.role) return false;
-  return !first.is_ffn() || first.part == second.part || settings.expert_replicas > 1 ||
+  return !first.is_ffn() || first.partition == second.partition || settings.expert_replicas > 1 ||
          settings.shared_experts_on_ffn;
 }
 
 std::string fastest_common_set(const SlotFilter& is_among, const Membership& membership) {
   std::optional<protocol::InstructionSets> common;
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     if (!slot.host || !is_among(slot)) continue;
     const Host& host = membership.host_of(slot);
     if (!common) common = host.instruction_sets;
@@ -29,13 +29,13 @@ std::string fastest_common_set(const SlotFilter& is_among, const Membership& mem
 }  // namespace
 
 void choose_common_isa(const planning::ClusterPlan& plan, Membership& membership) {
-  for (RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     if (slot.is_added || plan.is_on_gpu(slot.role)) continue;
-    slot.instruction_set = fastest_common_set(
-        [&](const RankSlot& other) { return can_replace(slot, other, plan.settings); }, membership);
+    const auto is_stand_in = [&](const RankSlot& other) { return can_replace(slot, other, plan.settings); };
+    membership.set_instruction_set(slot.id, fastest_common_set(is_stand_in, membership));
   }
   std::set<std::pair<std::optional<HostId>, std::string>> mentioned;
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     const std::string& set = membership.instruction_set_of(slot);
     if (!slot.host || set.empty() || set == membership.host_of(slot).instruction_sets.back()) continue;
     if (!mentioned.emplace(slot.host, set).second) continue;
@@ -46,7 +46,7 @@ void choose_common_isa(const planning::ClusterPlan& plan, Membership& membership
 }
 
 void check_common_isa(HostId host, const Membership& membership) {
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     const std::string& set = membership.instruction_set_of(slot);
     if (slot.host != host || membership.host_of(slot).can_run(set)) continue;
     throw Error(

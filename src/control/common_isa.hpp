@@ -2,13 +2,14 @@
 
 #include "control/membership.hpp"
 
-// Kernels of different instruction sets round differently, so ranks that can replace each other use one set.
+// Kernels of different instruction sets round differently. So that a failover changes no bit, ranks that can
+// replace each other use the same one.
 namespace cleave::control {
 
-/// Gives each planned slot, for good, the fastest set that all the hosts of its stand-ins have.
+/// Fixes for each planned slot the fastest instruction set of all the hosts whose ranks could replace it.
 void choose_common_isa(const planning::ClusterPlan& plan, Membership& membership);
 
-/// Throws unless a host that has joined since can run the sets of its slots.
+/// Throws unless a host that joins later can run the instruction sets of its slots.
 void check_common_isa(HostId host, const Membership& membership);
 
 }  // namespace cleave::control

@@ -1,4 +1,4 @@
-// What the coordinator does with news. What it does with time is in coordinator_review.cpp.
+// How the coordinator handles messages. Timeouts and repairs are in coordinator_reconcile.cpp.
 #include "control/coordinator.hpp"
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 namespace cleave::control {
 
 Coordinator::Coordinator(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host,
-                         std::string secret, Observer observer, WeightLedger::Arbiter arbiter)
+                         std::string secret, Observer observer, WeightLedger::ReferenceHasher reference)
     : plan_(plan),
       observer_(std::move(observer)),
       membership_(plan, own_host),
@@ -21,59 +21,67 @@ Coordinator::Coordinator(const planning::ClusterPlan& plan, const protocol::Host
                 }),
       supervisor_(plan, membership_, timers_, outbox_, links_, requests_),
       readiness_(plan, membership_, timers_, links_),
-      weights_(std::move(arbiter)),
+      weights_(std::move(reference)),
       replicas_(plan.replicas) {
   for (const placement::ExpertLayer& layer : plan.shape.layers) {
-    // Where a public table routes by token id, the counts would spell out the prompts.
+    // The counts of a hash-routed layer would reveal the prompts.
     const bool is_counted = layer.routes_per_token < layer.experts && !layer.routes_by_token;
     stats_.expert_load.emplace_back(is_counted ? layer.experts : 0);
   }
 }
 
 void Coordinator::admit(HostId id, const protocol::Offer& offer, const std::string& front_end_ip) {
-  // It may have noticed that its connection was dead before we did.
-  const auto former = std::ranges::find(membership_.hosts, offer.host.beacon,
+  // A host may reconnect before we notice that its old connection is dead.
+  const auto former = std::ranges::find(membership_.hosts(), offer.host.beacon,
                                         [](const auto& host) { return host.second.beacon; });
-  if (former != membership_.hosts.end() && former->first != kOwnHost)
+  if (former != membership_.hosts().end() && former->first != kOwnHost)
     lose_host(former->first, "it has called again");
-  applicants_.push_back({id, offer, front_end_ip, timers_.now()});
-  admit_applicants();
+  pending_joins_.push_back({id, offer, front_end_ip, timers_.now()});
+  admit_pending_joins();
 }
 
-void Coordinator::admit_applicants() {
-  for (Applicant& applicant : std::exchange(applicants_, {}))
-    must_wait(applicant) ? applicants_.push_back(std::move(applicant)) : admit_host(applicant);
+void Coordinator::admit_pending_joins() {
+  for (JoinRequest& join : std::exchange(pending_joins_, {})) {
+    if (must_wait(join)) {
+      pending_joins_.push_back(std::move(join));
+    } else {
+      admit_host(join);
+    }
+  }
 }
 
 /// A replacement may come before the host that it replaces has left, or is known to be lost. Only an echo
 /// shows that a host is still there, as any other message may have been on its way.
-bool Coordinator::must_wait(const Applicant& applicant) const {
-  const protocol::Offer& offer = applicant.offer;
+bool Coordinator::must_wait(const JoinRequest& join) const {
+  const protocol::Offer& offer = join.offer;
   if (membership_.vacancies(offer.role) >= std::max(offer.ranks, 1)) return false;
-  return std::ranges::any_of(membership_.slots, [&](const RankSlot& slot) {
+  return std::ranges::any_of(membership_.slots(), [&](const RankSlot& slot) {
     const Host& host = membership_.host_of(slot);
     const bool is_remote = slot.host.value_or(kOwnHost) != kOwnHost;
-    return slot.role == offer.role && is_remote && (host.leaves_by || host.echoed_at < applicant.since);
+    return slot.role == offer.role && is_remote && (host.leaves_by || host.echoed_at < join.since);
   });
 }
 
-void Coordinator::admit_host(const Applicant& applicant) {
-  const auto& [id, offer, front_end_ip, since] = applicant;
-  try {
-    membership_.admit(id, offer);
-  } catch (const Error& error) {
-    return refuse(id, offer, error.what());
-  }
-  Host& host = membership_.hosts.at(id);
+void Coordinator::admit_host(const JoinRequest& join) {
+  const auto& [id, offer, front_end_ip, since] = join;
+  Host host{offer.host};
   host.front_end_ip = front_end_ip;
   host.heard_at = timers_.now();
   host.echoed_at = since;
-  protocol::Probe survey;
-  for (const auto& [other, facts] : membership_.hosts) {
+  // The first beacon that it can reach tells which machine it is on. Its own is among them.
+  std::map<HostId, std::string> beacons = {{id, host.beacon}};
+  for (const auto& [other, facts] : membership_.hosts()) beacons[other] = facts.beacon;
+  protocol::Probe probe;
+  for (const auto& [other, beacon] : beacons) {
     host.probed.push_back(other);
-    survey.beacons.push_back(facts.beacon);
+    probe.beacons.push_back(beacon);
   }
-  outbox_.send(id, std::move(survey));
+  try {
+    membership_.admit(id, std::move(host), offer);
+  } catch (const Error& error) {
+    return refuse(id, offer, error.what());
+  }
+  outbox_.send(id, std::move(probe));
 }
 
 void Coordinator::refuse(HostId host, const protocol::Offer& offer, const std::string& cause) {
@@ -82,70 +90,69 @@ void Coordinator::refuse(HostId host, const protocol::Offer& offer, const std::s
   outbox_.hang_up(host);
 }
 
-/// With its machine known, a host can be judged.
-void Coordinator::place_host(HostId id, const protocol::ProbeResult& result) {
-  Host& host = membership_.hosts.at(id);
+/// Once a host's machine is known, its memory and links can be checked.
+void Coordinator::locate_host(HostId id, const protocol::ProbeResult& result) {
+  const Host& host = membership_.hosts().at(id);
   if (host.machine) throw Error("it spoke out of turn");
   if (result.beacon < 0 || result.beacon >= std::ssize(host.probed))
     throw Error("it cannot reach its own Unix socket");
   const HostId neighbour = host.probed[result.beacon];
-  const auto found = membership_.hosts.find(neighbour);
-  host.machine = found == membership_.hosts.end() ? neighbour : found->second.machine.value_or(neighbour);
+  const auto found = membership_.hosts().find(neighbour);
+  membership_.set_machine(
+      id, found == membership_.hosts().end() ? neighbour : found->second.machine.value_or(neighbour));
   try {
-    if (settings_) deploy_newcomer(id, plan_, *settings_, membership_);
+    if (settings_) deploy_late_host(id, plan_, *settings_, membership_);
   } catch (const Error& error) {
     log::warning("refused {}: {}", membership_.name_of(id), error.what());
-    return send_off(id, error.what(), error.what());
+    return dismiss(id, error.what(), error.what());
   }
   // Our ranks are to be found where the first other machine found us.
   if (host.machine != kOwnHost && !std::exchange(has_own_ip_, true))
-    membership_.hosts.at(kOwnHost).ip = host.front_end_ip;
+    membership_.set_own_ip(host.front_end_ip);
 
   log::info("{} joined with {}", membership_.name_of(id), membership_.ranks_of(id));
-  mention_idle_rdma(id, plan_, membership_);
+  log_unused_rdma(id, plan_, membership_);
   protocol::Admission admission{membership_.ranks_of(id)};
-  for (const RankSlot& slot : membership_.slots) {
-    if (slot.host == id) admission.parts.push_back(slot.part);
+  for (const RankSlot& slot : membership_.slots()) {
+    if (slot.host == id) admission.partitions.push_back(slot.partition);
   }
   outbox_.send(id, std::move(admission));
-  timers_.review_soon();
+  timers_.reconcile_soon();
 }
 
 void Coordinator::lose_host(HostId host, const std::string& cause) {
-  if (std::erase_if(applicants_, [&](const Applicant& each) { return each.id == host; }) > 0)
+  if (std::erase_if(pending_joins_, [&](const JoinRequest& each) { return each.id == host; }) > 0)
     outbox_.hang_up(host);
-  if (!membership_.hosts.contains(host)) return;
+  if (!membership_.hosts().contains(host)) return;
   log::warning("lost {}, with {}: {}", membership_.name_of(host), membership_.ranks_of(host), cause);
   outbox_.hang_up(host);
-  supervisor_.vacate(host, fmt::format("{} was lost, as {}", membership_.name_of(host), cause),
-                     RankSupervisor::Blame::rank_or_request);
+  supervisor_.on_host_lost(host, fmt::format("{} was lost, as {}", membership_.name_of(host), cause),
+                           RankSupervisor::Blame::rank_or_request);
 }
 
-/// Unlike a host that is lost, it will not call again.
-void Coordinator::send_off(HostId host, const std::string& shutdown_cause, const std::string& cause) {
+/// Unlike a host that is lost, it will not reconnect.
+void Coordinator::dismiss(HostId host, const std::string& shutdown_cause, const std::string& cause) {
   outbox_.send(host, protocol::Shutdown{shutdown_cause});
   outbox_.hang_up(host);
-  supervisor_.vacate(host, cause, RankSupervisor::Blame::nobody);
+  supervisor_.on_host_lost(host, cause, RankSupervisor::Blame::nobody);
 }
 
-void Coordinator::hear(HostId host, const protocol::HostMessage& message) {
-  if (!membership_.hosts.contains(host)) return;
-  note_life(host);
+void Coordinator::handle(HostId host, const protocol::HostMessage& message) {
+  if (!membership_.hosts().contains(host)) return;
+  membership_.record_host_message(host, timers_.now());
   try {
     if (const auto* relay = std::get_if<protocol::Relay>(&message)) {
-      if (relay->rank < 0 || relay->rank >= std::ssize(membership_.slots) ||
-          membership_.slots[relay->rank].host != host)
+      if (relay->rank < 0 || relay->rank >= std::ssize(membership_.slots()) ||
+          membership_.slots()[relay->rank].host != host)
         throw Error("it spoke for a rank that it does not have");
-      hear_rank(membership_.slots[relay->rank], relay->message);
+      handle_report(membership_.slots()[relay->rank], relay->message);
     } else if (const auto* result = std::get_if<protocol::ProbeResult>(&message)) {
-      place_host(host, *result);
+      locate_host(host, *result);
     } else if (std::holds_alternative<protocol::Leaving>(message)) {
-      std::optional<double>& leaves_by = membership_.hosts.at(host).leaves_by;
-      leaves_by = leaves_by.value_or(timers_.now() + plan_.rank_timeout_seconds);
-      timers_.review_soon();
+      membership_.begin_drain(host, timers_.now() + plan_.rank_timeout_seconds);
+      timers_.reconcile_soon();
     } else if (const auto* echo = std::get_if<protocol::Heartbeat>(&message)) {
-      double& echoed_at = membership_.hosts.at(host).echoed_at;
-      echoed_at = std::max(echoed_at, static_cast<double>(echo->microseconds) / 1e6);
+      membership_.record_echo(host, static_cast<double>(echo->microseconds) / 1e6);
     } else {
       throw Error("it spoke out of turn");
     }
@@ -154,42 +161,31 @@ void Coordinator::hear(HostId host, const protocol::HostMessage& message) {
   }
 }
 
-/// A rank's silence counts only while its host is heard, so a cut cable is not taken for a stuck rank.
-void Coordinator::note_life(HostId host) {
-  const double gap = timers_.now() - std::exchange(membership_.hosts.at(host).heard_at, timers_.now());
-  if (gap == 0) return;
-  const double seconds = std::min(gap, 2 * protocol::heartbeat_period_seconds(plan_.rank_timeout_seconds));
-  for (RankSlot& slot : membership_.slots) {
-    if (slot.host == host) slot.process.silent_seconds += seconds;
-  }
-}
-
 void Coordinator::elapse(double seconds) {
   timers_.elapse(seconds);
-  note_life(kOwnHost);
-  if (is_in_outage_) requests_.note_outage(seconds);
+  membership_.record_host_message(kOwnHost, timers_.now());
+  if (is_in_outage_) requests_.record_outage(seconds);
 }
 
-void Coordinator::hear_rank(RankSlot& slot, std::string_view message) {
+void Coordinator::handle_report(const RankSlot& slot, std::string_view message) {
   try {
     protocol::Report report = protocol::decode_report(message);
     if (!slot.is_running() && !std::holds_alternative<protocol::Ended>(report)) return;
-    slot.process.silent_seconds = 0;
+    membership_.record_report(slot.id, report, timers_.now());
     if (observer_) observer_(slot, report);
     std::visit([&](auto& kind) { on(slot, std::move(kind)); }, report);
   } catch (const Error& error) {
-    supervisor_.retire(slot, error.what(), RankSupervisor::Blame::rank_or_request);
+    supervisor_.kill(slot, error.what(), RankSupervisor::Blame::rank_or_request);
   }
 }
 
-void Coordinator::on(RankSlot& slot, protocol::Endpoints endpoints) {
-  slot.process.endpoints = std::move(endpoints);
-  if (slot.process.life == Life::starting) slot.process.life = Life::loading;
-  timers_.review_soon();
+void Coordinator::on(const RankSlot& slot, protocol::Endpoints endpoints) {
+  membership_.on_announced(slot.id, std::move(endpoints));
+  timers_.reconcile_soon();
 }
 
-void Coordinator::on(RankSlot& slot, protocol::Loaded loaded) {
-  if (slot.process.life != Life::loading) throw Error("it spoke out of turn");
+void Coordinator::on(const RankSlot& slot, protocol::Loaded loaded) {
+  if (slot.process.state != RankState::loading) throw Error("it spoke out of turn");
   if (!slot.is_ffn()) {
     const int context = loaded.cache.max_model_len;
     if (context < 1 || context > plan_.shape.max_positions ||
@@ -199,73 +195,61 @@ void Coordinator::on(RankSlot& slot, protocol::Loaded loaded) {
   }
   const bool has_overruled =
       !has_started_ && weights_.record(loaded, membership_.name_of(slot.host.value_or(kOwnHost)));
-  slot.process.loaded = std::move(loaded);
-  if (check_weights(slot)) {
-    slot.process.life = Life::loaded;
+  if (check_weights(slot, loaded)) {
+    membership_.on_verified(slot.id, std::move(loaded));
     poll(slot);
   }
-  for (RankSlot& other : membership_.slots) {
-    if (has_overruled && other.is_loaded()) check_weights(other);
+  for (const RankSlot& other : membership_.slots()) {
+    if (has_overruled && other.is_loaded()) check_weights(other, other.process.loaded);
   }
-  timers_.review_soon();
+  timers_.reconcile_soon();
 }
 
-void Coordinator::on(RankSlot& slot, protocol::LateWeights late) {
+void Coordinator::on(const RankSlot& slot, protocol::LateWeights late) {
   if (slot.is_ffn() || !slot.is_loaded()) throw Error("it spoke out of turn");
   const protocol::Loaded loaded{.folder = slot.process.loaded.folder, .weights = std::move(late.weights)};
   outbox_.command(slot, protocol::WeightsVerdict{weights_.objection_to(loaded, has_started_)});
 }
 
-bool Coordinator::check_weights(RankSlot& slot) {
-  const std::string objection = weights_.objection_to(slot.process.loaded, has_started_);
+bool Coordinator::check_weights(const RankSlot& slot, const protocol::Loaded& loaded) {
+  const std::string objection = weights_.objection_to(loaded, has_started_);
   if (objection.empty()) return true;
   const HostId host = slot.host.value_or(kOwnHost);
   // Its other ranks may have loaded before a file changed, and be the last to hold the right bytes.
   const bool has_sound_ranks =
-      has_started_ && std::ranges::any_of(membership_.slots, [&](const RankSlot& other) {
+      has_started_ && std::ranges::any_of(membership_.slots(), [&](const RankSlot& other) {
         return other.host == host && other.is_loaded();
       });
   if (host != kOwnHost && !has_sound_ranks) {
     log::warning("refused {}: {}", membership_.name_of(host), objection);
-    send_off(host, objection, objection);
+    dismiss(host, objection, objection);
   } else {
     on(slot, protocol::Failure{objection});
   }
   return false;
 }
 
-void Coordinator::on(RankSlot& slot, const protocol::Status& status) {
+void Coordinator::on(const RankSlot& slot, const protocol::Status& status) {
   for (const auto& [layer, expert, routes] : status.experts) {
     if (layer < 0 || layer >= std::ssize(stats_.expert_load) || expert < 0) throw Error("it named no expert");
     if (expert < std::ssize(stats_.expert_load[layer])) stats_.expert_load[layer][expert] += routes;
   }
   stats_.ffn_failovers += status.failovers;
-  slot.activity.extend(status.activity);
-  slot.process.answered_at = status.asked_at;
-  // The first message on each link only proves it.
-  for (const auto& link : status.links) slot.process.has_served |= slot.is_ffn() && link.sent > 1;
-  links_.hear(slot, status);
+  links_.handle(slot, status);
 }
 
-void Coordinator::on(RankSlot& slot, protocol::Updates updates) {
-  if (slot.is_ffn() || slot.part != 0) throw Error("it spoke of requests, which it cannot have");
-  slot.process.has_served |= updates.ends_step;
-  requests_.hear(membership_.replica_of(slot), std::move(updates));
-  if (holds_new_requests_) timers_.review_soon();
+void Coordinator::on(const RankSlot& slot, protocol::Updates updates) {
+  if (!slot.is_leader()) throw Error("it spoke of requests, which it cannot have");
+
+  requests_.handle(membership_.replica_of(slot), std::move(updates));
+  if (holds_new_requests_) timers_.reconcile_soon();
 }
 
-// A signal to a whole job may reach a rank a moment before it reaches its host, which then decides.
-void Coordinator::on(RankSlot& slot, protocol::Leaving /*leaving*/) {
-  constexpr double kGraceSeconds = 0.25;
-  slot.process.leaves_at = timers_.now() + kGraceSeconds;
-  timers_.review_soon();
-}
-
-// What a rank cannot do at the start, such as read its weights, it could not do at a second try.
-void Coordinator::on(RankSlot& slot, const protocol::Failure& failure) {
+// A failure at start-up, such as unreadable weights, would only repeat, so it ends the cluster.
+void Coordinator::on(const RankSlot& slot, const protocol::Failure& failure) {
   if (!has_started_ && !failure.cause.empty() && fatal_cause_.empty())
     fatal_cause_ = fmt::format("{}: {}", membership_.name_of(slot), failure.cause);
-  supervisor_.retire(slot, failure.cause, RankSupervisor::Blame::rank_or_request);
+  supervisor_.kill(slot, failure.cause, RankSupervisor::Blame::rank_or_request);
 }
 
 void Coordinator::poll(const RankSlot& slot) {
@@ -274,30 +258,30 @@ void Coordinator::poll(const RankSlot& slot) {
 
 void Coordinator::poll_ranks() {
   polled_at_ = timers_.now();
-  for (const RankSlot& slot : membership_.slots) poll(slot);
+  for (const RankSlot& slot : membership_.slots()) poll(slot);
 }
 
 bool Coordinator::is_up_to_date() const {
-  return std::ranges::none_of(membership_.slots, [this](const RankSlot& slot) {
+  return std::ranges::none_of(membership_.slots(), [this](const RankSlot& slot) {
     return slot.is_loaded() && slot.process.answered_at < polled_at_;
   });
 }
 
 bool Coordinator::is_ready() const {
-  return has_started_ && std::ranges::any_of(replicas_, &Replica::is_fit);
+  return has_started_ && std::ranges::any_of(replicas_, &Replica::is_available);
 }
 
 std::vector<RankStatus> Coordinator::ranks() const {
   std::vector<RankStatus> statuses;
   for (int replica = 0; replica < membership_.replicas(); ++replica) {
     for (const RankSlot& slot : membership_.replica(replica)) {
-      RankStatus& status = statuses.emplace_back(readiness_.status_of(slot, replicas_[replica].is_fit));
+      RankStatus& status = statuses.emplace_back(readiness_.status_of(slot, replicas_[replica].is_available));
       status.replica = replica;
       status.requests = requests_.router().load(replica).requests;
       status.queued_tokens = requests_.router().load(replica).queued_tokens;
     }
   }
-  for (const RankSlot& slot : membership_.slots) {
+  for (const RankSlot& slot : membership_.slots()) {
     if (slot.is_ffn() && (slot.host || !slot.is_added)) statuses.push_back(readiness_.status_of(slot, true));
   }
   return statuses;

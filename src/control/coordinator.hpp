@@ -11,35 +11,36 @@
 
 namespace cleave::control {
 
-/// All that the front end decides about hosts, ranks, links and requests. It has no socket, process or clock:
-/// it is told what has happened, and answers with mail. So a simulation runs the real thing.
+/// The control plane: every decision about hosts, ranks, links and requests. It does no I/O and has no clock.
+/// Its caller feeds it messages and time, and sends what it puts in its outbox, so a simulation runs the real
+/// thing.
 class Coordinator {
  public:
-  /// Hears every report of a rank that is in service.
+  /// Sees every report of a running rank.
   using Observer = std::function<void(const RankSlot&, const protocol::Report&)>;
 
   Coordinator(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host, std::string secret,
-              Observer observer = {}, WeightLedger::Arbiter arbiter = {});
+              Observer observer = {}, WeightLedger::ReferenceHasher reference = {});
 
-  /// Takes a new host or refuses it, now or once it is clear whom it replaces. `front_end_ip` is where it
+  /// Admits or refuses a new host, now or once it is clear which host it replaces. `front_end_ip` is where it
   /// reached us.
   void admit(HostId id, const protocol::Offer& offer, const std::string& front_end_ip);
   void refuse(HostId host, const protocol::Offer& offer, const std::string& cause);
-  /// What makes no sense costs its sender its place, be that a rank or a host.
-  void hear(HostId host, const protocol::HostMessage& message);
+  /// An invalid message removes its sender, be that a rank or a host, and harms nobody else.
+  void handle(HostId host, const protocol::HostMessage& message);
   void lose_host(HostId host, const std::string& cause);
   void elapse(double seconds);
-  /// Acts on all that it has been told. Throws if the cluster cannot start, or can never serve again.
+  /// Reconciles the cluster with all that has happened. Throws if it cannot start, or can never serve again.
   void advance();
   std::vector<Outbox::Envelope> take_outgoing() { return outbox_.take(); }
   /// The longest that `advance` may be put off if nothing happens.
-  double seconds_to_spare() const { return timers_.seconds_to_review(); }
+  double seconds_to_next_deadline() const { return timers_.seconds_to_reconcile(); }
 
   OpenRequests& requests() { return requests_; }
   /// From now on, requests are not kept waiting for hosts that may never come.
   void drain() {
     is_draining_ = true;
-    timers_.review_soon();
+    timers_.reconcile_soon();
   }
   void poll_ranks();
   /// Whether every rank in service has answered the last poll.
@@ -48,7 +49,7 @@ class Coordinator {
   const Membership& membership() const { return membership_; }
   bool has_started() const { return has_started_; }
   bool is_ready() const;
-  std::string awaited() const { return is_ready() ? "" : readiness_.describe_lack(); }
+  std::string awaited() const { return is_ready() ? "" : readiness_.describe_outage(); }
   /// Each replica's, once started.
   protocol::CacheSize cache_size() const { return cache_size_; }
   std::vector<RankStatus> ranks() const;
@@ -56,46 +57,46 @@ class Coordinator {
 
  private:
   struct Replica {
-    bool is_fit = false;
-    std::optional<double> passed_over_since;  // while it is not fit and another is
+    bool is_available = false;
+    std::optional<double> unavailable_since;  // while another replica is available
   };
 
-  struct Applicant {
+  struct JoinRequest {
     HostId id = 0;
     protocol::Offer offer;
     std::string front_end_ip;
     double since = 0;
   };
 
-  void admit_applicants();
-  bool must_wait(const Applicant& applicant) const;
-  void admit_host(const Applicant& applicant);
-  void send_off(HostId host, const std::string& shutdown_cause, const std::string& cause);
-  void place_host(HostId id, const protocol::ProbeResult& result);
-  void note_life(HostId host);
-  void hear_rank(RankSlot& slot, std::string_view message);
-  void on(RankSlot& /*slot*/, protocol::Heartbeat /*heartbeat*/) {}
-  void on(RankSlot& slot, protocol::Endpoints endpoints);
-  void on(RankSlot& slot, protocol::Loaded loaded);
-  void on(RankSlot& slot, protocol::LateWeights late);
-  void on(RankSlot& slot, const protocol::LinkEvent& news) { links_.hear(slot, news); }
-  void on(RankSlot& slot, const protocol::Status& status);
-  void on(RankSlot& slot, protocol::Updates updates);
-  void on(RankSlot& slot, protocol::Leaving leaving);
-  void on(RankSlot& slot, const protocol::Failure& failure);
-  void on(RankSlot& slot, const protocol::Ended& ended) { supervisor_.on_exit(slot, ended.how); }
+  void admit_pending_joins();
+  bool must_wait(const JoinRequest& join) const;
+  void admit_host(const JoinRequest& join);
+  void dismiss(HostId host, const std::string& shutdown_cause, const std::string& cause);
+  void locate_host(HostId id, const protocol::ProbeResult& result);
+
+  void handle_report(const RankSlot& slot, std::string_view message);
+  void on(const RankSlot& /*slot*/, protocol::Heartbeat /*heartbeat*/) {}
+  void on(const RankSlot& slot, protocol::Endpoints endpoints);
+  void on(const RankSlot& slot, protocol::Loaded loaded);
+  void on(const RankSlot& slot, protocol::LateWeights late);
+  void on(const RankSlot& slot, const protocol::LinkEvent& event) { links_.handle(slot, event); }
+  void on(const RankSlot& slot, const protocol::Status& status);
+  void on(const RankSlot& slot, protocol::Updates updates);
+  void on(const RankSlot& /*slot*/, protocol::Leaving /*leaving*/) { timers_.reconcile_soon(); }
+  void on(const RankSlot& slot, const protocol::Failure& failure);
+  void on(const RankSlot& slot, const protocol::Ended& ended) { supervisor_.on_exit(slot, ended.how); }
   /// Returns whether the rank may stay.
-  bool check_weights(RankSlot& slot);
+  bool check_weights(const RankSlot& slot, const protocol::Loaded& loaded);
   void poll(const RankSlot& slot);
 
-  void review();
-  void review_hosts();
-  void review_ranks();
-  void review_fabric() const;
-  void review_links();
-  void review_replicas();
-  void review_start();
-  void review_outage();
+  void reconcile();
+  void reconcile_hosts();
+  void reconcile_ranks();
+  void check_fabric() const;
+  void reconcile_links();
+  void reconcile_replicas();
+  void reconcile_start();
+  void reconcile_outage();
   bool is_needed(HostId host) const;
 
   const planning::ClusterPlan& plan_;
@@ -109,8 +110,8 @@ class Coordinator {
   Readiness readiness_;
   WeightLedger weights_;
 
-  std::optional<protocol::Settings> settings_;  // once the first hosts have gathered
-  std::vector<Applicant> applicants_;
+  std::optional<protocol::Settings> settings_;  // once deployed
+  std::vector<JoinRequest> pending_joins_;
   std::vector<Replica> replicas_;
   protocol::CacheSize cache_size_;
   EngineStats stats_;

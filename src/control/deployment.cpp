@@ -25,16 +25,15 @@ struct Demand {
   int ffn_threads = 0;
 };
 
-/// A machine's ranks take its nodes in turn. With fewer ranks than nodes, binding would leave some idle.
+/// A machine's ranks take its NUMA nodes in turn. With fewer ranks than nodes, binding would leave some idle.
 std::optional<int> numa_node_of(const RankSlot& slot, const Membership& membership) {
   const Host& host = membership.host_of(slot);
   const auto is_neighbour = [&](const RankSlot& other) {
     return membership.machine_of(other) == host.machine;
   };
   const std::int64_t nodes = std::ssize(host.numa_nodes);
-  if (nodes < 2 || std::ranges::count_if(membership.slots, is_neighbour) < nodes) return std::nullopt;
-  return host
-      .numa_nodes[std::ranges::count_if(std::span(membership.slots).first(slot.id), is_neighbour) % nodes];
+  if (nodes < 2 || std::ranges::count_if(membership.slots(), is_neighbour) < nodes) return std::nullopt;
+  return host.numa_nodes[std::ranges::count_if(membership.slots().first(slot.id), is_neighbour) % nodes];
 }
 
 int threads_of(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership) {
@@ -44,35 +43,36 @@ int threads_of(const RankSlot& slot, const planning::ClusterPlan& plan, const Me
 
 void add_need(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership,
               planning::MemoryNeed& need) {
-  need.add_rank(slot.role, slot.part,
-                slot.is_ffn() ? membership.part_bytes[slot.part] : plan.weights.of_shard[slot.part]);
+  need.add_rank(
+      slot.role, slot.is_ffn() ? slot.partition : slot.shard,
+      slot.is_ffn() ? membership.partition_bytes(slot.partition) : plan.weights.of_shard[slot.shard]);
 }
 
-/// The slots at a rank's end of its links. A GPU pins them, and so they take their whole size.
+/// The exchange buffers at a rank's end of its links. A GPU pins them, and so they take their whole size.
 void add_links(const RankSlot& slot, const SlotFilter& is_among, const planning::ClusterPlan& plan,
                const Membership& membership, planning::MemoryNeed& need) {
   if (plan.has_fabric()) return;
-  for (const RankSlot& peer : membership.slots) {
+  for (const RankSlot& peer : membership.slots()) {
     if (peer.role == slot.role || (peer.is_added && !peer.host)) continue;
     const bool is_shared = transport_between(slot, peer, plan, membership) == protocol::Transport::shm;
     if (is_shared && slot.is_ffn() && is_among(peer)) continue;  // counted with the attention rank
     if (slot.gpu || (is_shared && peer.gpu)) {
       need.fixed_bytes += plan.window_bytes;
     } else {
-      need.links.push_back(slot.is_ffn() ? slot.part : peer.part);
+      need.links.push_back(slot.is_ffn() ? slot.partition : peer.partition);
     }
   }
 }
 
-/// Of the GPU that a rank is on, for those of its sharers that have yet to load.
+/// The need on a rank's GPU, of those ranks on it that have yet to load.
 planning::MemoryNeed need_on_gpu(const RankSlot& slot, int gpu, const planning::ClusterPlan& plan,
                                  const Membership& membership, const SlotFilter& is_to_load) {
   const std::string host =
-      membership.hosts.size() > 1 ? " of " + membership.name_of(slot.host.value_or(kOwnHost)) : "";
+      membership.hosts().size() > 1 ? " of " + membership.name_of(slot.host.value_or(kOwnHost)) : "";
   planning::MemoryNeed need{.free_bytes = membership.host_of(slot).gpus[gpu].free_bytes,
                             .is_gpu = true,
                             .place = fmt::format(" on GPU {}{}", gpu, host)};
-  for (const RankSlot& other : membership.slots) {
+  for (const RankSlot& other : membership.slots()) {
     if (is_to_load(other) && share_gpu(slot, other, membership)) add_need(other, plan, membership, need);
   }
   return need;
@@ -81,7 +81,7 @@ planning::MemoryNeed need_on_gpu(const RankSlot& slot, int gpu, const planning::
 Demand demand_of(const SlotFilter& is_among, const planning::ClusterPlan& plan,
                  const Membership& membership) {
   Demand demand{.host = std::numeric_limits<HostId>::max()};
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     if (!slot.host || !is_among(slot)) continue;
     const Host& host = membership.host_of(slot);
     const int cores = numa_node_of(slot, membership)
@@ -98,7 +98,7 @@ Demand demand_of(const SlotFilter& is_among, const planning::ClusterPlan& plan,
     (slot.is_ffn() ? demand.ffn_threads : demand.attention_threads) += threads;
   }
   if (demand.host == kOwnHost) demand.memory.fixed_bytes += planning::kFrontEndBytes;
-  if (membership.hosts.size() > 1) demand.memory.place = " on " + membership.name_of(demand.host);
+  if (membership.hosts().size() > 1) demand.memory.place = " on " + membership.name_of(demand.host);
   return demand;
 }
 
@@ -106,7 +106,7 @@ Demand demand_of(const SlotFilter& is_among, const planning::ClusterPlan& plan,
 std::vector<Demand> demands_by(const std::function<std::optional<HostId>(const RankSlot&)>& group_of,
                                const planning::ClusterPlan& plan, const Membership& membership) {
   std::map<std::optional<HostId>, Demand> groups;
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     const std::optional<HostId> group = group_of(slot);
     if (group && !groups.contains(group))
       groups[group] =
@@ -132,10 +132,10 @@ double ffn_cores_per_core(const std::vector<Demand>& machines) {
 
 const RankSlot* find_peer(const RankSlot& slot, protocol::Transport transport,
                           const planning::ClusterPlan& plan, const Membership& membership) {
-  const auto peer = std::ranges::find_if(membership.slots, [&](const RankSlot& other) {
+  const auto peer = std::ranges::find_if(membership.slots(), [&](const RankSlot& other) {
     return transport_between(slot, other, plan, membership) == transport;
   });
-  return peer == membership.slots.end() ? nullptr : &*peer;
+  return peer == membership.slots().end() ? nullptr : &*peer;
 }
 
 void check_slot(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership) {
@@ -146,7 +146,7 @@ void check_slot(const RankSlot& slot, const planning::ClusterPlan& plan, const M
   }
   // NVSHMEM lets members share a GPU if they never wait for each other on it. But they take turns there.
   const bool needs_own_gpu = plan.has_fabric() && std::getenv("CLEAVE_NVSHMEM_SHARES_GPUS") == nullptr;
-  for (const RankSlot& other : std::span(membership.slots).first(needs_own_gpu ? slot.id : 0)) {
+  for (const RankSlot& other : membership.slots().first(needs_own_gpu ? slot.id : 0)) {
     if (!share_gpu(slot, other, membership)) continue;
     throw Error(
         "--transport nvshmem needs a GPU for each rank, but {} and {} would share one; see "
@@ -154,37 +154,34 @@ void check_slot(const RankSlot& slot, const planning::ClusterPlan& plan, const M
         membership.name_of(other), membership.name_of(slot));
   }
   const std::int64_t limit = membership.expert_limit(membership.host_of(slot));
-  if (slot.is_ffn() && limit > 0 && membership.part_bytes[slot.part] > limit) {
+  if (slot.is_ffn() && limit > 0 && membership.partition_bytes(slot.partition) > limit) {
     throw Error("the experts of {} take {}, and its --expert-memory is {}; experts never move between ranks",
-                membership.name_of(slot), format_byte_size(membership.part_bytes[slot.part]),
+                membership.name_of(slot), format_byte_size(membership.partition_bytes(slot.partition)),
                 format_byte_size(limit));
   }
 }
 
-void share_experts(protocol::Settings& settings, const planning::ClusterPlan& plan, Membership& membership) {
+placement::Placement place_experts(const planning::ClusterPlan& plan, const Membership& membership) {
+  placement::PlacementOptions options = plan.settings.placement_options();
   std::vector<std::int64_t> limits;
-  // Numbered by the ranks alone, so that the same hosts get the same parts from the next front end.
+  // Machines are numbered in rank order, so that the next front end gives the same hosts the same placement.
   std::map<std::optional<HostId>, int> machines;
-  for (const RankSlot& slot : std::span(membership.slots).first(settings.ffn_ranks)) {
+  for (const RankSlot& slot : membership.slots().first(options.ffn_ranks)) {
     limits.push_back(membership.expert_limit(membership.host_of(slot)));
     const int machine = machines.emplace(membership.machine_of(slot), machines.size()).first->second;
-    if (settings.expert_replicas > 1) settings.ffn_machines.push_back(machine);
+    if (options.copies > 1) options.machines.push_back(machine);
   }
-  settings.ffn_shares = placement::shares_within(limits, plan.shape.layers, plan.weights.of_expert,
-                                                 settings.placement_options());
-  const placement::Placement placement = settings.placement(plan.shape.layers);
-  membership.part_bytes = placement.bytes_by_holder(plan.weights.of_expert);
-  membership.holder_sets = placement.holder_sets();
+  return placement::place_within(limits, plan.shape.layers, plan.weights.of_expert, options);
 }
 
 }  // namespace
 
 protocol::Settings deploy(const planning::ClusterPlan& plan, Membership& membership) {
   protocol::Settings settings = plan.settings;
-  share_experts(settings, plan, membership);
+  membership.set_placement(place_experts(plan, membership));
   assign_gpus(plan, membership);
   choose_common_isa(plan, membership);
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     if (slot.host) check_slot(slot, plan, membership);
   }
 
@@ -200,67 +197,69 @@ protocol::Settings deploy(const planning::ClusterPlan& plan, Membership& members
     return need_on_gpu(slot, *slot.gpu, plan, membership, [](const RankSlot& /*slot*/) { return true; });
   };
   // For each rank, since hosts that share a GPU may have seen different amounts of it free.
-  for (const RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     if (slot.gpu) needs.push_back(need_beside(slot));
   }
-  planning::fit_to_memory(plan, needs, settings);
-  for (RankSlot& slot : membership.slots) {
-    if (slot.gpu) slot.resident_bytes = planning::resident_bytes(plan, need_beside(slot), settings);
+  planning::fit_to_memory(plan, membership.placement(), needs, settings);
+  for (const RankSlot& slot : membership.slots()) {
+    if (slot.gpu)
+      membership.set_resident_bytes(slot.id, planning::resident_bytes(plan, need_beside(slot), settings));
   }
   if (settings.batch.tokens < plan.settings.batch.tokens) {
     log::info("memory is short, so a step has {} tokens in place of {}; --max-num-batched-tokens sets that",
               settings.batch.tokens, plan.settings.batch.tokens);
   }
-  // The costs by which micro-batches are chosen are those of cores.
+  // The cost model that chooses the number of micro-batches knows only CPUs.
   settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
   return settings;
 }
 
-void deploy_newcomer(HostId host, const planning::ClusterPlan& plan, const protocol::Settings& settings,
-                     Membership& membership) {
+void deploy_late_host(HostId host, const planning::ClusterPlan& plan, const protocol::Settings& settings,
+                      Membership& membership) {
   assign_gpus(plan, membership);
   check_common_isa(host, membership);
   const auto is_its_own = [&](const RankSlot& slot) { return slot.host == host; };
-  for (RankSlot& slot : membership.slots) {
+  for (const RankSlot& slot : membership.slots()) {
     if (!is_its_own(slot)) continue;
     check_slot(slot, plan, membership);
     if (!slot.gpu) continue;
     const planning::MemoryNeed need = need_on_gpu(slot, *slot.gpu, plan, membership, is_its_own);
-    planning::check_memory(plan, need, settings);
-    slot.resident_bytes = planning::resident_bytes(plan, need, settings);
+    planning::check_memory(plan, membership.placement(), need, settings);
+    membership.set_resident_bytes(slot.id, planning::resident_bytes(plan, need, settings));
   }
   // An FFN rank beyond --ffn-ranks gives every attention rank another link, so their hosts are judged again.
   const auto judged_host = [&](const RankSlot& slot) {
     return is_its_own(slot) || (!slot.is_ffn() && membership.machine_of(slot)) ? slot.host : std::nullopt;
   };
   for (const Demand& demand : demands_by(judged_host, plan, membership))
-    planning::check_memory(plan, demand.memory, settings);
+    planning::check_memory(plan, membership.placement(), demand.memory, settings);
 }
 
 protocol::Assignment assignment_of(const RankSlot& slot, const planning::ClusterPlan& plan,
                                    const protocol::Settings& settings, const Membership& membership) {
-  protocol::Assignment assignment{
-      slot.id,
-      slot.role,
-      slot.part,
-      threads_of(slot, plan, membership),
-      numa_node_of(slot, membership),
-      find_peer(slot, protocol::Transport::ucx, plan, membership) ? ucx_ip_of(slot, membership) : "",
-      settings,
-      slot.gpu};
-  assignment.instruction_set = membership.instruction_set_of(slot);
+  protocol::Assignment assignment{.id = slot.id,
+                                  .role = slot.role,
+                                  .shard = slot.shard,
+                                  .partition = slot.partition,
+                                  .settings = settings,
+                                  .placement = membership.placement(),
+                                  .device = {threads_of(slot, plan, membership), slot.gpu,
+                                             membership.instruction_set_of(slot), !settings.enforce_eager},
+                                  .numa_node = numa_node_of(slot, membership)};
+  if (find_peer(slot, protocol::Transport::ucx, plan, membership))
+    assignment.ucx_ip = ucx_ip_of(slot, membership);
   if (plan.has_fabric()) {
     const auto is_near = [&](const RankSlot& other) {
       return membership.machine_of(other) == membership.machine_of(slot);
     };
     assignment.fabric = {slot.id,
                          settings.ffn_ranks,
-                         static_cast<int>(membership.slots.size()),
+                         static_cast<int>(membership.slots().size()),
                          plan.window_bytes,
-                         membership.slots.front().process.endpoints.fabric_id,
-                         std::ranges::all_of(membership.slots, is_near)};
+                         membership.slots().front().process.endpoints.fabric_id,
+                         std::ranges::all_of(membership.slots(), is_near)};
   }
-  if (slot.is_ffn() || slot.part > 0) assignment.settings.token_bytes = {};
+  if (!slot.is_leader()) assignment.settings.token_bytes = {};
   if (!slot.is_ffn() && plan.has_resident_experts())
     assignment.settings.resident_slots =
         exchange::resident_slots(plan.shape.layers, plan.weights.of_expert, slot.resident_bytes);

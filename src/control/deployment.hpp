@@ -7,13 +7,13 @@
 // The decisions that depend on which hosts have joined, and on which machines they are.
 namespace cleave::control {
 
-/// Shares out experts, memory and cores among the first hosts to fill the membership, for good. Throws if one
-/// cannot do its part.
+/// Decides the placement, the GPUs, the instruction sets and the memory budget, once every planned slot has a
+/// host. Throws if a host cannot run its ranks.
 protocol::Settings deploy(const planning::ClusterPlan& plan, Membership& membership);
 
-/// Deals out the GPUs of a host that has joined since. Throws unless it can do its part.
-void deploy_newcomer(HostId host, const planning::ClusterPlan& plan, const protocol::Settings& settings,
-                     Membership& membership);
+/// For a host that joins after that: assigns its GPUs, and throws unless it can run its ranks.
+void deploy_late_host(HostId host, const planning::ClusterPlan& plan, const protocol::Settings& settings,
+                      Membership& membership);
 
 protocol::Assignment assignment_of(const RankSlot& slot, const planning::ClusterPlan& plan,
                                    const protocol::Settings& settings, const Membership& membership);

@@ -13,14 +13,15 @@ bool is_on(const RankSlot& slot, const GpuFacts& gpu, const Membership& membersh
 
 void assign_gpus(const planning::ClusterPlan& plan, Membership& membership) {
   const auto ranks_on = [&](const GpuFacts& gpu) {
-    return std::ranges::count_if(membership.slots,
+    return std::ranges::count_if(membership.slots(),
                                  [&](const RankSlot& slot) { return is_on(slot, gpu, membership); });
   };
   for (const protocol::Role role : {protocol::Role::attention, protocol::Role::ffn}) {
-    for (RankSlot& slot : membership.slots) {
+    for (const RankSlot& slot : membership.slots()) {
       if (slot.role != role || !plan.is_on_gpu(role) || !slot.host || slot.gpu) continue;
       const std::vector<GpuFacts>& gpus = membership.host_of(slot).gpus;
-      slot.gpu = static_cast<int>(std::ranges::min_element(gpus, {}, ranks_on) - gpus.begin());
+      membership.set_gpu(slot.id,
+                         static_cast<int>(std::ranges::min_element(gpus, {}, ranks_on) - gpus.begin()));
     }
   }
 }

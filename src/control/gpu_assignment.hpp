@@ -5,7 +5,7 @@
 // Which rank has which GPU.
 namespace cleave::control {
 
-/// Gives each slot that needs one the first of its host's GPUs that has the fewest ranks, attention first.
+/// Gives each slot that needs a GPU the least occupied one of its host. Attention ranks choose first.
 void assign_gpus(const planning::ClusterPlan& plan, Membership& membership);
 
 /// Whether both are on the same GPU, even as ranks of different hosts.

@@ -12,112 +12,117 @@
 namespace cleave::control {
 namespace {
 
-// The first pause lets the news of a death arrive, which is the usual cause.
-constexpr double kFirstPauseSeconds = 0.05;
-constexpr double kLongestPauseSeconds = 1;
+// The first backoff lets the report of a crash arrive, which is the usual cause.
+constexpr double kFirstBackoffSeconds = 0.05;
+constexpr double kMaxBackoffSeconds = 1;
 // One or two failures may only mean that a rank at its end was stalled, or has died.
-constexpr int kLeastTries = 3;
-constexpr double kMaxTimeouts = 16;  // that a link is given for one message
+constexpr int kMinTries = 3;
+constexpr double kMaxTimeouts = 16;  // the longest stall timeout, in units of --rank-timeout
 
 }  // namespace
 
-LinkManager::LinkManager(const planning::ClusterPlan& plan, Membership& membership, Timers& timers,
+LinkManager::LinkManager(const planning::ClusterPlan& plan, const Membership& membership, Timers& timers,
                          Outbox& outbox, std::string secret)
     : plan_(plan), membership_(membership), timers_(timers), outbox_(outbox), secret_(std::move(secret)) {
-  // A rank may still be speaking of the links of an earlier front end.
+  // Ids start at a random number, as a rank may still report on the links of an earlier front end.
   std::memcpy(&last_id_, hmac_sha256(secret_, "first link").data(), sizeof last_id_);
 }
 
-// Among a replica's ranks the lower asks, as the first slot is its own.
+// An attention rank initiates. Within a replica the lower rank does, as the channel's first slot is its own.
 LinkManager::Pair LinkManager::pair_of(const RankSlot& first, const RankSlot& second) {
-  const bool first_asks = first.role == second.role ? first.id < second.id : second.is_ffn();
-  return first_asks ? Pair{first.id, second.id} : Pair{second.id, first.id};
+  const bool first_initiates = first.role == second.role ? first.id < second.id : second.is_ffn();
+  return first_initiates ? Pair{first.id, second.id} : Pair{second.id, first.id};
 }
 
 bool LinkManager::is_up(const RankSlot& first, const RankSlot& second) const {
-  const auto wire = wires_.find(pair_of(first, second));
-  return wire != wires_.end() && wire->second.phase == Wire::Phase::up;
+  const auto link = links_.find(pair_of(first, second));
+  return link != links_.end() && link->second.phase == LinkState::Phase::up;
 }
 
 std::vector<std::string> LinkManager::transports_of(const RankSlot& slot) const {
   std::set<std::string> names;
-  for (const RankSlot& other : membership_.slots) {
+  for (const RankSlot& other : membership_.slots()) {
     if (other.role != slot.role && is_up(slot, other))
-      names.emplace(name_of(wires_.at(pair_of(slot, other)).transport));
+      names.emplace(name_of(links_.at(pair_of(slot, other)).transport));
   }
   return {names.begin(), names.end()};
 }
 
 std::vector<std::string> LinkManager::ucx_devices_of(const RankSlot& slot) const {
   std::set<std::string> devices;
-  for (const RankSlot& other : membership_.slots) {
-    const auto wire = wires_.find(pair_of(slot, other));
-    if (wire != wires_.end() && wire->second.transport == protocol::Transport::ucx)
-      devices.insert(wire->second.endpoints[end_of(wire->first, slot.id)]);
+  for (const RankSlot& other : membership_.slots()) {
+    const auto link = links_.find(pair_of(slot, other));
+    if (link != links_.end() && link->second.transport == protocol::Transport::ucx)
+      devices.insert(link->second.endpoints[end_of(link->first, slot.id)]);
   }
   devices.erase("");
   return {devices.begin(), devices.end()};
 }
 
 std::string LinkManager::describe_stall() const {
-  const auto is_deprived = [this](const Side& side) {
-    return side.deprived_since && timers_.now() > *side.deprived_since + plan_.rank_timeout_seconds;
+  const auto is_waiting = [this](const Side& side) {
+    return side.waiting_since && timers_.now() > *side.waiting_since + plan_.rank_timeout_seconds;
   };
-  for (const auto& [pair, wire] : wires_) {
-    if (wire.patience_seconds > plan_.rank_timeout_seconds && std::ranges::any_of(wire.sides, is_deprived))
+  for (const auto& [pair, link] : links_) {
+    if (link.timeout_seconds > plan_.rank_timeout_seconds && std::ranges::any_of(link.sides, is_waiting))
       return fmt::format("the link between {} and {} to carry rows",
-                         membership_.name_of(membership_.slots[pair[0]]),
-                         membership_.name_of(membership_.slots[pair[1]]));
+                         membership_.name_of(membership_.slots()[pair[0]]),
+                         membership_.name_of(membership_.slots()[pair[1]]));
   }
   return "";
 }
 
-void LinkManager::review() {
-  for (RankSlot& asker : membership_.slots) {
-    if (asker.is_ffn() || !asker.is_loaded()) continue;
-    for (RankSlot& answerer : membership_.slots) {
-      const Pair pair = {asker.id, answerer.id};
+void LinkManager::reconcile() {
+  for (const RankSlot& initiator : membership_.slots()) {
+    if (initiator.is_ffn() || !initiator.is_loaded()) continue;
+    for (const RankSlot& acceptor : membership_.slots()) {
+      const Pair pair = {initiator.id, acceptor.id};
       const std::optional<protocol::Transport> transport =
-          transport_between(asker, answerer, plan_, membership_);
-      if (!answerer.is_loaded() || !transport || pair_of(asker, answerer) != pair) continue;
-      const Wire fresh{.transport = *transport,
-                       .first_tried_at = timers_.now(),
-                       .patience_seconds = plan_.rank_timeout_seconds};
-      Wire& wire = wires_.try_emplace(pair, fresh).first->second;
-      if (wire.phase != Wire::Phase::idle || !timers_.is_due(wire.retry_at)) continue;
-      if (transport == protocol::Transport::ucx && !(can_be_reached(asker) && can_be_reached(answerer)))
+          transport_between(initiator, acceptor, plan_, membership_);
+      if (!acceptor.is_loaded() || !transport || pair_of(initiator, acceptor) != pair) continue;
+      const LinkState fresh{.transport = *transport,
+                            .first_tried_at = timers_.now(),
+                            .timeout_seconds = plan_.rank_timeout_seconds};
+      LinkState& link = links_.try_emplace(pair, fresh).first->second;
+      if (link.phase != LinkState::Phase::idle || !timers_.is_due(link.retry_at)) continue;
+      if (transport == protocol::Transport::ucx && !(can_be_reached(initiator) && can_be_reached(acceptor)))
         continue;
-      wire.phase = Wire::Phase::opening;
-      wire.id = ++last_id_;
-      open_[wire.id] = pair;
-      connect(pair, wire, /*asks=*/false);
+      link.phase = LinkState::Phase::opening;
+      link.id = ++last_id_;
+      open_[link.id] = pair;
+      connect(pair, link, /*initiates=*/false);
     }
   }
 }
 
-/// Over UCX. If it cannot yet, it is asked to listen.
-bool LinkManager::can_be_reached(RankSlot& slot) {
+/// Whether a rank listens for UCX. If it does not yet, it is told to.
+bool LinkManager::can_be_reached(const RankSlot& slot) {
   const std::string& ip = ucx_ip_of(slot, membership_);
-  RankProcess& process = slot.process;
+  const RankProcess& process = slot.process;
   if (process.endpoints.ucx_ip == ip) return !process.endpoints.ucx_address.empty();
-  if (std::exchange(process.asked_ucx_ip, ip) != ip) outbox_.command(slot, protocol::Listen{ip});
+  if (std::exchange(asked_ucx_ips_[slot.id], ip) != ip) outbox_.command(slot, protocol::Listen{ip});
   return false;
 }
 
-std::string LinkManager::address_for(const RankSlot& slot, const RankSlot& peer, const Wire& wire,
-                                     bool asks) const {
-  if (wire.transport == protocol::Transport::tls)
-    return asks ? wire.endpoints[1] : tls_ip_of(slot, peer, membership_);
+std::string LinkManager::address_for(const RankSlot& slot, const RankSlot& peer, const LinkState& link,
+                                     bool initiates) const {
+  if (link.transport == protocol::Transport::tls)
+    return initiates ? link.endpoints[1] : tls_ip_of(slot, peer, membership_);
   const protocol::Endpoints& endpoints = peer.process.endpoints;
-  return wire.transport == protocol::Transport::ucx ? endpoints.ucx_address : endpoints.mailbox;
+  return link.transport == protocol::Transport::ucx ? endpoints.ucx_address : endpoints.mailbox;
 }
 
-void LinkManager::connect(const Pair& pair, const Wire& wire, bool asks) {
-  const RankSlot& slot = membership_.slots[pair[asks ? 0 : 1]];
-  const RankSlot& peer = membership_.slots[pair[asks ? 1 : 0]];
-  protocol::Connect order{wire.id,   asks,      wire.transport,
-                          peer.role, peer.part, address_for(slot, peer, wire, asks)};
-  std::memcpy(order.key.data(), hmac_sha256(secret_, fmt::format("link {}", wire.id)).data(),
+void LinkManager::connect(const Pair& pair, const LinkState& link, bool initiates) {
+  const RankSlot& slot = membership_.slots()[pair[initiates ? 0 : 1]];
+  const RankSlot& peer = membership_.slots()[pair[initiates ? 1 : 0]];
+  protocol::Connect order{link.id,
+                          initiates,
+                          link.transport,
+                          peer.role,
+                          peer.shard,
+                          peer.partition,
+                          address_for(slot, peer, link, initiates)};
+  std::memcpy(order.key.data(), hmac_sha256(secret_, fmt::format("link {}", link.id)).data(),
               order.key.size());
   order.window_bytes = slot.role == peer.role ? ranks::peer_window_bytes(plan_.shape) : plan_.window_bytes;
   order.fabric_peer = peer.id;
@@ -130,91 +135,92 @@ std::optional<LinkManager::Pair> LinkManager::find(protocol::LinkId id, const Ra
   return found->second;
 }
 
-void LinkManager::hear(const RankSlot& slot, const protocol::LinkEvent& news) {
+void LinkManager::handle(const RankSlot& slot, const protocol::LinkEvent& event) {
   using enum protocol::LinkEvent::State;
-  const std::optional<Pair> pair = find(news.id, slot);
+  const std::optional<Pair> pair = find(event.id, slot);
   if (!pair) return;
-  Wire& wire = wires_.at(*pair);
-  const bool asks = slot.id == pair->front();
-  if (news.state == opened && asks && wire.phase == Wire::Phase::proving) {
-    wire.endpoints[0] = news.endpoint;
-  } else if (news.state == opened && !asks && wire.phase == Wire::Phase::opening) {
-    wire.endpoints[1] = news.endpoint;
-    wire.phase = Wire::Phase::proving;
-    connect(*pair, wire, /*asks=*/true);
-  } else if (news.state == proven && asks && wire.phase == Wire::Phase::proving) {
-    wire.phase = Wire::Phase::up;
-    if (!wire.up_at) last_new_link_at_ = timers_.now();
-    wire.up_at = timers_.now();
-    timers_.review_soon();
+  LinkState& link = links_.at(*pair);
+  const bool initiates = slot.id == pair->front();
+  if (event.state == opened && initiates && link.phase == LinkState::Phase::handshaking) {
+    link.endpoints[0] = event.endpoint;
+  } else if (event.state == opened && !initiates && link.phase == LinkState::Phase::opening) {
+    link.endpoints[1] = event.endpoint;
+    link.phase = LinkState::Phase::handshaking;
+    connect(*pair, link, /*initiates=*/true);
+  } else if (event.state == up && initiates && link.phase == LinkState::Phase::handshaking) {
+    link.phase = LinkState::Phase::up;
+    if (!link.up_at) last_new_link_at_ = timers_.now();
+    link.up_at = timers_.now();
+    timers_.reconcile_soon();
   } else {
-    fail(*pair, slot.id, news.state == broken ? news.cause : "an end spoke out of turn");
+    fail(*pair, slot.id, event.state == broken ? event.cause : "an end spoke out of turn");
   }
 }
 
-void LinkManager::hear(const RankSlot& slot, const protocol::Status& status) {
+void LinkManager::handle(const RankSlot& slot, const protocol::Status& status) {
   for (const auto& [id, sent, received] : status.links) {
     const std::optional<Pair> pair = find(id, slot);
     if (!pair) continue;
-    Wire& wire = wires_.at(*pair);
-    Side& side = wire.sides[end_of(*pair, slot.id)];
-    side = {sent, received, status.asked_at, received > side.received ? std::nullopt : side.deprived_since};
-    watch(*pair, wire);
+    LinkState& link = links_.at(*pair);
+    Side& side = link.sides[end_of(*pair, slot.id)];
+    side = {sent, received, status.asked_at, received > side.received ? std::nullopt : side.waiting_since};
+    watch(*pair, link);
   }
 }
 
-/// A link has stalled if both ends, asked long after one sent a message, find that nothing has arrived since.
-/// A busy rank answers late, and so only puts the verdict off.
-void LinkManager::watch(const Pair& pair, Wire& wire) {
-  const bool is_up = wire.phase == Wire::Phase::up;
-  const double patience = is_up ? wire.patience_seconds : plan_.rank_timeout_seconds;
-  const double known_until = std::min(wire.sides[0].asked_at, wire.sides[1].asked_at);
+/// Stall detection: a link has stalled if both ends, polled long after one sent a message, report that
+/// nothing has arrived since. A busy rank answers late, which only delays the verdict.
+void LinkManager::watch(const Pair& pair, LinkState& link) {
+  const bool is_up = link.phase == LinkState::Phase::up;
+  const double timeout = is_up ? link.timeout_seconds : plan_.rank_timeout_seconds;
+  const double known_until = std::min(link.sides[0].asked_at, link.sides[1].asked_at);
   for (const int end : {0, 1}) {
-    Side& side = wire.sides[end];
-    if (!side.deprived_since && wire.sides[1 - end].sent > side.received) side.deprived_since = timers_.now();
-    if (!side.deprived_since || known_until < *side.deprived_since + patience) continue;
+    Side& side = link.sides[end];
+    if (!side.waiting_since && link.sides[1 - end].sent > side.received) side.waiting_since = timers_.now();
+    if (!side.waiting_since || known_until < *side.waiting_since + timeout) continue;
     // If a new link stalls at once, its messages may only be too large for the network.
-    const bool is_young = *side.deprived_since < wire.up_at.value_or(0) + patience;
+    const bool is_young = *side.waiting_since < link.up_at.value_or(0) + timeout;
     if (is_up)
-      wire.patience_seconds = is_young ? std::min(2 * patience, kMaxTimeouts * plan_.rank_timeout_seconds)
-                                       : plan_.rank_timeout_seconds;
-    return fail(pair, pair[0], fmt::format("it has carried nothing for {} s", patience));
+      link.timeout_seconds = is_young ? std::min(2 * timeout, kMaxTimeouts * plan_.rank_timeout_seconds)
+                                      : plan_.rank_timeout_seconds;
+    return fail(pair, pair[0], fmt::format("it has carried nothing for {} s", timeout));
   }
 }
 
-void LinkManager::fail(const Pair& pair, protocol::RankId witness, std::string cause) {
-  Wire& wire = wires_.at(pair);
+void LinkManager::fail(const Pair& pair, protocol::RankId reporter, std::string cause) {
+  LinkState& link = links_.at(pair);
   const double now = timers_.now();
   const bool had_settled =
-      wire.phase == Wire::Phase::up && now > wire.up_at.value_or(now) + plan_.rank_timeout_seconds;
-  wire.failures = had_settled ? 1 : wire.failures + 1;
-  wire.retry_at =
-      now + std::min(std::ldexp(kFirstPauseSeconds, std::min(wire.failures, 64) - 1), kLongestPauseSeconds);
+      link.phase == LinkState::Phase::up && now > link.up_at.value_or(now) + plan_.rank_timeout_seconds;
+  link.failures = had_settled ? 1 : link.failures + 1;
+  link.retry_at =
+      now + std::min(std::ldexp(kFirstBackoffSeconds, std::min(link.failures, 64) - 1), kMaxBackoffSeconds);
   // While other links still come up, this one may only be waiting for a free port.
-  const double idle_since = std::max(wire.first_tried_at, last_new_link_at_);
-  const bool is_hopeless =
-      !wire.up_at && wire.failures >= kLeastTries && now >= idle_since + plan_.rank_timeout_seconds;
-  const int end = wire.transport == protocol::Transport::tls ? 1 : end_of(pair, witness);
-  faults_.push_back({witness, pair[0] + pair[1] - witness, std::move(cause), wire.failures, is_hopeless,
-                     wire.transport, wire.endpoints[end]});
-  close(pair, wire);
+  const double idle_since = std::max(link.first_tried_at, last_new_link_at_);
+  const bool has_never_worked =
+      !link.up_at && link.failures >= kMinTries && now >= idle_since + plan_.rank_timeout_seconds;
+  const int end = link.transport == protocol::Transport::tls ? 1 : end_of(pair, reporter);
+  faults_.push_back({reporter, pair[0] + pair[1] - reporter, std::move(cause), link.failures,
+                     has_never_worked, link.transport, link.endpoints[end]});
+  close(pair, link);
 }
 
-void LinkManager::close(const Pair& pair, Wire& wire) {
-  if (open_.erase(wire.id) == 0) return;
+void LinkManager::close(const Pair& pair, LinkState& link) {
+  if (open_.erase(link.id) == 0) return;
   for (const protocol::RankId rank : pair)
-    outbox_.command(membership_.slots[rank], protocol::Disconnect{wire.id});
-  wire.phase = Wire::Phase::idle;
-  wire.sides = {};
-  timers_.review_soon();
+    outbox_.command(membership_.slots()[rank], protocol::Disconnect{link.id});
+  link.phase = LinkState::Phase::idle;
+  link.sides = {};
+  timers_.reconcile_soon();
 }
 
 void LinkManager::forget(const RankSlot& slot) {
-  for (const RankSlot& other : membership_.slots) {
-    if (auto wire = wires_.extract(pair_of(slot, other))) close(wire.key(), wire.mapped());
+  asked_ucx_ips_.erase(slot.id);
+  for (const RankSlot& other : membership_.slots()) {
+    if (auto link = links_.extract(pair_of(slot, other))) close(link.key(), link.mapped());
   }
   std::erase_if(faults_,
-                [&](const Fault& fault) { return fault.witness == slot.id || fault.other == slot.id; });
+                [&](const Fault& fault) { return fault.reporter == slot.id || fault.other == slot.id; });
 }
 
 }  // namespace cleave::control

@@ -21,27 +21,33 @@ std::optional<Transport> transport_between(const RankSlot& first, const RankSlot
 }
 
 const char* name_of(Transport transport) {
-  return std::array{"shm", "tls", "ucx", "nvshmem"}.at(static_cast<std::size_t>(transport));
+  switch (transport) {
+    case Transport::shm: return "shm";
+    case Transport::tls: return "tls";
+    case Transport::ucx: return "ucx";
+    case Transport::nvshmem: return "nvshmem";
+  }
+  return "";
 }
 
 // A host beside the front end may have joined over loopback, which is no use to other machines.
 const std::string& ucx_ip_of(const RankSlot& slot, const Membership& membership) {
-  return membership.machine_of(slot) == kOwnHost ? membership.hosts.at(kOwnHost).ip
+  return membership.machine_of(slot) == kOwnHost ? membership.hosts().at(kOwnHost).ip
                                                  : membership.host_of(slot).ip;
 }
 
-std::string tls_ip_of(const RankSlot& answerer, const RankSlot& asker, const Membership& membership) {
-  if (membership.machine_of(answerer) == membership.machine_of(asker))
+std::string tls_ip_of(const RankSlot& acceptor, const RankSlot& initiator, const Membership& membership) {
+  if (membership.machine_of(acceptor) == membership.machine_of(initiator))
     return planning::ClusterOptions::kLoopback;
-  return membership.machine_of(answerer) == kOwnHost ? membership.host_of(asker).front_end_ip
-                                                     : membership.host_of(answerer).ip;
+  return membership.machine_of(acceptor) == kOwnHost ? membership.host_of(initiator).front_end_ip
+                                                     : membership.host_of(acceptor).ip;
 }
 
-void mention_idle_rdma(HostId host, const planning::ClusterPlan& plan, const Membership& membership) {
-  if (plan.transport != planning::TransportChoice::automatic || !membership.hosts.at(host).has_rdma) return;
-  for (const RankSlot& slot : membership.slots) {
+void log_unused_rdma(HostId host, const planning::ClusterPlan& plan, const Membership& membership) {
+  if (plan.transport != planning::TransportChoice::automatic || !membership.hosts().at(host).has_rdma) return;
+  for (const RankSlot& slot : membership.slots()) {
     if (slot.host != host) continue;
-    for (const RankSlot& peer : membership.slots) {
+    for (const RankSlot& peer : membership.slots()) {
       if (!membership.host_of(peer).has_rdma ||
           transport_between(slot, peer, plan, membership) != Transport::tls)
         continue;

@@ -5,7 +5,7 @@
 
 #include "control/membership.hpp"
 
-// What carries the link between two ranks, and at which addresses.
+// Which transport links two ranks, and at which addresses.
 namespace cleave::control {
 
 /// Nothing if the two need no link, or the machine of one is not known yet.
@@ -16,10 +16,10 @@ const char* name_of(protocol::Transport transport);
 
 /// Where a rank listens if it uses UCX.
 const std::string& ucx_ip_of(const RankSlot& slot, const Membership& membership);
-/// Where the rank that answers on a TLS link listens for the one that asks.
-std::string tls_ip_of(const RankSlot& answerer, const RankSlot& asker, const Membership& membership);
+/// Where the acceptor of a TLS link listens for its initiator.
+std::string tls_ip_of(const RankSlot& acceptor, const RankSlot& initiator, const Membership& membership);
 
 /// Says in the log if a host's links are TLS although they could be RDMA.
-void mention_idle_rdma(HostId host, const planning::ClusterPlan& plan, const Membership& membership);
+void log_unused_rdma(HostId host, const planning::ClusterPlan& plan, const Membership& membership);
 
 }  // namespace cleave::control

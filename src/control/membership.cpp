@@ -35,18 +35,19 @@ std::string as_runs(const std::vector<int>& numbers) {
 const char* word_for(Role role) { return role == Role::ffn ? "ffn" : "attention"; }
 
 Membership::Membership(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host)
-    : hosts{{kOwnHost, {own_host, kOwnHost}}}, plan_(plan) {
+    : plan_(plan), hosts_{{kOwnHost, {own_host, kOwnHost}}} {
   const int ffn_ranks = plan.settings.ffn_ranks;
-  for (int index = 0; index < ffn_ranks; ++index) slots.push_back({index, Role::ffn, index, index});
+  for (int index = 0; index < ffn_ranks; ++index)
+    slots_.push_back({.id = index, .index = index, .partition = index});
   for (int index = 0; index < plan.attention_ranks(); ++index)
-    slots.push_back({ffn_ranks + index, Role::attention, index, index % shards()});
+    slots_.push_back({ffn_ranks + index, Role::attention, index, index % shards()});
   for (const Role role : {Role::ffn, Role::attention}) fill(kOwnHost, role, plan.own_ranks(role));
 }
 
-void Membership::admit(HostId id, const protocol::Offer& offer) {
+void Membership::admit(HostId id, Host host, const protocol::Offer& offer) {
   if (plan_.is_on_gpu(offer.role) && offer.host.gpus.empty())
     throw Error("its ranks need GPUs, and it has none");
-  const std::vector<RankSlot> before = slots;
+  const std::vector<RankSlot> before = slots_;
   try {
     if (offer.role == Role::ffn) {
       assign_ffn_ranks(id, offer);
@@ -57,102 +58,90 @@ void Membership::admit(HostId id, const protocol::Offer& offer) {
       fill(id, offer.role, offer.ranks > 0 ? offer.ranks : vacant);
     }
   } catch (const Error&) {
-    slots = before;
+    slots_ = before;
     throw;
   }
-  hosts[id] = {offer.host};
+  hosts_[id] = std::move(host);
+}
+
+void Membership::set_placement(placement::Placement placement) {
+  placement_ = std::move(placement);
+  partition_bytes_ = placement_.bytes_by_holder(plan_.weights.of_expert);
+  holder_sets_ = placement_.holder_sets();
 }
 
 int Membership::vacancies(Role role) const {
   return static_cast<int>(std::ranges::count_if(
-      slots, [&](const RankSlot& slot) { return slot.role == role && !slot.is_added && !slot.host; }));
+      slots_, [&](const RankSlot& slot) { return slot.role == role && !slot.is_added && !slot.host; }));
 }
 
 void Membership::fill(HostId host, Role role, int ranks) {
-  for (RankSlot& slot : slots) {
+  for (RankSlot& slot : slots_) {
     if (slot.role == role && !slot.host && ranks-- > 0) slot.host = host;
   }
 }
 
-/// A rank that already holds a part keeps it, even if another has taken its slot meanwhile.
+/// A rank that has already loaded a partition keeps it, even if another has taken its slot meanwhile.
 void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
   const int vacant = vacancies(Role::ffn);
   int ranks = offer.ranks > 0 ? offer.ranks : std::max(vacant, 1);
-  for (const int part : offer.parts) {
-    if (ranks == 0 || part < 0 || part >= plan_.settings.ffn_ranks) continue;
-    assign_ffn_rank(host, part);
+  for (const int partition : offer.partitions) {
+    if (ranks == 0 || partition < 0 || partition >= plan_.settings.ffn_ranks) continue;
+    assign_ffn_rank(host, partition);
     --ranks;
   }
-  // Before the start, more ranks than planned are more likely a mistake than meant as replicas.
+  // Before the start, more ranks than planned are more likely a mistake than meant as copies.
   const bool takes_more =
-      plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() && (vacant == 0 || !part_bytes.empty());
+      plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() && (vacant == 0 || has_placement());
   if (ranks > vacancies(Role::ffn) && !takes_more) refuse(Role::ffn, vacant);
-  for (; ranks > 0; --ranks) assign_ffn_rank(host, choose_part({offer.host}));
+  for (; ranks > 0; --ranks) assign_ffn_rank(host, choose_partition({offer.host}));
 }
 
-/// A vacancy if there is one. Of those that fit, it is the part with the fewest holders, and then the
+/// Prefers a vacant slot, then a partition that fits the host, that has the fewest ranks, and that is
 /// largest.
-int Membership::choose_part(const Host& host) const {
+int Membership::choose_partition(const Host& host) const {
   const std::int64_t limit = expert_limit(host);
   const auto merit = [&](const RankSlot& planned) {
-    const std::int64_t bytes = part_bytes.empty() ? 0 : part_bytes[planned.part];
-    const auto holders = std::ranges::count_if(
-        slots, [&](const RankSlot& slot) { return slot.is_ffn() && slot.host && slot.part == planned.part; });
+    const std::int64_t bytes = partition_bytes(planned.partition);
+    const auto holders = std::ranges::count_if(slots_, [&](const RankSlot& slot) {
+      return slot.is_ffn() && slot.host && slot.partition == planned.partition;
+    });
     const bool fits = (limit == 0 || bytes <= limit) && host.can_run(planned.instruction_set);
     return std::tuple(!planned.host, fits, bytes > 0, -holders, bytes);
   };
-  return std::ranges::max_element(std::span(slots).first(plan_.settings.ffn_ranks), {}, merit)->part;
+  return std::ranges::max_element(std::span(slots_).first(plan_.settings.ffn_ranks), {}, merit)->partition;
 }
 
-void Membership::assign_ffn_rank(HostId host, int part) {
-  if (!slots[part].host) {
-    slots[part].host = host;
+void Membership::assign_ffn_rank(HostId host, int partition) {
+  if (!slots_[partition].host) {
+    slots_[partition].host = host;
     return;
   }
-  auto slot = std::ranges::find_if(slots, [](const RankSlot& each) { return each.is_added && !each.host; });
-  if (slot == slots.end()) {
-    const int id = static_cast<int>(slots.size());
+  auto slot = std::ranges::find_if(slots_, [](const RankSlot& each) { return each.is_added && !each.host; });
+  if (slot == slots_.end()) {
+    const int id = static_cast<int>(slots_.size());
     const int index = id - plan_.attention_ranks();
     if (index >= plan_.settings.ffn_ranks + kMaxAddedRanks) refuse(Role::ffn, 0);
-    slot = slots.insert(slots.end(), {.id = id, .index = index, .is_added = true});
+    slot = slots_.insert(slots_.end(), {.id = id, .index = index, .is_added = true});
   }
   slot->host = host;
-  slot->part = part;
+  slot->partition = partition;
 }
-
-void Membership::release(HostId host) {
-  for (RankSlot& slot : slots) {
-    if (slot.host != host) continue;
-    slot.host.reset();
-    slot.gpu.reset();
-    slot.process = {};
-    slot.restarts = {};
-  }
-  hosts.erase(host);
-}
-
-bool Membership::is_full() const { return vacancies(Role::ffn) + vacancies(Role::attention) == 0; }
-
-bool Membership::has_slots(HostId host) const { return std::ranges::count(slots, host, &RankSlot::host) > 0; }
 
 bool Membership::needs_link(const RankSlot& first, const RankSlot& second) const {
   if (first.role != second.role) return true;
   return !first.is_ffn() && first.id != second.id && replica_of(first) == replica_of(second);
 }
 
-std::span<RankSlot> Membership::team_of(const RankSlot& slot) {
-  return slot.is_ffn() ? std::span(slots).subspan(slot.id, 1)
-                       : std::span(slots).subspan(slot.id - slot.part, shards());
-}
-
-int Membership::unheld_experts(const SlotFilter& counts) const {
+int Membership::unheld_experts(const SlotFilter& filter) const {
   std::vector<bool> is_held(plan_.settings.ffn_ranks);
-  for (const RankSlot& slot : slots) {
-    if (slot.is_ffn() && counts(slot)) is_held[slot.part] = true;
+  for (const RankSlot& slot : slots_) {
+    if (slot.is_ffn() && filter(slot)) is_held[slot.partition] = true;
   }
   int unheld = 0;
-  for (const auto& [parts, experts] : holder_sets) {
-    if (std::ranges::none_of(parts, [&](int part) -> bool { return is_held[part]; })) unheld += experts;
+  for (const auto& [partitions, experts] : holder_sets_) {
+    if (std::ranges::none_of(partitions, [&](int partition) -> bool { return is_held[partition]; }))
+      unheld += experts;
   }
   return unheld;
 }
@@ -164,16 +153,16 @@ std::string Membership::name_of(const RankSlot& slot) const {
 }
 
 std::string Membership::name_of(HostId host) const {
-  const Host& found = hosts.at(host);
+  const Host& found = hosts_.at(host);
   return host == kOwnHost ? found.name : fmt::format("{} ({})", found.name, found.ip);
 }
 
-std::string Membership::name_those(const SlotFilter& is_meant) const {
+std::string Membership::name_those(const SlotFilter& filter) const {
   std::vector<std::string> groups;
   for (const Role role : {Role::attention, Role::ffn}) {
     std::vector<int> indices;
-    for (const RankSlot& slot : slots) {
-      if (slot.role == role && is_meant(slot)) indices.push_back(slot.index);
+    for (const RankSlot& slot : slots_) {
+      if (slot.role == role && filter(slot)) indices.push_back(slot.index);
     }
     if (!indices.empty())
       groups.push_back(

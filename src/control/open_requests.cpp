@@ -25,16 +25,16 @@ void OpenRequests::close(RequestId id) {
   if (!requests_.contains(id)) return;
   withdraw(id);
   waiting_.erase(id);
-  accused_.erase(id);
+  suspects_.erase(id);
   requests_.erase(id);
 }
 
-void OpenRequests::place(const std::function<bool(int)>& is_fit) {
-  if (!on_trial_ && !accused_.empty()) begin_trial(is_fit);
-  const Request* defendant = on_trial_ ? &requests_.at(*on_trial_) : nullptr;
-  if (defendant != nullptr && defendant->quarantine.concerns_ffn()) return;
+void OpenRequests::place(const std::function<bool(int)>& is_available) {
+  if (!isolated_ && !suspects_.empty()) isolate_next_suspect(is_available);
+  const Request* suspect = isolated_ ? &requests_.at(*isolated_) : nullptr;
+  if (suspect != nullptr && suspect->quarantine.concerns_ffn()) return;
   const auto is_eligible = [&](int replica) {
-    return is_fit(replica) && (defendant == nullptr || defendant->replica != replica);
+    return is_available(replica) && (suspect == nullptr || suspect->replica != replica);
   };
   while (!waiting_.empty()) {
     const RequestId id = *waiting_.begin();
@@ -48,15 +48,15 @@ void OpenRequests::place(const std::function<bool(int)>& is_fit) {
   }
 }
 
-void OpenRequests::begin_trial(const std::function<bool(int)>& is_fit) {
-  const std::optional<int> court = router_.choose({}, is_fit);
-  if (!court) return;
-  const RequestId id = accused_.extract(accused_.begin()).value();
+void OpenRequests::isolate_next_suspect(const std::function<bool(int)>& is_available) {
+  const std::optional<int> chosen = router_.choose({}, is_available);
+  if (!chosen) return;
+  const RequestId id = suspects_.extract(suspects_.begin()).value();
   for (int replica = 0; replica < std::ssize(replicas_); ++replica) {
-    if (replica == *court || requests_.at(id).quarantine.concerns_ffn()) recall(replica);
+    if (replica == *chosen || requests_.at(id).quarantine.concerns_ffn()) requeue_all(replica);
   }
-  send_to(*court, id);
-  on_trial_ = id;
+  send_to(*chosen, id);
+  isolated_ = id;
 }
 
 void OpenRequests::send_to(int replica, RequestId id) {
@@ -66,13 +66,13 @@ void OpenRequests::send_to(int replica, RequestId id) {
   request.ticket = replicas_[replica].last_sent = ++last_ticket_;
   replicas_[replica].requests[request.ticket] = id;
   ++router_.load(replica).requests;
-  router_.remember(replica, {request.request.cache_namespace, request.request.prompt});
-  requeue(request, std::ssize(request.request.prompt) + std::ssize(request.progress.reply));
+  router_.record_prefix(replica, {request.request.cache_namespace, request.request.prompt});
+  update_load(request, std::ssize(request.request.prompt) + std::ssize(request.progress.reply));
   send_(replica, protocol::Submit{request.ticket, request.request, request.progress});
 }
 
 /// `prompt_tokens` are those that must run before its next token.
-void OpenRequests::requeue(Request& request, std::int64_t prompt_tokens) {
+void OpenRequests::update_load(Request& request, std::int64_t prompt_tokens) {
   // A chat's limit is often the whole context, which says nothing of its length and would hide every prompt.
   constexpr std::int64_t kLongestLikelyReply = 1024;
   const std::int64_t queued =
@@ -81,7 +81,7 @@ void OpenRequests::requeue(Request& request, std::int64_t prompt_tokens) {
   router_.load(request.replica).queued_tokens += queued - std::exchange(request.queued_tokens, queued);
 }
 
-void OpenRequests::hear(int index, protocol::Updates updates) {
+void OpenRequests::handle(int index, protocol::Updates updates) {
   Replica& replica = replicas_[index];
   replica.last_admitted = updates.last_admitted;
   if (updates.ends_step || updates.goes_idle || !updates.begun.empty()) replica.is_busy = !updates.goes_idle;
@@ -101,10 +101,10 @@ void OpenRequests::advance(RequestId id, GenerationUpdate update) {
   protocol::check_update(update, request.request, request.progress, vocab_size_);
   request.progress.scored += static_cast<int>(update.prompt.size());
   for (const ScoredToken& token : update.tokens) request.progress.reply.push_back(token.id);
-  if (!update.tokens.empty()) requeue(request, 0);
+  if (!update.tokens.empty()) update_load(request, 0);
   request.outage_mark = outage_seconds_;
-  request.quarantine.note_tokens(std::ssize(update.prompt) + std::ssize(update.tokens));
-  if (on_trial_ == id && !request.quarantine.needs_trial()) on_trial_.reset();
+  request.quarantine.record_tokens(std::ssize(update.prompt) + std::ssize(update.tokens));
+  if (isolated_ == id && !request.quarantine.needs_isolation()) isolated_.reset();
   request.cached_tokens = request.cached_tokens.value_or(update.cached_tokens);
   update.cached_tokens = *request.cached_tokens;
   update.is_unavailable = false;
@@ -116,16 +116,16 @@ void OpenRequests::advance(RequestId id, GenerationUpdate update) {
   requests_.erase(id);
 }
 
-/// Forgets its place, without a word to the replica.
+/// Forgets its replica, without sending a Cancel.
 void OpenRequests::unassign(RequestId id) {
   Request& request = requests_.at(id);
   if (request.has_begun)
-    router_.remember(request.replica, {request.request.cache_namespace, request.tokens()});
+    router_.record_prefix(request.replica, {request.request.cache_namespace, request.tokens()});
   router_.load(request.replica).queued_tokens -= std::exchange(request.queued_tokens, 0);
   replicas_[request.replica].requests.erase(request.ticket);
   request.replica = kNowhere;
   request.has_begun = false;
-  if (on_trial_ == id) on_trial_.reset();
+  if (isolated_ == id) isolated_.reset();
 }
 
 void OpenRequests::withdraw(RequestId id) {
@@ -133,21 +133,21 @@ void OpenRequests::withdraw(RequestId id) {
   if (request.replica == kNowhere) return;
   send_(request.replica, protocol::Cancel{request.ticket});
   unassign(id);
-  (request.quarantine.needs_trial() ? accused_ : waiting_).insert(id);
+  (request.quarantine.needs_isolation() ? suspects_ : waiting_).insert(id);
 }
 
-void OpenRequests::recall(int replica) {
+void OpenRequests::requeue_all(int replica) {
   const auto& placed = replicas_[replica].requests;
   while (!placed.empty()) withdraw(placed.begin()->second);
 }
 
 void OpenRequests::lose_replica(int replica) {
-  recall(replica);
+  requeue_all(replica);
   replicas_[replica] = {};
   router_.forget_cache(replica);
 }
 
-/// Those that were only waiting in its queue have done nothing.
+/// Requests that only waited in the replica's queue cannot have crashed it.
 std::vector<RequestId> OpenRequests::running_on(int index) const {
   const Replica& replica = replicas_[index];
   std::vector<RequestId> running;
@@ -160,13 +160,13 @@ std::vector<RequestId> OpenRequests::running_on(int index) const {
 bool OpenRequests::blame_for_attention(int replica, const std::string& rank_name) {
   bool has_failed = false;
   for (const RequestId id : running_on(replica)) {
-    requests_.at(id).quarantine.note_loss(on_trial_ == id);
+    requests_.at(id).quarantine.record_loss(isolated_ == id);
     has_failed |= fail_if_proven(id, rank_name);
   }
   return has_failed;
 }
 
-/// Until their steps end, replicas go on sending the rows of the requests that were recalled from them.
+/// Until their steps end, replicas go on sending the rows of requests that were taken from them.
 bool OpenRequests::has_ffn_ranks_to_itself(RequestId id) const {
   const Request& request = requests_.at(id);
   return request.quarantine.concerns_ffn() && request.has_begun &&
@@ -179,15 +179,15 @@ bool OpenRequests::has_ffn_ranks_to_itself(RequestId id) const {
 bool OpenRequests::blame_for_ffn(protocol::RankId rank, const std::string& rank_name,
                                  std::vector<int>& to_restart) {
   bool has_failed = false;
-  const bool has_culprit = on_trial_ && has_ffn_ranks_to_itself(*on_trial_);
+  const bool has_culprit = isolated_ && has_ffn_ranks_to_itself(*isolated_);
   for (int replica = 0; replica < std::ssize(replicas_); ++replica) {
     const std::vector<RequestId> running = running_on(replica);
     if (running.empty() && !replicas_[replica].may_be_busy()) continue;
-    const bool is_alone = has_culprit && running.size() == 1 && on_trial_ == running.front();
-    if (++replicas_[replica].ffn_losses[rank] < Quarantine::kLossesUntilTrial && !is_alone) continue;
+    const bool is_alone = has_culprit && running.size() == 1 && isolated_ == running.front();
+    if (++replicas_[replica].ffn_losses[rank] < Quarantine::kLossesUntilIsolation && !is_alone) continue;
     to_restart.push_back(replica);
     for (const RequestId id : running) {
-      requests_.at(id).quarantine.note_ffn_losses(is_alone);
+      requests_.at(id).quarantine.record_ffn_losses(is_alone);
       has_failed |= fail_if_proven(id, rank_name);
     }
   }

@@ -16,8 +16,8 @@
 
 namespace cleave::control {
 
-/// The requests under way. It keeps each one's tokens, so that any replica can go on from where another
-/// stopped, and it finds out the request that kills ranks.
+/// The requests in flight. It keeps each one's tokens, so that any replica can resume where another stopped,
+/// and it quarantines a request that crashes ranks.
 class OpenRequests {
  public:
   using Send = std::function<void(int replica, const protocol::Command&)>;
@@ -31,7 +31,7 @@ class OpenRequests {
       : vocab_size_(vocab_size), send_(std::move(send)), router_(replicas), replicas_(replicas) {}
 
   bool empty() const { return requests_.empty(); }
-  int unplaced() const { return static_cast<int>(waiting_.size() + accused_.size()); }
+  int unplaced() const { return static_cast<int>(waiting_.size() + suspects_.size()); }
   bool has_placed() const { return std::ssize(requests_) > unplaced(); }
   std::int64_t replays() const { return replays_; }
   ReplicaRouter& router() { return router_; }
@@ -40,31 +40,32 @@ class OpenRequests {
   /// Ids rise with time, and requests are placed in their order.
   void open(RequestId id, GenerationRequest request, Engine::Listener listener);
   void close(RequestId id);
-  /// Gives the requests that have no replica to those that are fit.
-  void place(const std::function<bool(int)>& is_fit);
-  /// Throws at the first update that the replica could not truthfully have sent.
-  void hear(int index, protocol::Updates updates);
+  /// Routes the requests that have no replica to those that are available.
+  void place(const std::function<bool(int)>& is_available);
+  /// Throws at the first update that is inconsistent with its request.
+  void handle(int index, protocol::Updates updates);
   std::vector<Delivery> take_deliveries() { return std::exchange(deliveries_, {}); }
 
   /// Takes back a replica's requests, to be placed again.
-  void recall(int replica);
+  void requeue_all(int replica);
   /// The same for a replica that has gone.
   void lose_replica(int replica);
 
-  /// Hold the loss of a rank against the requests that may have caused it. They return whether one has failed
-  /// for it.
+  /// These count the loss of a rank against the requests that may have caused it, and return whether one of
+  /// them has been failed for it.
   bool blame_for_attention(int replica, const std::string& rank_name);
   /// A replica in `to_restart` must be stopped from sending the same rows yet again.
   bool blame_for_ffn(protocol::RankId rank, const std::string& rank_name, std::vector<int>& to_restart);
 
-  /// Time in which no request could advance, and nothing was being done about it.
-  void note_outage(double seconds) { outage_seconds_ += seconds; }
-  /// Fails the requests that have seen so much of it since they last advanced.
+  /// An outage is time in which no request could advance, and no recovery was under way.
+  void record_outage(double seconds) { outage_seconds_ += seconds; }
+  /// Fails the requests that have seen `seconds` of outage since their last token.
   void expire(double seconds, const std::function<std::string()>& cause);
   void fail_all(const std::string& cause);
 
  private:
-  /// A request's name on a replica. It has a new one each time that it is placed, so late news is harmless.
+  /// A request's id on a replica. It gets a new one each time that it is routed, so a late update is
+  /// harmless.
   using Ticket = RequestId;
 
   struct Request {
@@ -74,7 +75,7 @@ class OpenRequests {
     std::optional<int> cached_tokens;  // as first reported
     double outage_mark = 0;
     Quarantine quarantine;
-    // Of its present place.
+    // Of its current replica.
     int replica = kNowhere;
     Ticket ticket = 0;
     bool has_begun = false;
@@ -87,7 +88,7 @@ class OpenRequests {
     std::map<Ticket, RequestId> requests;
     Ticket last_sent = 0;
     Ticket last_admitted = 0;
-    bool is_busy = false;                        // if only with requests that have been taken from it
+    bool is_busy = false;                        // even if only with cancelled requests
     std::map<protocol::RankId, int> ffn_losses;  // since it last finished a step
 
     bool may_be_busy() const { return is_busy || last_sent > last_admitted; }
@@ -95,9 +96,9 @@ class OpenRequests {
 
   static constexpr int kNowhere = -1;
 
-  void begin_trial(const std::function<bool(int)>& is_fit);
+  void isolate_next_suspect(const std::function<bool(int)>& is_available);
   void send_to(int replica, RequestId id);
-  void requeue(Request& request, std::int64_t prompt_tokens);
+  void update_load(Request& request, std::int64_t prompt_tokens);
   void advance(RequestId id, GenerationUpdate update);
   void unassign(RequestId id);
   void withdraw(RequestId id);
@@ -111,10 +112,10 @@ class OpenRequests {
   ReplicaRouter router_;
   std::vector<Replica> replicas_;
   std::map<RequestId, Request> requests_;
-  // Those with no replica.
+  // Requests with no replica. Suspects wait for their turn in isolation.
   std::set<RequestId> waiting_;
-  std::set<RequestId> accused_;
-  std::optional<RequestId> on_trial_;
+  std::set<RequestId> suspects_;
+  std::optional<RequestId> isolated_;
   Ticket last_ticket_ = 0;
   double outage_seconds_ = 0;
   std::int64_t replays_ = 0;

@@ -8,12 +8,12 @@
 
 namespace cleave::control {
 
-/// What the front end has decided to tell its hosts, its own among them.
+/// The coordinator's outgoing messages to hosts, its own among them. Its caller sends them.
 class Outbox {
  public:
   struct Envelope {
     HostId host = kOwnHost;
-    std::optional<protocol::HostMessage> message;  // none is to hang up
+    std::optional<protocol::HostMessage> message;  // none closes the connection
   };
 
   void send(HostId host, protocol::HostMessage message) { letters_.push_back({host, std::move(message)}); }

@@ -8,10 +8,11 @@
 
 namespace cleave::control {
 
-/// Keeps a process in every slot that has a host. A rank that is lost goes out of service at once, and its
-/// successor starts when it is gone, so two never share a slot. A replica's ranks start and end together.
+/// Starts and restarts the process of every slot that has a host. A failed rank leaves service at once, and
+/// its successor starts only when it has exited, so two never share a slot.
 class RankSupervisor {
  public:
+  /// Whether a loss counts toward the rank's restart limit, and toward the quarantine of its requests.
   enum class Blame { nobody, rank_or_request };
 
   RankSupervisor(const planning::ClusterPlan& plan, Membership& membership, Timers& timers, Outbox& outbox,
@@ -23,24 +24,20 @@ class RankSupervisor {
         links_(links),
         requests_(requests) {}
 
-  /// Starts the ranks that are due, and gives up those that have been lost too often.
-  void review(const protocol::Settings& settings);
-  /// Takes a rank out of service and has it killed. With no `cause`, the way that it ends will be the cause.
-  void retire(RankSlot& slot, std::string cause, Blame blame);
-  /// Its process is gone.
-  void on_exit(RankSlot& slot, const std::string& how);
-  /// Takes the ranks of a host that has gone out of service.
-  void vacate(HostId host, const std::string& cause, Blame blame);
-
+  /// Starts the ranks whose backoff has ended, and gives up those that have crashed too often.
+  void reconcile(const protocol::Settings& settings);
+  /// Takes a rank and its restart group out of service, and has them killed. With no `cause`, its exit status
+  /// will be the cause.
+  void kill(const RankSlot& slot, std::string cause, Blame blame);
+  void on_exit(const RankSlot& slot, const std::string& how);
+  void on_host_lost(HostId host, const std::string& cause, Blame blame);
   std::int64_t lost_ranks() const { return lost_ranks_; }
 
  private:
-  void hold_to_account(RankSlot& slot);
   void blame_requests(const RankSlot& slot, std::vector<int>& to_restart);
-  void restart(const std::vector<int>& replicas, const std::string& victim);
-  void take_out(RankSlot& slot, std::string cause);
-  void write_off(RankSlot& slot);
-  void give_up(std::span<RankSlot> team);
+  void restart_replicas(const std::vector<int>& replicas, const std::string& victim);
+  void kill_one(const RankSlot& slot, std::string cause);
+  void remove_from_service(const RankSlot& slot);
 
   const planning::ClusterPlan& plan_;
   Membership& membership_;

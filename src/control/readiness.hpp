@@ -8,33 +8,33 @@
 
 namespace cleave::control {
 
-/// What the slots and the links add up to.
+/// Read-only questions about the ranks and their links: can the cluster serve, and if not, what is missing?
 class Readiness {
  public:
   Readiness(const planning::ClusterPlan& plan, const Membership& membership, const Timers& timers,
             const LinkManager& links)
       : plan_(plan), membership_(membership), timers_(timers), links_(links) {}
 
-  /// It has a link with every loaded rank that it needs one with.
+  /// Whether a rank is linked to every loaded rank that it needs.
   bool is_connected(const RankSlot& slot) const;
-  /// Whether a replica reaches every expert, using only the ranks that pass the test.
-  bool can_serve(int replica, const SlotFilter& counts) const;
-  /// A rank is on its way that would supply something that is missing.
-  bool is_mending() const;
-  /// Without a new host, something will always be missing.
+  /// Whether a replica reaches every expert, using only the ranks that pass `filter`.
+  bool can_serve(int replica, const SlotFilter& filter) const;
+  /// Whether a rank is starting that would supply something that is missing.
+  bool is_recovering() const;
+  /// Whether something will stay missing until a new host joins.
   bool needs_new_host() const;
 
   /// "ffn rank 1 to join", or "attention ranks 0-1 to load". Empty if no rank is missing.
   std::string awaited() const;
-  /// The same, with what follows from it and how it came about.
-  std::string describe_lack() const;
+  /// The same, with its effect and its cause.
+  std::string describe_outage() const;
   /// The ranks that have been given up, and why. Empty if there are none.
-  std::string describe_defeat() const;
-  RankStatus status_of(const RankSlot& slot, bool is_fit) const;
+  std::string describe_given_up() const;
+  RankStatus status_of(const RankSlot& slot, bool is_available) const;
 
  private:
-  bool has_replica(const SlotFilter& counts) const;
-  const char* state_of(const RankSlot& slot, bool is_fit) const;
+  bool has_replica(const SlotFilter& filter) const;
+  const char* state_of(const RankSlot& slot, bool is_available) const;
 
   const planning::ClusterPlan& plan_;
   const Membership& membership_;

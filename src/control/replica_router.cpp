@@ -52,7 +52,7 @@ std::optional<int> ReplicaRouter::choose(cache::Prefix prompt,
   return eligible.empty() ? std::nullopt : std::optional(std::ranges::min(eligible, {}, cost_of));
 }
 
-void ReplicaRouter::remember(int index, cache::Prefix prefix) {
+void ReplicaRouter::record_prefix(int index, cache::Prefix prefix) {
   Replica& replica = replicas_[index];
   if (2 * replica.recent_pages.size() >= pages_)
     replica.older_pages = std::exchange(replica.recent_pages, {});

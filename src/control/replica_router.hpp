@@ -10,8 +10,8 @@
 
 namespace cleave::control {
 
-/// Picks a replica for a request: the one with the least work queued, less what its prefix cache would spare.
-/// It guesses at the caches from what it has sent, so a wrong guess costs only time.
+/// Cache-aware load balancing: picks the replica with the fewest queued tokens, less those that its prefix
+/// cache should hit. It infers each cache from what it has routed there, so a wrong guess costs only time.
 class ReplicaRouter {
  public:
   struct Load {
@@ -28,16 +28,16 @@ class ReplicaRouter {
   const Load& load(int replica) const { return replicas_[replica].load; }
   std::optional<int> choose(cache::Prefix prompt, const std::function<bool(int)>& is_eligible) const;
 
-  void remember(int index, cache::Prefix prefix);
+  void record_prefix(int index, cache::Prefix prefix);
   void forget_cache(int replica);
 
  private:
-  /// Each stands for a page, all before it, and their namespace.
+  /// Chained hashes: each stands for a page, all before it, and their namespace.
   using Digests = std::vector<std::uint64_t>;
 
   struct Replica {
     Load load;
-    // When the first has half a cache, it becomes the second.
+    // A two-generation LRU: when the first set has half a cache, it becomes the second.
     std::unordered_set<std::uint64_t> recent_pages, older_pages;
   };
 

@@ -5,32 +5,32 @@
 
 namespace cleave::control {
 
-/// The front end's time, in seconds, and when it must next look over the cluster. It moves only when told, so
-/// a simulation can drive it, and time in which the front end was itself suspended counts against nobody.
+/// The coordinator's clock, in seconds, and the deadline of its next reconciliation. It moves only when told
+/// to, so a simulation can drive it, and time in which the front end was suspended counts against nobody.
 class Timers {
  public:
   double now() const { return now_; }
   void elapse(double seconds) { now_ += seconds; }
 
-  /// If `time` is still to come, there will be a review then.
+  /// Whether `time` has come. If not, this also schedules a reconciliation for then.
   bool is_due(double time) {
-    if (time > now_) review_by(time);
+    if (time > now_) reconcile_by(time);
     return time <= now_;
   }
 
-  void review_by(double time) { next_review_ = std::min(next_review_, time); }
-  void review_soon() { next_review_ = now_; }
-  double seconds_to_review() const { return std::max(next_review_ - now_, 0.0); }
-  /// True if a review is due. That review must ask again about every time that it cares for.
-  bool begin_review() {
-    if (next_review_ > now_) return false;
-    next_review_ = std::numeric_limits<double>::infinity();
+  void reconcile_by(double time) { next_reconcile_ = std::min(next_reconcile_, time); }
+  void reconcile_soon() { next_reconcile_ = now_; }
+  double seconds_to_reconcile() const { return std::max(next_reconcile_ - now_, 0.0); }
+  /// True if a reconciliation is due. It clears the deadline, so it must ask `is_due` again for every timer.
+  bool begin_reconcile() {
+    if (next_reconcile_ > now_) return false;
+    next_reconcile_ = std::numeric_limits<double>::infinity();
     return true;
   }
 
  private:
   double now_ = 0;
-  double next_review_ = 0;
+  double next_reconcile_ = 0;
 };
 
 }  // namespace cleave::control

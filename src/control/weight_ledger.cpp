@@ -14,7 +14,7 @@ bool WeightLedger::record(const protocol::Loaded& loaded, const std::string& hos
       Entry& entry =
           entries_.try_emplace({matrix.tensor, matrix.matrix}, Entry{matrix.hash, origin}).first->second;
       if (entry.hash == matrix.hash) continue;
-      if (const std::optional<std::uint64_t> verdict = arbiter_ ? arbiter_(matrix) : std::nullopt) {
+      if (const std::optional<std::uint64_t> verdict = reference_ ? reference_(matrix) : std::nullopt) {
         has_overruled |= entry.hash != *verdict;
         entry = {*verdict, &*origins_.find(kOwnCopy)};
       }

@@ -12,16 +12,16 @@
 
 namespace cleave::control {
 
-/// The hash of every matrix that the cluster serves. The first ranks write it, and all later ones are held to
-/// it, so that no two holders and no rank and its successor ever have different bytes.
+/// The hash of every matrix that the cluster serves. The first ranks record it, and all later ones are
+/// checked against it, so that no failover or restart ever changes a weight.
 class WeightLedger {
  public:
   /// Hashes a matrix of the front end's own copy, if that can be trusted.
-  using Arbiter = std::function<std::optional<std::uint64_t>(const checkpoint::MatrixHash&)>;
+  using ReferenceHasher = std::function<std::optional<std::uint64_t>(const checkpoint::MatrixHash&)>;
 
-  explicit WeightLedger(Arbiter arbiter) : arbiter_(std::move(arbiter)) {}
+  explicit WeightLedger(ReferenceHasher reference) : reference_(std::move(reference)) {}
 
-  /// Before the start. Where two ranks differ, the arbiter says which is right, or else the earlier is.
+  /// Before the start. Where two ranks differ, the front end's copy decides, or else the earlier rank.
   /// Returns whether an entry was overruled, so that earlier ranks must be checked again.
   bool record(const protocol::Loaded& loaded, const std::string& host);
   /// Why a rank must not serve, naming the file. Empty if it may.
@@ -35,7 +35,7 @@ class WeightLedger {
     const std::string* origin = nullptr;  // among `origins_`
   };
 
-  Arbiter arbiter_;
+  ReferenceHasher reference_;
   std::set<std::string> origins_ = {kOwnCopy};
   std::map<std::pair<std::string, std::int64_t>, Entry> entries_;  // by tensor and matrix
 };

@@ -4,14 +4,14 @@
 
 namespace cleave::inline engine {
 
-/// What a rank has done, and what it has in hand.
+/// A rank's counters and gauges, for the metrics.
 struct Activity {
   double busy_seconds = 0;
-  double waiting_seconds = 0;   // for other ranks, in the middle of a step; the rest is idle
+  double waiting_seconds = 0;   // for other ranks, in mid-step; all other time is idle
   std::int64_t sent_bytes = 0;  // of the exchange
   std::int64_t received_bytes = 0;
 
-  // Of the first rank of a replica.
+  // Only a replica's leader has these.
   int running_requests = 0;
   int waiting_requests = 0;
   double cache_use = 0;  // the share of the pages that requests hold
@@ -19,7 +19,7 @@ struct Activity {
 
   std::int64_t resident_routes = 0;  // that an attention rank's resident experts served
 
-  /// Adds up what has been done, and takes over what is in hand.
+  /// Adds the counters of `later` to ours, and takes its gauges.
   void extend(Activity later) {
     later.busy_seconds += busy_seconds;
     later.waiting_seconds += waiting_seconds;
@@ -37,7 +37,7 @@ struct ExpertUse {
   std::int64_t routes = 0;
 };
 
-/// A piece of a rank's time, for a trace.
+/// An interval of a rank's time, for the trace. `away` is a micro-batch's time with the experts.
 struct Span {
   enum class Kind { attention, dispatch, combine, away, experts, sampling };
 

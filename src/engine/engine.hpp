@@ -31,23 +31,23 @@ struct RankStatus {
   std::int64_t requests = 0;  // ever routed to it
   std::int64_t queued_tokens = 0;
 
-  int restarts = 0;       // how often the slot has had a new process
-  std::string last_loss;  // why the one before went
+  int restarts = 0;       // how often its process has been replaced
+  std::string last_loss;  // why its last process ended
   Activity activity;
   std::vector<std::string> network_devices;  // that UCX has chosen for its links, as "rc_mlx5/mlx5_0:1"
 };
 
-/// Counts since the front end started.
+/// Counters since the front end started.
 struct EngineStats {
   std::int64_t ffn_failovers = 0;  // times that an attention rank sent rows again, to another holder
   std::int64_t replayed_requests = 0;
   std::int64_t lost_ranks = 0;
   int unplaced_requests = 0;  // that wait for a replica, now
-  /// Routes, by layer and expert. A dense layer has none, nor has one that routes by token id.
+  /// Routes by layer and expert. Dense and hash-routed layers have none.
   std::vector<std::vector<std::int64_t>> expert_load;
 };
 
-/// Token ids in, token ids out: all that the API and the commands know of the ranks. Thread-safe.
+/// Token ids in, token ids out: all that the API and the commands know of the cluster. Thread-safe.
 class Engine {
  public:
   /// Runs on the engine's thread, so it must not block. The last update has a finish reason.
@@ -67,7 +67,7 @@ class Engine {
 
   /// The request must be within `limits()`. If the engine has failed, so does the request, by its listener.
   virtual RequestId submit(const GenerationRequest& request, Listener listener) = 0;
-  /// Frees the request's place. Its listener may still hear one update that was under way.
+  /// Aborts a request. Its listener may still get one update that was under way.
   virtual void cancel(RequestId id) = 0;
 };
 

@@ -28,19 +28,19 @@ struct SamplingOptions {
 struct GenerationRequest {
   std::vector<TokenId> prompt;
   int max_tokens = 0;  // 0 only scores the prompt
-  int min_tokens = 0;  // no stop token is drawn before this many
+  int min_tokens = 0;  // no stop token is sampled before this many
   std::vector<TokenId> stop_tokens;
   SamplingOptions sampling;
   /// When set, tokens come with their log-probability and this many of the likeliest alternatives.
   std::optional<int> logprobs;
   bool score_prompt = false;  // needs `logprobs`
-  /// What the reply must look like, as text/grammar encodes it. Empty allows anything.
+  /// For structured output, as text/grammar encodes it. Empty allows anything.
   std::string grammar;
-  /// Requests share cached pages, and steer the router for one another, only if this is equal.
+  /// Requests share the prefix cache, and its hints to the router, only if this is equal.
   std::string cache_namespace;
 };
 
-/// How far a request had come on a replica that has since gone.
+/// A request's output so far, from which another replica resumes it after a failover.
 struct Progress {
   int scored = 0;  // tokens of the prompt
   std::vector<TokenId> reply;
@@ -67,8 +67,8 @@ struct GenerationUpdate {
   std::vector<ScoredToken> tokens;  // a stop token is included, last
   FinishReason finish = FinishReason::none;
   std::string error;
-  int cached_tokens = 0;        // of the prompt, which the prefix cache spared; every update repeats it
-  bool is_unavailable = false;  // the error is a lack of ranks, and may pass
+  int cached_tokens = 0;        // prompt tokens that hit the prefix cache; every update repeats it
+  bool is_unavailable = false;  // the error is a lack of ranks, so a retry may succeed
 };
 
 }  // namespace cleave::inline engine

@@ -10,22 +10,22 @@
 namespace cleave::placement {
 namespace {
 
-/// Deals out each layer's experts in runs. The runs, machine by machine, go round the experts once for each
-/// replica. So a rank or a machine whose run is no longer than one round holds no expert twice.
-class Dealer {
+/// Divides each layer's experts into runs, one for each rank. The runs, machine by machine, go round the
+/// experts once for each copy. So a rank or a machine whose run is at most one round holds no expert twice.
+class Partitioner {
  public:
-  explicit Dealer(const PlacementOptions& options)
+  explicit Partitioner(const PlacementOptions& options)
       : options_(options), owed_(options.ffn_ranks), rounds_of_machine_(options.ffn_ranks) {
     const double all_shares = std::accumulate(options.shares.begin(), options.shares.end(), 0.0);
     for (int rank = 0; rank < options.ffn_ranks; ++rank) {
-      rounds_.push_back(options.replicas * (options.shares.empty() ? 1.0 / options.ffn_ranks
-                                                                   : options.shares[rank] / all_shares));
+      rounds_.push_back(options.copies * (options.shares.empty() ? 1.0 / options.ffn_ranks
+                                                                 : options.shares[rank] / all_shares));
       rounds_of_machine_[options.machine_of(rank)] += rounds_.back();
     }
   }
 
-  std::vector<std::vector<int>> deal(const ExpertLayer& layer, int index) {
-    const bool is_plain = options_.shares.empty() && options_.replicas == 1;
+  std::vector<std::vector<int>> holders_of(const ExpertLayer& layer, int index) {
+    const bool is_plain = options_.shares.empty() && options_.copies == 1;
     std::vector<std::vector<int>> holders(layer.experts);
     for (int place = 0; const int rank : is_plain ? equal_runs(layer, index) : runs_by_share(layer))
       holders[place++ % layer.experts].push_back(rank);
@@ -33,7 +33,7 @@ class Dealer {
   }
 
  private:
-  /// Turned by one rank at each layer, so that uneven runs even out.
+  /// Shifted by one rank at each layer, so that runs of unequal length even out.
   std::vector<int> equal_runs(const ExpertLayer& layer, int index) const {
     std::vector<int> ranks(layer.experts);
     for (std::int64_t expert = 0; expert < layer.experts; ++expert)
@@ -56,7 +56,7 @@ class Dealer {
       const double machines_room = std::ceil(rounds_of_machine_[machine] - kRounding) * layer.experts;
       return std::tuple(of_rank[rank] < layer.experts, of_machine[machine] < machines_room, owed_[rank]);
     };
-    std::vector<int> ranks(std::int64_t{layer.experts} * options_.replicas);
+    std::vector<int> ranks(std::int64_t{layer.experts} * options_.copies);
     for (int& rank : ranks) {
       rank = std::ranges::max(all_ranks, {}, claim);
       owed_[rank] -= size;
@@ -76,38 +76,50 @@ class Dealer {
 
 }  // namespace
 
-std::set<int> layers_routed_by_token(const std::vector<ExpertLayer>& layers) {
-  std::set<int> found;
-  for (int layer = 0; layer < std::ssize(layers); ++layer) {
-    if (layers[layer].routes_by_token) found.insert(layer);
-  }
-  return found;
-}
-
 Placement::Placement(const std::vector<ExpertLayer>& layers, const PlacementOptions& options)
-    : ffn_ranks_(options.ffn_ranks) {
-  expect(options.shares.empty() || std::ssize(options.shares) == ffn_ranks_, "a share for each FFN rank");
-  expect(options.replicas <= std::max(ffn_ranks_, 1), "an FFN rank for each replica");
+    : table_{.ffn_ranks = options.ffn_ranks} {
+  expect(options.shares.empty() || std::ssize(options.shares) == ffn_ranks(), "a share for each FFN rank");
+  expect(options.copies <= std::max(ffn_ranks(), 1), "an FFN rank for each copy of an expert");
   const std::vector<int> attention = {attention_holder()};
-  std::vector<int> everybody(ffn_ranks_);
+  std::vector<int> everybody(ffn_ranks());
   std::iota(everybody.begin(), everybody.end(), 0);
 
-  Dealer dealer(options);
+  Partitioner partitioner(options);
   for (int index = 0; const ExpertLayer& layer : layers) {
-    const bool is_remote = ffn_ranks_ > 0 && !layer.stays_on_attention;
-    auto& holders = holders_.emplace_back(
-        is_remote ? dealer.deal(layer, index) : std::vector<std::vector<int>>(layer.experts, attention));
+    const bool is_remote = ffn_ranks() > 0 && !layer.stays_on_attention;
+    auto holders = is_remote ? partitioner.holders_of(layer, index)
+                             : std::vector<std::vector<int>>(layer.experts, attention);
     if (layer.has_shared_expert()) {
       const bool is_everywhere = is_remote && options.shared_on_ffn;
-      holders.insert(holders.end(), is_everywhere ? ffn_ranks_ : 1, is_everywhere ? everybody : attention);
+      holders.insert(holders.end(), is_everywhere ? ffn_ranks() : 1, is_everywhere ? everybody : attention);
     }
-    shared_experts_.push_back(layer.experts);
+    table_.layers.push_back({layer.experts, std::move(holders)});
     ++index;
   }
 }
 
+Placement::Placement(Table table) : table_(std::move(table)) {
+  const auto exists = [&](int holder) { return holder >= 0 && holder <= attention_holder(); };
+  const auto is_held = [&](const auto& holders) {
+    return !holders.empty() && std::ranges::all_of(holders, exists);
+  };
+  for (const auto& [routed_experts, holders] : table_.layers) {
+    if (routed_experts < 0 || routed_experts > std::ssize(holders) || !std::ranges::all_of(holders, is_held))
+      throw Error("a control message has a bad placement");
+  }
+}
+
+void Placement::check_covers(const std::vector<ExpertLayer>& layers) const {
+  const auto covers = [](const Layer& placed, const ExpertLayer& layer) {
+    return placed.routed_experts == layer.experts &&
+           (std::ssize(placed.holders) > layer.experts) == layer.has_shared_expert();
+  };
+  if (!std::ranges::equal(table_.layers, layers, covers))
+    throw Error("the front end's placement is for another model");
+}
+
 void Placement::spread_shared_expert(int layer, std::span<int> experts, int per_token) const {
-  const std::int64_t slices = std::ssize(holders_[layer]) - shared_experts_[layer];
+  const std::int64_t slices = this->experts(layer) - table_.layers[layer].routed_experts;
   const std::int64_t tokens = std::ssize(experts) / per_token;
   for (std::int64_t token = 0; slices > 1 && token < tokens; ++token) {
     experts[(token + 1) * per_token - 1] += static_cast<int>(token * slices / tokens);
@@ -121,7 +133,7 @@ bool Placement::holds(int holder, int layer, int expert) const {
 
 std::vector<std::int64_t> Placement::bytes_by_holder(const ExpertBytes& bytes) const {
   constexpr std::int64_t kMax = std::int64_t{1} << 53;  // an absurd config must not overflow
-  std::vector<std::int64_t> held(ffn_ranks_ + 1);
+  std::vector<std::int64_t> held(ffn_ranks() + 1);
   for (int layer = 0; layer < layers(); ++layer) {
     for (int expert = 0; expert < originals(layer); ++expert) {
       for (const int holder : holders(layer, expert))
@@ -134,7 +146,7 @@ std::vector<std::int64_t> Placement::bytes_by_holder(const ExpertBytes& bytes) c
 std::map<std::vector<int>, int> Placement::holder_sets() const {
   std::map<std::vector<int>, int> sets;
   for (int layer = 0; layer < layers(); ++layer) {
-    for (int expert = 0; expert < originals(layer); ++expert) ++sets[holders_[layer][expert]];
+    for (int expert = 0; expert < originals(layer); ++expert) ++sets[table_.layers[layer].holders[expert]];
   }
   sets.erase({attention_holder()});
   return sets;

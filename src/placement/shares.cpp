@@ -30,8 +30,8 @@ Shares divide(double total, const Shares& weights, const Shares& caps) {
   return parts;
 }
 
-/// Moves experts off the machines that have more than their part of the replicas, if others can take them.
-Shares keep_replicas_apart(const Shares& shares, const Shares& caps, const PlacementOptions& options) {
+/// Moves experts off the machines that have more than their share of the copies, if others can take them.
+Shares keep_copies_apart(const Shares& shares, const Shares& caps, const PlacementOptions& options) {
   std::vector<Shares> on_machine(options.ffn_ranks, Shares(shares.size()));
   Shares machine_caps(on_machine.size());
   for (int rank = 0; rank < options.ffn_ranks; ++rank) {
@@ -40,10 +40,10 @@ Shares keep_replicas_apart(const Shares& shares, const Shares& caps, const Place
   }
   const double total = sum_of(shares);
   Shares rooms(machine_caps.size());
-  // The fewest replicas on each machine with which all fit.
-  for (int replicas = 1; replicas <= options.replicas && sum_of(rooms) < total * (1 - 1e-9); ++replicas) {
+  // The fewest copies on each machine with which all fit.
+  for (int copies = 1; copies <= options.copies && sum_of(rooms) < total * (1 - 1e-9); ++copies) {
     std::ranges::transform(machine_caps, rooms.begin(),
-                           [&](double cap) { return std::min(cap, total / options.replicas * replicas); });
+                           [&](double cap) { return std::min(cap, total / options.copies * copies); });
   }
 
   Shares machine_shares(on_machine.size());
@@ -57,17 +57,17 @@ Shares keep_replicas_apart(const Shares& shares, const Shares& caps, const Place
 Shares ideal_shares(std::span<const std::int64_t> limits, double total_bytes,
                     const PlacementOptions& options) {
   const bool are_all_limited = std::ranges::count(limits, 0) == 0;
-  const double one_replica = total_bytes / options.replicas;
+  const double one_copy = total_bytes / options.copies;
   Shares weights;
   Shares caps;
   for (const std::int64_t limit : limits) {
     weights.push_back(are_all_limited ? static_cast<double>(limit) : 1);
-    caps.push_back(limit == 0 ? one_replica : std::min(static_cast<double>(limit), one_replica));
+    caps.push_back(limit == 0 ? one_copy : std::min(static_cast<double>(limit), one_copy));
   }
-  return keep_replicas_apart(divide(total_bytes, weights, caps), caps, options);
+  return keep_copies_apart(divide(total_bytes, weights, caps), caps, options);
 }
 
-[[noreturn]] void refuse(std::span<const std::int64_t> limits, std::int64_t total_bytes, int replicas) {
+[[noreturn]] void refuse(std::span<const std::int64_t> limits, std::int64_t total_bytes, int copies) {
   std::vector<std::string> each;
   for (std::size_t rank = 0; rank < limits.size(); ++rank) {
     if (limits[rank] > 0)
@@ -75,15 +75,15 @@ Shares ideal_shares(std::span<const std::int64_t> limits, double total_bytes,
   }
   throw Error(
       "the experts take {}{}, and do not fit in the --expert-memory ({}); raise it, or add --ffn-ranks",
-      format_byte_size(total_bytes), replicas > 1 ? " with their --expert-replicas" : "",
+      format_byte_size(total_bytes), copies > 1 ? " with their --expert-replicas" : "",
       fmt::join(each, ", "));
 }
 
 }  // namespace
 
-Shares shares_within(std::span<const std::int64_t> limits, const std::vector<ExpertLayer>& layers,
-                     const ExpertBytes& bytes, PlacementOptions options) {
-  if (std::ranges::count(limits, 0) == options.ffn_ranks && options.replicas == 1) return {};
+Placement place_within(std::span<const std::int64_t> limits, const std::vector<ExpertLayer>& layers,
+                       const ExpertBytes& bytes, PlacementOptions options) {
+  if (std::ranges::count(limits, 0) == options.ffn_ranks && options.copies == 1) return {layers, options};
   const auto held_bytes = [&] {
     std::vector<std::int64_t> held = Placement(layers, options).bytes_by_holder(bytes);
     held.pop_back();  // the attention rank's
@@ -91,9 +91,9 @@ Shares shares_within(std::span<const std::int64_t> limits, const std::vector<Exp
   };
   const std::vector<std::int64_t> equal = held_bytes();
   const std::int64_t total_bytes = std::reduce(equal.begin(), equal.end());
-  if (total_bytes == 0) return {};
+  if (total_bytes == 0) return {layers, options};
 
-  // Experts are whole, and differ in size, so a rank can end up over its limit. It then gives way.
+  // Experts are whole, and differ in size, so a rank can end up over its limit. Its share then shrinks.
   constexpr int kAttempts = 100;
   options.shares = ideal_shares(limits, static_cast<double>(total_bytes), options);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
@@ -105,9 +105,9 @@ Shares shares_within(std::span<const std::int64_t> limits, const std::vector<Exp
           std::max(0.5, static_cast<double>(limits[rank]) / static_cast<double>(held[rank]));
       fits = false;
     }
-    if (fits) return options.shares;
+    if (fits) return {layers, options};
   }
-  refuse(limits, total_bytes, options.replicas);
+  refuse(limits, total_bytes, options.copies);
 }
 
 }  // namespace cleave::placement

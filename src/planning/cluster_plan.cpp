@@ -15,7 +15,7 @@ namespace cleave::planning {
 namespace {
 
 void check_window(const ClusterPlan& plan) {
-  const exchange::wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
+  const exchange::wire::Format format = protocol::wire_format(plan.settings.numerics, plan.shape.hidden_size);
   for (const placement::ExpertLayer& layer : plan.shape.layers) {
     const std::int64_t least =
         transport::window_bytes_for(exchange::wire::slot_bytes_for(format, layer.all_routes_per_token()));
@@ -58,7 +58,8 @@ void check_fabric(const ClusterOptions& options) {
     throw Error("--transport nvshmem has nothing to carry with --ffn-ranks 0");
 }
 
-/// Two processes on one GPU take turns, and send their rows through the host. One never needs more memory.
+/// Two processes on one GPU take turns, and send their rows through the host. Colocating them is faster, and
+/// never needs more memory.
 void colocate_on_lone_gpu(ClusterPlan& plan) {
   const bool is_alone = plan.gpus.size() == 1 && plan.attention_ranks() == 1 && !plan.listens();
   if (is_alone && plan.device == DeviceKind::cuda && !plan.asks_for_ffn_ranks) plan.settings.ffn_ranks = 0;
@@ -71,35 +72,37 @@ void fit_window_to_gpus(ClusterPlan& plan) {
   for (const placement::ExpertLayer& layer : plan.shape.layers)
     routes = std::max(routes, layer.all_routes_per_token());
   const std::int64_t tokens = step_tokens(plan.settings, plan.shape);
-  const exchange::wire::Format format = plan.settings.wire_format(plan.shape.hidden_size);
+  const exchange::wire::Format format = protocol::wire_format(plan.settings.numerics, plan.shape.hidden_size);
   plan.window_bytes =
       std::min({plan.window_bytes, transport::FabricMember::kLargestWindowBytes,
                 transport::window_bytes_for(exchange::wire::slot_bytes_for(format, routes * tokens))});
 }
 
-/// As if all the GPUs were one, and each rank had one thread. `deploy` knows more, and has the last word.
-void check_own_memory(const ClusterPlan& plan, std::int64_t free_memory_bytes) {
+/// A first check, as if all the GPUs were one and each rank had one thread. Deployment knows the hosts, and
+/// checks again.
+void check_own_memory(const ClusterPlan& plan, const placement::Placement& placement,
+                      std::int64_t free_memory_bytes) {
   using protocol::Role;
   MemoryNeed ram{free_memory_bytes, kFrontEndBytes};
   MemoryNeed gpus{.is_gpu = true, .place = plan.gpus.size() > 1 ? " on the GPUs" : " on the GPU"};
   for (const GpuFacts& gpu : plan.gpus) gpus.free_bytes += gpu.free_bytes;
-  const auto add_rank = [&](Role role, int part, std::int64_t weight_bytes) {
-    (plan.is_on_gpu(role) ? gpus : ram).add_rank(role, part, weight_bytes);
+  const auto add_rank = [&](Role role, int partition, std::int64_t weight_bytes) {
+    (plan.is_on_gpu(role) ? gpus : ram).add_rank(role, partition, weight_bytes);
     ram.fixed_bytes += process_bytes(1);
   };
-  for (int part = 0; part < plan.own_ranks(Role::ffn); ++part)
-    add_rank(Role::ffn, part, plan.weights.of_ffn_rank[part]);
+  for (int partition = 0; partition < plan.own_ranks(Role::ffn); ++partition)
+    add_rank(Role::ffn, partition, plan.weights.of_ffn_rank[partition]);
   for (int rank = 0; rank < plan.own_ranks(Role::attention); ++rank) {
     const int shard = rank % plan.settings.tensor_parallel_size;
     add_rank(Role::attention, shard, plan.weights.of_shard[shard]);
-    for (int part = 0; part < plan.settings.ffn_ranks && !plan.has_fabric(); ++part)
-      ram.links.push_back(part);
+    for (int partition = 0; partition < plan.settings.ffn_ranks && !plan.has_fabric(); ++partition)
+      ram.links.push_back(partition);
   }
 
   std::vector needs = {ram};
   if (gpus.fixed_bytes > 0) needs.push_back(gpus);
   protocol::Settings settings = plan.settings;
-  fit_to_memory(plan, needs, settings);
+  fit_to_memory(plan, placement, needs, settings);
 }
 
 }  // namespace
@@ -150,10 +153,11 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
   }
   colocate_on_lone_gpu(plan);
   const protocol::Settings& settings = plan.settings;
+  const placement::Placement placement(plan.shape.layers, settings.placement_options());
   plan.weights = models::measure_weights(*architecture, *settings.model.open_checkpoint(config),
-                                         settings.numerics, settings.placement(plan.shape.layers), shards);
+                                         settings.numerics, placement, shards);
   fit_window_to_gpus(plan);
-  check_own_memory(plan, free_memory_bytes);
+  check_own_memory(plan, placement, free_memory_bytes);
   check_window(plan);
   return plan;
 }

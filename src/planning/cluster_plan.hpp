@@ -16,6 +16,7 @@ enum class HostRole { all, attention, ffn };
 enum class TransportChoice { automatic, shm, tls, ucx, nvshmem };
 enum class DeviceKind { cpu, cuda };
 
+/// What the flags ask of the cluster.
 struct ClusterOptions {
   static constexpr const char* kLoopback = "127.0.0.1";
 
@@ -50,7 +51,8 @@ struct ClusterOptions {
     return (side == protocol::Role::ffn ? ffn_device.value_or(device) : device) == DeviceKind::cuda;
   }
   bool uses_gpus() const { return is_on_gpu(protocol::Role::attention) || is_on_gpu(protocol::Role::ffn); }
-  /// FFN ranks on GPUs are as fast as the attention rank, which their experts would only keep from attending.
+  /// With FFN ranks on GPUs there are none: those are as fast, and residents would only take time from
+  /// attention.
   bool has_resident_experts() const {
     return is_on_gpu(protocol::Role::attention) && !is_on_gpu(protocol::Role::ffn) &&
            settings.ffn_ranks > 0 && gpu_expert_bytes != 0;
@@ -65,7 +67,7 @@ struct ClusterOptions {
   bool may_share_memory() const {
     return transport == TransportChoice::automatic || transport == TransportChoice::shm;
   }
-  /// This command has no front end, and lends its ranks to one.
+  /// This command has no front end, and joins one with its ranks.
   bool joins() const { return role == HostRole::ffn || headless; }
   /// A front end that has all the ranks itself opens no port unless it is given one.
   bool listens() const { return role == HostRole::attention || afd_port || afd_host != kLoopback; }

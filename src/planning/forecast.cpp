@@ -8,7 +8,7 @@ namespace {
 
 using Sizes = std::vector<std::int64_t>;
 
-/// The system keeps a twentieth.
+/// The operating system keeps a twentieth.
 std::int64_t usable(std::int64_t machine_bytes) { return machine_bytes - machine_bytes / 20; }
 
 std::int64_t needed_on(int machine, const Layout& layout, const Workload& workload) {

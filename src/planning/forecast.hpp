@@ -10,6 +10,7 @@
 
 namespace cleave::planning {
 
+/// The input of `cleave plan`.
 struct Question {
   Workload workload;
   Hardware hardware;
@@ -38,6 +39,7 @@ struct Speed {
   bool is_worth_a_machine() const { return gain_from_another_machine >= 0.05; }
 };
 
+/// Its answer.
 struct Forecast {
   Layout layout;  // with even shares, if there is a shortage
   std::vector<MachineUse> machines;

@@ -8,12 +8,8 @@
 namespace cleave::planning {
 namespace {
 
-ClusterOptions with_shares(ClusterOptions options, const ModelSizes& model,
-                           const std::vector<std::int64_t>& expert_limits) {
-  protocol::Settings& settings = options.settings;
-  settings.ffn_ranks = static_cast<int>(expert_limits.size());
-  settings.ffn_shares = placement::shares_within(expert_limits, model.shape.layers, model.expert_bytes,
-                                                 settings.placement_options());
+ClusterOptions with_ffn_ranks(ClusterOptions options, std::size_t ffn_ranks) {
+  options.settings.ffn_ranks = static_cast<int>(ffn_ranks);
   return options;
 }
 
@@ -30,8 +26,9 @@ ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions option
                    .expert_bytes = plan.weights.of_expert,
                    .page_bytes = shape.cache.page_bytes(device, settings.numerics.dtype),
                    .state_bytes = shape.cache.state_bytes(settings.numerics.dtype)};
-  const std::int64_t own_experts =
-      settings.placement(shape.layers).bytes_by_holder(sizes.expert_bytes).back();
+  const std::int64_t own_experts = placement::Placement(shape.layers, settings.placement_options())
+                                       .bytes_by_holder(sizes.expert_bytes)
+                                       .back();
   for (std::int64_t& bytes : sizes.shard_bytes) bytes -= own_experts;
 
   const StoredMatrix table = checkpoint::make_dummy_checkpoint(config)->weight(
@@ -43,18 +40,19 @@ ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions option
 Layout::Layout(const ModelSizes& model, ClusterOptions options,
                const std::vector<std::int64_t>& expert_limits)
     : model_(&model),
-      options_(with_shares(std::move(options), model, expert_limits)),
-      placement_(settings().placement(model.shape.layers)),
-      holdings_(holdings_of(model.shape.layers, placement_, ExpertLoad::even)),
+      options_(with_ffn_ranks(std::move(options), expert_limits.size())),
+      placement_(placement::place_within(expert_limits, model.shape.layers, model.expert_bytes,
+                                         settings().placement_options())),
+      loads_(holder_loads(model.shape.layers, placement_, ExpertLoad::even)),
       expert_bytes_(placement_.bytes_by_holder(model.expert_bytes)),
       step_memory_(options_, model.shape, placement_, step_tokens(settings(), model.shape),
                    ExpertLoad::even) {}
 
 Traffic Layout::traffic_with(int first, int end) const {
-  const exchange::wire::Format format = settings().wire_format(model().shape.hidden_size);
+  const exchange::wire::Format format = protocol::wire_format(settings().numerics, model().shape.hidden_size);
   Traffic sum;
   for (int layer = 0; layer < layers(); ++layer) {
-    for (int rank = first; rank < end; ++rank) sum += traffic_of(holding(layer, rank), format);
+    for (int rank = first; rank < end; ++rank) sum += traffic_of(load_of(layer, rank), format);
   }
   return sum;
 }

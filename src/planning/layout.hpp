@@ -23,7 +23,7 @@ struct ModelSizes {
   std::int64_t state_bytes = 0;
 };
 
-/// Weighs the tensors that the config implies, and reads none. Refuses what `serve` would.
+/// Sizes the tensors that the config implies, and reads none. Refuses what `serve` would.
 ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions options, const Device& device);
 
 /// A model, spread over ranks. It refers to `model`.
@@ -38,11 +38,11 @@ class Layout {
   int shards() const { return settings().tensor_parallel_size; }
   int attention_ranks() const { return options_.attention_ranks(); }
   int ffn_ranks() const { return settings().ffn_ranks; }
-  int layers() const { return static_cast<int>(holdings_.size()); }
+  int layers() const { return static_cast<int>(loads_.size()); }
 
   // Holders are numbered as in a Placement.
   int attention_holder() const { return ffn_ranks(); }
-  const Holding& holding(int layer, int holder) const { return holdings_[layer][holder]; }
+  const HolderLoad& load_of(int layer, int holder) const { return loads_[layer][holder]; }
   std::int64_t expert_bytes(int holder) const { return expert_bytes_[holder]; }
   const StepMemory& step_memory() const { return step_memory_; }
 
@@ -53,7 +53,7 @@ class Layout {
   const ModelSizes* model_;
   ClusterOptions options_;
   placement::Placement placement_;
-  Holdings holdings_;
+  HolderLoads loads_;
   std::vector<std::int64_t> expert_bytes_;
   StepMemory step_memory_;
 };

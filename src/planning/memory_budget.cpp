@@ -11,8 +11,8 @@ namespace cleave::planning {
 namespace {
 
 constexpr int kSmallestChosenStep = 64;
-/// Resident experts leave one part in so many of their memory for the padding of rows and allocations.
-constexpr int kPaddingParts = 16;
+/// Resident experts leave a sixteenth of their memory for the padding of rows and allocations.
+constexpr int kPaddingDivisor = 16;
 
 /// On a GPU, each rank has a context, cuBLAS, workspaces, and a Fabric's windows for the larger role.
 std::int64_t gpu_reserve_bytes(const ClusterPlan& plan) {
@@ -34,7 +34,7 @@ std::string advice(const ClusterPlan& plan, const MemoryNeed& need) {
 
 /// What is left for steps and caches.
 std::int64_t spare_bytes(const ClusterPlan& plan, const MemoryNeed& need) {
-  const std::int64_t ranks = std::ssize(need.attention_shards) + std::ssize(need.ffn_parts);
+  const std::int64_t ranks = std::ssize(need.attention_shards) + std::ssize(need.ffn_partitions);
   const std::int64_t fixed_bytes = need.fixed_bytes + (need.is_gpu ? ranks * gpu_reserve_bytes(plan) : 0);
   if (need.free_bytes <= fixed_bytes) {
     throw Error("not enough memory{}: the model needs {}, and {} is free; {}, or choose a smaller model",
@@ -44,22 +44,18 @@ std::int64_t spare_bytes(const ClusterPlan& plan, const MemoryNeed& need) {
   return need.free_bytes - fixed_bytes;
 }
 
-StepMemory step_memory(const ClusterPlan& plan, const protocol::Settings& settings, ExpertLoad load) {
-  return {plan, plan.shape, settings.placement(plan.shape.layers), step_tokens(settings, plan.shape), load};
-}
-
 std::int64_t step_bytes(const StepMemory& step, const MemoryNeed& need) {
   double bytes = 0;
   for (const int shard : need.attention_shards) bytes += step.of_attention_rank(shard);
-  for (const int part : need.ffn_parts) bytes += step.of_ffn_rank(part);
-  for (const int part : need.links) bytes += step.of_link(part);
+  for (const int partition : need.ffn_partitions) bytes += step.of_ffn_rank(partition);
+  for (const int partition : need.links) bytes += step.of_link(partition);
   return std::llround(std::min(bytes, 0x1p62));
 }
 
 /// Whether no prompt can make a step outgrow what the caches leave. By default, they take at most half.
-bool is_safe_step(const ClusterPlan& plan, std::span<const MemoryNeed> needs,
-                  const protocol::Settings& settings) {
-  const StepMemory worst = step_memory(plan, settings, ExpertLoad::worst);
+bool is_safe_step(const ClusterPlan& plan, const placement::Placement& placement,
+                  std::span<const MemoryNeed> needs, const protocol::Settings& settings) {
+  const StepMemory worst(plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::worst);
   return std::ranges::all_of(needs, [&](const MemoryNeed& need) {
     const std::int64_t spare = spare_bytes(plan, need);
     const std::int64_t left = spare - step_bytes(worst, need);
@@ -108,7 +104,7 @@ std::int64_t cache_and_resident_room(const ClusterPlan& plan, const MemoryNeed& 
 std::int64_t resident_room(const ClusterPlan& plan, const MemoryNeed& need,
                            const protocol::Settings& settings) {
   const std::int64_t left = cache_and_resident_room(plan, need, settings) - settings.kv_cache_bytes;
-  return std::max<std::int64_t>(left, 0) / kPaddingParts * (kPaddingParts - 1);
+  return std::max<std::int64_t>(left, 0) / kPaddingDivisor * (kPaddingDivisor - 1);
 }
 
 void check_resident_room(const ClusterPlan& plan, const MemoryNeed& need,
@@ -140,7 +136,7 @@ std::int64_t default_cache_bytes(const ClusterPlan& plan, const MemoryNeed& need
   const std::int64_t all_experts = plan.weights.of_ffn_ranks / settings.expert_replicas;
   const std::int64_t wanted = std::min(plan.gpu_expert_bytes.value_or(all_experts), all_experts);
   const std::int64_t left = cache_and_resident_room(plan, need, settings) -
-                            ceil_div<std::int64_t>(wanted, kPaddingParts - 1) * kPaddingParts;
+                            ceil_div<std::int64_t>(wanted, kPaddingDivisor - 1) * kPaddingDivisor;
   const std::int64_t least =
       plan.gpu_expert_bytes ? 1 : std::max(room / 4, full_context_bytes(plan.shape, settings));
   return std::min(most, std::max(left, least));
@@ -148,12 +144,14 @@ std::int64_t default_cache_bytes(const ClusterPlan& plan, const MemoryNeed& need
 
 }  // namespace
 
-void fit_to_memory(const ClusterPlan& plan, std::span<const MemoryNeed> needs, protocol::Settings& settings) {
+void fit_to_memory(const ClusterPlan& plan, const placement::Placement& placement,
+                   std::span<const MemoryNeed> needs, protocol::Settings& settings) {
   int& tokens = settings.batch.tokens;
-  while (!plan.is_step_given && tokens > kSmallestChosenStep && !is_safe_step(plan, needs, settings))
+  while (!plan.is_step_given && tokens > kSmallestChosenStep &&
+         !is_safe_step(plan, placement, needs, settings))
     tokens /= 2;
 
-  const StepMemory step = step_memory(plan, settings, ExpertLoad::even);
+  const StepMemory step(plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::even);
   std::int64_t cache_bytes = std::numeric_limits<std::int64_t>::max();
   for (const MemoryNeed& need : needs) {
     const std::int64_t room = cache_room(plan, need, settings, step);
@@ -170,8 +168,10 @@ std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need,
   return std::min(room, plan.gpu_expert_bytes.value_or(room));
 }
 
-void check_memory(const ClusterPlan& plan, const MemoryNeed& need, const protocol::Settings& settings) {
-  cache_room(plan, need, settings, step_memory(plan, settings, ExpertLoad::even));
+void check_memory(const ClusterPlan& plan, const placement::Placement& placement, const MemoryNeed& need,
+                  const protocol::Settings& settings) {
+  cache_room(plan, need, settings,
+             {plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::even});
 }
 
 }  // namespace cleave::planning

@@ -43,7 +43,7 @@ Time longer(const Time& first, const Time& second) {
   return first.seconds() >= second.seconds() ? first : second;
 }
 
-/// The chance that no more than 0, 1, ... of `trials` succeed.
+/// The binomial CDF: the chance that at most 0, 1, ... of `trials` succeed.
 std::vector<double> binomial_at_most(int trials, double chance) {
   std::vector<double> at_most(trials + 1, 1);
   for (int trial = 0; trial < trials; ++trial) {
@@ -67,7 +67,7 @@ class MicroBatchTimer {
         sequences_(std::max(1.0, 1.0 * step.sequences / ubatches)) {}
 
   /// From its first layer to its last, if it never has to queue.
-  Time journey() const {
+  Time latency() const {
     Time time = replica_time() + link_time(remote_traffic().total());
     for (int layer = 0; layer < layout_.layers(); ++layer) {
       Time slowest;
@@ -75,9 +75,9 @@ class MicroBatchTimer {
       for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
         slowest = longer(slowest, expert_time(layer, rank, tokens_));
         if (rank >= first_remote_rank())
-          messages += 1 - std::pow(1 - layout_.holding(layer, rank).rows, tokens_);
+          messages += 1 - std::pow(1 - layout_.load_of(layer, rank).rows, tokens_);
       }
-      time += bad_luck(layer) * slowest;
+      time += imbalance(layer) * slowest;
       time += {Limit::link_latency, std::min(messages, 1.0) * hardware_.round_trip_microseconds * 1e-6};
     }
     return time;
@@ -157,27 +157,27 @@ class MicroBatchTimer {
 
   Time expert_time(int index, int holder, double tokens) const {
     const placement::ExpertLayer& layer = model_.shape.layers[index];
-    const Holding& part = layout_.holding(index, holder);
+    const HolderLoad& held = layout_.load_of(index, holder);
     const std::vector<std::int64_t>& sizes = model_.expert_bytes[index];
     const double chosen_bytes =
-        part.experts * scheduler::chance_of_use(layer, tokens) * static_cast<double>(sizes.front());
+        held.experts * scheduler::chance_of_use(layer, tokens) * static_cast<double>(sizes.front());
     const double shared_bytes =
-        std::min(tokens * part.shared_routes, 1.0) * static_cast<double>(sizes.back());
-    const double chosen_products = tokens * part.chosen_routes * layer.expert_parameters;
-    const double shared_products = tokens * part.shared_routes * layer.shared_parameters;
+        std::min(tokens * held.shared_routes, 1.0) * static_cast<double>(sizes.back());
+    const double chosen_multiply_adds = tokens * held.chosen_routes * layer.expert_parameters;
+    const double shared_multiply_adds = tokens * held.shared_routes * layer.shared_parameters;
     if (holder == layout_.attention_holder() && layout_.ffn_ranks() > 0)
-      return attention_time(chosen_bytes + shared_bytes, chosen_products + shared_products);
+      return attention_time(chosen_bytes + shared_bytes, chosen_multiply_adds + shared_multiply_adds);
     return work_time(Limit::expert_memory, chosen_bytes + shared_bytes, Limit::expert_arithmetic,
-                     chosen_products + shared_products);
+                     chosen_multiply_adds + shared_multiply_adds);
   }
 
-  /// A layer waits for the rank that happens to have the most of the chosen experts. This is how many that
-  /// is, over how many the largest rank has on average.
-  double bad_luck(int layer) const {
+  /// Expert imbalance: a layer waits for the rank that happens to have the most of the chosen experts. This
+  /// is the expected ratio of that number to the average of the largest rank.
+  double imbalance(int layer) const {
     const double chance = scheduler::chance_of_use(model_.shape.layers[layer], tokens_);
     std::vector<double> all_at_most;
     for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
-      const std::vector<double> at_most = binomial_at_most(layout_.holding(layer, rank).experts, chance);
+      const std::vector<double> at_most = binomial_at_most(layout_.load_of(layer, rank).experts, chance);
       all_at_most.resize(std::max(all_at_most.size(), at_most.size()), 1);
       std::ranges::transform(at_most, all_at_most, all_at_most.begin(), std::multiplies{});
     }
@@ -207,7 +207,7 @@ Rate estimate_rate(const Layout& layout, const Hardware& hardware, RankLayout ra
   Rate best;
   for (int ubatches = settings.ubatches > 0 ? most : 1; ubatches <= most; ++ubatches) {
     const MicroBatchTimer timer(layout, hardware, rank_layout, step, ubatches);
-    const Time time = longer(timer.journey(), ubatches * timer.load());
+    const Time time = longer(timer.latency(), ubatches * timer.load());
     const double tokens_per_second = 1.0 * step.replicas * step.tokens / time.seconds();
     if (tokens_per_second > best.tokens_per_second) best = {tokens_per_second, time.largest_part()};
   }

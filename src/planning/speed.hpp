@@ -5,7 +5,8 @@
 
 #include "planning/layout.hpp"
 
-// Upper bounds on speed: any piece of work takes as long as its bytes or its arithmetic, whichever is longer.
+// A roofline model, which gives upper bounds on speed: any piece of work takes as long as its bytes or its
+// arithmetic, whichever is longer.
 namespace cleave::planning {
 
 /// One machine. All are alike.

@@ -25,28 +25,28 @@ double tokens_in_slots(const placement::ExpertLayer& layer, exchange::wire::Form
   return static_cast<double>(transport::Channel::kSlots * std::max<std::int64_t>(chunk_tokens, 1));
 }
 
-/// The operands and activations for one token of each attention rank. A holder runs a whole item at once, or
-/// one expert for the items of all its `peers`.
-double expert_scratch_floats(const placement::ExpertLayer& layer, const Holding& holding, int hidden_size,
+/// An expert's inputs and activations, for one token of each attention rank. A holder runs a whole item at
+/// once, or one expert for the items of all its `peers`.
+double expert_scratch_floats(const placement::ExpertLayer& layer, const HolderLoad& held, int hidden_size,
                              int peers, ExpertLoad load) {
   const double matrices = 3.0 * std::max(hidden_size, 1);
   const double width = layer.expert_parameters / matrices;
   const double shared_width = layer.shared_parameters / matrices;
   const double of_item =
-      holding.rows * hidden_size + holding.chosen_routes * width + holding.shared_routes * shared_width;
+      held.rows * hidden_size + held.chosen_routes * width + held.shared_routes * shared_width;
   const double chance = load == ExpertLoad::even ? scheduler::chance_of_use(layer, 1) : 1;
-  const double of_expert = std::max(holding.experts > 0 ? chance * (hidden_size + width) : 0,
-                                    holding.shared_routes * (hidden_size + shared_width));
+  const double of_expert = std::max(held.experts > 0 ? chance * (hidden_size + width) : 0,
+                                    held.shared_routes * (hidden_size + shared_width));
   return std::max(of_item, peers * of_expert);
 }
 
-/// What the ranks of a replica swap: all tokens before attention, and all heads after it.
+/// The buffers of tensor parallelism: all tokens before attention, and all heads after it.
 double swapped_bytes(const protocol::Settings& settings, const models::ModelShape& shape, double own_tokens) {
   const int shards = settings.tensor_parallel_size;
   if (shards == 1) return 0;
   const double own_of_ubatch = own_tokens / std::max(settings.ubatches, 1);
   const double gathered = own_tokens * shards * shape.hidden_size;
-  const double heads = 2.5 * own_of_ubatch * shape.head_cols;  // before the swap, after it, and as operands
+  const double heads = 2.5 * own_of_ubatch * shape.head_cols;  // before the all-to-all, after it, and packed
   return (gathered + heads) * kFloatBytes +
          0.5 * (shards - 1) * static_cast<double>(ranks::peer_window_bytes(shape));
 }
@@ -62,29 +62,29 @@ StepMemory::StepMemory(const ClusterOptions& options, const models::ModelShape& 
                        const placement::Placement& placement, int tokens, ExpertLoad load)
     : expert_scratch_(placement.ffn_ranks() + 1), slots_(placement.ffn_ranks() + 1) {
   const protocol::Settings& settings = options.settings;
-  const exchange::wire::Format format = settings.wire_format(shape.hidden_size);
+  const exchange::wire::Format format = protocol::wire_format(settings.numerics, shape.hidden_size);
   const double own_tokens =
       1.0 * ceil_div(tokens, settings.tensor_parallel_size) * steps_kept(settings, load);
 
-  const Holdings holdings = holdings_of(shape.layers, placement, load);
+  const HolderLoads loads = holder_loads(shape.layers, placement, load);
   for (int index = 0; index < placement.layers(); ++index) {
     const placement::ExpertLayer& layer = shape.layers[index];
     const double under_way = placement.holds(placement.attention_holder(), index, 0)
                                  ? own_tokens
                                  : std::min(own_tokens, tokens_in_slots(layer, format, options.window_bytes));
     for (int holder = 0; holder <= placement.attention_holder(); ++holder) {
-      const Holding& holding = holdings[index][holder];
+      const HolderLoad& held = loads[index][holder];
       const int peers = holder == placement.attention_holder() ? 1 : options.attention_ranks();
-      const double floats = expert_scratch_floats(layer, holding, shape.hidden_size, peers, load);
+      const double floats = expert_scratch_floats(layer, held, shape.hidden_size, peers, load);
       expert_scratch_[holder] = std::max(expert_scratch_[holder], under_way * floats * kFloatBytes);
-      slots_[holder] = std::max(slots_[holder], under_way * traffic_of(holding, format).total());
+      slots_[holder] = std::max(slots_[holder], under_way * traffic_of(held, format).total());
     }
   }
 
   const double ubatch_floats = own_tokens * static_cast<double>(shape.ubatch_cols());
   const int block_rows = options.device == DeviceKind::cuda ? kGpuBlockRows : kCpuBlockRows;
   const double block_floats =
-      1.5 * std::min(tokens, block_rows) * shape.costs.scratch_cols;  // with their operands
+      1.5 * std::min(tokens, block_rows) * shape.costs.scratch_cols;  // with their packed copies
   attention_ = (ubatch_floats + block_floats) * kFloatBytes + swapped_bytes(settings, shape, own_tokens) +
                expert_scratch_.back() + slots_.back();
   logits_ =

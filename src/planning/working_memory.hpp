@@ -5,19 +5,19 @@
 #include <vector>
 
 #include "planning/cluster_plan.hpp"
-#include "planning/holding.hpp"
+#include "planning/expert_load.hpp"
 
 // The one estimate of what a cluster needs besides its weights and caches. `plan` prints it, and the start
 // checks it.
 namespace cleave::planning {
 
-/// With its tokenizer.
+/// The front end's process, with its tokenizer.
 constexpr std::int64_t kFrontEndBytes = 64 * kMiB;
 
 /// A rank's process at rest. Each thread has a workspace, of one huge page.
 constexpr std::int64_t process_bytes(int threads) { return (14 + 2 * std::max(threads, 1)) * kMiB; }
 
-/// The most that a step can have.
+/// The most tokens that a step can have.
 int step_tokens(const protocol::Settings& settings, const models::ModelShape& shape);
 
 /// The bytes that full steps touch, and that then stay resident.
@@ -28,10 +28,10 @@ class StepMemory {
 
   /// Its scratch, its own experts' scratch, and its half of the windows within its replica.
   double of_attention_rank(int shard) const { return attention_ + (shard == 0 ? logits_ : 0); }
-  double of_ffn_rank(int part) const { return expert_scratch_[part]; }
-  /// The slots between one attention rank and an FFN rank. Shared memory has one copy of them, and any other
-  /// link has one at each end.
-  double of_link(int part) const { return slots_[part]; }
+  double of_ffn_rank(int partition) const { return expert_scratch_[partition]; }
+  /// The exchange buffers between one attention rank and an FFN rank. Shared memory has one copy of them, and
+  /// any other link has one at each end.
+  double of_link(int partition) const { return slots_[partition]; }
 
  private:
   double attention_ = 0;

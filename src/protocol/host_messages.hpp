@@ -9,11 +9,11 @@
 #include "base/host.hpp"
 #include "protocol/messages.hpp"
 
-// The messages between the front end and the launcher of another host, in the order of a join.
+// The messages between the front end and another host's agent, in the order of a join.
 namespace cleave::protocol {
 
-/// Goes up with any change to these messages, to those of ranks, or to the rows on the wire.
-constexpr int kVersion = 5;
+/// Raise it with any change to a control message, or to the wire format of the exchange.
+constexpr int kVersion = 6;
 
 constexpr double heartbeat_period_seconds(double rank_timeout_seconds) {
   return std::min(rank_timeout_seconds / 8, 1.0);
@@ -44,7 +44,7 @@ using InstructionSets = std::vector<std::string>;
 struct HostFacts {
   std::string name;
   std::string ip;      // of its end of the link
-  std::string beacon;  // a Mailbox, which only its own machine can reach
+  std::string beacon;  // the name of a Unix socket, which only its own machine can reach
   InstructionSets instruction_sets;
   int cores = 1;
   std::vector<int> numa_nodes;
@@ -55,21 +55,22 @@ struct HostFacts {
   bool has_rdma = false;
 };
 
+/// A host asks to join, with ranks of one role.
 struct Offer {
   Role role = Role::ffn;
-  int ranks = 0;           // 0 is all that are missing
-  std::vector<int> parts;  // that its ranks had before, and if they are FFN ranks, may still hold
+  int ranks = 0;                // 0 is all that are missing
+  std::vector<int> partitions;  // that its ranks had before, and may still have loaded
   HostFacts host;
   Fingerprint fingerprint;
 };
 
 /// The offer is taken.
 struct Admission {
-  std::string ranks;       // for the log
-  std::vector<int> parts;  // one for each
+  std::string ranks;            // for the log
+  std::vector<int> partitions;  // one for each rank
 };
 
-/// Which of these beacons is the first that you can reach?
+/// Finds out which hosts share a machine: the host answers with the first beacon that it can reach.
 struct Probe {
   std::vector<std::string> beacons;
 };
@@ -82,7 +83,7 @@ struct Start {
   Assignment assignment;
 };
 
-/// Kill this rank.
+/// Tells a host to kill a rank.
 struct Stop {
   RankId rank = 0;
 };

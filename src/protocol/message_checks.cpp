@@ -20,14 +20,14 @@ void require(bool holds, const char* field) {
   if (!holds) throw Error("a control message has a bad {}", field);
 }
 
-/// False for a NaN too.
+/// Fails for a NaN too.
 template <typename Number>
 void require_between(Number value, std::type_identity_t<Number> least, std::type_identity_t<Number> most,
                      const char* field) {
   require(value >= least && value <= most, field);
 }
 
-/// It goes into logs and labels.
+/// Names go into logs and metric labels, so they must be short and printable.
 void require_name(const std::string& name, const char* field) {
   constexpr std::size_t kLongestName = 256;
   const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
@@ -89,11 +89,6 @@ void check_fields(const Settings& settings) {
   require_between(settings.tensor_parallel_size, 1, kMaxRanks, "number of shards");
   require_between(settings.ffn_ranks, 0, kMaxRanksPerRole, "number of FFN ranks");
   require_between(settings.expert_replicas, 1, std::max(settings.ffn_ranks, 1), "number of replicas");
-  for (const std::int64_t size : {std::ssize(settings.ffn_shares), std::ssize(settings.ffn_machines)})
-    require(size == 0 || size == settings.ffn_ranks, "placement");
-  for (const double share : settings.ffn_shares) require_between(share, 1e-100, 1e100, "share");
-  for (const int machine : settings.ffn_machines)
-    require_between(machine, 0, settings.ffn_ranks - 1, "machine");
   require(settings.batch.sequences > 0 && settings.batch.tokens > 0, "batch limit");
   require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of stages");
   require_between(settings.kv_cache_bytes, 0, std::numeric_limits<std::int64_t>::max(), "cache size");
@@ -113,11 +108,13 @@ void check_fields(const transport::FabricMember& fabric) {
 void check_fields(const Assignment& assignment) {
   const Settings& settings = assignment.settings;
   check_fields(settings);
-  const int parts = assignment.role == Role::ffn ? settings.ffn_ranks : settings.tensor_parallel_size;
-  require_between(assignment.part, 0, parts - 1, "part");
-  require_between(assignment.threads, 0, kMaxRanks, "number of threads");
+  require(assignment.placement.ffn_ranks() == settings.ffn_ranks, "placement");
+  require_between(assignment.shard, 0, settings.tensor_parallel_size - 1, "shard");
+  if (assignment.role == Role::ffn)
+    require_between(assignment.partition, 0, settings.ffn_ranks - 1, "partition");
+  require_between(assignment.device.threads, 0, kMaxRanks, "number of threads");
   require_between(assignment.numa_node.value_or(0), 0, kMaxRanks, "NUMA node");
-  require(assignment.gpu ? *assignment.gpu >= 0 : !assignment.fabric, "GPU");
+  require(assignment.device.gpu ? *assignment.device.gpu >= 0 : !assignment.fabric, "GPU");
   if (assignment.fabric) check_fields(*assignment.fabric);
 }
 
@@ -175,7 +172,7 @@ void check_fields(const Welcome& welcome) {
 void check_fields(const Offer& offer) {
   const HostFacts& host = offer.host;
   require_between(offer.ranks, 0, kMaxRanks, "number of ranks");
-  require(std::ssize(offer.parts) <= kMaxRanks, "number of ranks");
+  require(std::ssize(offer.partitions) <= kMaxRanks, "number of ranks");
   for (const std::string* name : {&host.name, &host.ip, &host.beacon}) require_name(*name, "name");
   for (const std::string& isa : host.instruction_sets) require_name(isa, "name");
   require_between(host.cores, 1, kMaxRanks, "number of cores");
@@ -189,6 +186,24 @@ void check_fields(const Offer& offer) {
   }
 }
 
+void check_chunk(const StepPlan::Chunk& chunk, int vocab_size, const cache::CacheCapacity& cache) {
+  const cache::SequenceBlocks& blocks = chunk.blocks;
+  const std::int64_t tokens = std::ssize(chunk.tokens);
+  require(tokens > 0 && chunk.outputs >= 0 && chunk.outputs <= tokens, "number of tokens");
+  require_between<std::int64_t>(chunk.first_position, 0,
+                                std::ssize(blocks.pages) * cache.page_tokens - tokens, "position");
+  require_tokens(chunk.tokens, vocab_size);
+  for (const int page : blocks.pages) require_between(page, 0, cache.pages - 1, "page");
+  require(blocks.state_slot.has_value() == (cache.state_slots > 0), "state slot");
+  const auto check_slot = [&](int slot) { require_between(slot, 0, cache.state_slots - 1, "state slot"); };
+  if (blocks.state_slot) check_slot(*blocks.state_slot);
+  if (blocks.resumes_from) check_slot(*blocks.resumes_from);
+  for (const cache::StateSnapshot& snapshot : blocks.snapshots) {
+    check_slot(snapshot.from);
+    check_slot(snapshot.to);
+  }
+}
+
 void check_any(const auto& message) {
   std::visit([](const auto& kind) { check_fields(kind); }, message);
 }
@@ -198,5 +213,13 @@ void check_any(const auto& message) {
 void check(const Command& command) { check_any(command); }
 void check(const Report& report) { check_any(report); }
 void check(const HostMessage& message) { check_any(message); }
+
+void check(const StepPlan& plan, int vocab_size, const cache::CacheCapacity& cache) {
+  require(!plan.ubatches.empty(), "step");
+  for (const std::vector<StepPlan::Chunk>& ubatch : plan.ubatches) {
+    require(!ubatch.empty(), "micro-batch");
+    for (const StepPlan::Chunk& chunk : ubatch) check_chunk(chunk, vocab_size, cache);
+  }
+}
 
 }  // namespace cleave::protocol

@@ -13,7 +13,7 @@
 #include "transport/fabric.hpp"
 #include "transport/mailbox.hpp"
 
-// The messages between the front end and a rank. Rows never travel here.
+// The control plane between the front end and a rank. Activations never travel here, but in the exchange.
 namespace cleave::protocol {
 
 enum class Role { attention, ffn };
@@ -22,38 +22,40 @@ enum class Transport { shm, tls, ucx, nvshmem };
 /// A rank's number in the whole cluster: the planned FFN ranks, the attention ranks, and then added FFN
 /// ranks.
 using RankId = int;
-/// Never used twice, so that nothing that is late can be taken for news of a later link.
+/// Never reused, so that a late message cannot be taken for one about a newer link.
 using LinkId = std::uint64_t;
 
-/// A rank's first command.
+/// A rank's first command: what it is, what it loads, and what it runs on.
 struct Assignment {
   RankId id = 0;
   Role role = Role::attention;
-  int part = 0;     // an attention rank's shard, or an FFN rank's number in the Placement
-  int threads = 0;  // 0 is the cores that it may use
+  int shard = 0;      // of an attention rank, in its tensor-parallel group
+  int partition = 0;  // of an FFN rank: its number as a holder in `placement`
+  Settings settings;
+  placement::Placement placement;
+  DeviceConfig device;
   std::optional<int> numa_node;
   std::string ucx_ip;  // empty while none of its links is over UCX
-  Settings settings;
-  std::optional<int> gpu;  // among those that its host sees
   std::optional<transport::FabricMember> fabric;
-  std::string instruction_set;  // empty on a GPU
+
+  ExpertConfig expert_config() const { return {settings.model, settings.numerics, placement, device}; }
 };
 
-/// Be reachable over UCX at this address, and tell your Endpoints again.
+/// Tells a rank to listen for UCX at this address, and to send its Endpoints again.
 struct Listen {
   std::string ucx_ip;
 };
 
-/// One end of a link between two ranks. The end that answers is opened first. The other then sends an empty
-/// message, and the link is proven when that comes back.
+/// Tells a rank to open its end of a link to another. The acceptor opens first. The initiator then sends an
+/// empty message, and the link is up when that handshake comes back.
 struct Connect {
   LinkId id = 0;
-  bool asks = false;
+  bool initiates = false;
   Transport transport = Transport::shm;
   Role peer_role = Role::ffn;
-  int peer_part = 0;
-  /// The other end's mailbox, UCX address or TLS endpoint. For the end of a TLS link that answers, its own
-  /// IP.
+  int peer_shard = 0;
+  int peer_partition = 0;
+  /// The other end's mailbox, UCX address or TLS endpoint. For a TLS acceptor, its own IP.
   std::string address;
   transport::LinkKey key{};
   std::int64_t window_bytes = 0;
@@ -64,7 +66,7 @@ struct Disconnect {
   std::optional<LinkId> id;  // none is all
 };
 
-/// Gets a Heartbeat at once, and a Status when the rank has next looked at its links.
+/// A rank answers with a Heartbeat at once, and with a Status after its current piece of work.
 struct Poll {
   double asked_at = 0;  // on the front end's clock
   bool wants_spans = false;
@@ -100,7 +102,7 @@ struct Endpoints {
   std::string fabric_id;
 };
 
-/// An attention rank's KV cache.
+/// The size of an attention rank's KV cache.
 struct CacheSize {
   int pages = 0;
   std::int64_t page_bytes = 0;  // over all layers
@@ -111,6 +113,7 @@ struct CacheSize {
   std::int64_t bytes() const { return pages * page_bytes + state_slots * state_bytes; }
 };
 
+/// A rank has loaded its weights. The front end checks their hashes before it is linked.
 struct Loaded {
   std::string device;
   int threads = 0;
@@ -120,18 +123,18 @@ struct Loaded {
   std::vector<std::string> changed_shards;  // among those, since its host's command started
 };
 
-/// What a rank has read since it loaded, for an expert that is to become resident.
+/// The hashes of an expert that a rank has read since it loaded, to make it resident.
 struct LateWeights {
   std::vector<checkpoint::ShardHashes> weights;
 };
 
 struct LinkEvent {
-  enum class State { opened, proven, broken };
+  enum class State { opened, up, broken };
 
   LinkId id = 0;
   State state = State::broken;
   std::string cause;
-  std::string endpoint;  // of an end that has opened, as its Channel gives it
+  std::string endpoint;  // where an end that has opened can be reached
 };
 
 struct Status {
@@ -151,8 +154,8 @@ struct Status {
   std::vector<Span> spans;
 };
 
-/// Sent after each step. So that the front end knows whom to suspect of a death, it is also sent before a
-/// step in which requests begin, and when there is no next step.
+/// Sent after each step. It is also sent before a step in which requests begin, and when the rank goes idle,
+/// so that the front end knows which requests were running if the rank crashes.
 struct Updates {
   std::vector<std::pair<RequestId, GenerationUpdate>> requests;
   std::vector<RequestId> begun;
@@ -161,7 +164,7 @@ struct Updates {
   bool goes_idle = false;
 };
 
-/// It has had a SIGTERM.
+/// The sender has had a SIGTERM, and asks to hand over its work.
 struct Leaving {};
 
 /// A rank's last report. With no cause it is from the rank's host, which has seen it begin to die.
@@ -179,7 +182,7 @@ using Report = std::variant<Heartbeat, Endpoints, Loaded, LinkEvent, Status, Upd
 
 std::string encode(const Command& command);
 std::string encode(const Report& report);
-// These throw an Error unless every field is within what its meaning allows.
+// These throw an Error for a malformed message, or for a field that is out of range.
 Command decode_command(std::string_view message);
 Report decode_report(std::string_view message);
 

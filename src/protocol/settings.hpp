@@ -1,13 +1,14 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/checkpoint.hpp"
 #include "exchange/wire.hpp"
 #include "layers/weight_loader.hpp"
+#include "placement/placement.hpp"
 #include "scheduler/micro_batching.hpp"
 
 namespace cleave::protocol {
@@ -15,12 +16,13 @@ namespace cleave::protocol {
 /// Where the model is, and how to read it.
 struct ModelSource {
   std::string folder;
-  std::string overrides;  // a JSON object, or empty
+  std::string overrides;  // --hf-overrides: a JSON object, or empty
   bool dummy_weights = false;
-  // What the folder held when its command started. A rank refuses to load anything else.
-  std::map<std::string, std::string> config_values;  // each key's, as JSON
+  // The folder's contents, pinned when the command started. A rank refuses to load anything else.
+  std::map<std::string, std::string> config_values;  // each key's value, as JSON
   checkpoint::ShardStamps shard_stamps;
 
+  bool operator==(const ModelSource&) const = default;
   bool is_pinned(const std::string& shard, FileStamp stamp) const {
     return shard_stamps.contains(shard) && shard_stamps.at(shard) == stamp;
   }
@@ -32,42 +34,59 @@ struct ModelSource {
   }
 };
 
-/// Replicas, ranks in a replica, or FFN ranks.
+/// The limit on replicas, on the ranks of one replica, and on FFN ranks.
 constexpr int kMaxRanksPerRole = 256;
 
-/// What all ranks must agree on. The front end owns it and tells each rank.
+/// The engine's configuration. The front end owns it, and sends it to each rank.
 struct Settings {
   ModelSource model;
   layers::Numerics numerics;
   int tensor_parallel_size = 1;  // attention ranks in each replica
   int ffn_ranks = 1;
   int expert_replicas = 1;
-  placement::Shares ffn_shares;
-  std::vector<int> ffn_machines;  // as in a PlacementOptions
   bool shared_experts_on_ffn = false;
   scheduler::BatchLimits batch{.sequences = 256, .tokens = 2048};
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
   std::int64_t kv_cache_bytes = 0;  // for each replica; 0 leaves it to the front end
   bool prefix_caching = true;
   bool enforce_eager = false;  // no CUDA graphs
-  int ubatches = 0;            // 0 is chosen for each step
+  int ubatches = 0;            // micro-batches in a step; 0 chooses for each step
   scheduler::MicroBatchSplit ubatch_split = scheduler::MicroBatchSplit::token;
-  double ffn_cores_per_core = 0;  // as in StepCosts
-  /// For grammars: by id, and empty for a special token. Only a replica's first rank is told.
+  double ffn_cores_per_core = 0;  // see scheduler::StepCosts
+  /// The vocabulary for grammars, by token id, and empty for a special token. Only a leader is sent it.
   std::vector<std::string> token_bytes;
-  /// By layer, or empty: how many experts are resident. Each attention rank is told its own.
+  /// How many experts of each layer this attention rank keeps on its GPU. Empty if it keeps none.
   std::vector<int> resident_slots;
 
+  /// With equal shares. The front end adds what it learns of the hosts.
   placement::PlacementOptions placement_options() const {
-    return {ffn_ranks, expert_replicas, shared_experts_on_ffn, ffn_shares, ffn_machines};
-  }
-  placement::Placement placement(const std::vector<placement::ExpertLayer>& layers) const {
-    return {layers, placement_options()};
-  }
-
-  exchange::wire::Format wire_format(int hidden_size) const {
-    return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.uses_hadamard()};
+    return {ffn_ranks, expert_replicas, shared_experts_on_ffn};
   }
 };
+
+/// What a rank computes on.
+struct DeviceConfig {
+  int threads = 0;              // 0 is the cores that it may use
+  std::optional<int> gpu;       // among those that its host sees
+  std::string instruction_set;  // empty on a GPU
+  bool uses_graphs = true;
+
+  bool operator==(const DeviceConfig&) const = default;
+};
+
+/// All that an FFN rank is built from, but for its partition. So a rank whose ExpertConfig equals that of a
+/// new front end may keep the experts that it has loaded.
+struct ExpertConfig {
+  ModelSource model;
+  layers::Numerics numerics;
+  placement::Placement placement;
+  DeviceConfig device;
+
+  bool operator==(const ExpertConfig&) const = default;
+};
+
+inline exchange::wire::Format wire_format(const layers::Numerics& numerics, int hidden_size) {
+  return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.uses_hadamard()};
+}
 
 }  // namespace cleave::protocol

@@ -22,23 +22,23 @@ std::string describe_overflow(int position, DType dtype) {
 
 AttentionRank::AttentionRank(const models::Architecture& architecture,
                              const checkpoint::Checkpoint& checkpoint, Device& device,
-                             const protocol::Settings& settings, RankIo io)
-    : Rank(io, device, architecture.shape().layers),
+                             const protocol::Assignment& assignment, RankIo io)
+    : Rank(io, device, architecture.shape().layers, assignment.placement),
       device_(device),
-      settings_(settings),
+      settings_(assignment.settings),
       grammars_(std::move(settings_.token_bytes)),
-      runner_(architecture, checkpoint, device, settings, 0, profiler()),
-      scheduler_(settings.batch, {runner_.cache_size().pages, runner_.shape().cache.page_tokens,
-                                  runner_.cache_size().state_slots, settings.prefix_caching}) {}
+      runner_(architecture, checkpoint, device, assignment, profiler()),
+      scheduler_(settings_.batch, {runner_.cache_size().pages, runner_.shape().cache.page_tokens,
+                                   runner_.cache_size().state_slots, settings_.prefix_caching}) {}
 
 bool AttentionRank::work() {
   if (!runner_.is_running()) {
-    obey_commands();  // only between steps, so that no cancellation frees a page in use
+    handle_commands();  // only between steps, so that no cancellation frees a page in use
     const std::vector<scheduler::Scheduler::Slice> slices = schedule();
     if (std::exchange(is_busy_, !slices.empty()) && slices.empty())
       front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
     if (slices.empty()) return runner_.advance();
-    announce(slices);
+    report_begun(slices);
     start(plan(slices));
   }
   const bool advanced = runner_.advance();
@@ -46,7 +46,7 @@ bool AttentionRank::work() {
   return advanced;
 }
 
-void AttentionRank::describe(protocol::Status& status) {
+void AttentionRank::report_metrics(protocol::Status& status) {
   Activity& activity = status.activity;
   activity.running_requests = scheduler_.running();
   activity.waiting_requests = static_cast<int>(requests_.size()) - activity.running_requests;
@@ -54,14 +54,14 @@ void AttentionRank::describe(protocol::Status& status) {
     activity.waiting_requests += std::holds_alternative<protocol::Submit>(command) ? 1 : 0;
   activity.cache_use = 1 - 1.0 * cache().free_pages() / cache_size().pages;
   activity.preemptions = static_cast<std::int64_t>(
-      scheduler_.preemptions() - std::exchange(described_preemptions_, scheduler_.preemptions()));
-  runner_.describe(status);
+      scheduler_.preemptions() - std::exchange(reported_preemptions_, scheduler_.preemptions()));
+  runner_.report_metrics(status);
 }
 
-void AttentionRank::obey_commands() {
+void AttentionRank::handle_commands() {
   for (protocol::Command& command : std::exchange(commands_, {})) {
     if (auto* submit = std::get_if<protocol::Submit>(&command)) admit(std::move(*submit));
-    if (const auto* cancel = std::get_if<protocol::Cancel>(&command)) forget(cancel->id);
+    if (const auto* cancel = std::get_if<protocol::Cancel>(&command)) remove(cancel->id);
   }
 }
 
@@ -76,16 +76,16 @@ void AttentionRank::admit(protocol::Submit submit) {
                                                    cache_size().max_model_len, &grammars_)
                                       .first->second;
     scheduler_.add(submit.id, request.prefix(), request.next_position());
-    yet_to_begin_.insert(submit.id);
+    not_begun_.insert(submit.id);
   } catch (const Error& error) {
     front_end().send(protocol::Updates{
         {{submit.id, {.finish = FinishReason::error, .error = error.what()}}}, {}, last_admitted_});
   }
 }
 
-void AttentionRank::forget(RequestId id) {
+void AttentionRank::remove(RequestId id) {
   if (requests_.erase(id) > 0) scheduler_.remove(id);
-  yet_to_begin_.erase(id);
+  not_begun_.erase(id);
 }
 
 std::vector<scheduler::Scheduler::Slice> AttentionRank::schedule() {
@@ -99,15 +99,15 @@ std::vector<scheduler::Scheduler::Slice> AttentionRank::schedule() {
   return slices;
 }
 
-void AttentionRank::announce(std::span<const scheduler::Scheduler::Slice> step) {
+void AttentionRank::report_begun(std::span<const scheduler::Scheduler::Slice> step) {
   protocol::Updates updates{.last_admitted = last_admitted_};
   for (const scheduler::Scheduler::Slice& slice : step) {
-    if (yet_to_begin_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
+    if (not_begun_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
   }
   if (!updates.begun.empty()) front_end().send(std::move(updates));
 }
 
-StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Slice> step) {
+protocol::StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Slice> step) {
   int tokens = 0;
   for (const scheduler::Scheduler::Slice& slice : step) tokens += slice.tokens;
   const models::ModelShape& shape = runner_.shape();
@@ -116,30 +116,32 @@ StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Slice> step) 
   const int wanted =
       settings_.ubatches > 0 ? settings_.ubatches : scheduler::choose_ubatch_count(tokens, costs);
 
-  StepPlan plan;
+  protocol::StepPlan plan;
   std::optional<RequestId> last_id;
   for (const std::vector<scheduler::Scheduler::Slice>& part :
        scheduler::split_step(step, wanted, settings_.ubatch_split)) {
-    std::vector<StepPlan::Piece>& ubatch = plan.ubatches.emplace_back();
+    std::vector<protocol::StepPlan::Chunk>& ubatch = plan.ubatches.emplace_back();
     for (const auto& [id, first_position, count, blocks] : part) {
       RequestState& request = requests_.at(id);
-      request.note_start(first_position);
+      request.record_start(first_position);
       const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
       const std::span ids = request.tokens().subspan(first_position, count);
       ubatch.push_back({{ids.begin(), ids.end()}, first_position, outputs, *blocks});
       if (std::exchange(last_id, id) == id)
-        ubatch.back().blocks.resumes_from.reset();  // the micro-batch before has
+        ubatch.back().blocks.resumes_from.reset();  // an earlier micro-batch restores the snapshot
       owner_of_output_.insert(owner_of_output_.end(), outputs, id);
     }
   }
   return plan;
 }
 
-void AttentionRank::start(StepPlan plan) {
+void AttentionRank::start(protocol::StepPlan plan) {
   if (exchange::PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
-    plan_words_ = encode(plan);
-    plan_length_ = static_cast<int>(plan_words_.size());
-    peers.broadcast({&plan_length_, 1});
+    const std::string message = encode(plan);
+    plan_bytes_ = static_cast<int>(message.size());
+    plan_words_.assign(ceil_div(message.size(), sizeof(int)), 0);
+    message.copy(reinterpret_cast<char*>(plan_words_.data()), message.size());
+    peers.broadcast({&plan_bytes_, 1});
     peers.broadcast(plan_words_);
   }
   runner_.start(std::move(plan));
@@ -151,8 +153,8 @@ void AttentionRank::sample(layers::MicroBatch& ubatch, std::span<const RequestId
   for (int first = 0; first < ubatch.rows(); first += kLogitRows) {
     const int rows = std::min(kLogitRows, ubatch.rows() - first);
     runner_.logits(ubatch, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
-    const std::vector<TokenId> drawn = sample_on_device(owners.subspan(first, rows));
-    if (drawn.empty()) {
+    const std::vector<TokenId> sampled = sample_on_device(owners.subspan(first, rows));
+    if (sampled.empty()) {
       host_logits_.resize(rows * vocab_size);
       device_.download(logits_, host_logits_);
     }
@@ -161,26 +163,26 @@ void AttentionRank::sample(layers::MicroBatch& ubatch, std::span<const RequestId
       if (updates.requests.empty() || updates.requests.back().first != id)
         updates.requests.push_back({id, {}});
       GenerationUpdate& update = updates.requests.back().second;
-      if (drawn.empty()) {
+      if (sampled.empty()) {
         consume(id, std::span(host_logits_).subspan(row * vocab_size, vocab_size), update);
-      } else if (drawn[row] == SampleArgs::kOverflow) {
+      } else if (sampled[row] == SampleArgs::kOverflow) {
         fail_overflowed(id, update);
       } else {
-        requests_.at(id).accept(drawn[row], update);
+        requests_.at(id).accept(sampled[row], update);
       }
     }
   }
 }
 
 std::vector<TokenId> AttentionRank::sample_on_device(std::span<const RequestId> owners) {
-  std::vector<Sample> draws;
+  std::vector<Sample> samples;
   for (const RequestId id : owners) {
-    const std::optional<Sample> draw = requests_.at(id).next_draw();
-    if (!draw) return {};
-    draws.push_back(*draw);
+    const std::optional<Sample> next = requests_.at(id).next_sample();
+    if (!next) return {};
+    samples.push_back(*next);
   }
-  std::vector<TokenId> tokens(draws.size());
-  return device_.sample_tokens({logits_, draws, tokens}) ? tokens : std::vector<TokenId>{};
+  std::vector<TokenId> tokens(samples.size());
+  return device_.sample_tokens({logits_, samples, tokens}) ? tokens : std::vector<TokenId>{};
 }
 
 void AttentionRank::consume(RequestId id, std::span<const float> logits, GenerationUpdate& update) {
@@ -205,14 +207,14 @@ void AttentionRank::finish_step() {
     sample(ubatch, owners, updates);
     owners = owners.subspan(ubatch.rows());
   }
-  profiler().note({.kind = Span::Kind::sampling,
-                   .rows = static_cast<int>(owner_of_output_.size()),
-                   .start_microseconds = start});
+  profiler().record({.kind = Span::Kind::sampling,
+                     .rows = static_cast<int>(owner_of_output_.size()),
+                     .start_microseconds = start});
   owner_of_output_.clear();
 
   for (const auto& [id, update] : updates.requests) {
     if (update.finish != FinishReason::none) {
-      forget(id);
+      remove(id);
     } else if (!update.tokens.empty()) {
       scheduler_.extend(id, update.tokens.back().id);
     }
@@ -222,9 +224,10 @@ void AttentionRank::finish_step() {
 
 std::unique_ptr<Rank> make_attention_rank(const models::Architecture& architecture,
                                           const checkpoint::Checkpoint& checkpoint, Device& device,
-                                          const protocol::Settings& settings, int shard, RankIo io) {
-  if (shard > 0) return std::make_unique<FollowerRank>(architecture, checkpoint, device, settings, shard, io);
-  return std::make_unique<AttentionRank>(architecture, checkpoint, device, settings, io);
+                                          const protocol::Assignment& assignment, RankIo io) {
+  if (assignment.shard > 0)
+    return std::make_unique<FollowerRank>(architecture, checkpoint, device, assignment, io);
+  return std::make_unique<AttentionRank>(architecture, checkpoint, device, assignment, io);
 }
 
 }  // namespace cleave::ranks

@@ -12,15 +12,15 @@
 
 namespace cleave::ranks {
 
-/// The first rank of a replica, and often its only one. It owns the requests, and its work is a cycle: take
-/// commands, schedule, run the layers, sample.
+/// The leader of a replica, and without tensor parallelism its only rank. It owns the requests and runs the
+/// engine loop: take commands, schedule a step, run the layers, sample.
 class AttentionRank final : public Rank {
  public:
-  /// Logits are made for so many tokens at once: all those of a scored prompt could take gigabytes.
+  /// Logits are computed for this many tokens at once, as all those of a scored prompt could take gigabytes.
   static constexpr int kLogitRows = 48;
 
   AttentionRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                Device& device, const protocol::Settings& settings, RankIo io);
+                Device& device, const protocol::Assignment& assignment, RankIo io);
 
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
   bool is_mid_step() const override { return runner_.is_running(); }
@@ -32,22 +32,22 @@ class AttentionRank final : public Rank {
   void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) override {
     runner_.attach(order, std::move(link));
   }
-  void take(protocol::Command command) override { commands_.push_back(std::move(command)); }
-  void describe(protocol::Status& status) override;
+  void enqueue(protocol::Command command) override { commands_.push_back(std::move(command)); }
+  void report_metrics(protocol::Status& status) override;
 
-  void obey_commands();
+  void handle_commands();
   void admit(protocol::Submit submit);
   std::vector<scheduler::Scheduler::Slice> schedule();
-  void announce(std::span<const scheduler::Scheduler::Slice> step);
-  StepPlan plan(std::span<const scheduler::Scheduler::Slice> step);
-  void start(StepPlan plan);
+  void report_begun(std::span<const scheduler::Scheduler::Slice> step);
+  protocol::StepPlan plan(std::span<const scheduler::Scheduler::Slice> step);
+  void start(protocol::StepPlan plan);
   void sample(layers::MicroBatch& ubatch, std::span<const RequestId> owners, protocol::Updates& updates);
-  /// From `logits_`. Empty if the host needs the whole rows.
+  /// Samples from `logits_` on the device. Empty if the host needs the whole rows.
   std::vector<TokenId> sample_on_device(std::span<const RequestId> owners);
   void fail_overflowed(RequestId id, GenerationUpdate& update);
   void consume(RequestId id, std::span<const float> logits, GenerationUpdate& update);
   void finish_step();
-  void forget(RequestId id);
+  void remove(RequestId id);
 
   Device& device_;
   protocol::Settings settings_;
@@ -57,21 +57,21 @@ class AttentionRank final : public Rank {
 
   std::vector<protocol::Command> commands_;
   std::map<RequestId, RequestState> requests_;
-  std::set<RequestId> yet_to_begin_;
+  std::set<RequestId> not_begun_;
   RequestId last_admitted_ = 0;
   bool is_busy_ = false;
-  std::vector<RequestId> owner_of_output_;  // micro-batch after micro-batch
-  // The step's plan, on its way to the replica's other ranks.
-  int plan_length_ = 0;
+  std::vector<RequestId> owner_of_output_;  // the request of each row of logits
+  // The step's encoded plan, which must outlive its broadcast to the followers.
+  int plan_bytes_ = 0;
   std::vector<int> plan_words_;
   Scratch logits_;
   std::vector<float> host_logits_;
-  std::uint64_t described_preemptions_ = 0;
+  std::uint64_t reported_preemptions_ = 0;
 };
 
-/// Shard 0 is an AttentionRank, and the others follow it.
+/// Shard 0 is an AttentionRank, and the others are FollowerRanks.
 std::unique_ptr<Rank> make_attention_rank(const models::Architecture& architecture,
                                           const checkpoint::Checkpoint& checkpoint, Device& device,
-                                          const protocol::Settings& settings, int shard, RankIo io);
+                                          const protocol::Assignment& assignment, RankIo io);
 
 }  // namespace cleave::ranks

@@ -10,7 +10,8 @@ namespace {
 
 constexpr std::int64_t kMaxCacheRows = 1 << 30;  // rows are counted in int
 
-/// One for each sequence and snapshot, within half of what the longest sequence leaves of the budget.
+/// A recurrent state slot for each sequence and snapshot, within half of what the longest sequence leaves of
+/// the budget.
 int count_state_slots(std::int64_t state_bytes, std::int64_t spare_bytes,
                       const protocol::Settings& settings) {
   if (state_bytes == 0) return 0;

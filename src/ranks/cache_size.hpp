@@ -5,7 +5,8 @@
 
 namespace cleave::ranks {
 
-/// As much cache as the budget buys or the batch limits can use, and the longest sequence that it holds.
+/// Sizes the KV cache to what the budget buys or the batch limits can use, and finds the longest sequence
+/// that fits.
 protocol::CacheSize size_cache(const Device& device, const models::ModelShape& shape,
                                const protocol::Settings& settings);
 

@@ -7,15 +7,16 @@
 namespace cleave::ranks {
 
 FfnRank::FfnRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                 Device& device, const protocol::Settings& settings, int holder, double unit_cost, RankIo io)
-    : Rank(io, device, architecture.shape().layers),
+                 Device& device, const protocol::ExpertConfig& config, int partition, double unit_cost,
+                 RankIo io)
+    : Rank(io, device, architecture.shape().layers, config.placement),
       device_(device),
       shape_(architecture.shape()),
-      placement_(settings.placement(shape_.layers)),
-      experts_(placement_, holder,
+      placement_(config.placement),
+      experts_(placement_, partition,
                std::bind_front(&models::Architecture::load_expert, &architecture,
-                               layers::WeightLoader{checkpoint, device, settings.numerics})),
-      server_(placement_, holder, settings.wire_format(shape_.hidden_size)),
+                               layers::WeightLoader{checkpoint, device, config.numerics})),
+      server_(placement_, partition, protocol::wire_format(config.numerics, shape_.hidden_size)),
       unit_cost_(unit_cost),
       queue_(unit_cost) {}
 
@@ -26,7 +27,7 @@ bool FfnRank::work() {
   }
   if (queue_.empty()) return false;
 
-  // A lone peer has nobody to keep waiting.
+  // With one attention rank nobody else can be kept waiting, so an item runs whole.
   queue_.set_unit_cost(server_.peers() > 1 ? unit_cost_ : std::numeric_limits<double>::infinity());
   const scheduler::ExpertQueue::Unit unit = queue_.take_unit();
   Span span{.kind = Span::Kind::experts, .start_microseconds = profiler().now()};
@@ -41,7 +42,7 @@ bool FfnRank::work() {
   }
   device_.experts(groups);
   device_.finish();
-  profiler().note(span);
+  profiler().record(span);
   if (queue_.empty()) device_.rest();
   for (const scheduler::ExpertQueue::ItemId id : unit.finished)
     exchange::ExpertServer::combine_send(work_.extract(id).mapped());

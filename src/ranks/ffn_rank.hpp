@@ -9,13 +9,13 @@
 
 namespace cleave::ranks {
 
-/// Holds some experts, and runs them on whatever arrives from any attention rank. It knows nothing of
-/// requests.
+/// Holds one expert partition, and runs it on the rows that any attention rank dispatches. It is stateless:
+/// it knows nothing of requests.
 class FfnRank final : public Rank {
  public:
   /// `unit_cost` is the multiply-adds after which it looks for new items, if it has several peers.
   FfnRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint, Device& device,
-          const protocol::Settings& settings, int holder, double unit_cost, RankIo io);
+          const protocol::ExpertConfig& config, int partition, double unit_cost, RankIo io);
 
  private:
   bool work() override;
@@ -34,7 +34,7 @@ class FfnRank final : public Rank {
   scheduler::ExpertQueue::ItemId last_id_ = 0;
 };
 
-/// A few milliseconds' worth.
+/// A few milliseconds of work, in multiply-adds.
 inline double default_unit_cost(int threads) { return 0x1p29 * threads; }
 constexpr double kGpuUnitCost = 0x1p37;
 

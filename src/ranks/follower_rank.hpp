@@ -5,14 +5,15 @@
 
 namespace cleave::ranks {
 
-/// Any but the first rank of a replica. It knows nothing of requests, and runs the steps that it is sent.
+/// A tensor-parallel rank other than the leader. It knows nothing of requests, and runs the steps that it is
+/// sent.
 class FollowerRank final : public Rank {
  public:
   FollowerRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-               Device& device, const protocol::Settings& settings, int shard, RankIo io)
-      : Rank(io, device, architecture.shape().layers),
-        runner_(architecture, checkpoint, device, settings, shard, profiler()) {
-    await_length();
+               Device& device, const protocol::Assignment& assignment, RankIo io)
+      : Rank(io, device, architecture.shape().layers, assignment.placement),
+        runner_(architecture, checkpoint, device, assignment, profiler()) {
+    receive_plan_size();
   }
 
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
@@ -24,14 +25,14 @@ class FollowerRank final : public Rank {
   void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) override {
     runner_.attach(order, std::move(link));
   }
-  void describe(protocol::Status& status) override { runner_.describe(status); }
+  void report_metrics(protocol::Status& status) override { runner_.report_metrics(status); }
 
-  void await_length();
+  void receive_plan_size();
 
   StepRunner runner_;
-  // A plan comes as its length, and then its words.
-  int length_ = 0;
-  std::vector<int> words_;
+  // A plan arrives as its size, and then its bytes, padded to whole words.
+  int plan_bytes_ = 0;
+  std::vector<int> plan_words_;
 };
 
 }  // namespace cleave::ranks

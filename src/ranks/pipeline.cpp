@@ -29,7 +29,7 @@ bool Pipeline::advance() {
   do {
     run_phase(*cursor);
   } while (peers_.is_idle() && cursor->phase != Phase::with_experts && cursor->phase != Phase::ready);
-  if (cursor->layer < layers_) note(Span::Kind::attention, *cursor, start);
+  if (cursor->layer < layers_) record(Span::Kind::attention, *cursor, start);
   if (cursor->phase == Phase::with_experts) dispatch(*cursor);
   return true;
 }
@@ -58,11 +58,11 @@ void Pipeline::dispatch(Cursor& cursor) {
   cursor.sent_at = profiler_.now();
   experts_.dispatch_send(cursor.transfer);
   if (cursor.transfer.rows.rows > 0) profiler_.count_routes(cursor.layer, cursor.ubatch->routes);
-  note(Span::Kind::dispatch, cursor, cursor.sent_at);
+  record(Span::Kind::dispatch, cursor, cursor.sent_at);
 }
 
-void Pipeline::note(Span::Kind kind, const Cursor& cursor, std::int64_t start) {
-  profiler_.note(
+void Pipeline::record(Span::Kind kind, const Cursor& cursor, std::int64_t start) {
+  profiler_.record(
       {kind, cursor.layer, static_cast<int>(&cursor - cursors_.data()), cursor.ubatch->own_rows(), start});
 }
 
@@ -90,18 +90,18 @@ bool Pipeline::advance_transfers() {
     if (cursor.phase != Phase::with_experts) continue;
     moved |= experts_.dispatch_send(cursor.transfer);
     if (!cursor.transfer.is_done()) continue;
-    note(Span::Kind::away, cursor, cursor.sent_at);
+    record(Span::Kind::away, cursor, cursor.sent_at);
     model_.merge(context_, cursor.layer++, *cursor.ubatch);
     cursor.phase = Phase::ready;
     moved = true;
   }
-  if (moved) profiler_.note({.kind = Span::Kind::combine, .start_microseconds = start});
+  if (moved) profiler_.record({.kind = Span::Kind::combine, .start_microseconds = start});
   return moved;
 }
 
-/// The micro-batch that is furthest behind, of those that can go on. A micro-batch may read the keys of the
-/// one before it, and so attends at a layer only after that one has. Peers must all take the same
-/// micro-batch, so they pass over none.
+/// Of the micro-batches that are ready, the one that is furthest behind. One may read the keys of the one
+/// before it, and so attends at a layer only after that one has. Tensor-parallel ranks must all make the same
+/// choice, so they skip none.
 Pipeline::Cursor* Pipeline::next_to_attend() {
   if (peers_.shard().count > 1) {
     Cursor& next = *std::ranges::min_element(cursors_, {}, &Cursor::layers_attended);

@@ -11,11 +11,10 @@
 
 namespace cleave::ranks {
 
-/// Takes a step's micro-batches through the layers. While one micro-batch's rows are with the experts,
-/// another attends.
+/// Runs a step's micro-batches through the layers. While one is with the experts, another runs attention.
 ///
-/// In a replica of several ranks, each has some of a micro-batch's tokens and some of the heads. Before
-/// attention they gather all tokens, and after it each gets all heads of its own tokens.
+/// With tensor parallelism, each rank has some of a micro-batch's tokens and some of the heads. An all-gather
+/// before attention gives it every token, and an all-to-all after it every head of its own tokens.
 class Pipeline {
  public:
   Pipeline(const models::Model& model, int layers, models::ModelContext& context,
@@ -23,7 +22,7 @@ class Pipeline {
            std::span<layers::MicroBatch> ubatches);
 
   bool is_done() const;
-  /// Moves whatever can move, and returns whether anything could.
+  /// Does whatever work is ready, and returns whether there was any.
   bool advance();
 
  private:
@@ -34,7 +33,7 @@ class Pipeline {
     int layer = 0;  // the head counts as one more
     Phase phase = Phase::ready;
     exchange::Transfer transfer;
-    std::int64_t sent_at = 0;  // for the logbook
+    std::int64_t sent_at = 0;  // for the profiler
 
     int layers_attended() const { return phase == Phase::with_experts ? layer + 1 : layer; }
   };
@@ -43,7 +42,7 @@ class Pipeline {
   Cursor* next_to_attend();
   void run_phase(Cursor& cursor);
   void dispatch(Cursor& cursor);
-  void note(Span::Kind kind, const Cursor& cursor, std::int64_t start);
+  void record(Span::Kind kind, const Cursor& cursor, std::int64_t start);
   void gather_tokens(layers::MicroBatch& ubatch);
   void gather_heads(const layers::MicroBatch& ubatch);
 

@@ -4,9 +4,9 @@
 
 namespace cleave::ranks {
 
-void RankProfiler::note(Span span) {
+void RankProfiler::record(Span span) {
   constexpr std::size_t kMaxSpans = 1 << 20;  // if nobody collects them
-  if (!keeps_spans_ || span.start_microseconds == 0 || spans_.size() >= kMaxSpans) return;
+  if (!is_tracing_ || span.start_microseconds == 0 || spans_.size() >= kMaxSpans) return;
   span.end_microseconds = clock_microseconds();
   spans_.push_back(span);
 }
@@ -28,7 +28,7 @@ void RankProfiler::count_arrived_routes() {
   }
 }
 
-void RankProfiler::empty_into(protocol::Status& status) {
+void RankProfiler::flush(protocol::Status& status) {
   count_arrived_routes();
   status.activity = std::exchange(activity_, {});
   status.spans = std::exchange(spans_, {});

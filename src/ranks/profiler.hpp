@@ -12,31 +12,33 @@
 
 namespace cleave::ranks {
 
-/// Where a rank's time and rows go, for the metrics and the trace. It reads the clock, but nothing that a
-/// rank does depends on it.
+/// Records where a rank's time and routes go, for the metrics and the trace. It reads the clock, but nothing
+/// that a rank does depends on it.
 class RankProfiler {
  public:
-  void keep_spans(bool keeps) { keeps_spans_ = keeps; }
+  void set_tracing(bool is_tracing) { is_tracing_ = is_tracing; }
   /// For the start of a span.
-  std::int64_t now() const { return keeps_spans_ ? clock_microseconds() : 0; }
+  std::int64_t now() const { return is_tracing_ ? clock_microseconds() : 0; }
   /// The span ends now.
-  void note(Span span);
+  void record(Span span);
 
   /// Each of these accounts for the time since the one before.
-  void note_work() { activity_.busy_seconds += lap(); }
-  void note_wait() { activity_.waiting_seconds += lap(); }
-  void note_rest() { lap(); }
+  void record_work() { activity_.busy_seconds += lap(); }
+  void record_pause(bool is_mid_step) {
+    const double seconds = lap();
+    if (is_mid_step) activity_.waiting_seconds += seconds;
+  }
 
-  /// Pending routes count once they have come.
+  /// Routes that are still on a GPU are counted when they reach the host.
   void count_routes(int layer, std::shared_ptr<const Routes> routes);
   /// Moves all that it has into `status`.
-  void empty_into(protocol::Status& status);
+  void flush(protocol::Status& status);
 
  private:
   double lap();
   void count_arrived_routes();
 
-  bool keeps_spans_ = false;
+  bool is_tracing_ = false;
   Clock::time_point lap_start_ = Clock::now();
   Activity activity_;
   std::vector<Span> spans_;

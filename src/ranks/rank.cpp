@@ -11,25 +11,25 @@ namespace cleave::ranks {
 using LinkState = protocol::LinkEvent::State;
 
 bool Rank::step() {
-  is_mid_step() ? profiler_.note_wait() : profiler_.note_rest();
-  while (std::optional<protocol::Command> command = front_end().receive()) obey(std::move(*command));
+  profiler_.record_pause(is_mid_step());
+  while (std::optional<protocol::Command> command = front_end().receive()) handle(std::move(*command));
   for (auto& [id, end] : ends_) {
-    if (!end.is_proven) prove(end);
+    if (!end.is_up) handshake(end);
   }
   const bool has_worked = work();
-  if (has_worked) profiler_.note_work();
+  if (has_worked) profiler_.record_work();
   const bool has_dropped = drop_lost_links();
   if (const auto poll = std::exchange(poll_, std::nullopt)) answer(*poll);
   return has_worked || has_dropped;
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the rank that has requests keeps it
-void Rank::take(protocol::Command /*command*/) { throw Error("the front end sent a command out of turn"); }
+void Rank::enqueue(protocol::Command /*command*/) { throw Error("the front end sent a command out of turn"); }
 
-void Rank::obey(protocol::Command command) {
+void Rank::handle(protocol::Command command) {
   if (const auto* poll = std::get_if<protocol::Poll>(&command)) {
     poll_ = *poll;
-    profiler_.keep_spans(poll->wants_spans);
+    profiler_.set_tracing(poll->wants_spans);
   } else if (const auto* place = std::get_if<protocol::Listen>(&command)) {
     listen(place->ucx_ip);
   } else if (const auto* order = std::get_if<protocol::Connect>(&command)) {
@@ -39,7 +39,7 @@ void Rank::obey(protocol::Command command) {
       if (unwanted->id.value_or(id) == id) end.link->cut("the front end said so");
     }
   } else {
-    take(std::move(command));
+    enqueue(std::move(command));
   }
 }
 
@@ -58,27 +58,30 @@ void Rank::connect(const protocol::Connect& order) {
     if (ends_.contains(order.id)) throw Error("it is open already");
     const auto link = std::make_shared<transport::Link>(
         io_.network.open(order), [this](std::span<const std::byte> message) {
-          return !secret_layers_.empty() &&
-                 secret_layers_.contains(exchange::wire::layer_in(message).value_or(-1));
+          return !hash_routed_layers_.empty() &&
+                 hash_routed_layers_.contains(exchange::wire::layer_in(message).value_or(-1));
         });
-    ends_.emplace(order.id, End{order, link});
+    ends_.emplace(order.id, LinkEnd{order, link});
     channels_.push_back(link);
     front_end().send(protocol::LinkEvent{order.id, LinkState::opened, "", link->endpoint()});
-    if (order.asks) link->publish(0, 0);
+    if (order.initiates) link->publish(0, 0);
   } catch (const Error& error) {
     report_broken(order.id, error.what());
   }
 }
 
-void Rank::prove(End& end) {
+void Rank::handshake(LinkEnd& end) {
   const std::optional<transport::Channel::Arrival> arrival = end.link->receive();
   if (!arrival) return;
   try {
     if (arrival->slot != 0 || !arrival->bytes.empty()) throw Error("its first message was not a probe");
     attach(end.order, end.link);
-    end.is_proven = true;
-    end.order.asks ? front_end().send(protocol::LinkEvent{end.order.id, LinkState::proven})
-                   : end.link->publish(0, 0);
+    end.is_up = true;
+    if (end.order.initiates) {
+      front_end().send(protocol::LinkEvent{end.order.id, LinkState::up});
+    } else {
+      end.link->publish(0, 0);
+    }
   } catch (const Error& error) {
     end.link->cut(error.what());
   }
@@ -105,16 +108,16 @@ void Rank::report_broken(protocol::LinkId id, std::string cause) {
 
 void Rank::answer(const protocol::Poll& poll) {
   protocol::Status status{poll.asked_at};
-  profiler_.empty_into(status);
+  profiler_.flush(status);
   for (auto& [id, end] : ends_) {
     const transport::Link::Tally sent = end.link->sent();
     const transport::Link::Tally received = end.link->received();
     status.links.push_back({id, sent.messages, received.messages});
-    status.activity.sent_bytes += sent.bytes - std::exchange(end.described_sent_bytes, sent.bytes);
+    status.activity.sent_bytes += sent.bytes - std::exchange(end.reported_sent_bytes, sent.bytes);
     status.activity.received_bytes +=
-        received.bytes - std::exchange(end.described_received_bytes, received.bytes);
+        received.bytes - std::exchange(end.reported_received_bytes, received.bytes);
   }
-  describe(status);
+  report_metrics(status);
   front_end().send(std::move(status));
 }
 

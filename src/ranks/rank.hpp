@@ -23,7 +23,7 @@ class FrontEnd {
   virtual void send(const protocol::Report& report) = 0;
 };
 
-/// A rank's way to other ranks. No call waits for one of them. A failure is an Error.
+/// Opens channels to other ranks. No call waits for one of them. A failure is an Error.
 class Network {
  public:
   virtual ~Network() = default;
@@ -37,13 +37,13 @@ struct RankIo {
   Network& network;
 };
 
-/// What all ranks do: open and close links as the front end says, report those that break, and answer its
-/// polls. A rank never waits and has no timeouts, so a test can run a whole cluster in one thread.
+/// The base of all ranks: it opens and closes links as the front end says, reports those that break, and
+/// answers polls. A rank never waits and has no timeouts, so a test can run a whole cluster in one thread.
 class Rank {
  public:
   virtual ~Rank() = default;
 
-  /// Does some work, or returns false if there is none until a command or a channel brings news.
+  /// Does some work, or returns false if there is none until a command or a message arrives.
   bool step();
   const transport::Channels& channels() const { return channels_; }
   /// Only an attention rank has a cache.
@@ -53,42 +53,45 @@ class Rank {
   virtual exchange::ResidentExperts* residents() { return nullptr; }
 
  protected:
-  Rank(RankIo io, Device& device, const std::vector<placement::ExpertLayer>& layers)
-      : io_(io), link_device_(device), secret_layers_(placement::layers_routed_by_token(layers)) {}
+  Rank(RankIo io, Device& device, const std::vector<placement::ExpertLayer>& layers,
+       const placement::Placement& placement)
+      : io_(io), link_device_(device), hash_routed_layers_(placement::layers_routed_by_token(layers)) {
+    placement.check_covers(layers);
+  }
 
   FrontEnd& front_end() const { return io_.front_end; }
   RankProfiler& profiler() { return profiler_; }
 
  private:
-  struct End {
+  struct LinkEnd {
     protocol::Connect order;
     std::shared_ptr<transport::Link> link;
-    bool is_proven = false;
-    std::int64_t described_sent_bytes = 0;
-    std::int64_t described_received_bytes = 0;
+    bool is_up = false;
+    std::int64_t reported_sent_bytes = 0;
+    std::int64_t reported_received_bytes = 0;
   };
 
-  /// Like `step`. It takes all that has arrived on its links.
+  /// The role's own part of `step`. It takes all that has arrived on its links.
   virtual bool work() = 0;
-  /// It is to let go of the link once that is lost.
+  /// Hands over a link that has come up. The role must release it once it is lost.
   virtual void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) = 0;
   /// A Submit or a Cancel.
-  virtual void take(protocol::Command command);
-  virtual void describe(protocol::Status& /*status*/) {}
+  virtual void enqueue(protocol::Command command);
+  virtual void report_metrics(protocol::Status& /*status*/) {}
 
-  void obey(protocol::Command command);
+  void handle(protocol::Command command);
   void listen(const std::string& ucx_ip) const;
   void connect(const protocol::Connect& order);
-  void prove(End& end);
+  void handshake(LinkEnd& end);
   bool drop_lost_links();
   void report_broken(protocol::LinkId id, std::string cause);
   void answer(const protocol::Poll& poll);
 
   RankIo io_;
   Device& link_device_;  // which reads and writes the links' slots
-  std::set<int> secret_layers_;
+  std::set<int> hash_routed_layers_;
   RankProfiler profiler_;
-  std::map<protocol::LinkId, End> ends_;
+  std::map<protocol::LinkId, LinkEnd> ends_;
   transport::Channels channels_;  // those of `ends_`
   std::optional<protocol::Poll> poll_;
 };

@@ -24,12 +24,12 @@ class RequestState {
   /// The first position whose logits are still wanted. Preemption does not move it back.
   int next_position() const { return next_position_; }
 
-  /// A step begins at `position`. The first to do so shows how much the prefix cache had.
-  void note_start(int position) { cached_tokens_ = cached_tokens_.value_or(position); }
+  /// A step begins at `position`. The request's first step shows how many tokens hit the prefix cache.
+  void record_start(int position) { cached_tokens_ = cached_tokens_.value_or(position); }
   /// Uses the logits at `next_position` to score a token of the prompt or to add one to the reply.
   void consume(std::span<const float> logits, GenerationUpdate& update);
-  /// If that is all that the next logits are for, a Device may make the draw, and `accept` takes its token.
-  std::optional<Sample> next_draw() const;
+  /// Set if the next logits are only to be sampled. A Device may then do that, and `accept` takes its token.
+  std::optional<Sample> next_sample() const;
   void accept(TokenId token, GenerationUpdate& update);
 
  private:
@@ -44,7 +44,7 @@ class RequestState {
   int max_length_;
   std::optional<int> cached_tokens_;
   grammar::Grammars* grammars_;
-  std::unique_ptr<grammar::Matcher> matcher_;  // from the first draw on, so a queued request costs nothing
+  std::unique_ptr<grammar::Matcher> matcher_;  // from the first sample on, so a queued request costs nothing
 };
 
 }  // namespace cleave::ranks

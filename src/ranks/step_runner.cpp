@@ -9,26 +9,29 @@
 namespace cleave::ranks {
 
 StepRunner::StepRunner(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                       Device& device, const protocol::Settings& settings, int shard, RankProfiler& profiler)
-    : peers_(device, {shard, settings.tensor_parallel_size}),
+                       Device& device, const protocol::Assignment& assignment, RankProfiler& profiler)
+    : peers_(device, {assignment.shard, assignment.settings.tensor_parallel_size}),
       profiler_(profiler),
       shape_(architecture.shape(peers_.shard().count)),
-      cache_size_(size_cache(device, shape_, settings)),
+      cache_size_(size_cache(device, shape_, assignment.settings)),
       context_{device,
-               {device, shape_.cache, settings.numerics.dtype, cache_size_.pages, cache_size_.state_slots}},
-      model_(architecture.load_model({checkpoint, device, settings.numerics, peers_.shard()})),
-      placement_(settings.placement(shape_.layers)),
+               {device, shape_.cache, assignment.settings.numerics.dtype, cache_size_.pages,
+                cache_size_.state_slots}},
+      model_(architecture.load_model({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
+      placement_(assignment.placement),
       local_experts_(placement_, placement_.attention_holder(),
                      std::bind_front(&models::Architecture::load_expert, &architecture,
-                                     layers::WeightLoader{checkpoint, device, settings.numerics}),
-                     settings.resident_slots),
-      residents_(shape_.layers, settings.resident_slots, local_experts_),
-      experts_(device, placement_, local_experts_, settings.wire_format(shape_.hidden_size), &residents_) {
+                                     layers::WeightLoader{checkpoint, device, assignment.settings.numerics}),
+                     assignment.settings.resident_slots),
+      residents_(shape_.layers, assignment.settings.resident_slots, local_experts_),
+      experts_(device, placement_, local_experts_,
+               protocol::wire_format(assignment.settings.numerics, shape_.hidden_size), &residents_) {
+  const protocol::Settings& settings = assignment.settings;
   const int tokens = ceil_div(settings.batch.tokens, std::max(settings.ubatches, 1));
   device.rehearse([&] { rehearse(std::min(tokens, cache_size_.max_model_len)); });
 }
 
-/// A micro-batch with as long a prompt as there can be, and no exchange.
+/// Warm-up: runs the longest micro-batch that there can be, without the exchange.
 void StepRunner::rehearse(int tokens) {
   Device& device = context_.device;
   layers::MicroBatch& ubatch = ubatches_.emplace_back();
@@ -48,17 +51,17 @@ void StepRunner::rehearse(int tokens) {
   ubatch.clear();
 }
 
-void StepRunner::describe(protocol::Status& status) {
+void StepRunner::report_metrics(protocol::Status& status) {
   status.failovers = experts_.take_failovers();
   status.activity.resident_routes = residents_.take_served_routes();
 }
 
 void StepRunner::attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) {
-  if (order.peer_role == protocol::Role::ffn) return experts_.connect(order.peer_part, std::move(link));
-  peers_.connect(order.peer_part, std::move(link));
+  if (order.peer_role == protocol::Role::ffn) return experts_.connect(order.peer_partition, std::move(link));
+  peers_.connect(order.peer_shard, std::move(link));
 }
 
-void StepRunner::start(StepPlan plan) {
+void StepRunner::start(protocol::StepPlan plan) {
   context_.device.finish();  // a step without outputs has not been waited for
   plan_ = std::move(plan);
   ubatches_.resize(std::max(ubatches_.size(), plan_.ubatches.size()));
@@ -77,7 +80,7 @@ void StepRunner::start(StepPlan plan) {
 
 bool StepRunner::advance() {
   if (!pipeline_) {
-    experts_.combine_recv();  // nothing is owed, but it lets go of lost links
+    experts_.combine_recv();  // no reply is due, but this releases lost links
     return peers_.advance();
   }
   const bool moved = pipeline_->advance();

@@ -5,16 +5,16 @@
 #include <vector>
 
 #include "protocol/messages.hpp"
+#include "protocol/step_plan.hpp"
 #include "ranks/pipeline.hpp"
-#include "ranks/step_plan.hpp"
 
 namespace cleave::ranks {
 
-/// The weights and the cache of an attention rank, and the running of one step on them.
+/// An attention rank's model runner: it owns the weights and the KV cache, and runs one step on them.
 class StepRunner {
  public:
   StepRunner(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-             Device& device, const protocol::Settings& settings, int shard, RankProfiler& profiler);
+             Device& device, const protocol::Assignment& assignment, RankProfiler& profiler);
 
   const models::ModelShape& shape() const { return shape_; }
   protocol::CacheSize cache_size() const { return cache_size_; }
@@ -22,11 +22,11 @@ class StepRunner {
   void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link);
   exchange::ResidentExperts& residents() { return residents_; }
   /// Adds what it has counted since the last call.
-  void describe(protocol::Status& status);
+  void report_metrics(protocol::Status& status);
 
   bool is_running() const { return pipeline_.has_value(); }
-  void start(StepPlan plan);
-  /// Moves whatever can move, and returns whether anything could.
+  void start(protocol::StepPlan plan);
+  /// Does whatever work is ready, and returns whether there was any.
   bool advance();
 
   /// Of the last step, holding only their outputs.
@@ -49,8 +49,8 @@ class StepRunner {
   exchange::ResidentExperts residents_;
   exchange::ExpertClient experts_;
 
-  StepPlan plan_;
-  std::vector<layers::MicroBatch> ubatches_;  // the step's come first; the rest keep their memory
+  protocol::StepPlan plan_;
+  std::vector<layers::MicroBatch> ubatches_;  // the step's come first; the rest keep their buffers for reuse
   std::optional<Pipeline> pipeline_;
 };
 

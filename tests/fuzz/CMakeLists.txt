@@ -28,7 +28,7 @@ cleave_fuzzer(tokenizer 4000 cleave_tokenizer)
 if(CLEAVE_LIBFUZZER)
   # The whole library would bring every model with it.
   cleave_fuzzer(wire 0 cleave_exchange Boost::headers)
-  foreach(source host/host_link protocol/message_checks protocol/messages ranks/step_plan)
+  foreach(source host/host_link protocol/message_checks protocol/codec)
     target_sources(wire_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/${source}.cpp)
   endforeach()
   # A unity file would lie under tests/, which unguided.txt leaves without coverage.

@@ -4,14 +4,14 @@
 #include "exchange/wire.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 
 #include "fuzz/target.hpp"
 #include "host/host_link.hpp"
 #include "placement/placement.hpp"
 #include "protocol/host_messages.hpp"
 #include "protocol/message_checks.hpp"
-#include "ranks/step_plan.hpp"
+#include "protocol/step_plan.hpp"
 #include "transport/socket_pair.hpp"
 
 namespace cleave::fuzz {
@@ -27,6 +27,10 @@ constexpr int kVocabSize = 100;
 
 exchange::wire::Item some_item() {
   return {.transfer = 7, .layer = 1, .rows = 2, .routes = 3, .groups = {{0, 2}, {4, 1}}};
+}
+
+std::vector<placement::ExpertLayer> some_layers() {
+  return {{.experts = 5, .routes_per_token = 2, .shared_parameters = 1}};
 }
 
 GenerationRequest some_request() {
@@ -60,14 +64,12 @@ void check_item(std::span<std::byte> bytes, exchange::wire::Format format) {
   check_inside(exchange::wire::read_reply(sent, format, item), sent);
 }
 
-void read_plan(std::span<const std::byte> bytes) {
-  std::vector<int> words(bytes.size() / sizeof(int));
-  if (!words.empty()) std::memcpy(words.data(), bytes.data(), words.size() * sizeof(int));
+void read_plan(std::string_view bytes) {
   constexpr cache::CacheCapacity kCache{.pages = 4, .page_tokens = 2, .state_slots = 2};
-  for (const auto& ubatch : ranks::decode_step_plan(words, kVocabSize, kCache).ubatches) {
-    for (const ranks::StepPlan::Piece& piece : ubatch) {
+  for (const auto& ubatch : protocol::decode_step_plan(bytes, kVocabSize, kCache).ubatches) {
+    for (const protocol::StepPlan::Chunk& chunk : ubatch) {
       const int last_page =
-          piece.blocks.pages.at((piece.first_position + piece.tokens.size() - 1) / kCache.page_tokens);
+          chunk.blocks.pages.at((chunk.first_position + chunk.tokens.size() - 1) / kCache.page_tokens);
       expect(last_page >= 0 && last_page < kCache.pages, "a page for every token");
     }
   }
@@ -98,11 +100,10 @@ void use(const protocol::Loaded& loaded) {
 }
 
 void use(const protocol::Assignment& assignment) {
-  const placement::Placement placement =
-      assignment.settings.placement({{.experts = 5, .routes_per_token = 2}});
-  for (int expert = 0; expert < placement.experts(0); ++expert) {
-    expect(!placement.holders(0, expert).empty(), "a holder for every expert");
-  }
+  const placement::Placement& placement = assignment.placement;
+  placement.check_covers(some_layers());
+  const std::vector<std::int64_t> held = placement.bytes_by_holder({std::vector<std::int64_t>(6, 1)});
+  expect(std::reduce(held.begin(), held.end()) >= 6, "a holder for every expert");
 }
 
 void use(const protocol::Updates& updates) {
@@ -134,7 +135,7 @@ void run(const Parts& parts) {
     answer_stranger(side, text);
     return;
   }
-  if (name == "plan") return read_plan(bytes);
+  if (name == "plan") return read_plan(text);
   if (name == "reply") return check_inside(exchange::wire::read_reply(bytes, kPlain, some_item()), bytes);
   check_item(bytes, name == "int8 item" ? kQuantized : kPlain);
 }
@@ -148,18 +149,19 @@ std::string written(decltype(exchange::wire::write_item) write, exchange::wire::
 }
 
 std::vector<Parts> seeds() {
-  const protocol::Assignment assignment{
-      .numa_node = 0,
-      .settings = {.ffn_ranks = 3, .ffn_shares = {1, 2, 1}, .ffn_machines = {0, 0, 1}, .token_bytes = {"a"}}};
+  const protocol::Assignment assignment{.settings = {.ffn_ranks = 3, .token_bytes = {"a"}},
+                                        .placement = {some_layers(), {.ffn_ranks = 3, .shares = {1, 2, 1}}},
+                                        .numa_node = 0};
   const protocol::Assignment replicated{.role = protocol::Role::ffn,
-                                        .settings = {.ffn_ranks = 4, .expert_replicas = 2}};
+                                        .settings = {.ffn_ranks = 4, .expert_replicas = 2},
+                                        .placement = {some_layers(), {4, 2, true}}};
   const ScoredToken token{2, -1, {{5, -0.5}}};
   const protocol::HostFacts host{.name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {0}};
 
-  const std::vector<int> plan = encode(
-      ranks::StepPlan{{{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1, .snapshots = {{2, 1, 0}}}}}}});
+  const std::string plan = encode(protocol::StepPlan{
+      {{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1, .snapshots = {{2, 1, 0}}}}}}});
 
-  std::vector<Parts> all = {{{reinterpret_cast<const char*>(plan.data()), plan.size() * sizeof(int)}, "plan"},
+  std::vector<Parts> all = {{plan, "plan"},
                             {written(exchange::wire::write_item, kPlain), "item"},
                             {written(exchange::wire::write_item, kQuantized), "int8 item"},
                             {written(exchange::wire::write_reply, kPlain), "reply"}};
@@ -186,7 +188,7 @@ std::vector<Parts> seeds() {
   }
   for (const protocol::HostMessage& from_host : std::initializer_list<protocol::HostMessage>{
            protocol::Welcome{.model = {.config_values = {{"a", "1"}, {"b", "2"}}}, .rank_timeout_seconds = 1},
-           protocol::Offer{.parts = {0}, .host = host, .fingerprint = {{{"a", "1"}}, {{"w", 2}}}},
+           protocol::Offer{.partitions = {0}, .host = host, .fingerprint = {{{"a", "1"}}, {{"w", 2}}}},
            protocol::Admission{"ranks", {0}}, protocol::Probe{{"beacon"}}, protocol::ProbeResult{},
            protocol::Start{assignment}, protocol::Stop{}, protocol::Relay{0, "message"},
            protocol::Shutdown{}}) {

@@ -35,10 +35,10 @@ protocol::HostFacts host(const std::string& name, int free_gibibytes, std::vecto
 }
 
 HostId join(Membership& membership, const protocol::HostFacts& facts, Role role, int ranks,
-            std::optional<HostId> beside = {}, std::vector<int> parts = {}) {
-  const HostId id = membership.hosts.rbegin()->first + 1;
-  membership.admit(id, {role, ranks, std::move(parts), facts});
-  membership.hosts.at(id).machine = beside.value_or(id);
+            std::optional<HostId> beside = {}, std::vector<int> partitions = {}) {
+  const HostId id = membership.hosts().rbegin()->first + 1;
+  membership.admit(id, {facts}, {role, ranks, std::move(partitions), facts});
+  membership.set_machine(id, beside.value_or(id));
   return id;
 }
 
@@ -46,18 +46,18 @@ template <typename Field>
 std::vector<Field> each(const planning::ClusterPlan& plan, Membership& membership,
                         Field protocol::Assignment::* field) {
   const protocol::Settings settings = deploy(plan, membership);
-  std::vector<Field> values(membership.slots.size());
-  for (const RankSlot& slot : membership.slots)
+  std::vector<Field> values(membership.slots().size());
+  for (const RankSlot& slot : membership.slots())
     values[slot.id] = assignment_of(slot, plan, settings, membership).*field;
   return values;
 }
 
-std::vector<int> parts_of(HostId host, const Membership& membership) {
-  std::vector<int> parts;
-  for (const RankSlot& slot : membership.slots) {
-    if (slot.host == host) parts.push_back(slot.part);
+std::vector<int> partitions_of(HostId host, const Membership& membership) {
+  std::vector<int> partitions;
+  for (const RankSlot& slot : membership.slots()) {
+    if (slot.host == host) partitions.push_back(slot.partition);
   }
-  return parts;
+  return partitions;
 }
 
 TEST(Deployment, CountsAGpusWeightsThereAndItsPinnedWindowsInRam) {
@@ -129,9 +129,9 @@ TEST(Deployment, ANewcomerKeepsTheResidentsThatItsOwnGpuHasRoomFor) {
   const HostId large = join(membership, host_with_gpu("large", 50), Role::attention, 1);
   const protocol::Settings settings = deploy(plan, membership);
   membership.release(large);
-  deploy_newcomer(join(membership, host_with_gpu("small", 20), Role::attention, 1), plan, settings,
-                  membership);
-  EXPECT_THAT(assignment_of(membership.slots.back(), plan, settings, membership).settings.resident_slots,
+  deploy_late_host(join(membership, host_with_gpu("small", 20), Role::attention, 1), plan, settings,
+                   membership);
+  EXPECT_THAT(assignment_of(membership.slots().back(), plan, settings, membership).settings.resident_slots,
               ElementsAre(5));
 }
 
@@ -149,9 +149,10 @@ TEST(Deployment, ChecksTheMemoryOfEachMachine) {
   const HostId first = join(membership, host("first", 5), Role::ffn, 1);
   const HostId second = join(membership, host("second", 5), Role::ffn, 1);
   deploy(plan, membership);
-  EXPECT_THAT(membership.part_bytes, ElementsAre(4 * kGiB, 4 * kGiB, 0));
+  EXPECT_THAT(membership.placement().bytes_by_holder(plan.weights.of_expert),
+              ElementsAre(4 * kGiB, 4 * kGiB, 0));
 
-  membership.hosts.at(second).machine = first;
+  membership.set_machine(second, first);
   EXPECT_THAT([&] { deploy(plan, membership); },
               ThrowsMessage<Error>(HasSubstr("not enough memory on first")));
 }
@@ -212,8 +213,38 @@ TEST(Deployment, RefusesAnAddedRankWhoseLinksAttentionHasNoRoomFor) {
   join(membership, host("first", 64), Role::ffn, 1);
   const protocol::Settings settings = deploy(plan, membership);
   const HostId twin = join(membership, host("twin", 64), Role::ffn, 1);
-  EXPECT_THAT([&] { deploy_newcomer(twin, plan, settings, membership); },
+  EXPECT_THAT([&] { deploy_late_host(twin, plan, settings, membership); },
               ThrowsMessage<Error>(HasSubstr("not enough memory on front")));
+}
+
+TEST(Deployment, SendsEveryRankThePlacementThatTheHostsLimitsAllow) {
+  const planning::ClusterPlan plan = plan_of(1, 2);
+  Membership membership(plan, host("front", 64));
+  protocol::HostFacts small = host("small", 64);
+  small.expert_memory_bytes = 2 * kGiB;
+  join(membership, small, Role::ffn, 1);
+  join(membership, host("large", 64), Role::ffn, 1);
+  for (const placement::Placement& sent : each(plan, membership, &protocol::Assignment::placement))
+    EXPECT_THAT(sent.bytes_by_holder(plan.weights.of_expert), ElementsAre(2 * kGiB, 6 * kGiB, 0));
+}
+
+TEST(Membership, RefusesAnEventThatARanksStateDoesNotAllow) {
+  const planning::ClusterPlan plan = plan_of(1, 0);
+  Membership membership(plan, host("front", 64));
+  const RankProcess& process = membership.slots()[0].process;
+  EXPECT_THROW(membership.on_announced(0, {}), Error);
+  membership.on_spawned(0, 1);
+  EXPECT_THROW(membership.on_verified(0, {}), Error);
+  EXPECT_EQ(process.state, RankState::starting);
+  membership.on_announced(0, {});
+  membership.on_verified(0, {});
+  membership.on_announced(0, {});
+  EXPECT_EQ(process.state, RankState::loaded);
+  membership.on_killed(0, "a cause", 2);
+  EXPECT_THROW(membership.on_spawned(0, 3), Error);
+  membership.on_exited(0, "a signal");
+  EXPECT_EQ(process.state, RankState::absent);
+  EXPECT_EQ(membership.slots()[0].last_loss, "a cause");
 }
 
 TEST(Deployment, OpensUcxOnlyOnRequest) {
@@ -227,36 +258,37 @@ TEST(Deployment, OpensUcxOnlyOnRequest) {
               ElementsAre("ip of front", "ip of far", "ip of front"));
 }
 
-TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartWithTheFewestHolders) {
+TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartitionWithTheFewestHolders) {
   const planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 64));
   join(membership, host("first", 64), Role::ffn, 1);
   const HostId second = join(membership, host("second", 64), Role::ffn, 1);
   deploy(plan, membership);
-  EXPECT_THAT(parts_of(join(membership, host("third", 64), Role::ffn, 0), membership), ElementsAre(0));
+  EXPECT_THAT(partitions_of(join(membership, host("third", 64), Role::ffn, 0), membership), ElementsAre(0));
   membership.release(second);
-  EXPECT_THAT(parts_of(join(membership, host("fourth", 64), Role::ffn, 2), membership), ElementsAre(1, 1));
+  EXPECT_THAT(partitions_of(join(membership, host("fourth", 64), Role::ffn, 2), membership),
+              ElementsAre(1, 1));
 }
 
-TEST(Deployment, LetsAHostThatComesBackKeepItsPartWhoeverHasItsSeat) {
+TEST(Deployment, LetsAHostThatComesBackKeepItsPartitionWhoeverHasItsSlot) {
   const planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 64));
-  EXPECT_THAT(parts_of(join(membership, host("first", 64), Role::ffn, 1, {}, {1}), membership),
+  EXPECT_THAT(partitions_of(join(membership, host("first", 64), Role::ffn, 1, {}, {1}), membership),
               ElementsAre(1));
-  EXPECT_THAT(parts_of(join(membership, host("twin", 64), Role::ffn, 1, {}, {1}), membership),
+  EXPECT_THAT(partitions_of(join(membership, host("twin", 64), Role::ffn, 1, {}, {1}), membership),
               ElementsAre(1));
   EXPECT_FALSE(membership.is_full());
-  EXPECT_THAT(parts_of(join(membership, host("odd", 64), Role::ffn, 1, {}, {-1, 7}), membership),
+  EXPECT_THAT(partitions_of(join(membership, host("odd", 64), Role::ffn, 1, {}, {-1, 7}), membership),
               ElementsAre(0));
 }
 
-TEST(Deployment, RefusesANewcomerThatCannotHoldItsPart) {
+TEST(Deployment, RefusesANewcomerThatCannotHoldItsPartition) {
   const planning::ClusterPlan plan = plan_of(1, 1);
   Membership membership(plan, host("front", 64));
   join(membership, host("first", 64), Role::ffn, 1);
   const protocol::Settings settings = deploy(plan, membership);
   const auto check = [&](const protocol::HostFacts& facts) {
-    deploy_newcomer(join(membership, facts, Role::ffn, 1), plan, settings, membership);
+    deploy_late_host(join(membership, facts, Role::ffn, 1), plan, settings, membership);
   };
   protocol::HostFacts limited = host("limited", 64);
   limited.expert_memory_bytes = 7 * kGiB;

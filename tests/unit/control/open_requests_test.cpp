@@ -43,7 +43,7 @@ class Desk {
   void advance(RequestId id, int tokens, FinishReason finish = FinishReason::none, TokenId token = 7) {
     const auto [replica, submit] = placed.at(id);
     const GenerationUpdate update{.tokens = std::vector(tokens, ScoredToken{token}), .finish = finish};
-    requests.hear(replica, {{{submit.id, update}}, {submit.id}, submit.id, true});
+    requests.handle(replica, {{{submit.id, update}}, {submit.id}, submit.id, true});
     place();
   }
 
@@ -133,7 +133,7 @@ TEST(OpenRequests, IgnoresTheLateUpdatesOfARequestThatWasCancelledOrMoved) {
   desk.open(2, 100, 5000);
   const auto before = desk.placed;
   desk.requests.close(1);
-  desk.requests.recall(0);
+  desk.requests.requeue_all(0);
   desk.place();
   desk.placed = before;
   for (const RequestId id : {1, 2}) desk.advance(id, 1);
@@ -184,7 +184,7 @@ TEST(OpenRequests, DoesNotSuspectARequestThatWasOnlyQueued) {
   for (const RequestId id : {1, 2}) desk.open(id, 10, 1000);
   for (int loss = 0; loss < 6; ++loss) {
     desk.advance(1, 16);
-    desk.requests.hear(0, {.last_admitted = desk.placed.at(2).submit.id});
+    desk.requests.handle(0, {.last_admitted = desk.placed.at(2).submit.id});
     desk.kill_replica(0);
     EXPECT_EQ(desk.placed.size(), 2U);
   }
@@ -193,10 +193,10 @@ TEST(OpenRequests, DoesNotSuspectARequestThatWasOnlyQueued) {
 TEST(OpenRequests, CountsAnOutageAgainstARequestFromItsArrivalOrItsLastToken) {
   Desk desk(1);
   for (const RequestId id : {1, 2}) desk.open(id, 10, 1000);
-  desk.requests.note_outage(6);
+  desk.requests.record_outage(6);
   desk.advance(2, 1);
   desk.open(3, 10, 1000);
-  desk.requests.note_outage(6);
+  desk.requests.record_outage(6);
   desk.requests.expire(10, [] { return "no holder"; });
   desk.place();
   EXPECT_EQ(desk.heard.at(1).back().error, "no holder");

@@ -27,9 +27,8 @@ class SharesWithinLimits : public testing::Test {
   }
 
   placement::Placement place(const std::vector<std::int64_t>& limits,
-                             placement::PlacementOptions options) const {
-    options.shares = placement::shares_within(limits, layers, bytes, options);
-    return {layers, options};
+                             const placement::PlacementOptions& options) const {
+    return placement::place_within(limits, layers, bytes, options);
   }
 
   static constexpr std::int64_t kSharedBytes = 4 * kLargestExpert + 800;
@@ -45,9 +44,9 @@ TEST_F(SharesWithinLimits, NoRankPassesItsLimitAndEveryExpertIsHeld) {
     std::vector<std::int64_t> limits(ranks);
     for (int rank = 0; rank < ranks; ++rank)
       limits[rank] = 1 + static_cast<std::int64_t>(random_bits(seed, rank) % 100);
-    const std::int64_t parts = std::reduce(limits.begin(), limits.end());
+    const std::int64_t total = std::reduce(limits.begin(), limits.end());
     for (std::int64_t& limit : limits)
-      limit = limit * kRoutedBytes / parts + 2 * kLargestExpert + (shared_on_ffn ? kSharedBytes : 0);
+      limit = limit * kRoutedBytes / total + 2 * kLargestExpert + (shared_on_ffn ? kSharedBytes : 0);
     if (seed % 3 == 0) limits.back() = 0;
 
     const std::vector<std::int64_t> held = held_within(limits, shared_on_ffn);
@@ -58,17 +57,17 @@ TEST_F(SharesWithinLimits, NoRankPassesItsLimitAndEveryExpertIsHeld) {
   }
 }
 
-TEST_F(SharesWithinLimits, ReplicasAreOnAsManyRanksAndMachinesAsCanBe) {
+TEST_F(SharesWithinLimits, CopiesAreOnAsManyRanksAndMachinesAsCanBe) {
   for (int seed = 0; seed < 500; ++seed) {
     placement::PlacementOptions options{2 + seed % 7};
-    options.replicas = 2 + static_cast<int>(random_bits(seed, 100) % (options.ffn_ranks - 1));
+    options.copies = 2 + static_cast<int>(random_bits(seed, 100) % (options.ffn_ranks - 1));
     for (int rank = 0; rank < options.ffn_ranks; ++rank)
       options.machines.push_back(static_cast<int>(random_bits(seed, rank) % options.ffn_ranks));
     const std::size_t machines = std::set(options.machines.begin(), options.machines.end()).size();
 
     for (const auto& [holders, experts] :
          place(std::vector<std::int64_t>(options.ffn_ranks), options).holder_sets()) {
-      ASSERT_EQ(std::set(holders.begin(), holders.end()).size(), options.replicas) << seed;
+      ASSERT_EQ(std::set(holders.begin(), holders.end()).size(), options.copies) << seed;
       std::set<int> used;
       for (const int holder : holders) used.insert(options.machines[holder]);
       ASSERT_GE(used.size(), machines >= holders.size() ? holders.size() : std::min<std::size_t>(machines, 2))
@@ -77,8 +76,8 @@ TEST_F(SharesWithinLimits, ReplicasAreOnAsManyRanksAndMachinesAsCanBe) {
   }
 }
 
-TEST_F(SharesWithinLimits, ReplicasShareAMachineSoonerThanPassALimit) {
-  const placement::PlacementOptions options{.ffn_ranks = 3, .replicas = 2, .machines = {0, 0, 1}};
+TEST_F(SharesWithinLimits, CopiesShareAMachineSoonerThanPassALimit) {
+  const placement::PlacementOptions options{.ffn_ranks = 3, .copies = 2, .machines = {0, 0, 1}};
   EXPECT_EQ(place({0, 0, 0}, options).bytes_by_holder(bytes)[2], kRoutedBytes);
   EXPECT_LE(place({0, 0, kRoutedBytes / 2}, options).bytes_by_holder(bytes)[2], kRoutedBytes / 2);
   EXPECT_THROW(place({0, kRoutedBytes / 3, kRoutedBytes / 2}, options), Error);

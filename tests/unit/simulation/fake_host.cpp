@@ -66,12 +66,12 @@ void FakeHost::obey(const protocol::HostMessage& message) {
   } else if (const auto* stop = std::get_if<protocol::Stop>(&message);
              stop && assigned_.contains(stop->rank)) {
     if (bug != Bug::forgets_to_stop) assigned_.at(stop->rank)->kill();
-  } else if (const auto* survey = std::get_if<protocol::Probe>(&message)) {
+  } else if (const auto* probe = std::get_if<protocol::Probe>(&message)) {
     const auto beacon = std::ranges::find_if(
-        survey->beacons, [&](const std::string& name) { return std::stoi(name) == machine_; });
-    send(protocol::ProbeResult{static_cast<int>(beacon - survey->beacons.begin())});
+        probe->beacons, [&](const std::string& name) { return std::stoi(name) == machine_; });
+    send(protocol::ProbeResult{static_cast<int>(beacon - probe->beacons.begin())});
   } else if (const auto* admission = std::get_if<protocol::Admission>(&message)) {
-    offer_.parts = admission->parts;
+    offer_.partitions = admission->partitions;
   } else if (is<protocol::Heartbeat>(message) && connection_ != control::kOwnHost) {
     send(message);
   } else if (is<protocol::Shutdown>(message)) {
@@ -80,8 +80,8 @@ void FakeHost::obey(const protocol::HostMessage& message) {
 }
 
 void FakeHost::start(const protocol::Assignment& assignment) {
-  if (assigned_.contains(assignment.id)) throw Error("two processes were to share seat {}", assignment.id);
-  if (auto spare = spares_.extract(assignment.part)) {
+  if (assigned_.contains(assignment.id)) throw Error("two processes were to share slot {}", assignment.id);
+  if (auto spare = spares_.extract(assignment.partition)) {
     assigned_[assignment.id] = spare.mapped();
     for (const protocol::Report& report : introductions_[spare.mapped()])
       send(protocol::Relay{assignment.id, protocol::encode(report)});
@@ -125,7 +125,7 @@ void FakeHost::lose_front_end() {
   for (const auto& [id, process] : std::exchange(assigned_, {})) {
     if (offer_.role == Role::ffn && process->is_alive()) {
       process->post(protocol::Disconnect{});
-      spares_.emplace(process->assignment().part, process);
+      spares_.emplace(process->assignment().partition, process);
     } else {
       process->kill();
     }

@@ -17,7 +17,7 @@ struct Overloaded : Cases... {
 
 Moment moment_of(const protocol::Command& command) {
   return std::visit(Overloaded{[](const protocol::Connect& order) {
-                                 return order.asks ? Moment::asked_to_probe : Moment::asked_to_open;
+                                 return order.initiates ? Moment::asked_to_probe : Moment::asked_to_open;
                                },
                                [](const protocol::Disconnect&) { return Moment::asked_to_close; },
                                [](const protocol::Submit&) { return Moment::given_request; },
@@ -57,14 +57,14 @@ Process::Process(World& world, protocol::Assignment assignment, Host host)
 void Process::load() {
   const Scenario& scenario = world_.scenario;
   const models::Architecture& architecture = *scenario.architecture;
-  const protocol::Settings& settings = assignment_.settings;
+
   if (assignment_.role == Role::ffn) {
-    rank_ =
-        std::make_unique<ranks::FfnRank>(architecture, world_.checkpoint, world_.device, settings,
-                                         assignment_.part, scenario.unit_cost, ranks::RankIo{*this, *this});
+    rank_ = std::make_unique<ranks::FfnRank>(architecture, world_.checkpoint, world_.device,
+                                             assignment_.expert_config(), assignment_.partition,
+                                             scenario.unit_cost, ranks::RankIo{*this, *this});
   } else {
-    rank_ = ranks::make_attention_rank(architecture, world_.checkpoint, world_.device, settings,
-                                       assignment_.part, {*this, *this});
+    rank_ = ranks::make_attention_rank(architecture, world_.checkpoint, world_.device, assignment_,
+                                       {*this, *this});
   }
   send(protocol::Loaded{"simulated", 1, rank_->cache_size()});
   wake();
@@ -135,7 +135,7 @@ std::shared_ptr<transport::Channel> Process::open(const protocol::Connect& order
   if (order.address.empty() || (order.transport == protocol::Transport::ucx && ucx_ip_.empty()))
     throw std::logic_error("a link has no address");
   std::shared_ptr<FakeChannel> end;
-  if (order.asks) {
+  if (order.initiates) {
     end = std::move(world_.unclaimed_ends.extract(order.key).mapped());
   } else {
     const bool is_shard = order.peer_role == assignment_.role;

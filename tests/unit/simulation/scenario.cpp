@@ -70,8 +70,9 @@ std::int64_t draw_slot_bytes(Dice& dice, const models::ModelShape& shape,
       std::ranges::max(shape.layers, {}, &placement::ExpertLayer::all_routes_per_token)
           .all_routes_per_token();
   const std::int64_t routes = per_token * dice.pick({1, 2, 3, 10, 50});
-  return round_up(exchange::wire::slot_bytes_for(settings.wire_format(shape.hidden_size), routes),
-                  kCacheLineBytes);
+  return round_up(
+      exchange::wire::slot_bytes_for(protocol::wire_format(settings.numerics, shape.hidden_size), routes),
+      kCacheLineBytes);
 }
 
 /// Many end just short of a page's edge, so that the reply needs a page that may have to be taken from
@@ -139,8 +140,9 @@ Scenario::Scenario(Dice& dice, const Device& device)
   plan.replicas = dice.pick({1, 1, 2, 2, 3, 4});
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
   plan.shape = architecture->shape(settings.tensor_parallel_size);
-  plan.weights = models::measure_weights(*architecture, *checkpoint, settings.numerics,
-                                         settings.placement(shape.layers), settings.tensor_parallel_size);
+  plan.weights =
+      models::measure_weights(*architecture, *checkpoint, settings.numerics,
+                              {shape.layers, settings.placement_options()}, settings.tensor_parallel_size);
   hosts = draw_hosts(dice, plan);
   peer_slot_bytes = dice.pick({256, 1024, 8192});
   slot_bytes = draw_slot_bytes(dice, shape, settings);

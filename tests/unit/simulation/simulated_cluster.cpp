@@ -25,7 +25,7 @@ void SimulatedCluster::admit(control::HostId id, FakeHost& host, const protocol:
 }
 
 void SimulatedCluster::hear(control::HostId id, const protocol::HostMessage& message) {
-  tell([&] { coordinator_.hear(id, message); });
+  tell([&] { coordinator_.handle(id, message); });
 }
 
 void SimulatedCluster::hear_close(control::HostId id) {
@@ -41,7 +41,7 @@ void SimulatedCluster::tell(const Timeline::Event& news) {
     connections_.at(host)->post(host, std::move(message));
   for (auto& [listener, update] : coordinator_.requests().take_deliveries()) (*listener)(std::move(update));
 
-  const int ticks = static_cast<int>(coordinator_.seconds_to_spare() / kSecondsPerTick) + 1;
+  const int ticks = static_cast<int>(coordinator_.seconds_to_next_deadline() / kSecondsPerTick) + 1;
   if (alarm_at_ > now && alarm_at_ <= now + ticks + 1) return;
   alarm_at_ = now + ticks;
   world_.timeline.after(ticks, [this] { tell([] {}); });

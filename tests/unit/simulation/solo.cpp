@@ -41,7 +41,8 @@ Replies serve_solo(const Scenario& scenario, const checkpoint::Checkpoint& check
   settings.prefix_caching = false;
   settings.batch = {.sequences = 1, .tokens = settings.max_model_len};
   Solitude solitude;
-  ranks::AttentionRank rank(*scenario.architecture, checkpoint, device, settings, {solitude, solitude});
+  const protocol::Assignment assignment{.settings = settings, .placement = {scenario.plan.shape.layers, {}}};
+  ranks::AttentionRank rank(*scenario.architecture, checkpoint, device, assignment, {solitude, solitude});
   for (RequestId id = 0; const Visit& visit : scenario.visits) {
     solitude.command = protocol::Submit{id++, visit.request};
     for (int steps = 0; rank.step(); ++steps) {

@@ -1,4 +1,5 @@
-// What the coordinator does with time: it looks over the cluster after each change, and at every heartbeat.
+// Reconciliation: after each change and at every heartbeat, the coordinator applies its timeouts, and starts
+// whatever rank or link is missing.
 #include <algorithm>
 #include <bit>
 
@@ -10,10 +11,10 @@
 namespace cleave::control {
 namespace {
 
-// A new process may be slow to say its first word, however short the --rank-timeout.
-constexpr double kSecondsToAppear = 10;
+// A new process may be slow to send its first message, however short the --rank-timeout.
+constexpr double kMinStartSeconds = 10;
 // Large weights take a while to free, but a process that waits for a dead disk never ends.
-constexpr double kSecondsToDie = 60;
+constexpr double kMaxExitSeconds = 60;
 
 Error end_of_fabric(std::string_view cause) {
   return Error("the NVSHMEM group has ended, as its members are fixed at the start: {}", cause);
@@ -39,46 +40,50 @@ bool any_slot(const RankSlot& /*slot*/) { return true; }
 
 void Coordinator::advance() {
   if (!fatal_cause_.empty()) throw Error("{}", fatal_cause_);
-  while (timers_.begin_review()) review();
-  admit_applicants();
+  while (timers_.begin_reconcile()) reconcile();
+  admit_pending_joins();
   if (has_started_ && !holds_new_requests_)
-    requests_.place([this](int replica) { return replicas_[replica].is_fit; });
+    requests_.place([this](int replica) { return replicas_[replica].is_available; });
 }
 
-void Coordinator::review() {
+void Coordinator::reconcile() {
   const double period = protocol::heartbeat_period_seconds(plan_.rank_timeout_seconds);
   if (timers_.is_due(polled_at_ + period)) {
-    for (const auto& [id, host] : membership_.hosts)
+    for (const auto& [id, host] : membership_.hosts())
       outbox_.send(id, protocol::Heartbeat{static_cast<std::int64_t>(timers_.now() * 1e6)});
-    for (const Applicant& applicant : applicants_) outbox_.send(applicant.id, protocol::Heartbeat{});
+    for (const JoinRequest& join : pending_joins_) outbox_.send(join.id, protocol::Heartbeat{});
     poll_ranks();
-    timers_.review_by(polled_at_ + period);
+    timers_.reconcile_by(polled_at_ + period);
   }
-  review_hosts();
-  review_ranks();
-  review_links();
-  review_replicas();
-  has_started_ ? review_outage() : review_start();
+  reconcile_hosts();
+  reconcile_ranks();
+  reconcile_links();
+  reconcile_replicas();
+  if (has_started_) {
+    reconcile_outage();
+  } else {
+    reconcile_start();
+  }
 }
 
-void Coordinator::review_hosts() {
+void Coordinator::reconcile_hosts() {
   std::vector<HostId> remote;
-  for (const auto& [id, host] : membership_.hosts) {
+  for (const auto& [id, host] : membership_.hosts()) {
     if (id != kOwnHost) remote.push_back(id);
   }
   holds_new_requests_ = false;
   for (const HostId id : remote) {
-    const Host& host = membership_.hosts.at(id);
+    const Host& host = membership_.hosts().at(id);
     if (timers_.now() - host.heard_at > plan_.rank_timeout_seconds) {
       lose_host(id,
                 fmt::format("it has been silent for {} s, the --rank-timeout", plan_.rank_timeout_seconds));
     } else if (!membership_.has_slots(id)) {
-      send_off(id, "its ranks were lost too often. " + readiness_.describe_defeat(), "");
+      dismiss(id, "its ranks were lost too often. " + readiness_.describe_given_up(), "");
     } else if (host.leaves_by && !timers_.is_due(*host.leaves_by) && is_needed(id)) {
       holds_new_requests_ = true;
     } else if (host.leaves_by) {
       log::info("{} has left, with {}", membership_.name_of(id), membership_.ranks_of(id));
-      send_off(id, "", membership_.name_of(id) + " has left");
+      dismiss(id, "", membership_.name_of(id) + " has left");
     }
   }
 }
@@ -96,93 +101,93 @@ bool Coordinator::is_needed(HostId host) const {
   return can_serve && requests_.has_placed();
 }
 
-void Coordinator::review_ranks() {
-  for (RankSlot& slot : membership_.slots) {
+void Coordinator::reconcile_ranks() {
+  for (const RankSlot& slot : membership_.slots()) {
     const RankProcess& process = slot.process;
-    if (process.life == Life::ending && timers_.is_due(process.retired_at + kSecondsToDie))
+    if (process.state == RankState::stopping && timers_.is_due(process.entered_at + kMaxExitSeconds))
       supervisor_.on_exit(slot, "it was killed, and its process lingers");
     if (!slot.is_running()) continue;
-    const double patience =
-        std::max(plan_.rank_timeout_seconds, process.life == Life::starting ? kSecondsToAppear : 0);
-    if (process.silent_seconds > patience) {
-      supervisor_.retire(
+    const double timeout =
+        std::max(plan_.rank_timeout_seconds, process.state == RankState::starting ? kMinStartSeconds : 0);
+    if (process.silent_seconds > timeout) {
+      supervisor_.kill(
           slot,
-          fmt::format("it (pid {}) was silent for {} s, the --rank-timeout", process.endpoints.pid, patience),
+          fmt::format("it (pid {}) was silent for {} s, the --rank-timeout", process.endpoints.pid, timeout),
           RankSupervisor::Blame::rank_or_request);
     } else if (has_started_ && !slot.is_loaded() &&
-               timers_.is_due(process.started_at + plan_.startup_timeout_seconds)) {
-      supervisor_.retire(
+               timers_.is_due(process.entered_at + plan_.startup_timeout_seconds)) {
+      supervisor_.kill(
           slot, fmt::format("it did not load in {} s, the --startup-timeout", plan_.startup_timeout_seconds),
           RankSupervisor::Blame::rank_or_request);
     } else if (process.leaves_at && !is_draining_ && !membership_.host_of(slot).leaves_by &&
                timers_.is_due(*process.leaves_at)) {
-      supervisor_.retire(slot, "it was told to stop, and handed over its work",
-                         RankSupervisor::Blame::nobody);
+      supervisor_.kill(slot, "it was told to stop, and handed over its work", RankSupervisor::Blame::nobody);
     }
   }
 
-  if (plan_.has_fabric()) review_fabric();
+  if (plan_.has_fabric()) check_fabric();
 
   const auto is_placed = [](const auto& host) { return host.second.machine.has_value(); };
-  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts, is_placed))
+  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts(), is_placed))
     settings_ = deploy(plan_, membership_);
-  if (settings_) supervisor_.review(*settings_);
+  if (settings_) supervisor_.reconcile(*settings_);
 }
 
-/// A rank that is ending is waited for, so that its host can say how.
-void Coordinator::review_fabric() const {
-  for (const RankSlot& slot : membership_.slots) {
-    if (settings_ && (!slot.host || (slot.starts > 0 && slot.process.life == Life::absent))) {
+/// A rank that is stopping is waited for, so that its host can report its exit status.
+void Coordinator::check_fabric() const {
+  for (const RankSlot& slot : membership_.slots()) {
+    if (settings_ && (!slot.host || (slot.starts > 0 && slot.process.state == RankState::absent))) {
       throw end_of_fabric(fmt::format("{} was lost: {}", membership_.name_of(slot),
                                       slot.last_loss.empty() ? "its host has gone" : slot.last_loss));
     }
   }
 }
 
-void Coordinator::review_links() {
+void Coordinator::reconcile_links() {
   for (const LinkManager::Fault& fault : links_.take_faults()) {
-    const RankSlot& witness = membership_.slots[fault.witness];
-    RankSlot& other = membership_.slots[fault.other];
+    const RankSlot& reporter = membership_.slots()[fault.reporter];
+    const RankSlot& other = membership_.slots()[fault.other];
     const std::string text =
-        fmt::format("the link between {} and {}{} failed: {}", membership_.name_of(witness),
+        fmt::format("the link between {} and {}{} failed: {}", membership_.name_of(reporter),
                     membership_.name_of(other), describe_route(fault), fault.cause);
     const bool may_be_a_death = fault.cause == transport::Link::kOtherEndGone;
-    if (witness.role == other.role) {
-      supervisor_.retire(other, may_be_a_death ? "" : text, RankSupervisor::Blame::rank_or_request);
+    if (reporter.role == other.role) {
+      supervisor_.kill(other, may_be_a_death ? "" : text, RankSupervisor::Blame::rank_or_request);
     } else if (plan_.has_fabric()) {
       throw end_of_fabric(text);
     } else if (!has_started_ && fault.has_never_worked) {
-      throw Error("{} cannot reach {}{}: {}{}", membership_.name_of(witness), membership_.name_of(other),
+      throw Error("{} cannot reach {}{}: {}{}", membership_.name_of(reporter), membership_.name_of(other),
                   describe_route(fault), fault.cause, advice_for(fault));
     } else if (std::has_single_bit<unsigned>(fault.in_a_row) && (!may_be_a_death || fault.in_a_row > 2)) {
       log::warning("{}", text);
     }
   }
-  links_.review();
-  for (RankSlot& slot : membership_.slots) {
+  links_.reconcile();
+  for (const RankSlot& slot : membership_.slots()) {
     if (slot.process.connected_at || !readiness_.is_connected(slot)) continue;
-    slot.process.connected_at = timers_.now();
+    membership_.record_connected(slot.id, timers_.now());
     if (has_started_) log::info("{} is ready", membership_.name_of(slot));
   }
 }
 
-/// A replica that cannot reach an expert keeps its requests for a while, as most such lacks are common to all
-/// replicas, or brief.
-void Coordinator::review_replicas() {
-  for (int index = 0; Replica & replica : replicas_) replica.is_fit = readiness_.can_serve(index++, any_slot);
-  const bool is_any_fit = std::ranges::any_of(replicas_, &Replica::is_fit);
+/// A replica that cannot reach an expert keeps its requests for a while, as most such outages are brief, or
+/// hit every replica.
+void Coordinator::reconcile_replicas() {
+  for (int index = 0; index < std::ssize(replicas_); ++index)
+    replicas_[index].is_available = readiness_.can_serve(index, any_slot);
+  const bool is_any_available = std::ranges::any_of(replicas_, &Replica::is_available);
   for (int index = 0; index < std::ssize(replicas_); ++index) {
-    std::optional<double>& since = replicas_[index].passed_over_since;
-    since =
-        is_any_fit && !replicas_[index].is_fit ? std::optional(since.value_or(timers_.now())) : std::nullopt;
-    if (since && timers_.is_due(*since + plan_.rank_timeout_seconds)) requests_.recall(index);
+    std::optional<double>& since = replicas_[index].unavailable_since;
+    since = is_any_available && !replicas_[index].is_available ? std::optional(since.value_or(timers_.now()))
+                                                               : std::nullopt;
+    if (since && timers_.is_due(*since + plan_.rank_timeout_seconds)) requests_.requeue_all(index);
   }
 }
 
-void Coordinator::review_start() {
-  if (const std::string defeat = readiness_.describe_defeat(); !defeat.empty())
-    throw Error("cannot start: {}", defeat);
-  has_started_ = std::ranges::all_of(membership_.slots, [this](const RankSlot& slot) {
+void Coordinator::reconcile_start() {
+  if (const std::string given_up = readiness_.describe_given_up(); !given_up.empty())
+    throw Error("cannot start: {}", given_up);
+  has_started_ = std::ranges::all_of(membership_.slots(), [this](const RankSlot& slot) {
     return slot.is_added || readiness_.is_connected(slot);
   });
   if (has_started_ && plan_.settings.prefix_caching)
@@ -192,11 +197,11 @@ void Coordinator::review_start() {
                 readiness_.awaited());
 }
 
-void Coordinator::review_outage() {
+void Coordinator::reconcile_outage() {
   const std::string stall = is_ready() ? links_.describe_stall() : "";
-  is_in_outage_ = is_ready() ? !stall.empty() : !readiness_.is_mending();
+  is_in_outage_ = is_ready() ? !stall.empty() : !readiness_.is_recovering();
   if (readiness_.needs_new_host()) {
-    if (!plan_.listens()) throw Error("cannot serve again: {}", readiness_.describe_defeat());
+    if (!plan_.listens()) throw Error("cannot serve again: {}", readiness_.describe_given_up());
     if (is_draining_) requests_.fail_all("the server is shutting down, and cannot wait for " + awaited());
   }
   if (!is_in_outage_) return;

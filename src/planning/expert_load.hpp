@@ -5,7 +5,7 @@
 #include "exchange/wire.hpp"
 #include "placement/placement.hpp"
 
-// What a token brings each holder of experts, for estimates of memory and speed.
+// The load that one token puts on each holder of experts, for estimates of memory and speed.
 namespace cleave::planning {
 
 /// What an estimate assumes of the router.
@@ -14,8 +14,8 @@ enum class ExpertLoad {
   worst,  // for each holder, every token chooses as many of its experts as it can
 };
 
-/// One holder's part in one layer, for one token.
-struct Holding {
+/// One holder's load in one layer, for one token.
+struct HolderLoad {
   int experts = 0;  // those that a token may choose
   double chosen_routes = 0;
   double shared_routes = 0;
@@ -25,12 +25,12 @@ struct Holding {
 };
 
 /// By layer, and then by holder as in the Placement.
-using Holdings = std::vector<std::vector<Holding>>;
+using HolderLoads = std::vector<std::vector<HolderLoad>>;
 
-Holdings holdings_of(const std::vector<placement::ExpertLayer>& layers, const placement::Placement& placement,
-                     ExpertLoad load);
+HolderLoads holder_loads(const std::vector<placement::ExpertLayer>& layers,
+                         const placement::Placement& placement, ExpertLoad load);
 
-/// The bytes that a token makes travel.
+/// The bytes that one token sends through the exchange.
 struct Traffic {
   double dispatch = 0;
   double combine = 0;
@@ -43,6 +43,6 @@ struct Traffic {
   }
 };
 
-Traffic traffic_of(const Holding& holding, exchange::wire::Format format);
+Traffic traffic_of(const HolderLoad& held, exchange::wire::Format format);
 
 }  // namespace cleave::planning

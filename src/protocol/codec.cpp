@@ -1,5 +1,6 @@
-#include "protocol/messages.hpp"
-
+// The one codec of the control plane. A message is its index in the variant, and then its fields in the order
+// of their declaration. A number is its bytes, so a float keeps every bit, and a list is its length and its
+// members. No type contains itself, so a peer cannot make the reader recurse.
 #include <cstring>
 #include <type_traits>
 
@@ -8,9 +9,6 @@
 #include "protocol/host_messages.hpp"
 #include "protocol/message_checks.hpp"
 
-// A message is its index in the variant, and then its fields in the order of their declaration. A number is
-// its bytes, so a float keeps every bit, and a list is its length and its members. No type contains itself,
-// so a peer cannot make the reader recurse.
 namespace cleave::protocol {
 namespace {
 
@@ -18,7 +16,7 @@ using Length = std::uint32_t;
 
 constexpr Role last_of(Role) { return Role::ffn; }
 constexpr Transport last_of(Transport) { return Transport::nvshmem; }
-constexpr DType last_of(DType) { return DType::mxfp4; }
+constexpr DType last_of(DType) { return DType::int8; }
 constexpr layers::Quantization last_of(layers::Quantization) { return layers::Quantization::mxfp4; }
 constexpr scheduler::MicroBatchSplit last_of(scheduler::MicroBatchSplit) {
   return scheduler::MicroBatchSplit::request;
@@ -44,6 +42,8 @@ class Writer {
   void write(Number auto number) { bytes.append(reinterpret_cast<const char*>(&number), sizeof number); }
   void write(Choice auto choice) { write(static_cast<std::uint8_t>(choice)); }
   void write(const transport::LinkKey& key) { bytes.append(key.begin(), key.end()); }
+
+  void write(const placement::Placement& placement) { write(placement.table()); }
 
   void write(const std::string& text) {
     write(static_cast<Length>(text.size()));
@@ -108,13 +108,14 @@ class Reader {
   }
   void read(transport::LinkKey& key) { std::memcpy(key.data(), take(key.size()).data(), key.size()); }
   void read(std::string& text) { text = take(next<Length>()); }
+  void read(placement::Placement& out) { out = placement::Placement(next<placement::Placement::Table>()); }
 
   template <Choice T>
   void read(T& choice) {
     choice = static_cast<T>(next_choice(static_cast<std::size_t>(last_of(T{}))));
   }
 
-  /// It grows with what is there, and not with what the length claims.
+  /// No reserve: a false length must not make us allocate.
   template <typename T>
   void read(std::vector<T>& list) {
     for (auto left = next<Length>(); left > 0; --left) list.push_back(next<T>());
@@ -157,11 +158,11 @@ std::string encode_any(const auto& message) {
 }
 
 template <typename Message>
-Message decode(std::string_view bytes) {
+Message decode(std::string_view bytes, const auto&... context) {
   Reader reader(bytes);
   auto message = reader.next<Message>();
   if (!reader.is_done()) throw Error("a control message is longer than its fields");
-  check(message);
+  check(message, context...);
   return message;
 }
 
@@ -170,8 +171,12 @@ Message decode(std::string_view bytes) {
 std::string encode(const Command& command) { return encode_any(command); }
 std::string encode(const Report& report) { return encode_any(report); }
 std::string encode(const HostMessage& message) { return encode_any(message); }
+std::string encode(const StepPlan& plan) { return encode_any(plan); }
 Command decode_command(std::string_view message) { return decode<Command>(message); }
 Report decode_report(std::string_view message) { return decode<Report>(message); }
 HostMessage decode_host_message(std::string_view message) { return decode<HostMessage>(message); }
+StepPlan decode_step_plan(std::string_view message, int vocab_size, const cache::CacheCapacity& cache) {
+  return decode<StepPlan>(message, vocab_size, cache);
+}
 
 }  // namespace cleave::protocol
