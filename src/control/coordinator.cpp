@@ -240,7 +240,6 @@ void Coordinator::on(const RankSlot& slot, const protocol::Status& status) {
 
 void Coordinator::on(const RankSlot& slot, protocol::Updates updates) {
   if (!slot.is_leader()) throw Error("it spoke of requests, which it cannot have");
-
   requests_.handle(membership_.replica_of(slot), std::move(updates));
   if (holds_new_requests_) timers_.reconcile_soon();
 }

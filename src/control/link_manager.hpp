@@ -22,7 +22,7 @@ class LinkManager {
     int in_a_row = 0;
     bool has_never_worked = false;  // and has been tried for --rank-timeout
     protocol::Transport transport = protocol::Transport::shm;
-    std::string endpoint;  // where a TLS link listened, or else the witness's
+    std::string endpoint;  // where a TLS link listened, or else the reporter's
   };
 
   /// Link ids and keys are derived from `secret`.

@@ -10,14 +10,14 @@ RankProcess& Membership::transition(protocol::RankId id, RankEvent event) {
   RankSlot& slot = slots_[id];
   const std::optional<RankState> next = next_state(slot.process.state, event);
   if (!next) throw Error("it spoke out of turn");
+  if (*next == RankState::absent || *next == RankState::starting) slot.process = {};
   slot.process.state = *next;
   if (!slot.is_running()) slot.activity.extend({});  // its gauges drop to zero, and its counters stay
-  if (*next == RankState::absent) slot.process = {};
   return slot.process;
 }
 
 void Membership::on_spawned(protocol::RankId id, double now) {
-  transition(id, RankEvent::spawned) = {.state = RankState::starting, .entered_at = now};
+  transition(id, RankEvent::spawned).entered_at = now;
   slots_[id].is_given_up = false;
   ++slots_[id].starts;
 }
