@@ -42,9 +42,6 @@ constexpr std::chrono::milliseconds kAcceptRetryDelay{100};
 constexpr std::chrono::seconds kShutdownGrace{5};
 constexpr std::chrono::seconds kShutdownIdleTimeout{1};  // while no client takes anything
 
-// Ranks are child processes, and must not keep our sockets open.
-void close_on_exec(int descriptor) { ::fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
-
 /// Returns how many connections fit. Some descriptors stay free, or many clients could keep a lost rank from
 /// being replaced.
 std::size_t make_room_for_connections(std::size_t wanted) {
@@ -253,7 +250,8 @@ Acceptor listen_on(asio::io_context& io, const std::string& host, int port) {
   const Tcp::endpoint endpoint = resolve(io, host, port);
   try {
     Acceptor acceptor(io.get_executor(), endpoint, /*reuse_addr=*/true);
-    close_on_exec(acceptor.native_handle());
+    ::fcntl(acceptor.native_handle(), F_SETFD, FD_CLOEXEC);  // before any rank starts
+ acceptor.non_blocking(true);
     return acceptor;
   } catch (const boost::system::system_error& failure) {
     const error_code error = failure.code();
@@ -311,21 +309,21 @@ class Server::Listener {
 
  private:
   void accept() {
-    acceptor_.async_accept([this](error_code error, Socket socket) {
+    acceptor_.async_wait(Acceptor::wait_read, [this](error_code) {
       if (!acceptor_.is_open()) return;
-      if (!error) {
-        adopt(std::move(socket));
-        return accept();
-      }
+      // Asio's accept cannot set close-on-exec at once, so a rank that started meanwhile would keep the socket.
+      const int client = ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
+      if (client >= 0) adopt(client);
+      if (client >= 0 || errno == EAGAIN || errno == ECONNABORTED) return accept();
       // Most likely we are out of descriptors, until some client leaves.
       retry_timer_.expires_after(kAcceptRetryDelay);
       retry_timer_.async_wait([this](error_code) { accept(); });
     });
   }
 
-  void adopt(Socket socket) {
-    error_code ignored;
-    close_on_exec(socket.native_handle());
+  void adopt(int client) { Socket socket(io_.get_executor());
+ error_code ignored;
+ if (socket.assign(endpoint_.protocol(), client, ignored)) return static_cast<void>(::close(client));
     std::ignore = socket.set_option(Tcp::no_delay(true), ignored);
     std::ignore = socket.set_option(Socket::keep_alive(true), ignored);
     const auto connection = std::make_shared<Connection>(std::move(socket), state_);
