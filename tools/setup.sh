@@ -6,8 +6,8 @@ python=$root/build/venv/bin/python
 
 product_packages=(
   ca-certificates cmake curl g++ ninja-build pkgconf
-  libboost1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwloc-dev libpcre2-dev libspdlog-dev
-  libssl-dev libucx-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev
+  libboost1.81-dev libboost-url1.81-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libhwloc-dev libpcre2-dev
+  libspdlog-dev libssl-dev libucx-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev
 )
 test_packages=(
   "${product_packages[@]}"

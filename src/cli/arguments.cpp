@@ -8,7 +8,7 @@
 #include "cli/flag_groups.hpp"
 #include "cli/usage_errors.hpp"
 #include "server/access.hpp"
-#include "server/sampling_fields.hpp"
+#include "server/core/sampling_fields.hpp"
 
 namespace cleave::cli {
 namespace {
@@ -124,7 +124,7 @@ void add_reply_flags(CLI::App& app, Arguments& arguments) {
   app.option_defaults()->group("Replies");
   add_number(app, "--max-tokens", reply.max_tokens, 1, kMaxTokens, "The limit on a reply's tokens.")
       ->default_str("the rest of the context");
-  add_number(app, "--temperature", reply.temperature, 0, server::kMaxTemperature,
+  add_number(app, "--temperature", reply.temperature, 0, core::kMaxTemperature,
              "The sampling temperature. 0 is greedy.")
       ->default_str("the model's");
   app.add_option("--seed", reply.seed, "Makes sampling repeatable.")->default_str("random");

@@ -26,7 +26,7 @@ namespace {
 /// What a command needs to start a cluster and talk to its model.
 struct Launch {
   planning::ClusterPlan plan;
-  server::ServedModel model;
+  core::ServedModel model;
 };
 
 hub::ModelLocation locate(const Arguments& arguments, const hub::LocateOptions& options) {
@@ -56,7 +56,7 @@ Launch prepare(const Arguments& arguments) {
   host::pin_files(launch.plan.settings.model, config);
   if (arguments.command != Command::bench_model) {
     launch.model =
-        server::load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
+        core::load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
                                   config.json(), arguments.chat_template_file, !source.dummy_weights);
   }
   if (arguments.command == Command::serve && launch.model.tokenizer) {
@@ -83,7 +83,7 @@ bool load(host::Cluster& cluster, const std::string& model_name) {
   return true;
 }
 
-void print_example_request(const std::string& url, const server::ServedModel& model, bool needs_key) {
+void print_example_request(const std::string& url, const core::ServedModel& model, bool needs_key) {
   const bool can_chat = model.tokenizer && model.chat_encoder;
   const char* prompt = model.tokenizer ? R"({"prompt": "Once upon a time"})"
                                        : R"({"prompt": [1, 2, 3], "return_token_ids": true})";
@@ -111,6 +111,7 @@ void serve(const Arguments& arguments) {
     }
   });
   // The port opens first, so that a busy one fails before the long load.
+  server::limit_malloc_retention();
   server::ApiServer server(arguments.server, launch.model, cluster);
   if (!load(cluster, launch.model.name)) return;
   print_example_request(server.url(), launch.model, arguments.server.needs_key());

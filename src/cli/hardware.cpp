@@ -28,11 +28,11 @@ std::vector<GpuFacts> gpus_for(const planning::ClusterOptions& options) {
 }
 
 worker::RankHardware open_hardware(const protocol::Assignment& assignment, int threads) {
-  if (!assignment.gpu)
-    return {cpu::make_device(cpu::find_instruction_set(assignment.instruction_set), threads)};
+  if (!assignment.device.gpu)
+    return {cpu::make_device(cpu::find_instruction_set(assignment.device.instruction_set), threads)};
   if (assignment.fabric) cuda::configure_nvshmem(*assignment.fabric);
   std::unique_ptr<cuda::Gpu> gpu =
-      cuda::open_gpu({*assignment.gpu, threads, !assignment.settings.enforce_eager});
+      cuda::open_gpu({*assignment.device.gpu, threads, assignment.device.uses_graphs});
   worker::RankHardware hardware{.pin = std::bind_front(&cuda::Gpu::pin, gpu.get())};
   if (assignment.fabric) hardware.fabric = cuda::make_nvshmem_fabric(*gpu, *assignment.fabric);
   hardware.device = std::move(gpu);

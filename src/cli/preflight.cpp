@@ -7,7 +7,7 @@
 #include "checkpoint/indexed_checkpoint.hpp"
 #include "checkpoint/quantization_config.hpp"
 #include "models/registry.hpp"
-#include "server/served_model.hpp"
+#include "server/core/served_model.hpp"
 #include "transport/tcp.hpp"
 
 namespace cleave::cli {
@@ -60,7 +60,7 @@ void check_before_download(const Arguments& arguments, const planning::ClusterOp
   check_plan_from_config(options, config, folder);
   check_index(config, folder);
   if (arguments.command != Command::bench_model)
-    server::load_served_model("", folder, config.json(), arguments.chat_template_file,
+    core::load_served_model("", folder, config.json(), arguments.chat_template_file,
                               /*tokenizer_required=*/true);
 }
 

@@ -32,8 +32,8 @@ Coordinator::Coordinator(const planning::ClusterPlan& plan, const protocol::Host
 
 void Coordinator::admit(HostId id, const protocol::Offer& offer, const std::string& front_end_ip) {
   // A host may reconnect before we notice that its old connection is dead.
-  const auto former = std::ranges::find(membership_.hosts(), offer.host.beacon,
-                                        [](const auto& host) { return host.second.beacon; });
+  const auto former = std::ranges::find(membership_.hosts(), offer.host.probe_socket,
+                                        [](const auto& host) { return host.second.probe_socket; });
   if (former != membership_.hosts().end() && former->first != kOwnHost)
     lose_host(former->first, "it has called again");
   pending_joins_.push_back({id, offer, front_end_ip, timers_.now()});
@@ -68,13 +68,13 @@ void Coordinator::admit_host(const JoinRequest& join) {
   host.front_end_ip = front_end_ip;
   host.heard_at = timers_.now();
   host.echoed_at = since;
-  // The first beacon that it can reach tells which machine it is on. Its own is among them.
-  std::map<HostId, std::string> beacons = {{id, host.beacon}};
-  for (const auto& [other, facts] : membership_.hosts()) beacons[other] = facts.beacon;
+  // The first probe socket that it can reach tells which machine it is on. Its own is among them.
+  std::map<HostId, std::string> sockets = {{id, host.probe_socket}};
+  for (const auto& [other, facts] : membership_.hosts()) sockets[other] = facts.probe_socket;
   protocol::Probe probe;
-  for (const auto& [other, beacon] : beacons) {
+  for (const auto& [other, probe_socket] : sockets) {
     host.probed.push_back(other);
-    probe.beacons.push_back(beacon);
+    probe.sockets.push_back(probe_socket);
   }
   try {
     membership_.admit(id, std::move(host), offer);
@@ -94,9 +94,9 @@ void Coordinator::refuse(HostId host, const protocol::Offer& offer, const std::s
 void Coordinator::locate_host(HostId id, const protocol::ProbeResult& result) {
   const Host& host = membership_.hosts().at(id);
   if (host.machine) throw Error("it spoke out of turn");
-  if (result.beacon < 0 || result.beacon >= std::ssize(host.probed))
+  if (result.index < 0 || result.index >= std::ssize(host.probed))
     throw Error("it cannot reach its own Unix socket");
-  const HostId neighbour = host.probed[result.beacon];
+  const HostId neighbour = host.probed[result.index];
   const auto found = membership_.hosts().find(neighbour);
   membership_.set_machine(
       id, found == membership_.hosts().end() ? neighbour : found->second.machine.value_or(neighbour));
@@ -208,12 +208,12 @@ void Coordinator::on(const RankSlot& slot, protocol::Loaded loaded) {
 void Coordinator::on(const RankSlot& slot, protocol::LateWeights late) {
   if (slot.is_ffn() || !slot.is_loaded()) throw Error("it spoke out of turn");
   const protocol::Loaded loaded{.folder = slot.process.loaded.folder, .weights = std::move(late.weights)};
-  outbox_.command(slot, protocol::WeightsVerdict{weights_.objection_to(loaded, has_started_)});
+  outbox_.command(slot, protocol::WeightsVerdict{weights_.refusal_of(loaded, has_started_)});
 }
 
 bool Coordinator::check_weights(const RankSlot& slot, const protocol::Loaded& loaded) {
-  const std::string objection = weights_.objection_to(loaded, has_started_);
-  if (objection.empty()) return true;
+  const std::string refusal = weights_.refusal_of(loaded, has_started_);
+  if (refusal.empty()) return true;
   const HostId host = slot.host.value_or(kOwnHost);
   // Its other ranks may have loaded before a file changed, and be the last to hold the right bytes.
   const bool has_sound_ranks =
@@ -221,10 +221,10 @@ bool Coordinator::check_weights(const RankSlot& slot, const protocol::Loaded& lo
         return other.host == host && other.is_loaded();
       });
   if (host != kOwnHost && !has_sound_ranks) {
-    log::warning("refused {}: {}", membership_.name_of(host), objection);
-    dismiss(host, objection, objection);
+    log::warning("refused {}: {}", membership_.name_of(host), refusal);
+    dismiss(host, refusal, refusal);
   } else {
-    on(slot, protocol::Failure{objection});
+    on(slot, protocol::Failure{refusal});
   }
   return false;
 }

@@ -19,7 +19,7 @@ constexpr HostId kOwnHost = 0;  // the front end's
 struct Host : protocol::HostFacts {
   /// The same for all hosts that can share memory. Unknown until it has answered its Probe.
   std::optional<HostId> machine;
-  std::vector<HostId> probed;  // the hosts whose beacons are in that Probe
+  std::vector<HostId> probed;  // the hosts whose probe sockets are in that Probe
   std::string front_end_ip;    // at which it reached us
   double heard_at = 0;
   double echoed_at = 0;             // when we sent the last heartbeat that it returned

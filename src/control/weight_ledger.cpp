@@ -25,7 +25,7 @@ bool WeightLedger::record(const protocol::Loaded& loaded, const std::string& hos
   return has_overruled;
 }
 
-std::string WeightLedger::objection_to(const protocol::Loaded& loaded, bool has_started) const {
+std::string WeightLedger::refusal_of(const protocol::Loaded& loaded, bool has_started) const {
   const auto path_of = [&](const std::string& file) {
     return (std::filesystem::path(loaded.folder) / file).string();
   };

@@ -25,7 +25,7 @@ class WeightLedger {
   /// Returns whether an entry was overruled, so that earlier ranks must be checked again.
   bool record(const protocol::Loaded& loaded, const std::string& host);
   /// Why a rank must not serve, naming the file. Empty if it may.
-  std::string objection_to(const protocol::Loaded& loaded, bool has_started) const;
+  std::string refusal_of(const protocol::Loaded& loaded, bool has_started) const;
 
  private:
   static constexpr const char* kOwnCopy = "the front end's files";

@@ -64,7 +64,7 @@ void ControlLoop::step() {
   }
   coordinator_.advance();
   send_outgoing();
-  timeout_seconds_ = coordinator_.seconds_to_spare();
+  timeout_seconds_ = coordinator_.seconds_to_next_deadline();
   closing_.remove_if(std::mem_fn(&ClosingLink::is_done));
   if (!coordinator_.is_ready()) log_what_is_awaited();
 }
@@ -73,13 +73,13 @@ void ControlLoop::receive_messages() {
   for (const auto& [host, link] : remotes_) {
     try {
       while (const std::optional<protocol::HostMessage> message = link->receive())
-        coordinator_.hear(host, *message);
+        coordinator_.handle(host, *message);
       if (link->is_closed()) coordinator_.lose_host(host, "its connection closed");
     } catch (const Error& error) {
       coordinator_.lose_host(host, error.what());
     }
   }
-  for (protocol::Relay& report : local_.receive()) coordinator_.hear(control::kOwnHost, std::move(report));
+  for (protocol::Relay& report : local_.receive()) coordinator_.handle(control::kOwnHost, std::move(report));
 }
 
 void ControlLoop::send_outgoing() {

@@ -120,8 +120,8 @@ void HostAgent::send_offer(protocol::Welcome welcome) {
   // In a cluster of the same shape we ask for the ranks that we had, as the other hosts will rejoin too.
   if (is_ffn ? welcome.ffn_ranks == welcome_.ffn_ranks
              : welcome.attention_ranks == welcome_.attention_ranks) {
-    offer.ranks = options_.local_ranks.value_or(static_cast<int>(admission_.parts.size()));
-    offer.parts = admission_.parts;
+    offer.ranks = options_.local_ranks.value_or(static_cast<int>(admission_.partitions.size()));
+    offer.partitions = admission_.partitions;
   }
   link_->send(offer);
   welcome_ = std::move(welcome);
@@ -172,14 +172,14 @@ std::optional<std::string> HostAgent::run_event_loop() {
 
 bool HostAgent::handle(protocol::HostMessage& message) {
   if (const auto* probe = std::get_if<protocol::Probe>(&message)) {
-    const auto reachable = std::ranges::find_if(probe->beacons, transport::Mailbox::can_reach);
-    link_->send(protocol::ProbeResult{static_cast<int>(reachable - probe->beacons.begin())});
+    const auto reachable = std::ranges::find_if(probe->sockets, transport::Mailbox::can_reach);
+    link_->send(protocol::ProbeResult{static_cast<int>(reachable - probe->sockets.begin())});
   } else if (const auto* admission = std::get_if<protocol::Admission>(&message)) {
     log::info("joined the front end at {} with {}; its log says when the cluster is ready", address_.text(),
               admission->ranks);
     is_admitted_ = true;
     admission_ = *admission;
-    ranks_.keep_only(admission->parts);
+    ranks_.keep_only(admission->partitions);
   } else if (std::holds_alternative<protocol::Heartbeat>(message)) {
     link_->send(message);
   } else if (const auto* shutdown = std::get_if<protocol::Shutdown>(&message)) {

@@ -7,26 +7,6 @@
 #include "transport/socket_pair.hpp"
 
 namespace cleave::host {
-namespace {
-
-/// The settings that an FFN rank cannot change once it has loaded, apart from its expert partition.
-std::string fixed_terms(const protocol::Assignment& assignment) {
-  const protocol::Settings& given = assignment.settings;
-  return protocol::encode(
-      protocol::Assignment{.threads = assignment.threads,
-                           .settings = {.model = given.model,
-                                        .numerics = given.numerics,
-                                        .ffn_ranks = given.ffn_ranks,
-                                        .expert_replicas = given.expert_replicas,
-                                        .ffn_shares = given.ffn_shares,
-                                        .ffn_machines = given.ffn_machines,
-                                        .shared_experts_on_ffn = given.shared_experts_on_ffn,
-                                        .enforce_eager = given.enforce_eager},
-                           .gpu = assignment.gpu,
-                           .instruction_set = assignment.instruction_set});
-}
-
-}  // namespace
 
 LocalRanks::Process::Process(protocol::Assignment initial, FileDescriptor parent_socket, int child_socket)
     : assignment(std::move(initial)),
@@ -77,10 +57,10 @@ void LocalRanks::start(const protocol::Assignment& assignment) {
 bool LocalRanks::reuse_standby(const protocol::Assignment& assignment) {
   for (Process& process : processes_) {
     if (!process.is_standby()) continue;
-    if (assignment.fabric || fixed_terms(process.assignment) != fixed_terms(assignment)) {
+    if (assignment.fabric || process.assignment.expert_config() != assignment.expert_config()) {
       log::info("the front end's settings have changed, so the experts are loaded again");
       process.kill();
-    } else if (assignment.role == protocol::Role::ffn && process.assignment.part == assignment.part) {
+    } else if (assignment.role == protocol::Role::ffn && process.assignment.partition == assignment.partition) {
       process.assignment.id = assignment.id;
       process.is_assigned = true;
       if (process.endpoints) report(process, protocol::encode(*process.endpoints));
@@ -145,14 +125,14 @@ void LocalRanks::put_on_standby() {
   }
 }
 
-void LocalRanks::keep_only(std::vector<int> parts) {
+void LocalRanks::keep_only(std::vector<int> partitions) {
   for (Process& process : processes_) {
     if (!process.is_standby()) continue;
-    const auto part = std::ranges::find(parts, process.assignment.part);
-    if (part == parts.end()) {
+    const auto partition = std::ranges::find(partitions, process.assignment.partition);
+    if (partition == partitions.end()) {
       process.kill();
     } else {
-      parts.erase(part);
+      partitions.erase(partition);
     }
   }
 }

@@ -26,8 +26,8 @@ class LocalRanks {
   /// For when the front end is lost. FFN ranks become standby processes, which drop their links and keep
   /// their weights for a later Start that wants the same ones. The other ranks are killed.
   void put_on_standby();
-  /// Kills the standby processes, except one for each expert partition in `parts`.
-  void keep_only(std::vector<int> parts);
+  /// Kills the standby processes, except one for each expert partition in `partitions`.
+  void keep_only(std::vector<int> partitions);
   /// Returns when they are gone.
   void kill_all();
 

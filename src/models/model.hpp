@@ -43,14 +43,12 @@ class Model {
                       Tensor out) const = 0;
 };
 
-using layers::KeyScan;
-
 /// What running a model takes on one attention rank, beyond its matrices. Only estimates use it.
 struct AttentionCosts {
   int residual_cols = 0;
   int scratch_cols = 0;  // for a token, in the layer that needs most
   bool tied_head = false;
-  std::vector<KeyScan> scans;  // of all layers
+  std::vector<layers::KeyScan> scans;  // of all layers
 };
 
 /// What the ranks and the front end need to know of a model.

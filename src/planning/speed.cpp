@@ -139,7 +139,7 @@ class MicroBatchTimer {
   Time cache_time() const {
     double values = 0;
     double multiply_adds = 0;
-    for (const models::KeyScan& scan : model_.shape.costs.scans) {
+    for (const layers::KeyScan& scan : model_.shape.costs.scans) {
       const int all_rows = (step_.position + 1) / scan.tokens_per_row;
       const double rows = scan.max_rows > 0 ? std::min(all_rows, scan.max_rows) : all_rows;
       values += sequences_ * rows * scan.cols;

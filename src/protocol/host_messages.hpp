@@ -44,7 +44,7 @@ using InstructionSets = std::vector<std::string>;
 struct HostFacts {
   std::string name;
   std::string ip;      // of its end of the link
-  std::string beacon;  // the name of a Unix socket, which only its own machine can reach
+  std::string probe_socket;  // the name of a Unix socket, which only its own machine can reach
   InstructionSets instruction_sets;
   int cores = 1;
   std::vector<int> numa_nodes;
@@ -70,13 +70,13 @@ struct Admission {
   std::vector<int> partitions;  // one for each rank
 };
 
-/// Finds out which hosts share a machine: the host answers with the first beacon that it can reach.
+/// Finds out which hosts share a machine: the host answers with the first probe socket that it can reach.
 struct Probe {
-  std::vector<std::string> beacons;
+  std::vector<std::string> sockets;
 };
 
 struct ProbeResult {
-  int beacon = 0;
+  int index = 0;
 };
 
 struct Start {

@@ -173,7 +173,7 @@ void check_fields(const Offer& offer) {
   const HostFacts& host = offer.host;
   require_between(offer.ranks, 0, kMaxRanks, "number of ranks");
   require(std::ssize(offer.partitions) <= kMaxRanks, "number of ranks");
-  for (const std::string* name : {&host.name, &host.ip, &host.beacon}) require_name(*name, "name");
+  for (const std::string* name : {&host.name, &host.ip, &host.probe_socket}) require_name(*name, "name");
   for (const std::string& isa : host.instruction_sets) require_name(isa, "name");
   require_between(host.cores, 1, kMaxRanks, "number of cores");
   require_between(host.threads, 0, kMaxRanks, "number of threads");

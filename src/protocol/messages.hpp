@@ -84,7 +84,7 @@ struct Cancel {
 
 /// The answer to LateWeights.
 struct WeightsVerdict {
-  std::string objection;  // empty if they may be used
+  std::string refusal;  // empty if they may be used
 };
 
 using Command = std::variant<Assignment, Listen, Connect, Disconnect, Poll, Submit, Cancel, WeightsVerdict>;

@@ -29,14 +29,14 @@ std::shared_ptr<transport::Channel> ChannelFactory::open(const protocol::Connect
 
 std::shared_ptr<transport::Channel> ChannelFactory::open_in_host_memory(const protocol::Connect& command) {
   if (command.transport == protocol::Transport::tls) {
-    return command.asks ? tls_.connect(command.address, command.key, command.window_bytes)
+    return command.initiates ? tls_.connect(command.address, command.key, command.window_bytes)
                         : tls_.accept(command.address, command.key, command.window_bytes);
   }
   if (command.transport == protocol::Transport::ucx) {
     if (!ucx_) throw Error("a rank was given a UCX link, but no address for it");
     return ucx_->connect(command.address, command.key, command.window_bytes);
   }
-  if (!command.asks) {
+  if (!command.initiates) {
     auto [ours, theirs] = transport::make_window(command.window_bytes);
     transport::Mailbox::post(command.address, command.key, theirs);
     return transport::open_window(std::move(ours));

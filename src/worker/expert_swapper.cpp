@@ -53,10 +53,10 @@ bool ExpertSwapper::load_next(OpenModel& model) {
 bool ExpertSwapper::finish_swap(PendingSwap& pending) {
   const std::optional<protocol::WeightsVerdict> verdict = front_end_.take_verdict();
   if (!verdict) return false;
-  if (verdict->objection.empty()) {
+  if (verdict->refusal.empty()) {
     rank_.residents()->admit(pending.swap, std::move(pending.weights));
   } else {
-    stop_swapping(verdict->objection);
+    stop_swapping(verdict->refusal);
   }
   pending_.reset();
   return true;

@@ -36,11 +36,9 @@ std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, c
   std::unique_ptr<ranks::Rank> rank;
   if (assignment.role == protocol::Role::ffn) {
     rank = std::make_unique<ranks::FfnRank>(
-        model.architecture(), model.checkpoint(), device, settings, assignment.part,
-        assignment.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
+        model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition, assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
   } else {
-    rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, settings,
-                                      assignment.part, io);
+    rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, assignment, io);
   }
 
   protocol::Loaded loaded{device.name(), threads, rank->cache_size(), settings.model.folder,
@@ -69,7 +67,7 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
     protocol::Assignment assignment = front_end.take_assignment();
     ::prctl(PR_SET_NAME, assignment.role == protocol::Role::ffn ? "cleave-ffn" : "cleave-attn");  // for top
     if (assignment.numa_node) bind_to_numa_node(*assignment.numa_node);  // before any thread or memory
-    const int threads = assignment.threads > 0 ? assignment.threads : usable_cores();
+    const int threads = assignment.device.threads > 0 ? assignment.device.threads : usable_cores();
     hardware = open_hardware(assignment, threads);
     ranks::Network& network = channel_factory.emplace(hardware);
     if (!assignment.ucx_ip.empty()) network.listen(assignment.ucx_ip);

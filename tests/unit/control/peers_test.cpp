@@ -136,7 +136,7 @@ class TwoHosts : public testing::Test {
  protected:
   TwoHosts() {
     for (const HostId id : {1, 2}) {
-      coordinator.admit(id, {Role::ffn, 1, {}, {.beacon = std::to_string(id), .free_memory_bytes = kGiB}},
+      coordinator.admit(id, {Role::ffn, 1, {}, {.probe_socket = std::to_string(id), .free_memory_bytes = kGiB}},
                         "");
       coordinator.handle(id, ProbeResult{0});
     }
@@ -184,7 +184,7 @@ TEST_F(TwoHosts, ARankThatTalksNonsenseIsRestartedAlone) {
 
 TEST_F(TwoHosts, ANewcomerTakesThePlaceOfAHostThatProvesToBeLost) {
   coordinator.elapse(1);
-  coordinator.admit(3, {Role::ffn, 1, {}, {.beacon = "3", .free_memory_bytes = kGiB}}, "");
+  coordinator.admit(3, {Role::ffn, 1, {}, {.probe_socket = "3", .free_memory_bytes = kGiB}}, "");
   for (int second = 0; second <= plan.rank_timeout_seconds; ++second) {
     coordinator.handle(1, Relay{0, encode(Report(Heartbeat{}))});
     coordinator.handle(1, Heartbeat{1'000'000});
@@ -197,7 +197,7 @@ TEST_F(TwoHosts, ANewcomerTakesThePlaceOfAHostThatProvesToBeLost) {
 
 TEST_F(TwoHosts, ANewcomerAddsARankOnceTheOthersAreHeard) {
   coordinator.elapse(1);
-  coordinator.admit(3, {Role::ffn, 1, {}, {.beacon = "3", .free_memory_bytes = kGiB}}, "");
+  coordinator.admit(3, {Role::ffn, 1, {}, {.probe_socket = "3", .free_memory_bytes = kGiB}}, "");
   for (const HostId id : {1, 2}) {
     coordinator.handle(id, Heartbeat{999'999});  // from before the newcomer came
     coordinator.advance();

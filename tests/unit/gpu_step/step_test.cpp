@@ -87,7 +87,7 @@ Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots =
     const transport::Ends link = transport::shared_memory_link(1 << 16);
     desk.channel = gpu->pin(link.near);
     ffn_desk.channel = link.far;
-    desk.commands = {protocol::Connect{.asks = true}};
+    desk.commands = {protocol::Connect{.initiates = true}};
     ffn_desk.commands = {protocol::Connect{.peer_role = protocol::Role::attention}};
     wait_or_warn();
   }

@@ -23,7 +23,7 @@ FakeHost::FakeHost(World& world, Switchboard& front_end, Role role, int ranks, i
              .ranks = ranks,
              .host = {.name = fmt::format("host{}", serial),
                       .ip = fmt::format("ip{}", machine),
-                      .beacon = fmt::format("{} {}", machine, serial),
+                      .probe_socket = fmt::format("{} {}", machine, serial),
                       .free_memory_bytes = 64 * kGiB}},
       machine_(machine),
       inward_(world.timeline, world.dice.magnitude(6)),
@@ -67,9 +67,9 @@ void FakeHost::obey(const protocol::HostMessage& message) {
              stop && assigned_.contains(stop->rank)) {
     if (bug != Bug::forgets_to_stop) assigned_.at(stop->rank)->kill();
   } else if (const auto* probe = std::get_if<protocol::Probe>(&message)) {
-    const auto beacon = std::ranges::find_if(
-        probe->beacons, [&](const std::string& name) { return std::stoi(name) == machine_; });
-    send(protocol::ProbeResult{static_cast<int>(beacon - probe->beacons.begin())});
+    const auto probe_socket = std::ranges::find_if(
+        probe->sockets, [&](const std::string& name) { return std::stoi(name) == machine_; });
+    send(protocol::ProbeResult{static_cast<int>(probe_socket - probe->sockets.begin())});
   } else if (const auto* admission = std::get_if<protocol::Admission>(&message)) {
     offer_.partitions = admission->partitions;
   } else if (is<protocol::Heartbeat>(message) && connection_ != control::kOwnHost) {
