@@ -7,61 +7,79 @@ import pytest
 
 SOURCES = Path(__file__).parents[2] / "src"
 ROWS = [
-    {"base"},
-    {"tensor", "text", "transport"},
-    {"cpu", "cuda", "checkpoint"},
-    {"cache", "exchange"},
-    {"layers", "scheduler"},
-    {"models"},
-    {"ranks", "cluster"},
-    {"planning", "replay", "server"},
-    {"cli"},
+    "base",
+    "engine tensor text transport",
+    "cache checkpoint cpu cuda placement sampling",
+    "exchange layers",
+    "models scheduler",
+    "protocol",
+    "ranks",
+    "planning",
+    "control",
+    "host",
+    "bench server worker",
+    "cli",
 ]
-ROW_OF = {folder: row for row, folders in enumerate(ROWS) for folder in folders}
-WITHIN_A_ROW = {("cluster", "ranks")}
+# The same rule among a folder's own layers. "." is the files at its top.
+INNER_ROWS = {
+    "text": ["jinja reply tokenizer", "chat grammar"],
+    "server": ["http", "monitor", "core", "openai", "."],
+    "cli": ["compat", "."],
+}
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)', re.MULTILINE)
 
 
-def forbidden_includes(folder, source):
+def is_below(used, user, rows):
+    row_of = {folder: row for row, folders in enumerate(rows) for folder in folders.split()}
+    return used == user or row_of[used] < row_of[user]
+
+
+def inner_folder(path):
+    return path.parts[1] if len(path.parts) > 2 else "."
+
+
+def forbidden_includes(file, source):
     def is_allowed(opening, header):
-        used = header.split("/")[0]
-        if used not in ROW_OF or ".." in header:
+        used, user = header.parts[0], file.parts[0]
+        if ".." in header.parts or not (SOURCES / used).is_dir():
             # Our own headers are named from src/, so that this test can see their folder.
             return opening == "<"
-        return used == folder or ROW_OF[used] < ROW_OF[folder] or (folder, used) in WITHIN_A_ROW
+        if used == user and user in INNER_ROWS:
+            return is_below(inner_folder(header), inner_folder(file), INNER_ROWS[user])
+        return is_below(used, user, ROWS)
 
-    return [header for opening, header in INCLUDE.findall(source) if not is_allowed(opening, header)]
+    return [header for opening, header in INCLUDE.findall(source) if not is_allowed(opening, Path(header))]
 
 
 def test_every_folder_has_a_row():
-    assert {path.name for path in SOURCES.iterdir() if path.is_dir()} <= set(ROW_OF)
+    assert {path.name for path in SOURCES.iterdir() if path.is_dir()} == set(" ".join(ROWS).split())
 
 
 def test_includes_point_upwards():
-    files = [
-        path for path in SOURCES.glob("*/**/*") if path.suffix in {".cpp", ".hpp", ".cu", ".cuh", ".inc"}
-    ]
+    files = [path for path in SOURCES.glob("*/**/*") if path.suffix in {".cpp", ".hpp", ".cu", ".cuh"}]
     assert files
     breaches = [
         f"{path.relative_to(SOURCES)} includes {header}"
         for path in files
-        for header in forbidden_includes(path.relative_to(SOURCES).parts[0], path.read_text("utf-8"))
+        for header in forbidden_includes(path.relative_to(SOURCES), path.read_text("utf-8"))
     ]
     assert breaches == []
 
 
 @pytest.mark.parametrize(
-    ("folder", "header", "allowed"),
+    ("file", "header", "allowed"),
     [
-        ("text", '"text/jinja/value.hpp"', True),
-        ("cluster", '"ranks/generation.hpp"', True),
-        ("base", "<sys/stat.h>", True),
-        ("ranks", '"cluster/engine.hpp"', False),
-        ("cpu", '"checkpoint/hub/locate.hpp"', False),
-        ("base", "<server/http.hpp>", False),
-        ("cpu", '"base/../models/model.hpp"', False),
-        ("cpu", '"sibling.hpp"', False),
+        ("text/chat/a.cpp", '"text/jinja/value.hpp"', True),
+        ("control/a.cpp", '"engine/generation.hpp"', True),
+        ("base/a.cpp", "<sys/stat.h>", True),
+        ("ranks/a.cpp", '"control/coordinator.hpp"', False),
+        ("server/core/a.cpp", '"server/openai/api.hpp"', False),
+        ("server/openai/a.cpp", '"server/routes.hpp"', False),
+        ("cpu/a.cpp", '"checkpoint/hub/locate.hpp"', False),
+        ("base/a.cpp", "<server/api_server.hpp>", False),
+        ("cpu/a.cpp", '"base/../models/model.hpp"', False),
+        ("cpu/a.cpp", '"sibling.hpp"', False),
     ],
 )
-def test_the_rule_itself(folder, header, allowed):
-    assert (not forbidden_includes(folder, f"#pragma once\n#include {header}\n")) == allowed
+def test_the_rule_itself(file, header, allowed):
+    assert (not forbidden_includes(Path(file), f"#pragma once\n#include {header}\n")) == allowed
