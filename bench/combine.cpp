@@ -22,7 +22,7 @@ class Combine {
  public:
   Combine(const bench::ExchangeShape& shape, cpu::Workers& workers, int ranges)
       : workers_(workers),
-        routes_(bench::draw_routes(shape, 0)),
+        routes_(bench::sample_routes(shape, 0)),
         holder_of_expert_(shape.experts),
         first_route_(shape.experts) {
     table_.count(routes_.experts, shape.top_k, holder_of_expert_, 1, ranges);

@@ -23,7 +23,7 @@ class MpiExchange {
       : shape_(shape),
         ranks_(ranks),
         tokens_(rank < std::ssize(shape.tokens) ? shape.tokens[rank] : 0),
-        routes_(tokens_ > 0 ? bench::draw_routes(shape, rank) : Routes{}),
+        routes_(tokens_ > 0 ? bench::sample_routes(shape, rank) : Routes{}),
         row_bytes_(row_bytes(DType::bfloat16, shape.hidden)),
         values_(value_memory_.reserve<float>(2L * tokens_ * shape.hidden + 1)),
         sums_(values_ + std::int64_t{tokens_} * shape.hidden),

@@ -121,7 +121,7 @@ double mean(const std::vector<double>& times) {
 }
 
 void time_masks(const tokenizer::Tokenizer& tokenizer, int vocab_size) {
-  grammar::Grammars grammars(grammar::ordinary_token_bytes(tokenizer, vocab_size));
+  grammar::GrammarCache grammars(grammar::ordinary_token_bytes(tokenizer, vocab_size));
   const std::vector<float> logits(vocab_size);
   fmt::print("\n{:<20}{:>12}{:>12}{:>12}{:>12}\n", "µs", "compile", "mean mask", "worst mask", "greedy draw");
   for (const Example& example : kExamples) {

@@ -60,7 +60,7 @@ double time_with_routing(Bench& bench, std::span<const Expert> experts, const st
     }
     device.upload(values, logits[set].reshape(device, tokens, spec.experts));
   }
-  const std::unique_ptr<ExpertTable> table = device.tabulate(experts, kRowType);
+  const std::unique_ptr<ExpertTable> table = device.make_expert_table(experts, kRowType);
   const Scratch x = random_rows(device, tokens, bench.shapes.hidden);
   const Scratch sums = random_rows(device, tokens, bench.shapes.hidden);
   return bench.time(static_cast<int>(loads.size()),

@@ -3,7 +3,6 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <memory>
 #include <optional>
 
 #include "base/error.hpp"

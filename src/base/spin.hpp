@@ -35,7 +35,7 @@ bool yield_until(std::chrono::microseconds timeout, Predicate ready) {
 /// Waits by yielding, for longer than it is safe to spin, with exponential backoff. After a yield, a busy
 /// process may keep the core for milliseconds, whereas a sleeping thread would be woken at once. So each
 /// timeout doubles the number of later waits that check only once.
-class CourteousSpinner {
+class BackoffSpinner {
  public:
   template <typename Predicate>
   bool wait_until(std::chrono::microseconds timeout, Predicate ready) {

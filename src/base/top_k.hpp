@@ -7,7 +7,7 @@ namespace cleave::inline base {
 
 /// Fills `largest` with the indices of the largest values, largest first. Ties go to the lower index, and the
 /// indices are distinct even among NaNs. An insertion sort, for when few are kept.
-inline void find_largest(std::span<const float> values, std::span<int> largest) {
+inline void top_k_indices(std::span<const float> values, std::span<int> largest) {
   const int kept = static_cast<int>(largest.size());
   for (int index = 0; index < std::ssize(values); ++index) {
     int place = std::min(index, kept);

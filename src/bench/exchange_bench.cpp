@@ -77,7 +77,7 @@ class ForkedRanks {
     const int pid = static_cast<int>(TEMP_FAILURE_RETRY(::wait(&status)));
     const bool is_ours = pids_.erase(pid) == 1;
     expect(is_ours, "a child of ours to end");
-    if (status != 0) throw Error("a rank (pid {}) {}", pid, host::describe_ending(status));
+    if (status != 0) throw Error("a rank (pid {}) {}", pid, host::describe_exit_status(status));
   }
 
  private:
@@ -117,7 +117,7 @@ struct Setup : ExchangeBenchOptions {
   cpu::Workers workers(*cpu::choose_instruction_set().kernels, setup.threads);
   exchange::ExpertServer server(setup.placement, rank, setup.format);
   for (const auto& channel : channels) server.connect(std::make_shared<transport::Link>(channel));
-  transport::NewsWaiter waiter;
+  transport::ChannelWaiter waiter;
   while (true) {
     const std::optional<exchange::ExpertServer::Work> work = server.dispatch_recv();
     if (!work) {
@@ -143,7 +143,7 @@ void run_attention_rank(const Setup& setup, int rank, const transport::Channels&
   exchange::ExpertClient client(*device, setup.placement, none, setup.format);
   for (int holder = 0; const auto& channel : channels)
     client.connect(holder++, std::make_shared<transport::Link>(channel));
-  const Routes routes = draw_routes(setup.shape, rank);
+  const Routes routes = sample_routes(setup.shape, rank);
   const int tokens = setup.shape.tokens[rank];
   std::vector<float> values(std::int64_t{tokens} * setup.shape.hidden);
   for (std::size_t i = 0; i < values.size(); ++i)
@@ -153,7 +153,7 @@ void run_attention_rank(const Setup& setup, int rank, const transport::Channels&
   device->upload(values, rows.reshape(*device, tokens, setup.shape.hidden));
   sums.reshape(*device, tokens, setup.shape.hidden);
 
-  transport::NewsWaiter waiter;
+  transport::ChannelWaiter waiter;
   for (int round = 0; round < kWarmUpRounds + setup.rounds; ++round) {
     const Clock::time_point start = setup.barrier->await_round(round, setup.attention_ranks);
     for (exchange::Transfer transfer{0, rows, &routes, sums}; !transfer.is_done();) {

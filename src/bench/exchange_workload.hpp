@@ -24,7 +24,7 @@ inline std::vector<ExchangeShape> exchange_shapes() {
 }
 
 /// Distinct experts for each of one rank's tokens, sampled uniformly, with equal weights.
-inline Routes draw_routes(const ExchangeShape& shape, int rank) {
+inline Routes sample_routes(const ExchangeShape& shape, int rank) {
   std::mt19937 random(rank);
   std::vector<int> experts(shape.experts);
   std::iota(experts.begin(), experts.end(), 0);

@@ -1,7 +1,6 @@
 #include "cache/page_store.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/arithmetic.hpp"
 

@@ -24,7 +24,7 @@ class Config {
   const Json& json() const { return *values_; }
   bool has(const std::string& key) const { return find(key) != nullptr; }
   /// Accepts a key that changes nothing, so that it is not among `unread_keys`.
-  void ignore(const std::string& key) const { read_keys_.insert(key); }
+  void ignore(std::initializer_list<std::string> keys) const { read_keys_.insert(keys); }
   /// For the few keys where null and absent differ.
   bool is_null(const std::string& key) const;
 

@@ -89,7 +89,7 @@ void check_model_slim_labels(const std::filesystem::path& path) {
 }  // namespace
 
 QuantizationConfig read_quantization(const Config& config) {
-  config.ignore("expert_dtype");  // left behind in checkpoints that were converted from FP8
+  config.ignore({"expert_dtype"});  // left behind in checkpoints that were converted from FP8
   check_model_opt_keys(config);
   if (!config.has("quantization_config")) return {};
   const Config scheme = config.section("quantization_config");

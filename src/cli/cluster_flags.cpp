@@ -47,7 +47,7 @@ void add_rank_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   add_number(app, "--ffn-ranks", settings.ffn_ranks, 0, protocol::kMaxRanksPerRole,
              "Processes that divide the experts. With 0, each attention rank holds them all.")
       ->default_str("1, or 0 on a single GPU");
-  add_number(app, "--expert-replicas", settings.expert_replicas, 1, protocol::kMaxRanksPerRole,
+  add_number(app, "--expert-replicas", settings.expert_copies, 1, protocol::kMaxRanksPerRole,
              "FFN ranks that hold a copy of each expert, so that one can take over from another.");
   add_choice(app, "--shared-experts", settings.shared_experts_on_ffn, {{"attention", false}, {"ffn", true}},
              "The ranks that run DeepSeek's shared expert.");

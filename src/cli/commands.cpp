@@ -57,7 +57,7 @@ Launch prepare(const Arguments& arguments) {
   if (arguments.command != Command::bench_model) {
     launch.model =
         core::load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
-                                  config.json(), arguments.chat_template_file, !source.dummy_weights);
+                                config.json(), arguments.chat_template_file, !source.dummy_weights);
   }
   if (arguments.command == Command::serve && launch.model.tokenizer) {
     launch.plan.settings.token_bytes =

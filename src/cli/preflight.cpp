@@ -61,7 +61,7 @@ void check_before_download(const Arguments& arguments, const planning::ClusterOp
   check_index(config, folder);
   if (arguments.command != Command::bench_model)
     core::load_served_model("", folder, config.json(), arguments.chat_template_file,
-                              /*tokenizer_required=*/true);
+                            /*tokenizer_required=*/true);
 }
 
 }  // namespace cleave::cli

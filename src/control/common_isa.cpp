@@ -1,6 +1,5 @@
 #include "control/common_isa.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include "base/log.hpp"
@@ -11,7 +10,7 @@ namespace {
 /// Any replica may take a request. FFN ranks stand in for each other if they hold the same experts.
 bool can_replace(const RankSlot& first, const RankSlot& second, const protocol::Settings& settings) {
   if (first.role != second.role) return false;
-  return !first.is_ffn() || first.partition == second.partition || settings.expert_replicas > 1 ||
+  return !first.is_ffn() || first.partition == second.partition || settings.expert_copies > 1 ||
          settings.shared_experts_on_ffn;
 }
 

@@ -1,7 +1,5 @@
 #include "control/link_routes.hpp"
 
-#include <array>
-
 #include "base/log.hpp"
 
 namespace cleave::control {

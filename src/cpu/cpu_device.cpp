@@ -111,10 +111,10 @@ class CpuDevice final : public Device {
     for_each_row(heads, [&](int row) {
       const float* row_angles = floats(angles, row / (heads.rows / angles.rows));
       for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += angles.cols) {
-        if (rope_style == RopeStyle::halves) {
+        if (rope_style == RopeStyle::neox) {
           kernels().rope(head, row_angles, angles.cols);
         } else {
-          rope_interleaved(head, row_angles, angles.cols, rope_style == RopeStyle::neighbours ? 1 : -1);
+          rope_interleaved(head, row_angles, angles.cols, rope_style == RopeStyle::interleaved ? 1 : -1);
         }
       }
     });
@@ -168,7 +168,7 @@ class CpuDevice final : public Device {
     }
   }
 
-  void gated_pool(const PoolArgs& args) override { cpu::gated_pool(workers_, args); }
+  void gated_pool(const GatedPoolArgs& args) override { cpu::gated_pool(workers_, args); }
 
   void latent_attention(const LatentAttentionArgs& args) override { cpu::latent_attention(workers_, args); }
 

@@ -25,11 +25,11 @@ void keep_best_groups(std::span<float> choice_scores, const RouterSpec& spec) {
   std::vector<int> best(spec.scoring == Scoring::softmax ? 1 : 2);
   std::vector<float> totals(spec.groups);
   for (int group = 0; group < spec.groups; ++group) {
-    find_largest(choice_scores.subspan(group * size, size), best);
+    top_k_indices(choice_scores.subspan(group * size, size), best);
     for (const int member : best) totals[group] += choice_scores[group * size + member];
   }
   best.resize(spec.chosen_groups);
-  find_largest(totals, best);
+  top_k_indices(totals, best);
   for (int group = 0; group < spec.groups; ++group) {
     if (std::ranges::count(best, group) == 0)
       std::ranges::fill(choice_scores.subspan(group * size, size), -INFINITY);
@@ -41,7 +41,7 @@ void choose(const ChoiceArgs& args, std::span<const float> scores, std::span<int
   if (args.bias)
     std::transform(scores.begin(), scores.end(), floats(*args.bias, 0), choice_scores.begin(), std::plus{});
   if (args.spec.chosen_groups < args.spec.groups) keep_best_groups(choice_scores, args.spec);
-  find_largest(choice_scores, chosen);
+  top_k_indices(choice_scores, chosen);
 }
 
 void compute_weights(const RouterSpec& spec, std::span<const float> scores, std::span<const int> chosen,

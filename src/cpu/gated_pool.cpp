@@ -7,14 +7,14 @@ namespace {
 
 constexpr int kTaskCols = 128;
 
-void pool_channels(const LatentKernels& kernels, const PoolArgs& args, const SequenceSpan& sequence,
+void pool_channels(const LatentKernels& kernels, const GatedPoolArgs& args, const SequenceSpan& sequence,
                    int first_out, int first_col) {
   const int cols = std::min(kTaskCols, args.out.cols - first_col);
   const int run_tokens = args.gate_bias.rows;
   const int open_entries = args.values.cols / args.out.cols;
   const Tensor state = args.open.block(sequence.state_slot).slice_cols(first_col, cols);
   const auto mean_of = [&](int entry) {
-    const int row = entry % open_entries * PoolArgs::kStateRows;
+    const int row = entry % open_entries * GatedPoolArgs::kStateRows;
     return RunningMean{floats(state, row), floats(state, row + 1), floats(state, row + 2)};
   };
   const auto clear = [&](RunningMean mean) {
@@ -43,7 +43,7 @@ void pool_channels(const LatentKernels& kernels, const PoolArgs& args, const Seq
 }  // namespace
 
 // Takes the tokens one at a time, so no bit depends on where a batch begins. Threads share the channels.
-void gated_pool(Workers& workers, const PoolArgs& args) {
+void gated_pool(Workers& workers, const GatedPoolArgs& args) {
   const int run_tokens = args.gate_bias.rows;
   std::vector<int> first_outs = {0};
   for (const SequenceSpan& sequence : args.sequences) {

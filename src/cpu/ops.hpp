@@ -11,7 +11,7 @@ void store_kv(Workers& workers, Tensor keys, Tensor values, const PagedKv& cache
 void attention(Workers& workers, const AttentionArgs& args);
 
 void latent_attention(Workers& workers, const LatentAttentionArgs& args);
-void gated_pool(Workers& workers, const PoolArgs& args);
+void gated_pool(Workers& workers, const GatedPoolArgs& args);
 void hc_pre(Workers& workers, const HcPreArgs& args);
 void hc_post(Workers& workers, Tensor update, Tensor coefficients, Tensor streams);
 

@@ -12,7 +12,7 @@ struct PoolTasks {
   std::vector<PoolTask> tasks;
   std::vector<float> angles;
 
-  void run(Queue& queue, const PoolArgs& args, const CompressArgs* finish) const {
+  void run(Queue& queue, const GatedPoolArgs& args, const CompressArgs* finish) const {
     if (tasks.empty()) return;
     GatedPool launch{args.values,
                      args.gates,
@@ -31,7 +31,7 @@ struct PoolTasks {
   }
 };
 
-void gated_pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) {
+void gated_pool(Queue& queue, const GatedPoolArgs& args, const CompressArgs* finish) {
   const int run_tokens = args.gate_bias.rows;
   const int open_entries = args.values.cols / args.out.cols;
   const std::size_t angle_cols = finish != nullptr ? finish->angle_rows.cols : 0;
@@ -49,7 +49,7 @@ void gated_pool(Queue& queue, const PoolArgs& args, const CompressArgs* finish) 
       auto& [tasks, angles] = closes || sequence.tokens == 1 ? first_launch : second_launch;
       tasks.push_back(
           {sequence.first_row + first - sequence.first_position, first, end - first, entry, start < first,
-           args.open.block(sequence.state_slot).row(entry % open_entries * PoolArgs::kStateRows)});
+           args.open.block(sequence.state_slot).row(entry % open_entries * GatedPoolArgs::kStateRows)});
       angles.resize(tasks.size() * angle_cols);
       if (!closes) continue;
       tasks.back().out =
@@ -103,7 +103,7 @@ void store_recent(Queue& queue, const RecentRows& recent, std::span<const Sequen
   queue.move_rows(moves, recent.fresh.cols);
 }
 
-void gated_pool(Queue& queue, const PoolArgs& args) { gated_pool(queue, args, nullptr); }
+void gated_pool(Queue& queue, const GatedPoolArgs& args) { gated_pool(queue, args, nullptr); }
 void compress(Queue& queue, const CompressArgs& args) { gated_pool(queue, args.pool, &args); }
 
 }  // namespace cleave::cuda

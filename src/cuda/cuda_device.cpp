@@ -31,7 +31,7 @@ class CudaDevice final : public Gpu {
   int block_rows() const override { return kGpuBlockRows; }
   void rest() override { queue_.submit(); }
   void finish() override { queue_.finish(); }
-  void rehearse(const std::function<void()>& work) override { queue_.rehearse(work); }
+  void dry_run(const std::function<void()>& work) override { queue_.dry_run(work); }
 
   Buffer allocate(std::int64_t bytes) override { return queue_.allocate(bytes); }
 
@@ -85,8 +85,8 @@ class CudaDevice final : public Gpu {
   void add_scaled(Tensor x, float scale, Tensor sum) override { queue_.run(AddScaled{x, sum, scale}); }
 
   void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
-    queue_.run(Rope{heads, angles, rope_style != RopeStyle::halves,
-                    rope_style == RopeStyle::neighbours_backwards ? -1.0F : 1.0F});
+    queue_.run(Rope{heads, angles, rope_style != RopeStyle::neox,
+                    rope_style == RopeStyle::interleaved_inverse ? -1.0F : 1.0F});
   }
 
   void norm_rope(const NormRopeArgs& args) override {
@@ -122,7 +122,7 @@ class CudaDevice final : public Gpu {
     cuda::store_recent(queue_, recent, sequences);
   }
 
-  void gated_pool(const PoolArgs& args) override { cuda::gated_pool(queue_, args); }
+  void gated_pool(const GatedPoolArgs& args) override { cuda::gated_pool(queue_, args); }
   void compress(const CompressArgs& args) override {
     if (args.norm_weight.cols % 2 != 0 || args.norm_weight.cols > kPooledCols) return Device::compress(args);
     cuda::compress(queue_, args);
@@ -150,8 +150,9 @@ class CudaDevice final : public Gpu {
   void await_routes(Tensor rows, DType dtype, bool hadamard) override {
     dispatcher_.await_routes(rows, dtype, hadamard);
   }
-  std::unique_ptr<ExpertTable> tabulate(std::span<const Expert> experts, DType result_type) override {
-    return cuda::tabulate(*this, queue_, expert_scratch_, experts, result_type);
+  std::unique_ptr<ExpertTable> make_expert_table(std::span<const Expert> experts,
+                                                 DType result_type) override {
+    return cuda::make_expert_table(*this, queue_, expert_scratch_, experts, result_type);
   }
   void dispatch(const DispatchArgs& args) override { dispatcher_.dispatch(args); }
   void experts(std::span<const ExpertGroup> groups) override { experts_.run(groups); }

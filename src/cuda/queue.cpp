@@ -42,7 +42,7 @@ void Queue::submit() {
   }
   Batch batch;
   batch.swap(batch_);
-  if (!batch.empty() && !is_rehearsing_) {
+  if (!batch.empty() && !is_dry_run_) {
     is_busy_ = true;
     const auto enqueue = [&] { start(batch); };
     if (!uses_graphs_ || !graphs_.replay(batch, stream_.get(), enqueue)) enqueue();
@@ -58,12 +58,12 @@ void Queue::start(const Batch& batch) {
   for (const Launch& launch : batch) check(start_kernels(launch, site, can_overlap_), "start a kernel");
 }
 
-void Queue::rehearse(const std::function<void()>& work) {
+void Queue::dry_run(const std::function<void()>& work) {
   finish();
-  is_rehearsing_ = true;
+  is_dry_run_ = true;
   work();
   finish();
-  is_rehearsing_ = false;
+  is_dry_run_ = false;
 }
 
 Buffer Queue::allocate(std::int64_t bytes) {

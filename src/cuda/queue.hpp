@@ -44,7 +44,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// Lets the GPU begin.
   void submit();
   /// Launches made within `work` are dropped.
-  void rehearse(const std::function<void()>& work);
+  void dry_run(const std::function<void()>& work);
 
   /// GPU memory that is freed in the stream's order, so nobody waits. The queue must be in a shared_ptr.
   Buffer allocate(std::int64_t bytes);
@@ -98,7 +98,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)> stream_;
   Batch batch_;
   GraphCache graphs_;
-  bool is_rehearsing_ = false;
+  bool is_dry_run_ = false;
   bool is_busy_ = false;
   std::int64_t finishes_ = 0;
   std::int64_t operations_ = 0;

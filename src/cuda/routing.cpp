@@ -131,8 +131,8 @@ std::shared_ptr<const Routes> choose_experts(Queue& queue, const ChoiceArgs& arg
   return routes;
 }
 
-std::unique_ptr<ExpertTable> tabulate(DeviceMemory& memory, Queue& queue, ExpertScratch& scratch,
-                                      std::span<const Expert> experts, DType result_type) {
+std::unique_ptr<ExpertTable> make_expert_table(DeviceMemory& memory, Queue& queue, ExpertScratch& scratch,
+                                               std::span<const Expert> experts, DType result_type) {
   return std::make_unique<GpuExpertTable>(memory, queue, scratch, experts, result_type);
 }
 

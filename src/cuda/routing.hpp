@@ -8,7 +8,7 @@ namespace cleave::cuda {
 /// They are pending until the queue next finishes.
 std::shared_ptr<const Routes> choose_experts(Queue& queue, const ChoiceArgs& args);
 
-std::unique_ptr<ExpertTable> tabulate(DeviceMemory& memory, Queue& queue, ExpertScratch& scratch,
-                                      std::span<const Expert> experts, DType result_type);
+std::unique_ptr<ExpertTable> make_expert_table(DeviceMemory& memory, Queue& queue, ExpertScratch& scratch,
+                                               std::span<const Expert> experts, DType result_type);
 
 }  // namespace cleave::cuda

@@ -25,7 +25,7 @@ ExpertClient::ExpertClient(Device& device, const placement::Placement& placement
   for (int layer = 0; layer < placement.layers(); ++layer) {
     const bool is_local =
         std::ranges::all_of(local.layer(layer), [](const Expert& expert) { return expert.up != nullptr; });
-    tables_.push_back(is_local ? device.tabulate(local.layer(layer), format.dtype) : nullptr);
+    tables_.push_back(is_local ? device.make_expert_table(local.layer(layer), format.dtype) : nullptr);
   }
 }
 
@@ -119,7 +119,7 @@ bool ExpertClient::route(Chunk& chunk) {
 void ExpertClient::send(int slot) {
   const Chunk& chunk = chunks_[slot];
   std::vector<DispatchTarget> targets(chunk.items.size());
-  std::vector<wire::Draft> messages(chunk.items.size());
+  std::vector<wire::Outgoing> messages(chunk.items.size());
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (!chunk.uses(rank)) continue;
     transport::Link& link = *destinations_.link(rank);

@@ -17,7 +17,7 @@ class ExpertServer {
   struct Work : wire::Received {
     std::shared_ptr<transport::Link> peer;  // keeps the window mapped, even if the peer is dropped meanwhile
     int slot = 0;
-    wire::Draft reply;
+    wire::Outgoing reply;
 
     Tensor results() const { return reply.body.rows; }
   };

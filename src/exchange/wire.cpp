@@ -48,7 +48,7 @@ DispatchTarget body_of(const Header& header, std::span<std::byte> message) {
           {reinterpret_cast<int*>(message.data() + layout.routes), static_cast<std::size_t>(header.routes)}};
 }
 
-Draft write_header(const Header& header, std::span<std::byte> slot) {
+Outgoing write_header(const Header& header, std::span<std::byte> slot) {
   const std::int64_t bytes = Layout(header).end;
   if (bytes > std::ssize(slot)) {
     throw Error("a message of {} rows does not fit a slot of {} bytes", header.rows, slot.size());
@@ -112,9 +112,9 @@ std::int64_t routes_that_fit(Format format, std::int64_t slot_bytes) {
   return (slot_bytes - kFixedBytes) / max_route_bytes(format);
 }
 
-Draft write_item(const Item& item, Format format, std::span<std::byte> slot) {
+Outgoing write_item(const Item& item, Format format, std::span<std::byte> slot) {
   const Header header = item_header(item, format);
-  const Draft draft = write_header(header, slot);
+  const Outgoing draft = write_header(header, slot);
   std::memcpy(slot.data() + Layout(header).groups, item.groups.data(), std::span(item.groups).size_bytes());
   return draft;
 }
@@ -135,7 +135,7 @@ Received read_item(std::span<std::byte> message, Format format) {
   return received;
 }
 
-Draft write_reply(const Item& item, Format format, std::span<std::byte> slot) {
+Outgoing write_reply(const Item& item, Format format, std::span<std::byte> slot) {
   return write_header(reply_header(item, format), slot);
 }
 

@@ -41,7 +41,7 @@ struct Item {
 };
 
 /// A message in a slot, whose body its writer has still to fill.
-struct Draft {
+struct Outgoing {
   std::int64_t head_bytes = 0;  // before the rows
   std::int64_t bytes = 0;
   DispatchTarget body;  // a reply has only rows
@@ -59,9 +59,9 @@ std::int64_t slot_bytes_for(Format format, std::int64_t routes);
 std::int64_t routes_that_fit(Format format, std::int64_t slot_bytes);
 
 // The readers trust no field, and throw an Error for a malformed message.
-Draft write_item(const Item& item, Format format, std::span<std::byte> slot);
+Outgoing write_item(const Item& item, Format format, std::span<std::byte> slot);
 Received read_item(std::span<std::byte> message, Format format);
-Draft write_reply(const Item& item, Format format, std::span<std::byte> slot);
+Outgoing write_reply(const Item& item, Format format, std::span<std::byte> slot);
 Tensor read_reply(std::span<std::byte> message, Format format, const Item& item);
 /// The layer that an item or a reply claims. Nothing for any other message.
 std::optional<int> layer_in(std::span<const std::byte> message);

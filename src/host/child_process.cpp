@@ -41,7 +41,7 @@ std::vector<std::string> command_line(const std::vector<std::string>& arguments)
 
 }  // namespace
 
-std::string describe_ending(int status) {
+std::string describe_exit_status(int status) {
   if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   const int signal = WTERMSIG(status);
   return fmt::format("was ended by signal {} ({}){}", signal, ::strsignal(signal),
@@ -87,7 +87,7 @@ std::string ChildProcess::reap() {
   kill();
   is_reaped_ = true;
   for (const auto deadline = Clock::now() + 200ms;; std::this_thread::sleep_for(100us)) {
-    if (int status = 0; ::waitpid(pid_, &status, WNOHANG) > 0) return describe_ending(status);
+    if (int status = 0; ::waitpid(pid_, &status, WNOHANG) > 0) return describe_exit_status(status);
     if (Clock::now() > deadline) break;
   }
   std::thread(wait_for_exit, pid_).detach();

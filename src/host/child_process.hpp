@@ -7,7 +7,7 @@
 namespace cleave::host {
 
 /// Describes a status from wait(): "exited with status 1".
-std::string describe_ending(int status);
+std::string describe_exit_status(int status);
 
 /// A child that runs this same program. The destructor kills it and waits for it.
 class ChildProcess {

@@ -80,7 +80,7 @@ std::optional<protocol::Welcome> HostAgent::await_welcome() {
   try {
     while (!link_->is_closed() && Clock::now() < deadline && goal_ == Goal::serve) {
       const std::optional<protocol::HostMessage> message =
-          link_->shake_hands() ? link_->receive() : std::nullopt;
+          link_->handshake() ? link_->receive() : std::nullopt;
       if (!message) {
         transport::wait_for(link_->watch(), 100ms);
         continue;

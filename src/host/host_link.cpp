@@ -10,7 +10,7 @@ HostLink::HostLink(FileDescriptor socket, transport::TlsStream::Side side, std::
   link_.queue(std::to_string(protocol::kVersion));
 }
 
-bool HostLink::shake_hands() {
+bool HostLink::handshake() {
   constexpr std::uint32_t kMaxVersionBytes = 16;
   try {
     if (is_established_ || !tls_->handshake()) return is_established_;

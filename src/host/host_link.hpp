@@ -19,7 +19,7 @@ class HostLink {
   HostLink(FileDescriptor socket, transport::TlsStream::Side side, std::string_view token);
 
   /// Advances the handshake, and returns whether it is complete. Throws if the token or the version differs.
-  bool shake_hands();
+  bool handshake();
   void send(const protocol::HostMessage& message);
   /// Throws if a message is forged, malformed or too long.
   std::optional<protocol::HostMessage> receive(std::uint32_t max_bytes = 1 << 30);

@@ -85,7 +85,7 @@ void JoinListener::accept_one() {
 
 void JoinListener::advance(PendingConnection& peer) const {
   HostLink& link = *peer.link;
-  if (!peer.is_authenticated && link.shake_hands()) {
+  if (!peer.is_authenticated && link.handshake()) {
     peer.is_authenticated = true;
     link.send(welcome_);
     log::info("a host at {} has called, and is finding or downloading the model", peer.ip);

@@ -60,7 +60,8 @@ bool LocalRanks::reuse_standby(const protocol::Assignment& assignment) {
     if (assignment.fabric || process.assignment.expert_config() != assignment.expert_config()) {
       log::info("the front end's settings have changed, so the experts are loaded again");
       process.kill();
-    } else if (assignment.role == protocol::Role::ffn && process.assignment.partition == assignment.partition) {
+    } else if (assignment.role == protocol::Role::ffn &&
+               process.assignment.partition == assignment.partition) {
       process.assignment.id = assignment.id;
       process.is_assigned = true;
       if (process.endpoints) report(process, protocol::encode(*process.endpoints));

@@ -74,7 +74,7 @@ class CompressedAttention final : public Attention {
     device.store_recent(window, in.sequences);
 
     device.rope(heads.split_rows(heads_).slice_cols(head_dim_ - rotary_dim_, rotary_dim_), in.angles,
-                RopeStyle::neighbours_backwards);
+                RopeStyle::interleaved_inverse);
     const Tensor groups = scratch.queries.reshape(
         device, in.x.rows, static_cast<int>(output_down_.size()) * output_down_.front()->outputs);
     device.linear_by_group(heads, output_down_, groups);
@@ -91,7 +91,7 @@ class CompressedAttention final : public Attention {
     }
     if (compressors_.size() < 2) return;
     const IndexerSpec& shape = spec.indexer;
-    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_, RopeStyle::neighbours,
+    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_, RopeStyle::interleaved,
                        loader.linear(site.name + "q_b_proj", shape.query_cols(), spec.query_rank),
                        loader.linear(site.name + "scorer.weights_proj", shape.heads, site.hidden_size)};
   }

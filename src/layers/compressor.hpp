@@ -14,8 +14,9 @@ struct CompressorSpec {
   int open_entries() const { return overlaps ? 2 : 1; }
   /// The finished entries, in pages, and the recurrent state of those still open.
   std::array<cache::CacheTensorSpec, 2> tensors() const {
-    return {{{.cols = cols, .tokens_per_entry = ratio},
-             {.cols = cols, .state_rows = open_entries() * PoolArgs::kStateRows, .needs_float32 = true}}};
+    return {
+        {{.cols = cols, .tokens_per_entry = ratio},
+         {.cols = cols, .state_rows = open_entries() * GatedPoolArgs::kStateRows, .needs_float32 = true}}};
   }
 };
 

@@ -76,7 +76,7 @@ class GroupedQueryAttention final : public Attention {
       in.device.rms_norm(view(keys_.projected), key_norm_, norm_epsilon_, view(keys_.projected));
     }
     if (spec_.clip > 0) in.device.clamp(qkv, spec_.clip);
-    in.device.rope(qkv.slice_cols(0, values_.projected.first), in.angles, RopeStyle::halves);
+    in.device.rope(qkv.slice_cols(0, values_.projected.first), in.angles, RopeStyle::neox);
     in.device.move_overflow_to_keys(view(keys_.own), view(values_.own), cache_of(in).shape.dtype);
     in.device.store_kv(view(keys_.own), view(values_.own), cache_of(in));
     return view(queries_.own);

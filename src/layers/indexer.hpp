@@ -21,7 +21,7 @@ struct IndexerSpec {
 struct Indexer {
   IndexerSpec spec;
   int first_rotary_col = 0;  // of a head
-  RopeStyle rope_style = RopeStyle::halves;
+  RopeStyle rope_style = RopeStyle::neox;
   WeightPtr query, head_weights;
 
   /// False while no sequence has more than k entries.

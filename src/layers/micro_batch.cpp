@@ -20,7 +20,7 @@ void MicroBatch::append(std::span<const TokenId> ids, int first_position, const 
   snapshots.insert(snapshots.end(), blocks.snapshots.begin(), blocks.snapshots.end());
 }
 
-void MicroBatch::deal(Shard own) {
+void MicroBatch::assign_to_shards(Shard own) {
   shard = own.index;
   shard_starts.resize(own.count + 1);
   for (int index = 0; int& start : shard_starts) start = Shard{index++, own.count}.first_of(rows());

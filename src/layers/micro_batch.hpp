@@ -48,7 +48,7 @@ struct MicroBatch {
   void append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
               int outputs);
   /// After the last `append`: gives each shard an equal run of the tokens.
-  void deal(Shard own);
+  void assign_to_shards(Shard own);
   std::vector<SequenceSpan> spans_before_outputs() const;
   /// Drops the other tokens, between Residual::read and attention. The outputs stay with their shards.
   void keep_only_outputs(Device& device);

@@ -92,7 +92,7 @@ class Mla final : public Attention {
 
   void load_indexer(IndexerSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size) {
     indexer_ =
-        Indexer{spec, 0, RopeStyle::halves, loader.linear(name + "wq_b", spec.query_cols(), spec_.query_rank),
+        Indexer{spec, 0, RopeStyle::neox, loader.linear(name + "wq_b", spec.query_cols(), spec_.query_rank),
                 loader.linear(name + "weights_proj", spec.heads, hidden_size)};
     index_key_ = loader.linear(name + "wk", spec.head_dim, hidden_size);
     const StoredMatrix norm_weight = loader.tensor(name + "k_norm.weight", {spec.head_dim});

@@ -18,7 +18,7 @@ struct MlaSpec {
   int value_dim = 0;
   float scale = 1;
   bool bias = false;
-  RopeStyle rope_style = RopeStyle::neighbours;
+  RopeStyle rope_style = RopeStyle::interleaved;
   std::optional<IndexerSpec> indexer;
 
   int query_cols() const { return heads * (nope_dim + rotary_dim); }

@@ -24,6 +24,7 @@ struct Numerics {
   Quantization quantization = Quantization::none;
   bool int8_wire = false;  // for rows on their way to the experts
 
+  bool operator==(const Numerics&) const = default;
   /// Throws if that would quantise `stored` a second time.
   WeightFormat format_for(const StoredMatrix& stored, WeightUse use) const;
   /// Whether every expert is `WeightFormat::hadamard`. If not, none is.

@@ -6,10 +6,6 @@
 
 namespace cleave::models {
 
-void ignore_keys(const checkpoint::Config& config, std::initializer_list<const char*> keys) {
-  for (const char* key : keys) config.has(key);  // any lookup marks a key as read
-}
-
 int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback) {
   return config.number(key, fallback) == 0 ? 0 : config.size(key, fallback);
 }

@@ -8,9 +8,6 @@
 // Helpers for the DeepSeek families.
 namespace cleave::models {
 
-/// Accepts any value of `keys`: they count as read, and so are neither refused nor reported as unknown.
-void ignore_keys(const checkpoint::Config& config, std::initializer_list<const char*> keys);
-
 /// `config.size(key, fallback)`, but 0 is allowed.
 int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback);
 

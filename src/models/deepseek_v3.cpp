@@ -27,7 +27,7 @@ layers::MlaSpec read_mla(DecoderReader& reader) {
   mla.heads = read_count_in_row(config, "num_attention_heads", defaults.heads,
                                 mla.latent_cols() + mla.nope_dim + mla.value_dim);
   config.refuse("num_key_value_heads", std::to_string(mla.heads));
-  ignore_keys(config, {"head_dim", "qk_head_dim"});  // transformers writes and ignores them
+  config.ignore({"head_dim", "qk_head_dim"});  // transformers writes and ignores them
 
   const auto rope = layers::Rope::read(config, mla.rotary_dim, defaults.rope_theta, defaults.max_positions);
   mla.scale = static_cast<float>(rope.score_scale / std::sqrt(mla.nope_dim + mla.rotary_dim));
@@ -105,7 +105,7 @@ DecoderSpec read_deepseek_v2(const checkpoint::Config& config) {
     read_groups(config, moe.router);
   } else {
     config.refuse("topk_method", R"("greedy")");
-    ignore_keys(config, {"n_group", "topk_group"});
+    config.ignore({"n_group", "topk_group"});
   }
   const FfnLayout ffn = read_ffn_layout(reader, moe, /*default_dense_layers=*/0, /*default_shared=*/2);
   return list_layers(reader, mla, ffn);
@@ -115,7 +115,7 @@ DecoderSpec read_deepseek_v3(const checkpoint::Config& config) {
   DecoderReader reader(config, v3_defaults(/*max_positions=*/4096));
   layers::MlaSpec mla = read_mla(reader);
   const FfnLayout ffn = read_v3_ffn(reader);
-  if (!config.flag("rope_interleave", true)) mla.rope_style = RopeStyle::halves;
+  if (!config.flag("rope_interleave", true)) mla.rope_style = RopeStyle::neox;
   return list_layers(reader, mla, ffn);
 }
 

@@ -57,7 +57,7 @@ std::vector<layers::Rope> read_ropes(const checkpoint::Config& config, int rotar
                         bool has_own_theta) {
     const double outer_theta = config.positive(theta_key, default_theta);
     const double inner_theta = scaling.positive("rope_theta", outer_theta);
-    ignore_keys(scaling, {"partial_rotary_factor"});  // a copy of the config's own
+    scaling.ignore({"partial_rotary_factor"});  // a copy of the config's own
     layers::Rope rope = layers::Rope::scaled(scaling, rotary_dim, has_own_theta ? inner_theta : outer_theta,
                                              max_positions, 0);
     rope.amplitude = static_cast<float>(scaling.positive("attention_factor", 1));  // V4's YaRN has no mscale

@@ -1,7 +1,6 @@
 #include "models/weight_sizes.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <utility>
 

@@ -1,7 +1,6 @@
 #include "placement/placement.hpp"
 
 #include <cmath>
-#include <cstdint>
 #include <numeric>
 #include <tuple>
 

@@ -33,9 +33,9 @@ void check_tensor_parallel_size(int size, const models::ModelShape& shape) {
 }
 
 void check_expert_replicas(const protocol::Settings& settings) {
-  if (settings.expert_replicas <= std::max(settings.ffn_ranks, 1)) return;
+  if (settings.expert_copies <= std::max(settings.ffn_ranks, 1)) return;
   throw Error("--expert-replicas is {0}, which needs at least {0} FFN ranks, and --ffn-ranks is {1}",
-              settings.expert_replicas, settings.ffn_ranks);
+              settings.expert_copies, settings.ffn_ranks);
 }
 
 void check_local_ranks(const ClusterOptions& options) {
@@ -74,7 +74,7 @@ void fit_window_to_gpus(ClusterPlan& plan) {
   const std::int64_t tokens = step_tokens(plan.settings, plan.shape);
   const exchange::wire::Format format = protocol::wire_format(plan.settings.numerics, plan.shape.hidden_size);
   plan.window_bytes =
-      std::min({plan.window_bytes, transport::FabricMember::kLargestWindowBytes,
+      std::min({plan.window_bytes, transport::FabricMember::kMaxWindowBytes,
                 transport::window_bytes_for(exchange::wire::slot_bytes_for(format, routes * tokens))});
 }
 

@@ -133,7 +133,7 @@ std::int64_t default_cache_bytes(const ClusterPlan& plan, const MemoryNeed& need
                                  const protocol::Settings& settings, std::int64_t room) {
   const std::int64_t most = need.is_gpu ? room / 4 * 3 : room / 2;
   if (!has_residents(plan, need)) return most;
-  const std::int64_t all_experts = plan.weights.of_ffn_ranks / settings.expert_replicas;
+  const std::int64_t all_experts = plan.weights.of_ffn_ranks / settings.expert_copies;
   const std::int64_t wanted = std::min(plan.gpu_expert_bytes.value_or(all_experts), all_experts);
   const std::int64_t left = cache_and_resident_room(plan, need, settings) -
                             ceil_div<std::int64_t>(wanted, kPaddingDivisor - 1) * kPaddingDivisor;

@@ -43,7 +43,7 @@ using InstructionSets = std::vector<std::string>;
 /// What the front end must know of a host to give it work. A 0 leaves the choice to the front end.
 struct HostFacts {
   std::string name;
-  std::string ip;      // of its end of the link
+  std::string ip;            // of its end of the link
   std::string probe_socket;  // the name of a Unix socket, which only its own machine can reach
   InstructionSets instruction_sets;
   int cores = 1;

@@ -88,7 +88,7 @@ void check_fields(const Settings& settings) {
   require(!is_quantized(settings.numerics.dtype), "dtype");
   require_between(settings.tensor_parallel_size, 1, kMaxRanks, "number of shards");
   require_between(settings.ffn_ranks, 0, kMaxRanksPerRole, "number of FFN ranks");
-  require_between(settings.expert_replicas, 1, std::max(settings.ffn_ranks, 1), "number of replicas");
+  require_between(settings.expert_copies, 1, std::max(settings.ffn_ranks, 1), "number of expert copies");
   require(settings.batch.sequences > 0 && settings.batch.tokens > 0, "batch limit");
   require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of stages");
   require_between(settings.kv_cache_bytes, 0, std::numeric_limits<std::int64_t>::max(), "cache size");
@@ -102,7 +102,7 @@ void check_fields(const transport::FabricMember& fabric) {
   require_between(fabric.ffn_ranks, 1, fabric.members - 1, "number of FFN ranks");
   require_between(fabric.member, 0, fabric.members - 1, "member");
   require_between(fabric.window_bytes, transport::window_bytes_for(1),
-                  transport::FabricMember::kLargestWindowBytes, "window size");
+                  transport::FabricMember::kMaxWindowBytes, "window size");
 }
 
 void check_fields(const Assignment& assignment) {

@@ -43,7 +43,7 @@ struct Settings {
   layers::Numerics numerics;
   int tensor_parallel_size = 1;  // attention ranks in each replica
   int ffn_ranks = 1;
-  int expert_replicas = 1;
+  int expert_copies = 1;
   bool shared_experts_on_ffn = false;
   scheduler::BatchLimits batch{.sequences = 256, .tokens = 2048};
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
@@ -60,7 +60,7 @@ struct Settings {
 
   /// With equal shares. The front end adds what it learns of the hosts.
   placement::PlacementOptions placement_options() const {
-    return {ffn_ranks, expert_replicas, shared_experts_on_ffn};
+    return {ffn_ranks, expert_copies, shared_experts_on_ffn};
   }
 };
 

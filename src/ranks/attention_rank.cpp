@@ -196,7 +196,7 @@ void AttentionRank::fail_overflowed(RequestId id, GenerationUpdate& update) {
   update.finish = FinishReason::error;
   update.error = describe_overflow(request.next_position(), settings_.numerics.dtype);
   log::warning("failed a request of {} tokens: {}", request.tokens().size(), update.error);
-  scheduler_.distrust(id);
+  scheduler_.invalidate_pages(id);
 }
 
 void AttentionRank::finish_step() {

@@ -51,7 +51,7 @@ class AttentionRank final : public Rank {
 
   Device& device_;
   protocol::Settings settings_;
-  grammar::Grammars grammars_;
+  grammar::GrammarCache grammars_;
   StepRunner runner_;
   scheduler::Scheduler scheduler_;
 

@@ -1,7 +1,5 @@
 #include "ranks/profiler.hpp"
 
-#include <utility>
-
 namespace cleave::ranks {
 
 void RankProfiler::record(Span span) {

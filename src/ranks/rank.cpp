@@ -110,8 +110,8 @@ void Rank::answer(const protocol::Poll& poll) {
   protocol::Status status{poll.asked_at};
   profiler_.flush(status);
   for (auto& [id, end] : ends_) {
-    const transport::Link::Tally sent = end.link->sent();
-    const transport::Link::Tally received = end.link->received();
+    const transport::Link::Traffic sent = end.link->sent();
+    const transport::Link::Traffic received = end.link->received();
     status.links.push_back({id, sent.messages, received.messages});
     status.activity.sent_bytes += sent.bytes - std::exchange(end.reported_sent_bytes, sent.bytes);
     status.activity.received_bytes +=

@@ -9,7 +9,7 @@
 namespace cleave::ranks {
 
 RequestState::RequestState(GenerationRequest request, const Progress& progress, int max_model_len,
-                           grammar::Grammars* grammars)
+                           grammar::GrammarCache* grammars)
     : request_(std::move(request)),
       tokens_(request_.prompt),
       next_position_(request_.score_prompt && progress.reply.empty()

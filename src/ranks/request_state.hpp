@@ -17,7 +17,7 @@ class RequestState {
  public:
   /// Without `grammars`, a request that has a grammar fails.
   RequestState(GenerationRequest request, const Progress& progress, int max_model_len,
-               grammar::Grammars* grammars = nullptr);
+               grammar::GrammarCache* grammars = nullptr);
 
   std::span<const TokenId> tokens() const { return tokens_; }
   cache::Prefix prefix() const { return {request_.cache_namespace, tokens_}; }
@@ -43,7 +43,7 @@ class RequestState {
   int next_position_;
   int max_length_;
   std::optional<int> cached_tokens_;
-  grammar::Grammars* grammars_;
+  grammar::GrammarCache* grammars_;
   std::unique_ptr<grammar::Matcher> matcher_;  // from the first sample on, so a queued request costs nothing
 };
 

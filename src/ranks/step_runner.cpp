@@ -28,16 +28,16 @@ StepRunner::StepRunner(const models::Architecture& architecture, const checkpoin
                protocol::wire_format(assignment.settings.numerics, shape_.hidden_size), &residents_) {
   const protocol::Settings& settings = assignment.settings;
   const int tokens = ceil_div(settings.batch.tokens, std::max(settings.ubatches, 1));
-  device.rehearse([&] { rehearse(std::min(tokens, cache_size_.max_model_len)); });
+  device.dry_run([&] { dry_run(std::min(tokens, cache_size_.max_model_len)); });
 }
 
 /// Warm-up: runs the longest micro-batch that there can be, without the exchange.
-void StepRunner::rehearse(int tokens) {
+void StepRunner::dry_run(int tokens) {
   Device& device = context_.device;
   layers::MicroBatch& ubatch = ubatches_.emplace_back();
   const cache::SequenceBlocks blocks{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
   ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
-  ubatch.deal(peers_.shard());
+  ubatch.assign_to_shards(peers_.shard());
   model_->embed(context_, ubatch);
   for (int layer = 0; layer < placement_.layers(); ++layer) {
     model_->prepare(context_, layer, ubatch);
@@ -73,7 +73,7 @@ void StepRunner::start(protocol::StepPlan plan) {
         context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);
       ubatch.append(tokens, first_position, blocks, outputs);
     }
-    ubatch.deal(peers_.shard());
+    ubatch.assign_to_shards(peers_.shard());
   }
   pipeline_.emplace(*model_, placement_.layers(), context_, experts_, peers_, profiler_, ubatches());
 }

@@ -36,7 +36,7 @@ class StepRunner {
   }
 
  private:
-  void rehearse(int tokens);
+  void dry_run(int tokens);
 
   exchange::PeerGroup peers_;
   RankProfiler& profiler_;

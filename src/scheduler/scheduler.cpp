@@ -46,7 +46,7 @@ void Scheduler::remove(SequenceId id) {
   sequences_.erase(sequence);
 }
 
-void Scheduler::distrust(SequenceId id) {
+void Scheduler::invalidate_pages(SequenceId id) {
   Sequence& sequence = *find(id);
   publish(sequence);
   cache_.hide(sequence.blocks);

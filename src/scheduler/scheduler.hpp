@@ -38,7 +38,7 @@ class Scheduler {
   /// Frees the sequence's pages, so it must not be in a step that is under way.
   void remove(SequenceId id);
   /// After a step with a bad result: no later sequence gets any page that this one has read or written.
-  void distrust(SequenceId id);
+  void invalidate_pages(SequenceId id);
 
   /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Restore
   /// state snapshots in the order of the slices: a later one may reuse the slot that an earlier one reads.

@@ -10,7 +10,7 @@ void Device::norm_rope(const NormRopeArgs& args) {
   const auto& [x, norm_weight, epsilon, angles, rounded] = args;
   rms_norm(x, norm_weight, epsilon, x);
   const Tensor heads = x.cols == norm_weight.cols ? x : x.split_rows(x.cols / norm_weight.cols);
-  rope(heads.slice_cols(norm_weight.cols - angles.cols, angles.cols), angles, RopeStyle::neighbours);
+  rope(heads.slice_cols(norm_weight.cols - angles.cols, angles.cols), angles, RopeStyle::interleaved);
   if (rounded) copy(x, *rounded);
 }
 

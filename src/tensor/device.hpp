@@ -90,7 +90,7 @@ struct AttentionArgs {
 };
 
 /// RoPE's pairs of columns: i and i + dim / 2 (GPT-NeoX), or 2i and 2i + 1 (GPT-J). The last undoes GPT-J's.
-enum class RopeStyle { halves, neighbours, neighbours_backwards };
+enum class RopeStyle { neox, interleaved, interleaved_inverse };
 
 /// Where a model's tensors go as it loads.
 class DeviceMemory {
@@ -122,7 +122,7 @@ class Device : public DeviceMemory {
   virtual void finish() = 0;
   /// Warm-up: a Device that allocates or loads code on first use goes through `work`, whose results are
   /// undefined. Any other Device skips it.
-  virtual void rehearse(const std::function<void()>& /*work*/) {}
+  virtual void dry_run(const std::function<void()>& /*work*/) {}
 
   virtual void download(Tensor x, std::span<float> values) = 0;
   /// `x` is float32, which is rounded to `out`'s type, or has that type already.
@@ -164,7 +164,7 @@ class Device : public DeviceMemory {
                              std::span<const SequenceSpan> sequences) = 0;
   /// Appends the batch's rows to each sequence's sliding window.
   virtual void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) = 0;
-  virtual void gated_pool(const PoolArgs& args) = 0;
+  virtual void gated_pool(const GatedPoolArgs& args) = 0;
   virtual void compress(const CompressArgs& args);
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
 
@@ -177,7 +177,8 @@ class Device : public DeviceMemory {
   /// Waits for pending routes. `rows` will be dispatched next as `dtype`, so a small batch is fetched too.
   virtual void await_routes(Tensor /*rows*/, DType /*dtype*/, bool /*hadamard*/) { finish(); }
   /// Null if no routes are ever pending. `experts` must outlive it.
-  virtual std::unique_ptr<ExpertTable> tabulate(std::span<const Expert> /*experts*/, DType /*result_type*/) {
+  virtual std::unique_ptr<ExpertTable> make_expert_table(std::span<const Expert> /*experts*/,
+                                                         DType /*result_type*/) {
     return nullptr;
   }
   /// Writes each token's row once for each holder that it has a route to.

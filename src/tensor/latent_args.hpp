@@ -41,7 +41,7 @@ struct LatentAttentionArgs {
 /// The KV compressor's gated pooling: averages runs of tokens into entries, each channel under its own
 /// softmax of the gates. If tokens have twice the columns of an entry, the runs overlap: the first half of a
 /// token goes to the next entry, and the second half to this one.
-struct PoolArgs {
+struct GatedPoolArgs {
   /// An unfinished entry is an online softmax, kept in the state slot as three rows: peak, total and sum.
   static constexpr int kStateRows = 3;
 
@@ -54,7 +54,7 @@ struct PoolArgs {
 
 /// Pools, and stores each entry that closes after an RMS norm and RoPE, as for NormRopeArgs.
 struct CompressArgs {
-  PoolArgs pool;  // whose `out` is only scratch
+  GatedPoolArgs pool;  // whose `out` is only scratch
   Tensor norm_weight;
   float epsilon = 0;
   std::span<const float> angles;  // a row for each entry that closes

@@ -1,7 +1,5 @@
 #include "tensor/route_table.hpp"
 
-#include <algorithm>
-
 namespace cleave::inline tensor {
 
 void RouteTable::count(std::span<const int> experts, int per_token, std::span<const int> holder_of_expert,

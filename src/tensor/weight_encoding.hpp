@@ -67,6 +67,7 @@ constexpr std::int64_t value_bytes(WeightEncoding encoding, std::int64_t count) 
 }
 
 constexpr WeightEncoding encoding_of(DType type) { return static_cast<WeightEncoding>(type); }
+static_assert(encoding_of(DType::int8) == WeightEncoding::int8);
 /// Only for the encodings that are DTypes.
 constexpr DType dtype_of(WeightEncoding encoding) { return static_cast<DType>(encoding); }
 

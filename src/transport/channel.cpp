@@ -1,13 +1,12 @@
 #include "transport/channel.hpp"
 
 #include <algorithm>
-#include <vector>
 
 #include <poll.h>
 
 namespace cleave::transport {
 
-bool NewsWaiter::wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout) {
+bool ChannelWaiter::wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout) {
   // A sleep and a wake-up cost about 30 us, which matters little once a wait is longer than this.
   constexpr std::chrono::microseconds kSpin{250};
   const auto has_arrival = [&] { return std::ranges::any_of(channels, &Channel::has_arrival); };

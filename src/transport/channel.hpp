@@ -64,14 +64,14 @@ class Channel {
 using Channels = std::vector<std::shared_ptr<Channel>>;
 
 /// A rank's spin-then-sleep wait on all its channels.
-class NewsWaiter {
+class ChannelWaiter {
  public:
   /// Waits until a channel has an arrival or loses its peer, `descriptor` is readable, or `timeout` is up.
   /// Returns whether `descriptor` is readable.
   bool wait(const Channels& channels, int descriptor, std::chrono::milliseconds timeout);
 
  private:
-  CourteousSpinner spinner_;
+  BackoffSpinner spinner_;
 };
 
 }  // namespace cleave::transport

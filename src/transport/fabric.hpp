@@ -12,7 +12,7 @@ namespace cleave::transport {
 
 /// A rank's place in a Fabric. The FFN ranks are the first members, and the attention ranks the rest.
 struct FabricMember {
-  static constexpr std::int64_t kLargestWindowBytes = std::int64_t{1} << 31;
+  static constexpr std::int64_t kMaxWindowBytes = std::int64_t{1} << 31;
 
   int member = 0;
   int ffn_ranks = 0;

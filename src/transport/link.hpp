@@ -14,7 +14,7 @@ class Link final : public ChannelWrapper {
  public:
   static constexpr const char* kOtherEndGone = "the other end has gone";
 
-  struct Tally {
+  struct Traffic {
     std::int64_t messages = 0;
     std::int64_t bytes = 0;
   };
@@ -29,8 +29,8 @@ class Link final : public ChannelWrapper {
     if (!cause_) cause_ = std::move(cause);
   }
   std::string cause_of_loss() const { return cause_.value_or(kOtherEndGone); }
-  Tally sent() const { return sent_; }
-  Tally received() const { return received_; }
+  Traffic sent() const { return sent_; }
+  Traffic received() const { return received_; }
 
   bool has_arrival() const override { return !cause_ && ChannelWrapper::has_arrival(); }
   bool is_lost() const override { return cause_ || ChannelWrapper::is_lost(); }
@@ -48,15 +48,15 @@ class Link final : public ChannelWrapper {
   }
 
  private:
-  void count(std::span<const std::byte> message, Tally& tally) const {
+  void count(std::span<const std::byte> message, Traffic& tally) const {
     ++tally.messages;
     if (!is_secret_ || !is_secret_(message)) tally.bytes += std::ssize(message);
   }
 
   IsSecret is_secret_;
   std::optional<std::string> cause_;
-  Tally sent_;
-  Tally received_;
+  Traffic sent_;
+  Traffic received_;
 };
 
 }  // namespace cleave::transport

@@ -30,7 +30,7 @@ std::shared_ptr<transport::Channel> ChannelFactory::open(const protocol::Connect
 std::shared_ptr<transport::Channel> ChannelFactory::open_in_host_memory(const protocol::Connect& command) {
   if (command.transport == protocol::Transport::tls) {
     return command.initiates ? tls_.connect(command.address, command.key, command.window_bytes)
-                        : tls_.accept(command.address, command.key, command.window_bytes);
+                             : tls_.accept(command.address, command.key, command.window_bytes);
   }
   if (command.transport == protocol::Transport::ucx) {
     if (!ucx_) throw Error("a rank was given a UCX link, but no address for it");

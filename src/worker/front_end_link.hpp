@@ -39,7 +39,7 @@ class FrontEndLink final : public ranks::FrontEnd {
   std::deque<protocol::Command> inbox_;
   std::optional<protocol::WeightsVerdict> verdict_;
   bool is_serving_ = false;  // the rank has loaded, and looks at its inbox
-  transport::NewsWaiter waiter_;
+  transport::ChannelWaiter waiter_;
   Wakeup inbox_filled_;
   Wakeup stopping_;
   std::thread reader_;

@@ -36,7 +36,8 @@ std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, c
   std::unique_ptr<ranks::Rank> rank;
   if (assignment.role == protocol::Role::ffn) {
     rank = std::make_unique<ranks::FfnRank>(
-        model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition, assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
+        model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition,
+        assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
   } else {
     rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, assignment, io);
   }

@@ -20,7 +20,7 @@ namespace {
 
 using Ids = std::vector<TokenId>;
 
-Part build(Builder& builder, const OrderedJson& call) {
+Rule build(Builder& builder, const OrderedJson& call) {
   const auto name = call.at(0).get<std::string>();
   const auto text = [&](int index) { return call.at(index).get<std::string>(); };
   if (name == "text") return builder.text(text(1));
@@ -37,7 +37,7 @@ Part build(Builder& builder, const OrderedJson& call) {
     const auto max = call.size() > 3 ? std::optional(call.at(3).get<std::int64_t>()) : std::nullopt;
     return builder.repeat(build(builder, call.at(1)), call.at(2).get<std::int64_t>(), max);
   }
-  std::vector<Part> parts;
+  std::vector<Rule> parts;
   for (std::size_t i = 1; i < call.size(); ++i) parts.push_back(build(builder, call.at(i)));
   expect(name == "sequence" || name == "choice", "a known call");
   return name == "choice" ? builder.choice(parts) : builder.sequence(parts);
@@ -48,7 +48,7 @@ bool has(const TokenMask& mask, TokenId id) { return (mask[id / 64] >> id % 64 &
 /// Checks each token mask against the Earley parser, by trying every token by itself.
 class MaskChecker {
  public:
-  MaskChecker(Grammars& grammars, const std::string& encoded)
+  MaskChecker(GrammarCache& grammars, const std::string& encoded)
       : vocabulary_(grammars.vocabulary()), program_(grammars.decode(encoded)) {}
 
   void check_and_advance(const TokenMask& mask, TokenId stop, TokenId chosen) {
@@ -136,7 +136,7 @@ class Session {
   }
 
   tokenizer::Tokenizer tokenizer_;
-  Grammars grammars_;
+  GrammarCache grammars_;
   std::string encoded_;
   TokenId stop_ = 0;
   std::mt19937 random_;

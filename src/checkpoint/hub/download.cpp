@@ -65,8 +65,8 @@ void fetch_more(RemoteRepo& remote, const RemoteFile& file, PartialBlob& partial
       partial.append(bytes);
       if (progress) progress->advance(std::ssize(bytes));
     });
-    if (partial.size() < file.size) throw Interrupted("the download of {} ended early", file.name);
-  } catch (const Interrupted& error) {
+    if (partial.size() < file.size) throw TransientError("the download of {} ended early", file.name);
+  } catch (const TransientError& error) {
     if (partial.size() == offset) throw;
     log::warning("{}; resuming {}", error.what(), file.name);
   }

@@ -13,7 +13,7 @@ struct Unreachable : Error {
 };
 
 /// A transient failure, which is worth a retry.
-struct Interrupted : Unreachable {
+struct TransientError : Unreachable {
   using Unreachable::Unreachable;
 
   std::optional<std::chrono::seconds> asked_wait;  // the wait that a rate limit asks for

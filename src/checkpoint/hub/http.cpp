@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdint>
 #include <ctime>
 #include <exception>
 #include <sstream>
@@ -67,7 +66,7 @@ std::size_t on_body(char* data, std::size_t /*one*/, std::size_t count, void* co
     case CURLE_URL_MALFORMAT:
     case CURLE_UNSUPPORTED_PROTOCOL:
       throw Unreachable("{}; check HF_ENDPOINT and the proxy variables", cause);
-    default: throw Interrupted("{}", cause);
+    default: throw TransientError("{}", cause);
   }
 }
 

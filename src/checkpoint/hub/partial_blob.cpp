@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <random>
-#include <string_view>
 #include <utility>
 
 #include <fcntl.h>

@@ -24,10 +24,10 @@ bool is_transient(const Response& response) {
          response.status / 100 == 5;
 }
 
-Interrupted transient_error(const std::string& answer, std::optional<std::chrono::seconds> wait) {
+TransientError transient_error(const std::string& answer, std::optional<std::chrono::seconds> wait) {
   const bool is_named = wait && wait->count() > 0;
-  Interrupted error("{}{}", answer,
-                    is_named ? fmt::format(", and asks for a wait of {} s", wait->count()) : "");
+  TransientError error("{}{}", answer,
+                       is_named ? fmt::format(", and asks for a wait of {} s", wait->count()) : "");
   error.asked_wait = wait;
   return error;
 }
@@ -123,7 +123,7 @@ void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSin
   try {
     if (!is_success(last)) report_status(last, url, file.name);
   } catch (const NotFound&) {
-    throw Interrupted("{} answered HTTP 404 for {}, which {} has", public_origin(url), file.name, name_);
+    throw TransientError("{} answered HTTP 404 for {}, which {} has", public_origin(url), file.name, name_);
   }
 }
 

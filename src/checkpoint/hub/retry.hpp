@@ -30,7 +30,7 @@ class Backoff {
       : outage_{retry_budget.outage}, rate_limit_{retry_budget.rate_limit} {}
 
   /// Nothing if it is time to give up.
-  std::optional<Pause> pause_after(const Interrupted& error) {
+  std::optional<Pause> pause_after(const TransientError& error) {
     constexpr Pause kMaxStep = std::chrono::seconds(30);
     Budget& budget = error.asked_wait ? rate_limit_ : outage_;
     const Pause pause = std::max<Pause>(budget.step, error.asked_wait.value_or(std::chrono::seconds(0)));
@@ -48,13 +48,13 @@ class Backoff {
   Budget outage_, rate_limit_;
 };
 
-/// Retries `attempt` whenever it throws Interrupted, until `retry_budget` runs out.
+/// Retries `attempt` whenever it throws TransientError, until `retry_budget` runs out.
 template <typename Attempt>
 auto with_retries(RetryBudget retry_budget, Attempt attempt) {
   for (Backoff backoff(retry_budget);;) {
     try {
       return attempt();
-    } catch (const Interrupted& error) {
+    } catch (const TransientError& error) {
       const std::optional<Backoff::Pause> pause = backoff.pause_after(error);
       if (!pause) throw;
       log::warning("{}; trying again in {:g} s", error.what(), std::chrono::duration<double>(*pause).count());

@@ -113,7 +113,7 @@ class SnapshotUpdate {
       }
       if (!listing_->contains(name)) return std::nullopt;
       needed_[name] = listing_->at(name);
-      throw Interrupted("HTTP 404 came for {}, which is in the hub's list of files", name);
+      throw TransientError("HTTP 404 came for {}, which is in the hub's list of files", name);
     }
   }
 

@@ -1,8 +1,6 @@
 #include "server/core/choice_decoder.hpp"
 
 #include <algorithm>
-#include <string_view>
-#include <utility>
 
 #include "base/utf8.hpp"
 

@@ -8,12 +8,12 @@
 namespace cleave::core {
 namespace {
 
-using grammar::Part;
+using grammar::Rule;
 
 /// Builds the grammar of a whole reply: its reasoning, and then its content or tool calls.
 class GrammarWriter {
  public:
-  GrammarWriter(const tokenizer::Tokenizer& tokenizer, const reply::ReplyShape& shape,
+  GrammarWriter(const tokenizer::Tokenizer& tokenizer, const reply::ReplyFormat& shape,
                 const ToolChoice& tools)
       : builder_(tokenizer), shape_(shape), tools_(tools) {}
 
@@ -22,76 +22,76 @@ class GrammarWriter {
   }
 
  private:
-  Part reasoning() {
+  Rule reasoning() {
     if (shape_.reasoning == reply::Reasoning::absent) return builder_.sequence({});
-    const Part rest =
+    const Rule rest =
         builder_.sequence({builder_.text_before(reply::kEndThink), builder_.markup(reply::kEndThink),
                            builder_.repeat(builder_.text("\n"), 0, 2)});
     if (shape_.reasoning == reply::Reasoning::open) return rest;
     return builder_.optional(builder_.sequence({builder_.markup(reply::kThink), rest}));
   }
 
-  Part body(const std::optional<AnswerFormat>& answer) {
+  Rule body(const std::optional<AnswerFormat>& answer) {
     if (shape_.calls == nullptr) return content(answer.value_or(AnswerFormat()));
-    const reply::CallFormat& format = *shape_.calls;
-    const Part list = calls(format);
+    const reply::ToolCallFormat& format = *shape_.calls;
+    const Rule list = calls(format);
     if (!answer && !tools_.is_required) {
       // Whatever the parser takes for the start of a call is held to the tools.
-      std::vector<Part> blocks;
+      std::vector<Rule> blocks;
       blocks.reserve(format.openers.size());
       for (const std::string_view opener : format.openers)
         blocks.push_back(block_after(opener, format, list));
       return builder_.sequence(
           {builder_.text_before(format.openers), builder_.optional(builder_.choice(blocks))});
     }
-    const Part block = block_after(format.openers.front(), format, list);
-    const Part led = builder_.sequence({builder_.optional(builder_.text(format.lead)), block});
+    const Rule block = block_after(format.openers.front(), format, list);
+    const Rule led = builder_.sequence({builder_.optional(builder_.text(format.lead)), block});
     return answer && !tools_.is_required ? builder_.choice({content(*answer), led}) : led;
   }
 
-  Part block_after(std::string_view opener, const reply::CallFormat& format, Part list) {
-    const Part close = builder_.markup(format.close);
+  Rule block_after(std::string_view opener, const reply::ToolCallFormat& format, Rule list) {
+    const Rule close = builder_.markup(format.close);
     if (format.starts_call(opener)) return builder_.sequence({list, builder_.optional(close)});
     std::string open(format.open);
     if (!open.empty()) open.replace(0, format.openers.front().size(), opener);
     return builder_.sequence({builder_.markup(open), list, close});
   }
 
-  Part content(const AnswerFormat& answer) {
+  Rule content(const AnswerFormat& answer) {
     if (answer.schema) {
       const OrderedJson& schema = answer.schema->json();
       return blaming(answer.param, [&] { return builder_.json_value(schema, answer.param); });
     }
     if (answer.choices.empty()) return builder_.json_object();
-    std::vector<Part> texts;
+    std::vector<Rule> texts;
     texts.reserve(answer.choices.size());
     for (const std::string& text : answer.choices) texts.push_back(builder_.text(text));
     return builder_.choice(texts);
   }
 
-  Part calls(const reply::CallFormat& format) {
-    const Part after_name = builder_.markup(format.after_name);
-    std::vector<Part> named;
+  Rule calls(const reply::ToolCallFormat& format) {
+    const Rule after_name = builder_.markup(format.after_name);
+    std::vector<Rule> named;
     named.reserve(tools_.callable.size());
     for (const Tool& tool : tools_.callable) {
       named.push_back(builder_.sequence({builder_.text(tool.name), after_name, arguments(format, tool)}));
     }
-    const Part call = builder_.sequence(
+    const Rule call = builder_.sequence(
         {builder_.markup(format.before_name), builder_.choice(named), builder_.markup(format.end)});
-    const Part more = tools_.allows_several
+    const Rule more = tools_.allows_several
                           ? builder_.repeat(builder_.sequence({builder_.markup(format.between), call}), 0)
                           : builder_.sequence({});
     return builder_.sequence({call, more});
   }
 
-  Part arguments(const reply::CallFormat& format, const Tool& tool) {
+  Rule arguments(const reply::ToolCallFormat& format, const Tool& tool) {
     // A tool that nobody asked to have enforced must not fail the request by its schema.
     const bool is_enforced = tools_.is_required || tool.is_strict;
     const Fields schema = is_enforced ? tool.schema.value_or(no_arguments_) : any_arguments_;
     const std::string& param = tool.schema_param;
     const auto strictness = tool.is_strict ? grammar::Strictness::strict : grammar::Strictness::lenient;
     return blaming(param, [&] {
-      if (format.kind != reply::CallFormat::Kind::tagged)
+      if (format.kind != reply::ToolCallFormat::Kind::tagged)
         return builder_.json_object(schema.json(), param, strictness);
       return builder_.tagged_object(
           schema.json(), param,
@@ -102,7 +102,7 @@ class GrammarWriter {
   }
 
   grammar::Builder builder_;
-  const reply::ReplyShape& shape_;
+  const reply::ReplyFormat& shape_;
   const ToolChoice& tools_;
   Fields no_arguments_ = Fields::parse(R"({"additionalProperties": false})", "a schema");
   Fields any_arguments_ = Fields::parse("{}", "a schema");
@@ -121,7 +121,7 @@ void check_tool_name(std::string_view name, std::string_view param) {
       param, fmt::format(R"(must be 1 to {} bytes, without a control character, ", \, < or {{)", kMaxBytes));
 }
 
-std::string reply_grammar(const ServedModel& model, const reply::ReplyShape& shape, const ToolChoice& tools,
+std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& shape, const ToolChoice& tools,
                           const std::optional<AnswerFormat>& answer) {
   const bool constrains_calls = tools.is_required || tools.callable.size() < tools.declared.size() ||
                                 std::ranges::any_of(tools.callable, &Tool::is_strict);

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <future>
 #include <mutex>
 #include <optional>
-#include <string_view>
 #include <thread>
 #include <unordered_set>
 #include <utility>
@@ -251,7 +249,7 @@ Acceptor listen_on(asio::io_context& io, const std::string& host, int port) {
   try {
     Acceptor acceptor(io.get_executor(), endpoint, /*reuse_addr=*/true);
     ::fcntl(acceptor.native_handle(), F_SETFD, FD_CLOEXEC);  // before any rank starts
- acceptor.non_blocking(true);
+    acceptor.non_blocking(true);
     return acceptor;
   } catch (const boost::system::system_error& failure) {
     const error_code error = failure.code();
@@ -311,7 +309,8 @@ class Server::Listener {
   void accept() {
     acceptor_.async_wait(Acceptor::wait_read, [this](error_code) {
       if (!acceptor_.is_open()) return;
-      // Asio's accept cannot set close-on-exec at once, so a rank that started meanwhile would keep the socket.
+      // Asio's accept cannot set close-on-exec at once, so a rank that started meanwhile would keep the
+      // socket.
       const int client = ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
       if (client >= 0) adopt(client);
       if (client >= 0 || errno == EAGAIN || errno == ECONNABORTED) return accept();
@@ -321,9 +320,10 @@ class Server::Listener {
     });
   }
 
-  void adopt(int client) { Socket socket(io_.get_executor());
- error_code ignored;
- if (socket.assign(endpoint_.protocol(), client, ignored)) return static_cast<void>(::close(client));
+  void adopt(int client) {
+    Socket socket(io_.get_executor());
+    error_code ignored;
+    if (socket.assign(endpoint_.protocol(), client, ignored)) return static_cast<void>(::close(client));
     std::ignore = socket.set_option(Tcp::no_delay(true), ignored);
     std::ignore = socket.set_option(Socket::keep_alive(true), ignored);
     const auto connection = std::make_shared<Connection>(std::move(socket), state_);

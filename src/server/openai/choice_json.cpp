@@ -76,7 +76,7 @@ void move_list(std::string_view before, Cord& items, Cord& json) {
 void ChoiceJson::add_text(reply::Reply reply) {
   // Reasoning is written under two names.
   text_bytes_ += escape_json(reply.content).size() + (2 * escape_json(reply.reasoning).size());
-  for (const reply::CallPiece& piece : reply.calls)
+  for (const reply::ToolCallDelta& piece : reply.calls)
     text_bytes_ += piece.name.size() + escape_json(piece.arguments).size();
   reply_.append(std::move(reply));
 }

@@ -159,7 +159,7 @@ class CompletionWriter final : public core::ReplyWriter {
       message["reasoning"] = reply.reasoning;
       message["reasoning_content"] = reply.reasoning;
     }
-    for (const reply::CallPiece& piece : reply.calls) {
+    for (const reply::ToolCallDelta& piece : reply.calls) {
       OrderedJson call;
       if (request_->stream) call["index"] = piece.index;
       if (!piece.name.empty()) {

@@ -130,7 +130,7 @@ OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
   const std::optional<Fields> given = fields.object("chat_template_kwargs");
   OrderedJson variables = given ? given->json() : OrderedJson::object();
   if (!fields.objects("documents").empty()) {
-    if (model.chat_encoder && !model.template_capabilities.takes_documents)
+    if (model.chat_encoder && !model.template_capabilities.renders_documents)
       throw unimplemented("documents",
                           "this model's chat template does not read them, so put them in a message");
     variables["documents"] = *fields.find("documents");

@@ -1,8 +1,6 @@
 #include "server/openai/request.hpp"
 
 #include <algorithm>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include <nlohmann/json.hpp>

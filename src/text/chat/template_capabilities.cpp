@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
-#include <string>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -57,12 +55,12 @@ bool contains(std::string_view text, std::string_view part) {
 }
 
 /// The tool call format in which the prompt has the probe's call, with its arguments not doubly encoded.
-const reply::CallFormat* detect_call_format(std::string_view prompt) {
-  const reply::CallFormats& all = reply::call_formats();
-  for (const reply::CallFormat* format : {&all.hermes, &all.granite, &all.deepseek_v3, &all.deepseek_v31,
-                                          &all.deepseek_v32, &all.deepseek_v4}) {
+const reply::ToolCallFormat* detect_call_format(std::string_view prompt) {
+  const reply::ToolCallFormats& all = reply::call_formats();
+  for (const reply::ToolCallFormat* format : {&all.hermes, &all.granite, &all.deepseek_v3, &all.deepseek_v31,
+                                              &all.deepseek_v32, &all.deepseek_v4}) {
     const std::string_view arguments =
-        format->kind == reply::CallFormat::Kind::tagged ? reply::dsml::kOpen : R"({"key")";
+        format->kind == reply::ToolCallFormat::Kind::tagged ? reply::dsml::kOpen : R"({"key")";
     const std::string call =
         fmt::format("{}{}{}{}", format->before_name, kName, format->after_name, arguments);
     if (contains(prompt, format->openers.front()) && contains(prompt, call)) return format;
@@ -71,9 +69,9 @@ const reply::CallFormat* detect_call_format(std::string_view prompt) {
 }
 
 /// V3's and R1's templates open only the first block of a conversation, and V3's leaves that one unclosed.
-bool delimits_every_call_block(const ChatEncoder& encoder, const reply::CallFormat& format,
+bool delimits_every_call_block(const ChatEncoder& encoder, const reply::ToolCallFormat& format,
                                const std::string& round, std::string_view variables) {
-  if (format.kind != reply::CallFormat::Kind::separated) return true;
+  if (format.kind != reply::ToolCallFormat::Kind::separated) return true;
   const std::string prompt =
       try_to_render(encoder, fmt::format(kHistory, round + round), variables).value_or("");
   const auto recurs = [&](std::string_view part) { return prompt.find(part) != prompt.rfind(part); };
@@ -86,7 +84,7 @@ void probe_tool_calls(const ChatEncoder& encoder, std::string_view variables,
     for (const bool as_object : {true, false}) {
       const std::string round = fmt::format(kRound, has_content ? R"("")" : "null",
                                             as_object ? R"({"key": "value"})" : R"("{\"key\": \"value\"}")");
-      const reply::CallFormat* format =
+      const reply::ToolCallFormat* format =
           detect_call_format(try_to_render(encoder, fmt::format(kHistory, round), variables).value_or(""));
       if (format == nullptr) continue;
       capabilities.calls = format;
@@ -154,7 +152,7 @@ TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
 
   const std::optional<std::string> described = try_to_render(encoder, kUserMessage, kTools);
   // Granite's template tells the model how to call, and yet writes no earlier call.
-  const reply::CallFormat& granite = reply::call_formats().granite;
+  const reply::ToolCallFormat& granite = reply::call_formats().granite;
   if (!capabilities.has_native_tool_calls && contains(described.value_or(""), granite.openers.front())) {
     capabilities.calls = &granite;
     capabilities.has_native_tool_calls = true;
@@ -165,7 +163,7 @@ TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
 
   probe_thinking(encoder, capabilities);
   const std::optional<std::string> documented = try_to_render(encoder, kUserMessage, kDocuments);
-  capabilities.takes_documents = !documented || documented != try_to_render(encoder, kUserMessage);
+  capabilities.renders_documents = !documented || documented != try_to_render(encoder, kUserMessage);
   capabilities.renders_history = renders_history(encoder);
   return capabilities;
 }

@@ -21,7 +21,7 @@ struct TemplateCapabilities {
   enum class SystemRole { anywhere, first_only, unsupported };
 
   /// The tool call format. A model without a known format of its own is prompted to use Hermes'.
-  const reply::CallFormat* calls = &reply::call_formats().hermes;
+  const reply::ToolCallFormat* calls = &reply::call_formats().hermes;
   bool has_native_tool_calls = false;  // `calls` is the model's own format, and it takes tool messages
   bool renders_tools = false;          // it renders the variable `tools`
   /// The type that it expects for the arguments of earlier tool calls, if it renders those calls at all.
@@ -29,7 +29,7 @@ struct TemplateCapabilities {
   bool requires_null_content = false;  // it renders tool calls only if the message's content is null
   bool has_thinking_switch = false;    // `enable_thinking` or `thinking`
   std::optional<bool> always_thinks;   // applies without that switch; nothing if the model decides
-  bool takes_documents = false;        // it renders the variable `documents`
+  bool renders_documents = false;      // it renders the variable `documents`
   bool renders_history = false;        // it renders earlier messages, and not only the last
   SystemRole system_role = SystemRole::anywhere;
 };

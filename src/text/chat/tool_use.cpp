@@ -23,14 +23,14 @@ void add_paragraph(OrderedJson& message, std::string_view separator, std::string
   content += paragraph;
 }
 
-std::string describe_tools(const reply::CallFormat& format, const OrderedJson& tools) {
+std::string describe_tools(const reply::ToolCallFormat& format, const OrderedJson& tools) {
   std::string text = "You can call these tools. Each has a JSON schema for its arguments.\n\n";
   for (const OrderedJson& tool : tools)
     text += jinja::to_json(jinja::from_json(tool.at("function")), {}) + '\n';
   const std::string tagged =
       fmt::format("{}KEY{}VALUE{}", reply::dsml::kOpen, reply::dsml::kBeforeText, reply::dsml::kClose);
-  const std::array example = {
-      reply::Call{"NAME", format.kind == reply::CallFormat::Kind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
+  const std::array example = {reply::Call{
+      "NAME", format.kind == reply::ToolCallFormat::Kind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
   return text + "\nTo call one, write exactly this form, and wait for the result:\n" +
          reply::write_calls(format, example);
 }
@@ -47,7 +47,7 @@ void declare_tools(const TemplateCapabilities& capabilities, const OrderedJson& 
   add_paragraph(messages.front(), "\n\n", describe_tools(*capabilities.calls, tools));
 }
 
-void write_calls_into_content(const reply::CallFormat& format, OrderedJson& message) {
+void write_calls_into_content(const reply::ToolCallFormat& format, OrderedJson& message) {
   std::vector<reply::Call> calls;
   for (OrderedJson& call : message["tool_calls"]) {
     calls.push_back({text_of(call["function"]["name"]), text_of(call["function"]["arguments"])});
@@ -60,7 +60,7 @@ void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message)
   const bool needs_null = capabilities.requires_null_content;
   const bool is_left_out = capabilities.call_arguments == TemplateCapabilities::Arguments::not_rendered ||
                            (needs_null && !text_of(message["content"]).empty());
-  if (is_left_out && capabilities.calls->kind != reply::CallFormat::Kind::tagged) {
+  if (is_left_out && capabilities.calls->kind != reply::ToolCallFormat::Kind::tagged) {
     return write_calls_into_content(*capabilities.calls, message);
   }
   if (needs_null) message["content"] = nullptr;

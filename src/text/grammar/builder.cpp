@@ -10,9 +10,9 @@ namespace {
 
 constexpr std::int64_t kBuildUnits = 10'000'000;
 
-NodeId node_of(Part part) { return static_cast<NodeId>(part); }
+NodeId node_of(Rule part) { return static_cast<NodeId>(part); }
 
-std::vector<NodeId> nodes_of(const std::vector<Part>& parts) {
+std::vector<NodeId> nodes_of(const std::vector<Rule>& parts) {
   std::vector<NodeId> nodes(parts.size());
   std::ranges::transform(parts, nodes.begin(), node_of);
   return nodes;
@@ -29,14 +29,14 @@ struct Builder::State {
   }
 
   template <typename Write>
-  Part compile(const OrderedJson& schema, std::string_view origin, Strictness strictness,
+  Rule compile(const OrderedJson& schema, std::string_view origin, Strictness strictness,
                std::string_view wanted, const Write& write) try {
     const SchemaDocument document(schema, strictness, budget);
     SchemaRules rules(graph, text_rules, budget);
     const NodeId rule = write(rules, document.schemas.front());
     if (!is_satisfiable(rule))
       throw Error("no {} satisfies the schema; see {}", wanted, rules.unsatisfiable_path(can_end));
-    return Part{rule};
+    return Rule{rule};
   } catch (const Error& error) {
     throw Error("{}: {}", origin, error.what());
   }
@@ -51,9 +51,9 @@ struct Builder::State {
 Builder::Builder(tokenizer::Tokenizer tokenizer) : state_(std::make_unique<State>(std::move(tokenizer))) {}
 Builder::~Builder() = default;
 
-Part Builder::text(std::string_view bytes) { return Part{state_->graph.text(bytes)}; }
+Rule Builder::text(std::string_view bytes) { return Rule{state_->graph.text(bytes)}; }
 
-Part Builder::markup(std::string_view text) {
+Rule Builder::markup(std::string_view text) {
   const std::vector<TokenId> ids = state_->tokenizer.encode(text, /*add_special_tokens=*/false);
   NodeId next = kDone;
   // The bytes come from `text`, which the tokenizer may have normalized.
@@ -65,44 +65,44 @@ Part Builder::markup(std::string_view text) {
     next = state_->graph.token(id, state_->graph.text(text.substr(place + spelling.size()), next));
     text = text.substr(0, place);
   }
-  return Part{state_->graph.text(text, next)};
+  return Rule{state_->graph.text(text, next)};
 }
 
-Part Builder::text_before(std::span<const std::string_view> markers) {
+Rule Builder::text_before(std::span<const std::string_view> markers) {
   Budget& budget = state_->budget;
   Dfa texts = any_text();
   for (const std::string_view marker : markers) {
     expect(!marker.empty(), "a marker");
     texts = intersect(texts, grammar::text_before(marker, budget), budget);
   }
-  return Part{state_->text_rules.automaton(texts, Escapes::none)};
+  return Rule{state_->text_rules.automaton(texts, Escapes::none)};
 }
 
-Part Builder::sequence(const std::vector<Part>& parts) {
-  return Part{state_->graph.sequence(nodes_of(parts))};
+Rule Builder::sequence(const std::vector<Rule>& parts) {
+  return Rule{state_->graph.sequence(nodes_of(parts))};
 }
-Part Builder::choice(const std::vector<Part>& parts) { return Part{state_->graph.choice(nodes_of(parts))}; }
-Part Builder::optional(Part part) { return Part{state_->graph.fork(node_of(part), kDone)}; }
+Rule Builder::choice(const std::vector<Rule>& parts) { return Rule{state_->graph.choice(nodes_of(parts))}; }
+Rule Builder::optional(Rule part) { return Rule{state_->graph.fork(node_of(part), kDone)}; }
 
-Part Builder::repeat(Part part, std::int64_t min, std::optional<std::int64_t> max) {
-  return Part{state_->graph.repeat(node_of(part), {min, max.value_or(Count::kUnbounded)})};
-}
-
-Part Builder::json_object() {
-  return Part{SchemaRules(state_->graph, state_->text_rules, state_->budget).json({}, kObject)};
+Rule Builder::repeat(Rule part, std::int64_t min, std::optional<std::int64_t> max) {
+  return Rule{state_->graph.repeat(node_of(part), {min, max.value_or(Count::kUnbounded)})};
 }
 
-Part Builder::json_value(const OrderedJson& schema, std::string_view origin) {
+Rule Builder::json_object() {
+  return Rule{SchemaRules(state_->graph, state_->text_rules, state_->budget).json({}, kObject)};
+}
+
+Rule Builder::json_value(const OrderedJson& schema, std::string_view origin) {
   return state_->compile(schema, origin, Strictness::strict, "value",
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kAnyType); });
 }
 
-Part Builder::json_object(const OrderedJson& schema, std::string_view origin, Strictness strictness) {
+Rule Builder::json_object(const OrderedJson& schema, std::string_view origin, Strictness strictness) {
   return state_->compile(schema, origin, strictness, "object",
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kObject); });
 }
 
-Part Builder::tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
+Rule Builder::tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
                             Strictness strictness) {
   expect(!format.close.empty(), "a closing tag");
   const auto rule = [&](std::string_view text) { return node_of(markup(text)); };
@@ -112,7 +112,7 @@ Part Builder::tagged_object(const OrderedJson& schema, std::string_view origin, 
                          [&](SchemaRules& rules, const Schema& root) { return rules.tagged(root, tags); });
 }
 
-std::string Builder::encode(Part root) const {
+std::string Builder::encode(Rule root) const {
   if (!state_->is_satisfiable(node_of(root))) throw Error("no reply satisfies the grammar");
   return Program::encode(state_->graph.nodes(), node_of(root));
 }

@@ -15,7 +15,7 @@
 namespace cleave::grammar {
 
 /// A handle to a rule of the grammar. It belongs to the Builder that made it, and may be used many times.
-enum class Part : std::int32_t {};
+enum class Rule : std::int32_t {};
 
 /// An XML-like encoding of an object, with one element for each property. A string is `open` NAME
 /// `before_text` TEXT `close`, unescaped. Any other value is `open` NAME `before_json` JSON `close`. All
@@ -36,33 +36,33 @@ class Builder {
   ~Builder();
 
   /// Matches these bytes, however they are split into ordinary (not special) tokens.
-  Part text(std::string_view bytes);
+  Rule text(std::string_view bytes);
   /// Like `text`, but each special token in the text must be generated as that token.
-  Part markup(std::string_view text);
+  Rule markup(std::string_view text);
   /// Free text, possibly empty, up to but not including the first occurrence of `marker`.
-  Part text_before(std::string_view marker) { return text_before({&marker, 1}); }
+  Rule text_before(std::string_view marker) { return text_before({&marker, 1}); }
   /// Free text that could be followed by any one of the markers as its first occurrence.
-  Part text_before(std::span<const std::string_view> markers);
+  Rule text_before(std::span<const std::string_view> markers);
 
-  Part sequence(const std::vector<Part>& parts);
-  Part choice(const std::vector<Part>& parts);
-  Part optional(Part part);
+  Rule sequence(const std::vector<Rule>& parts);
+  Rule choice(const std::vector<Rule>& parts);
+  Rule optional(Rule part);
   /// `part` must not match the empty text.
-  Part repeat(Part part, std::int64_t min, std::optional<std::int64_t> max = std::nullopt);
+  Rule repeat(Rule part, std::int64_t min, std::optional<std::int64_t> max = std::nullopt);
 
   /// Any JSON object.
-  Part json_object();
+  Rule json_object();
   /// JSON that satisfies `schema`, with the properties in the schema's order.
-  Part json_value(const OrderedJson& schema, std::string_view origin);
+  Rule json_value(const OrderedJson& schema, std::string_view origin);
   /// Like `json_value`, but only objects, as for a tool's arguments.
-  Part json_object(const OrderedJson& schema, std::string_view origin,
+  Rule json_object(const OrderedJson& schema, std::string_view origin,
                    Strictness strictness = Strictness::strict);
   /// Like `json_object`, but written in `format`. An object without properties is the empty text.
-  Part tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
+  Rule tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
                      Strictness strictness = Strictness::strict);
 
   /// Serializes the grammar for `GenerationRequest::grammar`. A rank loads it as a Program.
-  std::string encode(Part root) const;
+  std::string encode(Rule root) const;
 
  private:
   struct State;

@@ -18,7 +18,7 @@ constexpr StateId kVaries = -1;
 
 }  // namespace
 
-std::shared_ptr<const Program> Grammars::decode(const std::string& encoded) {
+std::shared_ptr<const Program> GrammarCache::decode(const std::string& encoded) {
   if (!latest_ || encoded != latest_encoded_) {
     latest_ = std::make_shared<Program>(encoded, vocabulary_);
     latest_encoded_ = encoded;
@@ -26,7 +26,7 @@ std::shared_ptr<const Program> Grammars::decode(const std::string& encoded) {
   return latest_;
 }
 
-Matcher::Matcher(Grammars& grammars, const std::string& encoded, std::vector<TokenId> stop_tokens)
+Matcher::Matcher(GrammarCache& grammars, const std::string& encoded, std::vector<TokenId> stop_tokens)
     : vocabulary_(grammars.vocabulary()),
       program_(grammars.decode(encoded)),
       stop_tokens_(std::move(stop_tokens)),

@@ -11,10 +11,10 @@
 namespace cleave::grammar {
 
 /// Shared by the requests of one rank: the vocabulary, and a cache of the last grammar, which often repeats.
-class Grammars {
+class GrammarCache {
  public:
   /// Takes the result of `ordinary_token_bytes`.
-  explicit Grammars(std::vector<std::string> token_bytes) : vocabulary_(std::move(token_bytes)) {}
+  explicit GrammarCache(std::vector<std::string> token_bytes) : vocabulary_(std::move(token_bytes)) {}
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   std::shared_ptr<const Program> decode(const std::string& encoded);
@@ -29,7 +29,7 @@ class Grammars {
 /// if the grammar is malformed or exceeds its time or memory budget, and cannot be used after that.
 class Matcher {
  public:
-  Matcher(Grammars& grammars, const std::string& encoded, std::vector<TokenId> stop_tokens);
+  Matcher(GrammarCache& grammars, const std::string& encoded, std::vector<TokenId> stop_tokens);
   Matcher(const Matcher&) = delete;
   Matcher& operator=(const Matcher&) = delete;
 

@@ -1,7 +1,6 @@
 #include "text/jinja/strings.hpp"
 
 #include <algorithm>
-#include <cstdint>
 #include <cstring>
 #include <vector>
 

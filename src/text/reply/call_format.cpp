@@ -3,8 +3,8 @@
 namespace cleave::reply {
 namespace {
 
-CallFormat hermes() {
-  return {.kind = CallFormat::Kind::json,
+ToolCallFormat hermes() {
+  return {.kind = ToolCallFormat::Kind::json,
           .before_name = "<tool_call>\n{\"name\": \"",
           .after_name = R"(", "arguments": )",
           .end = "}\n</tool_call>",
@@ -15,8 +15,8 @@ CallFormat hermes() {
 }
 
 // Granite 3.1 is told to write its token, but often spells a tag instead.
-CallFormat granite() {
-  return {.kind = CallFormat::Kind::json,
+ToolCallFormat granite() {
+  return {.kind = ToolCallFormat::Kind::json,
           .open = "<|tool_call|>[",
           .before_name = R"({"name": ")",
           .after_name = R"(", "arguments": )",
@@ -28,10 +28,10 @@ CallFormat granite() {
           .tokens = {"<|tool_call|>"}};
 }
 
-CallFormat deepseek_v31() {
+ToolCallFormat deepseek_v31() {
   constexpr std::string_view kOpen = "<｜tool▁calls▁begin｜>";
   constexpr std::string_view kClose = "<｜tool▁calls▁end｜>";
-  return {.kind = CallFormat::Kind::separated,
+  return {.kind = ToolCallFormat::Kind::separated,
           .open = kOpen,
           .before_name = dsv3::kBeginCall,
           .after_name = dsv3::kSeparator,
@@ -42,8 +42,8 @@ CallFormat deepseek_v31() {
           .tokens = {kOpen, dsv3::kBeginCall, dsv3::kSeparator, dsv3::kEndCall, kClose}};
 }
 
-CallFormat deepseek_v3() {
-  CallFormat format = deepseek_v31();
+ToolCallFormat deepseek_v3() {
+  ToolCallFormat format = deepseek_v31();
   format.before_name = "<｜tool▁call▁begin｜>function<｜tool▁sep｜>";
   format.after_name = "\n```json\n";
   format.end = "\n```<｜tool▁call▁end｜>";
@@ -52,9 +52,9 @@ CallFormat deepseek_v3() {
 }
 
 /// The block's tags, each with the line break on its inner side.
-CallFormat dsml_within(std::string_view open, std::string_view close) {
+ToolCallFormat dsml_within(std::string_view open, std::string_view close) {
   constexpr std::string_view kInvoke = "<｜DSML｜invoke name=\"";
-  return {.kind = CallFormat::Kind::tagged,
+  return {.kind = ToolCallFormat::Kind::tagged,
           .lead = "\n\n",
           .open = open,
           .before_name = kInvoke,
@@ -69,8 +69,8 @@ CallFormat dsml_within(std::string_view open, std::string_view close) {
 
 }  // namespace
 
-const CallFormats& call_formats() {
-  static const CallFormats formats{
+const ToolCallFormats& call_formats() {
+  static const ToolCallFormats formats{
       .hermes = hermes(),
       .granite = granite(),
       .deepseek_v3 = deepseek_v3(),
@@ -80,7 +80,7 @@ const CallFormats& call_formats() {
   return formats;
 }
 
-std::string write_calls(const CallFormat& format, std::span<const Call> calls) {
+std::string write_calls(const ToolCallFormat& format, std::span<const Call> calls) {
   std::string text(format.open);
   for (const Call& call : calls) {
     if (&call != &calls.front()) text += format.between;

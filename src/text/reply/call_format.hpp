@@ -12,7 +12,7 @@ constexpr std::string_view kEndThink = "</think>";
 
 /// How a model family writes tool calls. A block is `lead` `open` CALL {`between` CALL} `close`, where
 /// CALL is `before_name` NAME `after_name` ARGUMENTS `end`.
-struct CallFormat {
+struct ToolCallFormat {
   enum class Kind {
     json,       // a call is a JSON object with a name and arguments
     separated,  // special tokens separate the name from a JSON object of arguments
@@ -53,16 +53,16 @@ constexpr std::string_view kSeparator = "<｜tool▁sep｜>";
 constexpr std::string_view kEndCall = "<｜tool▁call▁end｜>";
 }  // namespace dsv3
 
-struct CallFormats {
-  CallFormat hermes;  // Qwen's too
-  CallFormat granite;
-  CallFormat deepseek_v3;  // R1's too
-  CallFormat deepseek_v31;
-  CallFormat deepseek_v32;
-  CallFormat deepseek_v4;
+struct ToolCallFormats {
+  ToolCallFormat hermes;  // Qwen's too
+  ToolCallFormat granite;
+  ToolCallFormat deepseek_v3;  // R1's too
+  ToolCallFormat deepseek_v31;
+  ToolCallFormat deepseek_v32;
+  ToolCallFormat deepseek_v4;
 };
 
-const CallFormats& call_formats();
+const ToolCallFormats& call_formats();
 
 struct Call {
   std::string name;
@@ -70,6 +70,6 @@ struct Call {
 };
 
 /// Renders a block of tool calls, without its `lead`.
-std::string write_calls(const CallFormat& format, std::span<const Call> calls);
+std::string write_calls(const ToolCallFormat& format, std::span<const Call> calls);
 
 }  // namespace cleave::reply

@@ -4,7 +4,7 @@
 
 namespace cleave::reply {
 
-void Reply::add(CallPiece piece) {
+void Reply::add(ToolCallDelta piece) {
   if (!calls.empty() && calls.back().index == piece.index) {
     calls.back().arguments += piece.arguments;
   } else {
@@ -15,7 +15,7 @@ void Reply::add(CallPiece piece) {
 void Reply::append(Reply next) {
   reasoning += next.reasoning;
   content += next.content;
-  for (CallPiece& piece : next.calls) add(std::move(piece));
+  for (ToolCallDelta& piece : next.calls) add(std::move(piece));
 }
 
 }  // namespace cleave::reply

@@ -5,7 +5,7 @@
 
 namespace cleave::reply {
 
-std::vector<std::string_view> ReplyShape::tokens() const {
+std::vector<std::string_view> ReplyFormat::tokens() const {
   std::vector<std::string_view> markers;
   if (calls != nullptr) markers = calls->tokens;
   if (reasoning != Reasoning::absent) markers.insert(markers.end(), {kThink, kEndThink});
@@ -27,10 +27,10 @@ std::string ReplyParser::LineBreakBuffer::release() {
   return breaks;
 }
 
-ReplyParser::ReplyParser(const ReplyShape& shape)
+ReplyParser::ReplyParser(const ReplyFormat& shape)
     : shape_(shape), state_(shape.reasoning == Reasoning::absent ? State::content : State::opening) {
   if (shape.reasoning != Reasoning::absent && shape.calls != nullptr)
-    lookahead_ = std::make_unique<ReplyParser>(ReplyShape{.calls = shape.calls});
+    lookahead_ = std::make_unique<ReplyParser>(ReplyFormat{.calls = shape.calls});
 }
 
 Reply ReplyParser::push(std::string_view text) {

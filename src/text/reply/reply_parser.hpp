@@ -17,9 +17,9 @@ enum class Reasoning {
 };
 
 /// Which markup the parser looks for. With none, the whole reply is content.
-struct ReplyShape {
+struct ReplyFormat {
   Reasoning reasoning = Reasoning::absent;
-  const CallFormat* calls = nullptr;
+  const ToolCallFormat* calls = nullptr;
   bool ends_with_first_call = false;
   bool calls_exclude_content = false;  // once content has begun, an opener is content too
 
@@ -33,7 +33,7 @@ struct ReplyShape {
 /// with them and without </think>.
 class ReplyParser {
  public:
-  explicit ReplyParser(const ReplyShape& shape);
+  explicit ReplyParser(const ReplyFormat& shape);
 
   Reply push(std::string_view text);
   /// Flushes the text that was held back as possible markup. Use `cut` for a truncated reply, in which that
@@ -75,7 +75,7 @@ class ReplyParser {
   void finish_reasoning();
   void add_content(std::string_view text);
 
-  ReplyShape shape_;
+  ReplyFormat shape_;
   State state_;
   ParseContext context_;
   LineBreakBuffer reasoning_{.drops_leading_breaks = true};

@@ -74,7 +74,7 @@ class StateMachine : public ToolParser {
 /// Hermes and Granite: JSON objects with a name and arguments in either order, alone or in a list.
 class JsonToolParser final : public StateMachine<JsonToolParser> {
  public:
-  explicit JsonToolParser(const CallFormat& format)
+  explicit JsonToolParser(const ToolCallFormat& format)
       : StateMachine(&JsonToolParser::between_calls), format_(format) {}
 
  private:
@@ -140,7 +140,7 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
 
   bool is_at_arguments() const { return !has_arguments_ && (key_ == "arguments" || key_ == "parameters"); }
 
-  const CallFormat& format_;
+  const ToolCallFormat& format_;
   JsonValueScanner value_;
   std::string text_;
   std::string key_;
@@ -152,7 +152,7 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
 /// DeepSeek-V3.1 has the name before the separator. V3 has "function" there, and a code fence after it.
 class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
  public:
-  explicit SeparatedToolParser(const CallFormat& format)
+  explicit SeparatedToolParser(const ToolCallFormat& format)
       : StateMachine(&SeparatedToolParser::between_calls), format_(format) {}
 
  private:
@@ -201,7 +201,7 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
     return go_to(&SeparatedToolParser::between_calls);
   }
 
-  const CallFormat& format_;
+  const ToolCallFormat& format_;
   std::string name_;
   JsonValueScanner arguments_;
 };
@@ -209,7 +209,7 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
 /// DeepSeek-V3.2's and V4's DSML, whose parameter elements become the members of a JSON object.
 class TaggedToolParser final : public StateMachine<TaggedToolParser> {
  public:
-  explicit TaggedToolParser(const CallFormat& format)
+  explicit TaggedToolParser(const ToolCallFormat& format)
       : StateMachine(&TaggedToolParser::between_calls), format_(format), end_(format.end.substr(1)) {}
 
   // A truncated value must not look complete, so its JSON is left unclosed.
@@ -291,7 +291,7 @@ class TaggedToolParser final : public StateMachine<TaggedToolParser> {
     return go_to(&TaggedToolParser::between_arguments);
   }
 
-  const CallFormat& format_;
+  const ToolCallFormat& format_;
   std::string_view end_;  // of a call, without its line break
   std::string key_;
   std::string json_;
@@ -319,9 +319,9 @@ void ParseContext::close_call() {
   scanner.mark();
 }
 
-std::unique_ptr<ToolParser> make_tool_parser(const CallFormat& format) {
-  if (format.kind == CallFormat::Kind::json) return std::make_unique<JsonToolParser>(format);
-  if (format.kind == CallFormat::Kind::separated) return std::make_unique<SeparatedToolParser>(format);
+std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format) {
+  if (format.kind == ToolCallFormat::Kind::json) return std::make_unique<JsonToolParser>(format);
+  if (format.kind == ToolCallFormat::Kind::separated) return std::make_unique<SeparatedToolParser>(format);
   return std::make_unique<TaggedToolParser>(format);
 }
 

@@ -49,6 +49,6 @@ class ToolParser {
   virtual void end_call(ParseContext& context) { context.close_call(); }
 };
 
-std::unique_ptr<ToolParser> make_tool_parser(const CallFormat& format);
+std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format);
 
 }  // namespace cleave::reply

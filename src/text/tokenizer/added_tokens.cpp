@@ -1,6 +1,5 @@
 #include "text/tokenizer/added_tokens.hpp"
 
-#include <optional>
 #include <utility>
 
 #include "base/utf8.hpp"

@@ -40,7 +40,7 @@ std::string compile(const std::string& text, bool in_tags) {
 
 /// Each byte of `picks` picks a token. Returns the reply, if it comes to its end.
 std::optional<std::string> follow(const std::string& program, std::string_view picks) {
-  static grammar::Grammars grammars(grammar::ordinary_token_bytes(tokenizer(), kVocabSize));
+  static grammar::GrammarCache grammars(grammar::ordinary_token_bytes(tokenizer(), kVocabSize));
   grammar::Matcher matcher(grammars, program, {kStop});
   std::string reply;
   for (const unsigned char pick : picks.substr(0, 64)) {
@@ -71,7 +71,7 @@ void run(const Parts& parts) {
 
 std::string small_program() {
   grammar::Builder builder(tokenizer());
-  const grammar::Part word = builder.choice({builder.text("ab"), builder.markup("a<p>")});
+  const grammar::Rule word = builder.choice({builder.text("ab"), builder.markup("a<p>")});
   return builder.encode(builder.sequence({builder.repeat(word, 1), builder.optional(builder.text("!"))}));
 }
 

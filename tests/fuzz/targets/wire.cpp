@@ -59,7 +59,7 @@ void check_item(std::span<std::byte> bytes, exchange::wire::Format format) {
          "routes to rows that exist");
   // An item with few rows and many routes may ask for more than a slot holds.
   std::vector<std::byte> slot(exchange::wire::slot_bytes_for(format, 8));
-  const exchange::wire::Draft reply = exchange::wire::write_reply(item, format, slot);
+  const exchange::wire::Outgoing reply = exchange::wire::write_reply(item, format, slot);
   const std::span sent = std::span(slot).first(reply.bytes);
   check_inside(exchange::wire::read_reply(sent, format, item), sent);
 }
@@ -83,7 +83,7 @@ std::string answer_stranger(transport::TlsStream::Side side, std::string_view by
   // In two pieces, as a record may be cut anywhere.
   for (const std::string_view piece : {bytes.substr(0, bytes.size() / 3), bytes.substr(bytes.size() / 3)}) {
     stranger.write(std::as_bytes(std::span(piece)));
-    expect(!link.shake_hands(), "a stranger who is not let in");
+    expect(!link.handshake(), "a stranger who is not let in");
   }
   std::string answer(1 << 12, 0);
   answer.resize(stranger.read(std::as_writable_bytes(std::span(answer))));
@@ -144,7 +144,7 @@ void mutate_reader(std::string& part, std::string_view donor, Mutator& /*mutator
 
 std::string written(decltype(exchange::wire::write_item) write, exchange::wire::Format format) {
   std::vector<std::byte> slot(exchange::wire::slot_bytes_for(format, some_item().routes));
-  const exchange::wire::Draft draft = write(some_item(), format, slot);
+  const exchange::wire::Outgoing draft = write(some_item(), format, slot);
   return {reinterpret_cast<const char*>(slot.data()), static_cast<std::size_t>(draft.bytes)};
 }
 
@@ -153,7 +153,7 @@ std::vector<Parts> seeds() {
                                         .placement = {some_layers(), {.ffn_ranks = 3, .shares = {1, 2, 1}}},
                                         .numa_node = 0};
   const protocol::Assignment replicated{.role = protocol::Role::ffn,
-                                        .settings = {.ffn_ranks = 4, .expert_replicas = 2},
+                                        .settings = {.ffn_ranks = 4, .expert_copies = 2},
                                         .placement = {some_layers(), {4, 2, true}}};
   const ScoredToken token{2, -1, {{5, -0.5}}};
   const protocol::HostFacts host{.name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {0}};

@@ -148,7 +148,7 @@ TEST(FindLargest, SortsAndGivesTiesToTheLowerIndex) {
     expected.resize(generator() % (values.size() + 1));
 
     std::vector<int> largest(expected.size());
-    find_largest(values, largest);
+    top_k_indices(values, largest);
     ASSERT_EQ(largest, expected) << testing::PrintToString(values);
   }
 }
@@ -160,7 +160,7 @@ TEST(FindLargest, GivesDistinctIndicesAmongNaNs) {
     for (int i = 0; i < kCount; ++i) values[i] = (nans >> i) % 2 == 1 ? NAN : values[i];
     for (int kept = 1; kept <= kCount; ++kept) {
       std::vector<int> largest(kept, -1);
-      find_largest(values, largest);
+      top_k_indices(values, largest);
       const std::set<int> distinct(largest.begin(), largest.end());
       ASSERT_TRUE(std::ssize(distinct) == kept && *distinct.begin() >= 0 && *distinct.rbegin() < kCount)
           << testing::PrintToString(values) << " gave " << testing::PrintToString(largest);

@@ -187,18 +187,18 @@ TEST_P(AnyChannel, LetsItsRankSleepOnAfterALossUntilTheDescriptorIsReadable) {
   Ends link = make_link();
   link.near.reset();
   const Wakeup shutdown;
-  EXPECT_FALSE(NewsWaiter().wait({link.far}, shutdown.descriptor(), kForEver));
+  EXPECT_FALSE(ChannelWaiter().wait({link.far}, shutdown.descriptor(), kForEver));
   const std::jthread other([&] {
     std::this_thread::sleep_for(20ms);
     shutdown.signal();
   });
-  EXPECT_TRUE(NewsWaiter().wait({link.far}, shutdown.descriptor(), kForEver));
+  EXPECT_TRUE(ChannelWaiter().wait({link.far}, shutdown.descriptor(), kForEver));
   EXPECT_TRUE(link.far->is_lost());
 }
 
 TEST_P(AnyChannel, StaysUsableAfterAWaitTimesOut) {
   const Ends link = make_link();
-  EXPECT_FALSE(NewsWaiter().wait({link.far}, -1, 1ms));
+  EXPECT_FALSE(ChannelWaiter().wait({link.far}, -1, 1ms));
   EXPECT_FALSE(link.far->is_lost());
   link.near->publish(0, 1);
   wait_for_event({link.far});

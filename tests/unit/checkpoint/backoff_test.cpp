@@ -7,8 +7,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Interrupted failure_asking_for(std::optional<std::chrono::seconds> wait) {
-  Interrupted error("a failure");
+TransientError failure_asking_for(std::optional<std::chrono::seconds> wait) {
+  TransientError error("a failure");
   error.asked_wait = wait;
   return error;
 }

@@ -71,7 +71,7 @@ TEST(ControlMessages, AreRefusedForAFieldOutOfRange) {
            [](Assignment& each) { each.role = static_cast<Role>(2); },
            [](Assignment& each) { each.device.threads = -1; },
            [](Assignment& each) { each.settings.numerics.dtype = DType::int8; },
-           [](Assignment& each) { each.settings.expert_replicas = 3; },
+           [](Assignment& each) { each.settings.expert_copies = 3; },
            [](Assignment& each) { each.settings.ffn_ranks = 1 << 16; },
            [](Assignment& each) { each.placement = {kOneLayer, {.ffn_ranks = 3}}; }}) {
     Assignment assignment = ffn_assignment();
@@ -136,8 +136,8 @@ class TwoHosts : public testing::Test {
  protected:
   TwoHosts() {
     for (const HostId id : {1, 2}) {
-      coordinator.admit(id, {Role::ffn, 1, {}, {.probe_socket = std::to_string(id), .free_memory_bytes = kGiB}},
-                        "");
+      coordinator.admit(
+          id, {Role::ffn, 1, {}, {.probe_socket = std::to_string(id), .free_memory_bytes = kGiB}}, "");
       coordinator.handle(id, ProbeResult{0});
     }
     coordinator.advance();

@@ -157,12 +157,12 @@ TEST_F(OnAGpu, CompressingInOneKernelMatchesACpu) {
   for (const int cols : {512, 130, 7, 516}) {
     const auto run = [&](Twin twin) {
       const CacheTensor entries{twin.blank(6, cols), 2, 4};
-      const CacheTensor open{twin.blank(4 * PoolArgs::kStateRows, cols), 2 * PoolArgs::kStateRows};
+      const CacheTensor open{twin.blank(4 * GatedPoolArgs::kStateRows, cols), 2 * GatedPoolArgs::kStateRows};
       const Tensor bias = twin.random(4, 2 * cols);
       for (const auto& [sequences, closing] : {std::pair{steps[0], 3}, {steps[1], 1}, {steps[2], 2}}) {
         const Matrix angles = twin.download(twin.random(closing, 6));
-        const PoolArgs pool{twin.random(17, 2 * cols), twin.random(17, 2 * cols), bias, sequences, open,
-                            twin.blank(closing, cols)};
+        const GatedPoolArgs pool{twin.random(17, 2 * cols), twin.random(17, 2 * cols), bias, sequences, open,
+                                 twin.blank(closing, cols)};
         twin->compress({pool, twin.random(1, cols), 1e-6F, angles.values, twin.blank(closing, 6), entries});
       }
       return twin.download(entries.rows);

@@ -39,7 +39,7 @@ TEST_F(OnAGpu, ATableOfExpertsRunsPendingRoutesAsTheHostWould) {
     for (Expert& expert : experts) expert = twin.expert(layer.routed, kHidden, 24);
     experts.push_back(twin.expert(layer.shared, kHidden, layer.shared_width));
     const std::unique_ptr<ExpertTable> table =
-        twin->tabulate(experts, layer.routed.exact ? DType::float32 : DType::bfloat16);
+        twin->make_expert_table(experts, layer.routed.exact ? DType::float32 : DType::bfloat16);
     for (const int tokens : {1, 7, 25, 70}) {
       const Tensor x = twin.random(tokens, kHidden);
       const Tensor out = twin.blank(tokens, kHidden);
@@ -65,7 +65,7 @@ TEST_F(OnAGpu, ATableOfTokensMayNameOneExpertSeveralTimes) {
   for (Expert& expert : experts) expert = twin.expert({WeightEncoding::mxfp4, false}, kHidden, 8);
   const Tensor x = twin.random(1, kHidden);
   const Tensor out = twin.blank(1, kHidden);
-  const std::unique_ptr<ExpertTable> table = twin->tabulate(experts, DType::float32);
+  const std::unique_ptr<ExpertTable> table = twin->make_expert_table(experts, DType::float32);
   const auto routes = twin->choose_experts(
       {{.experts = 6, .top_k = 6}, twin.random(1, 6), {}, twin.upload(Matrix(1, 6, 2)), std::array{0}});
   table->run(x, *routes, out);

@@ -35,9 +35,10 @@ TEST_P(DeviceOps, GatedPoolMatchesFloat64WithTheSameBitsInAnyChunks) {
       const Matrix gates = random(kTokens, open * cols, 3);
       const Matrix bias = random(ratio, open * cols);
       const auto run = [&](int chunk) {
-        const CacheTensor state{blank(2 * open * PoolArgs::kStateRows, cols), open * PoolArgs::kStateRows};
+        const CacheTensor state{blank(2 * open * GatedPoolArgs::kStateRows, cols),
+                                open * GatedPoolArgs::kStateRows};
         const Tensor out = blank(kTokens / ratio, cols);
-        PoolArgs args{upload(values), upload(gates), upload(bias), {}, state};
+        GatedPoolArgs args{upload(values), upload(gates), upload(bias), {}, state};
         for (int first = 0; first < kTokens; first += chunk) {
           const SequenceSpan span{first, std::min(chunk, kTokens - first), first, {}, 1};
           args.sequences = {&span, 1};

@@ -42,7 +42,7 @@ TEST_P(DeviceOps, RopeMatchesFloat64) {
     const Matrix x = random(3, 3 * 2 * half);
     const Matrix angles = random(x.rows, 2 * half);
     const Tensor heads = upload(x);
-    device().rope(heads, upload(angles), RopeStyle::halves);
+    device().rope(heads, upload(angles), RopeStyle::neox);
     const Reference expected = Reference::of(x.rows, x.cols, [&](int row, int col) {
       const double partner = col / half % 2 == 0 ? -x(row, col + half) : x(row, col - half);
       const double along = double{x(row, col)} * angles(row, col % half);
@@ -133,7 +133,7 @@ TEST_P(DeviceOps, RowOpsGiveARowTheSameBitsInAnyBatchOnAnyThreads) {
     const Tensor sum = blank(count, x.cols);
     const std::vector<int> order = Grid<int>::of(1, count, [](int, int col) { return col; }).values;
     device().rms_norm(rows, upload(angles.slice_rows(0, 1)), 1e-6F, rows);
-    device().rope(rows, upload(angles.slice_rows(first, count)), RopeStyle::halves);
+    device().rope(rows, upload(angles.slice_rows(first, count)), RopeStyle::neox);
     device().clamp(rows, 2);
     device().gather(rows, order, sum);
     device().add_scaled(rows, 0.7F, sum);
@@ -151,7 +151,7 @@ TEST_P(DeviceOps, RowOpsOnNoRowsWriteNothing) {
   device().upload({}, none);
   device().download(none, {});
   device().rms_norm(none, row, 1, none);
-  device().rope(none, none, RopeStyle::halves);
+  device().rope(none, none, RopeStyle::neox);
   device().clamp(none, 0);
   device().add_scaled(none, 1, none);
   device().gather(row, {}, none);

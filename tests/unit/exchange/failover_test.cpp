@@ -41,7 +41,7 @@ class Failover {
 
   void kill(int rank) {
     rig.end_server(rank);
-    transport::NewsWaiter().wait({rig.clients_end(0, rank)}, -1, std::chrono::milliseconds(0));
+    transport::ChannelWaiter().wait({rig.clients_end(0, rank)}, -1, std::chrono::milliseconds(0));
   }
 
   bool is_exact() const {

@@ -34,7 +34,7 @@ checkpoint::Config narrow_v4() {
 }
 
 /// A rank's front end, and its one link.
-struct Desk final : ranks::FrontEnd, ranks::Network {
+struct FakeFrontEnd final : ranks::FrontEnd, ranks::Network {
   std::optional<protocol::Command> receive() override {
     if (commands.empty()) return std::nullopt;
     protocol::Command command = std::move(commands.front());
@@ -58,7 +58,7 @@ struct Desk final : ranks::FrontEnd, ranks::Network {
 };
 
 /// Attention is on a GPU, and an FFN rank on the CPU.
-Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots = {}) {
+FakeFrontEnd generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots = {}) {
   const checkpoint::Config config = narrow_v4();
   const auto architecture = models::read_architecture(config);
   const auto checkpoint = checkpoint::make_dummy_checkpoint(config);
@@ -71,38 +71,40 @@ Desk generate(int ffn_ranks, bool uses_graphs, std::vector<int> resident_slots =
                                     .resident_slots = std::move(resident_slots)};
   const auto gpu = cuda::open_gpu({.uses_graphs = uses_graphs});
   const auto host = cpu::make_device(cpu::choose_instruction_set(), 1);
-  Desk desk;
-  Desk ffn_desk;
-  ranks::AttentionRank attention(*architecture, *checkpoint, *gpu, settings, {desk, desk});
+  FakeFrontEnd io;
+  FakeFrontEnd ffn_io;
+  const protocol::Assignment assignment{
+      .settings = settings, .placement = {architecture->shape().layers, settings.placement_options()}};
+  ranks::AttentionRank attention(*architecture, *checkpoint, *gpu, assignment, {io, io});
   std::optional<ranks::FfnRank> ffn;
-  const auto wait_or_warn = [&] {
+  const auto run_until_idle = [&] {
     for (bool moved = true; moved;) {
       moved = attention.step();
       moved |= ffn && ffn->step();
     }
   };
   if (ffn_ranks > 0) {
-    ffn.emplace(*architecture, *checkpoint, *host, settings, 0, ranks::default_unit_cost(1),
-                ranks::RankIo{ffn_desk, ffn_desk});
+    ffn.emplace(*architecture, *checkpoint, *host, assignment.expert_config(), 0, ranks::default_unit_cost(1),
+                ranks::RankIo{ffn_io, ffn_io});
     const transport::Ends link = transport::shared_memory_link(1 << 16);
-    desk.channel = gpu->pin(link.near);
-    ffn_desk.channel = link.far;
-    desk.commands = {protocol::Connect{.initiates = true}};
-    ffn_desk.commands = {protocol::Connect{.peer_role = protocol::Role::attention}};
-    wait_or_warn();
+    io.channel = gpu->pin(link.near);
+    ffn_io.channel = link.far;
+    io.commands = {protocol::Connect{.initiates = true}};
+    ffn_io.commands = {protocol::Connect{.peer_role = protocol::Role::attention}};
+    run_until_idle();
   }
   // The two close their entries in different steps, which must not keep graphs from being replayed.
   constexpr int kSteps = cuda::GraphCache::kEagerRuns + 1 + kSteadySteps;
-  desk.commands = {protocol::Submit{0, {std::vector<TokenId>(8, 1), 1 + kSteps}},
-                   protocol::Submit{1, {std::vector<TokenId>(9, 2), 1 + kSteps}}};
+  io.commands = {protocol::Submit{0, {std::vector<TokenId>(8, 1), 1 + kSteps}},
+                 protocol::Submit{1, {std::vector<TokenId>(9, 2), 1 + kSteps}}};
   stand_in::take_tally();
-  wait_or_warn();
-  EXPECT_EQ(std::ssize(desk.tokens), 2 * (1 + kSteps));
-  return desk;
+  run_until_idle();
+  EXPECT_EQ(std::ssize(io.tokens), 2 * (1 + kSteps));
+  return io;
 }
 
 void expect_steady_decode(int ffn_ranks, int waits) {
-  const Desk replayed = generate(ffn_ranks, true);
+  const FakeFrontEnd replayed = generate(ffn_ranks, true);
   EXPECT_EQ(replayed.tokens, generate(ffn_ranks, false).tokens);
   for (const stand_in::Tally& tally : std::span(replayed.tallies).last(kSteadySteps)) {
     EXPECT_EQ(tally.waits, waits);
@@ -111,7 +113,7 @@ void expect_steady_decode(int ffn_ranks, int waits) {
   }
 }
 
-TEST(V4Decode, WaitsOnceInAllWhenColocated) { expect_steady_decode(0, 1); }
+TEST(V4Decode, SLOW_WaitsOnceInAllWhenColocated) { expect_steady_decode(0, 1); }
 TEST(V4Decode, WaitsOnceForEachLayerWithRemoteExpertsAndOnceForItsToken) {
   expect_steady_decode(1, kLayers + 1);
 }
@@ -119,8 +121,8 @@ TEST(V4Decode, WaitsOnceForEachLayerWithRemoteExpertsAndOnceForItsToken) {
 TEST(V4Decode, WaitsNoMoreForResidentExpertsAndNotAtAllForALayerOfThem) {
   std::vector slots(kLayers, 2);
   slots.back() = 4;
-  const Desk desk = generate(1, true, slots);
-  for (const stand_in::Tally& tally : std::span(desk.tallies).last(kSteadySteps))
+  const FakeFrontEnd io = generate(1, true, slots);
+  for (const stand_in::Tally& tally : std::span(io.tallies).last(kSteadySteps))
     EXPECT_EQ(tally.waits, kLayers);
 }
 

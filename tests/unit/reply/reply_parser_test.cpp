@@ -10,15 +10,15 @@ namespace cleave::reply {
 
 void PrintTo(const Reply& reply, std::ostream* out) {
   *out << fmt::format("reasoning [{}] content [{}]", reply.reasoning, reply.content);
-  for (const CallPiece& call : reply.calls)
+  for (const ToolCallDelta& call : reply.calls)
     *out << fmt::format(" {}: {}({})", call.index, call.name, call.arguments);
 }
 
 namespace {
 
-const CallFormats& formats = call_formats();
+const ToolCallFormats& formats = call_formats();
 
-Reply parse(const ReplyShape& shape, const std::vector<std::string_view>& pieces, bool is_cut = false) {
+Reply parse(const ReplyFormat& shape, const std::vector<std::string_view>& pieces, bool is_cut = false) {
   ReplyParser parser(shape);
   Reply reply;
   for (const std::string_view piece : pieces) reply.append(parser.push(piece));
@@ -33,16 +33,16 @@ std::vector<std::string_view> bytes_of(std::string_view text) {
 }
 
 bool is_prefix_of(const Reply& part, const Reply& whole) {
-  for (const CallPiece& call : part.calls) {
+  for (const ToolCallDelta& call : part.calls) {
     if (call.index >= std::ssize(whole.calls)) return false;
-    const CallPiece& full = whole.calls[call.index];
+    const ToolCallDelta& full = whole.calls[call.index];
     if (call.name != full.name || !full.arguments.starts_with(call.arguments)) return false;
   }
   return whole.reasoning.starts_with(part.reasoning) && whole.content.starts_with(part.content);
 }
 
 /// Every chunking of the text must give `expected`, and every truncation a prefix of it.
-void expect_reply(const ReplyShape& shape, std::string_view text, const Reply& expected) {
+void expect_reply(const ReplyFormat& shape, std::string_view text, const Reply& expected) {
   SCOPED_TRACE(text);
   ASSERT_EQ(parse(shape, bytes_of(text)), expected);
   for (std::size_t cut = 0; cut <= text.size(); ++cut) {
@@ -51,7 +51,7 @@ void expect_reply(const ReplyShape& shape, std::string_view text, const Reply& e
   }
 }
 
-void expect_content(const ReplyShape& shape, const std::string& text) {
+void expect_content(const ReplyFormat& shape, const std::string& text) {
   expect_reply(shape, text, {.content = text});
 }
 
@@ -84,14 +84,14 @@ TEST(ReplyParser, UnclosedReasoningIsNotContent) {
 }
 
 TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
-  for (const CallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
-                                   &formats.deepseek_v31, &formats.deepseek_v4}) {
-    const ReplyShape shape{.reasoning = Reasoning::open, .calls = format};
-    const std::string arguments = format->kind == CallFormat::Kind::tagged ? "" : "{}";
+  for (const ToolCallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
+                                       &formats.deepseek_v31, &formats.deepseek_v4}) {
+    const ReplyFormat shape{.reasoning = Reasoning::open, .calls = format};
+    const std::string arguments = format->kind == ToolCallFormat::Kind::tagged ? "" : "{}";
     const std::string reasoning_with_call =
         "Hm. " + write_calls(*format, std::vector<Call>{{"draft", arguments}});
     const std::string block = write_calls(*format, std::vector<Call>{{"f", arguments}, {"g", arguments}});
-    const std::vector<CallPiece> calls = {{0, "f", "{}"}, {1, "g", "{}"}};
+    const std::vector<ToolCallDelta> calls = {{0, "f", "{}"}, {1, "g", "{}"}};
     expect_reply(shape, block, {.calls = calls});
     expect_reply(shape, fmt::format("{} No:\n\n{}\n", reasoning_with_call, block),
                  {.reasoning = reasoning_with_call + " No:", .calls = calls});
@@ -112,7 +112,7 @@ TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
 }
 
 TEST(ReplyParser, ACallNeedsNoBlock) {
-  const ReplyShape shape{.calls = &formats.deepseek_v4};
+  const ReplyFormat shape{.calls = &formats.deepseek_v4};
   const std::string call = "<｜DSML｜invoke name=\"f\">\n</｜DSML｜invoke>";
   const Reply expected{.content = "A", .calls = {{0, "f", "{}"}, {1, "f", "{}"}}};
   for (const char* end : {"", "\n", "\n</｜DSML｜tool_calls>"})
@@ -152,7 +152,7 @@ TEST(ReplyParser, ReadsDeepSeekV3) {
 }
 
 TEST(ReplyParser, ReadsDeepSeekV31) {
-  const ReplyShape shape{.calls = &formats.deepseek_v31};
+  const ReplyFormat shape{.calls = &formats.deepseek_v31};
   expect_reply(
       shape,
       fmt::format("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>shell<｜tool▁sep｜>{}<｜tool▁call▁end｜>"
@@ -205,7 +205,7 @@ TEST(ReplyParser, DsmlValuesAlwaysMakeJson) {
 }
 
 TEST(ReplyParser, ToleratesMistakesInJsonCalls) {
-  const ReplyShape shape{.calls = &formats.hermes};
+  const ReplyFormat shape{.calls = &formats.hermes};
   const Reply expected{.calls = {{0, "f", R"({"a": "</tool_call>"})"}}};
   for (const char* text :
        {R"(<tool_call>{"name": "f", "arguments": {"a": "</tool_call>"}})",
@@ -237,7 +237,7 @@ TEST(ReplyParser, MarkupThatMakesNoCallIsContent) {
 }
 
 TEST(ReplyParser, CanEndWithTheFirstCall) {
-  const ReplyShape shape{.calls = &formats.granite, .ends_with_first_call = true};
+  const ReplyFormat shape{.calls = &formats.granite, .ends_with_first_call = true};
   const std::string text = R"(<|tool_call|>[{"name": "f"}, {"name": "g"}] Done.)";
   expect_reply(shape, text, {.calls = {{0, "f", "{}"}}});
   ReplyParser parser(shape);
@@ -246,7 +246,7 @@ TEST(ReplyParser, CanEndWithTheFirstCall) {
 }
 
 TEST(ReplyParser, AJsonAnswerMayQuoteACall) {
-  const ReplyShape shape{.calls = &formats.deepseek_v31, .calls_exclude_content = true};
+  const ReplyFormat shape{.calls = &formats.deepseek_v31, .calls_exclude_content = true};
   const std::string call = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜>";
   expect_content(shape, fmt::format(R"(["{}"])", call));
   expect_reply(shape, call, {.calls = {{0, "f", "{}"}}});
@@ -255,19 +255,19 @@ TEST(ReplyParser, AJsonAnswerMayQuoteACall) {
 TEST(ReplyParser, ArgumentsStreamAsTheyCome) {
   EXPECT_EQ(
       ReplyParser({.calls = &formats.hermes}).push(R"(<tool_call>{"name": "f", "arguments": {"a": "b)").calls,
-      (std::vector<CallPiece>{{0, "f", R"({"a": "b)"}}));
+      (std::vector<ToolCallDelta>{{0, "f", R"({"a": "b)"}}));
   EXPECT_EQ(
       ReplyParser({.calls = &formats.deepseek_v4})
           .push(
               R"(<｜DSML｜tool_calls><｜DSML｜invoke name="f"><｜DSML｜parameter name="a" string="true">b</)")
           .calls,
-      (std::vector<CallPiece>{{0, "f", R"({"a": "b)"}}));
+      (std::vector<ToolCallDelta>{{0, "f", R"({"a": "b)"}}));
 }
 
 TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
   std::mt19937 random(1);
-  for (const CallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
-                                   &formats.deepseek_v31, &formats.deepseek_v4}) {
+  for (const ToolCallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
+                                       &formats.deepseek_v31, &formats.deepseek_v4}) {
     const std::string start = fmt::format("{}{}f{}", format->open, format->before_name, format->after_name);
     const std::vector<std::string_view> words = {start,
                                                  start,
@@ -297,8 +297,8 @@ TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
     for (int round = 0; round < 3000; ++round) {
       std::string text;
       for (int count = random() % 14; count > 0; --count) text += words[random() % words.size()];
-      const ReplyShape shape{static_cast<Reasoning>(random() % 3), format, random() % 4 == 0,
-                             random() % 4 == 0};
+      const ReplyFormat shape{static_cast<Reasoning>(random() % 3), format, random() % 4 == 0,
+                              random() % 4 == 0};
       ASSERT_EQ(parse(shape, bytes_of(text)), parse(shape, {text})) << text;
     }
   }

@@ -48,7 +48,7 @@ class Constrained : public testing::Test {
   }
 
   Graph graph;
-  grammar::Grammars grammars{token_bytes};
+  grammar::GrammarCache grammars{token_bytes};
   std::vector<float> logits = {9, 8, 1, 2, 3, 4, 0, -1, 7};
   GenerationRequest request{
       .prompt = {b}, .max_tokens = 50, .stop_tokens = {stop}, .sampling = {.temperature = 0}};
@@ -164,7 +164,7 @@ TEST_F(Constrained, SurvivesAnyDamageToTheEncoding) {
 
 TEST_F(Constrained, NeedsAVocabulary) {
   require(letters());
-  grammars = grammar::Grammars({});
+  grammars = grammar::GrammarCache({});
   EXPECT_EQ(run().error, "structured output needs the model's tokenizer");
 }
 

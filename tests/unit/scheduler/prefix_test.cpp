@@ -93,7 +93,7 @@ TEST_F(Prefixes, AreComputedAgainAfterABadResult) {
     serve(*scheduler, prompt_of(0, 300));
     scheduler->add(2, {.tokens = prompt_of(600)}, 599);
     EXPECT_EQ(scheduler->schedule().at(0).first_position, 2 * kPage);
-    scheduler->distrust(2);
+    scheduler->invalidate_pages(2);
     scheduler->remove(2);
     EXPECT_EQ(serve(*scheduler, prompt_of(600)), 0);
     EXPECT_EQ(serve(*scheduler, prompt_of(600)), 4 * kPage);

@@ -230,7 +230,7 @@ class CacheAudit {
   void sample(SequenceId id) {
     Request& request = live_.at(id);
     if (request.next_output < request.tokens()) return;
-    if (roll(200) == 1) scheduler_.distrust(id);
+    if (roll(200) == 1) scheduler_.invalidate_pages(id);
     if (request.tokens() == request.final_tokens) return remove(id);
     scheduler_.extend(id, lengthen(request));
   }

@@ -47,7 +47,7 @@ protocol::Settings draw_settings(Dice& dice, const models::ModelShape& shape, co
       dice.pick({layers::Quantization::none, layers::Quantization::none, layers::Quantization::int8}),
       dice.one_in(2)};
   settings.ffn_ranks = dice.pick({0, 1, 1, 2, 2, 3, 4});
-  settings.expert_replicas = std::min(dice.pick({1, 2, 2, 3}), std::max(settings.ffn_ranks, 1));
+  settings.expert_copies = std::min(dice.pick({1, 2, 2, 3}), std::max(settings.ffn_ranks, 1));
   settings.tensor_parallel_size =
       shape.tensor_parallel_sizes[dice.between(0, static_cast<int>(shape.tensor_parallel_sizes.size()) - 1)];
   settings.batch = {dice.pick({1, 2, 3, 16, 16}), dice.pick({1, 5, 37, 64, 512, 512})};
@@ -174,7 +174,7 @@ std::string Scenario::describe() const {
       "{} bytes; {} requests{}, {} faults",
       config.text("model_type", ""), name_of(settings.numerics.dtype),
       name_of(settings.numerics.quantization), settings.numerics.int8_wire, plan.replicas,
-      settings.tensor_parallel_size, settings.expert_replicas, settings.ffn_ranks, hosts.size(),
+      settings.tensor_parallel_size, settings.expert_copies, settings.ffn_ranks, hosts.size(),
       settings.ubatches, settings.ubatch_split == scheduler::MicroBatchSplit::token ? "token" : "request",
       slot_bytes, unit_cost, settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes,
       visits.size(), victim ? " of which one is deadly" : "", faults);

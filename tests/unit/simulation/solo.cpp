@@ -35,7 +35,7 @@ void append(GenerationUpdate& reply, const GenerationUpdate& update) {
 Replies serve_solo(const Scenario& scenario, const checkpoint::Checkpoint& checkpoint, Device& device) {
   protocol::Settings settings = scenario.plan.settings;
   settings.ffn_ranks = 0;
-  settings.expert_replicas = 1;
+  settings.expert_copies = 1;
   settings.tensor_parallel_size = 1;
   settings.ubatches = 1;
   settings.prefix_caching = false;

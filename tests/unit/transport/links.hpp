@@ -49,7 +49,7 @@ inline Ends ucx_link(std::int64_t slot_bytes) {
   return link_between(near, far, 1, slot_bytes);
 }
 
-inline void wait_for_event(const Channels& channels) { NewsWaiter().wait(channels, -1, kForEver); }
+inline void wait_for_event(const Channels& channels) { ChannelWaiter().wait(channels, -1, kForEver); }
 
 inline Channel::Arrival await_arrival(const std::shared_ptr<Channel>& channel) {
   while (true) {

@@ -108,7 +108,7 @@ TEST_F(UcxPeer, IsLostWhenKilledBeforeWeConnect) {
 
 TEST_F(UcxPeer, IsLostWhenKilledBeforeAnyMessage) {
   const auto channel = connect();
-  NewsWaiter().wait({channel}, -1, 50ms);
+  ChannelWaiter().wait({channel}, -1, 50ms);
   EXPECT_FALSE(channel->is_lost());
   kill_peer();
   await_loss(channel);
@@ -140,7 +140,7 @@ TEST_F(UcxPeer, HoldsNoCallUpWhileItIsStopped) {
   stop_peer();
   const auto channel = connect();
   channel->publish(1, 1 << 20);
-  NewsWaiter().wait({channel}, -1, 20ms);
+  ChannelWaiter().wait({channel}, -1, 20ms);
   EXPECT_FALSE(channel->is_lost());
   resume_peer();
   EXPECT_EQ(await_arrival(channel).slot, 1);

@@ -79,7 +79,7 @@ TEST_F(Ucx, LetsEitherEndConnectLongBeforeTheOtherAndEitherSendFirst) {
     UcxNetwork other(kLoopback);
     const LinkKey key = {early_end_sends};
     const auto early = near.connect(other.address(), key, window_bytes_for(kSmall));
-    NewsWaiter().wait({early}, -1, 100ms);
+    ChannelWaiter().wait({early}, -1, 100ms);
     const auto late = other.connect(near.address(), key, window_bytes_for(kSmall));
     const auto& [first, second] = early_end_sends ? std::pair(early, late) : std::pair(late, early);
     first->publish(3, 5);
@@ -100,7 +100,7 @@ TEST_F(Ucx, DropsWhatComesWithAnotherKey) {
   }  // which waits until `far` has seen them
   link.near->publish(2, 1);
   EXPECT_EQ(await_arrival(link.far).slot, 2);
-  NewsWaiter().wait({link.far}, -1, 1ms);
+  ChannelWaiter().wait({link.far}, -1, 1ms);
   EXPECT_FALSE(link.far->has_arrival());
   EXPECT_FALSE(link.far->is_lost());
 }

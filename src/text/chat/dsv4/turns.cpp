@@ -130,7 +130,7 @@ class TurnReader {
       if (const std::string id = call["id"].string_or_empty(); !id.empty()) call_order_[id] = written.size();
       written.push_back(read_call(call["function"]));
     }
-    const reply::CallFormat& format = reply::call_formats().deepseek_v4;
+    const reply::ToolCallFormat& format = reply::call_formats().deepseek_v4;
     turn.tool_calls = std::string(format.lead) + reply::write_calls(format, written);
   }
 
