@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what asynchrony is for: overlapping stages, independent replicas, and idle sleep."""
+"""Measures what asynchrony is for: overlapping micro-batches, independent replicas, and idle sleep."""
 
 import os
 import random
@@ -38,7 +38,7 @@ def cpu_seconds(pids: list[int]) -> float:
     return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
 
 
-def print_stage_gain(build: Path, model: Path, runs: int) -> None:
+def print_ubatch_speedup(build: Path, model: Path, runs: int) -> None:
     threads = max(len(os.sched_getaffinity(0)) // 2, 1)
     flags = ["--threads", threads, "--prefill", 2048, "--decode", "8,32", "--repeats", 1]
     sides = {
@@ -78,7 +78,7 @@ def print_isolation_and_idling(build: Path, model: Path, runs: int) -> None:
 
 def main() -> None:
     args = argument_parser(__doc__, model="qwen3_30b_slice").parse_args()
-    print_stage_gain(args.build, args.model, args.runs)
+    print_ubatch_speedup(args.build, args.model, args.runs)
     print_isolation_and_idling(args.build, args.model, args.runs)
 
 

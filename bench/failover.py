@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures how long a stream stalls when an FFN rank is killed and a replica is at hand."""
+"""Measures how long a streamed reply stalls when an FFN rank whose experts have copies is killed."""
 
 import itertools
 import json

@@ -17,14 +17,10 @@ spdlog::logger& logger() {
   return instance;
 }
 
-spdlog::level::level_enum to_spdlog(Level level) {
-  return level == Level::info ? spdlog::level::info : spdlog::level::warn;
-}
-
 }  // namespace
 
-void set_threshold(Level level) { logger().set_level(to_spdlog(level)); }
-
-void write(Level level, std::string_view line) { logger().log(to_spdlog(level), line); }
+void write(Level level, std::string_view line) {
+  logger().log(level == Level::info ? spdlog::level::info : spdlog::level::warn, line);
+}
 
 }  // namespace cleave::inline base::log

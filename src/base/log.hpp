@@ -10,8 +10,6 @@ namespace cleave::inline base::log {
 
 enum class Level { info, warning };
 
-/// Drops lines below `level` from now on.
-void set_threshold(Level level);
 void write(Level level, std::string_view line);
 
 template <typename... Args>

@@ -31,7 +31,7 @@ class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contend
   }
 
   /// Makes idle workers stop spinning and yield, as another rank is about to need their cores.
-  void rest() { resting_.store(true, std::memory_order_relaxed); }
+  void release_cores() { resting_.store(true, std::memory_order_relaxed); }
 
  private:
   using Job = std::function<void(int, int)>;

@@ -131,7 +131,7 @@ struct Setup : ExchangeBenchOptions {
         std::memcpy(results.row(route), work->rows.row(work->row_of_route[route]), results.stride_bytes);
       }
     });
-    workers.rest();
+    workers.release_cores();
     exchange::ExpertServer::combine_send(*work);
   }
 }

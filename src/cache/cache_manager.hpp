@@ -28,7 +28,7 @@ struct SequenceBlocks {
   std::optional<int> resumes_from;  // the slot of a snapshot, to be copied into `state_slot` first
   std::vector<StateSnapshot> snapshots;
 
-  // The manager's own.
+  // Only CacheManager writes these.
   int published_pages = 0;
   int divergence_position = 0;  // where its match in the prefix cache ends; a snapshot there serves others
   std::optional<int> rolling_page;  // the page of its rolling snapshot, which its next one replaces
@@ -57,8 +57,8 @@ class CacheManager {
   /// After a step: adds the new full pages and snapshots to the prefix cache.
   void publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens);
   /// Invalidates every cached prefix that begins with the sequence's first page.
-  void hide(const SequenceBlocks& blocks) {
-    if (blocks.published_pages > 0) pages_.hide(blocks.pages.front());
+  void invalidate(const SequenceBlocks& blocks) {
+    if (blocks.published_pages > 0) pages_.invalidate(blocks.pages.front());
   }
   /// Frees the blocks, which must have been published since their last step.
   void close(SequenceBlocks& blocks);

@@ -60,7 +60,7 @@ void PageStore::publish(std::vector<int>& pages, int index, Prefix sequence) {
   share({&pages[index], 1});
 }
 
-void PageStore::hide(int page) {
+void PageStore::invalidate(int page) {
   auto node = published_.extract(pages_[page].published.value_or(published_.end()));
   node.key() = {.previous_page = page};
   pages_[page].published = published_.insert(std::move(node)).position;

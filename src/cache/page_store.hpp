@@ -33,7 +33,7 @@ class PageStore {
   /// Publishes `pages[index]`, which follows published ones, or swaps it for an equal published page.
   void publish(std::vector<int>& pages, int index, Prefix sequence);
   /// Keeps `find` from a published page, and so from all that follow it. They are evicted as usual.
-  void hide(int page);
+  void invalidate(int page);
   void release(std::vector<int>& pages);
 
  private:

@@ -18,7 +18,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 constexpr std::int64_t kLengthBytes = 8;
-constexpr std::uint64_t kLargestHeaderBytes = 100'000'000;  // the format's own limit
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 
 template <DType type>
 void widen_floats(const std::byte* values, std::span<float> out) {
@@ -69,7 +69,7 @@ std::string read_header_text(const InputFile& file) {
   if (file.size() < kLengthBytes) throw Error("{} is cut short: it has only {} bytes", name, file.size());
   std::uint64_t length = 0;
   file.read_at(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (length > kLargestHeaderBytes) {
+  if (length > kMaxHeaderBytes) {
     throw Error("{} is not a safetensors file: it claims a header of {} bytes", name, length);
   }
   if (std::cmp_greater(kLengthBytes + length, file.size())) {

@@ -27,7 +27,7 @@ std::string fastest_common_set(const SlotFilter& is_among, const Membership& mem
 
 }  // namespace
 
-void choose_common_isa(const planning::ClusterPlan& plan, Membership& membership) {
+void choose_common_isa(const ClusterPlan& plan, Membership& membership) {
   for (const RankSlot& slot : membership.slots()) {
     if (slot.is_added || plan.is_on_gpu(slot.role)) continue;
     const auto is_stand_in = [&](const RankSlot& other) { return can_replace(slot, other, plan.settings); };

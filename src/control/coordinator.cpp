@@ -9,8 +9,8 @@
 
 namespace cleave::control {
 
-Coordinator::Coordinator(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host,
-                         std::string secret, Observer observer, WeightLedger::ReferenceHasher reference)
+Coordinator::Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own_host, std::string secret,
+                         Observer observer, WeightLedger::ReferenceHasher reference)
     : plan_(plan),
       observer_(std::move(observer)),
       membership_(plan, own_host),

@@ -19,7 +19,7 @@ class Coordinator {
   /// Sees every report of a running rank.
   using Observer = std::function<void(const RankSlot&, const protocol::Report&)>;
 
-  Coordinator(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host, std::string secret,
+  Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own_host, std::string secret,
               Observer observer = {}, WeightLedger::ReferenceHasher reference = {});
 
   /// Admits or refuses a new host, now or once it is clear which host it replaces. `front_end_ip` is where it
@@ -99,7 +99,7 @@ class Coordinator {
   void reconcile_outage();
   bool is_needed(HostId host) const;
 
-  const planning::ClusterPlan& plan_;
+  const ClusterPlan& plan_;
   Observer observer_;
   Timers timers_;
   Outbox outbox_;

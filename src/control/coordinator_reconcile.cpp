@@ -43,7 +43,7 @@ void Coordinator::advance() {
   while (timers_.begin_reconcile()) reconcile();
   admit_pending_joins();
   if (has_started_ && !holds_new_requests_)
-    requests_.place([this](int replica) { return replicas_[replica].is_available; });
+    requests_.assign_replicas([this](int replica) { return replicas_[replica].is_available; });
 }
 
 void Coordinator::reconcile() {
@@ -127,8 +127,8 @@ void Coordinator::reconcile_ranks() {
 
   if (plan_.has_fabric()) check_fabric();
 
-  const auto is_placed = [](const auto& host) { return host.second.machine.has_value(); };
-  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts(), is_placed))
+  const auto has_known_machine = [](const auto& host) { return host.second.machine.has_value(); };
+  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts(), has_known_machine))
     settings_ = deploy(plan_, membership_);
   if (settings_) supervisor_.reconcile(*settings_);
 }

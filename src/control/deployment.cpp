@@ -36,12 +36,12 @@ std::optional<int> numa_node_of(const RankSlot& slot, const Membership& membersh
   return host.numa_nodes[std::ranges::count_if(membership.slots().first(slot.id), is_neighbour) % nodes];
 }
 
-int threads_of(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership) {
+int threads_of(const RankSlot& slot, const ClusterPlan& plan, const Membership& membership) {
   const int own = membership.host_of(slot).threads;
   return own > 0 ? own : slot.is_ffn() ? plan.ffn_threads : plan.attention_threads;
 }
 
-void add_need(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership,
+void add_need(const RankSlot& slot, const ClusterPlan& plan, const Membership& membership,
               planning::MemoryNeed& need) {
   need.add_rank(
       slot.role, slot.is_ffn() ? slot.partition : slot.shard,
@@ -49,7 +49,7 @@ void add_need(const RankSlot& slot, const planning::ClusterPlan& plan, const Mem
 }
 
 /// The exchange buffers at a rank's end of its links. A GPU pins them, and so they take their whole size.
-void add_links(const RankSlot& slot, const SlotFilter& is_among, const planning::ClusterPlan& plan,
+void add_links(const RankSlot& slot, const SlotFilter& is_among, const ClusterPlan& plan,
                const Membership& membership, planning::MemoryNeed& need) {
   if (plan.has_fabric()) return;
   for (const RankSlot& peer : membership.slots()) {
@@ -65,7 +65,7 @@ void add_links(const RankSlot& slot, const SlotFilter& is_among, const planning:
 }
 
 /// The need on a rank's GPU, of those ranks on it that have yet to load.
-planning::MemoryNeed need_on_gpu(const RankSlot& slot, int gpu, const planning::ClusterPlan& plan,
+planning::MemoryNeed need_on_gpu(const RankSlot& slot, int gpu, const ClusterPlan& plan,
                                  const Membership& membership, const SlotFilter& is_to_load) {
   const std::string host =
       membership.hosts().size() > 1 ? " of " + membership.name_of(slot.host.value_or(kOwnHost)) : "";
@@ -78,8 +78,7 @@ planning::MemoryNeed need_on_gpu(const RankSlot& slot, int gpu, const planning::
   return need;
 }
 
-Demand demand_of(const SlotFilter& is_among, const planning::ClusterPlan& plan,
-                 const Membership& membership) {
+Demand demand_of(const SlotFilter& is_among, const ClusterPlan& plan, const Membership& membership) {
   Demand demand{.host = std::numeric_limits<HostId>::max()};
   for (const RankSlot& slot : membership.slots()) {
     if (!slot.host || !is_among(slot)) continue;
@@ -104,7 +103,7 @@ Demand demand_of(const SlotFilter& is_among, const planning::ClusterPlan& plan,
 
 /// One for each value of `group_of`.
 std::vector<Demand> demands_by(const std::function<std::optional<HostId>(const RankSlot&)>& group_of,
-                               const planning::ClusterPlan& plan, const Membership& membership) {
+                               const ClusterPlan& plan, const Membership& membership) {
   std::map<std::optional<HostId>, Demand> groups;
   for (const RankSlot& slot : membership.slots()) {
     const std::optional<HostId> group = group_of(slot);
@@ -130,15 +129,15 @@ double ffn_cores_per_core(const std::vector<Demand>& machines) {
   return 1.0 * ffn_cores / std::max(attention_cores, 1);
 }
 
-const RankSlot* find_peer(const RankSlot& slot, protocol::Transport transport,
-                          const planning::ClusterPlan& plan, const Membership& membership) {
+const RankSlot* find_peer(const RankSlot& slot, protocol::Transport transport, const ClusterPlan& plan,
+                          const Membership& membership) {
   const auto peer = std::ranges::find_if(membership.slots(), [&](const RankSlot& other) {
     return transport_between(slot, other, plan, membership) == transport;
   });
   return peer == membership.slots().end() ? nullptr : &*peer;
 }
 
-void check_slot(const RankSlot& slot, const planning::ClusterPlan& plan, const Membership& membership) {
+void check_slot(const RankSlot& slot, const ClusterPlan& plan, const Membership& membership) {
   if (const RankSlot* peer = find_peer(slot, protocol::Transport::tls, plan, membership);
       peer && plan.transport == planning::TransportChoice::shm) {
     throw Error("--transport shm cannot link {} with {}, which is on another machine; use --transport auto",
@@ -161,7 +160,7 @@ void check_slot(const RankSlot& slot, const planning::ClusterPlan& plan, const M
   }
 }
 
-placement::Placement place_experts(const planning::ClusterPlan& plan, const Membership& membership) {
+placement::Placement place_experts(const ClusterPlan& plan, const Membership& membership) {
   placement::PlacementOptions options = plan.settings.placement_options();
   std::vector<std::int64_t> limits;
   // Machines are numbered in rank order, so that the next front end gives the same hosts the same placement.
@@ -176,7 +175,7 @@ placement::Placement place_experts(const planning::ClusterPlan& plan, const Memb
 
 }  // namespace
 
-protocol::Settings deploy(const planning::ClusterPlan& plan, Membership& membership) {
+protocol::Settings deploy(const ClusterPlan& plan, Membership& membership) {
   protocol::Settings settings = plan.settings;
   membership.set_placement(place_experts(plan, membership));
   assign_gpus(plan, membership);
@@ -214,7 +213,7 @@ protocol::Settings deploy(const planning::ClusterPlan& plan, Membership& members
   return settings;
 }
 
-void deploy_late_host(HostId host, const planning::ClusterPlan& plan, const protocol::Settings& settings,
+void deploy_late_host(HostId host, const ClusterPlan& plan, const protocol::Settings& settings,
                       Membership& membership) {
   assign_gpus(plan, membership);
   check_common_isa(host, membership);
@@ -235,7 +234,7 @@ void deploy_late_host(HostId host, const planning::ClusterPlan& plan, const prot
     planning::check_memory(plan, membership.placement(), demand.memory, settings);
 }
 
-protocol::Assignment assignment_of(const RankSlot& slot, const planning::ClusterPlan& plan,
+protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan,
                                    const protocol::Settings& settings, const Membership& membership) {
   protocol::Assignment assignment{.id = slot.id,
                                   .role = slot.role,

@@ -11,7 +11,7 @@ bool is_on(const RankSlot& slot, const GpuFacts& gpu, const Membership& membersh
 
 }  // namespace
 
-void assign_gpus(const planning::ClusterPlan& plan, Membership& membership) {
+void assign_gpus(const ClusterPlan& plan, Membership& membership) {
   const auto ranks_on = [&](const GpuFacts& gpu) {
     return std::ranges::count_if(membership.slots(),
                                  [&](const RankSlot& slot) { return is_on(slot, gpu, membership); });

@@ -6,7 +6,7 @@
 namespace cleave::control {
 
 /// Gives each slot that needs a GPU the least occupied one of its host. Attention ranks choose first.
-void assign_gpus(const planning::ClusterPlan& plan, Membership& membership);
+void assign_gpus(const ClusterPlan& plan, Membership& membership);
 
 /// Whether both are on the same GPU, even as ranks of different hosts.
 bool share_gpu(const RankSlot& first, const RankSlot& second, const Membership& membership);

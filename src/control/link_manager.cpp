@@ -21,7 +21,7 @@ constexpr double kMaxTimeouts = 16;  // the longest stall timeout, in units of -
 
 }  // namespace
 
-LinkManager::LinkManager(const planning::ClusterPlan& plan, const Membership& membership, Timers& timers,
+LinkManager::LinkManager(const ClusterPlan& plan, const Membership& membership, Timers& timers,
                          Outbox& outbox, std::string secret)
     : plan_(plan), membership_(membership), timers_(timers), outbox_(outbox), secret_(std::move(secret)) {
   // Ids start at a random number, as a rank may still report on the links of an earlier front end.
@@ -115,18 +115,18 @@ std::string LinkManager::address_for(const RankSlot& slot, const RankSlot& peer,
 void LinkManager::connect(const Pair& pair, const LinkState& link, bool initiates) {
   const RankSlot& slot = membership_.slots()[pair[initiates ? 0 : 1]];
   const RankSlot& peer = membership_.slots()[pair[initiates ? 1 : 0]];
-  protocol::Connect order{link.id,
-                          initiates,
-                          link.transport,
-                          peer.role,
-                          peer.shard,
-                          peer.partition,
-                          address_for(slot, peer, link, initiates)};
-  std::memcpy(order.key.data(), hmac_sha256(secret_, fmt::format("link {}", link.id)).data(),
-              order.key.size());
-  order.window_bytes = slot.role == peer.role ? ranks::peer_window_bytes(plan_.shape) : plan_.window_bytes;
-  order.fabric_peer = peer.id;
-  outbox_.command(slot, order);
+  protocol::Connect command{link.id,
+                            initiates,
+                            link.transport,
+                            peer.role,
+                            peer.shard,
+                            peer.partition,
+                            address_for(slot, peer, link, initiates)};
+  std::memcpy(command.key.data(), hmac_sha256(secret_, fmt::format("link {}", link.id)).data(),
+              command.key.size());
+  command.window_bytes = slot.role == peer.role ? ranks::peer_window_bytes(plan_.shape) : plan_.window_bytes;
+  command.fabric_peer = peer.id;
+  outbox_.command(slot, command);
 }
 
 std::optional<LinkManager::Pair> LinkManager::find(protocol::LinkId id, const RankSlot& slot) const {

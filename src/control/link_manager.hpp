@@ -26,7 +26,7 @@ class LinkManager {
   };
 
   /// Link ids and keys are derived from `secret`.
-  LinkManager(const planning::ClusterPlan& plan, const Membership& membership, Timers& timers, Outbox& outbox,
+  LinkManager(const ClusterPlan& plan, const Membership& membership, Timers& timers, Outbox& outbox,
               std::string secret);
 
   bool is_up(const RankSlot& first, const RankSlot& second) const;
@@ -83,7 +83,7 @@ class LinkManager {
   void fail(const Pair& pair, protocol::RankId reporter, std::string cause);
   void close(const Pair& pair, LinkState& link);
 
-  const planning::ClusterPlan& plan_;
+  const ClusterPlan& plan_;
   const Membership& membership_;
   Timers& timers_;
   Outbox& outbox_;

@@ -7,7 +7,7 @@ namespace cleave::control {
 using protocol::Transport;
 
 std::optional<Transport> transport_between(const RankSlot& first, const RankSlot& second,
-                                           const planning::ClusterPlan& plan, const Membership& membership) {
+                                           const ClusterPlan& plan, const Membership& membership) {
   const std::optional<HostId> here = membership.machine_of(first);
   const std::optional<HostId> there = membership.machine_of(second);
   if (!here || !there || !membership.needs_link(first, second)) return std::nullopt;
@@ -41,7 +41,7 @@ std::string tls_ip_of(const RankSlot& acceptor, const RankSlot& initiator, const
                                                      : membership.host_of(acceptor).ip;
 }
 
-void log_unused_rdma(HostId host, const planning::ClusterPlan& plan, const Membership& membership) {
+void log_unused_rdma(HostId host, const ClusterPlan& plan, const Membership& membership) {
   if (plan.transport != planning::TransportChoice::automatic || !membership.hosts().at(host).has_rdma) return;
   for (const RankSlot& slot : membership.slots()) {
     if (slot.host != host) continue;

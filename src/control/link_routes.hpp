@@ -10,8 +10,7 @@ namespace cleave::control {
 
 /// Nothing if the two need no link, or the machine of one is not known yet.
 std::optional<protocol::Transport> transport_between(const RankSlot& first, const RankSlot& second,
-                                                     const planning::ClusterPlan& plan,
-                                                     const Membership& membership);
+                                                     const ClusterPlan& plan, const Membership& membership);
 const char* name_of(protocol::Transport transport);
 
 /// Where a rank listens if it uses UCX.
@@ -20,6 +19,6 @@ const std::string& ucx_ip_of(const RankSlot& slot, const Membership& membership)
 std::string tls_ip_of(const RankSlot& acceptor, const RankSlot& initiator, const Membership& membership);
 
 /// Says in the log if a host's links are TLS although they could be RDMA.
-void log_unused_rdma(HostId host, const planning::ClusterPlan& plan, const Membership& membership);
+void log_unused_rdma(HostId host, const ClusterPlan& plan, const Membership& membership);
 
 }  // namespace cleave::control

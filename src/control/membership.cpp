@@ -34,7 +34,7 @@ std::string as_runs(const std::vector<int>& numbers) {
 
 const char* word_for(Role role) { return role == Role::ffn ? "ffn" : "attention"; }
 
-Membership::Membership(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host)
+Membership::Membership(const ClusterPlan& plan, const protocol::HostFacts& own_host)
     : plan_(plan), hosts_{{kOwnHost, {own_host, kOwnHost}}} {
   const int ffn_ranks = plan.settings.ffn_ranks;
   for (int index = 0; index < ffn_ranks; ++index)

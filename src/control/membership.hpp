@@ -8,12 +8,14 @@
 
 namespace cleave::control {
 
+using planning::ClusterPlan;
+
 /// Which host has which rank, and the state of each rank's process. It alone changes those records, and only
 /// `transition` changes a state. It decides nothing about time: its callers pass `now`.
 class Membership {
  public:
   /// Gives the front end's own host its ranks.
-  Membership(const planning::ClusterPlan& plan, const protocol::HostFacts& own_host);
+  Membership(const ClusterPlan& plan, const protocol::HostFacts& own_host);
 
   // Hosts.
 
@@ -116,7 +118,7 @@ class Membership {
   int choose_partition(const Host& host) const;
   void assign_ffn_rank(HostId host, int partition);
 
-  const planning::ClusterPlan& plan_;
+  const ClusterPlan& plan_;
   std::map<HostId, Host> hosts_;
   std::vector<RankSlot> slots_;
   placement::Placement placement_;

@@ -29,7 +29,7 @@ void OpenRequests::close(RequestId id) {
   requests_.erase(id);
 }
 
-void OpenRequests::place(const std::function<bool(int)>& is_available) {
+void OpenRequests::assign_replicas(const std::function<bool(int)>& is_available) {
   if (!isolated_ && !suspects_.empty()) isolate_next_suspect(is_available);
   const Request* suspect = isolated_ ? &requests_.at(*isolated_) : nullptr;
   if (suspect != nullptr && suspect->quarantine.concerns_ffn()) return;
@@ -92,11 +92,11 @@ void OpenRequests::handle(int index, protocol::Updates updates) {
   }
   for (auto& [ticket, update] : updates.requests) {
     if (const auto id = replica.requests.find(ticket); id != replica.requests.end())
-      advance(id->second, std::move(update));
+      apply_update(id->second, std::move(update));
   }
 }
 
-void OpenRequests::advance(RequestId id, GenerationUpdate update) {
+void OpenRequests::apply_update(RequestId id, GenerationUpdate update) {
   Request& request = requests_.at(id);
   protocol::check_update(update, request.request, request.progress, vocab_size_);
   request.progress.scored += static_cast<int>(update.prompt.size());
@@ -166,7 +166,8 @@ bool OpenRequests::blame_for_attention(int replica, const std::string& rank_name
   return has_failed;
 }
 
-/// Until their steps end, replicas go on sending the rows of requests that were taken from them.
+/// Whether no other replica can be sending rows. One still sends those of cancelled requests until its step
+/// ends.
 bool OpenRequests::has_ffn_ranks_to_itself(RequestId id) const {
   const Request& request = requests_.at(id);
   return request.quarantine.concerns_ffn() && request.has_begun &&

@@ -41,7 +41,7 @@ class OpenRequests {
   void open(RequestId id, GenerationRequest request, Engine::Listener listener);
   void close(RequestId id);
   /// Routes the requests that have no replica to those that are available.
-  void place(const std::function<bool(int)>& is_available);
+  void assign_replicas(const std::function<bool(int)>& is_available);
   /// Throws at the first update that is inconsistent with its request.
   void handle(int index, protocol::Updates updates);
   std::vector<Delivery> take_deliveries() { return std::exchange(deliveries_, {}); }
@@ -99,7 +99,7 @@ class OpenRequests {
   void isolate_next_suspect(const std::function<bool(int)>& is_available);
   void send_to(int replica, RequestId id);
   void update_load(Request& request, std::int64_t prompt_tokens);
-  void advance(RequestId id, GenerationUpdate update);
+  void apply_update(RequestId id, GenerationUpdate update);
   void unassign(RequestId id);
   void withdraw(RequestId id);
   void fail(RequestId id, std::string cause, bool is_unavailable);

@@ -16,16 +16,16 @@ class Outbox {
     std::optional<protocol::HostMessage> message;  // none closes the connection
   };
 
-  void send(HostId host, protocol::HostMessage message) { letters_.push_back({host, std::move(message)}); }
-  void hang_up(HostId host) { letters_.push_back({host}); }
+  void send(HostId host, protocol::HostMessage message) { envelopes_.push_back({host, std::move(message)}); }
+  void hang_up(HostId host) { envelopes_.push_back({host}); }
   void command(const RankSlot& slot, const protocol::Command& command) {
     if (slot.host && slot.is_running()) send(*slot.host, protocol::Relay{slot.id, protocol::encode(command)});
   }
 
-  std::vector<Envelope> take() { return std::exchange(letters_, {}); }
+  std::vector<Envelope> take() { return std::exchange(envelopes_, {}); }
 
  private:
-  std::vector<Envelope> letters_;
+  std::vector<Envelope> envelopes_;
 };
 
 }  // namespace cleave::control

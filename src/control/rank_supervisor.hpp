@@ -15,7 +15,7 @@ class RankSupervisor {
   /// Whether a loss counts toward the rank's restart limit, and toward the quarantine of its requests.
   enum class Blame { nobody, rank_or_request };
 
-  RankSupervisor(const planning::ClusterPlan& plan, Membership& membership, Timers& timers, Outbox& outbox,
+  RankSupervisor(const ClusterPlan& plan, Membership& membership, Timers& timers, Outbox& outbox,
                  LinkManager& links, OpenRequests& requests)
       : plan_(plan),
         membership_(membership),
@@ -39,7 +39,7 @@ class RankSupervisor {
   void kill_one(const RankSlot& slot, std::string cause);
   void remove_from_service(const RankSlot& slot);
 
-  const planning::ClusterPlan& plan_;
+  const ClusterPlan& plan_;
   Membership& membership_;
   Timers& timers_;
   Outbox& outbox_;

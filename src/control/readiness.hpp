@@ -11,7 +11,7 @@ namespace cleave::control {
 /// Read-only questions about the ranks and their links: can the cluster serve, and if not, what is missing?
 class Readiness {
  public:
-  Readiness(const planning::ClusterPlan& plan, const Membership& membership, const Timers& timers,
+  Readiness(const ClusterPlan& plan, const Membership& membership, const Timers& timers,
             const LinkManager& links)
       : plan_(plan), membership_(membership), timers_(timers), links_(links) {}
 
@@ -36,7 +36,7 @@ class Readiness {
   bool has_replica(const SlotFilter& filter) const;
   const char* state_of(const RankSlot& slot, bool is_available) const;
 
-  const planning::ClusterPlan& plan_;
+  const ClusterPlan& plan_;
   const Membership& membership_;
   const Timers& timers_;
   const LinkManager& links_;

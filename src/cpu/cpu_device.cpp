@@ -31,7 +31,7 @@ class CpuDevice final : public Device {
         name_(instruction_set.name) {}
 
   std::string name() const override { return name_; }
-  void rest() override { workers_.rest(); }
+  void release_cores() override { workers_.release_cores(); }
   void finish() override {}
 
   int threads_for(std::int64_t values) const override { return workers_.threads_for(values); }

@@ -45,7 +45,7 @@ class Workers {
     return kernels_.conversions[static_cast<int>(type)];
   }
   int threads() const { return pool_.size(); }
-  void rest() { pool_.rest(); }
+  void release_cores() { pool_.release_cores(); }
 
   /// How many threads are worth using to move so many values, given that the others may be asleep.
   int threads_for(std::int64_t values) const {

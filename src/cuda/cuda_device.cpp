@@ -29,7 +29,7 @@ class CudaDevice final : public Gpu {
   std::string name() const override { return fmt::format("cuda:{}", queue_.gpu()); }
   int threads_for(std::int64_t /*values*/) const override { return 1; }
   int block_rows() const override { return kGpuBlockRows; }
-  void rest() override { queue_.submit(); }
+  void release_cores() override { queue_.submit(); }
   void finish() override { queue_.finish(); }
   void dry_run(const std::function<void()>& work) override { queue_.dry_run(work); }
 

@@ -366,7 +366,7 @@ struct HcPost {
 struct SampleTokens {
   Tensor logits;
   Tensor peaks;  // of each kSampleBlock logits
-  const Sample* samples = nullptr;
+  const SampleParams* samples = nullptr;
   int* tokens = nullptr;
   auto operator<=>(const SampleTokens&) const = default;
 };

@@ -78,7 +78,7 @@ int ExpertClient::chunk_tokens(const Transfer& transfer) const {
 
 bool ExpertClient::try_send(int slot) {
   Chunk& chunk = chunks_[slot];
-  if (!route(chunk)) {
+  if (!assign_destinations(chunk)) {
     chunk.items.clear();
     return false;
   }
@@ -88,7 +88,7 @@ bool ExpertClient::try_send(int slot) {
   return true;
 }
 
-bool ExpertClient::route(Chunk& chunk) {
+bool ExpertClient::assign_destinations(Chunk& chunk) {
   const Transfer& transfer = *chunk.transfer;
   const std::int64_t per_token = transfer.routes->per_token;
   const auto first = transfer.routes->experts.begin() + chunk.first_token * per_token;
@@ -133,7 +133,7 @@ void ExpertClient::send(int slot) {
 
   device_.dispatch({chunk.transfer->rows.slice_rows(chunk.first_token, chunk.tokens), chunk.table, targets,
                     format_.hadamard});
-  if (local.routes == 0) device_.rest();
+  if (local.routes == 0) device_.release_cores();
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (chunk.uses(rank))
       destinations_.link(rank)->publish_rows(slot, messages[rank].head_bytes, messages[rank].bytes);
@@ -161,18 +161,18 @@ bool ExpertClient::combine_recv() {
     collect_replies(rank, *link);
     if (link->is_lost()) drop(rank);
   }
-  bool moved = false;
+  bool progressed = false;
   for (int slot = 0; slot < transport::Channel::kSlots; ++slot) {
     Chunk& chunk = chunks_[slot];
     if (chunk.transfer == nullptr || chunk.awaits_any()) continue;
     if (chunk.must_be_sent) {
-      moved |= try_send(slot);
+      progressed |= try_send(slot);
     } else {
       combine(chunk);
-      moved = true;
+      progressed = true;
     }
   }
-  return moved;
+  return progressed;
 }
 
 void ExpertClient::collect_replies(int destination, transport::Link& link) {

@@ -19,7 +19,7 @@ struct Transfer {
   const Routes* routes = nullptr;
   Tensor out;  // each token's weighted sum
 
-  // The client's own.
+  // Only ExpertClient writes these.
   int serial = 0;
   int sent_tokens = 0;
   int combined_tokens = 0;
@@ -79,7 +79,7 @@ class ExpertClient {
 
   int chunk_tokens(const Transfer& transfer) const;
   bool try_send(int slot);
-  bool route(Chunk& chunk);
+  bool assign_destinations(Chunk& chunk);
   void send(int slot);
   void run_local_experts(Chunk& chunk);
   void collect_replies(int destination, transport::Link& link);

@@ -114,9 +114,9 @@ std::int64_t routes_that_fit(Format format, std::int64_t slot_bytes) {
 
 Outgoing write_item(const Item& item, Format format, std::span<std::byte> slot) {
   const Header header = item_header(item, format);
-  const Outgoing draft = write_header(header, slot);
+  const Outgoing outgoing = write_header(header, slot);
   std::memcpy(slot.data() + Layout(header).groups, item.groups.data(), std::span(item.groups).size_bytes());
-  return draft;
+  return outgoing;
 }
 
 Received read_item(std::span<std::byte> message, Format format) {

@@ -112,7 +112,7 @@ void Cluster::cancel(RequestId id) {
 void Cluster::run_event_loop() {
   std::string failure;
   try {
-    while (step()) {
+    while (tick()) {
       deliver_updates();
       if (loop_->wait(wakeup_.descriptor())) wakeup_.clear();
     }
@@ -132,10 +132,10 @@ void Cluster::run_event_loop() {
   state_changed_.notify_all();
 }
 
-bool Cluster::step() {
+bool Cluster::tick() {
   const std::lock_guard lock(mutex_);
   if (state_ == State::stopping) return false;
-  loop_->step();
+  loop_->tick();
   control::Coordinator& coordinator = loop_->coordinator();
   if (state_ == State::loading && coordinator.has_started()) {
     state_ = State::serving;

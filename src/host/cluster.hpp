@@ -51,7 +51,7 @@ class Cluster final : public Engine {
   bool has_ended() const { return state_ == State::stopped || state_ == State::failed; }
   void run_event_loop();
   /// False if it is time to stop.
-  bool step();
+  bool tick();
   void deliver_updates();
 
   planning::ClusterPlan plan_;

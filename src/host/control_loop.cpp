@@ -48,11 +48,11 @@ bool ControlLoop::wait(int descriptor) {
   return watched.front().revents != 0;
 }
 
-void ControlLoop::step() {
+void ControlLoop::tick() {
   coordinator_.elapse(std::exchange(seconds_slept_, 0));
   receive_messages();
   if (join_listener_) {
-    for (auto& [link, offer, mismatch] : join_listener_->step()) {
+    for (auto& [link, offer, mismatch] : join_listener_->tick()) {
       const std::string our_ip = link->local_ip();
       remotes_[++last_host_] = std::move(link);
       if (mismatch.empty()) {

@@ -16,7 +16,7 @@
 namespace cleave::host {
 
 /// The front end's I/O around the Coordinator: the links to other hosts, this host's rank processes, and the
-/// clock. One thread alternates `step`, which polls every source without blocking, and `wait`.
+/// clock. One thread alternates `tick`, which polls every source without blocking, and `wait`.
 class ControlLoop {
  public:
   /// Listens, if other hosts may join.
@@ -28,7 +28,7 @@ class ControlLoop {
   /// readable. It does not touch the coordinator, so other threads may use that meanwhile.
   bool wait(int descriptor);
   /// Throws if the cluster cannot start, or can never serve again.
-  void step();
+  void tick();
   /// Stops the ranks on every host. `failure` is the cause, or empty for a clean stop.
   void shut_down(const std::string& failure);
 

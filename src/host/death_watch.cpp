@@ -61,7 +61,7 @@ DeathWatch::DeathWatch()
   ::pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
   ::pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   // Without robust mutexes no thread starts, and the closing of the socket reports the death.
-  is_started_ = ::pthread_mutex_init(state_->mutex(), &attributes) != 0;
+  needs_thread_ = ::pthread_mutex_init(state_->mutex(), &attributes) == 0;
   ::pthread_mutexattr_destroy(&attributes);
 }
 
@@ -75,7 +75,8 @@ void DeathWatch::lock_in_child(const FileDescriptor& mutex_file) {
 }
 
 void DeathWatch::start() {
-  if (!std::exchange(is_started_, true)) std::thread([state = state_] { state->wait_for_death(); }).detach();
+  if (std::exchange(needs_thread_, false))
+    std::thread([state = state_] { state->wait_for_death(); }).detach();
 }
 
 int DeathWatch::descriptor() const { return state_->wakeup.descriptor(); }

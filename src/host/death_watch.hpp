@@ -32,7 +32,7 @@ class DeathWatch {
 
   FileDescriptor mutex_file_;
   std::shared_ptr<State> state_;
-  bool is_started_ = false;
+  bool needs_thread_ = false;
   bool is_reported_ = false;
 };
 

@@ -52,7 +52,7 @@ void JoinListener::add_watches(std::vector<pollfd>& watched) const {
   }
 }
 
-std::vector<JoinListener::Candidate> JoinListener::step() {
+std::vector<JoinListener::Candidate> JoinListener::tick() {
   accept_one();
   check_done_.clear();
   std::vector<Candidate> candidates;

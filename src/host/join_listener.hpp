@@ -33,7 +33,7 @@ class JoinListener {
   const checkpoint::Checkpoint* own_copy() const;
   void add_watches(std::vector<pollfd>& watched) const;
   /// Advances every pending connection without blocking, and returns those that are complete.
-  std::vector<Candidate> step();
+  std::vector<Candidate> tick();
 
  private:
   struct PendingConnection {

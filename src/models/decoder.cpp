@@ -19,7 +19,7 @@ struct Layer {
 };
 
 Layer load_layer(const DecoderSpec& spec, const layers::WeightLoader& loader, int index) {
-  const LayerSpec& own = spec.layers[index];
+  const LayerSpec& layer_spec = spec.layers[index];
   const std::string prefix = layer_prefix(index);
   const int hidden_size = spec.residual.hidden_size;
   const auto connect = [&](const char* norm, const char* hc_name) {
@@ -27,11 +27,11 @@ Layer load_layer(const DecoderSpec& spec, const layers::WeightLoader& loader, in
                             prefix + hc_name, /*writes=*/true);
   };
   const layers::AttentionSite site{prefix + "self_attn.", hidden_size, spec.residual.norm_epsilon,
-                                   spec.ropes[own.rope]};
+                                   spec.ropes[layer_spec.rope]};
   Layer layer{connect("input_layernorm", "attn_hc."),
-              std::visit([&](const auto& kind) { return kind.load(loader, site); }, own.attention),
+              std::visit([&](const auto& kind) { return kind.load(loader, site); }, layer_spec.attention),
               connect("post_attention_layernorm", "ffn_hc.")};
-  if (const MoeSpec* moe = own.moe()) {
+  if (const MoeSpec* moe = layer_spec.moe()) {
     const std::vector<std::string>& names = spec.expert_names.routers;
     const auto found =
         std::ranges::find_if(names, [&](auto& name) { return loader.contains(prefix + name + ".weight"); });
@@ -157,7 +157,7 @@ class Decoder final : public Model {
 }  // namespace
 
 std::unique_ptr<const Model> Architecture::load_model(const layers::WeightLoader& loader) const {
-  return std::make_unique<Decoder>(spec_, with_spelling(loader));
+  return std::make_unique<Decoder>(spec_, with_checkpoint_names(loader));
 }
 
 }  // namespace cleave::models

@@ -10,7 +10,7 @@ constexpr int kMaxExperts = 1 << 20;  // over all layers
 
 }  // namespace
 
-DecoderReader::DecoderReader(const checkpoint::Config& source, const DecoderDefaults& family_defaults)
+DecoderReader::DecoderReader(const Config& source, const DecoderDefaults& family_defaults)
     : config(source), defaults(family_defaults) {
   if (config.text("hidden_act", "silu") != "swish") config.refuse("hidden_act", R"("silu")");
   spec.vocab_size = config.size("vocab_size", defaults.vocab_size);
@@ -65,7 +65,7 @@ DecoderSpec DecoderReader::repeat(const LayerSpec& layer) const {
   return model;
 }
 
-int read_count_in_row(const checkpoint::Config& config, const std::string& key, int fallback, int width) {
+int read_count_in_row(const Config& config, const std::string& key, int fallback, int width) {
   const int count = config.size(key, fallback);
   if (count > kMaxProjectionCols / width)
     throw config.error(key, fmt::format("{} times {} values are more than a row can hold", count, width));

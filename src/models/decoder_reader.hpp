@@ -22,7 +22,7 @@ struct DecoderDefaults {
 
 /// Reads the keys that families spell alike. A family adds its own options, and then lists its layers.
 struct DecoderReader {
-  DecoderReader(const checkpoint::Config& source, const DecoderDefaults& family_defaults);
+  DecoderReader(const Config& source, const DecoderDefaults& family_defaults);
 
   /// Also reads the model's RoPE, which spans a whole head.
   layers::GroupedQuerySpec read_gqa();
@@ -30,7 +30,7 @@ struct DecoderReader {
   /// The model with `layer` at every depth. A family whose layers differ then changes some.
   DecoderSpec repeat(const LayerSpec& layer) const;
 
-  const checkpoint::Config& config;
+  const Config& config;
   DecoderDefaults defaults;
   DecoderSpec spec;  // without its layers
   int layer_count = 0;
@@ -38,6 +38,6 @@ struct DecoderReader {
 };
 
 /// `config.size(key, fallback)`, for a count of things that are `width` wide and lie side by side in one row.
-int read_count_in_row(const checkpoint::Config& config, const std::string& key, int fallback, int width);
+int read_count_in_row(const Config& config, const std::string& key, int fallback, int width);
 
 }  // namespace cleave::models

@@ -14,6 +14,8 @@
 
 namespace cleave::models {
 
+using checkpoint::Config;
+
 /// One layer's attention. Each kind has `heads`, `splits_into(shards)`, `shape(hidden_size, shards)` and
 /// `load(loader, site)`, and the rest of the engine needs nothing else of it.
 using AttentionSpec = std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec>;

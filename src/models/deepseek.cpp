@@ -6,11 +6,11 @@
 
 namespace cleave::models {
 
-int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback) {
+int read_size_or_zero(const Config& config, const std::string& key, int fallback) {
   return config.number(key, fallback) == 0 ? 0 : config.size(key, fallback);
 }
 
-std::vector<int> read_layer_kinds(const checkpoint::Config& config, const std::string& key, int layers,
+std::vector<int> read_layer_kinds(const Config& config, const std::string& key, int layers,
                                   std::initializer_list<std::string_view> kinds) {
   if (!config.has(key)) return {};
   std::vector<int> indices;
@@ -27,7 +27,7 @@ std::vector<int> read_layer_kinds(const checkpoint::Config& config, const std::s
 
 MoeSpec read_deepseek_moe(DecoderReader& reader, RouterSpec defaults, std::string_view scoring_name,
                           int default_width) {
-  const checkpoint::Config& config = reader.config;
+  const Config& config = reader.config;
   config.refuse("scoring_func", fmt::format(R"("{}")", scoring_name));
   config.refuse("moe_layer_freq", "1");
   MoeSpec moe = reader.read_moe(defaults);
@@ -37,7 +37,7 @@ MoeSpec read_deepseek_moe(DecoderReader& reader, RouterSpec defaults, std::strin
   return moe;
 }
 
-layers::IndexerSpec read_indexer(const checkpoint::Config& config, int default_top_k, int rotary_dim) {
+layers::IndexerSpec read_indexer(const Config& config, int default_top_k, int rotary_dim) {
   const int head_dim = config.size("index_head_dim", 128);
   if (head_dim < rotary_dim) {
     throw config.error("index_head_dim", fmt::format("{} values of each head are rotary", rotary_dim));

@@ -9,17 +9,17 @@
 namespace cleave::models {
 
 /// `config.size(key, fallback)`, but 0 is allowed.
-int read_size_or_zero(const checkpoint::Config& config, const std::string& key, int fallback);
+int read_size_or_zero(const Config& config, const std::string& key, int fallback);
 
 /// Reads a list of names, one for each layer, as indices into `kinds`. Empty if there is no list.
-std::vector<int> read_layer_kinds(const checkpoint::Config& config, const std::string& key, int layers,
+std::vector<int> read_layer_kinds(const Config& config, const std::string& key, int layers,
                                   std::initializer_list<std::string_view> kinds);
 
 /// `defaults` has the family's scoring, whose name is `scoring_name`.
 MoeSpec read_deepseek_moe(DecoderReader& reader, RouterSpec defaults, std::string_view scoring_name,
                           int default_width);
 
-layers::IndexerSpec read_indexer(const checkpoint::Config& config, int default_top_k, int rotary_dim);
+layers::IndexerSpec read_indexer(const Config& config, int default_top_k, int rotary_dim);
 
 /// Translates a tensor name of transformers' to a V4 checkpoint's naming, which is one of three: DeepSeek's
 /// own, transformers', or the blend of both that `save_pretrained` writes.

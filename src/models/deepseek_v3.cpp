@@ -15,7 +15,7 @@ struct FfnLayout {
 };
 
 layers::MlaSpec read_mla(DecoderReader& reader) {
-  const checkpoint::Config& config = reader.config;
+  const Config& config = reader.config;
   const DecoderDefaults& defaults = reader.defaults;
   layers::MlaSpec mla{.query_rank = config.is_null("q_lora_rank") ? 0 : config.size("q_lora_rank", 1536),
                       .kv_rank = config.size("kv_lora_rank", 512),
@@ -37,7 +37,7 @@ layers::MlaSpec read_mla(DecoderReader& reader) {
 
 FfnLayout read_ffn_layout(const DecoderReader& reader, MoeSpec moe, int default_dense_layers,
                           int default_shared) {
-  const checkpoint::Config& config = reader.config;
+  const Config& config = reader.config;
   const int dense_layers = read_size_or_zero(config, "first_k_dense_replace", default_dense_layers);
   if (config.number("n_shared_experts", default_shared) != 0 && !config.is_null("n_shared_experts")) {
     const int count = read_count_in_row(config, "n_shared_experts", default_shared, moe.expert_width);
@@ -58,7 +58,7 @@ DecoderSpec list_layers(const DecoderReader& reader, const layers::MlaSpec& mla,
   return spec;
 }
 
-void read_groups(const checkpoint::Config& config, RouterSpec& router) {
+void read_groups(const Config& config, RouterSpec& router) {
   router.groups = config.size("n_group", router.groups);
   router.chosen_groups = config.size("topk_group", router.chosen_groups);
   const int min_size = router.scoring == Scoring::softmax ? 1 : 2;
@@ -95,7 +95,7 @@ FfnLayout read_v3_ffn(DecoderReader& reader) {
 
 }  // namespace
 
-DecoderSpec read_deepseek_v2(const checkpoint::Config& config) {
+DecoderSpec read_deepseek_v2(const Config& config) {
   DecoderReader reader(config, {.vocab_size = 102400});
   const layers::MlaSpec mla = read_mla(reader);
   reader.dense.bias = config.flag("mlp_bias", false);
@@ -111,7 +111,7 @@ DecoderSpec read_deepseek_v2(const checkpoint::Config& config) {
   return list_layers(reader, mla, ffn);
 }
 
-DecoderSpec read_deepseek_v3(const checkpoint::Config& config) {
+DecoderSpec read_deepseek_v3(const Config& config) {
   DecoderReader reader(config, v3_defaults(/*max_positions=*/4096));
   layers::MlaSpec mla = read_mla(reader);
   const FfnLayout ffn = read_v3_ffn(reader);
@@ -119,7 +119,7 @@ DecoderSpec read_deepseek_v3(const checkpoint::Config& config) {
   return list_layers(reader, mla, ffn);
 }
 
-DecoderSpec read_deepseek_v32(const checkpoint::Config& config) {
+DecoderSpec read_deepseek_v32(const Config& config) {
   DecoderReader reader(config, v3_defaults(/*max_positions=*/163840));
   layers::MlaSpec mla = read_mla(reader);
   const FfnLayout ffn = read_v3_ffn(reader);

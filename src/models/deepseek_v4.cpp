@@ -14,8 +14,8 @@ constexpr int kMaxResidualStreams = 16;
 constexpr std::array kRatios = {0, layers::CompressedSpec::kIndexedRatio,
                                 layers::CompressedSpec::kHeavyRatio};
 
-std::vector<int> read_ratios(const checkpoint::Config& config, int layers) {
-  const checkpoint::Config rates = config.section("compress_rates");
+std::vector<int> read_ratios(const Config& config, int layers) {
+  const Config rates = config.section("compress_rates");
   rates.refuse("compressed_sparse_attention", "4");
   rates.refuse("heavily_compressed_attention", "128");
   config.refuse("compress_rate_csa", "4");
@@ -39,7 +39,7 @@ std::vector<int> read_ratios(const checkpoint::Config& config, int layers) {
   return ratios;
 }
 
-int read_rotary_dim(const checkpoint::Config& config, int head_dim) {
+int read_rotary_dim(const Config& config, int head_dim) {
   const bool is_fraction = config.has("partial_rotary_factor") && !config.has("qk_rope_head_dim");
   const double dim = is_fraction ? std::round(head_dim * config.positive("partial_rotary_factor"))
                                  : config.size("qk_rope_head_dim", head_dim / 8);
@@ -51,9 +51,9 @@ int read_rotary_dim(const checkpoint::Config& config, int head_dim) {
 }
 
 /// The RoPE of the layers with only a sliding window, and then that of the layers with compressed KV.
-std::vector<layers::Rope> read_ropes(const checkpoint::Config& config, int rotary_dim) {
+std::vector<layers::Rope> read_ropes(const Config& config, int rotary_dim) {
   const int max_positions = config.size("max_position_embeddings", 1 << 20);
-  const auto read = [&](const checkpoint::Config& scaling, const char* theta_key, double default_theta,
+  const auto read = [&](const Config& scaling, const char* theta_key, double default_theta,
                         bool has_own_theta) {
     const double outer_theta = config.positive(theta_key, default_theta);
     const double inner_theta = scaling.positive("rope_theta", outer_theta);
@@ -63,18 +63,18 @@ std::vector<layers::Rope> read_ropes(const checkpoint::Config& config, int rotar
     rope.amplitude = static_cast<float>(scaling.positive("attention_factor", 1));  // V4's YaRN has no mscale
     return rope;
   };
-  const checkpoint::Config parameters = config.section("rope_parameters");
+  const Config parameters = config.section("rope_parameters");
   const bool is_nested = parameters.has("compress");
-  const checkpoint::Config old_scaling = config.section("rope_scaling");
+  const Config old_scaling = config.section("rope_scaling");
   const layers::Rope plain = read(parameters.section("main"), "rope_theta", 1e4, is_nested);
-  const checkpoint::Config scaling = is_nested                           ? parameters.section("compress")
-                                     : old_scaling.unread_keys().empty() ? parameters
-                                                                         : old_scaling;
+  const Config scaling = is_nested                           ? parameters.section("compress")
+                         : old_scaling.unread_keys().empty() ? parameters
+                                                             : old_scaling;
   return {plain, read(scaling, "compress_rope_theta", 16e4, is_nested)};
 }
 
 /// All but the ratio, which differs by layer, and the indexer.
-layers::CompressedSpec read_attention(const checkpoint::Config& config) {
+layers::CompressedSpec read_attention(const Config& config) {
   layers::CompressedSpec attention{.head_dim = config.size("head_dim", 512),
                                    .query_rank = config.size("q_lora_rank", 1024),
                                    .output_rank = config.size("o_lora_rank", 1024)};
@@ -90,7 +90,7 @@ layers::CompressedSpec read_attention(const checkpoint::Config& config) {
 MoeSpec read_v4_moe(DecoderReader& reader) {
   constexpr RouterSpec kRouter{
       .experts = 256, .top_k = 6, .scale = 1.5, .scoring = Scoring::sqrt_softplus, .has_shared_expert = true};
-  const checkpoint::Config& config = reader.config;
+  const Config& config = reader.config;
   config.refuse("topk_method", R"("noaux_tc")");
   config.refuse("n_shared_experts", "1");
   config.refuse("norm_topk_prob", "true");  // transformers ignores it
@@ -100,7 +100,7 @@ MoeSpec read_v4_moe(DecoderReader& reader) {
   return moe;
 }
 
-void read_hyper_connections(const checkpoint::Config& config, layers::ResidualSpec& residual) {
+void read_hyper_connections(const Config& config, layers::ResidualSpec& residual) {
   residual.hyper_connected = true;
   residual.streams = read_count_in_row(config, "hc_mult", 4, residual.hidden_size);
   if (residual.streams > kMaxResidualStreams)
@@ -111,7 +111,7 @@ void read_hyper_connections(const checkpoint::Config& config, layers::ResidualSp
 
 }  // namespace
 
-DecoderSpec read_deepseek_v4(const checkpoint::Config& config) {
+DecoderSpec read_deepseek_v4(const Config& config) {
   DecoderReader reader(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
   DecoderSpec& spec = reader.spec;
   spec.spell = spell_deepseek_v4;

@@ -5,14 +5,14 @@
 // A model family is one function from its config.json to a DecoderSpec.
 namespace cleave::models {
 
-DecoderSpec read_deepseek_v2(const checkpoint::Config& config);
-DecoderSpec read_deepseek_v3(const checkpoint::Config& config);
-DecoderSpec read_deepseek_v32(const checkpoint::Config& config);
-DecoderSpec read_deepseek_v4(const checkpoint::Config& config);
-DecoderSpec read_granite_moe(const checkpoint::Config& config);
-DecoderSpec read_llama(const checkpoint::Config& config);
-DecoderSpec read_mixtral(const checkpoint::Config& config);
-DecoderSpec read_olmoe(const checkpoint::Config& config);
-DecoderSpec read_qwen3_moe(const checkpoint::Config& config);
+DecoderSpec read_deepseek_v2(const Config& config);
+DecoderSpec read_deepseek_v3(const Config& config);
+DecoderSpec read_deepseek_v32(const Config& config);
+DecoderSpec read_deepseek_v4(const Config& config);
+DecoderSpec read_granite_moe(const Config& config);
+DecoderSpec read_llama(const Config& config);
+DecoderSpec read_mixtral(const Config& config);
+DecoderSpec read_olmoe(const Config& config);
+DecoderSpec read_qwen3_moe(const Config& config);
 
 }  // namespace cleave::models

@@ -2,7 +2,7 @@
 
 namespace cleave::models {
 
-DecoderSpec read_granite_moe(const checkpoint::Config& config) {
+DecoderSpec read_granite_moe(const Config& config) {
   const auto multiplier = [&](const char* key) { return static_cast<float>(config.positive(key, 1)); };
   DecoderReader reader(config, {});
   layers::GroupedQuerySpec attention = reader.read_gqa();

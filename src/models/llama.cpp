@@ -2,7 +2,7 @@
 
 namespace cleave::models {
 
-DecoderSpec read_llama(const checkpoint::Config& config) {
+DecoderSpec read_llama(const Config& config) {
   DecoderReader reader(config, {});
   layers::GroupedQuerySpec attention = reader.read_gqa();
   attention.bias = config.flag("attention_bias", false);

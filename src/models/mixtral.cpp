@@ -2,7 +2,7 @@
 
 namespace cleave::models {
 
-DecoderSpec read_mixtral(const checkpoint::Config& config) {
+DecoderSpec read_mixtral(const Config& config) {
   DecoderReader reader(config, {.intermediate_size = 14336,
                                 .kv_heads = 8,
                                 .max_positions = 131072,

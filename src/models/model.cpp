@@ -89,13 +89,13 @@ ModelShape Architecture::shape(int shards) const {
   return model;
 }
 
-layers::WeightLoader Architecture::with_spelling(layers::WeightLoader loader) const {
+layers::WeightLoader Architecture::with_checkpoint_names(layers::WeightLoader loader) const {
   if (spec_.spell) loader.spell = std::bind_front(spec_.spell, std::cref(loader.checkpoint));
   return loader;
 }
 
 Expert Architecture::load_expert(const layers::WeightLoader& loader, int layer, int expert) const {
-  return find_expert(spec_, with_spelling(loader), layer, expert).pack(loader, spec_.swiglu_limit);
+  return find_expert(spec_, with_checkpoint_names(loader), layer, expert).pack(loader, spec_.swiglu_limit);
 }
 
 }  // namespace cleave::models

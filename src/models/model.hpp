@@ -78,7 +78,7 @@ class Architecture {
   Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const;
 
  private:
-  layers::WeightLoader with_spelling(layers::WeightLoader loader) const;
+  layers::WeightLoader with_checkpoint_names(layers::WeightLoader loader) const;
 
   DecoderSpec spec_;
 };

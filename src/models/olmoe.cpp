@@ -2,7 +2,7 @@
 
 namespace cleave::models {
 
-DecoderSpec read_olmoe(const checkpoint::Config& config) {
+DecoderSpec read_olmoe(const Config& config) {
   DecoderReader reader(config, {.vocab_size = 50304,
                                 .hidden_size = 2048,
                                 .intermediate_size = 2048,

@@ -4,7 +4,7 @@
 
 namespace cleave::models {
 
-DecoderSpec read_qwen3_moe(const checkpoint::Config& config) {
+DecoderSpec read_qwen3_moe(const Config& config) {
   DecoderReader reader(config, {.vocab_size = 151936,
                                 .hidden_size = 2048,
                                 .intermediate_size = 6144,

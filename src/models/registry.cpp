@@ -12,7 +12,7 @@ namespace {
 struct Family {
   std::string_view model_type;
   std::string_view class_name;
-  DecoderSpec (*read)(const checkpoint::Config&);
+  DecoderSpec (*read)(const Config&);
 };
 
 constexpr std::array kFamilies = {
@@ -103,7 +103,7 @@ constexpr auto kInertKeys = std::to_array<std::string_view>({
     "use_cache",
 });
 
-const Family& find_family(const checkpoint::Config& config) {
+const Family& find_family(const Config& config) {
   const std::string model_type = config.text("model_type", "");
   const std::vector<std::string> classes = config.texts("architectures");
   std::string known;
@@ -120,7 +120,7 @@ const Family& find_family(const checkpoint::Config& config) {
                                                classes.empty() ? "of this model" : classes.front(), known));
 }
 
-void refuse_other_maths(const checkpoint::Config& config, const DecoderSpec& spec) {
+void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
   for (const std::string& key : config.unread_keys()) {
     const auto* option = std::ranges::find(kMathsOptions, key, &Option::key);
     if (option != kMathsOptions.end()) config.refuse(key, option->neutral);
@@ -138,14 +138,14 @@ void refuse_other_maths(const checkpoint::Config& config, const DecoderSpec& spe
 
 }  // namespace
 
-std::unique_ptr<const Architecture> read_architecture(const checkpoint::Config& config) {
+std::unique_ptr<const Architecture> read_architecture(const Config& config) {
   checkpoint::read_quantization(config);  // only to refuse a scheme that we cannot read
   DecoderSpec spec = find_family(config).read(config);
   refuse_other_maths(config, spec);
   return std::make_unique<Architecture>(std::move(spec));
 }
 
-std::vector<std::string> unknown_keys(const checkpoint::Config& config) {
+std::vector<std::string> unknown_keys(const Config& config) {
   std::vector<std::string> keys = config.unread_keys();
   std::erase_if(keys, [](const std::string& key) {
     return key.starts_with('_') || key.starts_with("dspark_") || std::ranges::count(kInertKeys, key) > 0;

@@ -10,9 +10,9 @@
 namespace cleave::models {
 
 /// Throws for an unknown architecture, and for an option that changes the maths in a way that we lack.
-std::unique_ptr<const Architecture> read_architecture(const checkpoint::Config& config);
+std::unique_ptr<const Architecture> read_architecture(const Config& config);
 
 /// After `read_architecture`: the keys that mean nothing to us, nor to transformers for this family.
-std::vector<std::string> unknown_keys(const checkpoint::Config& config);
+std::vector<std::string> unknown_keys(const Config& config);
 
 }  // namespace cleave::models

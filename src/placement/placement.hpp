@@ -43,18 +43,19 @@ class Placement {
   };
   /// The form in which it travels.
   struct Table {
-    int version = 1;  // orders the placements of one front end, which so far makes only one
+    int version = 1;  // orders the placements of one front end
     int ffn_ranks = 0;
     std::vector<Layer> layers;
-
-    bool operator==(const Table&) const = default;
   };
 
   Placement() = default;
   Placement(const std::vector<ExpertLayer>& layers, const PlacementOptions& options);
   /// From a peer. Throws unless every expert has a holder, and every holder exists.
   explicit Placement(Table table);
-  bool operator==(const Placement&) const = default;
+  /// Whether the holders are the same, whatever the versions.
+  bool operator==(const Placement& other) const {
+    return ffn_ranks() == other.ffn_ranks() && table_.layers == other.table_.layers;
+  }
   /// Throws unless it places exactly the experts of `layers`.
   void check_covers(const std::vector<ExpertLayer>& layers) const;
 

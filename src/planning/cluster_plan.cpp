@@ -32,7 +32,7 @@ void check_tensor_parallel_size(int size, const models::ModelShape& shape) {
               fmt::join(shape.tensor_parallel_sizes, ", "));
 }
 
-void check_expert_replicas(const protocol::Settings& settings) {
+void check_expert_replicas(const Settings& settings) {
   if (settings.expert_copies <= std::max(settings.ffn_ranks, 1)) return;
   throw Error("--expert-replicas is {0}, which needs at least {0} FFN ranks, and --ffn-ranks is {1}",
               settings.expert_copies, settings.ffn_ranks);
@@ -101,7 +101,7 @@ void check_own_memory(const ClusterPlan& plan, const placement::Placement& place
 
   std::vector needs = {ram};
   if (gpus.fixed_bytes > 0) needs.push_back(gpus);
-  protocol::Settings settings = plan.settings;
+  Settings settings = plan.settings;
   fit_to_memory(plan, placement, needs, settings);
 }
 
@@ -152,7 +152,7 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
         plan.settings.max_model_len, plan.shape.max_positions);
   }
   colocate_on_lone_gpu(plan);
-  const protocol::Settings& settings = plan.settings;
+  const Settings& settings = plan.settings;
   const placement::Placement placement(plan.shape.layers, settings.placement_options());
   plan.weights = models::measure_weights(*architecture, *settings.model.open_checkpoint(config),
                                          settings.numerics, placement, shards);

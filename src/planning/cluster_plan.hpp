@@ -11,6 +11,8 @@
 
 namespace cleave::planning {
 
+using protocol::Settings;
+
 /// Which ranks a command starts on its own machine.
 enum class HostRole { all, attention, ffn };
 enum class TransportChoice { automatic, shm, tls, ucx, nvshmem };
@@ -20,7 +22,7 @@ enum class DeviceKind { cpu, cuda };
 struct ClusterOptions {
   static constexpr const char* kLoopback = "127.0.0.1";
 
-  protocol::Settings settings;
+  Settings settings;
   std::string revision = "main";  // of the model on the hub
   int replicas = 1;               // on all machines together
   HostRole role = HostRole::all;

@@ -16,7 +16,7 @@ ClusterOptions with_ffn_ranks(ClusterOptions options, std::size_t ffn_ranks) {
 }  // namespace
 
 ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions options, const Device& device) {
-  const protocol::Settings& settings = options.settings;
+  const Settings& settings = options.settings;
   options.settings.model.dummy_weights = true;
   options.local_ranks.reset();
   const ClusterPlan plan = plan_cluster(options, config, std::numeric_limits<std::int64_t>::max());

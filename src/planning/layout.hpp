@@ -34,7 +34,7 @@ class Layout {
 
   const ModelSizes& model() const { return *model_; }
   const ClusterOptions& options() const { return options_; }
-  const protocol::Settings& settings() const { return options_.settings; }
+  const Settings& settings() const { return options_.settings; }
   int shards() const { return settings().tensor_parallel_size; }
   int attention_ranks() const { return options_.attention_ranks(); }
   int ffn_ranks() const { return settings().ffn_ranks; }

@@ -9,7 +9,7 @@ namespace cleave::planning {
 namespace {
 
 std::int64_t cache_bytes(const Layout& layout, const Workload& workload) {
-  const protocol::Settings& settings = layout.settings();
+  const Settings& settings = layout.settings();
   const ModelSizes& model = layout.model();
   const auto sequence_bytes = [&](int tokens) {
     return ceil_div(tokens, model.shape.cache.page_tokens) * model.page_bytes + model.state_bytes;

@@ -54,7 +54,7 @@ std::int64_t step_bytes(const StepMemory& step, const MemoryNeed& need) {
 
 /// Whether no prompt can make a step outgrow what the caches leave. By default, they take at most half.
 bool is_safe_step(const ClusterPlan& plan, const placement::Placement& placement,
-                  std::span<const MemoryNeed> needs, const protocol::Settings& settings) {
+                  std::span<const MemoryNeed> needs, const Settings& settings) {
   const StepMemory worst(plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::worst);
   return std::ranges::all_of(needs, [&](const MemoryNeed& need) {
     const std::int64_t spare = spare_bytes(plan, need);
@@ -66,7 +66,7 @@ bool is_safe_step(const ClusterPlan& plan, const placement::Placement& placement
 }
 
 /// What a step leaves for the KV cache of each attention rank. Throws unless it fits, with the given cache.
-std::int64_t cache_room(const ClusterPlan& plan, const MemoryNeed& need, const protocol::Settings& settings,
+std::int64_t cache_room(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings,
                         const StepMemory& step) {
   const std::int64_t spare = spare_bytes(plan, need);
   const std::int64_t for_step = step_bytes(step, need);
@@ -94,21 +94,19 @@ bool has_residents(const ClusterPlan& plan, const MemoryNeed& need) {
 /// What each attention rank has for its KV cache and its resident experts together. They fill the GPU, so the
 /// step counts at its worst, with every route to a resident, and twice, since a scratch grows by doubling.
 std::int64_t cache_and_resident_room(const ClusterPlan& plan, const MemoryNeed& need,
-                                     const protocol::Settings& settings) {
+                                     const Settings& settings) {
   const StepMemory step(plan, plan.shape, placement::Placement(plan.shape.layers, {}),
                         step_tokens(settings, plan.shape), ExpertLoad::worst);
   const std::int64_t spare = spare_bytes(plan, need);
   return (spare - 2 * std::min(step_bytes(step, need), spare)) / std::ssize(need.attention_shards);
 }
 
-std::int64_t resident_room(const ClusterPlan& plan, const MemoryNeed& need,
-                           const protocol::Settings& settings) {
+std::int64_t resident_room(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings) {
   const std::int64_t left = cache_and_resident_room(plan, need, settings) - settings.kv_cache_bytes;
   return std::max<std::int64_t>(left, 0) / kPaddingDivisor * (kPaddingDivisor - 1);
 }
 
-void check_resident_room(const ClusterPlan& plan, const MemoryNeed& need,
-                         const protocol::Settings& settings) {
+void check_resident_room(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings) {
   const std::int64_t room = resident_room(plan, need, settings);
   const std::int64_t wanted = plan.gpu_expert_bytes.value_or(0);
   if (wanted <= room) return;
@@ -120,7 +118,7 @@ void check_resident_room(const ClusterPlan& plan, const MemoryNeed& need,
 }
 
 /// The pages of the longest sequence, and all the state slots that a cache would take before those.
-std::int64_t full_context_bytes(const models::ModelShape& shape, const protocol::Settings& settings) {
+std::int64_t full_context_bytes(const models::ModelShape& shape, const Settings& settings) {
   const int tokens = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   const DType dtype = settings.numerics.dtype;
   return ceil_div<std::int64_t>(tokens, shape.cache.page_tokens) * shape.cache.unpadded_page_bytes(dtype) +
@@ -129,23 +127,23 @@ std::int64_t full_context_bytes(const models::ModelShape& shape, const protocol:
 
 /// A GPU's cache gives way to resident experts. Unless their size is given, it keeps a quarter of the room
 /// and the full context.
-std::int64_t default_cache_bytes(const ClusterPlan& plan, const MemoryNeed& need,
-                                 const protocol::Settings& settings, std::int64_t room) {
-  const std::int64_t most = need.is_gpu ? room / 4 * 3 : room / 2;
-  if (!has_residents(plan, need)) return most;
+std::int64_t default_cache_bytes(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings,
+                                 std::int64_t room) {
+  const std::int64_t max_bytes = need.is_gpu ? room / 4 * 3 : room / 2;
+  if (!has_residents(plan, need)) return max_bytes;
   const std::int64_t all_experts = plan.weights.of_ffn_ranks / settings.expert_copies;
   const std::int64_t wanted = std::min(plan.gpu_expert_bytes.value_or(all_experts), all_experts);
   const std::int64_t left = cache_and_resident_room(plan, need, settings) -
                             ceil_div<std::int64_t>(wanted, kPaddingDivisor - 1) * kPaddingDivisor;
   const std::int64_t least =
       plan.gpu_expert_bytes ? 1 : std::max(room / 4, full_context_bytes(plan.shape, settings));
-  return std::min(most, std::max(left, least));
+  return std::min(max_bytes, std::max(left, least));
 }
 
 }  // namespace
 
 void fit_to_memory(const ClusterPlan& plan, const placement::Placement& placement,
-                   std::span<const MemoryNeed> needs, protocol::Settings& settings) {
+                   std::span<const MemoryNeed> needs, Settings& settings) {
   int& tokens = settings.batch.tokens;
   while (!plan.is_step_given && tokens > kSmallestChosenStep &&
          !is_safe_step(plan, placement, needs, settings))
@@ -161,15 +159,14 @@ void fit_to_memory(const ClusterPlan& plan, const placement::Placement& placemen
   if (settings.kv_cache_bytes == 0) settings.kv_cache_bytes = cache_bytes;
 }
 
-std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need,
-                            const protocol::Settings& settings) {
+std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings) {
   if (!has_residents(plan, need)) return 0;
   const std::int64_t room = resident_room(plan, need, settings);
   return std::min(room, plan.gpu_expert_bytes.value_or(room));
 }
 
 void check_memory(const ClusterPlan& plan, const placement::Placement& placement, const MemoryNeed& need,
-                  const protocol::Settings& settings) {
+                  const Settings& settings) {
   cache_room(plan, need, settings,
              {plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::even});
 }

@@ -199,13 +199,13 @@ class MicroBatchTimer {
 std::string_view name_of(Limit limit) { return kLimitNames.at(static_cast<std::size_t>(limit)); }
 
 Rate estimate_rate(const Layout& layout, const Hardware& hardware, RankLayout rank_layout, const Step& step) {
-  const protocol::Settings& settings = layout.settings();
+  const Settings& settings = layout.settings();
   const int pieces =
       settings.ubatch_split == scheduler::MicroBatchSplit::token ? step.tokens : step.sequences;
-  const int most =
+  const int max_ubatches =
       std::min(settings.ubatches > 0 ? settings.ubatches : scheduler::kMaxChosenMicroBatches, pieces);
   Rate best;
-  for (int ubatches = settings.ubatches > 0 ? most : 1; ubatches <= most; ++ubatches) {
+  for (int ubatches = settings.ubatches > 0 ? max_ubatches : 1; ubatches <= max_ubatches; ++ubatches) {
     const MicroBatchTimer timer(layout, hardware, rank_layout, step, ubatches);
     const Time time = longer(timer.latency(), ubatches * timer.load());
     const double tokens_per_second = 1.0 * step.replicas * step.tokens / time.seconds();

@@ -11,7 +11,7 @@ constexpr double kFloatBytes = sizeof(float);
 
 /// Micro-batches keep their buffers and slots. If they are cut between requests, each may once be nearly a
 /// step.
-int steps_kept(const protocol::Settings& settings, ExpertLoad load) {
+int steps_kept(const Settings& settings, ExpertLoad load) {
   if (load == ExpertLoad::even || settings.ubatch_split == scheduler::MicroBatchSplit::token) return 1;
   return settings.ubatches > 0 ? settings.ubatches : scheduler::kMaxChosenMicroBatches;
 }
@@ -41,7 +41,7 @@ double expert_scratch_floats(const placement::ExpertLayer& layer, const HolderLo
 }
 
 /// The buffers of tensor parallelism: all tokens before attention, and all heads after it.
-double swapped_bytes(const protocol::Settings& settings, const models::ModelShape& shape, double own_tokens) {
+double swapped_bytes(const Settings& settings, const models::ModelShape& shape, double own_tokens) {
   const int shards = settings.tensor_parallel_size;
   if (shards == 1) return 0;
   const double own_of_ubatch = own_tokens / std::max(settings.ubatches, 1);
@@ -53,7 +53,7 @@ double swapped_bytes(const protocol::Settings& settings, const models::ModelShap
 
 }  // namespace
 
-int step_tokens(const protocol::Settings& settings, const models::ModelShape& shape) {
+int step_tokens(const Settings& settings, const models::ModelShape& shape) {
   const std::int64_t longest = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   return static_cast<int>(std::min<std::int64_t>(settings.batch.tokens, settings.batch.sequences * longest));
 }
@@ -61,7 +61,7 @@ int step_tokens(const protocol::Settings& settings, const models::ModelShape& sh
 StepMemory::StepMemory(const ClusterOptions& options, const models::ModelShape& shape,
                        const placement::Placement& placement, int tokens, ExpertLoad load)
     : expert_scratch_(placement.ffn_ranks() + 1), slots_(placement.ffn_ranks() + 1) {
-  const protocol::Settings& settings = options.settings;
+  const Settings& settings = options.settings;
   const exchange::wire::Format format = protocol::wire_format(settings.numerics, shape.hidden_size);
   const double own_tokens =
       1.0 * ceil_div(tokens, settings.tensor_parallel_size) * steps_kept(settings, load);

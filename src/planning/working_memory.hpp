@@ -18,7 +18,7 @@ constexpr std::int64_t kFrontEndBytes = 64 * kMiB;
 constexpr std::int64_t process_bytes(int threads) { return (14 + 2 * std::max(threads, 1)) * kMiB; }
 
 /// The most tokens that a step can have.
-int step_tokens(const protocol::Settings& settings, const models::ModelShape& shape);
+int step_tokens(const Settings& settings, const models::ModelShape& shape);
 
 /// The bytes that full steps touch, and that then stay resident.
 class StepMemory {

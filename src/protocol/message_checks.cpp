@@ -14,7 +14,7 @@ constexpr int kMaxCount = 1 << 30;
 constexpr std::int64_t kMaxBytes = std::int64_t{1} << 53;
 constexpr std::int64_t kMaxInOneReport = std::int64_t{1} << 44;
 constexpr double kMaxSeconds = 1e9;
-constexpr std::size_t kLongestFabricId = 1024;
+constexpr std::size_t kMaxFabricIdBytes = 1024;
 
 void require(bool holds, const char* field) {
   if (!holds) throw Error("a control message has a bad {}", field);
@@ -22,16 +22,16 @@ void require(bool holds, const char* field) {
 
 /// Fails for a NaN too.
 template <typename Number>
-void require_between(Number value, std::type_identity_t<Number> least, std::type_identity_t<Number> most,
+void require_between(Number value, std::type_identity_t<Number> min, std::type_identity_t<Number> max,
                      const char* field) {
-  require(value >= least && value <= most, field);
+  require(value >= min && value <= max, field);
 }
 
 /// Names go into logs and metric labels, so they must be short and printable.
 void require_name(const std::string& name, const char* field) {
-  constexpr std::size_t kLongestName = 256;
+  constexpr std::size_t kMaxNameBytes = 256;
   const auto is_printable = [](char letter) { return letter >= ' ' && letter <= '~'; };
-  require(name.size() <= kLongestName && std::ranges::all_of(name, is_printable), field);
+  require(name.size() <= kMaxNameBytes && std::ranges::all_of(name, is_printable), field);
 }
 
 void require_tokens(std::span<const TokenId> tokens, int vocab_size) {
@@ -90,7 +90,7 @@ void check_fields(const Settings& settings) {
   require_between(settings.ffn_ranks, 0, kMaxRanksPerRole, "number of FFN ranks");
   require_between(settings.expert_copies, 1, std::max(settings.ffn_ranks, 1), "number of expert copies");
   require(settings.batch.sequences > 0 && settings.batch.tokens > 0, "batch limit");
-  require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of stages");
+  require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of micro-batches");
   require_between(settings.kv_cache_bytes, 0, std::numeric_limits<std::int64_t>::max(), "cache size");
   require_between(settings.ffn_cores_per_core, 0, kMaxCount, "ratio of cores");
   for (const int slots : settings.resident_slots)
@@ -132,7 +132,7 @@ void check_fields(const Endpoints& endpoints) {
   require(endpoints.pid > 0, "pid");
   require_name(endpoints.mailbox, "mailbox");
   require_name(endpoints.ucx_ip, "address");
-  require(endpoints.fabric_id.size() <= kLongestFabricId, "fabric id");
+  require(endpoints.fabric_id.size() <= kMaxFabricIdBytes, "fabric id");
 }
 
 void check_fields(const Loaded& loaded) {
@@ -142,10 +142,10 @@ void check_fields(const Loaded& loaded) {
   for (const int count : {cache.pages, cache.state_slots, cache.max_model_len})
     require_between(count, 0, kMaxCount, "cache size");
   require_between(cache.page_bytes, 0, kMaxBytes / (cache.pages + 1), "page size");
-  require_between(cache.state_bytes, 0, kMaxBytes / (cache.state_slots + 1), "tail size");
+  require_between(cache.state_bytes, 0, kMaxBytes / (cache.state_slots + 1), "size of the recurrent state");
 }
 
-void check_fields(const LinkEvent& news) { require_name(news.endpoint, "endpoint"); }
+void check_fields(const LinkEvent& event) { require_name(event.endpoint, "endpoint"); }
 
 void check_fields(const Status& status) {
   const Activity& activity = status.activity;
@@ -161,7 +161,7 @@ void check_fields(const Status& status) {
   for (const Span& span : status.spans) {
     require_between(span.end_microseconds, 0, kMaxBytes, "time");
     require_between(span.start_microseconds, 0, span.end_microseconds, "time");
-    require_between(span.ubatch, 0, kMaxCount, "stage");
+    require_between(span.ubatch, 0, kMaxCount, "micro-batch");
   }
 }
 

@@ -34,7 +34,7 @@ AttentionRank::AttentionRank(const models::Architecture& architecture,
 bool AttentionRank::work() {
   if (!runner_.is_running()) {
     handle_commands();  // only between steps, so that no cancellation frees a page in use
-    const std::vector<scheduler::Scheduler::Slice> slices = schedule();
+    const std::vector<scheduler::Scheduler::ScheduledTokens> slices = schedule();
     if (std::exchange(is_busy_, !slices.empty()) && slices.empty())
       front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
     if (slices.empty()) return runner_.advance();
@@ -88,9 +88,9 @@ void AttentionRank::remove(RequestId id) {
   not_begun_.erase(id);
 }
 
-std::vector<scheduler::Scheduler::Slice> AttentionRank::schedule() {
+std::vector<scheduler::Scheduler::ScheduledTokens> AttentionRank::schedule() {
   const std::uint64_t preemptions_before = scheduler_.preemptions();
-  std::vector<scheduler::Scheduler::Slice> slices = scheduler_.schedule();
+  std::vector<scheduler::Scheduler::ScheduledTokens> slices = scheduler_.schedule();
   // Each time that the count doubles, so that a long shortage does not fill the log.
   if (std::bit_width(scheduler_.preemptions()) > std::bit_width(preemptions_before)) {
     log::warning("the KV cache is full, and preempts requests ({} so far); --kv-cache-memory makes it larger",
@@ -99,17 +99,17 @@ std::vector<scheduler::Scheduler::Slice> AttentionRank::schedule() {
   return slices;
 }
 
-void AttentionRank::report_begun(std::span<const scheduler::Scheduler::Slice> step) {
+void AttentionRank::report_begun(std::span<const scheduler::Scheduler::ScheduledTokens> step) {
   protocol::Updates updates{.last_admitted = last_admitted_};
-  for (const scheduler::Scheduler::Slice& slice : step) {
+  for (const scheduler::Scheduler::ScheduledTokens& slice : step) {
     if (not_begun_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
   }
   if (!updates.begun.empty()) front_end().send(std::move(updates));
 }
 
-protocol::StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Slice> step) {
+protocol::StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::ScheduledTokens> step) {
   int tokens = 0;
-  for (const scheduler::Scheduler::Slice& slice : step) tokens += slice.tokens;
+  for (const scheduler::Scheduler::ScheduledTokens& slice : step) tokens += slice.tokens;
   const models::ModelShape& shape = runner_.shape();
   const scheduler::StepCosts costs{shape.layers, shape.attention_parameters, settings_.ffn_cores_per_core,
                                    settings_.shared_experts_on_ffn};
@@ -118,10 +118,10 @@ protocol::StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Sli
 
   protocol::StepPlan plan;
   std::optional<RequestId> last_id;
-  for (const std::vector<scheduler::Scheduler::Slice>& part :
+  for (const std::vector<scheduler::Scheduler::ScheduledTokens>& slices :
        scheduler::split_step(step, wanted, settings_.ubatch_split)) {
     std::vector<protocol::StepPlan::Chunk>& ubatch = plan.ubatches.emplace_back();
-    for (const auto& [id, first_position, count, blocks] : part) {
+    for (const auto& [id, first_position, count, blocks] : slices) {
       RequestState& request = requests_.at(id);
       request.record_start(first_position);
       const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
@@ -147,8 +147,8 @@ void AttentionRank::start(protocol::StepPlan plan) {
   runner_.start(std::move(plan));
 }
 
-void AttentionRank::sample(layers::MicroBatch& ubatch, std::span<const RequestId> owners,
-                           protocol::Updates& updates) {
+void AttentionRank::sample_outputs(layers::MicroBatch& ubatch, std::span<const RequestId> owners,
+                                   protocol::Updates& updates) {
   const std::size_t vocab_size = runner_.shape().vocab_size;
   for (int first = 0; first < ubatch.rows(); first += kLogitRows) {
     const int rows = std::min(kLogitRows, ubatch.rows() - first);
@@ -175,9 +175,9 @@ void AttentionRank::sample(layers::MicroBatch& ubatch, std::span<const RequestId
 }
 
 std::vector<TokenId> AttentionRank::sample_on_device(std::span<const RequestId> owners) {
-  std::vector<Sample> samples;
+  std::vector<SampleParams> samples;
   for (const RequestId id : owners) {
-    const std::optional<Sample> next = requests_.at(id).next_sample();
+    const std::optional<SampleParams> next = requests_.at(id).device_sample_params();
     if (!next) return {};
     samples.push_back(*next);
   }
@@ -204,7 +204,7 @@ void AttentionRank::finish_step() {
   const std::int64_t start = profiler().now();
   std::span<const RequestId> owners = owner_of_output_;
   for (layers::MicroBatch& ubatch : runner_.ubatches()) {
-    sample(ubatch, owners, updates);
+    sample_outputs(ubatch, owners, updates);
     owners = owners.subspan(ubatch.rows());
   }
   profiler().record({.kind = Span::Kind::sampling,

@@ -29,19 +29,20 @@ class AttentionRank final : public Rank {
 
  private:
   bool work() override;
-  void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) override {
-    runner_.attach(order, std::move(link));
+  void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) override {
+    runner_.attach(link_info, std::move(link));
   }
   void enqueue(protocol::Command command) override { commands_.push_back(std::move(command)); }
   void report_metrics(protocol::Status& status) override;
 
   void handle_commands();
   void admit(protocol::Submit submit);
-  std::vector<scheduler::Scheduler::Slice> schedule();
-  void report_begun(std::span<const scheduler::Scheduler::Slice> step);
-  protocol::StepPlan plan(std::span<const scheduler::Scheduler::Slice> step);
+  std::vector<scheduler::Scheduler::ScheduledTokens> schedule();
+  void report_begun(std::span<const scheduler::Scheduler::ScheduledTokens> step);
+  protocol::StepPlan plan(std::span<const scheduler::Scheduler::ScheduledTokens> step);
   void start(protocol::StepPlan plan);
-  void sample(layers::MicroBatch& ubatch, std::span<const RequestId> owners, protocol::Updates& updates);
+  void sample_outputs(layers::MicroBatch& ubatch, std::span<const RequestId> owners,
+                      protocol::Updates& updates);
   /// Samples from `logits_` on the device. Empty if the host needs the whole rows.
   std::vector<TokenId> sample_on_device(std::span<const RequestId> owners);
   void fail_overflowed(RequestId id, GenerationUpdate& update);

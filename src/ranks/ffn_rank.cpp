@@ -43,7 +43,7 @@ bool FfnRank::work() {
   device_.experts(groups);
   device_.finish();
   profiler().record(span);
-  if (queue_.empty()) device_.rest();
+  if (queue_.empty()) device_.release_cores();
   for (const scheduler::ExpertQueue::ItemId id : unit.finished)
     exchange::ExpertServer::combine_send(work_.extract(id).mapped());
   return true;

@@ -19,7 +19,7 @@ class FfnRank final : public Rank {
 
  private:
   bool work() override;
-  void attach(const protocol::Connect& /*order*/, std::shared_ptr<transport::Link> link) override {
+  void attach(const protocol::Connect& /*link_info*/, std::shared_ptr<transport::Link> link) override {
     server_.connect(std::move(link));
   }
 

@@ -9,8 +9,8 @@ void FollowerRank::receive_plan_size() {
 
 bool FollowerRank::work() {
   const bool was_running = runner_.is_running();
-  const bool moved = runner_.advance();
-  if (runner_.is_running() || !runner_.peers().is_idle()) return moved;
+  const bool progressed = runner_.advance();
+  if (runner_.is_running() || !runner_.peers().is_idle()) return progressed;
   if (was_running) {
     receive_plan_size();
   } else if (plan_words_.empty()) {

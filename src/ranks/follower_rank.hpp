@@ -22,8 +22,8 @@ class FollowerRank final : public Rank {
 
  private:
   bool work() override;
-  void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) override {
-    runner_.attach(order, std::move(link));
+  void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) override {
+    runner_.attach(link_info, std::move(link));
   }
   void report_metrics(protocol::Status& status) override { runner_.report_metrics(status); }
 

@@ -21,16 +21,16 @@ bool Pipeline::is_done() const {
 }
 
 bool Pipeline::advance() {
-  bool moved = advance_transfers();
-  moved |= peers_.advance();
+  bool progressed = advance_transfers();
+  progressed |= peers_.advance();
   Cursor* cursor = next_to_attend();
-  if (cursor == nullptr || !peers_.is_idle()) return moved;
+  if (cursor == nullptr || !peers_.is_idle()) return progressed;
   const std::int64_t start = profiler_.now();
   do {
     run_phase(*cursor);
-  } while (peers_.is_idle() && cursor->phase != Phase::with_experts && cursor->phase != Phase::ready);
+  } while (peers_.is_idle() && cursor->phase != Phase::awaiting_combine && cursor->phase != Phase::ready);
   if (cursor->layer < layers_) record(Span::Kind::attention, *cursor, start);
-  if (cursor->phase == Phase::with_experts) dispatch(*cursor);
+  if (cursor->phase == Phase::awaiting_combine) dispatch(*cursor);
   return true;
 }
 
@@ -50,7 +50,7 @@ void Pipeline::run_phase(Cursor& cursor) {
   } else {
     model_.route(context_, cursor.layer, ubatch);
     cursor.transfer = {cursor.layer, ubatch.normed, ubatch.routes.get(), ubatch.update};
-    cursor.phase = Phase::with_experts;
+    cursor.phase = Phase::awaiting_combine;
   }
 }
 
@@ -85,18 +85,18 @@ void Pipeline::gather_heads(const layers::MicroBatch& ubatch) {
 
 bool Pipeline::advance_transfers() {
   const std::int64_t start = profiler_.now();
-  bool moved = experts_.combine_recv();
+  bool progressed = experts_.combine_recv();
   for (Cursor& cursor : cursors_) {
-    if (cursor.phase != Phase::with_experts) continue;
-    moved |= experts_.dispatch_send(cursor.transfer);
+    if (cursor.phase != Phase::awaiting_combine) continue;
+    progressed |= experts_.dispatch_send(cursor.transfer);
     if (!cursor.transfer.is_done()) continue;
     record(Span::Kind::away, cursor, cursor.sent_at);
     model_.merge(context_, cursor.layer++, *cursor.ubatch);
     cursor.phase = Phase::ready;
-    moved = true;
+    progressed = true;
   }
-  if (moved) profiler_.record({.kind = Span::Kind::combine, .start_microseconds = start});
-  return moved;
+  if (progressed) profiler_.record({.kind = Span::Kind::combine, .start_microseconds = start});
+  return progressed;
 }
 
 /// Of the micro-batches that are ready, the one that is furthest behind. One may read the keys of the one
@@ -105,14 +105,14 @@ bool Pipeline::advance_transfers() {
 Pipeline::Cursor* Pipeline::next_to_attend() {
   if (peers_.shard().count > 1) {
     Cursor& next = *std::ranges::min_element(cursors_, {}, &Cursor::layers_attended);
-    return next.phase != Phase::with_experts && next.layer <= layers_ ? &next : nullptr;
+    return next.phase != Phase::awaiting_combine && next.layer <= layers_ ? &next : nullptr;
   }
   Cursor* next = nullptr;
-  int layers_open = layers_ + 1;
+  int layer_limit = layers_ + 1;
   for (Cursor& cursor : cursors_) {
-    const bool can_go = cursor.phase == Phase::ready && cursor.layer < layers_open;
+    const bool can_go = cursor.phase == Phase::ready && cursor.layer < layer_limit;
     if (can_go && (next == nullptr || cursor.layer < next->layer)) next = &cursor;
-    layers_open = cursor.layers_attended();
+    layer_limit = cursor.layers_attended();
   }
   return next;
 }

@@ -26,16 +26,16 @@ class Pipeline {
   bool advance();
 
  private:
-  enum class Phase { ready, gathering_tokens, gathering_heads, with_experts };
+  enum class Phase { ready, gathering_tokens, gathering_heads, awaiting_combine };
 
   struct Cursor {
     layers::MicroBatch* ubatch = nullptr;
-    int layer = 0;  // the head counts as one more
+    int layer = 0;  // `layers_` is the final norm, and one more means done
     Phase phase = Phase::ready;
     exchange::Transfer transfer;
     std::int64_t sent_at = 0;  // for the profiler
 
-    int layers_attended() const { return phase == Phase::with_experts ? layer + 1 : layer; }
+    int layers_attended() const { return phase == Phase::awaiting_combine ? layer + 1 : layer; }
   };
 
   bool advance_transfers();

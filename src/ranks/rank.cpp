@@ -30,13 +30,13 @@ void Rank::handle(protocol::Command command) {
   if (const auto* poll = std::get_if<protocol::Poll>(&command)) {
     poll_ = *poll;
     profiler_.set_tracing(poll->wants_spans);
-  } else if (const auto* place = std::get_if<protocol::Listen>(&command)) {
-    listen(place->ucx_ip);
-  } else if (const auto* order = std::get_if<protocol::Connect>(&command)) {
-    connect(*order);
-  } else if (const auto* unwanted = std::get_if<protocol::Disconnect>(&command)) {
+  } else if (const auto* request = std::get_if<protocol::Listen>(&command)) {
+    listen(request->ucx_ip);
+  } else if (const auto* link_info = std::get_if<protocol::Connect>(&command)) {
+    connect(*link_info);
+  } else if (const auto* disconnect = std::get_if<protocol::Disconnect>(&command)) {
     for (auto& [id, end] : ends_) {
-      if (unwanted->id.value_or(id) == id) end.link->cut("the front end said so");
+      if (disconnect->id.value_or(id) == id) end.link->cut("the front end said so");
     }
   } else {
     enqueue(std::move(command));
@@ -53,20 +53,20 @@ void Rank::listen(const std::string& ucx_ip) const {
   front_end().send(io_.network.endpoints());
 }
 
-void Rank::connect(const protocol::Connect& order) {
+void Rank::connect(const protocol::Connect& link_info) {
   try {
-    if (ends_.contains(order.id)) throw Error("it is open already");
+    if (ends_.contains(link_info.id)) throw Error("it is open already");
     const auto link = std::make_shared<transport::Link>(
-        io_.network.open(order), [this](std::span<const std::byte> message) {
+        io_.network.open(link_info), [this](std::span<const std::byte> message) {
           return !hash_routed_layers_.empty() &&
                  hash_routed_layers_.contains(exchange::wire::layer_in(message).value_or(-1));
         });
-    ends_.emplace(order.id, LinkEnd{order, link});
+    ends_.emplace(link_info.id, LinkEnd{link_info, link});
     channels_.push_back(link);
-    front_end().send(protocol::LinkEvent{order.id, LinkState::opened, "", link->endpoint()});
-    if (order.initiates) link->publish(0, 0);
+    front_end().send(protocol::LinkEvent{link_info.id, LinkState::opened, "", link->endpoint()});
+    if (link_info.initiates) link->publish(0, 0);
   } catch (const Error& error) {
-    report_broken(order.id, error.what());
+    report_broken(link_info.id, error.what());
   }
 }
 
@@ -74,11 +74,11 @@ void Rank::handshake(LinkEnd& end) {
   const std::optional<transport::Channel::Arrival> arrival = end.link->receive();
   if (!arrival) return;
   try {
-    if (arrival->slot != 0 || !arrival->bytes.empty()) throw Error("its first message was not a probe");
-    attach(end.order, end.link);
+    if (arrival->slot != 0 || !arrival->bytes.empty()) throw Error("its first message was not a handshake");
+    attach(end.link_info, end.link);
     end.is_up = true;
-    if (end.order.initiates) {
-      front_end().send(protocol::LinkEvent{end.order.id, LinkState::up});
+    if (end.link_info.initiates) {
+      front_end().send(protocol::LinkEvent{end.link_info.id, LinkState::up});
     } else {
       end.link->publish(0, 0);
     }

@@ -29,7 +29,7 @@ class Network {
   virtual ~Network() = default;
   virtual void listen(const std::string& ucx_ip) = 0;
   virtual protocol::Endpoints endpoints() const = 0;
-  virtual std::shared_ptr<transport::Channel> open(const protocol::Connect& order) = 0;
+  virtual std::shared_ptr<transport::Channel> open(const protocol::Connect& link_info) = 0;
 };
 
 struct RankIo {
@@ -64,7 +64,7 @@ class Rank {
 
  private:
   struct LinkEnd {
-    protocol::Connect order;
+    protocol::Connect link_info;
     std::shared_ptr<transport::Link> link;
     bool is_up = false;
     std::int64_t reported_sent_bytes = 0;
@@ -74,14 +74,14 @@ class Rank {
   /// The role's own part of `step`. It takes all that has arrived on its links.
   virtual bool work() = 0;
   /// Hands over a link that has come up. The role must release it once it is lost.
-  virtual void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) = 0;
+  virtual void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) = 0;
   /// A Submit or a Cancel.
   virtual void enqueue(protocol::Command command);
   virtual void report_metrics(protocol::Status& /*status*/) {}
 
   void handle(protocol::Command command);
   void listen(const std::string& ucx_ip) const;
-  void connect(const protocol::Connect& order);
+  void connect(const protocol::Connect& link_info);
   void handshake(LinkEnd& end);
   bool drop_lost_links();
   void report_broken(protocol::LinkId id, std::string cause);

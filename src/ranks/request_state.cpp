@@ -38,10 +38,10 @@ void RequestState::consume(std::span<const float> logits, GenerationUpdate& upda
     update.finish = FinishReason::length;
 }
 
-std::optional<Sample> RequestState::next_sample() const {
+std::optional<SampleParams> RequestState::device_sample_params() const {
   const bool extends_reply = next_position_ + 1 == std::ssize(tokens_) && std::ssize(tokens_) < max_length_;
   if (!extends_reply || request_.logprobs || !request_.grammar.empty()) return std::nullopt;
-  return sampling::plain_sample(request_, tokens_);
+  return sampling::device_sample_params(request_, tokens_);
 }
 
 void RequestState::accept(TokenId token, GenerationUpdate& update) {

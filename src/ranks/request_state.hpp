@@ -29,7 +29,7 @@ class RequestState {
   /// Uses the logits at `next_position` to score a token of the prompt or to add one to the reply.
   void consume(std::span<const float> logits, GenerationUpdate& update);
   /// Set if the next logits are only to be sampled. A Device may then do that, and `accept` takes its token.
-  std::optional<Sample> next_sample() const;
+  std::optional<SampleParams> device_sample_params() const;
   void accept(TokenId token, GenerationUpdate& update);
 
  private:

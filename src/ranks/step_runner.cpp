@@ -56,9 +56,10 @@ void StepRunner::report_metrics(protocol::Status& status) {
   status.activity.resident_routes = residents_.take_served_routes();
 }
 
-void StepRunner::attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link) {
-  if (order.peer_role == protocol::Role::ffn) return experts_.connect(order.peer_partition, std::move(link));
-  peers_.connect(order.peer_shard, std::move(link));
+void StepRunner::attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) {
+  if (link_info.peer_role == protocol::Role::ffn)
+    return experts_.connect(link_info.peer_partition, std::move(link));
+  peers_.connect(link_info.peer_shard, std::move(link));
 }
 
 void StepRunner::start(protocol::StepPlan plan) {
@@ -83,9 +84,9 @@ bool StepRunner::advance() {
     experts_.combine_recv();  // no reply is due, but this releases lost links
     return peers_.advance();
   }
-  const bool moved = pipeline_->advance();
+  const bool progressed = pipeline_->advance();
   if (pipeline_->is_done()) pipeline_.reset();
-  return moved;
+  return progressed;
 }
 
 std::int64_t peer_window_bytes(const models::ModelShape& shape) {

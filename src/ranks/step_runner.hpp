@@ -19,7 +19,7 @@ class StepRunner {
   const models::ModelShape& shape() const { return shape_; }
   protocol::CacheSize cache_size() const { return cache_size_; }
   exchange::PeerGroup& peers() { return peers_; }
-  void attach(const protocol::Connect& order, std::shared_ptr<transport::Link> link);
+  void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link);
   exchange::ResidentExperts& residents() { return residents_; }
   /// Adds what it has counted since the last call.
   void report_metrics(protocol::Status& status);

@@ -52,7 +52,7 @@ Candidate floor_below(Candidate best, double distance) {
 /// Rejection sampling, as tensor/sampling.hpp describes it. At least one try in about 128 succeeds.
 class RejectionSampler {
  public:
-  RejectionSampler(const LogitRow& row, const Sample& params)
+  RejectionSampler(const LogitRow& row, const SampleParams& params)
       : row_(row), params_(params), running_bounds_(row.block_peaks().size()) {}
 
   /// Samples among the tokens that reach `floor`, as the best must.
@@ -83,7 +83,7 @@ class RejectionSampler {
   double uniform() { return params_.uniform(uniforms_used_++); }
 
   const LogitRow& row_;
-  Sample params_;
+  SampleParams params_;
   std::uint64_t uniforms_used_ = 0;
   std::vector<std::int64_t> running_bounds_;
 };
@@ -98,7 +98,7 @@ bool hold_less_than(double share, const LogitRow& row, float scale, Candidate al
   return full.of_some < share * full.of_all;
 }
 
-Sample sample_params(const SamplingOptions& options, std::size_t position) {
+SampleParams sample_params(const SamplingOptions& options, std::size_t position) {
   constexpr double kLargest = 1e30;
   if (options.temperature == 0) return {};
   const double temperature = options.temperature;
@@ -110,7 +110,7 @@ Sample sample_params(const SamplingOptions& options, std::size_t position) {
 
 TokenId sample_row(const LogitRow& row, const SamplingOptions& options, std::size_t position) {
   const Candidate best = row.best();
-  const Sample params = sample_params(options, position);
+  const SampleParams params = sample_params(options, position);
   if (params.is_greedy || !std::isfinite(best.logit)) return best.id;
 
   Candidate floor = floor_below(best, params.depth);
@@ -147,7 +147,8 @@ TokenId sample(std::span<const float> logits, const GenerationRequest& request,
   return sample_row(row, request.sampling, tokens.size());
 }
 
-std::optional<Sample> plain_sample(const GenerationRequest& request, std::span<const TokenId> tokens) {
+std::optional<SampleParams> device_sample_params(const GenerationRequest& request,
+                                                 std::span<const TokenId> tokens) {
   const SamplingOptions& options = request.sampling;
   const bool is_adjusted = !options.logit_bias.empty() || options.repetition_penalty != 1 ||
                            options.presence_penalty != 0 || options.frequency_penalty != 0 ||

@@ -65,16 +65,17 @@ double step_time(int tokens, int ubatches, const StepCosts& costs) {
 
 }  // namespace
 
-std::vector<std::vector<Scheduler::Slice>> split_step(std::span<const Scheduler::Slice> step, int ubatches,
-                                                      MicroBatchSplit split) {
+std::vector<std::vector<Scheduler::ScheduledTokens>> split_step(
+    std::span<const Scheduler::ScheduledTokens> step, int ubatches, MicroBatchSplit split) {
   std::vector<std::int64_t> ends;
-  for (const Scheduler::Slice& slice : step) ends.push_back((ends.empty() ? 0 : ends.back()) + slice.tokens);
+  for (const Scheduler::ScheduledTokens& slice : step)
+    ends.push_back((ends.empty() ? 0 : ends.back()) + slice.tokens);
   const std::vector<std::int64_t> cuts = ubatch_ends(ends, ubatches, split);
 
-  std::vector<std::vector<Scheduler::Slice>> slices(cuts.size());
+  std::vector<std::vector<Scheduler::ScheduledTokens>> slices(cuts.size());
   std::size_t ubatch = 0;
   std::int64_t placed = 0;
-  for (Scheduler::Slice rest : step) {
+  for (Scheduler::ScheduledTokens rest : step) {
     while (rest.tokens > 0) {
       const auto tokens = static_cast<int>(std::min<std::int64_t>(rest.tokens, cuts[ubatch] - placed));
       slices[ubatch].push_back({rest.id, rest.first_position, tokens, rest.blocks});

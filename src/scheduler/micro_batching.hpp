@@ -12,8 +12,8 @@ namespace cleave::scheduler {
 enum class MicroBatchSplit { token, request };
 
 /// Up to `ubatches` micro-batches in order, as equal in tokens as `split` allows, and none of them empty.
-std::vector<std::vector<Scheduler::Slice>> split_step(std::span<const Scheduler::Slice> step, int ubatches,
-                                                      MicroBatchSplit split);
+std::vector<std::vector<Scheduler::ScheduledTokens>> split_step(
+    std::span<const Scheduler::ScheduledTokens> step, int ubatches, MicroBatchSplit split);
 
 /// The chance that one of so many tokens chooses a given expert, if they choose at random.
 double chance_of_use(const placement::ExpertLayer& layer, double tokens);

@@ -49,10 +49,10 @@ void Scheduler::remove(SequenceId id) {
 void Scheduler::invalidate_pages(SequenceId id) {
   Sequence& sequence = *find(id);
   publish(sequence);
-  cache_.hide(sequence.blocks);
+  cache_.invalidate(sequence.blocks);
 }
 
-std::vector<Scheduler::Slice> Scheduler::schedule() {
+std::vector<Scheduler::ScheduledTokens> Scheduler::schedule() {
   for (Sequence& sequence : sequences_) publish(sequence);
   bool admits = grow_running();
   int free_sequences = limits_.sequences - running();
@@ -60,7 +60,7 @@ std::vector<Scheduler::Slice> Scheduler::schedule() {
       std::min(static_cast<int>(std::ranges::count_if(sequences_, &Sequence::is_decoding)), limits_.tokens);
   int prefill_budget = limits_.tokens - decode_budget;
 
-  std::vector<Slice> step;
+  std::vector<ScheduledTokens> step;
   for (Sequence& sequence : sequences_) {
     int& budget = sequence.is_decoding() ? decode_budget : prefill_budget;
     if (sequence.is_waiting()) {

@@ -23,7 +23,7 @@ struct BatchLimits {
 class Scheduler {
  public:
   /// Consecutive tokens of one sequence.
-  struct Slice {
+  struct ScheduledTokens {
     SequenceId id = 0;
     int first_position = 0;
     int tokens = 0;
@@ -42,7 +42,7 @@ class Scheduler {
 
   /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Restore
   /// state snapshots in the order of the slices: a later one may reuse the slot that an earlier one reads.
-  std::vector<Slice> schedule();
+  std::vector<ScheduledTokens> schedule();
 
   const cache::CacheManager& cache() const { return cache_; }
   /// How many sequences hold pages.

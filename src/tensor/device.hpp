@@ -117,7 +117,7 @@ class Device : public DeviceMemory {
   /// The most rows that attend together.
   virtual int block_rows() const { return kCpuBlockRows; }
   /// No work follows soon, so cores may be given up.
-  virtual void rest() = 0;
+  virtual void release_cores() = 0;
   /// Waits for the operations so far, as `download` does too.
   virtual void finish() = 0;
   /// Warm-up: a Device that allocates or loads code on first use goes through `work`, whose results are

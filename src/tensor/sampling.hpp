@@ -18,7 +18,7 @@ constexpr int kSampleBlock = 64;
 constexpr std::int64_t kBestOdds = std::int64_t{1} << 47;
 
 /// The parameters for sampling one token from nothing but its row of logits.
-struct Sample {
+struct SampleParams {
   bool is_greedy = true;
   float scale = 0;   // a token's odds are 2 ^ (scale × logit)
   double depth = 0;  // no logit is sampled that lies further below the best
@@ -34,7 +34,7 @@ struct SampleArgs {
   static constexpr TokenId kOverflow = -1;  // for a row with an infinity or a NaN
 
   Tensor logits;
-  std::span<const Sample> samples;  // one for each row
+  std::span<const SampleParams> samples;  // one for each row
   std::span<TokenId> tokens;
 };
 

@@ -7,7 +7,8 @@
 #include "base/dtype.hpp"
 
 // How the values of a weight matrix are stored. A new encoding is an enumerator, a decoder, a row of
-// kEncodings, and a row of kernels in cpu/kernels/table.cpp.
+// kEncodings, a row of kernels in cpu/kernels/table.cpp, and for GPUs a case in
+// cuda/kernels/weight_formats.cuh.
 namespace cleave::inline tensor {
 
 /// The first four are the DTypes, in their order. A quantised value is a code times a scale.

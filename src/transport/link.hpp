@@ -48,9 +48,9 @@ class Link final : public ChannelWrapper {
   }
 
  private:
-  void count(std::span<const std::byte> message, Traffic& tally) const {
-    ++tally.messages;
-    if (!is_secret_ || !is_secret_(message)) tally.bytes += std::ssize(message);
+  void count(std::span<const std::byte> message, Traffic& traffic) const {
+    ++traffic.messages;
+    if (!is_secret_ || !is_secret_(message)) traffic.bytes += std::ssize(message);
   }
 
   IsSecret is_secret_;

@@ -91,6 +91,14 @@ def no_sanitizer_reports_from_shared_servers(take_sanitizer_reports):
     fail_on(take_sanitizer_reports())
 
 
+def hub_serves(repo):
+    try:
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repo, "config.json"))
+    except Exception:
+        return False
+    return True
+
+
 @pytest.fixture(scope="session")
 def hub_files():
     """Downloads files of a hub repository at its pinned commit, and returns their folder.
@@ -102,6 +110,8 @@ def hub_files():
         try:
             paths = [huggingface_hub.hf_hub_download(repo, name, revision=REVISIONS[repo]) for name in names]
         except huggingface_hub.errors.LocalEntryNotFoundError as error:
+            # A mirror's refusal of one commit raises the same error as a hub that cannot be reached.
+            assert not hub_serves(repo), f"the hub has {repo}, but not its pinned commit: {error}"
             pytest.skip(f"{repo} is out of reach: {error}")
         return Path(paths[0]).parent
 

@@ -56,7 +56,7 @@ struct SampleTokensKernel : SampleTokens {
 
   /// A try uses two or three random numbers, so each thread makes the one that would start at its own number.
   /// Then all follow the chain of those that the host would have made.
-  CLEAVE_DEVICE int rejection_sample(float best, const Sample& sample, Shared& shared) const {
+  CLEAVE_DEVICE int rejection_sample(float best, const SampleParams& sample, Shared& shared) const {
     const auto reaches = [&](float value) { return value > -INFINITY && value >= best - sample.depth; };
     const auto exponent = [&](float value) { return (value - best) * sample.scale; };
     const auto bound = [&](int block) {
@@ -91,7 +91,7 @@ struct SampleTokensKernel : SampleTokens {
   }
 
   CLEAVE_DEVICE void operator()(Shared& shared) const {
-    const Sample sample = load(samples + block_index());
+    const SampleParams sample = load(samples + block_index());
     float best = -INFINITY;
     CLEAVE_UNROLL_4 for (int i = 0; i < range_size(); ++i) best =
         fmaxf(best, peak(thread_index() * range_size() + i));

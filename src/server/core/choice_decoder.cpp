@@ -11,13 +11,15 @@ ChoiceDecoder::ChoiceDecoder(const ServedModel& model, const Prompt& prompt, con
   if (!model.tokenizer) return;
   const auto context = prompt.opens_turn ? std::span<const TokenId>() : std::span(prompt.tokens);
   decoder_.emplace(*model.tokenizer, options.skip_special_tokens, context);
-  for (const std::string_view marker : options.shape.tokens()) {
+  for (const std::string_view marker : options.reply_format.tokens()) {
     if (const auto id = model.tokenizer->find(marker)) markers_.emplace_back(*id, marker);
   }
 }
 
 ChoiceDecoder::ChoiceDecoder(const TextOptions& options)
-    : options_(options), parser_(options.shape), stop_filter_(options.stop_strings, options.keeps_stop) {}
+    : options_(options),
+      parser_(options.reply_format),
+      stop_filter_(options.stop_strings, options.keeps_stop) {}
 
 ChoiceDecoder ChoiceDecoder::sibling() const {
   ChoiceDecoder other(options_);

@@ -24,7 +24,7 @@ struct TextOptions {
   int min_tokens = 0;       // no stop string ends the text within this many
   bool keeps_stop = false;  // shows the stop string or token that ends the text
   bool skip_special_tokens = true;
-  reply::ReplyFormat shape;
+  reply::ReplyFormat reply_format;
   bool shows_reasoning = true;
 };
 

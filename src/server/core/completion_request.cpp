@@ -71,11 +71,11 @@ void CompletionRequest::add_prompt(Prompt prompt) {
 }
 
 void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::optional<AnswerFormat>& answer) {
-  text.shape = {.reasoning = prompts.front().reasoning,
-                .calls = tools.callable.empty() ? nullptr : model->template_capabilities.calls,
-                .ends_with_first_call = !tools.allows_several,
-                .calls_exclude_content = answer.has_value()};
-  grammar = reply_grammar(*model, text.shape, tools, answer);
+  text.reply_format = {.reasoning = prompts.front().reasoning,
+                       .calls = tools.callable.empty() ? nullptr : model->template_capabilities.calls,
+                       .ends_with_first_call = !tools.allows_several,
+                       .calls_exclude_content = answer.has_value()};
+  grammar = reply_grammar(*model, text.reply_format, tools, answer);
 }
 
 int CompletionRequest::max_tokens_after(const Prompt& prompt) const {

@@ -13,9 +13,9 @@ using grammar::Rule;
 /// Builds the grammar of a whole reply: its reasoning, and then its content or tool calls.
 class GrammarWriter {
  public:
-  GrammarWriter(const tokenizer::Tokenizer& tokenizer, const reply::ReplyFormat& shape,
+  GrammarWriter(const tokenizer::Tokenizer& tokenizer, const reply::ReplyFormat& reply_format,
                 const ToolChoice& tools)
-      : builder_(tokenizer), shape_(shape), tools_(tools) {}
+      : builder_(tokenizer), shape_(reply_format), tools_(tools) {}
 
   std::string write(const std::optional<AnswerFormat>& answer) {
     return builder_.encode(builder_.sequence({reasoning(), body(answer)}));
@@ -121,13 +121,13 @@ void check_tool_name(std::string_view name, std::string_view param) {
       param, fmt::format(R"(must be 1 to {} bytes, without a control character, ", \, < or {{)", kMaxBytes));
 }
 
-std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& shape, const ToolChoice& tools,
-                          const std::optional<AnswerFormat>& answer) {
+std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& reply_format,
+                          const ToolChoice& tools, const std::optional<AnswerFormat>& answer) {
   const bool constrains_calls = tools.is_required || tools.callable.size() < tools.declared.size() ||
                                 std::ranges::any_of(tools.callable, &Tool::is_strict);
   if (!answer && !constrains_calls) return {};
   return blaming(answer ? answer->param : tools.param,
-                 [&] { return GrammarWriter(model.require_tokenizer(), shape, tools).write(answer); });
+                 [&] { return GrammarWriter(model.require_tokenizer(), reply_format, tools).write(answer); });
 }
 
 }  // namespace cleave::core

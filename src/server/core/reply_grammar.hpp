@@ -41,7 +41,7 @@ struct AnswerFormat {
 };
 
 /// For GenerationRequest::grammar; empty if the reply is unconstrained. Its reasoning always is.
-std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& shape, const ToolChoice& tools,
-                          const std::optional<AnswerFormat>& answer);
+std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& reply_format,
+                          const ToolChoice& tools, const std::optional<AnswerFormat>& answer);
 
 }  // namespace cleave::core

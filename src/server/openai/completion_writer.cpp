@@ -178,7 +178,7 @@ class CompletionWriter final : public core::ReplyWriter {
                         {"completion_tokens", usage.completion_tokens},
                         {"total_tokens", usage.prompt_tokens + usage.completion_tokens},
                         {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
-    if (request_->text.shape.reasoning != reply::Reasoning::absent) {
+    if (request_->text.reply_format.reasoning != reply::Reasoning::absent) {
       body["completion_tokens_details"]["reasoning_tokens"] = usage.reasoning_tokens;
     }
     return body;

@@ -10,11 +10,11 @@ namespace {
 
 constexpr std::int64_t kBuildUnits = 10'000'000;
 
-NodeId node_of(Rule part) { return static_cast<NodeId>(part); }
+NodeId node_of(Rule rule) { return static_cast<NodeId>(rule); }
 
-std::vector<NodeId> nodes_of(const std::vector<Rule>& parts) {
-  std::vector<NodeId> nodes(parts.size());
-  std::ranges::transform(parts, nodes.begin(), node_of);
+std::vector<NodeId> nodes_of(const std::vector<Rule>& rules) {
+  std::vector<NodeId> nodes(rules.size());
+  std::ranges::transform(rules, nodes.begin(), node_of);
   return nodes;
 }
 
@@ -78,14 +78,14 @@ Rule Builder::text_before(std::span<const std::string_view> markers) {
   return Rule{state_->text_rules.automaton(texts, Escapes::none)};
 }
 
-Rule Builder::sequence(const std::vector<Rule>& parts) {
-  return Rule{state_->graph.sequence(nodes_of(parts))};
+Rule Builder::sequence(const std::vector<Rule>& rules) {
+  return Rule{state_->graph.sequence(nodes_of(rules))};
 }
-Rule Builder::choice(const std::vector<Rule>& parts) { return Rule{state_->graph.choice(nodes_of(parts))}; }
-Rule Builder::optional(Rule part) { return Rule{state_->graph.fork(node_of(part), kDone)}; }
+Rule Builder::choice(const std::vector<Rule>& rules) { return Rule{state_->graph.choice(nodes_of(rules))}; }
+Rule Builder::optional(Rule rule) { return Rule{state_->graph.fork(node_of(rule), kDone)}; }
 
-Rule Builder::repeat(Rule part, std::int64_t min, std::optional<std::int64_t> max) {
-  return Rule{state_->graph.repeat(node_of(part), {min, max.value_or(Count::kUnbounded)})};
+Rule Builder::repeat(Rule rule, std::int64_t min, std::optional<std::int64_t> max) {
+  return Rule{state_->graph.repeat(node_of(rule), {min, max.value_or(Count::kUnbounded)})};
 }
 
 Rule Builder::json_object() {

@@ -44,11 +44,11 @@ class Builder {
   /// Free text that could be followed by any one of the markers as its first occurrence.
   Rule text_before(std::span<const std::string_view> markers);
 
-  Rule sequence(const std::vector<Rule>& parts);
-  Rule choice(const std::vector<Rule>& parts);
-  Rule optional(Rule part);
-  /// `part` must not match the empty text.
-  Rule repeat(Rule part, std::int64_t min, std::optional<std::int64_t> max = std::nullopt);
+  Rule sequence(const std::vector<Rule>& rules);
+  Rule choice(const std::vector<Rule>& rules);
+  Rule optional(Rule rule);
+  /// `rule` must not match the empty text.
+  Rule repeat(Rule rule, std::int64_t min, std::optional<std::int64_t> max = std::nullopt);
 
   /// Any JSON object.
   Rule json_object();

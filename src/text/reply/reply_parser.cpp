@@ -27,10 +27,11 @@ std::string ReplyParser::LineBreakBuffer::release() {
   return breaks;
 }
 
-ReplyParser::ReplyParser(const ReplyFormat& shape)
-    : shape_(shape), state_(shape.reasoning == Reasoning::absent ? State::content : State::opening) {
-  if (shape.reasoning != Reasoning::absent && shape.calls != nullptr)
-    lookahead_ = std::make_unique<ReplyParser>(ReplyFormat{.calls = shape.calls});
+ReplyParser::ReplyParser(const ReplyFormat& reply_format)
+    : shape_(reply_format),
+      state_(reply_format.reasoning == Reasoning::absent ? State::content : State::opening) {
+  if (reply_format.reasoning != Reasoning::absent && reply_format.calls != nullptr)
+    lookahead_ = std::make_unique<ReplyParser>(ReplyFormat{.calls = reply_format.calls});
 }
 
 Reply ReplyParser::push(std::string_view text) {

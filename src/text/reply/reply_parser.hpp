@@ -33,7 +33,7 @@ struct ReplyFormat {
 /// with them and without </think>.
 class ReplyParser {
  public:
-  explicit ReplyParser(const ReplyFormat& shape);
+  explicit ReplyParser(const ReplyFormat& reply_format);
 
   Reply push(std::string_view text);
   /// Flushes the text that was held back as possible markup. Use `cut` for a truncated reply, in which that

@@ -144,8 +144,8 @@ void mutate_reader(std::string& part, std::string_view donor, Mutator& /*mutator
 
 std::string written(decltype(exchange::wire::write_item) write, exchange::wire::Format format) {
   std::vector<std::byte> slot(exchange::wire::slot_bytes_for(format, some_item().routes));
-  const exchange::wire::Outgoing draft = write(some_item(), format, slot);
-  return {reinterpret_cast<const char*>(slot.data()), static_cast<std::size_t>(draft.bytes)};
+  const exchange::wire::Outgoing outgoing = write(some_item(), format, slot);
+  return {reinterpret_cast<const char*>(slot.data()), static_cast<std::size_t>(outgoing.bytes)};
 }
 
 std::vector<Parts> seeds() {

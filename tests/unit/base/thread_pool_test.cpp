@@ -21,7 +21,7 @@ void run_many_jobs(ThreadPool& pool) {
       ++runs_by_thread.at(thread);
     });
     ASSERT_EQ(runs, std::vector(runs.size(), 1)) << "job " << job;
-    if (job % 7 == 0) pool.rest();
+    if (job % 7 == 0) pool.release_cores();
     if (job % 500 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));  // the workers fall asleep
   }
 }
@@ -55,7 +55,7 @@ TEST(ThreadPool, WakesEveryThreadAndNumbersThemApart) {
     });
     std::ranges::sort(threads);
     ASSERT_EQ(threads, (std::vector{0, 1, 2, 3, 4}));
-    pool.rest();
+    pool.release_cores();
   }
 }
 

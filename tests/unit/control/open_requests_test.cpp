@@ -10,14 +10,14 @@ namespace {
 constexpr int kVocabulary = 10'000;
 
 /// Requests, and replicas that say what a test tells them to.
-class Desk {
+class Fixture {
  public:
   struct Placed {
     int replica = 0;
     protocol::Submit submit;
   };
 
-  explicit Desk(int replicas)
+  explicit Fixture(int replicas)
       : requests(replicas, kVocabulary, [this](int replica, const protocol::Command& command) {
           if (const auto* submit = std::get_if<protocol::Submit>(&command))
             placed[static_cast<RequestId>(submit->request.sampling.seed)] = {replica, *submit};
@@ -31,12 +31,12 @@ class Desk {
     request.sampling.seed = id;
     request.cache_namespace = cache_namespace;
     requests.open(id, request, [this, id](const GenerationUpdate& update) { heard[id].push_back(update); });
-    place();
+    assign_replicas();
     return placed.at(id).replica;
   }
 
-  void place() {
-    requests.place([](int) { return true; });
+  void assign_replicas() {
+    requests.assign_replicas([](int) { return true; });
     for (const auto& [listener, update] : requests.take_deliveries()) (*listener)(update);
   }
 
@@ -44,14 +44,14 @@ class Desk {
     const auto [replica, submit] = placed.at(id);
     const GenerationUpdate update{.tokens = std::vector(tokens, ScoredToken{token}), .finish = finish};
     requests.handle(replica, {{{submit.id, update}}, {submit.id}, submit.id, true});
-    place();
+    assign_replicas();
   }
 
   void kill_replica(int replica) {
     requests.blame_for_attention(replica, "attention rank 0");
     requests.lose_replica(replica);
     placed.clear();
-    place();
+    assign_replicas();
   }
 
   std::int64_t queued_tokens(int replica) const { return requests.router().load(replica).queued_tokens; }
@@ -62,147 +62,147 @@ class Desk {
 };
 
 TEST(OpenRequests, KeepsShortRequestsAwayFromTheReplicaWithALongOne) {
-  Desk desk(2);
-  EXPECT_EQ(desk.open(0, 4096, 16), 0);
-  for (RequestId id = 1; id <= 8; ++id) EXPECT_EQ(desk.open(id, 64, 16), 1);
-  EXPECT_EQ(desk.queued_tokens(0), 4096 + 16);
-  EXPECT_EQ(desk.queued_tokens(1), 8 * (64 + 16));
+  Fixture fixture(2);
+  EXPECT_EQ(fixture.open(0, 4096, 16), 0);
+  for (RequestId id = 1; id <= 8; ++id) EXPECT_EQ(fixture.open(id, 64, 16), 1);
+  EXPECT_EQ(fixture.queued_tokens(0), 4096 + 16);
+  EXPECT_EQ(fixture.queued_tokens(1), 8 * (64 + 16));
 }
 
 TEST(OpenRequests, TakesIdleReplicasInTurn) {
-  Desk desk(3);
+  Fixture fixture(3);
   for (RequestId id = 0; id < 6; ++id) {
-    EXPECT_EQ(desk.open(id, 10, 10), id % 3);
-    desk.requests.close(id);
+    EXPECT_EQ(fixture.open(id, 10, 10), id % 3);
+    fixture.requests.close(id);
   }
-  EXPECT_EQ(desk.requests.router().load(2).requests, 2);
+  EXPECT_EQ(fixture.requests.router().load(2).requests, 2);
 }
 
 TEST(OpenRequests, DoesNotLetAHugeReplyLimitHideALongPrompt) {
-  Desk desk(2);
-  desk.open(0, 4096, 16);
-  desk.open(1, 10, 1 << 20);
-  EXPECT_EQ(desk.open(2, 10, 16), 1);
+  Fixture fixture(2);
+  fixture.open(0, 4096, 16);
+  fixture.open(1, 10, 1 << 20);
+  EXPECT_EQ(fixture.open(2, 10, 16), 1);
 }
 
 TEST(OpenRequests, PrefersTheReplicaWithThePrefixUntilItIsFarBusier) {
-  Desk desk(2);
-  desk.requests.router().expect_caches(1000, 64);
-  EXPECT_EQ(desk.open(0, 640, 1, 0), 0);
-  EXPECT_EQ(desk.open(1, 640, 1, 1000), 1);
-  for (const RequestId id : {0, 1}) desk.advance(id, 1, FinishReason::length);
-  for (RequestId id = 2; id < 6; ++id) EXPECT_EQ(desk.open(id, 700, 1, 1000), 1);
-  EXPECT_EQ(desk.open(6, 700, 1, 1000), 0);
+  Fixture fixture(2);
+  fixture.requests.router().expect_caches(1000, 64);
+  EXPECT_EQ(fixture.open(0, 640, 1, 0), 0);
+  EXPECT_EQ(fixture.open(1, 640, 1, 1000), 1);
+  for (const RequestId id : {0, 1}) fixture.advance(id, 1, FinishReason::length);
+  for (RequestId id = 2; id < 6; ++id) EXPECT_EQ(fixture.open(id, 700, 1, 1000), 1);
+  EXPECT_EQ(fixture.open(6, 700, 1, 1000), 0);
 }
 
 TEST(OpenRequests, AreNotSteeredByThePrefixesOfAnotherNamespace) {
-  Desk desk(2);
-  desk.requests.router().expect_caches(1000, 64);
-  EXPECT_EQ(desk.open(0, 640, 100, 0, "ours"), 0);
-  desk.advance(0, 64, FinishReason::stop);
-  EXPECT_EQ(desk.open(1, 700, 1, 0, "ours"), 0);
-  EXPECT_EQ(desk.open(2, 700, 1, 0, "theirs"), 1);
-  desk.kill_replica(1);
-  EXPECT_EQ(desk.placed.at(2).submit.request.cache_namespace, "theirs");
+  Fixture fixture(2);
+  fixture.requests.router().expect_caches(1000, 64);
+  EXPECT_EQ(fixture.open(0, 640, 100, 0, "ours"), 0);
+  fixture.advance(0, 64, FinishReason::stop);
+  EXPECT_EQ(fixture.open(1, 700, 1, 0, "ours"), 0);
+  EXPECT_EQ(fixture.open(2, 700, 1, 0, "theirs"), 1);
+  fixture.kill_replica(1);
+  EXPECT_EQ(fixture.placed.at(2).submit.request.cache_namespace, "theirs");
 }
 
 TEST(OpenRequests, ForgetsThePrefixesOfAReplicaThatWasLost) {
-  Desk desk(2);
-  desk.requests.router().expect_caches(1000, 64);
-  desk.open(0, 640, 1);
-  desk.advance(0, 1, FinishReason::length);
-  desk.kill_replica(0);
-  EXPECT_EQ(desk.open(1, 640, 1), 1);
+  Fixture fixture(2);
+  fixture.requests.router().expect_caches(1000, 64);
+  fixture.open(0, 640, 1);
+  fixture.advance(0, 1, FinishReason::length);
+  fixture.kill_replica(0);
+  EXPECT_EQ(fixture.open(1, 640, 1), 1);
 }
 
 TEST(OpenRequests, CountsAPromptUntilTheFirstTokenAndAReplyUntilItEnds) {
-  Desk desk(1);
-  desk.open(7, 100, 10);
-  desk.advance(7, 0);
-  EXPECT_EQ(desk.queued_tokens(0), 110);
-  desk.advance(7, 3);
-  EXPECT_EQ(desk.queued_tokens(0), 7);
-  desk.advance(7, 1, FinishReason::stop);
-  EXPECT_EQ(desk.queued_tokens(0), 0);
-  EXPECT_TRUE(desk.requests.empty());
+  Fixture fixture(1);
+  fixture.open(7, 100, 10);
+  fixture.advance(7, 0);
+  EXPECT_EQ(fixture.queued_tokens(0), 110);
+  fixture.advance(7, 3);
+  EXPECT_EQ(fixture.queued_tokens(0), 7);
+  fixture.advance(7, 1, FinishReason::stop);
+  EXPECT_EQ(fixture.queued_tokens(0), 0);
+  EXPECT_TRUE(fixture.requests.empty());
 }
 
 TEST(OpenRequests, IgnoresTheLateUpdatesOfARequestThatWasCancelledOrMoved) {
-  Desk desk(1);
-  desk.open(1, 100, 5000);
-  desk.open(2, 100, 5000);
-  const auto before = desk.placed;
-  desk.requests.close(1);
-  desk.requests.requeue_all(0);
-  desk.place();
-  desk.placed = before;
-  for (const RequestId id : {1, 2}) desk.advance(id, 1);
-  EXPECT_TRUE(desk.heard.empty());
+  Fixture fixture(1);
+  fixture.open(1, 100, 5000);
+  fixture.open(2, 100, 5000);
+  const auto before = fixture.placed;
+  fixture.requests.close(1);
+  fixture.requests.requeue_all(0);
+  fixture.assign_replicas();
+  fixture.placed = before;
+  for (const RequestId id : {1, 2}) fixture.advance(id, 1);
+  EXPECT_TRUE(fixture.heard.empty());
 }
 
 TEST(OpenRequests, RefusesAnUpdateThatCannotBeTrue) {
-  Desk desk(1);
-  desk.open(1, 10, 3);
-  EXPECT_THROW(desk.advance(1, 1, FinishReason::none, kVocabulary), Error);
-  EXPECT_THROW(desk.advance(1, 1, FinishReason::none, -1), Error);
-  EXPECT_THROW(desk.advance(1, 4, FinishReason::length), Error);
-  EXPECT_THROW(desk.advance(1, 3), Error);
-  EXPECT_TRUE(desk.heard.empty());
+  Fixture fixture(1);
+  fixture.open(1, 10, 3);
+  EXPECT_THROW(fixture.advance(1, 1, FinishReason::none, kVocabulary), Error);
+  EXPECT_THROW(fixture.advance(1, 1, FinishReason::none, -1), Error);
+  EXPECT_THROW(fixture.advance(1, 4, FinishReason::length), Error);
+  EXPECT_THROW(fixture.advance(1, 3), Error);
+  EXPECT_TRUE(fixture.heard.empty());
 }
 
 TEST(OpenRequests, GoesOnFromTheLastTokenForAsLongAsThereIsProgress) {
-  Desk desk(1);
-  desk.open(1, 10, 1000);
+  Fixture fixture(1);
+  fixture.open(1, 10, 1000);
   for (std::size_t losses = 1; losses <= 20; ++losses) {
-    desk.advance(1, 16);
-    desk.kill_replica(0);
-    EXPECT_EQ(desk.placed.at(1).submit.progress.reply, std::vector<TokenId>(16 * losses, 7));
+    fixture.advance(1, 16);
+    fixture.kill_replica(0);
+    EXPECT_EQ(fixture.placed.at(1).submit.progress.reply, std::vector<TokenId>(16 * losses, 7));
   }
-  EXPECT_EQ(desk.requests.replays(), 20);
+  EXPECT_EQ(fixture.requests.replays(), 20);
 }
 
 TEST(OpenRequests, TriesSuspectsOneByOneAndFailsOnlyTheOneThatKillsAlone) {
-  Desk desk(1);
-  for (const RequestId id : {1, 2, 3}) desk.open(id, 10, 1000);
-  for (int loss = 0; loss < 2; ++loss) desk.kill_replica(0);
-  EXPECT_EQ(desk.placed.size(), 1U);
-  desk.advance(1, 16);
+  Fixture fixture(1);
+  for (const RequestId id : {1, 2, 3}) fixture.open(id, 10, 1000);
+  for (int loss = 0; loss < 2; ++loss) fixture.kill_replica(0);
+  EXPECT_EQ(fixture.placed.size(), 1U);
+  fixture.advance(1, 16);
   // A token between deaths is no defence.
   for (int loss = 0; loss < 2; ++loss) {
-    desk.advance(2, 1);
-    desk.kill_replica(0);
+    fixture.advance(2, 1);
+    fixture.kill_replica(0);
   }
-  EXPECT_EQ(desk.heard.at(2).back().finish, FinishReason::error);
-  EXPECT_FALSE(desk.heard.at(2).back().is_unavailable);
-  desk.advance(3, 16);
-  for (const RequestId id : {1, 3}) desk.advance(id, 1, FinishReason::stop);
-  EXPECT_TRUE(desk.requests.empty());
+  EXPECT_EQ(fixture.heard.at(2).back().finish, FinishReason::error);
+  EXPECT_FALSE(fixture.heard.at(2).back().is_unavailable);
+  fixture.advance(3, 16);
+  for (const RequestId id : {1, 3}) fixture.advance(id, 1, FinishReason::stop);
+  EXPECT_TRUE(fixture.requests.empty());
 }
 
 TEST(OpenRequests, DoesNotSuspectARequestThatWasOnlyQueued) {
-  Desk desk(1);
-  for (const RequestId id : {1, 2}) desk.open(id, 10, 1000);
+  Fixture fixture(1);
+  for (const RequestId id : {1, 2}) fixture.open(id, 10, 1000);
   for (int loss = 0; loss < 6; ++loss) {
-    desk.advance(1, 16);
-    desk.requests.handle(0, {.last_admitted = desk.placed.at(2).submit.id});
-    desk.kill_replica(0);
-    EXPECT_EQ(desk.placed.size(), 2U);
+    fixture.advance(1, 16);
+    fixture.requests.handle(0, {.last_admitted = fixture.placed.at(2).submit.id});
+    fixture.kill_replica(0);
+    EXPECT_EQ(fixture.placed.size(), 2U);
   }
 }
 
 TEST(OpenRequests, CountsAnOutageAgainstARequestFromItsArrivalOrItsLastToken) {
-  Desk desk(1);
-  for (const RequestId id : {1, 2}) desk.open(id, 10, 1000);
-  desk.requests.record_outage(6);
-  desk.advance(2, 1);
-  desk.open(3, 10, 1000);
-  desk.requests.record_outage(6);
-  desk.requests.expire(10, [] { return "no holder"; });
-  desk.place();
-  EXPECT_EQ(desk.heard.at(1).back().error, "no holder");
-  EXPECT_TRUE(desk.heard.at(1).back().is_unavailable);
-  EXPECT_EQ(desk.heard.at(2).back().finish, FinishReason::none);
-  EXPECT_FALSE(desk.heard.contains(3));
+  Fixture fixture(1);
+  for (const RequestId id : {1, 2}) fixture.open(id, 10, 1000);
+  fixture.requests.record_outage(6);
+  fixture.advance(2, 1);
+  fixture.open(3, 10, 1000);
+  fixture.requests.record_outage(6);
+  fixture.requests.expire(10, [] { return "no holder"; });
+  fixture.assign_replicas();
+  EXPECT_EQ(fixture.heard.at(1).back().error, "no holder");
+  EXPECT_TRUE(fixture.heard.at(1).back().is_unavailable);
+  EXPECT_EQ(fixture.heard.at(2).back().finish, FinishReason::none);
+  EXPECT_FALSE(fixture.heard.contains(3));
 }
 
 }  // namespace

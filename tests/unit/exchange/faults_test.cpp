@@ -53,9 +53,9 @@ void look_for_news(const transport::Channels& channels) {
 /// Writes, but does not publish, a sound item in slot 0. Returns its size.
 std::int64_t write_item(transport::Channel& channel,
                         const wire::Item& item = {1, 0, 2, 3, {{2, 2}, {5, 1}}}) {
-  const wire::Outgoing draft = wire::write_item(item, kFormat, channel.outbox(0));
-  for (int route = 0; int& row : draft.body.row_of_route) row = route++ % item.rows;
-  return draft.bytes;
+  const wire::Outgoing outgoing = wire::write_item(item, kFormat, channel.outbox(0));
+  for (int route = 0; int& row : outgoing.body.row_of_route) row = route++ % item.rows;
+  return outgoing.bytes;
 }
 
 void expect_only_the_second_peer_is_served(Rig& rig) {

@@ -49,18 +49,18 @@ std::vector<float> decode(const Bytes& bytes, DType dtype, int cols) {
 
 float fake_expert(int expert, float x) { return x * (1 + expert / 32.0F) + (expert % 7 - 3) / 64.0F; }
 
-float draw_unit(std::mt19937_64& random) { return static_cast<float>(random() >> 40) * 0x1p-24F; }
+float random_unit(std::mt19937_64& random) { return static_cast<float>(random() >> 40) * 0x1p-24F; }
 
-float draw_value(int token, int col, std::mt19937_64& random) {
+float random_value(int token, int col, std::mt19937_64& random) {
   if (token % 11 == 3) return 0;
   if (token % 11 == 4) return col == 0 ? 127 : col % 200 - 100.5F;
-  return std::ldexp(draw_unit(random) - 0.5F, token % 13 - 8);
+  return std::ldexp(random_unit(random) - 0.5F, token % 13 - 8);
 }
 
-int draw_expert(BatchShape shape, int turn, std::mt19937_64& random) {
+int random_expert(BatchShape shape, int turn, std::mt19937_64& random) {
   if (shape.routing == Routing::balanced) return turn % shape.experts;
   if (shape.routing == Routing::sparse) return turn % std::min(shape.per_token, shape.experts);
-  const double unit = draw_unit(random);
+  const double unit = random_unit(random);
   return static_cast<int>(shape.experts * (shape.routing == Routing::skewed ? std::pow(unit, 8) : unit));
 }
 
@@ -70,10 +70,10 @@ Batch::Batch(BatchShape batch_shape, int from, int at_layer, std::uint64_t seed)
     : shape(batch_shape), sender(from), layer(at_layer), routes{shape.per_token} {
   std::mt19937_64 random(random_bits(random_bits(seed, sender), layer));
   for (int token = 0; token < shape.tokens; ++token) {
-    for (int col = 0; col < shape.cols; ++col) values.push_back(draw_value(token, col, random));
+    for (int col = 0; col < shape.cols; ++col) values.push_back(random_value(token, col, random));
     for (int k = 0; k < shape.per_token; ++k) {
-      routes.experts.push_back(draw_expert(shape, sender + token * shape.per_token + k, random));
-      routes.weights.push_back(draw_unit(random) - 0.25F);
+      routes.experts.push_back(random_expert(shape, sender + token * shape.per_token + k, random));
+      routes.weights.push_back(random_unit(random) - 0.25F);
     }
   }
 }

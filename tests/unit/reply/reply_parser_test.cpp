@@ -18,8 +18,9 @@ namespace {
 
 const ToolCallFormats& formats = call_formats();
 
-Reply parse(const ReplyFormat& shape, const std::vector<std::string_view>& pieces, bool is_cut = false) {
-  ReplyParser parser(shape);
+Reply parse(const ReplyFormat& reply_format, const std::vector<std::string_view>& pieces,
+            bool is_cut = false) {
+  ReplyParser parser(reply_format);
   Reply reply;
   for (const std::string_view piece : pieces) reply.append(parser.push(piece));
   if (!is_cut) reply.append(parser.finish());
@@ -42,17 +43,17 @@ bool is_prefix_of(const Reply& part, const Reply& whole) {
 }
 
 /// Every chunking of the text must give `expected`, and every truncation a prefix of it.
-void expect_reply(const ReplyFormat& shape, std::string_view text, const Reply& expected) {
+void expect_reply(const ReplyFormat& reply_format, std::string_view text, const Reply& expected) {
   SCOPED_TRACE(text);
-  ASSERT_EQ(parse(shape, bytes_of(text)), expected);
+  ASSERT_EQ(parse(reply_format, bytes_of(text)), expected);
   for (std::size_t cut = 0; cut <= text.size(); ++cut) {
-    ASSERT_EQ(parse(shape, {text.substr(0, cut), text.substr(cut)}), expected) << cut;
-    ASSERT_TRUE(is_prefix_of(parse(shape, {text.substr(0, cut)}, /*is_cut=*/true), expected)) << cut;
+    ASSERT_EQ(parse(reply_format, {text.substr(0, cut), text.substr(cut)}), expected) << cut;
+    ASSERT_TRUE(is_prefix_of(parse(reply_format, {text.substr(0, cut)}, /*is_cut=*/true), expected)) << cut;
   }
 }
 
-void expect_content(const ReplyFormat& shape, const std::string& text) {
-  expect_reply(shape, text, {.content = text});
+void expect_content(const ReplyFormat& reply_format, const std::string& text) {
+  expect_reply(reply_format, text, {.content = text});
 }
 
 constexpr const char* kShell = R"({"command": "ls 2>&1 <é> \"}\\", "options": {"depth": [1, null]}})";
@@ -86,23 +87,23 @@ TEST(ReplyParser, UnclosedReasoningIsNotContent) {
 TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
   for (const ToolCallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
                                        &formats.deepseek_v31, &formats.deepseek_v4}) {
-    const ReplyFormat shape{.reasoning = Reasoning::open, .calls = format};
+    const ReplyFormat reply_format{.reasoning = Reasoning::open, .calls = format};
     const std::string arguments = format->kind == ToolCallFormat::Kind::tagged ? "" : "{}";
     const std::string reasoning_with_call =
         "Hm. " + write_calls(*format, std::vector<Call>{{"draft", arguments}});
     const std::string block = write_calls(*format, std::vector<Call>{{"f", arguments}, {"g", arguments}});
     const std::vector<ToolCallDelta> calls = {{0, "f", "{}"}, {1, "g", "{}"}};
-    expect_reply(shape, block, {.calls = calls});
-    expect_reply(shape, fmt::format("{} No:\n\n{}\n", reasoning_with_call, block),
+    expect_reply(reply_format, block, {.calls = calls});
+    expect_reply(reply_format, fmt::format("{} No:\n\n{}\n", reasoning_with_call, block),
                  {.reasoning = reasoning_with_call + " No:", .calls = calls});
-    expect_reply(shape, fmt::format("{}</think>{}", reasoning_with_call, block),
+    expect_reply(reply_format, fmt::format("{}</think>{}", reasoning_with_call, block),
                  {.reasoning = reasoning_with_call, .calls = calls});
-    expect_reply(shape, reasoning_with_call + "</think>", {.reasoning = reasoning_with_call});
-    expect_reply(shape, reasoning_with_call + " No. ", {.reasoning = reasoning_with_call + " No. "});
+    expect_reply(reply_format, reasoning_with_call + "</think>", {.reasoning = reasoning_with_call});
+    expect_reply(reply_format, reasoning_with_call + " No. ", {.reasoning = reasoning_with_call + " No. "});
     const std::string mention = fmt::format("Use {}", format->openers.front());
-    expect_reply(shape, mention, {.reasoning = mention});
+    expect_reply(reply_format, mention, {.reasoning = mention});
 
-    ReplyParser parser(shape);
+    ReplyParser parser(reply_format);
     EXPECT_EQ(parser.push(reasoning_with_call + " No.").reasoning, reasoning_with_call + " No.");
     EXPECT_EQ(parser.push(block), Reply());
     EXPECT_EQ(parser.cut(), Reply{.reasoning = block});
@@ -112,14 +113,14 @@ TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
 }
 
 TEST(ReplyParser, ACallNeedsNoBlock) {
-  const ReplyFormat shape{.calls = &formats.deepseek_v4};
+  const ReplyFormat reply_format{.calls = &formats.deepseek_v4};
   const std::string call = "<｜DSML｜invoke name=\"f\">\n</｜DSML｜invoke>";
   const Reply expected{.content = "A", .calls = {{0, "f", "{}"}, {1, "f", "{}"}}};
   for (const char* end : {"", "\n", "\n</｜DSML｜tool_calls>"})
-    expect_reply(shape, fmt::format("A\n\n{0}\n{0}{1}", call, end), expected);
-  expect_reply({.reasoning = Reasoning::open, .calls = shape.calls}, "Hm.\n" + call,
+    expect_reply(reply_format, fmt::format("A\n\n{0}\n{0}{1}", call, end), expected);
+  expect_reply({.reasoning = Reasoning::open, .calls = reply_format.calls}, "Hm.\n" + call,
                {.reasoning = "Hm.", .calls = {{0, "f", "{}"}}});
-  expect_content(shape, "<｜DSML｜invoke name=\"no\nname");
+  expect_content(reply_format, "<｜DSML｜invoke name=\"no\nname");
   expect_content({}, call);
 }
 
@@ -152,14 +153,14 @@ TEST(ReplyParser, ReadsDeepSeekV3) {
 }
 
 TEST(ReplyParser, ReadsDeepSeekV31) {
-  const ReplyFormat shape{.calls = &formats.deepseek_v31};
+  const ReplyFormat reply_format{.calls = &formats.deepseek_v31};
   expect_reply(
-      shape,
+      reply_format,
       fmt::format("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>shell<｜tool▁sep｜>{}<｜tool▁call▁end｜>"
                   "<｜tool▁call▁begin｜>now<｜tool▁sep｜><｜tool▁call▁end｜><｜tool▁calls▁end｜>",
                   kShell),
       two_calls("", ""));
-  expect_reply(shape,
+  expect_reply(reply_format,
                "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>{\n}<｜tool▁calls▁end｜>",
                {.calls = {{0, "function", "{\n}"}}});
 }
@@ -205,7 +206,7 @@ TEST(ReplyParser, DsmlValuesAlwaysMakeJson) {
 }
 
 TEST(ReplyParser, ToleratesMistakesInJsonCalls) {
-  const ReplyFormat shape{.calls = &formats.hermes};
+  const ReplyFormat reply_format{.calls = &formats.hermes};
   const Reply expected{.calls = {{0, "f", R"({"a": "</tool_call>"})"}}};
   for (const char* text :
        {R"(<tool_call>{"name": "f", "arguments": {"a": "</tool_call>"}})",
@@ -213,13 +214,13 @@ TEST(ReplyParser, ToleratesMistakesInJsonCalls) {
         R"(<tool_call>{"name": "f", "arguments": {"a": "</tool_call>"}}}</tool_call>)",
         R"(<tool_call>{"id": 7, "name": "f", "parameters": {"a": "</tool_call>"}}</tool_call>)",
         R"(<tool_call>{"name": "\u0066", "arguments": "{\"a\": \"</tool_call>\"}"}</tool_call>)"}) {
-    expect_reply(shape, text, expected);
+    expect_reply(reply_format, text, expected);
   }
-  expect_reply(shape, R"(<tool_call>{"name": "f", "arguments": null}</tool_call>)",
+  expect_reply(reply_format, R"(<tool_call>{"name": "f", "arguments": null}</tool_call>)",
                {.calls = {{0, "f", "{}"}}});
-  expect_reply(shape, R"(<tool_call>{"name": "f", "arguments": {"a": [</tool_call>)",
+  expect_reply(reply_format, R"(<tool_call>{"name": "f", "arguments": {"a": [</tool_call>)",
                {.calls = {{0, "f", R"({"a": [)"}}});
-  expect_reply(shape, "A\n<tool_call>{\"name\": \"f\"}</tool_call> \nB",
+  expect_reply(reply_format, "A\n<tool_call>{\"name\": \"f\"}</tool_call> \nB",
                {.content = "A\nB", .calls = {{0, "f", "{}"}}});
 }
 
@@ -237,19 +238,19 @@ TEST(ReplyParser, MarkupThatMakesNoCallIsContent) {
 }
 
 TEST(ReplyParser, CanEndWithTheFirstCall) {
-  const ReplyFormat shape{.calls = &formats.granite, .ends_with_first_call = true};
+  const ReplyFormat reply_format{.calls = &formats.granite, .ends_with_first_call = true};
   const std::string text = R"(<|tool_call|>[{"name": "f"}, {"name": "g"}] Done.)";
-  expect_reply(shape, text, {.calls = {{0, "f", "{}"}}});
-  ReplyParser parser(shape);
+  expect_reply(reply_format, text, {.calls = {{0, "f", "{}"}}});
+  ReplyParser parser(reply_format);
   parser.push(text);
   EXPECT_TRUE(parser.has_ended());
 }
 
 TEST(ReplyParser, AJsonAnswerMayQuoteACall) {
-  const ReplyFormat shape{.calls = &formats.deepseek_v31, .calls_exclude_content = true};
+  const ReplyFormat reply_format{.calls = &formats.deepseek_v31, .calls_exclude_content = true};
   const std::string call = "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{}<｜tool▁call▁end｜>";
-  expect_content(shape, fmt::format(R"(["{}"])", call));
-  expect_reply(shape, call, {.calls = {{0, "f", "{}"}}});
+  expect_content(reply_format, fmt::format(R"(["{}"])", call));
+  expect_reply(reply_format, call, {.calls = {{0, "f", "{}"}}});
 }
 
 TEST(ReplyParser, ArgumentsStreamAsTheyCome) {
@@ -297,9 +298,9 @@ TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
     for (int round = 0; round < 3000; ++round) {
       std::string text;
       for (int count = random() % 14; count > 0; --count) text += words[random() % words.size()];
-      const ReplyFormat shape{static_cast<Reasoning>(random() % 3), format, random() % 4 == 0,
-                              random() % 4 == 0};
-      ASSERT_EQ(parse(shape, bytes_of(text)), parse(shape, {text})) << text;
+      const ReplyFormat reply_format{static_cast<Reasoning>(random() % 3), format, random() % 4 == 0,
+                                     random() % 4 == 0};
+      ASSERT_EQ(parse(reply_format, bytes_of(text)), parse(reply_format, {text})) << text;
     }
   }
 }

@@ -16,7 +16,7 @@ namespace {
 using Logits = std::vector<float>;
 using Tokens = std::vector<TokenId>;
 
-constexpr int kDraws = 10'000;
+constexpr int kSamples = 10'000;
 
 Logits random_logits(int count, float mean, float deviation) {
   std::mt19937 generator(count);
@@ -69,12 +69,12 @@ std::set<TokenId> support(const Logits& logits, const SamplingOptions& options) 
 }
 
 /// Holds each count to five standard deviations, and an impossible outcome to none.
-template <typename Sample>
-testing::AssertionResult is_distributed_as(const std::vector<double>& expected, const Sample& draw_number) {
+template <typename Sampler>
+testing::AssertionResult is_distributed_as(const std::vector<double>& expected, const Sampler& sample_at) {
   std::vector<int> counts(expected.size());
-  for (int number = 0; number < kDraws; ++number) ++counts.at(draw_number(number));
+  for (int number = 0; number < kSamples; ++number) ++counts.at(sample_at(number));
   for (std::size_t id = 0; id < counts.size(); ++id) {
-    const double mean = kDraws * expected[id];
+    const double mean = kSamples * expected[id];
     if (std::abs(counts[id] - mean) > (mean > 0 ? 5 * std::sqrt(mean * (1 - expected[id])) + 1 : 0)) {
       return testing::AssertionFailure()
              << id << " was sampled " << counts[id] << " times, not about " << mean;
@@ -102,7 +102,7 @@ float adjusted(float logit, const SamplingOptions& options, const Tokens& prompt
   return low;
 }
 
-TEST(Sample, FollowsThePlainDistribution) {
+TEST(Sampler, FollowsThePlainDistribution) {
   const std::vector<SamplingOptions> cases = {
       {},
       {.temperature = 0.3F},
@@ -125,7 +125,7 @@ TEST(Sample, FollowsThePlainDistribution) {
   }
 }
 
-TEST(Sample, FollowsTheSameDistributionAcrossBlocksAndTies) {
+TEST(Sampler, FollowsTheSameDistributionAcrossBlocksAndTies) {
   const std::vector<SamplingOptions> cases = {
       {},
       {.temperature = 0.4F},
@@ -147,7 +147,7 @@ TEST(Sample, FollowsTheSameDistributionAcrossBlocksAndTies) {
   }
 }
 
-TEST(Sample, CutsWhatTheMaskLeaves) {
+TEST(Sampler, CutsWhatTheMaskLeaves) {
   const std::vector<std::uint64_t> mask = {0x8000'0000'F0F0'0001, 0, ~std::uint64_t{0},
                                            6};  // and none beyond
   const Logits logits = random_logits(333, 0, 1.5F);
@@ -163,15 +163,15 @@ TEST(Sample, CutsWhatTheMaskLeaves) {
   }
 }
 
-TEST(Sample, IsFreshAtEachPosition) {
+TEST(Sampler, IsFreshAtEachPosition) {
   const Logits logits = random_logits(12, 0, 1);
-  const Tokens tokens(kDraws);
+  const Tokens tokens(kSamples);
   EXPECT_TRUE(is_distributed_as(probabilities(logits, {}), [&](int position) {
     return sample_with(logits, {}, 7, std::span(tokens).first(position));
   }));
 }
 
-TEST(Sample, IsIndependentForNeighbouringSeedsAndPositions) {
+TEST(Sampler, IsIndependentForNeighbouringSeedsAndPositions) {
   const Logits even(4);
   const std::vector<double> pairs(16, 1.0 / 16);
   const Tokens one = {0};
@@ -182,7 +182,7 @@ TEST(Sample, IsIndependentForNeighbouringSeedsAndPositions) {
   }));
 }
 
-TEST(Sample, DependsOnTheSeedAndThePositionAlone) {
+TEST(Sampler, DependsOnTheSeedAndThePositionAlone) {
   const Logits even(1000);
   for (int seed = 0; seed < 20; ++seed) {
     const TokenId as_prompt = sample(
@@ -191,7 +191,7 @@ TEST(Sample, DependsOnTheSeedAndThePositionAlone) {
   }
 }
 
-TEST(Sample, GivesTiesToTheLowerId) {
+TEST(Sampler, GivesTiesToTheLowerId) {
   const Logits logits = {0, 1, 0, 1, 1, 1};
   EXPECT_EQ(greedy(logits, {}), 1);
   EXPECT_EQ(support(logits, {.top_k = 2}), (std::set{1, 3}));
@@ -201,7 +201,7 @@ TEST(Sample, GivesTiesToTheLowerId) {
   EXPECT_EQ(support(logits, {.min_p = 1}), (std::set{1, 3, 4, 5}));
 }
 
-TEST(Sample, KeepsTheBestTokenAtEveryExtreme) {
+TEST(Sampler, KeepsTheBestTokenAtEveryExtreme) {
   const Logits logits = {1, 1.5F, -3};
   for (const SamplingOptions& options : std::vector<SamplingOptions>{
            {.temperature = 1e-44F}, {.top_k = 1}, {.top_p = 0}, {.top_p = 1e-30F}, {.min_p = 1}}) {
@@ -209,7 +209,7 @@ TEST(Sample, KeepsTheBestTokenAtEveryExtreme) {
   }
 }
 
-TEST(Sample, GivesATokenWhateverTheLogits) {
+TEST(Sampler, GivesATokenWhateverTheLogits) {
   EXPECT_EQ(support({-INFINITY, 0, -INFINITY, 0}, {.temperature = 1e30F}), (std::set{1, 3}));
   EXPECT_EQ(support({0, INFINITY, 0}, {}), std::set{1});
   for (const Logits& logits : {Logits{NAN, NAN}, {NAN, 0}, {0, NAN}, {-INFINITY, -INFINITY}}) {
@@ -217,7 +217,7 @@ TEST(Sample, GivesATokenWhateverTheLogits) {
   }
 }
 
-TEST(Sample, PenalisesRepetitionOnceInPromptOrReply) {
+TEST(Sampler, PenalisesRepetitionOnceInPromptOrReply) {
   const SamplingOptions options{.repetition_penalty = 2};
   EXPECT_EQ(adjusted(3, options, {0}, {}), 1.5F);
   EXPECT_EQ(adjusted(3, options, {0, 0}, {0, 0}), 1.5F);
@@ -225,20 +225,20 @@ TEST(Sample, PenalisesRepetitionOnceInPromptOrReply) {
   EXPECT_EQ(adjusted(3, options, {2}, {2}), 3);
 }
 
-TEST(Sample, PenalisesPresenceAndFrequencyInTheReplyOnly) {
+TEST(Sampler, PenalisesPresenceAndFrequencyInTheReplyOnly) {
   EXPECT_EQ(adjusted(3, {.presence_penalty = 0.5F}, {0}, {0, 2, 0}), 2.5F);
   EXPECT_EQ(adjusted(3, {.frequency_penalty = 0.5F}, {0}, {0, 2, 0}), 2);
   EXPECT_EQ(adjusted(3, {.presence_penalty = -2, .frequency_penalty = 0.25F}, {2}, {0, 0, 0}), 4.25F);
   EXPECT_EQ(adjusted(3, {.presence_penalty = 2, .frequency_penalty = 2}, {0, 0}, {2}), 3);
 }
 
-TEST(Sample, AddsTheBiasBeforeThePenaltiesAndTheCuts) {
+TEST(Sampler, AddsTheBiasBeforeThePenaltiesAndTheCuts) {
   EXPECT_EQ(adjusted(3, {.repetition_penalty = 2, .presence_penalty = 1, .logit_bias = {{0, 5}}}, {2}, {0}),
             3);
   EXPECT_EQ(support({0, 9, 1}, {.top_k = 1, .logit_bias = {{1, -100}}}), std::set{2});
 }
 
-TEST(Sample, HoldsBackStopTokensUntilMinTokens) {
+TEST(Sampler, HoldsBackStopTokensUntilMinTokens) {
   for (const float temperature : {0.0F, 1.0F}) {
     const GenerationRequest request{.prompt = {2, 2, 2},
                                     .min_tokens = 2,

@@ -10,7 +10,7 @@
 namespace cleave::scheduler {
 namespace {
 
-using Slices = std::vector<Scheduler::Slice>;
+using Slices = std::vector<Scheduler::ScheduledTokens>;
 using Sizes = std::vector<std::vector<int>>;
 
 Slices step_of(const std::vector<int>& requests) {
@@ -24,7 +24,7 @@ Sizes split(const std::vector<int>& requests, int ubatches, MicroBatchSplit how)
   Sizes sizes;
   for (const Slices& ubatch : split_step(step_of(requests), ubatches, how)) {
     sizes.emplace_back();
-    for (const Scheduler::Slice& slice : ubatch) sizes.back().push_back(slice.tokens);
+    for (const Scheduler::ScheduledTokens& slice : ubatch) sizes.back().push_back(slice.tokens);
   }
   return sizes;
 }
@@ -42,7 +42,7 @@ TEST(SplitStep, CutsInsideARequestAndKeepsItsPositionsAndPages) {
   const cache::SequenceBlocks blocks;
   const auto ubatches = split_step(Slices{{4, 10, 105, &blocks}}, 2, MicroBatchSplit::token);
   ASSERT_EQ(ubatches.size(), 2U);
-  const auto fields = [](const Scheduler::Slice& slice) {
+  const auto fields = [](const Scheduler::ScheduledTokens& slice) {
     return std::tuple(slice.id, slice.first_position, slice.tokens, slice.blocks);
   };
   EXPECT_TRUE(fields(ubatches[0].at(0)) == fields({4, 10, 53, &blocks}));
@@ -87,7 +87,7 @@ using TokenPlaces = std::vector<std::pair<SequenceId, int>>;
 TokenPlaces tokens_of(const std::vector<Slices>& ubatches) {
   TokenPlaces tokens;
   for (const Slices& ubatch : ubatches) {
-    for (const Scheduler::Slice& slice : ubatch) {
+    for (const Scheduler::ScheduledTokens& slice : ubatch) {
       for (int i = 0; i < slice.tokens; ++i) tokens.emplace_back(slice.id, slice.first_position + i);
     }
   }
@@ -115,7 +115,7 @@ TEST(SplitStep, KeepsEveryTokenInOrderForAnyNumberOfMicroBatches) {
     ASSERT_EQ(by_request.size(), std::min<std::size_t>(wanted, step.size()));
     for (const Slices& ubatch : by_request) {
       ASSERT_FALSE(ubatch.empty());
-      for (const Scheduler::Slice& slice : ubatch) ASSERT_EQ(slice.tokens, requests[slice.id]);
+      for (const Scheduler::ScheduledTokens& slice : ubatch) ASSERT_EQ(slice.tokens, requests[slice.id]);
     }
   }
 }

@@ -178,19 +178,19 @@ class CacheAudit {
     scheduler_.remove(id);
   }
 
-  std::uint64_t& place_of(const Scheduler::Slice& slice, int position) {
+  std::uint64_t& place_of(const Scheduler::ScheduledTokens& slice, int position) {
     const auto [page, offset] = std::div(position, capacity_.page_tokens);
     return places_.at(slice.blocks->pages.at(page) * capacity_.page_tokens + offset);
   }
 
   void step() {
-    const std::vector<Scheduler::Slice> slices = scheduler_.schedule();
+    const std::vector<Scheduler::ScheduledTokens> slices = scheduler_.schedule();
     ASSERT_EQ(slices.empty(), live_.empty());
     if (slices.empty()) return;
     ASSERT_LE(std::ssize(slices), limits_.sequences);
 
     int tokens = 0;
-    for (const Scheduler::Slice& slice : slices) {
+    for (const Scheduler::ScheduledTokens& slice : slices) {
       const cache::SequenceBlocks& blocks = *slice.blocks;
       if (blocks.state_slot && blocks.resumes_from)
         state_slots_.at(*blocks.state_slot) = state_slots_.at(*blocks.resumes_from);
@@ -198,12 +198,12 @@ class CacheAudit {
       tokens += slice.tokens;
     }
     ASSERT_LE(tokens, limits_.tokens);
-    for (const Scheduler::Slice& slice : slices) ASSERT_NO_FATAL_FAILURE(write(slice));
-    for (const Scheduler::Slice& slice : slices) read(slice);
-    for (const Scheduler::Slice& slice : slices) sample(slice.id);
+    for (const Scheduler::ScheduledTokens& slice : slices) ASSERT_NO_FATAL_FAILURE(write(slice));
+    for (const Scheduler::ScheduledTokens& slice : slices) read(slice);
+    for (const Scheduler::ScheduledTokens& slice : slices) sample(slice.id);
   }
 
-  void write(const Scheduler::Slice& slice) {
+  void write(const Scheduler::ScheduledTokens& slice) {
     Request& request = live_.at(slice.id);
     const int end = slice.first_position + slice.tokens;
     ASSERT_TRUE(slice.tokens > 0 && slice.first_position <= request.next_output && end <= request.tokens());
@@ -221,7 +221,7 @@ class CacheAudit {
     }
   }
 
-  void read(const Scheduler::Slice& slice) {
+  void read(const Scheduler::ScheduledTokens& slice) {
     for (int at = 0; at < slice.first_position + slice.tokens; ++at) {
       ASSERT_EQ(place_of(slice, at), live_.at(slice.id).digests[at]);
     }

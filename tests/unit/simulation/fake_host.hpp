@@ -58,7 +58,7 @@ class FakeHost {
 
   std::list<Process> processes_;  // dead ones too, as events point to them
   std::map<protocol::RankId, Process*> assigned_;
-  std::multimap<int, Process*> spares_;  // by part
+  std::multimap<int, Process*> spares_;  // by partition
   std::map<const Process*, std::vector<protocol::Report>> introductions_;
 };
 

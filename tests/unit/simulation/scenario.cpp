@@ -40,7 +40,7 @@ constexpr const char* kCompressedModel = R"({
 })";
 constexpr int kContextPages = 3;
 
-protocol::Settings draw_settings(Dice& dice, const models::ModelShape& shape, const Device& device) {
+protocol::Settings random_settings(Dice& dice, const models::ModelShape& shape, const Device& device) {
   protocol::Settings settings;
   settings.numerics = {
       dice.pick({DType::bfloat16, DType::float16, DType::float32}),
@@ -64,8 +64,8 @@ protocol::Settings draw_settings(Dice& dice, const models::ModelShape& shape, co
   return settings;
 }
 
-std::int64_t draw_slot_bytes(Dice& dice, const models::ModelShape& shape,
-                             const protocol::Settings& settings) {
+std::int64_t random_slot_bytes(Dice& dice, const models::ModelShape& shape,
+                               const protocol::Settings& settings) {
   const std::int64_t per_token =
       std::ranges::max(shape.layers, {}, &placement::ExpertLayer::all_routes_per_token)
           .all_routes_per_token();
@@ -77,16 +77,16 @@ std::int64_t draw_slot_bytes(Dice& dice, const models::ModelShape& shape,
 
 /// Many end just short of a page's edge, so that the reply needs a page that may have to be taken from
 /// another.
-int draw_prompt_length(Dice& dice, int page_tokens) {
+int random_prompt_length(Dice& dice, int page_tokens) {
   if (dice.one_in(2)) return dice.magnitude(6);
   const int edge = page_tokens * dice.pick({1, 1, 1, 1, 2, kContextPages});
   return std::min(edge + dice.between(-6, 1), kContextPages * page_tokens);
 }
 
-GenerationRequest draw_request(Dice& dice, const models::ModelShape& shape) {
+GenerationRequest random_request(Dice& dice, const models::ModelShape& shape) {
   const int vocab_size = shape.vocab_size;
   GenerationRequest request;
-  request.prompt.resize(draw_prompt_length(dice, shape.cache.page_tokens));
+  request.prompt.resize(random_prompt_length(dice, shape.cache.page_tokens));
   const int common_tokens =
       dice.pick({0, 1, 2, kContextPages}) * shape.cache.page_tokens + dice.between(-1, 1);
   for (int at = 0; TokenId & token : request.prompt) {
@@ -106,7 +106,7 @@ GenerationRequest draw_request(Dice& dice, const models::ModelShape& shape) {
 }
 
 /// Leaves the front end all the ranks, or some of the replicas.
-std::vector<Guest> draw_hosts(Dice& dice, planning::ClusterOptions& options) {
+std::vector<Guest> random_hosts(Dice& dice, planning::ClusterOptions& options) {
   std::vector<Guest> hosts;
   options.afd_port = 1;
   if (dice.one_in(3)) return hosts;
@@ -136,16 +136,16 @@ Scenario::Scenario(Dice& dice, const Device& device)
       architecture(models::read_architecture(config)),
       checkpoint(checkpoint::make_dummy_checkpoint(config)) {
   const models::ModelShape shape = architecture->shape();
-  const protocol::Settings& settings = plan.settings = draw_settings(dice, shape, device);
+  const protocol::Settings& settings = plan.settings = random_settings(dice, shape, device);
   plan.replicas = dice.pick({1, 1, 2, 2, 3, 4});
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
   plan.shape = architecture->shape(settings.tensor_parallel_size);
   plan.weights =
       models::measure_weights(*architecture, *checkpoint, settings.numerics,
                               {shape.layers, settings.placement_options()}, settings.tensor_parallel_size);
-  hosts = draw_hosts(dice, plan);
+  hosts = random_hosts(dice, plan);
   peer_slot_bytes = dice.pick({256, 1024, 8192});
-  slot_bytes = draw_slot_bytes(dice, shape, settings);
+  slot_bytes = random_slot_bytes(dice, shape, settings);
   unit_cost = dice.pick({1.0, 5e4, 5e5, std::numeric_limits<double>::infinity()});
 
   const int last_arrival = dice.magnitude(dice.pick({12, 18}));
@@ -153,7 +153,7 @@ Scenario::Scenario(Dice& dice, const Device& device)
   // All links are alike here. But one over UCX needs its ranks to listen first, which is a step of its own.
   if (visits.size() % 2 == 0) plan.transport = planning::TransportChoice::ucx;
   for (Visit& visit : visits) {
-    visit = {draw_request(dice, shape), dice.between(0, last_arrival)};
+    visit = {random_request(dice, shape), dice.between(0, last_arrival)};
     if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
   }
   faults = dice.pick({0, 1, 3, 6, 8});
@@ -169,7 +169,8 @@ std::string Scenario::describe() const {
   return fmt::format(
       "{} in {}, quantization {}, int8 wire {}; {} replicas of {} ranks, each expert on {} of {} FFN ranks, "
       "{} more "
-      "hosts, {} stages by {}; slots of {} bytes, units of {}; batches of {} sequences and {} tokens, a "
+      "hosts, {} micro-batches by {}; slots of {} bytes, units of {}; batches of {} sequences and {} tokens, "
+      "a "
       "cache of "
       "{} bytes; {} requests{}, {} faults",
       config.text("model_type", ""), name_of(settings.numerics.dtype),

@@ -127,7 +127,7 @@ void SimulatedCluster::check_nothing_is_left() const {
       const protocol::CacheSize size = leader->cache_size();
       if (leader->cache().free_pages() != size.pages ||
           leader->cache().free_state_slots() != size.state_slots) {
-        throw Error("only {} of {} pages and {} of {} tails came back", leader->cache().free_pages(),
+        throw Error("only {} of {} pages and {} of {} state slots came back", leader->cache().free_pages(),
                     size.pages, leader->cache().free_state_slots(), size.state_slots);
       }
     }

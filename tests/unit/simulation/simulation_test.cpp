@@ -51,8 +51,8 @@ TEST(Simulation, EveryRequestGetsItsSoloBitsWhateverStrikesWhenever) {
   }
 }
 
-// A replacement that overtakes its host's last message, the rows of a recalled request that kill ranks during
-// another's trial, and a first link whose end dies after a stall.
+// A replacement that overtakes its host's last message, the rows of a requeued request that kill ranks during
+// another's isolation, and a first link whose end dies after a stall.
 TEST(Simulation, SurvivesRareRaces) {
   Strikes strikes{};
   for (const std::uint64_t seed : {765, 6244, 8283})
@@ -70,7 +70,7 @@ TEST(Simulation, CatchesPlantedBugs) {
       {Bug::forgets_progress, "failed: request [0-9]+ (departs from its solo run|failed)"},
       {Bug::forgets_to_cancel, "failed: request [0-9]+ had an update after its end"},
       {Bug::forgets_to_close, "failed: (a rank has [0-9]+ links|still waiting)"},
-      {Bug::forgets_to_stop, "failed: (still waiting|two processes were to share seat)"},
+      {Bug::forgets_to_stop, "failed: (still waiting|two processes were to share slot)"},
   };
   Strikes strikes{};
   for (const auto& [bug, symptom] : bugs)

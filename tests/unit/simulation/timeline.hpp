@@ -42,10 +42,10 @@ class Timeline {
   std::int64_t now() const { return now_; }
   void after(int ticks, Event event) { events_.emplace(now_ + ticks, std::move(event)); }
   /// Within `usual_ticks`, but for a rare stall that lets everything else run far ahead.
-  int draw_delay(int usual_ticks) {
+  int random_delay(int usual_ticks) {
     return dice_.between(1, dice_.one_in(100) ? 100 * usual_ticks : usual_ticks);
   }
-  void soon(int usual_ticks, Event event) { after(draw_delay(usual_ticks), std::move(event)); }
+  void soon(int usual_ticks, Event event) { after(random_delay(usual_ticks), std::move(event)); }
 
   /// Heartbeats never stop, so a cluster that is stuck runs into a limit on events.
   void run_until(const char* awaited, const std::function<bool()>& has_come) {
@@ -75,7 +75,7 @@ class Pipe {
   Pipe(Timeline& timeline, int latency) : timeline_(timeline), latency_(latency) {}
 
   void send(Timeline::Event event) {
-    last_arrival_ = std::max(last_arrival_, timeline_.now() + timeline_.draw_delay(latency_));
+    last_arrival_ = std::max(last_arrival_, timeline_.now() + timeline_.random_delay(latency_));
     timeline_.after(static_cast<int>(last_arrival_ - timeline_.now()), std::move(event));
   }
 

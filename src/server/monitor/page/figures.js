@@ -86,8 +86,8 @@ function holdingsCell(rank, status) {
 }
 
 function rankRow(rank, now, before) {
-  const seat = (status) => status.ranks.find(({ role, index }) => role === rank.role && index === rank.index);
-  const perSecond = (key) => rate(now, before, (status) => (seat(status) ?? rank).activity[key]);
+  const sameRank = (status) => status.ranks.find(({ role, index }) => role === rank.role && index === rank.index);
+  const perSecond = (key) => rate(now, before, (status) => (sameRank(status) ?? rank).activity[key]);
   const busy = Math.min(perSecond("busy_seconds"), 1);
   const state = element("span", "state", rank.state);
   state.dataset.state = rank.state;

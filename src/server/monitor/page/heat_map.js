@@ -5,7 +5,7 @@
 
 const MAP_MARGIN = { left: 46, top: 18 };
 const RECENT_HALF_LIFE_SECONDS = 10;
-const MOST_SHARES = 4;
+const MAX_SHARES = 4;
 
 const loads = { all: [], recent: [] };
 let mapLayout = null;
@@ -22,7 +22,7 @@ function drawRamp() {
   ramp.fillRect(0, 0, width, 1);
   const pixels = ramp.getImageData(0, 0, width, 1).data;
   const colors = Array.from({ length: width }, (_, x) => `rgb(${pixels.subarray(4 * x, 4 * x + 3).join()})`);
-  return (shares) => colors[Math.round((width - 1) * Math.sqrt(Math.min(shares / MOST_SHARES, 1)))];
+  return (shares) => colors[Math.round((width - 1) * Math.sqrt(Math.min(shares / MAX_SHARES, 1)))];
 }
 
 /** The layers that have experts, with each expert's load in even shares. */
