@@ -8,7 +8,7 @@ namespace cleave::control {
 namespace {
 
 /// Any replica may take a request. FFN ranks stand in for each other if they hold the same experts.
-bool can_replace(const RankSlot& first, const RankSlot& second, const protocol::Settings& settings) {
+bool can_replace(const RankSlot& first, const RankSlot& second, const Settings& settings) {
   if (first.role != second.role) return false;
   return !first.is_ffn() || first.partition == second.partition || settings.expert_copies > 1 ||
          settings.shared_experts_on_ffn;
@@ -51,8 +51,7 @@ void check_common_isa(HostId host, const Membership& membership) {
     throw Error(
         "{} rank {} has been computed with {} kernels, which this host cannot run, and others would "
         "change the bits; to use this host, start the cluster again with CLEAVE_ISA={} on every machine",
-        word_for(slot.role), slot.index, set,
-        fastest_common_set([](const RankSlot& /*slot*/) { return true; }, membership));
+        word_for(slot.role), slot.index, set, fastest_common_set(any_slot, membership));
   }
 }
 

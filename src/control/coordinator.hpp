@@ -110,7 +110,7 @@ class Coordinator {
   Readiness readiness_;
   WeightLedger weights_;
 
-  std::optional<protocol::Settings> settings_;  // once deployed
+  std::optional<Settings> settings_;  // once deployed
   std::vector<JoinRequest> pending_joins_;
   std::vector<Replica> replicas_;
   protocol::CacheSize cache_size_;

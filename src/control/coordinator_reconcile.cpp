@@ -34,8 +34,6 @@ std::string advice_for(const LinkManager::Fault& fault) {
   return fault.transport == protocol::Transport::tls ? ports : ports + ", or choose with UCX_NET_DEVICES";
 }
 
-bool any_slot(const RankSlot& /*slot*/) { return true; }
-
 }  // namespace
 
 void Coordinator::advance() {

@@ -175,8 +175,8 @@ placement::Placement place_experts(const ClusterPlan& plan, const Membership& me
 
 }  // namespace
 
-protocol::Settings deploy(const ClusterPlan& plan, Membership& membership) {
-  protocol::Settings settings = plan.settings;
+Settings deploy(const ClusterPlan& plan, Membership& membership) {
+  Settings settings = plan.settings;
   membership.set_placement(place_experts(plan, membership));
   assign_gpus(plan, membership);
   choose_common_isa(plan, membership);
@@ -193,7 +193,7 @@ protocol::Settings deploy(const ClusterPlan& plan, Membership& membership) {
     for (const Demand& demand : *demands) needs.push_back(demand.memory);
   }
   const auto need_beside = [&](const RankSlot& slot) {
-    return need_on_gpu(slot, *slot.gpu, plan, membership, [](const RankSlot& /*slot*/) { return true; });
+    return need_on_gpu(slot, *slot.gpu, plan, membership, any_slot);
   };
   // For each rank, since hosts that share a GPU may have seen different amounts of it free.
   for (const RankSlot& slot : membership.slots()) {
@@ -213,7 +213,7 @@ protocol::Settings deploy(const ClusterPlan& plan, Membership& membership) {
   return settings;
 }
 
-void deploy_late_host(HostId host, const ClusterPlan& plan, const protocol::Settings& settings,
+void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& settings,
                       Membership& membership) {
   assign_gpus(plan, membership);
   check_common_isa(host, membership);
@@ -234,8 +234,8 @@ void deploy_late_host(HostId host, const ClusterPlan& plan, const protocol::Sett
     planning::check_memory(plan, membership.placement(), demand.memory, settings);
 }
 
-protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan,
-                                   const protocol::Settings& settings, const Membership& membership) {
+protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan, const Settings& settings,
+                                   const Membership& membership) {
   protocol::Assignment assignment{.id = slot.id,
                                   .role = slot.role,
                                   .shard = slot.shard,

@@ -9,13 +9,12 @@ namespace cleave::control {
 
 /// Decides the placement, the GPUs, the instruction sets and the memory budget, once every planned slot has a
 /// host. Throws if a host cannot run its ranks.
-protocol::Settings deploy(const ClusterPlan& plan, Membership& membership);
+Settings deploy(const ClusterPlan& plan, Membership& membership);
 
 /// For a host that joins after that: assigns its GPUs, and throws unless it can run its ranks.
-void deploy_late_host(HostId host, const ClusterPlan& plan, const protocol::Settings& settings,
-                      Membership& membership);
+void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& settings, Membership& membership);
 
-protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan,
-                                   const protocol::Settings& settings, const Membership& membership);
+protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan, const Settings& settings,
+                                   const Membership& membership);
 
 }  // namespace cleave::control

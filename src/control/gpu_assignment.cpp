@@ -16,7 +16,7 @@ void assign_gpus(const ClusterPlan& plan, Membership& membership) {
     return std::ranges::count_if(membership.slots(),
                                  [&](const RankSlot& slot) { return is_on(slot, gpu, membership); });
   };
-  for (const protocol::Role role : {protocol::Role::attention, protocol::Role::ffn}) {
+  for (const Role role : {Role::attention, Role::ffn}) {
     for (const RankSlot& slot : membership.slots()) {
       if (slot.role != role || !plan.is_on_gpu(role) || !slot.host || slot.gpu) continue;
       const std::vector<GpuFacts>& gpus = membership.host_of(slot).gpus;

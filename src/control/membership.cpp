@@ -8,8 +8,6 @@
 namespace cleave::control {
 namespace {
 
-using protocol::Role;
-
 constexpr int kMaxAddedRanks = 1024;
 
 /// "0-3, 6".

@@ -9,6 +9,7 @@
 namespace cleave::control {
 
 using planning::ClusterPlan;
+using protocol::Settings;
 
 /// Which host has which rank, and the state of each rank's process. It alone changes those records, and only
 /// `transition` changes a state. It decides nothing about time: its callers pass `now`.
@@ -24,7 +25,7 @@ class Membership {
   void admit(HostId id, Host host, const protocol::Offer& offer);
   void set_machine(HostId id, HostId machine) { hosts_.at(id).machine = machine; }
   void set_own_ip(std::string ip) { hosts_.at(kOwnHost).ip = std::move(ip); }
-  void release(HostId id);
+  void release(HostId id, const std::string& cause);
   /// A rank's silence counts only while its host is heard, so a cut cable is not taken for a stuck rank.
   void record_host_message(HostId id, double now);
   void record_echo(HostId id, double sent_at);
@@ -53,7 +54,6 @@ class Membership {
   void record_connected(protocol::RankId id, double now) { slots_[id].process.connected_at = now; }
   /// Counts a crash toward the backoff and the --max-restarts of the rank's restart group.
   void record_crash(protocol::RankId id, double now);
-  void record_host_loss(HostId id, const std::string& cause);
   /// For when the crashes so far have been traced to a request.
   void reset_backoffs();
   /// Opens the slot for another host.
@@ -63,9 +63,9 @@ class Membership {
 
   const std::map<HostId, Host>& hosts() const { return hosts_; }
   std::span<const RankSlot> slots() const { return slots_; }  // by RankId
-  int vacancies(protocol::Role role) const;
+  int vacancies(Role role) const;
   /// Whether every planned slot has a host.
-  bool is_full() const { return vacancies(protocol::Role::ffn) + vacancies(protocol::Role::attention) == 0; }
+  bool is_full() const { return vacancies(Role::ffn) + vacancies(Role::attention) == 0; }
   bool has_slots(HostId host) const { return std::ranges::count(slots_, host, &RankSlot::host) > 0; }
   int replicas() const { return plan_.replicas; }
   int replica_of(const RankSlot& slot) const { return slot.index / shards(); }
@@ -113,7 +113,7 @@ class Membership {
   int shards() const { return plan_.settings.tensor_parallel_size; }
   RankProcess& transition(protocol::RankId id, RankEvent event);
   void vacate(RankSlot& slot);
-  void fill(HostId host, protocol::Role role, int ranks);
+  void fill(HostId host, Role role, int ranks);
   void assign_ffn_ranks(HostId host, const protocol::Offer& offer);
   int choose_partition(const Host& host) const;
   void assign_ffn_rank(HostId host, int partition);
@@ -127,6 +127,6 @@ class Membership {
   std::map<std::vector<int>, int> holder_sets_;
 };
 
-const char* word_for(protocol::Role role);
+const char* word_for(Role role);
 
 }  // namespace cleave::control

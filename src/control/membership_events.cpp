@@ -82,15 +82,11 @@ void Membership::give_up(protocol::RankId id) {
   slots_[id].is_given_up = true;
 }
 
-void Membership::record_host_loss(HostId id, const std::string& cause) {
+void Membership::release(HostId id, const std::string& cause) {
   for (RankSlot& slot : slots_) {
-    if (slot.host == id && slot.starts > 0) slot.last_loss = cause;
-  }
-}
-
-void Membership::release(HostId id) {
-  for (RankSlot& slot : slots_) {
-    if (slot.host == id) vacate(slot);
+    if (slot.host != id) continue;
+    if (slot.starts > 0) slot.last_loss = cause;
+    vacate(slot);
   }
   hosts_.erase(id);
 }

@@ -1,16 +1,18 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "control/restart_backoff.hpp"
 #include "protocol/host_messages.hpp"
 
 // The records that Membership keeps. Times are seconds on the coordinator's clock.
 namespace cleave::control {
+
+using protocol::Role;
 
 /// A host is one `cleave serve` with its ranks. A machine may run several. One that rejoins is a new host.
 using HostId = int;
@@ -78,10 +80,38 @@ struct RankProcess {
   std::string kill_cause;
 };
 
+/// Exponential backoff for the restarts of one rank, and the count that --max-restarts limits.
+class RestartBackoff {
+ public:
+  /// `has_served` if it got any work done.
+  void record_loss(double now, double seconds_in_service, bool has_served) {
+    constexpr double kLongLifeSeconds = 10;
+    constexpr double kFirstBackoffSeconds = 0.1;
+    constexpr double kMaxBackoffSeconds = 5;
+    const bool was_long_lived = seconds_in_service >= kLongLifeSeconds;
+    short_lives_ = was_long_lived ? 1 : short_lives_ + 1;
+    crashes_ = was_long_lived || has_served ? 1 : crashes_ + 1;
+    const double backoff =
+        short_lives_ == 1 ? 0 : std::ldexp(kFirstBackoffSeconds, std::min(short_lives_, 64) - 2);
+    due_at_ = now + std::min(backoff, kMaxBackoffSeconds);
+  }
+
+  /// The losses so far have been traced to a request.
+  void reset_backoff() { crashes_ = 0; }
+
+  double due_at() const { return due_at_; }
+  bool exceeds(int max_restarts) const { return crashes_ > max_restarts; }
+
+ private:
+  int short_lives_ = 0;
+  int crashes_ = 0;  // in a row, with no work done in between
+  double due_at_ = 0;
+};
+
 /// A rank's place in the layout, which outlasts its processes and its hosts.
 struct RankSlot {
   protocol::RankId id = 0;
-  protocol::Role role = protocol::Role::ffn;
+  Role role = Role::ffn;
   int index = 0;          // among its role; a replica's ranks are consecutive
   int shard = 0;          // of an attention rank; shard 0 leads its replica
   int partition = 0;      // of an FFN rank
@@ -98,12 +128,13 @@ struct RankSlot {
   std::string last_loss;  // why its last process ended
   Activity activity;
 
-  bool is_ffn() const { return role == protocol::Role::ffn; }
+  bool is_ffn() const { return role == Role::ffn; }
   bool is_leader() const { return !is_ffn() && shard == 0; }
   bool is_loaded() const { return process.state == RankState::loaded; }
   bool is_running() const { return next_state(process.state, RankEvent::killed).has_value(); }
 };
 
 using SlotFilter = std::function<bool(const RankSlot&)>;
+inline bool any_slot(const RankSlot& /*slot*/) { return true; }
 
 }  // namespace cleave::control

@@ -7,7 +7,7 @@
 
 namespace cleave::control {
 
-void RankSupervisor::reconcile(const protocol::Settings& settings) {
+void RankSupervisor::reconcile(const Settings& settings) {
   const auto is_absent = [](const RankSlot& slot) { return slot.process.state == RankState::absent; };
   for (const RankSlot& first : membership_.slots()) {
     const std::span<const RankSlot> group = membership_.restart_group(first);
@@ -82,7 +82,6 @@ void RankSupervisor::on_exit(const RankSlot& slot, const std::string& how) {
 }
 
 void RankSupervisor::on_host_lost(HostId host, const std::string& cause, Blame blame) {
-  membership_.record_host_loss(host, cause);
   std::vector<const RankSlot*> running;
   for (const RankSlot& slot : membership_.slots()) {
     if (slot.host == host && slot.is_running()) running.push_back(&slot);
@@ -95,7 +94,7 @@ void RankSupervisor::on_host_lost(HostId host, const std::string& cause, Blame b
   }
   const std::string name = membership_.name_of(host);
   // Release comes first, so that nothing is sent to a rank that may yet serve another front end.
-  membership_.release(host);
+  membership_.release(host, cause);
   for (const RankSlot* slot : running) remove_from_service(*slot);
   restart_replicas(to_restart, name);
   timers_.reconcile_soon();

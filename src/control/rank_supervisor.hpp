@@ -25,7 +25,7 @@ class RankSupervisor {
         requests_(requests) {}
 
   /// Starts the ranks whose backoff has ended, and gives up those that have crashed too often.
-  void reconcile(const protocol::Settings& settings);
+  void reconcile(const Settings& settings);
   /// Takes a rank and its restart group out of service, and has them killed. With no `cause`, its exit status
   /// will be the cause.
   void kill(const RankSlot& slot, std::string cause, Blame blame);

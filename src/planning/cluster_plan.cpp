@@ -16,7 +16,7 @@ namespace {
 
 void check_window(const ClusterPlan& plan) {
   const exchange::wire::Format format = protocol::wire_format(plan.settings.numerics, plan.shape.hidden_size);
-  for (const placement::ExpertLayer& layer : plan.shape.layers) {
+  for (const ExpertLayer& layer : plan.shape.layers) {
     const std::int64_t least =
         transport::window_bytes_for(exchange::wire::slot_bytes_for(format, layer.all_routes_per_token()));
     if (plan.settings.ffn_ranks > 0 && !layer.stays_on_attention && plan.window_bytes < least) {
@@ -26,7 +26,7 @@ void check_window(const ClusterPlan& plan) {
   }
 }
 
-void check_tensor_parallel_size(int size, const models::ModelShape& shape) {
+void check_tensor_parallel_size(int size, const ModelShape& shape) {
   if (std::ranges::count(shape.tensor_parallel_sizes, size) > 0) return;
   throw Error("--tensor-parallel-size is {}, but this model's heads allow only {}", size,
               fmt::join(shape.tensor_parallel_sizes, ", "));
@@ -69,8 +69,7 @@ void colocate_on_lone_gpu(ClusterPlan& plan) {
 void fit_window_to_gpus(ClusterPlan& plan) {
   if (!plan.uses_gpus()) return;
   int routes = 1;
-  for (const placement::ExpertLayer& layer : plan.shape.layers)
-    routes = std::max(routes, layer.all_routes_per_token());
+  for (const ExpertLayer& layer : plan.shape.layers) routes = std::max(routes, layer.all_routes_per_token());
   const std::int64_t tokens = step_tokens(plan.settings, plan.shape);
   const exchange::wire::Format format = protocol::wire_format(plan.settings.numerics, plan.shape.hidden_size);
   plan.window_bytes =
@@ -80,8 +79,7 @@ void fit_window_to_gpus(ClusterPlan& plan) {
 
 /// A first check, as if all the GPUs were one and each rank had one thread. Deployment knows the hosts, and
 /// checks again.
-void check_own_memory(const ClusterPlan& plan, const placement::Placement& placement,
-                      std::int64_t free_memory_bytes) {
+void check_own_memory(const ClusterPlan& plan, const Placement& placement, std::int64_t free_memory_bytes) {
   using protocol::Role;
   MemoryNeed ram{free_memory_bytes, kFrontEndBytes};
   MemoryNeed gpus{.is_gpu = true, .place = plan.gpus.size() > 1 ? " on the GPUs" : " on the GPU"};
@@ -153,7 +151,7 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
   }
   colocate_on_lone_gpu(plan);
   const Settings& settings = plan.settings;
-  const placement::Placement placement(plan.shape.layers, settings.placement_options());
+  const Placement placement(plan.shape.layers, settings.placement_options());
   plan.weights = models::measure_weights(*architecture, *settings.model.open_checkpoint(config),
                                          settings.numerics, placement, shards);
   fit_window_to_gpus(plan);

@@ -11,6 +11,9 @@
 
 namespace cleave::planning {
 
+using models::ModelShape;
+using placement::ExpertLayer;
+using placement::Placement;
 using protocol::Settings;
 
 /// Which ranks a command starts on its own machine.
@@ -78,7 +81,7 @@ struct ClusterOptions {
 
 /// Options that have been checked against the model.
 struct ClusterPlan : ClusterOptions {
-  models::ModelShape shape;
+  ModelShape shape;
   models::WeightBytes weights;
 
   /// Over all ranks.

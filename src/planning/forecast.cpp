@@ -29,8 +29,9 @@ Sizes limits_for(const Sizes& rooms, std::int64_t expert_bytes) {
   return limits;
 }
 
-Forecast fit_machines(const ModelSizes& model, const ClusterOptions& options, const Question& question) {
+Forecast fit_machines(const ModelSizes& model, ClusterOptions options, const Question& question) {
   const int machines = static_cast<int>(question.machines.size());
+  options.settings.ffn_ranks = machines;
   Sizes limits(machines);
   Forecast forecast{{model, options, limits}};
   Sizes rooms;

@@ -6,29 +6,20 @@
 #include "placement/shares.hpp"
 
 namespace cleave::planning {
-namespace {
-
-ClusterOptions with_ffn_ranks(ClusterOptions options, std::size_t ffn_ranks) {
-  options.settings.ffn_ranks = static_cast<int>(ffn_ranks);
-  return options;
-}
-
-}  // namespace
 
 ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions options, const Device& device) {
   const Settings& settings = options.settings;
   options.settings.model.dummy_weights = true;
   options.local_ranks.reset();
   const ClusterPlan plan = plan_cluster(options, config, std::numeric_limits<std::int64_t>::max());
-  const models::ModelShape& shape = plan.shape;
+  const ModelShape& shape = plan.shape;
   ModelSizes sizes{.shape = shape,
                    .shard_bytes = plan.weights.of_shard,
                    .expert_bytes = plan.weights.of_expert,
                    .page_bytes = shape.cache.page_bytes(device, settings.numerics.dtype),
                    .state_bytes = shape.cache.state_bytes(settings.numerics.dtype)};
-  const std::int64_t own_experts = placement::Placement(shape.layers, settings.placement_options())
-                                       .bytes_by_holder(sizes.expert_bytes)
-                                       .back();
+  const std::int64_t own_experts =
+      Placement(shape.layers, settings.placement_options()).bytes_by_holder(sizes.expert_bytes).back();
   for (std::int64_t& bytes : sizes.shard_bytes) bytes -= own_experts;
 
   const StoredMatrix table = checkpoint::make_dummy_checkpoint(config)->weight(
@@ -40,7 +31,7 @@ ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions option
 Layout::Layout(const ModelSizes& model, ClusterOptions options,
                const std::vector<std::int64_t>& expert_limits)
     : model_(&model),
-      options_(with_ffn_ranks(std::move(options), expert_limits.size())),
+      options_(std::move(options)),
       placement_(placement::place_within(expert_limits, model.shape.layers, model.expert_bytes,
                                          settings().placement_options())),
       loads_(holder_loads(model.shape.layers, placement_, ExpertLoad::even)),

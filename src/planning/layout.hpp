@@ -15,7 +15,7 @@ struct Workload {
 
 /// What a config says of the size of its model.
 struct ModelSizes {
-  models::ModelShape shape;               // of one attention rank
+  ModelShape shape;                       // of one attention rank
   std::vector<std::int64_t> shard_bytes;  // the weights of each rank of a replica, less its experts
   std::int64_t embedding_bytes = 0;
   placement::ExpertBytes expert_bytes;
@@ -52,7 +52,7 @@ class Layout {
  private:
   const ModelSizes* model_;
   ClusterOptions options_;
-  placement::Placement placement_;
+  Placement placement_;
   HolderLoads loads_;
   std::vector<std::int64_t> expert_bytes_;
   StepMemory step_memory_;

@@ -53,8 +53,8 @@ std::int64_t step_bytes(const StepMemory& step, const MemoryNeed& need) {
 }
 
 /// Whether no prompt can make a step outgrow what the caches leave. By default, they take at most half.
-bool is_safe_step(const ClusterPlan& plan, const placement::Placement& placement,
-                  std::span<const MemoryNeed> needs, const Settings& settings) {
+bool is_safe_step(const ClusterPlan& plan, const Placement& placement, std::span<const MemoryNeed> needs,
+                  const Settings& settings) {
   const StepMemory worst(plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::worst);
   return std::ranges::all_of(needs, [&](const MemoryNeed& need) {
     const std::int64_t spare = spare_bytes(plan, need);
@@ -95,8 +95,8 @@ bool has_residents(const ClusterPlan& plan, const MemoryNeed& need) {
 /// step counts at its worst, with every route to a resident, and twice, since a scratch grows by doubling.
 std::int64_t cache_and_resident_room(const ClusterPlan& plan, const MemoryNeed& need,
                                      const Settings& settings) {
-  const StepMemory step(plan, plan.shape, placement::Placement(plan.shape.layers, {}),
-                        step_tokens(settings, plan.shape), ExpertLoad::worst);
+  const StepMemory step(plan, plan.shape, Placement(plan.shape.layers, {}), step_tokens(settings, plan.shape),
+                        ExpertLoad::worst);
   const std::int64_t spare = spare_bytes(plan, need);
   return (spare - 2 * std::min(step_bytes(step, need), spare)) / std::ssize(need.attention_shards);
 }
@@ -118,7 +118,7 @@ void check_resident_room(const ClusterPlan& plan, const MemoryNeed& need, const 
 }
 
 /// The pages of the longest sequence, and all the state slots that a cache would take before those.
-std::int64_t full_context_bytes(const models::ModelShape& shape, const Settings& settings) {
+std::int64_t full_context_bytes(const ModelShape& shape, const Settings& settings) {
   const int tokens = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   const DType dtype = settings.numerics.dtype;
   return ceil_div<std::int64_t>(tokens, shape.cache.page_tokens) * shape.cache.unpadded_page_bytes(dtype) +
@@ -142,8 +142,8 @@ std::int64_t default_cache_bytes(const ClusterPlan& plan, const MemoryNeed& need
 
 }  // namespace
 
-void fit_to_memory(const ClusterPlan& plan, const placement::Placement& placement,
-                   std::span<const MemoryNeed> needs, Settings& settings) {
+void fit_to_memory(const ClusterPlan& plan, const Placement& placement, std::span<const MemoryNeed> needs,
+                   Settings& settings) {
   int& tokens = settings.batch.tokens;
   while (!plan.is_step_given && tokens > kSmallestChosenStep &&
          !is_safe_step(plan, placement, needs, settings))
@@ -165,7 +165,7 @@ std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need, con
   return std::min(room, plan.gpu_expert_bytes.value_or(room));
 }
 
-void check_memory(const ClusterPlan& plan, const placement::Placement& placement, const MemoryNeed& need,
+void check_memory(const ClusterPlan& plan, const Placement& placement, const MemoryNeed& need,
                   const Settings& settings) {
   cache_room(plan, need, settings,
              {plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::even});

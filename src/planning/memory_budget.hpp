@@ -26,15 +26,15 @@ struct MemoryNeed {
 
 /// Sets the size of a step and of the KV cache, unless the user has, to what fits all of `needs`. Throws if
 /// nothing does.
-void fit_to_memory(const ClusterPlan& plan, const placement::Placement& placement,
-                   std::span<const MemoryNeed> needs, Settings& settings);
+void fit_to_memory(const ClusterPlan& plan, const Placement& placement, std::span<const MemoryNeed> needs,
+                   Settings& settings);
 
 /// What each attention rank of `need` gets for resident experts, beside the step and the KV cache of
 /// `settings`.
 std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings);
 
 /// Throws unless the step and the KV cache of `settings` fit.
-void check_memory(const ClusterPlan& plan, const placement::Placement& placement, const MemoryNeed& need,
+void check_memory(const ClusterPlan& plan, const Placement& placement, const MemoryNeed& need,
                   const Settings& settings);
 
 }  // namespace cleave::planning

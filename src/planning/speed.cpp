@@ -127,7 +127,7 @@ class MicroBatchTimer {
   }
 
   Time shard_time(int shard) const {
-    const models::ModelShape& shape = model_.shape;
+    const ModelShape& shape = model_.shape;
     const bool has_head = shard == 0;
     const std::int64_t unread_bytes = has_head && shape.costs.tied_head ? 0 : model_.embedding_bytes;
     const double multiply_adds = tokens_ * layout_.layers() * shape.attention_parameters / layout_.shards() +
@@ -156,7 +156,7 @@ class MicroBatchTimer {
   }
 
   Time expert_time(int index, int holder, double tokens) const {
-    const placement::ExpertLayer& layer = model_.shape.layers[index];
+    const ExpertLayer& layer = model_.shape.layers[index];
     const HolderLoad& held = layout_.load_of(index, holder);
     const std::vector<std::int64_t>& sizes = model_.expert_bytes[index];
     const double chosen_bytes =

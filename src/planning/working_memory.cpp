@@ -17,8 +17,7 @@ int steps_kept(const Settings& settings, ExpertLoad load) {
 }
 
 /// A transfer is cut into chunks that would fit a slot even if one rank held all their routes.
-double tokens_in_slots(const placement::ExpertLayer& layer, exchange::wire::Format format,
-                       std::int64_t window_bytes) {
+double tokens_in_slots(const ExpertLayer& layer, exchange::wire::Format format, std::int64_t window_bytes) {
   const std::int64_t chunk_tokens =
       exchange::wire::routes_that_fit(format, transport::slot_bytes_in(window_bytes)) /
       layer.all_routes_per_token();
@@ -27,8 +26,8 @@ double tokens_in_slots(const placement::ExpertLayer& layer, exchange::wire::Form
 
 /// An expert's inputs and activations, for one token of each attention rank. A holder runs a whole item at
 /// once, or one expert for the items of all its `peers`.
-double expert_scratch_floats(const placement::ExpertLayer& layer, const HolderLoad& held, int hidden_size,
-                             int peers, ExpertLoad load) {
+double expert_scratch_floats(const ExpertLayer& layer, const HolderLoad& held, int hidden_size, int peers,
+                             ExpertLoad load) {
   const double matrices = 3.0 * std::max(hidden_size, 1);
   const double width = layer.expert_parameters / matrices;
   const double shared_width = layer.shared_parameters / matrices;
@@ -41,7 +40,7 @@ double expert_scratch_floats(const placement::ExpertLayer& layer, const HolderLo
 }
 
 /// The buffers of tensor parallelism: all tokens before attention, and all heads after it.
-double swapped_bytes(const Settings& settings, const models::ModelShape& shape, double own_tokens) {
+double swapped_bytes(const Settings& settings, const ModelShape& shape, double own_tokens) {
   const int shards = settings.tensor_parallel_size;
   if (shards == 1) return 0;
   const double own_of_ubatch = own_tokens / std::max(settings.ubatches, 1);
@@ -53,13 +52,13 @@ double swapped_bytes(const Settings& settings, const models::ModelShape& shape, 
 
 }  // namespace
 
-int step_tokens(const Settings& settings, const models::ModelShape& shape) {
+int step_tokens(const Settings& settings, const ModelShape& shape) {
   const std::int64_t longest = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   return static_cast<int>(std::min<std::int64_t>(settings.batch.tokens, settings.batch.sequences * longest));
 }
 
-StepMemory::StepMemory(const ClusterOptions& options, const models::ModelShape& shape,
-                       const placement::Placement& placement, int tokens, ExpertLoad load)
+StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, const Placement& placement,
+                       int tokens, ExpertLoad load)
     : expert_scratch_(placement.ffn_ranks() + 1), slots_(placement.ffn_ranks() + 1) {
   const Settings& settings = options.settings;
   const exchange::wire::Format format = protocol::wire_format(settings.numerics, shape.hidden_size);
@@ -68,7 +67,7 @@ StepMemory::StepMemory(const ClusterOptions& options, const models::ModelShape& 
 
   const HolderLoads loads = holder_loads(shape.layers, placement, load);
   for (int index = 0; index < placement.layers(); ++index) {
-    const placement::ExpertLayer& layer = shape.layers[index];
+    const ExpertLayer& layer = shape.layers[index];
     const double under_way = placement.holds(placement.attention_holder(), index, 0)
                                  ? own_tokens
                                  : std::min(own_tokens, tokens_in_slots(layer, format, options.window_bytes));

@@ -18,13 +18,13 @@ constexpr std::int64_t kFrontEndBytes = 64 * kMiB;
 constexpr std::int64_t process_bytes(int threads) { return (14 + 2 * std::max(threads, 1)) * kMiB; }
 
 /// The most tokens that a step can have.
-int step_tokens(const Settings& settings, const models::ModelShape& shape);
+int step_tokens(const Settings& settings, const ModelShape& shape);
 
 /// The bytes that full steps touch, and that then stay resident.
 class StepMemory {
  public:
-  StepMemory(const ClusterOptions& options, const models::ModelShape& shape,
-             const placement::Placement& placement, int tokens, ExpertLoad load);
+  StepMemory(const ClusterOptions& options, const ModelShape& shape, const Placement& placement, int tokens,
+             ExpertLoad load);
 
   /// Its scratch, its own experts' scratch, and its half of the windows within its replica.
   double of_attention_rank(int shard) const { return attention_ + (shard == 0 ? logits_ : 0); }

@@ -204,15 +204,13 @@ void check_chunk(const StepPlan::Chunk& chunk, int vocab_size, const cache::Cach
   }
 }
 
-void check_any(const auto& message) {
-  std::visit([](const auto& kind) { check_fields(kind); }, message);
-}
+constexpr auto kCheckKind = [](const auto& kind) { check_fields(kind); };
 
 }  // namespace
 
-void check(const Command& command) { check_any(command); }
-void check(const Report& report) { check_any(report); }
-void check(const HostMessage& message) { check_any(message); }
+void check(const Command& command) { std::visit(kCheckKind, command); }
+void check(const Report& report) { std::visit(kCheckKind, report); }
+void check(const HostMessage& message) { std::visit(kCheckKind, message); }
 
 void check(const StepPlan& plan, int vocab_size, const cache::CacheCapacity& cache) {
   require(!plan.ubatches.empty(), "step");

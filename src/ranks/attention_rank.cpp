@@ -20,8 +20,7 @@ std::string describe_overflow(int position, DType dtype) {
 
 }  // namespace
 
-AttentionRank::AttentionRank(const models::Architecture& architecture,
-                             const checkpoint::Checkpoint& checkpoint, Device& device,
+AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                              const protocol::Assignment& assignment, RankIo io)
     : Rank(io, device, architecture.shape().layers, assignment.placement),
       device_(device),
@@ -34,7 +33,7 @@ AttentionRank::AttentionRank(const models::Architecture& architecture,
 bool AttentionRank::work() {
   if (!runner_.is_running()) {
     handle_commands();  // only between steps, so that no cancellation frees a page in use
-    const std::vector<scheduler::Scheduler::ScheduledTokens> slices = schedule();
+    const std::vector<ScheduledTokens> slices = schedule();
     if (std::exchange(is_busy_, !slices.empty()) && slices.empty())
       front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
     if (slices.empty()) return runner_.advance();
@@ -88,9 +87,9 @@ void AttentionRank::remove(RequestId id) {
   not_begun_.erase(id);
 }
 
-std::vector<scheduler::Scheduler::ScheduledTokens> AttentionRank::schedule() {
+std::vector<AttentionRank::ScheduledTokens> AttentionRank::schedule() {
   const std::uint64_t preemptions_before = scheduler_.preemptions();
-  std::vector<scheduler::Scheduler::ScheduledTokens> slices = scheduler_.schedule();
+  std::vector<ScheduledTokens> slices = scheduler_.schedule();
   // Each time that the count doubles, so that a long shortage does not fill the log.
   if (std::bit_width(scheduler_.preemptions()) > std::bit_width(preemptions_before)) {
     log::warning("the KV cache is full, and preempts requests ({} so far); --kv-cache-memory makes it larger",
@@ -99,17 +98,17 @@ std::vector<scheduler::Scheduler::ScheduledTokens> AttentionRank::schedule() {
   return slices;
 }
 
-void AttentionRank::report_begun(std::span<const scheduler::Scheduler::ScheduledTokens> step) {
+void AttentionRank::report_begun(std::span<const ScheduledTokens> step) {
   protocol::Updates updates{.last_admitted = last_admitted_};
-  for (const scheduler::Scheduler::ScheduledTokens& slice : step) {
+  for (const ScheduledTokens& slice : step) {
     if (not_begun_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
   }
   if (!updates.begun.empty()) front_end().send(std::move(updates));
 }
 
-protocol::StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::ScheduledTokens> step) {
+protocol::StepPlan AttentionRank::plan(std::span<const ScheduledTokens> step) {
   int tokens = 0;
-  for (const scheduler::Scheduler::ScheduledTokens& slice : step) tokens += slice.tokens;
+  for (const ScheduledTokens& slice : step) tokens += slice.tokens;
   const models::ModelShape& shape = runner_.shape();
   const scheduler::StepCosts costs{shape.layers, shape.attention_parameters, settings_.ffn_cores_per_core,
                                    settings_.shared_experts_on_ffn};
@@ -118,7 +117,7 @@ protocol::StepPlan AttentionRank::plan(std::span<const scheduler::Scheduler::Sch
 
   protocol::StepPlan plan;
   std::optional<RequestId> last_id;
-  for (const std::vector<scheduler::Scheduler::ScheduledTokens>& slices :
+  for (const std::vector<ScheduledTokens>& slices :
        scheduler::split_step(step, wanted, settings_.ubatch_split)) {
     std::vector<protocol::StepPlan::Chunk>& ubatch = plan.ubatches.emplace_back();
     for (const auto& [id, first_position, count, blocks] : slices) {
@@ -147,7 +146,7 @@ void AttentionRank::start(protocol::StepPlan plan) {
   runner_.start(std::move(plan));
 }
 
-void AttentionRank::sample_outputs(layers::MicroBatch& ubatch, std::span<const RequestId> owners,
+void AttentionRank::sample_outputs(MicroBatch& ubatch, std::span<const RequestId> owners,
                                    protocol::Updates& updates) {
   const std::size_t vocab_size = runner_.shape().vocab_size;
   for (int first = 0; first < ubatch.rows(); first += kLogitRows) {
@@ -203,7 +202,7 @@ void AttentionRank::finish_step() {
   protocol::Updates updates{.last_admitted = last_admitted_, .ends_step = true};
   const std::int64_t start = profiler().now();
   std::span<const RequestId> owners = owner_of_output_;
-  for (layers::MicroBatch& ubatch : runner_.ubatches()) {
+  for (MicroBatch& ubatch : runner_.ubatches()) {
     sample_outputs(ubatch, owners, updates);
     owners = owners.subspan(ubatch.rows());
   }
@@ -222,9 +221,8 @@ void AttentionRank::finish_step() {
   front_end().send(std::move(updates));
 }
 
-std::unique_ptr<Rank> make_attention_rank(const models::Architecture& architecture,
-                                          const checkpoint::Checkpoint& checkpoint, Device& device,
-                                          const protocol::Assignment& assignment, RankIo io) {
+std::unique_ptr<Rank> make_attention_rank(const Architecture& architecture, const Checkpoint& checkpoint,
+                                          Device& device, const protocol::Assignment& assignment, RankIo io) {
   if (assignment.shard > 0)
     return std::make_unique<FollowerRank>(architecture, checkpoint, device, assignment, io);
   return std::make_unique<AttentionRank>(architecture, checkpoint, device, assignment, io);

@@ -5,7 +5,6 @@
 #include <set>
 #include <vector>
 
-#include "ranks/rank.hpp"
 #include "ranks/request_state.hpp"
 #include "ranks/step_runner.hpp"
 #include "scheduler/scheduler.hpp"
@@ -19,8 +18,8 @@ class AttentionRank final : public Rank {
   /// Logits are computed for this many tokens at once, as all those of a scored prompt could take gigabytes.
   static constexpr int kLogitRows = 48;
 
-  AttentionRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                Device& device, const protocol::Assignment& assignment, RankIo io);
+  AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+                const protocol::Assignment& assignment, RankIo io);
 
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
   bool is_mid_step() const override { return runner_.is_running(); }
@@ -28,6 +27,8 @@ class AttentionRank final : public Rank {
   const cache::CacheManager& cache() const { return scheduler_.cache(); }
 
  private:
+  using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
+
   bool work() override;
   void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) override {
     runner_.attach(link_info, std::move(link));
@@ -37,12 +38,11 @@ class AttentionRank final : public Rank {
 
   void handle_commands();
   void admit(protocol::Submit submit);
-  std::vector<scheduler::Scheduler::ScheduledTokens> schedule();
-  void report_begun(std::span<const scheduler::Scheduler::ScheduledTokens> step);
-  protocol::StepPlan plan(std::span<const scheduler::Scheduler::ScheduledTokens> step);
+  std::vector<ScheduledTokens> schedule();
+  void report_begun(std::span<const ScheduledTokens> step);
+  protocol::StepPlan plan(std::span<const ScheduledTokens> step);
   void start(protocol::StepPlan plan);
-  void sample_outputs(layers::MicroBatch& ubatch, std::span<const RequestId> owners,
-                      protocol::Updates& updates);
+  void sample_outputs(MicroBatch& ubatch, std::span<const RequestId> owners, protocol::Updates& updates);
   /// Samples from `logits_` on the device. Empty if the host needs the whole rows.
   std::vector<TokenId> sample_on_device(std::span<const RequestId> owners);
   void fail_overflowed(RequestId id, GenerationUpdate& update);
@@ -71,8 +71,7 @@ class AttentionRank final : public Rank {
 };
 
 /// Shard 0 is an AttentionRank, and the others are FollowerRanks.
-std::unique_ptr<Rank> make_attention_rank(const models::Architecture& architecture,
-                                          const checkpoint::Checkpoint& checkpoint, Device& device,
-                                          const protocol::Assignment& assignment, RankIo io);
+std::unique_ptr<Rank> make_attention_rank(const Architecture& architecture, const Checkpoint& checkpoint,
+                                          Device& device, const protocol::Assignment& assignment, RankIo io);
 
 }  // namespace cleave::ranks

@@ -6,15 +6,14 @@
 
 namespace cleave::ranks {
 
-FfnRank::FfnRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                 Device& device, const protocol::ExpertConfig& config, int partition, double unit_cost,
-                 RankIo io)
+FfnRank::FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+                 const protocol::ExpertConfig& config, int partition, double unit_cost, RankIo io)
     : Rank(io, device, architecture.shape().layers, config.placement),
       device_(device),
       shape_(architecture.shape()),
       placement_(config.placement),
       experts_(placement_, partition,
-               std::bind_front(&models::Architecture::load_expert, &architecture,
+               std::bind_front(&Architecture::load_expert, &architecture,
                                layers::WeightLoader{checkpoint, device, config.numerics})),
       server_(placement_, partition, protocol::wire_format(config.numerics, shape_.hidden_size)),
       unit_cost_(unit_cost),

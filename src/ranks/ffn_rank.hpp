@@ -3,7 +3,6 @@
 #include <map>
 
 #include "exchange/expert_server.hpp"
-#include "models/model.hpp"
 #include "ranks/rank.hpp"
 #include "scheduler/expert_queue.hpp"
 
@@ -14,7 +13,7 @@ namespace cleave::ranks {
 class FfnRank final : public Rank {
  public:
   /// `unit_cost` is the multiply-adds after which it looks for new items, if it has several peers.
-  FfnRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint, Device& device,
+  FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
           const protocol::ExpertConfig& config, int partition, double unit_cost, RankIo io);
 
  private:

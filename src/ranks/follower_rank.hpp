@@ -1,6 +1,5 @@
 #pragma once
 
-#include "ranks/rank.hpp"
 #include "ranks/step_runner.hpp"
 
 namespace cleave::ranks {
@@ -9,8 +8,8 @@ namespace cleave::ranks {
 /// sent.
 class FollowerRank final : public Rank {
  public:
-  FollowerRank(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-               Device& device, const protocol::Assignment& assignment, RankIo io)
+  FollowerRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+               const protocol::Assignment& assignment, RankIo io)
       : Rank(io, device, architecture.shape().layers, assignment.placement),
         runner_(architecture, checkpoint, device, assignment, profiler()) {
     receive_plan_size();

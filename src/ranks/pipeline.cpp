@@ -6,14 +6,14 @@ namespace cleave::ranks {
 
 Pipeline::Pipeline(const models::Model& model, int layers, models::ModelContext& context,
                    exchange::ExpertClient& experts, exchange::PeerGroup& peers, RankProfiler& profiler,
-                   std::span<layers::MicroBatch> ubatches)
+                   std::span<MicroBatch> ubatches)
     : model_(model),
       layers_(layers),
       context_(context),
       experts_(experts),
       peers_(peers),
       profiler_(profiler) {
-  for (layers::MicroBatch& ubatch : ubatches) cursors_.push_back({&ubatch});
+  for (MicroBatch& ubatch : ubatches) cursors_.push_back({&ubatch});
 }
 
 bool Pipeline::is_done() const {
@@ -35,7 +35,7 @@ bool Pipeline::advance() {
 }
 
 void Pipeline::run_phase(Cursor& cursor) {
-  layers::MicroBatch& ubatch = *cursor.ubatch;
+  MicroBatch& ubatch = *cursor.ubatch;
   if (cursor.phase == Phase::ready) {
     if (cursor.layer == 0) model_.embed(context_, ubatch);
     model_.prepare(context_, cursor.layer, ubatch);
@@ -66,14 +66,14 @@ void Pipeline::record(Span::Kind kind, const Cursor& cursor, std::int64_t start)
       {kind, cursor.layer, static_cast<int>(&cursor - cursors_.data()), cursor.ubatch->own_rows(), start});
 }
 
-void Pipeline::gather_tokens(layers::MicroBatch& ubatch) {
+void Pipeline::gather_tokens(MicroBatch& ubatch) {
   if (!ubatch.is_sharded()) return;
   const Tensor all = ubatch.gathered.reshape(context_.device, ubatch.rows(), ubatch.normed.cols);
   const std::vector<Tensor> own(peers_.shard().count, ubatch.normed);
   peers_.swap_rows(own, ubatch.cut_by_shard(all));
 }
 
-void Pipeline::gather_heads(const layers::MicroBatch& ubatch) {
+void Pipeline::gather_heads(const MicroBatch& ubatch) {
   if (!ubatch.is_sharded()) return;
   const int cols = context_.own_heads.cols;
   const Tensor all =

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,6 +10,8 @@
 
 namespace cleave::ranks {
 
+using layers::MicroBatch;
+
 /// Runs a step's micro-batches through the layers. While one is with the experts, another runs attention.
 ///
 /// With tensor parallelism, each rank has some of a micro-batch's tokens and some of the heads. An all-gather
@@ -19,7 +20,7 @@ class Pipeline {
  public:
   Pipeline(const models::Model& model, int layers, models::ModelContext& context,
            exchange::ExpertClient& experts, exchange::PeerGroup& peers, RankProfiler& profiler,
-           std::span<layers::MicroBatch> ubatches);
+           std::span<MicroBatch> ubatches);
 
   bool is_done() const;
   /// Does whatever work is ready, and returns whether there was any.
@@ -29,7 +30,7 @@ class Pipeline {
   enum class Phase { ready, gathering_tokens, gathering_heads, awaiting_combine };
 
   struct Cursor {
-    layers::MicroBatch* ubatch = nullptr;
+    MicroBatch* ubatch = nullptr;
     int layer = 0;  // `layers_` is the final norm, and one more means done
     Phase phase = Phase::ready;
     exchange::Transfer transfer;
@@ -43,8 +44,8 @@ class Pipeline {
   void run_phase(Cursor& cursor);
   void dispatch(Cursor& cursor);
   void record(Span::Kind kind, const Cursor& cursor, std::int64_t start);
-  void gather_tokens(layers::MicroBatch& ubatch);
-  void gather_heads(const layers::MicroBatch& ubatch);
+  void gather_tokens(MicroBatch& ubatch);
+  void gather_heads(const MicroBatch& ubatch);
 
   const models::Model& model_;
   int layers_;

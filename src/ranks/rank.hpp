@@ -7,12 +7,15 @@
 #include <vector>
 
 #include "exchange/resident_experts.hpp"
+#include "models/model.hpp"
 #include "protocol/messages.hpp"
 #include "ranks/profiler.hpp"
-#include "tensor/device.hpp"
 #include "transport/link.hpp"
 
 namespace cleave::ranks {
+
+using checkpoint::Checkpoint;
+using models::Architecture;
 
 /// A rank's view of the front end.
 class FrontEnd {

@@ -3,13 +3,57 @@
 #include <functional>
 
 #include "base/byte_size.hpp"
-#include "ranks/cache_size.hpp"
 #include "transport/shared_memory.hpp"
 
 namespace cleave::ranks {
+namespace {
 
-StepRunner::StepRunner(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                       Device& device, const protocol::Assignment& assignment, RankProfiler& profiler)
+constexpr std::int64_t kMaxCacheRows = 1 << 30;  // rows are counted in int
+
+/// A recurrent state slot for each sequence and snapshot, within half of what the longest sequence leaves of
+/// the budget.
+int count_state_slots(std::int64_t state_bytes, std::int64_t spare_bytes,
+                      const protocol::Settings& settings) {
+  if (state_bytes == 0) return 0;
+  const std::int64_t usable =
+      settings.batch.sequences + (settings.prefix_caching ? cache::CacheCapacity::kMaxSnapshots : 0);
+  const std::int64_t countable = std::max<std::int64_t>(kMaxCacheRows / state_bytes, 4096);
+  return static_cast<int>(
+      std::clamp<std::int64_t>(spare_bytes / 2 / state_bytes, 1, std::min(usable, countable)));
+}
+
+/// Sizes the KV cache to what the budget buys or the batch limits can use, and finds the longest sequence
+/// that fits.
+protocol::CacheSize size_cache(const Device& device, const models::ModelShape& shape,
+                               const protocol::Settings& settings) {
+  const std::int64_t page_tokens = shape.cache.page_tokens;
+  const std::int64_t page_bytes =
+      std::max<std::int64_t>(shape.cache.page_bytes(device, settings.numerics.dtype), 1);
+  const std::int64_t state_bytes = shape.cache.state_bytes(settings.numerics.dtype);
+  const std::int64_t needed =
+      std::max<std::int64_t>(ceil_div<std::int64_t>(settings.max_model_len, page_tokens), 1);
+  const int state_slots =
+      count_state_slots(state_bytes, settings.kv_cache_bytes - needed * page_bytes, settings);
+  const std::int64_t affordable =
+      std::max<std::int64_t>(settings.kv_cache_bytes - state_slots * state_bytes, 0) / page_bytes;
+  if (affordable < needed) {
+    throw Error(
+        "a KV cache of {} holds {} tokens, and {} need {}; raise --kv-cache-memory or lower --max-model-len",
+        format_byte_size(settings.kv_cache_bytes), affordable * page_tokens, needed * page_tokens,
+        format_byte_size(needed * page_bytes + state_bytes));
+  }
+  const std::int64_t wanted = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
+  const std::int64_t usable =
+      settings.prefix_caching ? affordable : settings.batch.sequences * ceil_div(wanted, page_tokens);
+  const std::int64_t pages = std::min({affordable, usable, kMaxCacheRows / page_tokens});
+  return {static_cast<int>(pages), page_bytes, state_slots, state_bytes,
+          static_cast<int>(std::min(wanted, pages * page_tokens))};
+}
+
+}  // namespace
+
+StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+                       const protocol::Assignment& assignment, RankProfiler& profiler)
     : peers_(device, {assignment.shard, assignment.settings.tensor_parallel_size}),
       profiler_(profiler),
       shape_(architecture.shape(peers_.shard().count)),
@@ -20,7 +64,7 @@ StepRunner::StepRunner(const models::Architecture& architecture, const checkpoin
       model_(architecture.load_model({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
       placement_(assignment.placement),
       local_experts_(placement_, placement_.attention_holder(),
-                     std::bind_front(&models::Architecture::load_expert, &architecture,
+                     std::bind_front(&Architecture::load_expert, &architecture,
                                      layers::WeightLoader{checkpoint, device, assignment.settings.numerics}),
                      assignment.settings.resident_slots),
       residents_(shape_.layers, assignment.settings.resident_slots, local_experts_),
@@ -34,7 +78,7 @@ StepRunner::StepRunner(const models::Architecture& architecture, const checkpoin
 /// Warm-up: runs the longest micro-batch that there can be, without the exchange.
 void StepRunner::dry_run(int tokens) {
   Device& device = context_.device;
-  layers::MicroBatch& ubatch = ubatches_.emplace_back();
+  MicroBatch& ubatch = ubatches_.emplace_back();
   const cache::SequenceBlocks blocks{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
   ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
   ubatch.assign_to_shards(peers_.shard());
@@ -67,7 +111,7 @@ void StepRunner::start(protocol::StepPlan plan) {
   plan_ = std::move(plan);
   ubatches_.resize(std::max(ubatches_.size(), plan_.ubatches.size()));
   for (std::size_t index = 0; index < plan_.ubatches.size(); ++index) {
-    layers::MicroBatch& ubatch = ubatches_[index];
+    MicroBatch& ubatch = ubatches_[index];
     ubatch.clear();
     for (const auto& [tokens, first_position, outputs, blocks] : plan_.ubatches[index]) {
       if (blocks.resumes_from && blocks.state_slot)

@@ -4,17 +4,17 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/messages.hpp"
 #include "protocol/step_plan.hpp"
 #include "ranks/pipeline.hpp"
+#include "ranks/rank.hpp"
 
 namespace cleave::ranks {
 
 /// An attention rank's model runner: it owns the weights and the KV cache, and runs one step on them.
 class StepRunner {
  public:
-  StepRunner(const models::Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-             Device& device, const protocol::Assignment& assignment, RankProfiler& profiler);
+  StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
+             const protocol::Assignment& assignment, RankProfiler& profiler);
 
   const models::ModelShape& shape() const { return shape_; }
   protocol::CacheSize cache_size() const { return cache_size_; }
@@ -30,8 +30,8 @@ class StepRunner {
   bool advance();
 
   /// Of the last step, holding only their outputs.
-  std::span<layers::MicroBatch> ubatches() { return std::span(ubatches_).first(plan_.ubatches.size()); }
-  void logits(layers::MicroBatch& ubatch, int first_output, Tensor out) {
+  std::span<MicroBatch> ubatches() { return std::span(ubatches_).first(plan_.ubatches.size()); }
+  void logits(MicroBatch& ubatch, int first_output, Tensor out) {
     model_->logits(context_, ubatch, first_output, out);
   }
 
@@ -50,7 +50,7 @@ class StepRunner {
   exchange::ExpertClient experts_;
 
   protocol::StepPlan plan_;
-  std::vector<layers::MicroBatch> ubatches_;  // the step's come first; the rest keep their buffers for reuse
+  std::vector<MicroBatch> ubatches_;  // the step's come first; the rest keep their buffers for reuse
   std::optional<Pipeline> pipeline_;
 };
 

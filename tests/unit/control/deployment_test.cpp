@@ -128,7 +128,7 @@ TEST(Deployment, ANewcomerKeepsTheResidentsThatItsOwnGpuHasRoomFor) {
   join(membership, host("pool", 128), Role::ffn, 1);
   const HostId large = join(membership, host_with_gpu("large", 50), Role::attention, 1);
   const protocol::Settings settings = deploy(plan, membership);
-  membership.release(large);
+  membership.release(large, "it left");
   deploy_late_host(join(membership, host_with_gpu("small", 20), Role::attention, 1), plan, settings,
                    membership);
   EXPECT_THAT(assignment_of(membership.slots().back(), plan, settings, membership).settings.resident_slots,
@@ -265,7 +265,7 @@ TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartitionWithTheFewestHolder
   const HostId second = join(membership, host("second", 64), Role::ffn, 1);
   deploy(plan, membership);
   EXPECT_THAT(partitions_of(join(membership, host("third", 64), Role::ffn, 0), membership), ElementsAre(0));
-  membership.release(second);
+  membership.release(second, "it left");
   EXPECT_THAT(partitions_of(join(membership, host("fourth", 64), Role::ffn, 2), membership),
               ElementsAre(1, 1));
 }
