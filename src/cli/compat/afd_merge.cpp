@@ -87,7 +87,7 @@ class Merger {
   void set(const char* flag, Option& option, const std::optional<Value>& value, const char* key) const {
     if (!value) return;
     if (has_flag_(flag) && option != *value) throw conflict(flag, key);
-    option = *value;
+    option = Value(*value);
   }
 
   static Error conflict(const char* flag, const char* key) {

@@ -16,8 +16,7 @@ void require_nvshmem() { throw no_nvshmem(); }
 void configure_nvshmem(const transport::FabricMember& /*membership*/) { throw no_nvshmem(); }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps it
-std::unique_ptr<transport::Fabric> make_nvshmem_fabric(const Gpu& /*gpu*/,
-                                                       transport::FabricMember /*membership*/) {
+std::unique_ptr<transport::Fabric> make_nvshmem_fabric(const Gpu&, transport::FabricMember) {
   throw no_nvshmem();
 }
 

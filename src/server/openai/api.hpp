@@ -7,7 +7,7 @@
 // OpenAI's API, with vLLM's routes for the tokenizer: its dialect, and the handlers of its routes.
 namespace cleave::openai {
 
-extern const core::Dialect kDialect;
+extern const core::Dialect kDialect;  // NOLINT(readability-identifier-naming): it is defined constexpr
 
 /// The model's name follows it.
 constexpr std::string_view kModelPath = "/v1/models/";

@@ -31,19 +31,19 @@ TEST(ControlMessages, AreRefusedIfCutShortOrTooLong) {
   EXPECT_THROW(decode_command(std::string(64, '\xFF')), Error);
 }
 
-const std::vector<placement::ExpertLayer> kOneLayer = {{.experts = 4, .routes_per_token = 2}};
+const std::vector<placement::ExpertLayer> one_layer = {{.experts = 4, .routes_per_token = 2}};
 
 Assignment ffn_assignment() {
   return {.role = Role::ffn,
           .settings = {.ffn_ranks = 2},
-          .placement = {kOneLayer, {.ffn_ranks = 2, .shares = {3, 1}}}};
+          .placement = {one_layer, {.ffn_ranks = 2, .shares = {3, 1}}}};
 }
 
 TEST(ControlMessages, CarryThePlacementAndNoOtherModels) {
   const Assignment sent = ffn_assignment();
   const Assignment received = std::get<Assignment>(decode_command(encode(Command(sent))));
   EXPECT_EQ(received.expert_config(), sent.expert_config());
-  EXPECT_NO_THROW(received.placement.check_covers(kOneLayer));
+  EXPECT_NO_THROW(received.placement.check_covers(one_layer));
   EXPECT_THROW(received.placement.check_covers({}), Error);
   EXPECT_THROW(received.placement.check_covers({{.experts = 5}}), Error);
   EXPECT_THROW(received.placement.check_covers({{.experts = 4, .shared_parameters = 1}}), Error);
@@ -61,7 +61,7 @@ TEST(ExpertConfig, ChangesWithWhatAnFfnRankLoadsAndWithNothingElse) {
   EXPECT_TRUE(is_kept([](Assignment& each) { each.settings.batch.tokens = 1; }));
   EXPECT_FALSE(is_kept([](Assignment& each) { each.settings.numerics.int8_wire = true; }));
   EXPECT_FALSE(is_kept([](Assignment& each) { each.settings.model.overrides = "{}"; }));
-  EXPECT_FALSE(is_kept([](Assignment& each) { each.placement = {kOneLayer, {.ffn_ranks = 2}}; }));
+  EXPECT_FALSE(is_kept([](Assignment& each) { each.placement = {one_layer, {.ffn_ranks = 2}}; }));
   EXPECT_FALSE(is_kept([](Assignment& each) { each.device.instruction_set = "avx2"; }));
 }
 
@@ -73,7 +73,7 @@ TEST(ControlMessages, AreRefusedForAFieldOutOfRange) {
            [](Assignment& each) { each.settings.numerics.dtype = DType::int8; },
            [](Assignment& each) { each.settings.expert_copies = 3; },
            [](Assignment& each) { each.settings.ffn_ranks = 1 << 16; },
-           [](Assignment& each) { each.placement = {kOneLayer, {.ffn_ranks = 3}}; }}) {
+           [](Assignment& each) { each.placement = {one_layer, {.ffn_ranks = 3}}; }}) {
     Assignment assignment = ffn_assignment();
     damage(assignment);
     EXPECT_THROW(decode_command(encode(Command(assignment))), Error);
