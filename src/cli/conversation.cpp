@@ -173,7 +173,7 @@ class Conversation {
   std::string print_reply(const core::Prompt& prompt) {
     const GenerationRequest request = request_for(prompt);
     const core::TextOptions text{.stop_tokens = request.stop_tokens,
-                                 .shape = {.reasoning = prompt.reasoning}};
+                                 .reply_format = {.reasoning = prompt.reasoning}};
     core::ChoiceDecoder decoder(model_, prompt, text);
     Updates updates(engine_, request);
     ReasoningPrinter reasoning;
