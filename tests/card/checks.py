@@ -21,19 +21,19 @@ SANITIZED_TESTS = [
     "DeviceOps.ChoiceOfExpertsMatchesFloat64AndGivesTiesToTheLowerIndex",
     "DeviceOps.CombineGivesTheBitsOfAPlainSumInRouteOrder",
     "DeviceOps.DispatchRoundsToInt8WithAScaleForEachRow",
-    "DeviceOps.PoolMatchesFloat64WithTheSameBitsInAnyChunks",
+    "DeviceOps.GatedPoolMatchesFloat64WithTheSameBitsInAnyChunks",
     "DeviceOps.QuantizedExpertsMatchFloat64",
     "DeviceOps.QuantizedLinearMatchesFloat64",
     "DeviceOps.RmsNormMatchesFloat64",
-    "DeviceOps.StreamsAreReadAndWrittenByTheirCoefficients",
+    "DeviceOps.HyperConnectionsFollowTheirCoefficients",
     "LatentAttention.MatchesFloat64AtThePublishedWidths",
-    "OnAGpu.ASeedDrawsTheTokenThatTheHostWould",
+    "OnAGpu.ASeedSamplesTheTokenThatTheHostWould",
     "OnAGpu.ATableOfExpertsRunsPendingRoutesAsTheHostWould",
     "OnAGpu.CompressedAttentionMatchesACpu",
     "OnAGpu.GroupedQueryAttentionMatchesACpu",
     "OnAGpu.HyperConnectionsMatchACpu",
     "OnAGpu.NormAndRopeInOneKernelMatchACpu",
-    "OnAGpu.ProductsThatShareAnInputMatchACpuAtEveryHeight",
+    "OnAGpu.MatmulsThatShareAnInputMatchACpuAtEveryHeight",
 ]
 
 
