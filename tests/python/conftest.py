@@ -111,7 +111,8 @@ def hub_files():
             paths = [huggingface_hub.hf_hub_download(repo, name, revision=REVISIONS[repo]) for name in names]
         except huggingface_hub.errors.LocalEntryNotFoundError as error:
             # A mirror's refusal of one commit raises the same error as a hub that cannot be reached.
-            assert not hub_serves(repo), f"the hub has {repo}, but not its pinned commit: {error}"
+            if hub_serves(repo):
+                pytest.fail(f"the hub has {repo}, but not its pinned commit: {error}")
             pytest.skip(f"{repo} is out of reach: {error}")
         return Path(paths[0]).parent
 
