@@ -4,7 +4,6 @@
 #include "exchange/wire.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "fuzz/target.hpp"
 #include "host/host_link.hpp"
@@ -102,8 +101,12 @@ void use(const protocol::Loaded& loaded) {
 void use(const protocol::Assignment& assignment) {
   const placement::Placement& placement = assignment.placement;
   placement.check_covers(some_layers());
-  const std::vector<std::int64_t> held = placement.bytes_by_holder({std::vector<std::int64_t>(6, 1)});
-  expect(std::reduce(held.begin(), held.end()) >= 6, "a holder for every expert");
+  for (int expert = 0; expert < placement.experts(0); ++expert) {
+    const std::span<const int> holders = placement.holders(0, expert);
+    expect(!holders.empty(), "a holder for every expert");
+    expect(std::ranges::min(holders) >= 0 && std::ranges::max(holders) <= placement.attention_holder(),
+           "holders that exist");
+  }
 }
 
 void use(const protocol::Updates& updates) {

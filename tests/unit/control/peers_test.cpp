@@ -72,7 +72,10 @@ TEST(ControlMessages, AreRefusedForAFieldOutOfRange) {
            [](Assignment& each) { each.device.threads = -1; },
            [](Assignment& each) { each.settings.numerics.dtype = DType::int8; },
            [](Assignment& each) { each.settings.expert_copies = 3; },
-           [](Assignment& each) { each.settings.ffn_ranks = 1 << 16; },
+           [](Assignment& each) {
+             each.settings.ffn_ranks = 1 << 16;
+             each.placement = {one_layer, {.ffn_ranks = 1 << 16}};
+           },
            [](Assignment& each) { each.placement = {one_layer, {.ffn_ranks = 3}}; }}) {
     Assignment assignment = ffn_assignment();
     damage(assignment);
