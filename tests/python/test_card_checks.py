@@ -89,6 +89,7 @@ def test_a_wrong_model_fails_alone(run, tmp_path):
     assert "Not equal to tolerance" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_check_ends_at_its_limit_with_all_its_processes(run, tmp_path):
     (tmp_path / "lscpu").write_text(f"#!/bin/sh\nsleep 1000 &\necho $! >{tmp_path}/pid\nwait\n")
     (tmp_path / "lscpu").chmod(0o755)

@@ -9,7 +9,6 @@ from serving import Server
 QUICK_DEEPSEEK_CASES = {
     Case("deepseek_v2", "nvshmem-2a2f"),
     Case("deepseek_v32", "both"),
-    Case("deepseek_v4_flash", "cpu-experts"),
     Case("deepseek_v4_flash", "colocated", "default"),
 }
 CASES = [

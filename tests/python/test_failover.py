@@ -342,6 +342,7 @@ def test_sigterm_finishes_what_is_running(serve, colocated, send):
         assert "lost" not in server.log
 
 
+@pytest.mark.slow
 def test_sigterm_waits_for_a_slow_reader(serve):
     body = {"prompt": PROMPT, "max_tokens": 400, "ignore_eos": True, "logprobs": 20, "n": 32}
     with serve() as server, contextlib.closing(HTTPConnection("127.0.0.1", server.port)) as connection:

@@ -110,6 +110,7 @@ def test_a_mirrors_listing_is_read_to_its_end(client, hub):
     assert contents(client.locate(REPO)) == MODEL
 
 
+@pytest.mark.slow
 def test_a_download_that_stands_still_is_resumed(client, hub):
     hub.faults[WEIGHTS] = ["stall"]
     assert contents(client.locate(REPO, HF_HUB_DOWNLOAD_TIMEOUT=1)) == MODEL

@@ -91,6 +91,7 @@ def test_the_pool_may_start_first_and_learns_every_setting(build_dir, folder, si
     stop(server, member)
 
 
+@pytest.mark.slow
 def test_each_side_gives_up_at_the_startup_timeout(site):
     error = error_of(site.member(*FFN, "--startup-timeout", 0.2))
     assert f"--startup-timeout, for the front end at 127.0.0.1:{site.port}" in error

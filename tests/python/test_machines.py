@@ -136,6 +136,7 @@ def test_ucx_links_machines_on_request(build_dir, folder, colocated, network):
     ("transport", "route"),
     [("auto", f"over TLS at {Network.address(1)}:20"), slow("ucx", "over UCX on tcp/eth0")],
 )
+@pytest.mark.slow
 def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network, transport, route):
     ports = {"UCX_TCP_PORT_RANGE": "20000-20100"}
     for machine in (0, 1):

@@ -58,6 +58,7 @@ def traffic(server, prompt):
     return tuple(after(name, role="attention") - before(name, role="attention") for name in names)
 
 
+@pytest.mark.slow
 def test_the_more_are_resident_the_less_travels_and_the_tokens_stay(stand_in_dir, folder):
     prompt = tiny_models.prompt(30)
     counts, served, received = [], [], []
@@ -189,7 +190,7 @@ def test_a_host_without_the_experts_shard_keeps_none(stand_in_dir, folder, tmp_p
         stop(server, attention, ffn)
 
 
-@pytest.mark.parametrize("model", ["qwen3_moe", "deepseek_v4"])
+@pytest.mark.parametrize("model", ["qwen3_moe", slow("deepseek_v4")])
 def test_the_default_cache_gives_way_but_keeps_its_context(stand_in_dir, tmp_path, model):
     folder = (tiny_deepseek if "deepseek" in model else tiny_models).build(model, tmp_path)
     experts = "n_routed_experts" if "deepseek" in model else "num_experts"
