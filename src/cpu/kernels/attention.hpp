@@ -111,10 +111,11 @@ class Attention {
       CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) scores[r][v] = Floats{};
     }
     const int head_dim = task_.head_dim;
+    const std::byte* uncached_end = first_row == 0 ? page_at(page) + head_bytes<Format>(head_dim) : nullptr;
     for (int key = 0; key < keys; key += kPanelOutputs) {
       add_tile<Arithmetic>(rows, {activations, page_at(page) + packed_offset<Format>(head_dim, key, 0),
                                   ceil_div(head_dim, Format::kDepth), reinterpret_cast<float*>(scores) + key,
-                                  kPageTokens, ahead, kLineBytes, first_row == 0});
+                                  kPageTokens, ahead, kLineBytes, uncached_end});
     }
 
     typename Activation::Plain weights[kTileRows][kPageVectors];
@@ -126,7 +127,7 @@ class Attention {
       const std::int64_t offset = key_bytes<Format>(head_dim) + packed_offset<Format>(kPageTokens, dim, 0);
       add_tile<Arithmetic>(
           rows, {activations, page_at(page) + offset, ceil_div(keys, Format::kDepth),
-                 sums_ + first_row * stride_ + dim, stride_, ahead + offset, kLineBytes, first_row == 0});
+                 sums_ + first_row * stride_ + dim, stride_, ahead + offset, kLineBytes, uncached_end});
     }
   }
 

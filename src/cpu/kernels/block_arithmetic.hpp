@@ -35,8 +35,8 @@ struct FloatingBlocks {
 /// Widens the weights and multiplies in float32.
 template <typename Format>
 struct FloatBlocks : FloatingBlocks<Format, Float32> {
-  static Ints decode(const std::byte* vector, int part) {
-    return bits_as<Ints>(Format::column(vector, part));
+  static Ints decode(const std::byte* groups, int v, int part) {
+    return bits_as<Ints>(Format::column(groups, v, part));
   }
   static Floats dot(Ints weights, Ints inputs, Floats sum) {
     return multiply_add(bits_as<Floats>(weights), bits_as<Floats>(inputs), sum);
@@ -45,8 +45,8 @@ struct FloatBlocks : FloatingBlocks<Format, Float32> {
 
 #ifdef CLEAVE_HAS_BFLOAT16_DOT
 struct Float8Arithmetic : FloatingBlocks<Float8, Bfloat16> {
-  static Ints decode(const std::byte* vector, int /*part*/) {
-    return float8_to_bfloat16(load<Halves>(vector));
+  static Ints decode(const std::byte* groups, int v, int /*part*/) {
+    return float8_to_bfloat16(load<Halves>(groups + v * sizeof(Halves)));
   }
   static Floats dot(Ints weights, Ints inputs, Floats sum) { return dot_bfloat16(weights, inputs, sum); }
 };
@@ -88,9 +88,9 @@ struct Mxfp4Arithmetic {
     });
   }
 
-  static Ints decode(const std::byte* vector, int part) {
+  static Ints decode(const std::byte* groups, int v, int part) {
     constexpr ByteTable kValues = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-    return look_up_bytes(kValues + kOffset, load<Words>(vector) >> 4 * part & 0x0F0F0F0F);
+    return look_up_bytes(kValues + kOffset, load<Words>(groups + v * sizeof(Words)) >> 4 * part & 0x0F0F0F0F);
   }
 
   static Floats scales(const std::byte* block, int v) {

@@ -6,7 +6,8 @@
 // The panels of block-scaled encodings. A panel is a run of blocks, padded with zeros to a whole one. A block
 // is its outputs' scales and then their codes, in groups as in formats.hpp.
 //
-// `column` gives values in the unit that is cheapest to decode. kUnit makes up for that, once for each sum.
+// `column(groups, v, i)` reads the ith value of each group in the vth vector from `groups`, which is an even
+// one. Its values are in the unit that is cheapest to decode. kUnit makes up for that, once for each sum.
 namespace cleave::cpu::CLEAVE_ISA {
 
 /// Widens small floats that have been moved to the top of each word. The bits below them are ignored.
@@ -27,13 +28,16 @@ struct Float8 {
   static constexpr int kScaleBytes = kPanelOutputs * sizeof(float);
   static constexpr float kUnit = 0x1p8F;
 
-  static Floats column(const std::byte* vector, int i) {
+  static Floats column(const std::byte* groups, int v, int i) {
 #ifdef CLEAVE_HAS_FLOAT16_CONVERSION
-    using Signed = std::int16_t __attribute__((vector_size(sizeof(Halves))));
-    const auto on_top = bits_as<Signed>(load<Halves>(vector) << (8 - 8 * i));
-    return widen_float16(bits_as<Halves>(on_top >> 1) & 0xBF80);
+    // Codes fill half of a register, so this shifts two vectors' worth. The compiler does so once for both.
+    using Signed = std::int16_t __attribute__((vector_size(sizeof(Words))));
+    const auto on_top = bits_as<Signed>(load<Words>(groups + v / 2 * sizeof(Words)) << (8 - 8 * i));
+    const Words both = bits_as<Words>(on_top >> 1) & 0xBF80BF80;
+    return widen_float16(load<Halves>(reinterpret_cast<const std::byte*>(&both) + v % 2 * sizeof(Halves)));
 #else
-    const Words on_top = __builtin_convertvector(load<Halves>(vector), Words) << (24 - 8 * i);
+    const auto codes = load<Halves>(groups + v * sizeof(Halves));
+    const Words on_top = __builtin_convertvector(codes, Words) << (24 - 8 * i);
     return widen_small_floats<4, 3>(on_top, 0x1p-6F / kUnit);
 #endif
   }
@@ -53,8 +57,9 @@ struct Mxfp4 {
   static constexpr int kScaleBytes = kPanelOutputs;
   static constexpr float kUnit = 0.5F;  // doubled, the values are whole
 
-  static Floats column(const std::byte* vector, int i) {
-    return widen_small_floats<2, 1>(load<Words>(vector) << (28 - i % 4 * 8 - i / 4 * 4), 1 / kUnit);
+  static Floats column(const std::byte* groups, int v, int i) {
+    return widen_small_floats<2, 1>(load<Words>(groups + v * sizeof(Words)) << (28 - i % 4 * 8 - i / 4 * 4),
+                                    1 / kUnit);
   }
 
   /// A lane's four bytes are its exponents in the panel's four vectors. The least, 2^-127, counts as zero.
@@ -134,10 +139,9 @@ void unpack_blocks(const Panels& weight, int output, float scale, float* row) {
   const int v = output % kPanelOutputs / kLanes;
   for (int input = 0; input < weight.inputs; ++input) {
     const std::byte* block = panel + input / Format::kInputs * kBlockBytes<Format>;
-    const std::byte* vector =
-        block + group_offset<Format>(input % Format::kInputs / Format::kDepth, v * kLanes);
+    const std::byte* groups = block + group_offset<Format>(input % Format::kInputs / Format::kDepth, 0);
     const Floats values =
-        Format::column(vector, input % Format::kDepth) * Format::kUnit * Format::scales(block, v);
+        Format::column(groups, v, input % Format::kDepth) * Format::kUnit * Format::scales(block, v);
     row[input] = values[output % kLanes] * scale;
   }
 }

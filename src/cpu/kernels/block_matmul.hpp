@@ -14,14 +14,17 @@ struct PackedBlock {
   static constexpr int kTileRows = 4;
   static constexpr int kUnrolledSteps = 1;
 
-  Ints weights(std::int64_t step, int part, int v) const {
-    return Arithmetic::decode(bytes + group_offset<Format>(step, v * kLanes), part);
+  Ints weights(std::int64_t step, int part, int first_vector, int v) const {
+    return Arithmetic::decode(bytes + group_offset<Format>(step, first_vector * kLanes), v, part);
   }
   Floats scales(int v) const { return Arithmetic::scales(bytes, v); }
 
-  [[gnu::always_inline]] void prefetch(std::int64_t step) const {
-    constexpr int kBytes = kBlockBytes<Format> / kBlockSteps<Format>;
-    prefetch_far_ahead<kBytes>(bytes + step * kBytes);
+  [[gnu::always_inline]] void prefetch(std::int64_t step, const std::byte* end) const {
+    prefetch_stream<kPanelOutputs * sizeof(typename Format::Group)>(bytes + group_offset<Format>(step, 0),
+                                                                    end);
+  }
+  [[gnu::always_inline]] void prefetch_scales(const std::byte* end) const {
+    prefetch_stream<Format::kScaleBytes>(bytes, end);
   }
 
   std::byte bytes[kBlockBytes<Format>];
@@ -34,16 +37,19 @@ struct DecodedBlock {
   static constexpr int kMinRows = (kTileRows + 1) / 2;
   static constexpr int kUnrolledSteps = kStepUnroll;
 
-  Ints weights(std::int64_t step, int part, int v) const { return vectors[step][part][v]; }
+  Ints weights(std::int64_t step, int part, int first_vector, int v) const {
+    return vectors[step][part][first_vector + v];
+  }
   Floats scales(int v) const { return scale_vectors[v]; }
 
-  [[gnu::flatten]] void decode(const PackedBlock<Arithmetic>& __restrict block) {
+  [[gnu::flatten]] void decode(const PackedBlock<Arithmetic>& __restrict block, const std::byte* end) {
     CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) scale_vectors[v] = block.scales(v);
+    block.prefetch_scales(end);
     for (int step = 0; step < kSteps; ++step) {
-      block.prefetch(step);
+      block.prefetch(step, end);
       CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
         CLEAVE_UNROLLED for (int part = 0; part < Arithmetic::kParts; ++part) {
-          vectors[step][part][v] = block.weights(step, part, v);
+          vectors[step][part][v] = block.weights(step, part, 0, v);
         }
       }
     }
@@ -61,6 +67,7 @@ struct BlockTile {
   int first_block;  // in the activations
   int count;
   Floats (*totals)[kPanelVectors];  // added to
+  const std::byte* end;             // of the task's weights, up to which packed blocks prefetch
   const std::byte* ahead;           // decoded blocks prefetch from here on, a line at every step
   std::int64_t ahead_stride;
 };
@@ -79,7 +86,7 @@ template <typename Arithmetic, int rows, int vectors, typename Block, typename P
     CLEAVE_UNROLLED for (int part = 0; part < Arithmetic::kParts; ++part) {
       Ints weights[vectors];
       CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) weights[v] =
-          block.weights(step, part, first_vector + v);
+          block.weights(step, part, first_vector, v);
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         const auto* values = reinterpret_cast<const std::byte*>(activations[r]->values);
         const Ints inputs =
@@ -108,11 +115,14 @@ template <typename Arithmetic, int rows, int vectors, typename Block>
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) totals[r][v] = tile.totals[r][first_vector + v];
   }
   const std::byte* ahead = tile.ahead;
+  const std::byte* const end_of_task = tile.end;
   for (const Block *block = tile.blocks, *end = block + tile.count; block < end; ++block) {
+    constexpr bool kIsPacked = std::is_same_v<Block, PackedBlock<Arithmetic>>;
+    if constexpr (kIsPacked) block->prefetch_scales(end_of_task);
     add_block<Arithmetic>(*block, first_vector, activations, totals,
                           [&](std::int64_t step) __attribute__((always_inline)) {
-                            if constexpr (requires { block->prefetch(step); }) {
-                              block->prefetch(step);
+                            if constexpr (kIsPacked) {
+                              block->prefetch(step, end_of_task);
                             } else {
                               prefetch_line(ahead += tile.ahead_stride);
                             }
@@ -136,7 +146,7 @@ void add_block_tile(int row_count, const BlockTile<Block>& tile) {
 
 template <typename Arithmetic>
 void add_panel(const std::byte* const* activations, int rows, const PackedBlock<Arithmetic>* panel,
-               int blocks, Floats (*totals)[kPanelVectors]) {
+               int blocks, const std::byte* end, Floats (*totals)[kPanelVectors]) {
   using Packed = PackedBlock<Arithmetic>;
   using Decoded = DecodedBlock<Arithmetic>;
   if (rows <= Packed::kTileRows) {
@@ -145,7 +155,7 @@ void add_panel(const std::byte* const* activations, int rows, const PackedBlock<
     const int run = passes_for(rows) > 1 ? ceil_div(kPassBytes, sizeof(Packed)) : blocks;
     for (int first = 0; first < blocks; first += run) {
       add_block_tile<Arithmetic, Packed>(
-          rows, {activations, panel + first, first, lesser(run, blocks - first), totals});
+          rows, {activations, panel + first, first, lesser(run, blocks - first), totals, end});
     }
     return;
   }
@@ -158,11 +168,11 @@ void add_panel(const std::byte* const* activations, int rows, const PackedBlock<
   const int stride = ceil_div(share, kRun * Decoded::kSteps);
   for (int first = 0; first < blocks; first += kRun) {
     const int count = lesser(kRun, blocks - first);
-    for (int i = 0; i < count; ++i) decoded[i].decode(panel[first + i]);
+    for (int i = 0; i < count; ++i) decoded[i].decode(panel[first + i], end);
     const std::byte* ahead = panel[first + kRun].bytes;
     for_each_tile<Decoded>(rows, [&](std::int64_t index, int first_row, int height) {
       add_block_tile<Arithmetic, Decoded>(height, {activations + first_row, decoded, first, count,
-                                                   totals + first_row, ahead + index * share, stride});
+                                                   totals + first_row, end, ahead + index * share, stride});
     });
   }
 }
@@ -172,17 +182,18 @@ void multiply_blocks(const MatmulTask& task) {
   using Format = typename Arithmetic::Format;
   const Panels& weight = *task.weight;
   const int blocks = ceil_div(weight.inputs, Format::kInputs);
+  const std::byte* end = panel_of<Format>(weight, task.first_output + task.outputs + kPanelOutputs - 1);
   Floats sums[kMaxMatmulRows][kPanelVectors];
   for (int done = 0; done < task.outputs; done += kPanelOutputs) {
     const int first_output = task.first_output + done;
     const auto* panel =
         reinterpret_cast<const PackedBlock<Arithmetic>*>(panel_of<Format>(weight, first_output));
+    prefetch_outputs(weight.scales + first_output);
+    prefetch_outputs(weight.bias + first_output);
     __builtin_memset(sums, 0, task.rows * sizeof sums[0]);
-    add_panel<Arithmetic>(task.activations, task.rows, panel, blocks, sums);
-    for (int row = 0; row < task.rows; ++row) {
-      epilogue(reinterpret_cast<const float*>(sums[row]), weight, first_output,
-               lesser(kPanelOutputs, task.outputs - done), task.out + row * task.out_stride + done);
-    }
+    add_panel<Arithmetic>(task.activations, task.rows, panel, blocks, end, sums);
+    epilogue(sums, task.rows, weight, first_output, lesser(kPanelOutputs, task.outputs - done),
+             task.out + done, task.out_stride);
   }
   if constexpr (requires { Arithmetic::has_overflowed; }) {
     for (int row = 0; row < task.rows; ++row) {

@@ -61,14 +61,15 @@ struct IntegerArithmetic {
       const std::int64_t offset = std::int64_t{index} * kActivationBlockBytes;
       for_each_step<kStepUnroll>(lesser(kBlockSteps, tile.steps - first), [&](std::int64_t step) {
         prefetch_line(ahead += tile.ahead_stride);
-        if (tile.is_uncached) prefetch_far_ahead<kStepBytes<Format>>(groups + step * kStepBytes<Format>);
+        if (tile.uncached_end != nullptr)
+          prefetch_stream<kStepBytes<Format>>(groups + step * kStepBytes<Format>, tile.uncached_end);
         add_dots(groups + step * kStepBytes<Format>, tile.activations, offset + step * Format::kDepth, dots,
                  Range::dot);
       });
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         const Floats scale = splat(block(r)->scale);
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
-          float* sum = tile.sums + r * tile.sums_stride + std::int64_t{v} * kLanes;
+          float* sum = tile.sums + std::int64_t{r} * kPanelOutputs + std::int64_t{v} * kLanes;
           store(sum, multiply_add(to_floats(dots[r][v]), scale, load<Floats>(sum)));
         }
       }

@@ -85,17 +85,29 @@ void unpack_output(const Panels& weight, int output, float scale, float* row) {
   });
 }
 
-[[gnu::always_inline]] inline void prefetch_floats(const float* values, int count) {
-  for (int i = 0; i < count; i += kLineBytes / sizeof(float)) prefetch_line(values + i);
+/// Prefetches a float for each output of a panel.
+[[gnu::always_inline]] inline void prefetch_outputs(const float* values) {
+  CLEAVE_UNROLLED for (int i = 0; i < kPanelOutputs; i += kLineBytes / sizeof(float))
+      prefetch_line(values + i);
 }
 
-/// The epilogue: scales a panel's sums for one row and adds the bias.
-inline void epilogue(const float* sums, const Panels& weight, int first_output, int outputs, float* out) {
-  for_each_vector(outputs, [&](int first, int lanes) {
-    const auto scale = load<Floats>(weight.scales + first_output + first);
-    const auto bias = load<Floats>(weight.bias + first_output + first);
-    store_lanes(out + first, lanes, multiply_add(load<Floats>(sums + first), scale, bias));
-  });
+/// The epilogue: scales a panel's sums for some rows and adds the bias.
+inline void epilogue(const Floats (*sums)[kPanelVectors], int rows, const Panels& weight, int first_output,
+                     int outputs, float* out, std::int64_t out_stride) {
+  Floats scales[kPanelVectors];
+  Floats biases[kPanelVectors];
+  CLEAVE_UNROLLED for (int v = 0, first = first_output; v < kPanelVectors; ++v, first += kLanes) {
+    scales[v] = load<Floats>(weight.scales + first);
+    biases[v] = load<Floats>(weight.bias + first);
+  }
+  for (int r = 0; r < rows; ++r, out += out_stride) {
+    float partial[kPanelOutputs];
+    float* target = outputs == kPanelOutputs ? out : partial;
+    CLEAVE_UNROLLED for (int v = 0, first = 0; v < kPanelVectors; ++v, first += kLanes) {
+      store(target + first, multiply_add(sums[r][v], scales[v], biases[v]));
+    }
+    if (outputs < kPanelOutputs) __builtin_memcpy(out, partial, outputs * sizeof(float));
+  }
 }
 
 template <typename Arithmetic>
@@ -104,6 +116,7 @@ void multiply(const MatmulTask& task) {
   const Panels& weight = *task.weight;
   const std::int64_t bytes = panel_bytes<Format>(weight.inputs);
   const int steps = ceil_div(weight.inputs, Format::kDepth);
+  const std::byte* end = weight.data + ceil_div(task.first_output + task.outputs, kPanelOutputs) * bytes;
 
   // Several passes share the fetching of the next panel, so that memory works while this one is multiplied.
   const int tiles = ceil_div(task.rows, Arithmetic::kTileRows);
@@ -117,6 +130,8 @@ void multiply(const MatmulTask& task) {
     const std::byte* panel = weight.data + first_output / kPanelOutputs * bytes;
     const std::byte* next_panel =
         tiles * passes > 1 && done + kPanelOutputs < task.outputs ? panel + bytes : panel;
+    prefetch_outputs(weight.scales + first_output);
+    prefetch_outputs(weight.bias + first_output);
 
     for_each_tile<Arithmetic>(task.rows, [&](std::int64_t index, int first_row, int rows) {
       float* out = task.out + first_row * task.out_stride + done;
@@ -124,14 +139,11 @@ void multiply(const MatmulTask& task) {
       CLEAVE_UNROLLED for (int r = 0; r < Arithmetic::kTileRows; ++r) {
         CLEAVE_UNROLLED for (Floats& sum : sums[r]) sum = Floats{};
       }
-      for (int r = 0; r < rows; ++r) prefetch_floats(out + r * task.out_stride, outputs);
+      for (int r = 0; r < rows; ++r) prefetch_outputs(out + r * task.out_stride);
       add_tile<Arithmetic>(rows, {task.activations + first_row, panel, steps, reinterpret_cast<float*>(sums),
                                   kPanelOutputs, next_panel + index * passes * steps * stride, stride,
-                                  index == 0 && (done == 0 || !fetches_whole)});
-      for (int r = 0; r < rows; ++r) {
-        epilogue(reinterpret_cast<const float*>(sums[r]), weight, first_output, outputs,
-                 out + r * task.out_stride);
-      }
+                                  index == 0 && (done == 0 || !fetches_whole) ? end : nullptr});
+      epilogue(sums, rows, weight, first_output, outputs, out, task.out_stride);
     });
   }
 }

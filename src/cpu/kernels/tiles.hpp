@@ -12,23 +12,30 @@ constexpr int kLineBytes = 64;
 struct Tile {
   const std::byte* const* activations;  // each aligned to four bytes
   const std::byte* panel;
-  int steps;    // groups of inputs
-  float* sums;  // [rows, kPanelOutputs], added to
-  std::int64_t sums_stride;
-  const std::byte* ahead;  // prefetched from here on, a line at every step
+  int steps;                 // groups of inputs
+  float* sums;               // [rows, kPanelOutputs], added to
+  std::int64_t sums_stride;  // kPanelOutputs for integer matmuls
+  const std::byte* ahead;    // prefetched from here on, a line at every step
   std::int64_t ahead_stride = kLineBytes;
-  bool is_uncached = false;  // the panel itself is yet to come from memory
+  const std::byte* uncached_end =
+      nullptr;  // if the panel is yet to come from memory, where reading will stop
 };
 
 // g++ takes a function that only prefetches for one that does nothing, and drops calls to it.
 [[gnu::always_inline]] inline void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// Prefetches what a step further along the panel will read. The processor's own prefetcher falls behind.
+/// Prefetches for a step that reads `groups`, in a stream that stops at `end`. A processor keeps only so many
+/// lines of one 4 KiB page in flight, so the eighths of a page prefetch from eight different pages: the first
+/// eight pages ahead, and the last one page ahead. That still covers every line, once and in order.
 template <std::int64_t step_bytes>
-[[gnu::always_inline]] inline void prefetch_far_ahead(const std::byte* groups) {
-  constexpr int kDistanceBytes = 8192;
+[[gnu::always_inline]] inline void prefetch_stream(const std::byte* groups, const std::byte* end) {
+  constexpr std::uintptr_t kPageBytes = 4096;
+  constexpr std::uintptr_t kPages = 8;
   CLEAVE_UNROLLED for (int done = 0; done < step_bytes; done += kLineBytes) {
-    __builtin_prefetch(groups + kDistanceBytes + done);
+    const auto line = reinterpret_cast<std::uintptr_t>(groups + done);
+    const std::byte* target =
+        groups + done + kPages * (kPageBytes - (line & (kPageBytes - kPageBytes / kPages)));
+    if (target < end) __builtin_prefetch(target);
   }
 }
 
@@ -57,7 +64,8 @@ template <typename Format, int rows, int vectors, typename AddStep>
   }
   for_each_step<ceil_div(kStepUnroll, 2)>(tile.steps, [&](std::int64_t step) {
     prefetch_line(tile.ahead + step * tile.ahead_stride);
-    if (tile.is_uncached) prefetch_far_ahead<kStepBytes<Format>>(tile.panel + step * kStepBytes<Format>);
+    if (tile.uncached_end != nullptr)
+      prefetch_stream<kStepBytes<Format>>(tile.panel + step * kStepBytes<Format>, tile.uncached_end);
     add_step(step, sums);
   });
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
@@ -140,9 +148,11 @@ using Bfloat16Arithmetic = FloatArithmetic<Bfloat16>;
 /// A tile whose sums do not fit in the registers makes two passes, each over half of a panel.
 constexpr int passes_for(int rows) { return (rows + 2) * kPanelVectors <= kRegisters ? 1 : 2; }
 
-/// Takes the tile by value, so that the compiler knows that stores through `sums` cannot change it.
 template <typename Arithmetic, int rows, int vectors>
-[[gnu::noinline, gnu::flatten]] void add_vectors(Tile tile) {
+[[gnu::noinline, gnu::flatten]] void add_vectors(const Tile& given) {
+  // A copy, so that the compiler knows that stores through `sums` cannot change it. Passed by value, it would
+  // be copied with wide loads, which must wait until every store before them has reached the cache.
+  Tile tile = given;
   const std::byte* activations[rows];
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) activations[r] = tile.activations[r];
   tile.activations = activations;
@@ -151,7 +161,7 @@ template <typename Arithmetic, int rows, int vectors>
     tile.panel += vectors * kGroupBytes<typename Arithmetic::Format> * kLanes;
     tile.sums += std::int64_t{vectors} * kLanes;
     tile.ahead += tile.steps * tile.ahead_stride;
-    tile.is_uncached = false;
+    tile.uncached_end = nullptr;
   }
 }
 
