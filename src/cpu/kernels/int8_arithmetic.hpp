@@ -50,26 +50,25 @@ struct IntegerArithmetic {
 
   template <int rows, int vectors>
   static void add(const Tile& tile) {
-    const std::byte* ahead = tile.ahead;
     for (int first = 0, index = 0; first < tile.steps; first += kBlockSteps, ++index) {
       const auto block = [&](int r) { return reinterpret_cast<const Block*>(tile.activations[r]) + index; };
       Ints dots[rows][vectors];
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) dots[r][v] = splat(block(r)->start);
       }
-      const std::byte* groups = tile.panel + first * kStepBytes<Format>;
       const std::int64_t offset = std::int64_t{index} * kActivationBlockBytes;
-      for_each_step<kStepUnroll>(lesser(kBlockSteps, tile.steps - first), [&](std::int64_t step) {
-        prefetch_line(ahead += tile.ahead_stride);
-        if (tile.uncached_end != nullptr)
-          prefetch_stream<kStepBytes<Format>>(groups + step * kStepBytes<Format>, tile.uncached_end);
-        add_dots(groups + step * kStepBytes<Format>, tile.activations, offset + step * Format::kDepth, dots,
-                 Range::dot);
-      });
+      walk_panel<Format, kStepUnroll>(tile, first, lesser(kBlockSteps, tile.steps - first),
+                                      [&](std::int64_t step, const std::byte* groups) {
+                                        add_dots(groups, tile.activations, offset + step * Format::kDepth,
+                                                 dots, Range::dot);
+                                      });
+      // Otherwise g++ tries to keep the sums in registers from block to block, and so stores each twice.
+      float* sums = tile.sums;
+      asm volatile("" : "+r"(sums));
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         const Floats scale = splat(block(r)->scale);
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
-          float* sum = tile.sums + std::int64_t{r} * kPanelOutputs + std::int64_t{v} * kLanes;
+          float* sum = sums + std::int64_t{r} * kPanelOutputs + std::int64_t{v} * kLanes;
           store(sum, multiply_add(to_floats(dots[r][v]), scale, load<Floats>(sum)));
         }
       }

@@ -52,7 +52,27 @@ template <int run, typename Visit>
   for (std::int64_t step = whole; step < steps; ++step) visit(step);
 }
 
-/// Loads a tile's sums, lets `add_step(step, sums)` add to them, and stores them.
+/// Calls `visit(step, groups)` for `steps` steps of a tile, counted from its step `first`, and prefetches on
+/// the way.
+template <typename Format, int run, typename Visit>
+[[gnu::always_inline]] inline void walk_panel(const Tile& tile, std::int64_t first, int steps,
+                                              const Visit& visit) {
+  const std::byte* start = tile.panel + first * kStepBytes<Format>;
+  const std::byte* ahead = tile.ahead + first * tile.ahead_stride;
+  const auto add_step = [&](std::int64_t step) __attribute__((always_inline)) {
+    prefetch_line(ahead);
+    ahead += tile.ahead_stride;
+    visit(step, start + step * kStepBytes<Format>);
+  };
+  // Two loops, as a branch in one would take turns on the multipliers' ports.
+  if (tile.uncached_end == nullptr) return for_each_step<run>(steps, add_step);
+  for_each_step<run>(steps, [&](std::int64_t step) __attribute__((always_inline)) {
+    prefetch_stream<kStepBytes<Format>>(start + step * kStepBytes<Format>, tile.uncached_end);
+    add_step(step);
+  });
+}
+
+/// Loads a tile's sums, lets `add_step(step, groups, sums)` add to them, and stores them.
 template <typename Format, int rows, int vectors, typename AddStep>
 [[gnu::always_inline]] inline void accumulate(const Tile& tile, const AddStep& add_step) {
   const auto sum_at = [&](int r, int v) {
@@ -62,12 +82,8 @@ template <typename Format, int rows, int vectors, typename AddStep>
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = load<Floats>(sum_at(r, v));
   }
-  for_each_step<ceil_div(kStepUnroll, 2)>(tile.steps, [&](std::int64_t step) {
-    prefetch_line(tile.ahead + step * tile.ahead_stride);
-    if (tile.uncached_end != nullptr)
-      prefetch_stream<kStepBytes<Format>>(tile.panel + step * kStepBytes<Format>, tile.uncached_end);
-    add_step(step, sums);
-  });
+  walk_panel<Format, ceil_div(kStepUnroll, 2)>(
+      tile, 0, tile.steps, [&](std::int64_t step, const std::byte* groups) { add_step(step, groups, sums); });
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) store(sum_at(r, v), sums[r][v]);
   }
@@ -99,22 +115,22 @@ struct FloatArithmetic : RoundedActivations<Float32> {
 
   template <int rows, int vectors>
   static void add(const Tile& tile) {
-    accumulate<Format, rows, vectors>(tile, [&](std::int64_t step, Floats(&sums)[rows][vectors]) {
-      const std::byte* groups = tile.panel + step * kStepBytes<Format>;
-      CLEAVE_UNROLLED for (int i = 0; i < Format::kDepth; ++i) {
-        Floats weights[vectors];
-        CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
-          weights[v] = Format::column(groups + v * kGroupBytes<Format> * kLanes, i);
-        }
-        CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-          const Floats input =
-              splat(load_aligned<float>(tile.activations[r] + (step * Format::kDepth + i) * 4));
-          CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
-            sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
+    accumulate<Format, rows, vectors>(
+        tile, [&](std::int64_t step, const std::byte* groups, Floats(&sums)[rows][vectors]) {
+          CLEAVE_UNROLLED for (int i = 0; i < Format::kDepth; ++i) {
+            Floats weights[vectors];
+            CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
+              weights[v] = Format::column(groups + v * kGroupBytes<Format> * kLanes, i);
+            }
+            CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
+              const Floats input =
+                  splat(load_aligned<float>(tile.activations[r] + (step * Format::kDepth + i) * 4));
+              CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {
+                sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
+              }
+            }
           }
-        }
-      }
-    });
+        });
   }
 };
 
@@ -136,9 +152,10 @@ struct Bfloat16Arithmetic : RoundedActivations<Bfloat16> {
 
   template <int rows, int vectors>
   static void add(const Tile& tile) {
-    accumulate<Format, rows, vectors>(tile, [&](std::int64_t step, Floats(&sums)[rows][vectors]) {
-      add_dots(tile.panel + step * kStepBytes<Format>, tile.activations, step * 4, sums, dot_bfloat16);
-    });
+    accumulate<Format, rows, vectors>(
+        tile, [&](std::int64_t step, const std::byte* groups, Floats(&sums)[rows][vectors]) {
+          add_dots(groups, tile.activations, step * 4, sums, dot_bfloat16);
+        });
   }
 };
 #else
