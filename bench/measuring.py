@@ -77,13 +77,17 @@ def serving(build: Path, model: Path, *flags: str) -> Iterator[tuple[str, int]]:
             server.terminate()
 
 
-def bench_dummy(build: Path, model: Path, *flags: object) -> Figures:
+def bench_cases(build: Path, model: Path, *flags: object) -> Figures:
     """Tokens per second by case, and the memory figures."""
     report: dict[str, Any] = json.loads(
-        output_of(build / "cleave", "bench", "model", model, "--json", *DUMMY, *flags)
+        output_of(build / "cleave", "bench", "model", model, "--json", *flags)
     )
     memory = {key: value for key, value in report.items() if key.endswith("_bytes")}
     return {case["name"]: case["tokens_per_second"] for case in report["cases"]} | memory
+
+
+def bench_dummy(build: Path, model: Path, *flags: object) -> Figures:
+    return bench_cases(build, model, *DUMMY, *flags)
 
 
 def bench_model(build: Path, model: Path, *flags: object) -> Figures:

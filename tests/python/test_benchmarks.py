@@ -96,8 +96,9 @@ esac
 """
 
 
-@pytest.mark.slow
-def test_the_comparison_reads_a_peer_and_draws_a_chart(build_dir, qwen3, tmp_path):
+@pytest.fixture
+def compare(build_dir, tmp_path):
+    """The command that compares once with a stand-in for ik_llama.cpp, and writes to tmp_path / "build"."""
     build, peer = tmp_path / "build", tmp_path / "peer"
     build.mkdir()
     for program, text in {
@@ -108,8 +109,29 @@ echo '{"threads": 2, "read_bytes_per_second": 3e10, "operations_per_second": {"i
         program.write_text(text)
         program.chmod(0o755)
     (build / "cleave").symlink_to(build_dir / "cleave")
-    flags = ["--build", build, "--runs", 1, "--model", qwen3, "--ik-llama", peer]
-    tables = output_of(sys.executable, BENCH / "compare.py", *flags)
+    return [sys.executable, BENCH / "compare.py", "--build", build, "--runs", 1, "--ik-llama", peer]
+
+
+@pytest.mark.slow
+def test_the_comparison_reads_a_peer_and_draws_a_chart(compare, qwen3, tmp_path):
+    tables = output_of(*compare, "--model", qwen3)
     assert tables.count("| ik_llama.cpp | 101 | 102 | 103 | 104 | 105 |") == 2
-    words = {element.text for element in ET.parse(build / "comparison.svg").iter()}
+    words = {element.text for element in ET.parse(tmp_path / "build" / "comparison.svg").iter()}
     assert words >= {"Cleave", "ik_llama.cpp", "8-bit", "MXFP4", "Decode 32", "105"}
+
+
+def test_the_comparison_takes_a_real_model_and_its_gguf(compare, tmp_path):
+    model = tiny_models.build("mixtral", tmp_path, overrides={"max_position_embeddings": 1024})
+    gguf = tmp_path / "model.gguf"
+    gguf.write_text("GGUF")
+    command = [*compare, "--model", model, "--gguf", gguf, "--prefill", 512, "--decode", 1, 8]
+    tables = output_of(*command)
+    assert tables.count("| ik_llama.cpp | 101 | 103 | 104 |") == 1
+    assert "limit" not in tables
+    assert not (tmp_path / "build" / "gguf").exists()
+
+    # Cleave reads the real weights.
+    for weights in model.glob("*.safetensors"):
+        weights.unlink()
+    with pytest.raises(subprocess.CalledProcessError):
+        output_of(*command)
