@@ -183,6 +183,7 @@ void multiply_blocks(const MatmulTask& task) {
   const Panels& weight = *task.weight;
   const int blocks = ceil_div(weight.inputs, Format::kInputs);
   const std::byte* end = panel_of<Format>(weight, task.first_output + task.outputs + kPanelOutputs - 1);
+  start_stream(panel_of<Format>(weight, task.first_output), end);
   Floats sums[kMaxMatmulRows][kPanelVectors];
   for (int done = 0; done < task.outputs; done += kPanelOutputs) {
     const int first_output = task.first_output + done;

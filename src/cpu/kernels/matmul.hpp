@@ -117,6 +117,7 @@ void multiply(const MatmulTask& task) {
   const std::int64_t bytes = panel_bytes<Format>(weight.inputs);
   const int steps = ceil_div(weight.inputs, Format::kDepth);
   const std::byte* end = weight.data + ceil_div(task.first_output + task.outputs, kPanelOutputs) * bytes;
+  start_stream(weight.data + task.first_output / kPanelOutputs * bytes, end);
 
   // Several passes share the fetching of the next panel, so that memory works while this one is multiplied.
   const int tiles = ceil_div(task.rows, Arithmetic::kTileRows);

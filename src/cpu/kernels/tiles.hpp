@@ -24,18 +24,30 @@ struct Tile {
 // g++ takes a function that only prefetches for one that does nothing, and drops calls to it.
 [[gnu::always_inline]] inline void prefetch_line(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-/// Prefetches for a step that reads `groups`, in a stream that stops at `end`. A processor keeps only so many
-/// lines of one 4 KiB page in flight, so the eighths of a page prefetch from eight different pages: the first
-/// eight pages ahead, and the last one page ahead. That still covers every line, once and in order.
+constexpr int kPrefetchPageBytes = 4096;  // a processor keeps only so many lines of one such page in flight
+constexpr int kPrefetchPages = 8;
+
+/// What to prefetch while reading `address`. To keep several pages in flight, each eighth of a page looks a
+/// different distance ahead: the first eight pages, and the last one page. Every line is still fetched once.
+inline const std::byte* prefetch_target(const std::byte* address) {
+  constexpr int kEighths = kPrefetchPageBytes - kPrefetchPageBytes / kPrefetchPages;
+  return address +
+         kPrefetchPages * (kPrefetchPageBytes - (reinterpret_cast<std::uintptr_t>(address) & kEighths));
+}
+
+/// Prefetches for a step that reads `groups`, in a stream that stops at `end`.
 template <std::int64_t step_bytes>
 [[gnu::always_inline]] inline void prefetch_stream(const std::byte* groups, const std::byte* end) {
-  constexpr std::uintptr_t kPageBytes = 4096;
-  constexpr std::uintptr_t kPages = 8;
   CLEAVE_UNROLLED for (int done = 0; done < step_bytes; done += kLineBytes) {
-    const auto line = reinterpret_cast<std::uintptr_t>(groups + done);
-    const std::byte* target =
-        groups + done + kPages * (kPageBytes - (line & (kPageBytes - kPageBytes / kPages)));
-    if (target < end) __builtin_prefetch(target);
+    if (const std::byte* target = prefetch_target(groups + done); target < end) __builtin_prefetch(target);
+  }
+}
+
+/// Prefetches the lines that steps before `begin` would have. A short task would wait for most of its own.
+[[gnu::always_inline]] inline void start_stream(const std::byte* begin, const std::byte* end) {
+  for (int before = kPrefetchPages * kPrefetchPageBytes; before > 0; before -= kLineBytes) {
+    const std::byte* target = prefetch_target(begin - before);
+    if (target >= begin && target < end) __builtin_prefetch(target);
   }
 }
 
