@@ -71,9 +71,19 @@ inline float int8_multiplier(float largest) { return largest > 0x1p-100F ? Int8:
 /// Quantises so that `largest` becomes 127. Returns the scale, which is NaN unless `largest` is finite.
 inline float quantize_up_to(float largest, const float* x, int count, std::int8_t* out) {
   const float multiplier = int8_multiplier(largest);
-  for_each_vector(count, [&](int first, int lanes) {
-    store_lanes(out + first, lanes,
-                Int8::low_bytes(round_to_ints(load_lanes<Floats>(x + first, lanes) * multiplier)));
+  const auto rounded = [&](int first, int lanes) {
+    return round_to_ints(load_lanes<Floats>(x + first, lanes) * multiplier);
+  };
+  int done = 0;
+#ifdef CLEAVE_HAS_BYTE_PACKING
+  for (; done + 4 * kLanes <= count; done += 4 * kLanes) {
+    Ints parts[4];
+    CLEAVE_UNROLLED for (int v = 0; v < 4; ++v) parts[v] = rounded(done + v * kLanes, kLanes);
+    store(out + done, pack_bytes(parts));
+  }
+#endif
+  for_each_vector(count - done, [&](int first, int lanes) {
+    store_lanes(out + done + first, lanes, Int8::low_bytes(rounded(done + first, lanes)));
   });
   return multiplier > 0 ? 1 / multiplier : largest * 0;
 }

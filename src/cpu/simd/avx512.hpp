@@ -3,6 +3,7 @@
 #define CLEAVE_VECTOR_BYTES 64
 #define CLEAVE_HAS_FLOAT16_CONVERSION
 #define CLEAVE_HAS_INT8_DOT
+#define CLEAVE_HAS_BYTE_PACKING
 
 #include <immintrin.h>
 
@@ -31,6 +32,14 @@ constexpr int kInt8WeightOffset = 128;  // VNNI multiplies unsigned bytes by sig
 inline Ints dot_int8(Ints weights, Ints inputs, Ints sum) {
   return bits_as<Ints>(
       _mm512_dpbusd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(weights), bits_as<__m512i>(inputs)));
+}
+
+/// Narrows four vectors to one of bytes, in order.
+inline Ints pack_bytes(const Ints (&parts)[4]) {
+  const __m512i low = _mm512_packs_epi32(bits_as<__m512i>(parts[0]), bits_as<__m512i>(parts[1]));
+  const __m512i high = _mm512_packs_epi32(bits_as<__m512i>(parts[2]), bits_as<__m512i>(parts[3]));
+  const auto bytes = bits_as<Ints>(_mm512_packs_epi16(low, high));  // each 128 bits are packed on their own
+  return __builtin_shufflevector(bytes, bytes, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
 }
 
 /// Replaces each byte, which is below 16, by that entry of the table.
