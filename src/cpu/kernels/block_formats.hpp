@@ -6,8 +6,9 @@
 // The panels of block-scaled encodings. A panel is a run of blocks, padded with zeros to a whole one. A block
 // is its outputs' scales and then their codes, in groups as in formats.hpp.
 //
-// `column(groups, v, i)` reads the ith value of each group in the vth vector from `groups`, which is an even
-// one. Its values are in the unit that is cheapest to decode. kUnit makes up for that, once for each sum.
+// `column(groups, v, i)` reads the ith value of each group in the vth vector after `groups`, which is at an
+// even vector of its step. Values are in the unit that is cheapest to decode. kUnit makes up for that, once
+// for each sum.
 namespace cleave::cpu::CLEAVE_ISA {
 
 /// Widens small floats that have been moved to the top of each word. The bits below them are ignored.

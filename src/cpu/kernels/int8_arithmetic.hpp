@@ -62,9 +62,7 @@ struct IntegerArithmetic {
                                         add_dots(groups, tile.activations, offset + step * Format::kDepth,
                                                  dots, Range::dot);
                                       });
-      // Otherwise g++ tries to keep the sums in registers from block to block, and so stores each twice.
-      float* sums = tile.sums;
-      asm volatile("" : "+r"(sums));
+      float* sums = sums_of(tile);
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         const Floats scale = splat(block(r)->scale);
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {

@@ -17,8 +17,8 @@ struct Tile {
   std::int64_t sums_stride;  // kPanelOutputs for integer matmuls
   const std::byte* ahead;    // prefetched from here on, a line at every step
   std::int64_t ahead_stride = kLineBytes;
-  const std::byte* uncached_end =
-      nullptr;  // if the panel is yet to come from memory, where reading will stop
+  /// Set if the panel is yet to come from memory: the end of what will be read in one stream with it.
+  const std::byte* uncached_end = nullptr;
 };
 
 // g++ takes a function that only prefetches for one that does nothing, and drops calls to it.
@@ -26,13 +26,13 @@ struct Tile {
 
 constexpr int kPrefetchPageBytes = 4096;  // a processor keeps only so many lines of one such page in flight
 constexpr int kPrefetchPages = 8;
+constexpr int kEighthBytes = kPrefetchPageBytes / kPrefetchPages;
 
 /// What to prefetch while reading `address`. To keep several pages in flight, each eighth of a page looks a
 /// different distance ahead: the first eight pages, and the last one page. Every line is still fetched once.
 inline const std::byte* prefetch_target(const std::byte* address) {
-  constexpr int kEighths = kPrefetchPageBytes - kPrefetchPageBytes / kPrefetchPages;
-  return address +
-         kPrefetchPages * (kPrefetchPageBytes - (reinterpret_cast<std::uintptr_t>(address) & kEighths));
+  const std::int64_t offset = reinterpret_cast<std::uintptr_t>(address) & (kPrefetchPageBytes - kEighthBytes);
+  return address + kPrefetchPages * (kPrefetchPageBytes - offset);
 }
 
 /// Prefetches for a step that reads `groups`, in a stream that stops at `end`.
@@ -45,9 +45,12 @@ template <std::int64_t step_bytes>
 
 /// Prefetches the lines that steps before `begin` would have. A short task would wait for most of its own.
 [[gnu::always_inline]] inline void start_stream(const std::byte* begin, const std::byte* end) {
-  for (int before = kPrefetchPages * kPrefetchPageBytes; before > 0; before -= kLineBytes) {
-    const std::byte* target = prefetch_target(begin - before);
-    if (target >= begin && target < end) __builtin_prefetch(target);
+  const std::byte* first = begin - reinterpret_cast<std::uintptr_t>(begin) % kEighthBytes;
+  for (int before = kPrefetchPages * kPrefetchPageBytes; before >= 0; before -= kEighthBytes) {
+    const std::byte* target = prefetch_target(first - before);
+    if (target < first || target >= end) continue;
+    CLEAVE_UNROLLED for (int done = 0; done < kEighthBytes; done += kLineBytes)
+        __builtin_prefetch(target + done);
   }
 }
 
@@ -84,20 +87,27 @@ template <typename Format, int run, typename Visit>
   });
 }
 
+/// Hides where a tile's sums are. Otherwise g++ holds their addresses, or their values, across the inner
+/// loop, and spills them.
+[[gnu::always_inline]] inline float* sums_of(const Tile& tile) {
+  float* sums = tile.sums;
+  asm volatile("" : "+r"(sums));
+  return sums;
+}
+
 /// Loads a tile's sums, lets `add_step(step, groups, sums)` add to them, and stores them.
 template <typename Format, int rows, int vectors, typename AddStep>
 [[gnu::always_inline]] inline void accumulate(const Tile& tile, const AddStep& add_step) {
-  const auto sum_at = [&](int r, int v) {
-    return tile.sums + r * tile.sums_stride + std::int64_t{v} * kLanes;
-  };
+  const auto offset = [&](int r, int v) { return r * tile.sums_stride + std::int64_t{v} * kLanes; };
   Floats sums[rows][vectors];
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = load<Floats>(sum_at(r, v));
+    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) sums[r][v] = load<Floats>(tile.sums + offset(r, v));
   }
   walk_panel<Format, ceil_div(kStepUnroll, 2)>(
       tile, 0, tile.steps, [&](std::int64_t step, const std::byte* groups) { add_step(step, groups, sums); });
+  float* out = sums_of(tile);
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
-    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) store(sum_at(r, v), sums[r][v]);
+    CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) store(out + offset(r, v), sums[r][v]);
   }
 }
 
