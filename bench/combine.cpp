@@ -89,7 +89,7 @@ nlohmann::json time_shape(const bench::ExchangeShape& shape, cpu::Workers& worke
   for (const auto& [name, method] :
        {std::pair("rescan", &Combine::rescan), std::pair("reuse", &Combine::reuse)}) {
     const auto task = std::bind_front(method, &on_threads);
-    times[name]["threads_us"] = median_microseconds(rounds, [&] { workers.run(threads, task); });
+    times[name]["threads_us"] = median_microseconds(rounds, [&] { workers.run({"combine", threads}, task); });
     for (int range = 0; range < partitions; ++range) {
       const auto run_alone = std::bind_front(method, &on_partitions, range, std::ref(workspace));
       times[name]["partition_us"].push_back(median_microseconds(rounds, run_alone));
@@ -106,7 +106,7 @@ nlohmann::json time_shape(const bench::ExchangeShape& shape, cpu::Workers& worke
 int main(int argc, char** argv) try {
   using namespace cleave;
   if (argc != 2) throw Error("give the number of rounds");
-  cpu::Workers workers(*cpu::choose_instruction_set().kernels, usable_cores());
+  cpu::Workers workers(*cpu::choose_instruction_set().kernels, cpu::Threads::anywhere(usable_cores()));
   nlohmann::json cases;
   for (const bench::ExchangeShape& shape : bench::exchange_shapes())
     cases.push_back(time_shape(shape, workers, std::stoi(argv[1])));

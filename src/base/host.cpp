@@ -6,11 +6,12 @@
 #include <limits>
 #include <optional>
 #include <sstream>
-#include <thread>
 #include <vector>
 
 #include <sched.h>
 #include <unistd.h>
+
+#include "base/numa.hpp"
 
 namespace cleave::inline base {
 namespace {
@@ -51,16 +52,19 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
   return folders;
 }
 
-int cores_in_affinity_mask() {
+/// A core's second hardware thread adds little, and more threads make every join longer. But where there is
+/// just one core, that thread is all that can hide the memory's latency.
+int cores_worth_a_thread() {
+  const int cores = count_cores(usable_numa_nodes());
   cpu_set_t mask;
-  if (::sched_getaffinity(0, sizeof mask, &mask) == 0) return CPU_COUNT(&mask);
-  return static_cast<int>(std::thread::hardware_concurrency());
+  return cores == 1 && ::sched_getaffinity(0, sizeof mask, &mask) == 0 ? std::min(CPU_COUNT(&mask), 2)
+                                                                       : cores;
 }
 
 }  // namespace
 
 int usable_cores(const fs::path& root) {
-  std::int64_t cores = cores_in_affinity_mask();
+  std::int64_t cores = cores_worth_a_thread();
   const auto apply = [&](std::optional<std::int64_t> quota, std::optional<std::int64_t> period) {
     if (quota && period && *quota > 0 && *period > 0) cores = std::min(cores, *quota / *period);
   };

@@ -7,7 +7,8 @@
 // The resources that this process may use. `root` replaces "/", so that tests can fake /proc and /sys.
 namespace cleave::inline base {
 
-/// The smaller of the affinity mask and the cgroup's CPU quota: spinning past a quota throttles all threads.
+/// The physical cores in the affinity mask, within the cgroup's CPU quota: spinning past a quota throttles
+/// all threads.
 int usable_cores(const std::filesystem::path& root = "/");
 
 /// The memory that can be allocated without swapping, within the limits of our cgroup and its ancestors.

@@ -1,21 +1,42 @@
 #pragma once
 
+#include <cstddef>
+#include <memory>
+#include <span>
 #include <vector>
 
 namespace cleave::inline base {
 
+/// Some of a NUMA node's cores.
 struct NumaNode {
   int index = 0;  // as the system numbers it
-  int cores = 0;  // hardware threads that we may run on
+  int cores = 0;
 
   bool operator==(const NumaNode&) const = default;
 };
 
-/// The nodes with a core in our affinity mask, by ascending index. Memory-only nodes are left out.
+inline int count_cores(std::span<const NumaNode> nodes) {
+  int cores = 0;
+  for (const NumaNode& node : nodes) cores += node.cores;
+  return cores;
+}
+
+/// The physical cores in our affinity mask, by the nearest node that has memory for us, in ascending order.
 std::vector<NumaNode> usable_numa_nodes();
 
-/// Binds the calling thread, and those that it starts later, to a node's usable cores. Their memory comes
-/// from that node while it has any free.
-void bind_to_numa_node(int index);
+/// Puts threads and memory on NUMA nodes. That only gains speed, and containers often forbid it, so a failure
+/// is a warning.
+class NumaBinder {
+ public:
+  virtual ~NumaBinder() = default;
+
+  /// Binds the calling thread, and those that it starts later, to a node's usable cores.
+  virtual void bind_thread(int node) = 0;
+  /// Untouched pages will come from these nodes in turn, while they have any free.
+  virtual void bind_memory(std::span<std::byte> memory, std::span<const NumaNode> nodes) = 0;
+};
+
+/// For the nodes that the calling thread may use now.
+std::unique_ptr<NumaBinder> make_numa_binder();
 
 }  // namespace cleave::inline base

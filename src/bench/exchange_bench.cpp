@@ -114,7 +114,7 @@ struct Setup : ExchangeBenchOptions {
 
 /// Its experts only copy their input.
 [[noreturn]] void run_ffn_rank(const Setup& setup, int rank, const transport::Channels& channels) {
-  cpu::Workers workers(*cpu::choose_instruction_set().kernels, setup.threads);
+  cpu::Workers workers(*cpu::choose_instruction_set().kernels, cpu::Threads::anywhere(setup.threads));
   exchange::ExpertServer server(setup.placement, rank, setup.format);
   for (const auto& channel : channels) server.connect(std::make_shared<transport::Link>(channel));
   transport::ChannelWaiter waiter;
@@ -126,7 +126,7 @@ struct Setup : ExchangeBenchOptions {
     }
     const Tensor results = work->results();
     const int ranges = workers.threads_for(std::int64_t{results.rows} * results.cols);
-    workers.run(ranges, [&](int range, cpu::Workspace&) {
+    workers.run({"copy", ranges}, [&](int range, cpu::Workspace&) {
       for (int route = results.rows * range / ranges; route < results.rows * (range + 1) / ranges; ++route) {
         std::memcpy(results.row(route), work->rows.row(work->row_of_route[route]), results.stride_bytes);
       }

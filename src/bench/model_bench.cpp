@@ -16,6 +16,7 @@
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/timing.hpp"
+#include "bench/projection.hpp"
 
 namespace cleave::bench {
 namespace {
@@ -59,12 +60,17 @@ class Trial {
     return tokens / std::chrono::duration<double>(end_ - start_).count();
   }
 
+  /// Those of the timed steps, once they are over.
+  const std::vector<JobTime>& jobs() const { return jobs_; }
+
  private:
   void on_update(const GenerationUpdate& update, bool is_first) {
     const std::lock_guard lock(mutex_);
     end_ = Clock::now();
     ++decoded_tokens_;
+    jobs_.insert(jobs_.end(), update.jobs.begin(), update.jobs.end());
     if (is_first && !workload_.is_prefill()) {
+      jobs_.clear();
       start_ = end_;
       decoded_tokens_ = 0;
     }
@@ -81,6 +87,7 @@ class Trial {
   int decoded_tokens_ = 0;
   int finished_sequences_ = 0;
   std::string error_;
+  std::vector<JobTime> jobs_;
 };
 
 std::int64_t pages_for(const Workload& workload, const host::Cluster& cluster) {
@@ -108,19 +115,29 @@ std::vector<Workload> choose_workloads(const host::Cluster& cluster, const Model
   return workloads;
 }
 
-OrderedJson measure(Engine& engine, const Workload& workload, const ModelBenchOptions& options,
+OrderedJson measure(host::Cluster& cluster, const Workload& workload, const ModelBenchOptions& options,
                     std::mt19937& random) {
   // The first run also pays for fresh memory.
-  for (int run = 0; run < options.warm_ups; ++run) Trial(engine, workload, random).tokens_per_second();
-  std::vector<double> samples(options.repeats);
-  std::ranges::generate(samples, [&] { return Trial(engine, workload, random).tokens_per_second(); });
+  for (int run = 0; run < options.warm_ups; ++run) Trial(cluster, workload, random).tokens_per_second();
+  std::vector<double> samples;
+  std::vector<std::vector<JobTime>> jobs;
+  for (int run = 0; run < options.repeats; ++run) {
+    Trial trial(cluster, workload, random);
+    samples.push_back(trial.tokens_per_second());
+    jobs.push_back(trial.jobs());
+  }
 
-  return {{"name", workload.name()},
-          {"sequences", workload.sequences},
-          {"prompt_tokens", workload.prompt_tokens},
-          {"decode_steps", workload.decode_steps},
-          {"tokens_per_second", median(samples)},
-          {"samples", samples}};
+  OrderedJson result = {{"name", workload.name()},
+                        {"sequences", workload.sequences},
+                        {"prompt_tokens", workload.prompt_tokens},
+                        {"decode_steps", workload.decode_steps},
+                        {"tokens_per_second", median(samples)},
+                        {"samples", samples}};
+  if (const int threads = cluster.plan().settings.projected_threads; threads > 0) {
+    std::ranges::sort(jobs, {}, projected_speedup);
+    result.update(projection_json(jobs[(jobs.size() - 1) / 2], threads));  // the median run
+  }
+  return result;
 }
 
 /// The sum of the peaks of this host's processes. A shared window counts twice, once for each end.
@@ -134,6 +151,8 @@ std::int64_t peak_memory_of(const host::Cluster& cluster) {
 
 void run_model_bench(host::Cluster& cluster, const std::string& model_name, const ModelBenchOptions& options,
                      bool as_json) {
+  const planning::ClusterPlan& plan = cluster.plan();
+  const int projected_threads = plan.settings.projected_threads;
   std::mt19937 random;
   OrderedJson cases = OrderedJson::array();
   const protocol::CacheSize cache = cluster.cache_size();
@@ -142,13 +161,12 @@ void run_model_bench(host::Cluster& cluster, const std::string& model_name, cons
     cases.push_back(measure(cluster, workload, options, random));
     cache_bytes = std::max(cache_bytes, pages_for(workload, cluster) * cache.page_bytes +
                                             workload.sequences * cache.state_bytes);
-    if (!as_json) {
-      fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(),
-                 cases.back()["tokens_per_second"].get<double>());
-    }
+    if (as_json) continue;
+    fmt::print("{:<14}{:>10.1f} tokens/s\n", workload.name(),
+               cases.back()["tokens_per_second"].get<double>());
+    if (projected_threads > 0) fmt::print("{}", projection_text(cases.back(), projected_threads));
   }
 
-  const planning::ClusterPlan& plan = cluster.plan();
   if (!as_json) {
     fmt::print("{:<14}{:>14}, for {} of weights and {} of KV cache\n", "peak memory",
                format_byte_size(peak_memory_of(cluster)), format_byte_size(plan.weight_bytes()),
@@ -167,6 +185,7 @@ void run_model_bench(host::Cluster& cluster, const std::string& model_name, cons
       {"ffn_ranks", plan.settings.ffn_ranks},
       {"attention_threads", cluster.ranks().front().threads},
       {"ffn_threads", cluster.ranks().back().threads},
+      {"projected_threads", projected_threads > 0 ? OrderedJson(projected_threads) : OrderedJson()},
       {"cases", cases},
       {"weight_bytes", plan.weight_bytes()},
       {"kv_cache_bytes", cache_bytes},

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.hpp"
+#include "base/elementary.hpp"
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/quantization_config.hpp"
 
@@ -69,7 +70,8 @@ StoredMatrix random_codes(std::uint64_t key, const Shape& shape, WeightEncoding 
   const std::uint64_t added = is_float8 ? 0x4040404040404040 : 0;
   double deviation_of_codes = is_float8 ? 13.6 : kDeviationOfBytes;
   if (encoding == WeightEncoding::mxfp4) deviation_of_codes = 2.93;
-  const auto scale = static_cast<float>(std::exp2(std::round(std::log2(deviation / deviation_of_codes))));
+  const auto scale =
+      static_cast<float>(math::exp2(std::round(math::log(deviation / deviation_of_codes) / math::log(2))));
 
   CodeSource source{scale_block(WeightEncoding::float8), scale_block(encoding)};
   source.read = [=](const Region& region) {

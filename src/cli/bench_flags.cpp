@@ -112,6 +112,9 @@ void add_bench_model_flags(CLI::App& app, Arguments& arguments) {
              "Steps to time in a decode case, after its last prompt is done.");
   add_number(app, "--warm-ups", options.warm_ups, 0, 1000, "Untimed runs of each case.");
   add_number(app, "--repeats", options.repeats, 1, 1000, "Timed runs of each case.");
+  add_number(app, "--project-threads", arguments.cluster.settings.projected_threads, 1, kMaxThreads,
+             "Cuts the work as for so many threads, and projects their speed-up from the times of the tasks.")
+      ->default_str("no projection");
   add_json_flag(app, arguments.as_json);
 }
 
@@ -120,7 +123,7 @@ void add_bench_exchange_flags(CLI::App& app, Arguments& arguments) {
   options.threads = usable_cores();
   add_number(app, "--ffn-ranks", options.ffn_ranks, 1, 64, "Processes that divide the experts.");
   add_number(app, "--threads", options.threads, 1, kMaxThreads, "Threads in each rank.")
-      ->default_str("the usable cores");
+      ->default_str("the physical cores");
   add_number(app, "--rounds", options.rounds, 1, 1'000'000, "Timed round trips at each shape.");
   add_json_flag(app, arguments.as_json);
 }

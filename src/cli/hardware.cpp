@@ -28,8 +28,13 @@ std::vector<GpuFacts> gpus_for(const planning::ClusterOptions& options) {
 }
 
 worker::RankHardware open_hardware(const protocol::Assignment& assignment, int threads) {
-  if (!assignment.device.gpu)
-    return {cpu::make_device(cpu::find_instruction_set(assignment.device.instruction_set), threads)};
+  if (!assignment.device.gpu) {
+    cpu::Threads plan = assignment.numa_nodes.empty()
+                            ? cpu::Threads::anywhere(threads)
+                            : cpu::Threads{assignment.numa_nodes, make_numa_binder()};
+    plan.projected = assignment.settings.projected_threads;
+    return {cpu::make_device(cpu::find_instruction_set(assignment.device.instruction_set), std::move(plan))};
+  }
   if (assignment.fabric) cuda::configure_nvshmem(*assignment.fabric);
   std::unique_ptr<cuda::Gpu> gpu =
       cuda::open_gpu({*assignment.device.gpu, threads, assignment.device.uses_graphs});

@@ -9,6 +9,7 @@
 #include "base/arithmetic.hpp"
 #include "base/byte_size.hpp"
 #include "base/json.hpp"
+#include "base/strings.hpp"
 
 namespace cleave::cli {
 namespace {
@@ -49,10 +50,6 @@ std::int64_t cache_bytes_per_token(const Layout& layout) {
 }
 
 std::string size(double bytes) { return format_byte_size(std::llround(bytes)); }
-
-std::string counted(std::int64_t count, std::string_view thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
-}
 
 std::string describe_memory(const PlanReport& report) {
   const auto line = [](const std::string& name, const Memory& memory) {

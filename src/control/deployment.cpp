@@ -8,6 +8,7 @@
 #include "control/common_isa.hpp"
 #include "control/gpu_assignment.hpp"
 #include "control/link_routes.hpp"
+#include "control/numa_assignment.hpp"
 #include "exchange/resident_experts.hpp"
 #include "placement/shares.hpp"
 #include "planning/memory_budget.hpp"
@@ -24,17 +25,6 @@ struct Demand {
   int attention_threads = 0;
   int ffn_threads = 0;
 };
-
-/// A machine's ranks take its NUMA nodes in turn. With fewer ranks than nodes, binding would leave some idle.
-std::optional<int> numa_node_of(const RankSlot& slot, const Membership& membership) {
-  const Host& host = membership.host_of(slot);
-  const auto is_neighbour = [&](const RankSlot& other) {
-    return membership.machine_of(other) == host.machine;
-  };
-  const std::int64_t nodes = std::ssize(host.numa_nodes);
-  if (nodes < 2 || std::ranges::count_if(membership.slots(), is_neighbour) < nodes) return std::nullopt;
-  return host.numa_nodes[std::ranges::count_if(membership.slots().first(slot.id), is_neighbour) % nodes];
-}
 
 int threads_of(const RankSlot& slot, const ClusterPlan& plan, const Membership& membership) {
   const int own = membership.host_of(slot).threads;
@@ -83,11 +73,10 @@ Demand demand_of(const SlotFilter& is_among, const ClusterPlan& plan, const Memb
   for (const RankSlot& slot : membership.slots()) {
     if (!slot.host || !is_among(slot)) continue;
     const Host& host = membership.host_of(slot);
-    const int cores = numa_node_of(slot, membership)
-                          ? std::max(host.cores / static_cast<int>(host.numa_nodes.size()), 1)
-                          : host.cores;
-    const int asked_threads = threads_of(slot, plan, membership);
-    const int threads = asked_threads > 0 ? asked_threads : cores;
+    int threads = threads_of(slot, plan, membership);
+    if (const std::vector<NumaNode> nodes = numa_nodes_of(slot, threads, membership); !nodes.empty())
+      threads = count_cores(nodes);
+    if (threads == 0) threads = host.cores;
     demand.host = std::min(demand.host, *slot.host);
     demand.memory.free_bytes = std::max(demand.memory.free_bytes, host.free_memory_bytes);
     demand.memory.fixed_bytes += planning::process_bytes(slot.gpu ? 1 : threads);
@@ -210,6 +199,7 @@ Settings deploy(const ClusterPlan& plan, Membership& membership) {
   }
   // The cost model that chooses the number of micro-batches knows only CPUs.
   settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
+  settings.roles_share_cores = !plan.uses_gpus() && settings.ffn_cores_per_core == 0;
   return settings;
 }
 
@@ -236,15 +226,16 @@ void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& sett
 
 protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan, const Settings& settings,
                                    const Membership& membership) {
-  protocol::Assignment assignment{.id = slot.id,
-                                  .role = slot.role,
-                                  .shard = slot.shard,
-                                  .partition = slot.partition,
-                                  .settings = settings,
-                                  .placement = membership.placement(),
-                                  .device = {threads_of(slot, plan, membership), slot.gpu,
-                                             membership.instruction_set_of(slot), !settings.enforce_eager},
-                                  .numa_node = numa_node_of(slot, membership)};
+  protocol::Assignment assignment{
+      .id = slot.id,
+      .role = slot.role,
+      .shard = slot.shard,
+      .partition = slot.partition,
+      .settings = settings,
+      .placement = membership.placement(),
+      .device = {threads_of(slot, plan, membership), slot.gpu, membership.instruction_set_of(slot),
+                 !settings.enforce_eager},
+      .numa_nodes = numa_nodes_of(slot, threads_of(slot, plan, membership), membership)};
   if (find_peer(slot, protocol::Transport::ucx, plan, membership))
     assignment.ucx_ip = ucx_ip_of(slot, membership);
   if (plan.has_fabric()) {

@@ -107,7 +107,8 @@ RankStatus Readiness::status_of(const RankSlot& slot, bool is_available) const {
           .restarts = std::max(slot.starts - 1, 0),
           .last_loss = slot.last_loss,
           .activity = slot.activity,
-          .network_devices = links_.ucx_devices_of(slot)};
+          .network_devices = links_.ucx_devices_of(slot),
+          .numa_nodes = slot.process.loaded.numa_nodes};
 }
 
 }  // namespace cleave::control

@@ -8,27 +8,15 @@
 #include "base/error.hpp"
 #include "cpu/matmul.hpp"
 #include "cpu/ops.hpp"
-#include "cpu/packed_weight.hpp"
+#include "cpu/weight_packer.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-void rope_interleaved(float* pair, const float* angles, int cols, float direction) {
-  for (int i = 0; i < cols / 2; ++i, pair += 2) {
-    const float cosine = angles[i];
-    const float sine = angles[cols / 2 + i] * direction;
-    const float x = pair[0];
-    pair[0] = x * cosine - pair[1] * sine;
-    pair[1] = pair[1] * cosine + x * sine;
-  }
-}
-
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const InstructionSet& instruction_set, int threads)
-      : workers_(*instruction_set.kernels, threads),
-
-        name_(instruction_set.name) {}
+  CpuDevice(const InstructionSet& instruction_set, Threads threads)
+      : workers_(*instruction_set.kernels, std::move(threads)), name_(instruction_set.name) {}
 
   std::string name() const override { return name_; }
   void release_cores() override { workers_.release_cores(); }
@@ -36,24 +24,31 @@ class CpuDevice final : public Device {
 
   int threads_for(std::int64_t values) const override { return workers_.threads_for(values); }
 
-  Buffer allocate(std::int64_t bytes) override { return map_private(bytes); }
+  void for_each(const char* job, int count, const std::function<void(int)>& task) override {
+    workers_.run({job, count}, [&](int index, Workspace&) { task(index); });
+  }
+
+  std::vector<JobTime> take_job_times() override { return workers_.take_job_times(); }
+
+  // Any thread may read any part of the KV cache and of the activations.
+  Buffer allocate(std::int64_t bytes) override { return workers_.allocate(bytes, workers_.nodes()); }
 
   void upload(std::span<const float> values, Tensor out) override {
     expect(std::ssize(values) == std::int64_t{out.rows} * out.cols, "a value for each element");
-    for (int row = 0; row < out.rows; ++row) {
+    for_each_row("copy", out, [&](int row) {
       workers_.conversions(out.dtype).narrow(&values[std::int64_t{row} * out.cols], out.cols, out.row(row));
-    }
+    });
   }
 
   void download(Tensor x, std::span<float> values) override {
     expect(std::ssize(values) == std::int64_t{x.rows} * x.cols, "room for each element");
-    for (int row = 0; row < x.rows; ++row) {
+    for_each_row("copy", x, [&](int row) {
       workers_.conversions(x.dtype).widen(x.row(row), x.cols, &values[std::int64_t{row} * x.cols]);
-    }
+    });
   }
 
   void copy(Tensor x, Tensor out) override {
-    for_each_row(x, [&](int row) { copy_row(x, row, out.row(row), out.dtype); });
+    for_each_row("copy", x, [&](int row) { copy_row(x, row, out.row(row), out.dtype); });
   }
 
   std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
@@ -61,28 +56,47 @@ class CpuDevice final : public Device {
     return packer_.pack(matrix, bias, format);
   }
 
+  void pack_together(const std::function<void()>& load) override { packer_.pack_together(load); }
+
   void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) override {
-    for_each_row(out, [&](int row) {
+    for_each_row("embed", out, [&](int row) {
       expect(tokens[row] >= 0 && tokens[row] < table.outputs, "a token of the vocabulary");
-      packed(table).kernels->unpack(packed(table).panels, tokens[row], scale, floats(out, row));
+      const PackedWeight::Slice& slice = packed(table).slice_of(tokens[row]);
+      packed(table).kernels->unpack(slice.panels, tokens[row] - slice.first_output, scale, floats(out, row));
       if (packed(table).hadamard) kernels().hadamard(floats(out, row), out.cols, floats(out, row));
     });
   }
 
   void linear(Tensor x, const Weight& weight, Tensor out) override {
-    expect(x.cols == weight.inputs && out.cols == weight.outputs, "rows as wide as the weight");
-    matmul_.linear(x, std::array{&packed(weight)}, out);
+    const Matmul::Dense matmul{x, &packed(weight), out};
+    if (!matmul.weight->input_parts.empty()) return matmul_.split_k(matmul);
+    matmul_.dense({&matmul, 1});
+  }
+
+  void linears(Tensor x, std::span<const Projection> projections) override {
+    std::vector<Matmul::Dense> matmuls;
+    matmuls.reserve(projections.size());
+    for (const auto& [weight, out] : projections) matmuls.push_back({x, &packed(*weight), out});
+    matmul_.dense(matmuls);
   }
 
   void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
                        Tensor out) override {
-    std::vector<const PackedWeight*> group(weights.size());
-    std::ranges::transform(weights, group.begin(), [](const auto& weight) { return &packed(*weight); });
-    matmul_.linear(x, group, out);
+    const auto groups = static_cast<int>(weights.size());
+    std::vector<Matmul::Dense> matmuls;
+    matmuls.reserve(groups);
+    for (int group = 0; const std::unique_ptr<const Weight>& weight : weights) {
+      expect(weight->inputs <= x.cols / groups && weight->outputs <= out.cols / groups,
+             "groups that fit the weights");
+      matmuls.push_back({x.slice_cols(group * (x.cols / groups), weight->inputs), &packed(*weight),
+                         out.slice_cols(group * (out.cols / groups), weight->outputs)});
+      ++group;
+    }
+    matmul_.dense(matmuls);
   }
 
   void rms_norm(Tensor x, Tensor norm_weight, float epsilon, Tensor out) override {
-    for_each_row(x, [&](int row) {
+    for_each_row("norm", x, [&](int row) {
       for (int col = 0; col < x.cols; col += norm_weight.cols) {
         kernels().rms_norm(floats(x, row) + col, floats(norm_weight, 0), norm_weight.cols, epsilon,
                            floats(out, row) + col);
@@ -91,14 +105,14 @@ class CpuDevice final : public Device {
   }
 
   void clamp(Tensor x, float limit) override {
-    for_each_row(x, [&](int row) {
+    for_each_row("clamp", x, [&](int row) {
       for (float& value : std::span(floats(x, row), x.cols))
         value = std::isfinite(value) ? std::clamp(value, -limit, limit) : NAN;
     });
   }
 
   void layer_norm(Tensor x, Tensor weight_and_bias, float epsilon) override {
-    for_each_row(x, [&](int row) {
+    for_each_row("norm", x, [&](int row) {
       const std::span values(floats(x, row), x.cols);
       const float mean = std::accumulate(values.begin(), values.end(), 0.0F) / static_cast<float>(x.cols);
       for (float& value : values) value -= mean;
@@ -108,31 +122,48 @@ class CpuDevice final : public Device {
   }
 
   void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
-    for_each_row(heads, [&](int row) {
+    for_each_row("RoPE", heads, [&](int row) {
       const float* row_angles = floats(angles, row / (heads.rows / angles.rows));
       for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += angles.cols) {
         if (rope_style == RopeStyle::neox) {
           kernels().rope(head, row_angles, angles.cols);
         } else {
-          rope_interleaved(head, row_angles, angles.cols, rope_style == RopeStyle::interleaved ? 1 : -1);
+          kernels().latent->rope_interleaved(head, row_angles, angles.cols,
+                                             rope_style == RopeStyle::interleaved ? 1 : -1);
         }
       }
     });
   }
 
+  void norm_rope(const NormRopeArgs& args) override {
+    const int cols = args.norm_weight.cols;
+    const int heads = args.x.cols / cols;
+    workers_.for_each_row("norm and RoPE", args.x.rows * heads, cols, [&](int index, Workspace&) {
+      const int row = index / heads;
+      const Tensor head = args.x.slice_cols(index % heads * cols, cols);
+      kernels().rms_norm(floats(head, row), floats(args.norm_weight, 0), cols, args.epsilon,
+                         floats(head, row));
+      kernels().latent->rope_interleaved(floats(head, row) + cols - args.angles.cols,
+                                         floats(args.angles, row), args.angles.cols, 1);
+      if (args.rounded)
+        copy_row(head, row, args.rounded->slice_cols(index % heads * cols, cols).row(row),
+                 args.rounded->dtype);
+    });
+  }
+
   void add_scaled(Tensor x, float scale, Tensor sum) override {
     const auto add = workers_.conversions(x.dtype).add_scaled;
-    for_each_row(x, [&](int row) { add(x.row(row), x.cols, scale, floats(sum, row)); });
+    for_each_row("add", x, [&](int row) { add(x.row(row), x.cols, scale, floats(sum, row)); });
   }
 
   void gather(Tensor x, std::span<const int> rows, Tensor out) override {
-    for_each_row(out, [&](int row) { copy_row(x, rows[row], out.row(row), out.dtype); });
+    for_each_row("copy", out, [&](int row) { copy_row(x, rows[row], out.row(row), out.dtype); });
   }
 
   std::int64_t page_bytes(KvShape shape) const override { return cpu::page_bytes(kernels(), shape); }
 
   void move_overflow_to_keys(Tensor keys, Tensor values, DType dtype) override {
-    for_each_row(values, [&](int row) {
+    for_each_row("overflow check", values, [&](int row) {
       const auto fits = [&](Tensor x) {
         return std::isfinite(round_to(dtype, kernels().largest_magnitude(floats(x, row), x.cols)));
       };
@@ -172,17 +203,14 @@ class CpuDevice final : public Device {
 
   void latent_attention(const LatentAttentionArgs& args) override { cpu::latent_attention(workers_, args); }
 
-  void hc_pre(const HcPreArgs& args) override {
-    cpu::hc_pre(workers_, args);
-    if (args.norm_weight) rms_norm(args.out, *args.norm_weight, args.norm_epsilon, args.out);
-  }
+  void hc_pre(const HcPreArgs& args) override { cpu::hc_pre(workers_, args); }
 
   void hc_post(Tensor update, Tensor coefficients, Tensor streams) override {
     cpu::hc_post(workers_, update, coefficients, streams);
   }
 
   std::shared_ptr<const Routes> choose_experts(const ChoiceArgs& args) override {
-    return std::make_shared<Routes>(cpu::choose_experts(args));
+    return std::make_shared<Routes>(cpu::choose_experts(workers_, args));
   }
   void dispatch(const DispatchArgs& args) override { cpu::dispatch(workers_, args); }
   void experts(std::span<const ExpertGroup> groups) override { matmul_.experts(groups); }
@@ -200,8 +228,8 @@ class CpuDevice final : public Device {
   }
 
   template <typename Visit>
-  void for_each_row(Tensor x, const Visit& visit) {
-    workers_.for_each_row(x.rows, x.cols, [&](int row, Workspace&) { visit(row); });
+  void for_each_row(const char* job, Tensor x, const Visit& visit) {
+    workers_.for_each_row(job, x.rows, x.cols, [&](int row, Workspace&) { visit(row); });
   }
 
   Workers workers_;
@@ -212,8 +240,8 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(const InstructionSet& instruction_set, int threads) {
-  return std::make_unique<CpuDevice>(instruction_set, threads);
+std::unique_ptr<Device> make_device(const InstructionSet& instruction_set, Threads threads) {
+  return std::make_unique<CpuDevice>(instruction_set, std::move(threads));
 }
 
 }  // namespace cleave::cpu

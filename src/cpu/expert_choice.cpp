@@ -3,6 +3,7 @@
 #include <functional>
 #include <numeric>
 
+#include "base/elementary.hpp"
 #include "base/top_k.hpp"
 #include "cpu/ops.hpp"
 
@@ -13,9 +14,9 @@ namespace {
 float score_of(float logit, Scoring scoring) {
   constexpr float kSoftplusIsLinear = 20;
   switch (scoring) {
-    case Scoring::sigmoid: return 1 / (1 + std::exp(-logit));
+    case Scoring::sigmoid: return static_cast<float>(math::sigmoid(logit));
     case Scoring::sqrt_softplus:
-      return std::sqrt(logit > kSoftplusIsLinear ? logit : std::log1p(std::exp(logit)));
+      return std::sqrt(logit > kSoftplusIsLinear ? logit : static_cast<float>(math::log1p(math::exp(logit))));
     default: return logit;
   }
 }
@@ -48,7 +49,9 @@ void compute_weights(const RouterSpec& spec, std::span<const float> scores, std:
                      std::span<float> weights) {
   const bool is_softmax = spec.scoring == Scoring::softmax;
   const float peak = is_softmax ? std::ranges::max(scores) : 0;
-  const auto odds = [&](float score) { return is_softmax ? std::exp(score - peak) : score; };
+  const auto odds = [&](float score) {
+    return is_softmax ? static_cast<float>(math::exp(score - peak)) : score;
+  };
   float total = 1e-20F;  // all the chosen scores may have rounded to zero
   for (std::size_t k = 0; k < chosen.size(); ++k) total += weights[k] = odds(scores[chosen[k]]);
   if (!spec.normalize) {
@@ -60,28 +63,30 @@ void compute_weights(const RouterSpec& spec, std::span<const float> scores, std:
 
 }  // namespace
 
-Routes choose_experts(const ChoiceArgs& args) {
+Routes choose_experts(Workers& workers, const ChoiceArgs& args) {
   const RouterSpec& spec = args.spec;
   const std::size_t per_token = spec.routes_per_token();
   Routes routes{spec.routes_per_token(), std::vector(args.logits.rows * per_token, spec.experts),
                 std::vector(args.logits.rows * per_token, 1.0F)};
-  std::vector<float> scores(spec.experts);
-  for (int row = 0; row < args.logits.rows; ++row) {
-    const std::span logits(floats(args.logits, row), spec.experts);
-    const std::span chosen = std::span(routes.experts).subspan(row * per_token, spec.top_k);
-    const std::span weights = std::span(routes.weights).subspan(row * per_token, spec.top_k);
-    std::ranges::transform(logits, scores.begin(),
-                           [&](float logit) { return score_of(logit, spec.scoring); });
-    if (args.experts_of_token) {
-      std::ranges::transform(std::span(floats(*args.experts_of_token, args.tokens[row]), spec.top_k),
-                             chosen.begin(), [](float expert) { return static_cast<int>(expert); });
-    } else {
-      choose(args, scores, chosen);
-    }
-    compute_weights(spec, scores, chosen, weights);
-    if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
-      std::ranges::fill(weights, NAN);  // a sigmoid, or the top-k, would hide the overflow
-  }
+  constexpr std::int64_t kCostOfScore = 32;  // beside a copy's
+  workers.for_each_row(
+      "routing", args.logits.rows, spec.experts * kCostOfScore, [&](int row, Workspace& workspace) {
+        const std::span scores(workspace.reserve<float>(spec.experts), spec.experts);
+        const std::span logits(floats(args.logits, row), spec.experts);
+        const std::span chosen = std::span(routes.experts).subspan(row * per_token, spec.top_k);
+        const std::span weights = std::span(routes.weights).subspan(row * per_token, spec.top_k);
+        std::ranges::transform(logits, scores.begin(),
+                               [&](float logit) { return score_of(logit, spec.scoring); });
+        if (args.experts_of_token) {
+          std::ranges::transform(std::span(floats(*args.experts_of_token, args.tokens[row]), spec.top_k),
+                                 chosen.begin(), [](float expert) { return static_cast<int>(expert); });
+        } else {
+          choose(args, scores, chosen);
+        }
+        compute_weights(spec, scores, chosen, weights);
+        if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
+          std::ranges::fill(weights, NAN);  // a sigmoid, or the top-k, would hide the overflow
+      });
   return routes;
 }
 

@@ -5,11 +5,8 @@
 namespace cleave::cpu {
 namespace {
 
-constexpr int kTaskCols = 128;
-
 void pool_channels(const LatentKernels& kernels, const GatedPoolArgs& args, const SequenceSpan& sequence,
-                   int first_out, int first_col) {
-  const int cols = std::min(kTaskCols, args.out.cols - first_col);
+                   int first_out, int first_col, int cols) {
   const int run_tokens = args.gate_bias.rows;
   const int open_entries = args.values.cols / args.out.cols;
   const Tensor state = args.open.block(sequence.state_slot).slice_cols(first_col, cols);
@@ -46,14 +43,22 @@ void pool_channels(const LatentKernels& kernels, const GatedPoolArgs& args, cons
 void gated_pool(Workers& workers, const GatedPoolArgs& args) {
   const int run_tokens = args.gate_bias.rows;
   std::vector<int> first_outs = {0};
+  std::int64_t longest = 1;
   for (const SequenceSpan& sequence : args.sequences) {
     const int closed = sequence.end_position() / run_tokens - sequence.first_position / run_tokens;
     first_outs.push_back(first_outs.back() + closed);
+    longest = std::max<std::int64_t>(longest, sequence.tokens);
   }
-  const int parts = ceil_div(args.out.cols, kTaskCols);
-  workers.run(std::ssize(args.sequences) * parts, [&](int index, Workspace&) {
+  constexpr int kLineCols = kCacheLineBytes / sizeof(float);
+  constexpr int kCostOfValue = 16;  // beside a copy's, as it takes two exponentials
+  const int part_cols =
+      std::min(round_up(ceil_div(args.out.cols, workers.threads()), kLineCols), 8 * kLineCols);
+  const int parts = ceil_div(args.out.cols, part_cols);
+  const int count = static_cast<int>(args.sequences.size()) * parts;
+  workers.for_each_row("compressor", count, longest * part_cols * kCostOfValue, [&](int index, Workspace&) {
+    const int first_col = index % parts * part_cols;
     pool_channels(*workers.kernels().latent, args, args.sequences[index / parts], first_outs[index / parts],
-                  index % parts * kTaskCols);
+                  first_col, std::min(part_cols, args.out.cols - first_col));
   });
 }
 

@@ -4,11 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 namespace cleave::cpu {
 namespace {
 
-constexpr int kEntriesPerTask = 1024;
+constexpr int kUnitEntries = 64;
 
 /// A sort key: the highest score first, and the earlier of two equal ones.
 std::uint64_t rank_of(float score, int index) {
@@ -17,69 +18,119 @@ std::uint64_t rank_of(float score, int index) {
   return std::uint64_t{~ordered} << 32 | static_cast<std::uint32_t>(index);
 }
 
-/// In ascending order.
-std::vector<int> indices_of_highest(const std::vector<float>& scores, int count) {
-  // Few scores beat the worst one kept, so the candidates are seldom cut back.
-  std::vector<std::uint64_t> kept;
-  std::uint64_t worst = UINT64_MAX;
-  const auto cut_back = [&] {
-    std::ranges::nth_element(kept, kept.begin() + count - 1);
-    kept.resize(count);
-    worst = kept.back();
-  };
-  for (int index = 0; index < std::ssize(scores); ++index) {
-    if (const std::uint64_t rank = rank_of(scores[index], index); rank < worst) kept.push_back(rank);
-    if (std::ssize(kept) == 2L * count) cut_back();
+/// Keeps the `count` best of a stream of ranks, in the order in which they came.
+class BestRanks {
+ public:
+  explicit BestRanks(int count) : count_(count) { kept_.reserve(2L * count); }
+
+  /// Few beat the worst one kept, so the candidates are seldom cut back.
+  void add(std::uint64_t rank) {
+    if (rank >= worst_) return;
+    kept_.push_back(rank);
+    if (std::ssize(kept_) == 2L * count_) cut_back();
   }
-  cut_back();
-  std::vector<int> indices(count);
-  std::ranges::transform(kept, indices.begin(), [](std::uint64_t rank) { return static_cast<int>(rank); });
-  std::ranges::sort(indices);
-  return indices;
+
+  std::vector<std::uint64_t> take() {
+    if (std::ssize(kept_) > count_) cut_back();
+    return std::move(kept_);
+  }
+
+ private:
+  void cut_back() {
+    std::vector<std::uint64_t> ordered = kept_;
+    std::ranges::nth_element(ordered, ordered.begin() + count_ - 1);
+    worst_ = ordered[count_ - 1];
+    std::erase_if(kept_, [this](std::uint64_t rank) { return rank > worst_; });
+  }
+
+  int count_;
+  std::uint64_t worst_ = UINT64_MAX;
+  std::vector<std::uint64_t> kept_;
+};
+
+/// A token that has more entries than the top k.
+struct Chooser {
+  const SequenceSpan* sequence;
+  int row;
+  int entries;
+};
+
+std::vector<float> score_entries(const KernelTable& kernels, const IndexerTopK& indexer, const Chooser& token,
+                                 int first, int end, Workspace& workspace) {
+  const SharedKeyKernels& scorer = kernels_for(kernels, indexer.keys);
+  const int cols = indexer.keys.rows.cols;
+  const int heads = indexer.weights.cols;
+  std::vector<float*> queries(heads);
+  for (std::int64_t head = 0; float*& query : queries)
+    query = floats(indexer.queries, token.row) + head++ * cols;
+  Rows keys;
+  append_entries(indexer.keys, token.sequence->pages, first, end, keys);
+  std::byte* scratch = workspace.reserve(scorer.scratch_bytes(cols));
+  std::vector<float> scores(end - first);
+  for (int head = 0; head < heads; head += kernels.panel_outputs) {
+    scorer.score({&queries[head], std::min(kernels.panel_outputs, heads - head), keys.data(), end - first,
+                  cols, scratch},
+                 floats(indexer.weights, token.row) + head, scores.data());
+  }
+  return scores;
 }
 
 }  // namespace
 
-void append_entries(const CacheTensor& cache, std::span<const int> pages, int count, Rows& rows) {
-  rows.reserve(rows.size() + count);
-  for (int first = 0; first < count; first += cache.block_rows) {
+void append_entries(const CacheTensor& cache, std::span<const int> pages, int first, int end, Rows& rows) {
+  rows.reserve(rows.size() + std::max(end - first, 0));
+  while (first < end) {
     const Tensor page = cache.block(pages[first / cache.block_rows]);
-    for (int row = 0; row < std::min(page.rows, count - first); ++row) rows.push_back(page.row(row));
+    for (int row = first % cache.block_rows; row < page.rows && first < end; ++row, ++first)
+      rows.push_back(page.row(row));
   }
 }
 
-std::vector<int> select_top_k(Workers& workers, const IndexerTopK& indexer, const SequenceSpan& sequence,
-                              int token, Workspace* workspace) {
-  const SharedKeyKernels& scorer = kernels_for(workers.kernels(), indexer.keys);
-  const int row = sequence.first_row + token;
-  const int cols = indexer.keys.rows.cols;
-  const int heads = indexer.weights.cols;
-  const int panel_heads = workers.kernels().panel_outputs;
-  std::vector<float*> queries(heads);
-  for (std::int64_t head = 0; float*& query : queries) query = floats(indexer.queries, row) + head++ * cols;
-
-  const int entries = indexer.keys.entries_before(sequence.first_position + token + 1);
-  std::vector<float> scores(entries);
-  // `first` begins a page.
-  const auto score = [&](int first, int count, Workspace& own) {
-    std::byte* scratch = own.reserve(scorer.scratch_bytes(cols));
-    Rows keys;
-    append_entries(indexer.keys, sequence.pages.subspan(first / indexer.keys.block_rows), count, keys);
-    for (int head = 0; head < heads; head += panel_heads) {
-      scorer.score({&queries[head], std::min(panel_heads, heads - head), keys.data(), count, cols, scratch},
-                   floats(indexer.weights, row) + head, &scores[first]);
+// A token's top k are among those of its pieces.
+std::vector<Selection> select_top_k(Workers& workers, const IndexerTopK& indexer,
+                                    std::span<const SequenceSpan> sequences, int rows) {
+  std::vector<Chooser> tokens;
+  std::vector<Reduction> reductions;
+  for (const SequenceSpan& sequence : sequences) {
+    for (int token = sequence.tokens - 1; token >= 0; --token) {
+      const int entries = indexer.keys.entries_before(sequence.first_position + token + 1);
+      if (entries <= indexer.top_k) break;
+      tokens.push_back({&sequence, sequence.first_row + token, entries});
+      reductions.push_back({0, ceil_div(entries, kUnitEntries), 1});
     }
-  };
-  if (workspace != nullptr) {
-    score(0, entries, *workspace);
-  } else {
-    const int part_size = round_up(kEntriesPerTask, indexer.keys.block_rows);
-    workers.run(ceil_div(entries, part_size), [&](int part, Workspace& own) {
-      score(part * part_size, std::min(part_size, entries - part * part_size), own);
-    });
   }
-  if (!std::isfinite(workers.kernels().largest_magnitude(scores.data(), entries))) return {};
-  return indices_of_highest(scores, indexer.top_k);
+  const ReductionPlan plan = workers.plan_reductions(reductions);
+  std::vector<std::vector<std::uint64_t>> candidates(plan.pieces.size());  // none after an overflow
+  std::vector<Selection> selections(rows);
+
+  const auto score_piece = [&](int index, Workspace& workspace) {
+    const Piece& piece = plan.pieces[index];
+    const int first = piece.first_unit * kUnitEntries;
+    const int end = std::min(piece.end_unit * kUnitEntries, tokens[piece.item].entries);
+    const std::vector<float> scores =
+        score_entries(workers.kernels(), indexer, tokens[piece.item], first, end, workspace);
+    if (!std::isfinite(workers.kernels().largest_magnitude(scores.data(), end - first))) return;
+    BestRanks best(indexer.top_k);
+    for (int entry = first; const float score : scores) best.add(rank_of(score, entry++));
+    candidates[index] = best.take();
+  };
+  const auto merge = [&](int left, int right) {
+    const bool has_overflowed = candidates[left].empty() || candidates[right].empty();
+    BestRanks best(indexer.top_k);
+    for (const int piece : {left, right}) {
+      for (const std::uint64_t rank : std::exchange(candidates[piece], {})) best.add(rank);
+    }
+    if (!has_overflowed) candidates[left] = best.take();
+  };
+  const auto finish = [&](int index) {
+    const std::vector<std::uint64_t> ranks = std::move(candidates[index]);
+    Selection& selection = selections[tokens[plan.pieces[index].item].row];
+    selection = {std::vector<int>(ranks.size()), ranks.empty()};
+    std::ranges::transform(ranks, selection.entries.begin(),
+                           [](std::uint64_t rank) { return static_cast<int>(rank); });
+  };
+  workers.map_reduce("indexer", plan, score_piece, merge, finish);
+  return selections;
 }
 
 }  // namespace cleave::cpu

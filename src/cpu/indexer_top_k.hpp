@@ -15,13 +15,17 @@ inline const SharedKeyKernels& kernels_for(const KernelTable& kernels, const Cac
   return kernels.latent->shared_keys[static_cast<int>(cache.rows.dtype)];
 }
 
-/// The first `count` entries in `pages`.
-void append_entries(const CacheTensor& cache, std::span<const int> pages, int count, Rows& rows);
+/// Appends the entries from `first` to `end`.
+void append_entries(const CacheTensor& cache, std::span<const int> pages, int first, int end, Rows& rows);
 
-/// The top-k entries of a token, which must have that many, in ascending order; none if a score is not
-/// finite. A task passes its own `workspace`. Without one, all threads share the scoring, which at a long
-/// context is most of a step.
-std::vector<int> select_top_k(Workers& workers, const IndexerTopK& indexer, const SequenceSpan& sequence,
-                              int token, Workspace* workspace);
+/// The indexer's choice for one token.
+struct Selection {
+  std::vector<int> entries;     // in ascending order; none if the token has no more than the top k
+  bool has_overflowed = false;  // a score is not finite
+};
+
+/// One for each of a batch's `rows`.
+std::vector<Selection> select_top_k(Workers& workers, const IndexerTopK& indexer,
+                                    std::span<const SequenceSpan> sequences, int rows);
 
 }  // namespace cleave::cpu

@@ -56,12 +56,23 @@ struct EncodingKernels {
   MatmulKernels fast, exact;  // see WeightFormat::exact
 };
 
-/// Some tokens of one sequence, and the query heads that share one KV head.
+/// An online softmax's denominator: the sum of a query's weights is `total` * e^`peak`.
+struct SoftmaxMass {
+  float peak;
+  float total;
+};
+
+/// The attention of some queries over one split of their keys, before it is divided by their totals.
+struct SplitKvPartial {
+  float* sums;  // a row of whole panels for each query
+  std::int64_t stride;
+  SoftmaxMass* masses;
+};
+
+/// Some tokens of one sequence, the query heads that share one KV head, and a split of the pages.
 struct AttentionTask {
   const float* queries;
   std::int64_t query_stride;
-  float* out;
-  std::int64_t out_stride;
   int tokens;
   int heads;
   int head_dim;
@@ -71,7 +82,11 @@ struct AttentionTask {
   const std::byte* cache;  // this KV head's part of page 0
   std::int64_t page_bytes;
   const int* pages;
+  int first_page;
+  int end_page;
   std::byte* scratch;
+  bool has_packed_queries;  // in `scratch`, from the last split
+  SplitKvPartial out;
 };
 
 /// Attention for one type of cache.
@@ -99,12 +114,7 @@ struct SharedKeys {
   int key_count;
   int cols;
   std::byte* scratch;
-};
-
-/// An online softmax's denominator: the sum of a query's weights is `total` * e^`peak`.
-struct SoftmaxMass {
-  float peak;
-  float total;
+  bool has_packed_queries;  // in `scratch`, from the last split
 };
 
 struct LatentTask {
@@ -113,8 +123,7 @@ struct LatentTask {
   const float* sinks;  // for each query; minus infinity is none
   int value_cols;
   float scale;
-  float* const* results;  // for each query; a result may overwrite its query
-  SoftmaxMass* masses;
+  SplitKvPartial out;
 };
 
 /// For one type of cache.
@@ -136,12 +145,15 @@ struct RunningMean {
 struct LatentKernels {
   static constexpr int kProjectedRows = 4;
 
+  int vector_lanes;                               // fewer queries than this take as long
   SharedKeyKernels shared_keys[kFloatingDTypes];  // by DType
   void (*gated_pool)(const float* value, const float* gate, const float* gate_bias, int count,
                      RunningMean mean);
   /// For hyper-connections: the dots of kProjectedRows rows with each row of `matrix`, then with themselves.
   void (*project)(const float* const* rows, int count, const float* matrix, std::int64_t stride, int outputs,
                   float* out);
+  /// GPT-J's RoPE on one head. A `direction` of -1 undoes it.
+  void (*rope_interleaved)(float* head, const float* angles, int cols, float direction);
 };
 
 struct KernelTable {

@@ -2,189 +2,150 @@
 
 #include "cpu/indexer_top_k.hpp"
 #include "cpu/ops.hpp"
+#include "cpu/split_kv.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-// Split-KV: a token's rows are split at multiples of this, whether or not threads share the splits.
-constexpr int kSplitRows = 1024;
-
-/// The attention of some queries over one split of their keys.
-struct SplitKvPartial {
-  std::vector<float> means;  // [queries, value columns]
-  std::vector<SoftmaxMass> masses;
-
-  /// Merges the next split in. A query that sees none of it is left bitwise unchanged.
-  void append(const SplitKvPartial& next) {
-    const std::size_t cols = means.size() / masses.size();
-    for (std::size_t query = 0; query < masses.size(); ++query) {
-      const SoftmaxMass ours = masses[query];
-      const SoftmaxMass theirs = next.masses[query];
-      if (theirs.total == 0) continue;
-      const float peak = std::fmax(ours.peak, theirs.peak);
-      const float kept = ours.total * std::exp(ours.peak - peak);
-      const float added = theirs.total * std::exp(theirs.peak - peak);
-      const float total = kept + added;
-      for (std::size_t at = query * cols; at < (query + 1) * cols; ++at) {
-        means[at] = means[at] * (kept / total) + next.means[at] * (added / total);
-      }
-      masses[query] = {peak, total};
-    }
-  }
-};
-
-/// Some heads of some consecutive tokens, which can all use the rows of the last one.
-struct Task {
-  const SequenceSpan* sequence;
-  int first_token;  // within the span
-  int tokens;
-  int first_head;
-  int heads;
-};
-
-/// Finds each token's rows, and spreads its heads and splits over the threads.
-class LatentAttention {
+/// A token's keys are its window's rows, and then its entries. Both the keys and the heads are split.
+class LatentAttention final : SplitKvAttention {
  public:
-  LatentAttention(Workers& workers, const LatentAttentionArgs& args) : workers_(workers), args_(args) {}
+  LatentAttention(Workers& workers, const LatentAttentionArgs& args)
+      : workers_(workers),
+        args_(args),
+        kernels_(kernels_for(workers.kernels(),
+                             args.window ? args.window->ring : args.entries.value_or(CacheTensor{}))),
+        // Beside a window, a token has only some hundred keys at any usual context.
+        split_keys_(args.window ? 64 : 512) {}
 
   void run() {
-    const std::vector<Task> tasks = plan();
-    if (has_few_tokens()) return attend_split_by_split(tasks);
-    workers_.run(std::ssize(tasks), [&](int index, Workspace& workspace) {
-      const Task& task = tasks[tasks.size() - 1 - index];  // the longest first
-      const Rows rows = rows_of(task, &workspace);
-      SplitKvPartial whole = attend(task, rows, 0, workspace);
-      for (int first = kSplitRows; first < std::ssize(rows); first += kSplitRows) {
-        whole.append(attend(task, rows, first, workspace));
-      }
-      finish(task, whole);
-    });
+    if (args_.indexer)
+      selections_ = select_top_k(workers_, *args_.indexer, args_.sequences, args_.heads.rows);
+    for (int row = 0; const Selection& selection : selections_) {
+      if (selection.has_overflowed) floats(args_.heads, row)[0] = NAN;  // any selection would hide it
+      ++row;
+    }
+    // Fewer heads together repeat the reading of keys, so they are halved only while threads would be idle.
+    std::vector<QueryGroup> groups = plan(panel_queries());
+    for (int queries = panel_queries() / 2;
+         queries >= workers_.kernels().latent->vector_lanes && count_splits(groups) < workers_.threads();
+         queries /= 2) {
+      groups = plan(queries);
+    }
+    SplitKvAttention::run(workers_, groups, args_.value_cols, kernels_.scratch_bytes(args_.key_cols));
   }
 
  private:
+  /// Some heads of some consecutive tokens, which can all use the keys of the last one.
+  struct Queries {
+    const SequenceSpan* sequence;
+    int first_token;  // within the span
+    int tokens;
+    int first_head;
+    int heads;
+
+    int last_row() const { return sequence->first_row + first_token + tokens - 1; }
+    int end_position() const { return sequence->first_position + first_token + tokens; }
+  };
+
   int heads() const { return args_.heads.cols / args_.key_cols; }
-  bool has_few_tokens() const { return args_.heads.rows < workers_.threads(); }
   int panel_queries() const { return workers_.kernels().panel_outputs; }
 
-  std::vector<Task> plan() const {
-    // Where each token sees just one row more than the last, few heads of several tokens fill a panel.
-    const bool rows_are_shared =
+  static std::int64_t count_splits(std::span<const QueryGroup> groups) {
+    std::int64_t splits = 0;
+    for (const QueryGroup& group : groups) splits += group.end_split;
+    return splits;
+  }
+
+  std::vector<QueryGroup> plan(int max_queries) {
+    // Where each token sees just one key more than the last, few heads of several tokens fill a panel.
+    const bool keys_are_shared =
         !args_.window && !args_.indexer && args_.entries && args_.entries->tokens_per_entry == 1;
-    const int max_tokens = rows_are_shared ? std::max(panel_queries() / heads(), 1) : 1;
-    const int max_heads = has_few_tokens() ? panel_queries() : heads();
-    std::vector<Task> tasks;
+    const int max_tokens = keys_are_shared ? std::max(max_queries / heads(), 1) : 1;
+    queries_.clear();
     for (const SequenceSpan& sequence : args_.sequences) {
       for (int token = 0; token < sequence.tokens; token += max_tokens) {
-        for (int head = 0; head < heads(); head += max_heads) {
-          tasks.push_back({&sequence, token, std::min(max_tokens, sequence.tokens - token), head,
-                           std::min(max_heads, heads() - head)});
+        for (int head = 0; head < heads(); head += max_queries) {
+          queries_.push_back({&sequence, token, std::min(max_tokens, sequence.tokens - token), head,
+                              std::min(max_queries, heads() - head)});
         }
       }
     }
-    return tasks;
-  }
-
-  /// `workspace` is as for `select_top_k`.
-  Rows rows_of(const Task& task, Workspace* workspace) const {
-    const SequenceSpan& sequence = *task.sequence;
-    const int token = task.first_token + task.tokens - 1;
-    Rows rows;
-    const int end = sequence.first_position + token + 1;
-    if (args_.window) {
-      const auto& [ring, fresh] = *args_.window;
-      for (int position = std::max(end - ring.block_rows, 0); position < end; ++position) {
-        const int own = position - sequence.first_position;
-        rows.push_back(own < 0 ? ring.recent(sequence, position).data : fresh.row(sequence.first_row + own));
-      }
-    }
-    if (!args_.entries) return rows;
-    const int entries = args_.entries->entries_before(end);
-    if (!args_.indexer || entries <= args_.indexer->top_k) {
-      append_entries(*args_.entries, sequence.pages, entries, rows);
-      return rows;
-    }
-    std::vector<int> selected = select_top_k(workers_, *args_.indexer, sequence, token, workspace);
-    if (selected.empty()) {
-      // Any selection would hide the indexer's overflow, so the query becomes NaN, and one entry will do.
-      floats(args_.heads, sequence.first_row + token)[0] = NAN;
-      selected.push_back(0);
-    }
-    for (const int index : selected) rows.push_back(args_.entries->entry(sequence, index).data);
-    return rows;
-  }
-
-  /// For decode: gives every split of every task to a thread of its own.
-  void attend_split_by_split(const std::vector<Task>& tasks) {
-    std::vector<Rows> rows(tasks.size());
-    std::vector<std::pair<int, int>> splits;  // a task and a first row
-    for (int task = 0; task < std::ssize(tasks); ++task) {
-      // A token's later heads have the rows of its first.
-      rows[task] = tasks[task].first_head > 0 ? rows[task - 1] : rows_of(tasks[task], nullptr);
-      splits.emplace_back(task, 0);
-      for (int first = kSplitRows; first < std::ssize(rows[task]); first += kSplitRows)
-        splits.emplace_back(task, first);
-    }
-    std::vector<SplitKvPartial> partials(splits.size());
-    workers_.run(std::ssize(splits), [&](int index, Workspace& workspace) {
-      const auto [task, first] = splits[index];
-      partials[index] = attend(tasks[task], rows[task], first, workspace);
+    std::ranges::reverse(queries_);  // the longest first
+    std::vector<QueryGroup> groups(queries_.size());
+    std::ranges::transform(queries_, groups.begin(), [&](const Queries& queries) {
+      const int keys = window_keys(queries) + entry_keys(queries);
+      return QueryGroup{queries.tokens * queries.heads, 0, std::max(ceil_div(keys, split_keys_), 1)};
     });
-    for (std::size_t index = 0; const Task& task : tasks) {
-      SplitKvPartial& whole = partials[index++];
-      while (index < splits.size() && splits[index].second > 0) whole.append(partials[index++]);
-      finish(task, whole);
-    }
+    return groups;
   }
 
-  std::vector<float*> queries_of(const Task& task) const {
-    std::vector<float*> queries;
-    for (int token = task.first_token; token < task.first_token + task.tokens; ++token) {
-      for (std::int64_t head = task.first_head; head < task.first_head + task.heads; ++head) {
-        queries.push_back(floats(args_.heads, task.sequence->first_row + token) + head * args_.key_cols);
-      }
-    }
-    return queries;
+  int window_keys(const Queries& queries) const {
+    return args_.window ? std::min(queries.end_position(), args_.window->ring.block_rows) : 0;
   }
 
-  /// Attends to the split that begins at `first_row`. A task's only split writes straight to the results.
-  SplitKvPartial attend(const Task& task, const Rows& rows, int first_row, Workspace& workspace) const {
-    const std::vector<float*> queries = queries_of(task);
-    const int rows_left = static_cast<int>(rows.size()) - first_row;
-    SplitKvPartial partial{
-        std::vector<float>(rows.size() > kSplitRows ? queries.size() * args_.value_cols : 0),
-        std::vector<SoftmaxMass>(queries.size())};
-    std::vector<float*> results = queries;
-    std::vector<int> visible(queries.size());
-    std::vector<float> sinks(queries.size(), -INFINITY);
-    for (std::int64_t query = 0; query < std::ssize(queries); ++query) {
-      if (!partial.means.empty()) results[query] = &partial.means[query * args_.value_cols];
-      visible[query] = rows_left - (task.tokens - 1 - query / task.heads);
-      if (args_.sinks && first_row == 0)
-        sinks[query] = floats(*args_.sinks, 0)[task.first_head + query % task.heads];
-    }
-    const SharedKeyKernels& kernels = kernels_for(
-        workers_.kernels(), args_.window ? args_.window->ring : args_.entries.value_or(CacheTensor{}));
-    std::byte* scratch = workspace.reserve(kernels.scratch_bytes(args_.key_cols));
-    for (int first = 0, end = static_cast<int>(queries.size()); first < end; first += panel_queries()) {
-      const SharedKeys keys{&queries[first],         std::min(panel_queries(), end - first),
-                            rows.data() + first_row, std::min(rows_left, kSplitRows),
-                            args_.key_cols,          scratch};
-      kernels.attend({keys, &visible[first], &sinks[first], args_.value_cols, args_.scale, &results[first],
-                      &partial.masses[first]});
-    }
-    return partial;
+  int entry_keys(const Queries& queries) const {
+    if (!args_.entries) return 0;
+    const int entries = args_.entries->entries_before(queries.end_position());
+    return args_.indexer ? std::min(entries, args_.indexer->top_k) : entries;
   }
 
-  void finish(const Task& task, const SplitKvPartial& whole) const {
-    if (whole.means.empty()) return;
-    for (const float* mean = whole.means.data(); float* place : queries_of(task)) {
-      std::copy_n(mean, args_.value_cols, place);
-      mean += args_.value_cols;
+  Rows keys_of(const Queries& queries, int first, int end) const {
+    const SequenceSpan& sequence = *queries.sequence;
+    const int recent = window_keys(queries);
+    Rows keys;
+    keys.reserve(end - first);
+    for (int key = first; args_.window && key < std::min(end, recent); ++key) {
+      const int position = queries.end_position() - recent + key;
+      const int own = position - sequence.first_position;
+      keys.push_back(own < 0 ? args_.window->ring.recent(sequence, position).data
+                             : args_.window->fresh.row(sequence.first_row + own));
     }
+    if (!args_.entries) return keys;
+    first = std::max(first - recent, 0);
+    end -= recent;
+    if (selections_.empty() || selections_[queries.last_row()].entries.empty()) {
+      append_entries(*args_.entries, sequence.pages, first, end, keys);
+      return keys;
+    }
+    for (int key = first; key < end; ++key)
+      keys.push_back(args_.entries->entry(sequence, selections_[queries.last_row()].entries[key]).data);
+    return keys;
+  }
+
+  void attend(int group, int split, SplitKvPartial out, std::byte* scratch,
+              bool is_same_task) const override {
+    const Queries& queries = queries_[group];
+    const int count = queries.tokens * queries.heads;
+    const int first = split * split_keys_;
+    const int end = window_keys(queries) + entry_keys(queries);
+    const Rows keys = keys_of(queries, first, std::min(end, first + split_keys_));
+    std::vector<float*> places(count);
+    std::vector<int> visible(count);
+    std::vector<float> sinks(count, -INFINITY);
+    for (int query = 0; query < count; ++query) {
+      places[query] = result(group, query);
+      visible[query] = end - first - (queries.tokens - 1 - query / queries.heads);
+      if (args_.sinks && split == 0)
+        sinks[query] = floats(*args_.sinks, 0)[queries.first_head + query % queries.heads];
+    }
+    const SharedKeys rows{places.data(),  count,   keys.data(), static_cast<int>(keys.size()),
+                          args_.key_cols, scratch, is_same_task};
+    kernels_.attend({rows, visible.data(), sinks.data(), args_.value_cols, args_.scale, out});
+  }
+
+  float* result(int group, int query) const override {
+    const Queries& queries = queries_[group];
+    return floats(args_.heads, queries.sequence->first_row + queries.first_token + query / queries.heads) +
+           std::int64_t{queries.first_head + query % queries.heads} * args_.key_cols;
   }
 
   Workers& workers_;
   const LatentAttentionArgs& args_;
+  const SharedKeyKernels& kernels_;
+  int split_keys_;
+  std::vector<Selection> selections_;  // by row, if there is an indexer
+  std::vector<Queries> queries_;       // by group
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ void gated_pool(Workers& workers, const GatedPoolArgs& args);
 void hc_pre(Workers& workers, const HcPreArgs& args);
 void hc_post(Workers& workers, Tensor update, Tensor coefficients, Tensor streams);
 
-Routes choose_experts(const ChoiceArgs& args);
+Routes choose_experts(Workers& workers, const ChoiceArgs& args);
 // These give each range of the RouteTable to one thread.
 void dispatch(Workers& workers, const DispatchArgs& args);
 void combine(Workers& workers, const CombineArgs& args);

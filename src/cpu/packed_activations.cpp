@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <tuple>
 
 #include "base/error.hpp"
 
@@ -21,7 +22,6 @@ void pack_activations(const KernelTable& kernels, const PackedWeight& weight, fl
 
 void PackedActivations::pack_row(Tensor row, const PackedWeight& weight, std::byte* activation,
                                  Workspace& workspace) const {
-  expect(row.cols == weight.inputs, "rows as wide as the weight");
   if (row.dtype == DType::float32 && !weight.hadamard)
     return weight.kernels->pack_row(floats(row, 0), row.cols, activation);
   auto* values = workspace.reserve<float>(row.cols);
@@ -38,52 +38,43 @@ void PackedActivations::pack_row(Tensor row, const PackedWeight& weight, std::by
   weight.kernels->pack_row(values, row.cols, activation);
 }
 
-std::vector<const std::byte*> PackedActivations::of_rows(Tensor x,
-                                                         std::span<const PackedWeight* const> weights) {
-  const int groups = static_cast<int>(weights.size());
-  const int run_cols = x.cols / groups;
-  std::int64_t stride = 0;
-  for (const PackedWeight* weight : weights) {
-    expect(weight->inputs <= run_cols, "a column for each input");
-    stride = std::max(stride, activation_stride(*weight));
-  }
-  std::vector<const std::byte*> activations(weights.size() * x.rows);
-  std::byte* memory = memory_.reserve(std::ssize(activations) * stride);
-  workers_.for_each_row(groups * x.rows, run_cols, [&](int index, Workspace& workspace) {
-    const int group = index / x.rows;
-    const Tensor run = x.slice_rows(index % x.rows, 1).slice_cols(group * run_cols, weights[group]->inputs);
-    pack_row(run, *weights[group], memory + index * stride, workspace);
-    activations[index] = memory + index * stride;
-  });
-  return activations;
-}
-
-std::vector<const std::byte*> PackedActivations::of_routes(std::span<const ExpertGroup> groups) {
-  std::vector<Tensor> rows;  // those that some route uses
-  std::vector<int> place_of_route;
-  std::map<std::pair<const std::byte*, int>, std::vector<int>> places_by_tensor;
-  for (const ExpertGroup& group : groups) {
-    std::vector<int>& places =
-        places_by_tensor.try_emplace({group.rows.data, group.rows.rows}, group.rows.rows, -1).first->second;
-    for (const int row : group.row_of_route) {
-      if (places[row] < 0) {
-        places[row] = static_cast<int>(rows.size());
-        rows.push_back(group.rows.slice_rows(row, 1));
+std::span<const std::byte* const> PackedActivations::pack(std::span<const Source> sources) {
+  rows_.clear();
+  places_.clear();
+  uses_.clear();
+  std::map<std::tuple<Tensor, const MatmulKernels*, bool>, std::size_t> first_places;
+  std::int64_t bytes = 0;
+  int max_cols = 1;
+  for (int source = 0; const auto& [x, weight, chosen] : sources) {
+    expect(x.cols == weight->inputs, "rows as wide as the weight");
+    max_cols = std::max(max_cols, x.cols);
+    const std::int64_t stride = activation_stride(*weight);
+    const auto [first, is_new] =
+        first_places.try_emplace({x, weight->kernels, weight->hadamard}, places_.size());
+    if (is_new) places_.resize(places_.size() + x.rows, -1);
+    int* const places = places_.data() + first->second;
+    for (int use = 0, count = chosen ? static_cast<int>(chosen->size()) : x.rows; use < count; ++use) {
+      const int index = chosen ? (*chosen)[use] : use;
+      if (places[index] < 0) {
+        places[index] = static_cast<int>(rows_.size());
+        rows_.push_back({source, index, bytes});
+        bytes += stride;
       }
-      place_of_route.push_back(places[row]);
+      uses_.push_back(places[index]);
     }
+    ++source;
   }
 
-  const PackedWeight& weight = packed(*groups.front().expert->gate);
-  const std::int64_t stride = activation_stride(weight);
-  std::byte* memory = memory_.reserve(std::ssize(rows) * stride);
-  workers_.for_each_row(static_cast<int>(rows.size()), weight.inputs, [&](int place, Workspace& workspace) {
-    pack_row(rows[place], weight, memory + place * stride, workspace);
-  });
-  std::vector<const std::byte*> activations(place_of_route.size());
-  std::ranges::transform(place_of_route, activations.begin(),
-                         [&](int place) { return memory + place * stride; });
-  return activations;
+  std::byte* memory = memory_.reserve(bytes);
+  workers_.for_each_row(
+      "pack activations", static_cast<int>(rows_.size()), max_cols, [&](int place, Workspace& workspace) {
+        const auto [source, index, offset] = rows_[place];
+        pack_row(sources[source].x.slice_rows(index, 1), *sources[source].weight, memory + offset, workspace);
+      });
+  activations_.resize(uses_.size());
+  std::ranges::transform(uses_, activations_.begin(),
+                         [&](int place) { return memory + rows_[place].offset; });
+  return activations_;
 }
 
 }  // namespace cleave::cpu

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "cpu/packed_weight.hpp"
+#include "cpu/workers.hpp"
 
 // Activations in the type and layout that a weight's matmul kernel reads.
 namespace cleave::cpu {
@@ -15,21 +17,36 @@ std::int64_t activation_stride(const PackedWeight& weight);
 void pack_activations(const KernelTable& kernels, const PackedWeight& weight, float* values, int count,
                       std::byte* activation);
 
-/// Packs rows of any type. Each result is valid until the next call.
 class PackedActivations {
  public:
+  /// Rows of any type, and the weight that they are for.
+  struct Source {
+    Tensor x;
+    const PackedWeight* weight;
+    std::optional<std::span<const int>> rows;  // by default, all
+  };
+
   explicit PackedActivations(Workers& workers) : workers_(workers) {}
 
-  /// [weights, rows]. Each weight has an equal run of the columns.
-  std::vector<const std::byte*> of_rows(Tensor x, std::span<const PackedWeight* const> weights);
-  /// One for each route. The groups' experts have one format, so a token is packed once for them all.
-  std::vector<const std::byte*> of_routes(std::span<const ExpertGroup> groups);
+  /// The rows of all the sources in turn, valid until the next call. A row is packed once for each format.
+  std::span<const std::byte* const> pack(std::span<const Source> sources);
 
  private:
+  /// One that is to be packed.
+  struct Row {
+    int source;
+    int index;
+    std::int64_t offset;
+  };
+
   void pack_row(Tensor row, const PackedWeight& weight, std::byte* activation, Workspace& workspace) const;
 
   Workers& workers_;
   Workspace memory_;
+  std::vector<Row> rows_;
+  std::vector<int> places_;  // among those, for each tensor and format; -1 is none
+  std::vector<int> uses_;
+  std::vector<const std::byte*> activations_;
 };
 
 }  // namespace cleave::cpu

@@ -1,41 +1,38 @@
 #pragma once
 
-#include <memory>
-#include <span>
+#include <algorithm>
+#include <vector>
 
-#include "cpu/workers.hpp"
-#include "tensor/device.hpp"
+#include "base/mapping.hpp"
+#include "cpu/kernel_table.hpp"
+#include "tensor/weight.hpp"
 
 namespace cleave::cpu {
 
 /// A weight in the panels that its kernels read.
 struct PackedWeight final : Weight {
+  /// The consecutive outputs that lie on one NUMA node. Each output is computed on its own, so no bit depends
+  /// on where the slices end.
+  struct Slice {
+    int node = 0;  // among the Workers'
+    int first_output = 0;
+    Panels panels{};
+    Mapping memory;
+
+    int end_output() const { return first_output + panels.outputs; }
+  };
+
   const MatmulKernels* kernels = nullptr;
   bool hadamard = false;
-  Panels panels{};
-  Mapping memory;
+  std::vector<Slice> slices;
+  /// Split-K: in place of slices, a weight for each run of the inputs. Their results are added in order.
+  std::vector<std::shared_ptr<const Weight>> input_parts;
+
+  const Slice& slice_of(int output) const {
+    return *std::ranges::find_if(slices, [&](const Slice& slice) { return output < slice.end_output(); });
+  }
 };
 
 inline const PackedWeight& packed(const Weight& weight) { return static_cast<const PackedWeight&>(weight); }
-
-/// Lays weights end to end in large mappings, so that small ones get huge pages too.
-class WeightPacker {
- public:
-  explicit WeightPacker(Workers& workers) : workers_(workers) {}
-
-  std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
-                                     WeightFormat format);
-
- private:
-  Mapping allocate(std::int64_t bytes);
-  void touch_ahead();
-
-  Workers& workers_;
-  Mapping slab_;
-  std::int64_t slab_bytes_ = 0;
-  std::int64_t used_bytes_ = 0;
-  std::int64_t touched_bytes_ = 0;
-  std::int64_t touched_pages_ = 0;  // of all slabs
-};
 
 }  // namespace cleave::cpu

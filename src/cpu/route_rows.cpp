@@ -22,7 +22,7 @@ void encode(const Workers& workers, const DispatchArgs& args, int token, Tensor 
 }  // namespace
 
 void dispatch(Workers& workers, const DispatchArgs& args) {
-  workers.run(args.table.ranges(), [&](int range, Workspace& workspace) {
+  workers.run({"dispatch", args.table.ranges()}, [&](int range, Workspace& workspace) {
     args.table.for_each_token(range, [&](int token, Places places) {
       for (const RouteTable::Place& place : places) {
         const DispatchTarget& target = args.targets[place.holder];
@@ -34,7 +34,7 @@ void dispatch(Workers& workers, const DispatchArgs& args) {
 }
 
 void combine(Workers& workers, const CombineArgs& args) {
-  workers.run(args.table.ranges(),
+  workers.run({"combine", args.table.ranges()},
               [&](int range, Workspace& workspace) { combine_range(workers, args, range, workspace); });
 }
 

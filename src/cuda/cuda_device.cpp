@@ -15,8 +15,7 @@ namespace {
 class CudaDevice final : public Gpu {
  public:
   explicit CudaDevice(GpuOptions options)
-      : shared_queue_(std::make_shared<Queue>(options.index, options.uses_graphs)),
-        uploader_(queue_, options.threads) {}
+      : shared_queue_(std::make_shared<Queue>(options.index, options.uses_graphs)), pool_(options.threads) {}
 
   ~CudaDevice() override { queue_.wait_or_warn(); }
 
@@ -28,6 +27,9 @@ class CudaDevice final : public Gpu {
 
   std::string name() const override { return fmt::format("cuda:{}", queue_.gpu()); }
   int threads_for(std::int64_t /*values*/) const override { return 1; }
+  void for_each(const char* /*job*/, int count, const std::function<void(int)>& task) override {
+    pool_.run(count, [&](int index, int /*thread*/) { task(index); });
+  }
   int block_rows() const override { return kGpuBlockRows; }
   void release_cores() override { queue_.submit(); }
   void finish() override { queue_.finish(); }
@@ -182,7 +184,8 @@ class CudaDevice final : public Gpu {
   std::shared_ptr<Queue> shared_queue_;  // channels may outlive us
   Queue& queue_ = *shared_queue_;
   Blas blas_{queue_};
-  WeightUploader uploader_;
+  ThreadPool pool_;
+  WeightUploader uploader_{queue_, pool_};
   DenseMatmul matmul_{*this, queue_, blas_};
   AttentionRunner attention_{*this, queue_};
   Dispatcher dispatcher_{queue_};

@@ -39,7 +39,7 @@ inline const GpuWeight& on_gpu(const Weight& weight) { return static_cast<const 
 /// Threads read a matrix into pinned memory, a part at a time. The GPU does any rounding.
 class WeightUploader {
  public:
-  WeightUploader(Queue& queue, int threads) : queue_(queue), pool_(threads) {}
+  WeightUploader(Queue& queue, ThreadPool& pool) : queue_(queue), pool_(pool) {}
 
   std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
                                      WeightFormat format);
@@ -53,7 +53,7 @@ class WeightUploader {
   void for_each_strip(const WeightRows& part, const Read& read);
 
   Queue& queue_;
-  ThreadPool pool_;
+  ThreadPool& pool_;
 };
 
 }  // namespace cleave::cuda

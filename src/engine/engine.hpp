@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/numa.hpp"
 #include "engine/activity.hpp"
 #include "engine/generation.hpp"
 
@@ -35,6 +36,7 @@ struct RankStatus {
   std::string last_loss;  // why its last process ended
   Activity activity;
   std::vector<std::string> network_devices;  // that UCX has chosen for its links, as "rc_mlx5/mlx5_0:1"
+  std::vector<NumaNode> numa_nodes;          // that it is bound to, with its threads on each as their cores
 };
 
 /// Counters since the front end started.

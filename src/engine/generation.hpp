@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/job_time.hpp"
 #include "base/token.hpp"
 
 // What the front end asks of an attention rank, and what it hears back.
@@ -69,6 +70,7 @@ struct GenerationUpdate {
   std::string error;
   int cached_tokens = 0;        // prompt tokens that hit the prefix cache; every update repeats it
   bool is_unavailable = false;  // the error is a lack of ranks, so a retry may succeed
+  std::vector<JobTime> jobs;    // of a rank that projects its speed, since the last update that had any
 };
 
 }  // namespace cleave::inline engine

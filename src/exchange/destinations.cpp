@@ -11,11 +11,13 @@ Destinations::Destinations(const placement::Placement& placement, const HeldExpe
   of_holder_[placement.attention_holder()] = {kLocal};
 }
 
-void Destinations::add(int holder, std::shared_ptr<transport::Link> link) {
+void Destinations::add(int holder, std::shared_ptr<transport::Link> link, bool shares_cores) {
   if (holder < 0 || holder >= placement_.ffn_ranks()) throw Error("there is no FFN rank {}", holder);
   const auto destination = std::find(links_.begin() + 1, links_.end(), nullptr) - links_.begin();
   if (destination == size()) links_.emplace_back();
   links_[destination] = std::move(link);
+  shares_cores_.resize(links_.size());
+  shares_cores_[destination] = shares_cores;
   of_holder_[holder].push_back(static_cast<int>(destination));
 }
 

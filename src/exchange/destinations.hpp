@@ -22,7 +22,9 @@ class Destinations {
   /// Null for kLocal, and for a number that is not in use.
   transport::Link* link(int destination) const { return links_[destination].get(); }
   /// `holder` says which experts the rank has.
-  void add(int holder, std::shared_ptr<transport::Link> link);
+  void add(int holder, std::shared_ptr<transport::Link> link, bool shares_cores = false);
+  /// Whether the rank takes turns with this one on the same cores.
+  bool shares_cores(int destination) const { return shares_cores_[destination]; }
   void remove(int destination);
 
   /// Chooses a destination for each expert that has routes: this rank if it has the weights, and otherwise so
@@ -33,6 +35,7 @@ class Destinations {
   const placement::Placement& placement_;
   const HeldExperts& local_;
   std::vector<std::shared_ptr<transport::Link>> links_;
+  std::vector<bool> shares_cores_;
   std::vector<std::vector<int>> of_holder_;
   std::vector<std::int64_t> loads_;
   std::int64_t choices_ = 0;

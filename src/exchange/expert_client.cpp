@@ -29,10 +29,10 @@ ExpertClient::ExpertClient(Device& device, const placement::Placement& placement
   }
 }
 
-void ExpertClient::connect(int holder, std::shared_ptr<transport::Link> link) {
+void ExpertClient::connect(int holder, std::shared_ptr<transport::Link> link, bool shares_cores) {
   const std::int64_t slot_bytes = std::ssize(link->outbox(0));
   if (slot_bytes_ != 0 && slot_bytes != slot_bytes_) throw Error("its window is not the size of the others");
-  destinations_.add(holder, std::move(link));
+  destinations_.add(holder, std::move(link), shares_cores);
   slot_bytes_ = slot_bytes;
 }
 
@@ -84,7 +84,6 @@ bool ExpertClient::try_send(int slot) {
   }
   chunk.must_be_sent = false;
   send(slot);
-  run_local_experts(chunk);
   return true;
 }
 
@@ -117,7 +116,7 @@ bool ExpertClient::assign_destinations(Chunk& chunk) {
 
 // Local rows are encoded just as the wire's are, so that on CPUs no bit depends on where an expert is.
 void ExpertClient::send(int slot) {
-  const Chunk& chunk = chunks_[slot];
+  Chunk& chunk = chunks_[slot];
   std::vector<DispatchTarget> targets(chunk.items.size());
   std::vector<wire::Outgoing> messages(chunk.items.size());
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
@@ -133,17 +132,25 @@ void ExpertClient::send(int slot) {
 
   device_.dispatch({chunk.transfer->rows.slice_rows(chunk.first_token, chunk.tokens), chunk.table, targets,
                     format_.hadamard});
-  if (local.routes == 0) device_.release_cores();
-  for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
-    if (chunk.uses(rank))
-      destinations_.link(rank)->publish_rows(slot, messages[rank].head_bytes, messages[rank].bytes);
-  }
+  const auto publish = [&](bool shares_cores) {
+    for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
+      if (chunk.uses(rank) && destinations_.shares_cores(rank) == shares_cores)
+        destinations_.link(rank)->publish_rows(slot, messages[rank].head_bytes, messages[rank].bytes);
+    }
+  };
+  // Local experts overlap with ranks that have cores of their own. Two pools on the same cores would only
+  // preempt each other, so there the cores are handed over afterwards.
+  publish(/*shares_cores=*/false);
+  run_local_experts(chunk);
+  if (local.routes < chunk.tokens * chunk.table.per_token()) device_.release_cores();
+  publish(/*shares_cores=*/true);
 }
 
 void ExpertClient::run_local_experts(Chunk& chunk) {
   const wire::Item& item = chunk.items[kLocal];
   const Tensor results = chunk.local_results.reshape(device_, item.routes, format_.cols, format_.dtype);
   std::vector<ExpertGroup> groups;
+  groups.reserve(item.groups.size());
   for (int first = 0; const auto& [expert, routes] : item.groups) {
     groups.push_back({&local_.at(item.layer, expert), local_rows_,
                       std::span(local_row_of_route_).subspan(first, routes),

@@ -42,7 +42,7 @@ class ExpertClient {
                wire::Format format, ResidentExperts* residents = nullptr);
 
   /// Uses an FFN rank, which has the experts of `holder`, until its link is lost.
-  void connect(int holder, std::shared_ptr<transport::Link> link);
+  void connect(int holder, std::shared_ptr<transport::Link> link, bool shares_cores = false);
 
   /// Leaves a transfer to the Device, if its routes are pending there and all its experts are local.
   bool run_on_device(const Transfer& transfer);

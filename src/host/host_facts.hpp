@@ -14,9 +14,9 @@ namespace cleave::host {
 inline protocol::HostFacts facts_of_this_host(const transport::Mailbox& probe_socket,
                                               const protocol::InstructionSets& instruction_sets,
                                               std::vector<GpuFacts> gpus = {}) {
-  protocol::HostFacts facts{host_name(), planning::ClusterOptions::kLoopback, probe_socket.name(),
-                            instruction_sets, usable_cores()};
-  for (const NumaNode& node : usable_numa_nodes()) facts.numa_nodes.push_back(node.index);
+  protocol::HostFacts facts{host_name(),         planning::ClusterOptions::kLoopback,
+                            probe_socket.name(), instruction_sets,
+                            usable_cores(),      usable_numa_nodes()};
   facts.free_memory_bytes = available_memory_bytes();
   facts.gpus = std::move(gpus);
   facts.has_rdma = !transport::active_rdma_ports().empty();

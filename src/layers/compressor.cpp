@@ -25,7 +25,7 @@ void Compressor::compress(const AttentionInput& in) const {
   }
   const auto count = static_cast<int>(starts.size());
   auto& [last_starts, angles] = in.scratch.entry_angles[spec_.ratio];
-  if (starts != last_starts) angles = rope_.angles(starts);
+  if (starts != last_starts) rope_.angles(device, starts, angles);
   last_starts = std::move(starts);
   device.compress({{in.scratch.pool_values[index_], in.scratch.pool_gates[index_], gate_bias_, in.sequences,
                     in.cache.tensors[2 + 2 * index_], in.scratch.entries.reshape(device, count, spec_.cols)},

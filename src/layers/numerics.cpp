@@ -12,7 +12,7 @@ std::string_view name_of(Quantization quantization) {
 }
 
 WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) const {
-  if (use == WeightUse::exact) return {stored.encoding, /*exact=*/true};
+  if (use == WeightUse::router) return {.encoding = stored.encoding, .exact = true, .may_split_inputs = true};
   WeightEncoding encoding = stored.encoding;
   if (quantization != Quantization::none) {
     if (is_quantized(encoding)) {

@@ -15,7 +15,7 @@ std::string_view name_of(Quantization quantization);
 enum class WeightUse : std::uint8_t {
   dense,
   expert,  // or a slice of a dense MLP
-  exact,   // never quantised, and multiplied in float32
+  router,  // never quantised, and multiplied in float32
 };
 
 /// The options that decide the bits of the output.

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/elementary.hpp"
+
 namespace cleave::layers {
 namespace {
 
@@ -28,7 +30,9 @@ void scale_as_llama3(Rope& rope, const checkpoint::Config& scaling, double origi
 
 void scale_as_yarn(Rope& rope, const checkpoint::Config& scaling, double original_positions, double theta) {
   const double factor = scaling.positive("factor", rope.max_positions / original_positions);
-  const auto mscale_of = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const auto mscale_of = [&](double weight) {
+    return factor <= 1 ? 1 : 0.1 * weight * math::log(factor) + 1;
+  };
   const double mscale = scaling.number("mscale", 0);
   const double mscale_all = scaling.number("mscale_all_dim", 0);
   const double amplitude =
@@ -40,7 +44,7 @@ void scale_as_yarn(Rope& rope, const checkpoint::Config& scaling, double origina
   const auto pairs = static_cast<double>(rope.frequencies.size());
   const auto correction_pair = [&](const char* key, double fallback) {
     const double rotations = scaling.number(key, 0) == 0 ? fallback : scaling.positive(key);
-    return pairs * std::log(original_positions / (rotations * kTwoPi)) / std::log(theta);
+    return pairs * math::log(original_positions / (rotations * kTwoPi)) / math::log(theta);
   };
   double first = correction_pair("beta_fast", 32);
   double last = correction_pair("beta_slow", 1);
@@ -80,7 +84,7 @@ Rope Rope::scaled(const checkpoint::Config& scaling, int head_dim, double theta,
   // Rounded where transformers rounds, since an error here grows with the position.
   for (int dim = 0; dim < head_dim; dim += 2) {
     const float exponent = static_cast<float>(dim) / static_cast<float>(head_dim);
-    rope.frequencies.push_back(1 / static_cast<float>(std::pow(theta, double{exponent})));
+    rope.frequencies.push_back(1 / static_cast<float>(math::exp(math::log(theta) * exponent)));
   }
 
   const int stated_positions = scaling.size(kOriginalKey, max_positions);
@@ -103,18 +107,22 @@ Rope Rope::scaled(const checkpoint::Config& scaling, int head_dim, double theta,
   return rope;
 }
 
-std::vector<float> Rope::angles(std::span<const int> positions) const {
+void Rope::angles(Device& device, std::span<const int> positions, std::vector<float>& table) const {
+  constexpr int kTaskRows = 16;
   const std::size_t pairs = frequencies.size();
-  std::vector<float> table(positions.size() * 2 * pairs);
-  for (float* row = table.data(); const int position : positions) {
-    for (std::size_t pair = 0; pair < pairs; ++pair) {
-      const double angle = static_cast<float>(position) * frequencies[pair];
-      row[pair] = static_cast<float>(std::cos(angle)) * amplitude;
-      row[pairs + pair] = static_cast<float>(std::sin(angle)) * amplitude;
+  const auto rows = static_cast<int>(positions.size());
+  table.resize(positions.size() * 2 * pairs);
+  device.for_each("RoPE's angles", ceil_div(rows, kTaskRows), [&](int task) {
+    for (int index = task * kTaskRows; index < std::min((task + 1) * kTaskRows, rows); ++index) {
+      float* row = &table[2 * pairs * index];
+      for (std::size_t pair = 0; pair < pairs; ++pair) {
+        const auto [cosine, sine] =
+            math::cosine_and_sine(static_cast<float>(positions[index]) * frequencies[pair]);
+        row[pair] = static_cast<float>(cosine) * amplitude;
+        row[pairs + pair] = static_cast<float>(sine) * amplitude;
+      }
     }
-    row += 2 * pairs;
-  }
-  return table;
+  });
 }
 
 }  // namespace cleave::layers

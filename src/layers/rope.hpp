@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/config.hpp"
+#include "tensor/device.hpp"
 
 namespace cleave::layers {
 
@@ -22,8 +23,8 @@ struct Rope {
                      int original_positions);
 
   int cols() const { return 2 * static_cast<int>(frequencies.size()); }
-  /// A row of [cosines, sines] for each position.
-  std::vector<float> angles(std::span<const int> positions) const;
+  /// Makes `table` a row of [cosines, sines] for each position.
+  void angles(Device& device, std::span<const int> positions, std::vector<float>& table) const;
 };
 
 }  // namespace cleave::layers

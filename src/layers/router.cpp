@@ -6,7 +6,7 @@ namespace cleave::layers {
 
 Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
                int hash_table_rows)
-    : spec_(spec), gate_(loader.pack(loader.matrix(name, spec.experts, hidden_size), WeightUse::exact)) {
+    : spec_(spec), gate_(loader.pack(loader.matrix(name, spec.experts, hidden_size), WeightUse::router)) {
   if (hash_table_rows > 0) {
     const std::vector<float> table =
         loader.tensor(name + ".tid2eid", {hash_table_rows, spec.top_k}).read_all();

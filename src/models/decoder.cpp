@@ -74,8 +74,10 @@ class Decoder final : public Model {
     }
     const Tensor angles =
         ubatch.angles.reshape(device, ubatch.rows(), rope_cols_ * static_cast<int>(spec_.ropes.size()));
-    for (int index = 0; const layers::Rope& rope : spec_.ropes)
-      device.upload(rope.angles(positions), angles.slice_cols(index++ * rope_cols_, rope_cols_));
+    for (int index = 0; const layers::Rope& rope : spec_.ropes) {
+      rope.angles(device, positions, context.host_angles);
+      device.upload(context.host_angles, angles.slice_cols(index++ * rope_cols_, rope_cols_));
+    }
   }
 
   void prepare(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {

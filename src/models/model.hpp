@@ -17,8 +17,9 @@ struct ModelContext {
   cache::KvCache cache;
   layers::AttentionScratch scratch;
   // Attention's results under tensor parallelism, before and after the shards swap them.
-  Scratch own_heads;  // [tokens, this shard's columns]
-  Scratch all_heads;  // [this shard's tokens, all columns]
+  Scratch own_heads;               // [tokens, this shard's columns]
+  Scratch all_heads;               // [this shard's tokens, all columns]
+  std::vector<float> host_angles;  // RoPE's, before their upload
 };
 
 /// All of a model but its FFNs. It never communicates; its caller moves rows between a layer's phases:

@@ -65,6 +65,17 @@ void colocate_on_lone_gpu(ClusterPlan& plan) {
   if (is_alone && plan.device == DeviceKind::cuda && !plan.asks_for_ffn_ranks) plan.settings.ffn_ranks = 0;
 }
 
+/// A projection follows one rank's time, so that rank must run the whole step.
+void colocate_for_projection(ClusterPlan& plan) {
+  if (plan.settings.projected_threads == 0) return;
+  if (!plan.asks_for_ffn_ranks) plan.settings.ffn_ranks = 0;
+  if (plan.settings.ffn_ranks > 0 || plan.attention_ranks() > 1 || plan.uses_gpus()) {
+    throw Error(
+        "--project-threads runs the whole model in one rank on the CPU; leave out the flags that ask for "
+        "FFN ranks, more attention ranks or a GPU");
+  }
+}
+
 /// A GPU's windows take their whole size at once, so they are no larger than one step could fill.
 void fit_window_to_gpus(ClusterPlan& plan) {
   if (!plan.uses_gpus()) return;
@@ -150,6 +161,7 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
         plan.settings.max_model_len, plan.shape.max_positions);
   }
   colocate_on_lone_gpu(plan);
+  colocate_for_projection(plan);
   const Settings& settings = plan.settings;
   const Placement placement(plan.shape.layers, settings.placement_options());
   plan.weights = models::measure_weights(*architecture, *settings.model.open_checkpoint(config),

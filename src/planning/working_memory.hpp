@@ -14,8 +14,9 @@ namespace cleave::planning {
 /// The front end's process, with its tokenizer.
 constexpr std::int64_t kFrontEndBytes = 64 * kMiB;
 
-/// A rank's process at rest. Each thread has a workspace, of one huge page.
-constexpr std::int64_t process_bytes(int threads) { return (14 + 2 * std::max(threads, 1)) * kMiB; }
+/// A rank's process at rest. Each thread has a workspace, of one huge page, and up to half as much
+/// again for split-KV partials.
+constexpr std::int64_t process_bytes(int threads) { return (13 + 3 * std::max(threads, 1)) * kMiB; }
 
 /// The most tokens that a step can have.
 int step_tokens(const Settings& settings, const ModelShape& shape);

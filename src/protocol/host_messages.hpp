@@ -13,7 +13,7 @@
 namespace cleave::protocol {
 
 /// Raise it with any change to a control message, or to the wire format of the exchange.
-constexpr int kVersion = 6;
+constexpr int kVersion = 7;
 
 constexpr double heartbeat_period_seconds(double rank_timeout_seconds) {
   return std::min(rank_timeout_seconds / 8, 1.0);
@@ -47,7 +47,7 @@ struct HostFacts {
   std::string probe_socket;  // the name of a Unix socket, which only its own machine can reach
   InstructionSets instruction_sets;
   int cores = 1;
-  std::vector<int> numa_nodes;
+  std::vector<NumaNode> numa_nodes;
   std::int64_t free_memory_bytes = 0;
   int threads = 0;
   std::int64_t expert_memory_bytes = 0;

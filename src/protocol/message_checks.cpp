@@ -105,6 +105,15 @@ void check_fields(const transport::FabricMember& fabric) {
                   transport::FabricMember::kMaxWindowBytes, "window size");
 }
 
+void check_fields(const std::vector<NumaNode>& nodes) {
+  require(std::ssize(nodes) <= kMaxRanks, "number of NUMA nodes");
+  for (int cores = 0; const NumaNode& node : nodes) {
+    require_between(node.index, 0, kMaxRanks, "NUMA node");
+    require_between(node.cores, 1, kMaxRanks - cores, "number of cores");
+    cores += node.cores;
+  }
+}
+
 void check_fields(const Assignment& assignment) {
   const Settings& settings = assignment.settings;
   check_fields(settings);
@@ -113,7 +122,8 @@ void check_fields(const Assignment& assignment) {
   if (assignment.role == Role::ffn)
     require_between(assignment.partition, 0, settings.ffn_ranks - 1, "partition");
   require_between(assignment.device.threads, 0, kMaxRanks, "number of threads");
-  require_between(assignment.numa_node.value_or(0), 0, kMaxRanks, "NUMA node");
+  require_between(settings.projected_threads, 0, kMaxRanks, "number of threads");
+  check_fields(assignment.numa_nodes);
   require(assignment.device.gpu ? *assignment.device.gpu >= 0 : !assignment.fabric, "GPU");
   if (assignment.fabric) check_fields(*assignment.fabric);
 }
@@ -138,6 +148,7 @@ void check_fields(const Endpoints& endpoints) {
 void check_fields(const Loaded& loaded) {
   require_name(loaded.device, "device");
   require_between(loaded.threads, 1, kMaxRanks, "number of threads");
+  check_fields(loaded.numa_nodes);
   const CacheSize& cache = loaded.cache;
   for (const int count : {cache.pages, cache.state_slots, cache.max_model_len})
     require_between(count, 0, kMaxCount, "cache size");
@@ -177,7 +188,7 @@ void check_fields(const Offer& offer) {
   for (const std::string& isa : host.instruction_sets) require_name(isa, "name");
   require_between(host.cores, 1, kMaxRanks, "number of cores");
   require_between(host.threads, 0, kMaxRanks, "number of threads");
-  for (const int node : host.numa_nodes) require_between(node, 0, kMaxRanks, "NUMA node");
+  check_fields(host.numa_nodes);
   require(host.free_memory_bytes >= 0 && host.expert_memory_bytes >= 0, "memory size");
   require(std::ssize(host.gpus) <= kMaxRanks, "number of GPUs");
   for (const GpuFacts& gpu : host.gpus) {

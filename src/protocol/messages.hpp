@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/numa.hpp"
 #include "engine/activity.hpp"
 #include "engine/generation.hpp"
 #include "protocol/settings.hpp"
@@ -34,8 +35,8 @@ struct Assignment {
   Settings settings;
   placement::Placement placement;
   DeviceConfig device;
-  std::optional<int> numa_node;
-  std::string ucx_ip;  // empty while none of its links is over UCX
+  std::vector<NumaNode> numa_nodes;  // with its threads on each as their cores; empty if it is not bound
+  std::string ucx_ip;                // empty while none of its links is over UCX
   std::optional<transport::FabricMember> fabric;
 
   ExpertConfig expert_config() const { return {settings.model, settings.numerics, placement, device}; }
@@ -121,6 +122,7 @@ struct Loaded {
   std::string folder;  // of the model, on its host
   std::vector<checkpoint::ShardHashes> weights;
   std::vector<std::string> changed_shards;  // among those, since its host's command started
+  std::vector<NumaNode> numa_nodes;         // as it was assigned
 };
 
 /// The hashes of an expert that a rank has read since it loaded, to make it resident.

@@ -52,7 +52,9 @@ struct Settings {
   bool enforce_eager = false;  // no CUDA graphs
   int ubatches = 0;            // micro-batches in a step; 0 chooses for each step
   scheduler::MicroBatchSplit ubatch_split = scheduler::MicroBatchSplit::token;
-  double ffn_cores_per_core = 0;  // see scheduler::StepCosts
+  double ffn_cores_per_core = 0;   // see scheduler::StepCosts
+  bool roles_share_cores = false;  // attention and FFN ranks take turns on some machine's cores
+  int projected_threads = 0;       // see cpu::Threads
   /// The vocabulary for grammars, by token id, and empty for a special token. Only a leader is sent it.
   std::vector<std::string> token_bytes;
   /// How many experts of each layer this attention rank keeps on its GPU. Empty if it keeps none.

@@ -32,6 +32,7 @@ AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint&
 
 bool AttentionRank::work() {
   if (!runner_.is_running()) {
+    if (!is_busy_) device_.take_job_times();  // those of loading and idling
     handle_commands();  // only between steps, so that no cancellation frees a page in use
     const std::vector<ScheduledTokens> slices = schedule();
     if (std::exchange(is_busy_, !slices.empty()) && slices.empty())
@@ -148,40 +149,52 @@ void AttentionRank::start(protocol::StepPlan plan) {
 
 void AttentionRank::sample_outputs(MicroBatch& ubatch, std::span<const RequestId> owners,
                                    protocol::Updates& updates) {
-  const std::size_t vocab_size = runner_.shape().vocab_size;
   for (int first = 0; first < ubatch.rows(); first += kLogitRows) {
     const int rows = std::min(kLogitRows, ubatch.rows() - first);
     runner_.logits(ubatch, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
-    const std::vector<TokenId> sampled = sample_on_device(owners.subspan(first, rows));
-    if (sampled.empty()) {
-      host_logits_.resize(rows * vocab_size);
-      device_.download(logits_, host_logits_);
-    }
+    std::vector<int> first_rows;  // of each request, whose rows are consecutive
     for (int row = 0; row < rows; ++row) {
       const RequestId id = owners[first + row];
+      if (row == 0 || id != owners[first + row - 1]) first_rows.push_back(row);
       if (updates.requests.empty() || updates.requests.back().first != id)
         updates.requests.push_back({id, {}});
-      GenerationUpdate& update = updates.requests.back().second;
-      if (sampled.empty()) {
-        consume(id, std::span(host_logits_).subspan(row * vocab_size, vocab_size), update);
-      } else if (sampled[row] == SampleArgs::kOverflow) {
-        fail_overflowed(id, update);
-      } else {
-        requests_.at(id).accept(sampled[row], update);
-      }
     }
+    const RequestUpdates requests = std::span(updates.requests).last(first_rows.size());
+    first_rows.push_back(rows);
+    if (!sample_on_device(requests)) sample_on_host(requests, first_rows);
   }
 }
 
-std::vector<TokenId> AttentionRank::sample_on_device(std::span<const RequestId> owners) {
+/// A request with several rows is scoring its prompt, and so never gets as far as the Device.
+bool AttentionRank::sample_on_device(RequestUpdates requests) {
   std::vector<SampleParams> samples;
-  for (const RequestId id : owners) {
+  for (const auto& [id, update] : requests) {
     const std::optional<SampleParams> next = requests_.at(id).device_sample_params();
-    if (!next) return {};
+    if (!next) return false;
     samples.push_back(*next);
   }
   std::vector<TokenId> tokens(samples.size());
-  return device_.sample_tokens({logits_, samples, tokens}) ? tokens : std::vector<TokenId>{};
+  if (!device_.sample_tokens({logits_, samples, tokens})) return false;
+  for (int row = 0; auto& [id, update] : requests) {
+    if (const TokenId token = tokens[row++]; token == SampleArgs::kOverflow) {
+      fail_overflowed(id, update);
+    } else {
+      requests_.at(id).accept(token, update);
+    }
+  }
+  return true;
+}
+
+/// Each request is a task, with its penalties, its grammar's mask and its log-probabilities.
+void AttentionRank::sample_on_host(RequestUpdates requests, std::span<const int> first_rows) {
+  const std::size_t vocab_size = logits_.cols;
+  host_logits_.resize(logits_.rows * vocab_size);
+  device_.download(logits_, host_logits_);
+  device_.for_each("sampling", static_cast<int>(requests.size()), [&](int index) {
+    auto& [id, update] = requests[index];
+    for (int row = first_rows[index]; row < first_rows[index + 1]; ++row)
+      consume(id, std::span(host_logits_).subspan(row * vocab_size, vocab_size), update);
+  });
 }
 
 void AttentionRank::consume(RequestId id, std::span<const float> logits, GenerationUpdate& update) {
@@ -195,6 +208,7 @@ void AttentionRank::fail_overflowed(RequestId id, GenerationUpdate& update) {
   update.finish = FinishReason::error;
   update.error = describe_overflow(request.next_position(), settings_.numerics.dtype);
   log::warning("failed a request of {} tokens: {}", request.tokens().size(), update.error);
+  const std::lock_guard lock(overflow_mutex_);
   scheduler_.invalidate_pages(id);
 }
 
@@ -210,6 +224,13 @@ void AttentionRank::finish_step() {
                      .rows = static_cast<int>(owner_of_output_.size()),
                      .start_microseconds = start});
   owner_of_output_.clear();
+
+  // Only where a benchmark's clock starts or stops, as sending them takes time too.
+  const auto begins_or_ends_reply = [&](const auto& entry) {
+    return entry.second.finish != FinishReason::none || requests_.at(entry.first).reply_tokens() == 1;
+  };
+  if (settings_.projected_threads > 0 && std::ranges::any_of(updates.requests, begins_or_ends_reply))
+    updates.requests.front().second.jobs = device_.take_job_times();
 
   for (const auto& [id, update] : updates.requests) {
     if (update.finish != FinishReason::none) {

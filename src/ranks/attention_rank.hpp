@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <vector>
 
@@ -28,6 +29,7 @@ class AttentionRank final : public Rank {
 
  private:
   using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
+  using RequestUpdates = std::span<std::pair<RequestId, GenerationUpdate>>;
 
   bool work() override;
   void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) override {
@@ -43,8 +45,9 @@ class AttentionRank final : public Rank {
   protocol::StepPlan plan(std::span<const ScheduledTokens> step);
   void start(protocol::StepPlan plan);
   void sample_outputs(MicroBatch& ubatch, std::span<const RequestId> owners, protocol::Updates& updates);
-  /// Samples from `logits_` on the device. Empty if the host needs the whole rows.
-  std::vector<TokenId> sample_on_device(std::span<const RequestId> owners);
+  /// Both sample from `logits_`. False if the host needs the whole rows.
+  bool sample_on_device(RequestUpdates requests);
+  void sample_on_host(RequestUpdates requests, std::span<const int> first_rows);
   void fail_overflowed(RequestId id, GenerationUpdate& update);
   void consume(RequestId id, std::span<const float> logits, GenerationUpdate& update);
   void finish_step();
@@ -67,6 +70,7 @@ class AttentionRank final : public Rank {
   std::vector<int> plan_words_;
   Scratch logits_;
   std::vector<float> host_logits_;
+  std::mutex overflow_mutex_;  // lets sampling tasks tell the scheduler of an overflow
   std::uint64_t reported_preemptions_ = 0;
 };
 

@@ -20,6 +20,7 @@ class RequestState {
                grammar::GrammarCache* grammars = nullptr);
 
   std::span<const TokenId> tokens() const { return tokens_; }
+  std::size_t reply_tokens() const { return tokens_.size() - request_.prompt.size(); }
   cache::Prefix prefix() const { return {request_.cache_namespace, tokens_}; }
   /// The first position whose logits are still wanted. Preemption does not move it back.
   int next_position() const { return next_position_; }

@@ -56,6 +56,7 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
                        const protocol::Assignment& assignment, RankProfiler& profiler)
     : peers_(device, {assignment.shard, assignment.settings.tensor_parallel_size}),
       profiler_(profiler),
+      roles_share_cores_(assignment.settings.roles_share_cores),
       shape_(architecture.shape(peers_.shard().count)),
       cache_size_(size_cache(device, shape_, assignment.settings)),
       context_{device,
@@ -102,7 +103,8 @@ void StepRunner::report_metrics(protocol::Status& status) {
 
 void StepRunner::attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) {
   if (link_info.peer_role == protocol::Role::ffn)
-    return experts_.connect(link_info.peer_partition, std::move(link));
+    return experts_.connect(link_info.peer_partition, std::move(link),
+                            roles_share_cores_ && link_info.transport == protocol::Transport::shm);
   peers_.connect(link_info.peer_shard, std::move(link));
 }
 

@@ -40,6 +40,7 @@ class StepRunner {
 
   exchange::PeerGroup peers_;
   RankProfiler& profiler_;
+  bool roles_share_cores_;
   models::ModelShape shape_;
   protocol::CacheSize cache_size_;
   models::ModelContext context_;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/elementary.hpp"
 
 namespace cleave::sampling {
 namespace {
@@ -259,7 +260,7 @@ LogitRow::Odds LogitRow::odds(float scale, Candidate floor, Candidate higher_flo
     for (TokenId id = edge.id / kBlock * kBlock; id <= edge.id && id < logits_.tokens(); ++id) {
       ties += logits_[id] == edge.logit ? 1 : 0;
     }
-    const double tied = ties > 0 ? ties * double{std::exp2((edge.logit - best_.logit) * scale)} : 0;
+    const double tied = ties > 0 ? ties * math::exp2((edge.logit - best_.logit) * scale) : 0;
     return std::accumulate(columns.begin(), columns.end(), tied);
   };
   return {total(kernel.all, floor), total(kernel.some, higher_floor)};

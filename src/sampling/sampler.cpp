@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/elementary.hpp"
 #include "base/error.hpp"
 #include "sampling/logit_row.hpp"
 
@@ -72,7 +73,7 @@ class RejectionSampler {
       const Candidate candidate =
           row_[block * LogitBlocks::kBlock + static_cast<int>(uniform() * LogitBlocks::kBlock)];
       if (candidate.reaches(floor) &&
-          uniform() < std::exp2(exponent(candidate.logit) - std::trunc(exponent(peaks[block])))) {
+          uniform() < math::exp2(exponent(candidate.logit) - std::trunc(exponent(peaks[block])))) {
         return candidate;
       }
     }
@@ -102,7 +103,7 @@ SampleParams sample_params(const SamplingOptions& options, std::size_t position)
   constexpr double kLargest = 1e30;
   if (options.temperature == 0) return {};
   const double temperature = options.temperature;
-  const float cutoff = std::clamp(std::log(options.min_p), kNegligibleLogOdds, 0.0F);
+  const float cutoff = std::clamp(static_cast<float>(math::log(options.min_p)), kNegligibleLogOdds, 0.0F);
   // The seed is hashed first, or some pairs of seeds would give the same random numbers at an offset.
   return {false, static_cast<float>(std::min(std::numbers::log2e / temperature, kLargest)),
           std::min(-cutoff * temperature, kLargest), random_bits(random_bits(options.seed, 0), position)};
@@ -165,7 +166,7 @@ ScoredToken score(std::span<const float> logits, TokenId token, int alternatives
   if (std::isfinite(best.logit)) {
     const Candidate floor = floor_below(best, -kNegligibleLogOdds);
     normalizer =
-        best.logit + std::log(row.odds<Precision::full>(std::numbers::log2e_v<float>, floor, best).of_all);
+        best.logit + math::log(row.odds<Precision::full>(std::numbers::log2e_v<float>, floor, best).of_all);
   }
   const auto logprob_of = [&](TokenId id) { return static_cast<float>(logits[id] - normalizer); };
 

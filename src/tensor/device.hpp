@@ -6,7 +6,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "base/job_time.hpp"
 #include "base/token.hpp"
 #include "tensor/latent_args.hpp"
 #include "tensor/page.hpp"
@@ -102,6 +104,9 @@ class DeviceMemory {
   /// `matrix` is [outputs, inputs]; `bias` may be empty.
   virtual std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
                                              WeightFormat format) = 0;
+  /// Runs `load`, whose `pack` calls may return before their matrices are read, so that threads can share
+  /// many small ones. The weights are ready, and any error is thrown, by the time that this returns.
+  virtual void pack_together(const std::function<void()>& load) { load(); }
 };
 
 /// The operations that models are written in. Tensors are float32 unless an operation says otherwise. They
@@ -114,6 +119,11 @@ class Device : public DeviceMemory {
   virtual std::string name() const = 0;
   /// How many threads are worth using to move so many values.
   virtual int threads_for(std::int64_t values) const = 0;
+  /// Calls `task(index)` for each index below `count` on the host's threads, and waits. A task must not use
+  /// the Device.
+  virtual void for_each(const char* job, int count, const std::function<void(int)>& task) = 0;
+  /// The jobs since the last call, if the Device was made to project its speed onto more threads.
+  virtual std::vector<JobTime> take_job_times() { return {}; }
   /// The most rows that attend together.
   virtual int block_rows() const { return kCpuBlockRows; }
   /// No work follows soon, so cores may be given up.

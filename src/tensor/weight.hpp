@@ -15,6 +15,11 @@ struct WeightFormat {
   /// Apply one Hadamard rotation to both the weight and its activations before they are quantised. It cancels
   /// in the matmul, and spreads an outlier over its block, which allows a finer scale.
   bool hadamard = false;
+  /// It is an up projection, and best lies beside the gate that was packed just before it.
+  bool follows_gate = false;
+  /// It has too few outputs for many threads, so a Device may split its sums along the inputs. Only `linear`
+  /// may use it.
+  bool may_split_inputs = false;
 
   /// Whether `matrix` is packed from its own codes and scales, rather than rounded from floats.
   bool keeps_codes_of(const StoredMatrix& matrix) const {

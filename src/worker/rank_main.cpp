@@ -3,6 +3,7 @@
 #include <csignal>
 #include <numeric>
 
+#include <fmt/format.h>
 #include <sys/prctl.h>
 
 #include "base/host.hpp"
@@ -29,21 +30,36 @@ void log_residents(const protocol::Assignment& assignment, const models::Archite
             std::reduce(settings.resident_slots.begin(), settings.resident_slots.end()), experts);
 }
 
+void log_numa_nodes(const protocol::Assignment& assignment) {
+  if (assignment.numa_nodes.empty()) return;
+  std::vector<std::string> nodes;
+  for (const NumaNode& node : assignment.numa_nodes)
+    nodes.push_back(fmt::format("{} on node {}", node.cores, node.index));
+  const bool is_ffn = assignment.role == protocol::Role::ffn;
+  log::info("{} binds its threads, and their share of each weight, to NUMA nodes: {}",
+            is_ffn ? fmt::format("the FFN rank of partition {}", assignment.partition)
+                   : fmt::format("attention rank {}", assignment.id - assignment.settings.ffn_ranks),
+            fmt::join(nodes, ", "));
+}
+
 /// Builds the rank, and reports to the front end what it has loaded.
 std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, const OpenModel& model,
                                        Device& device, int threads, ranks::RankIo io) {
   const protocol::Settings& settings = assignment.settings;
   std::unique_ptr<ranks::Rank> rank;
-  if (assignment.role == protocol::Role::ffn) {
-    rank = std::make_unique<ranks::FfnRank>(
-        model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition,
-        assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
-  } else {
-    rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, assignment, io);
-  }
+  device.pack_together([&] {
+    if (assignment.role == protocol::Role::ffn) {
+      rank = std::make_unique<ranks::FfnRank>(
+          model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition,
+          assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
+    } else {
+      rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, assignment, io);
+    }
+  });
 
   protocol::Loaded loaded{device.name(), threads, rank->cache_size(), settings.model.folder,
                           model.hash_reads()};
+  loaded.numa_nodes = assignment.numa_nodes;
   for (const checkpoint::ShardHashes& shard : loaded.weights) {
     if (!settings.model.is_pinned(shard.file, model.stamp_at_opening(shard.file)))
       loaded.changed_shards.push_back(shard.file);
@@ -67,8 +83,10 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
   try {
     protocol::Assignment assignment = front_end.take_assignment();
     ::prctl(PR_SET_NAME, assignment.role == protocol::Role::ffn ? "cleave-ffn" : "cleave-attn");  // for top
-    if (assignment.numa_node) bind_to_numa_node(*assignment.numa_node);  // before any thread or memory
-    const int threads = assignment.device.threads > 0 ? assignment.device.threads : usable_cores();
+    int threads =
+        assignment.numa_nodes.empty() ? assignment.device.threads : count_cores(assignment.numa_nodes);
+    if (threads == 0) threads = usable_cores();
+    log_numa_nodes(assignment);
     hardware = open_hardware(assignment, threads);
     ranks::Network& network = channel_factory.emplace(hardware);
     if (!assignment.ucx_ip.empty()) network.listen(assignment.ucx_ip);

@@ -37,6 +37,27 @@ def test_bench_model(build_dir, tmp_path):
     assert report["peak_memory_bytes"] > report["weight_bytes"] + report["kv_cache_bytes"] > 0
 
 
+def test_bench_model_projects_the_speed_up_on_more_threads(build_dir, tmp_path):
+    command = [build_dir / "cleave", "bench", "model", tiny_deepseek.build("deepseek_v4_awkward", tmp_path)]
+    command += ["--prefill", 200, "--decode", "1,3", "--decode-steps", 4, "--repeats", 1, "--project-threads"]
+    for threads in (1, 64):
+        report = json.loads(output_of(*command, threads, "--json"))
+        assert (report["projected_threads"], report["ffn_ranks"]) == (threads, 0)
+        for case in report["cases"]:
+            parts = [*case["worst_jobs"], *case["serial_stretches"]]
+            assert len(parts) >= 9
+            assert 0 < sum(part["share_of_time"] for part in parts) <= 1
+            assert all(job["largest_task_share"] >= 1 / job["tasks"] for job in case["worst_jobs"])
+            if threads == 1:
+                assert case["projected_speedup"] == pytest.approx(1)
+            else:
+                assert 1 < case["projected_speedup"] < threads
+    assert output_of(*command, 16).count("projected speed-up on 16 threads") == 3
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        output_of(*command, 16, "--ffn-ranks", 1)
+    assert "error: --project-threads runs the whole model in one rank" in refusal.value.stderr
+
+
 def test_bench_exchange(build_dir):
     cases = json.loads(output_of(build_dir / "cleave", "bench", "exchange", "--json", "--rounds", 3))["cases"]
     shapes = {(case["tokens"], case["hidden"], case["experts"], case["top_k"]) for case in cases}

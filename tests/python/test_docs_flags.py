@@ -17,7 +17,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 VARIABLE = re.compile(r"\bCLEAVE_[A-Z_]*[A-Z]")
 SCRIPT = re.compile(r"bench/\w+\.py|tools/[\w.-]+|\./test")
 EVERYWHERE = {"--help", "--version"}
-OF_OTHER_PROGRAMS = {"--prefix"}  # that stand alone in the prose
+OF_OTHER_PROGRAMS = {"--cap-add", "--prefix"}  # that stand alone in the prose
 ANY_VALUE = ()  # in place of a flag's choices
 
 

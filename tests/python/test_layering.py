@@ -1,4 +1,4 @@
-"""A folder under src/ includes only itself and the rows above its own."""
+"""A folder under src/ includes only itself and the rows above its own, and computes with our own functions."""
 
 import re
 from pathlib import Path
@@ -64,6 +64,14 @@ def test_includes_point_upwards():
         for header in forbidden_includes(path.relative_to(SOURCES), path.read_text("utf-8"))
     ]
     assert breaches == []
+
+
+def test_no_result_depends_on_the_c_librarys_rounding():
+    inexact = re.compile(r"(std::|__builtin_)(exp|exp2|expm1|log|log2|log1p|pow|sin|cos|tanh|erf)f?\(")
+    folders = ["checkpoint", "cpu", "exchange", "layers", "models", "ranks", "sampling", "tensor"]
+    files = [path for folder in folders for path in SOURCES.glob(f"{folder}/**/*.?pp")]
+    assert files
+    assert [path.name for path in files if inexact.search(path.read_text("utf-8"))] == []
 
 
 @pytest.mark.parametrize(

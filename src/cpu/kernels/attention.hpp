@@ -54,7 +54,7 @@ class Attention {
 
  public:
   static std::int64_t scratch_bytes(int tokens, int heads, int head_dim) {
-    const std::int64_t row_bytes = sizeof(QueryState) + 2 * sizeof(float) * padded(head_dim);
+    const std::int64_t row_bytes = sizeof(QueryState) + sizeof(float) * padded(head_dim);
     return row_bytes * tokens * heads;
   }
 
@@ -66,26 +66,28 @@ class Attention {
         rows_(task.tokens * task.heads),
         stride_(padded(task.head_dim)),
         states_(reinterpret_cast<QueryState*>(task.scratch)),
-        sums_(reinterpret_cast<float*>(states_ + rows_)),
-        queries_(sums_ + rows_ * stride_) {}
+        queries_(reinterpret_cast<float*>(states_ + rows_)) {}
 
   static std::int64_t padded(int head_dim) {
     return std::int64_t{ceil_div(head_dim, kPanelOutputs)} * kPanelOutputs;
   }
 
   std::byte* query(int row) const { return reinterpret_cast<std::byte*>(queries_ + row * stride_); }
+  float* sums(int row) const { return task_.out.sums + row * task_.out.stride; }
   const std::byte* page_at(int index) const { return task_.cache + task_.pages[index] * task_.page_bytes; }
 
   void run() {
     for (int row = 0; row < rows_; ++row) start_row(row);
     const int last_page = (states_[rows_ - 1].end_key - 1) / kPageTokens;
-    for (int page = states_[0].first_key / kPageTokens; page <= last_page; ++page) {
+    const int end_page = lesser(last_page + 1, task_.end_page);
+    for (int page = greater(states_[0].first_key / kPageTokens, task_.first_page); page < end_page; ++page) {
       const std::byte* next = page_at(lesser(page + 1, last_page));
       for_each_tile<Arithmetic>(rows_, [&](int index, int first_row, int rows) {
         add_page(page, first_row, rows, next + index % kPanelVectors * key_bytes<Format>(task_.head_dim) / 4);
       });
     }
-    for (int row = 0; row < rows_; ++row) finish_row(row);
+    for (int row = 0; row < rows_; ++row)
+      task_.out.masses[row] = {states_[row].peak, sum_of_lanes(states_[row].total)};
   }
 
   void start_row(int row) {
@@ -94,7 +96,8 @@ class Attention {
     const int end_key = task_.first_position + token + 1;
     const int first_key = task_.window > 0 ? greater(end_key - task_.window, 0) : 0;
     states_[row] = {Floats{}, -__FLT_MAX__, first_key, end_key};
-    __builtin_memset(sums_ + row * stride_, 0, stride_ * sizeof(float));
+    __builtin_memset(sums(row), 0, stride_ * sizeof(float));
+    if (task_.has_packed_queries) return;
     const float* source = task_.queries + token * task_.query_stride + head * task_.head_dim;
     Arithmetic::pack_row(source, task_.head_dim, query(row));
   }
@@ -126,8 +129,8 @@ class Attention {
     for (int dim = 0; dim < head_dim; dim += kPanelOutputs) {
       const std::int64_t offset = key_bytes<Format>(head_dim) + packed_offset<Format>(kPageTokens, dim, 0);
       add_tile<Arithmetic>(
-          rows, {activations, page_at(page) + offset, ceil_div(keys, Format::kDepth),
-                 sums_ + first_row * stride_ + dim, stride_, ahead + offset, kLineBytes, uncached_end});
+          rows, {activations, page_at(page) + offset, ceil_div(keys, Format::kDepth), sums(first_row) + dim,
+                 task_.out.stride, ahead + offset, kLineBytes, uncached_end});
     }
   }
 
@@ -146,7 +149,7 @@ class Attention {
     CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) peaks = greater(scores[v], peaks);
     if (const float peak = largest_lane(peaks); peak > state.peak) {
       const Floats rescale = exponential(splat(state.peak - peak));
-      for (float *sum = sums_ + row * stride_, *end = sum + stride_; sum < end; sum += kLanes) {
+      for (float *sum = sums(row), *end = sum + stride_; sum < end; sum += kLanes) {
         store(sum, load<Floats>(sum) * rescale);
       }
       state.total *= rescale;
@@ -162,20 +165,10 @@ class Attention {
     state.total = total;
   }
 
-  void finish_row(int row) {
-    const std::int64_t head = row % task_.heads;
-    float* out = task_.out + row / task_.heads * task_.out_stride + head * task_.head_dim;
-    const float scale = 1 / sum_of_lanes(states_[row].total);
-    for_each_vector(task_.head_dim, [&](int first, int lanes) {
-      store_lanes(out + first, lanes, load<Floats>(sums_ + row * stride_ + first) * scale);
-    });
-  }
-
   const AttentionTask& task_;
   int rows_;  // token after token, and head after head within one
   std::int64_t stride_;
   QueryState* states_;
-  float* sums_;
   float* queries_;
 };
 

@@ -50,6 +50,21 @@ void project(const float* const* rows, int count, const float* matrix, std::int6
   CLEAVE_UNROLLED for (int r = 0; r < kRows; ++r) out[r * (outputs + 1) + outputs] = sum_of_lanes(squares[r]);
 }
 
+void rope_interleaved(float* head, const float* angles, int cols, float direction) {
+  const Floats signs = (lane_indices() & 1) == 0 ? splat(-direction) : splat(direction);
+  for_each_vector(cols, [&](int first, int lanes) {
+    const auto for_both_of_a_pair = [&]<int... lane>(const float* values,
+                                                     std::integer_sequence<int, lane...>) {
+      const auto half = load_lanes<Floats>(values + first / 2, lanes / 2);
+      return __builtin_shufflevector(half, half, (lane / 2)...);
+    };
+    const Floats cosines = for_both_of_a_pair(angles, std::make_integer_sequence<int, kLanes>{});
+    const Floats sines = for_both_of_a_pair(angles + cols / 2, std::make_integer_sequence<int, kLanes>{});
+    const auto pairs = load_lanes<Floats>(head + first, lanes);
+    store_lanes(head + first, lanes, pairs * cosines + swap_lanes<1>(pairs) * (sines * signs));
+  });
+}
+
 #ifdef CLEAVE_HAS_BFLOAT16_DOT
 using ForBfloat16 = Bfloat16Arithmetic;
 #else
@@ -59,10 +74,12 @@ using ForBfloat16 = FloatArithmetic<Float32>;
 }  // namespace
 
 extern constexpr LatentKernels kLatentKernels = {
+    .vector_lanes = kLanes,
     .shared_keys = {kSharedKeys<FloatArithmetic<Float32>, Float32>, kSharedKeys<ForBfloat16, Bfloat16>,
                     kSharedKeys<FloatArithmetic<Float32>, Float16>},
     .gated_pool = gated_pool,
     .project = project,
+    .rope_interleaved = rope_interleaved,
 };
 
 }  // namespace cleave::cpu::CLEAVE_ISA

@@ -25,7 +25,7 @@ class SharedKeyBlocks {
 
  public:
   static std::int64_t scratch_bytes(int cols) {
-    return sizeof(Block) + (2 * kPanelOutputs + kBlockKeys) * padded(cols) * sizeof(float);
+    return sizeof(Block) + (kPanelOutputs + kBlockKeys) * padded(cols) * sizeof(float);
   }
 
   static void attend(const LatentTask& task) { SharedKeyBlocks(task.rows).attend_to_all(task); }
@@ -52,12 +52,42 @@ class SharedKeyBlocks {
         stride_(padded(rows.cols)),
         block_(*reinterpret_cast<Block*>(rows.scratch)),
         queries_(rows.scratch + sizeof(Block)),
-        sums_(reinterpret_cast<float*>(queries_) + kPanelOutputs * stride_),
-        key_copies_(sums_ + kPanelOutputs * stride_) {
-    if (rows.query_count < kPanelOutputs) __builtin_memset(queries_, 0, panel_bytes<Format>(rows.cols));
-    for (int query = 0; query < rows.query_count; ++query) {
-      pack_output<Format>(rows.queries[query], rows.cols, 1, query, queries_);
+        key_copies_(reinterpret_cast<float*>(queries_) + kPanelOutputs * stride_) {
+    if (rows.has_packed_queries) return;
+    for (int first = 0; first < (takes_whole_panel() ? kPanelOutputs : rows.query_count); first += kLanes)
+      pack_queries(first);
+  }
+
+  /// Few queries are multiplied a vector at a time.
+  bool takes_whole_panel() const { return rows_.query_count > kPanelOutputs / 2; }
+
+  /// Transposes one vector's queries into the panel. Spare lanes repeat the last query.
+  [[gnu::flatten]] void pack_queries(int first) {
+    constexpr int kSquareCols = kLanes * Format::kDepth;
+    for (int col = 0; col < rows_.cols; col += kSquareCols) {
+      typename Format::Plain parts[kLanes][Format::kDepth];
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const float* query = rows_.queries[lesser(first + lane, rows_.query_count - 1)];
+        CLEAVE_UNROLLED for (int part = 0, at = col; part < Format::kDepth; ++part, at += kLanes) {
+          parts[lane][part] = Format::narrow(
+              at < rows_.cols ? load_lanes<Floats>(query + at, lesser(kLanes, rows_.cols - at)) : Floats{});
+        }
+      }
+      Words square[kLanes];
+      __builtin_memcpy(square, parts, sizeof square);
+      transpose(square);
+      std::byte* groups = queries_ + packed_offset<Format>(rows_.cols, first, col);
+      for (int step = 0; step < kLanes; ++step) store(groups + step * kStepBytes<Format>, square[step]);
     }
+  }
+
+  /// Like add_tile, but for one vector of the panel.
+  template <int rows = Arithmetic::kTileRows>
+  [[gnu::noinline, gnu::flatten]] static void add_one_vector(int row_count, const Tile& tile) {
+    if constexpr (rows > 1) {
+      if (row_count < rows) return add_one_vector<rows - 1>(row_count, tile);
+    }
+    Arithmetic::template add<rows, 1>(tile);
   }
 
   /// Whole panels and one more cache line, so that rows do not compete for one cache set.
@@ -82,13 +112,28 @@ class SharedKeyBlocks {
     const int keys = lesser(kBlockKeys, rows_.key_count - first);
     for (int key = 0; key < keys; ++key) {
       block_.keys[key] = rows_.keys[first + key];
+      if constexpr (kWidensKeys) {
+        const std::byte* ahead = rows_.keys[lesser(first + key + 4, rows_.key_count - 1)];
+        for (int done = 0; done < rows_.cols * kElementBytes<Stored>; done += kLineBytes)
+          prefetch_line(ahead + done);
+      }
       if (kWidensKeys || rows_.cols % Format::kDepth != 0) block_.keys[key] = copy_of_key(key);
       CLEAVE_UNROLLED for (Floats& score : block_.scores[key]) score = Floats{};
     }
     for_each_tile<Arithmetic>(keys, [&](int /*index*/, int key, int height) {
       const std::byte* ahead = rows_.keys[lesser(first + key + height, rows_.key_count - 1)];
-      add_tile<Arithmetic>(height, {block_.keys + key, queries_, ceil_div(rows_.cols, Format::kDepth),
-                                    reinterpret_cast<float*>(block_.scores[key]), kPanelOutputs, ahead});
+      Tile tile{block_.keys + key,
+                queries_,
+                ceil_div(rows_.cols, Format::kDepth),
+                reinterpret_cast<float*>(block_.scores[key]),
+                kPanelOutputs,
+                ahead};
+      if (takes_whole_panel()) return add_tile<Arithmetic>(height, tile);
+      for (int query = 0; query < rows_.query_count; query += kLanes) {
+        add_one_vector(height, tile);
+        tile.panel += kLanes * kGroupBytes<Format>;
+        tile.sums += kLanes;
+      }
     });
     return keys;
   }
@@ -101,7 +146,8 @@ class SharedKeyBlocks {
       totals_[v] = peaks_[v] < -__FLT_MAX__ ? Floats{} : splat(1.0F);
       peaks_[v] = greater(peaks_[v], splat(-__FLT_MAX__));
     }
-    __builtin_memset(sums_, 0, queries * stride_ * sizeof(float));
+    out_ = task.out;
+    __builtin_memset(out_.sums, 0, queries * out_.stride * sizeof(float));
     for (int query = 0; query < queries; ++query) {
       block_.weight_rows[query] = reinterpret_cast<const std::byte*>(block_.weights[query]);
     }
@@ -112,14 +158,8 @@ class SharedKeyBlocks {
       for (int col = 0; col < task.value_cols; col += kPanelOutputs) add_values(keys, col, task.value_cols);
     }
 
-    for (int query = 0; query < queries; ++query) {
-      task.masses[query] = {peaks_[query / kLanes][query % kLanes], totals_[query / kLanes][query % kLanes]};
-      const float scale = 1 / task.masses[query].total;
-      for_each_vector(task.value_cols, [&](int first, int lanes) {
-        store_lanes(task.results[query] + first, lanes,
-                    load<Floats>(sums_ + query * stride_ + first) * scale);
-      });
-    }
+    for (int query = 0; query < queries; ++query)
+      out_.masses[query] = {peaks_[query / kLanes][query % kLanes], totals_[query / kLanes][query % kLanes]};
   }
 
   /// Converts the scores of one vector of queries to weights. A key that is masked for a query changes no bit
@@ -135,7 +175,7 @@ class SharedKeyBlocks {
     peaks_[v] = peak;
     for (int lane = 0; first > 0 && lane < lesser(kLanes, rows_.query_count - v * kLanes); ++lane) {
       if (rescale[lane] == 1) continue;
-      for (float *sum = sums_ + (v * kLanes + lane) * stride_, *end = sum + stride_; sum < end;
+      for (float *sum = out_.sums + (v * kLanes + lane) * out_.stride, *end = sum + out_.stride; sum < end;
            sum += kLanes) {
         store(sum, load<Floats>(sum) * rescale[lane]);
       }
@@ -170,7 +210,7 @@ class SharedKeyBlocks {
     const auto* panel = reinterpret_cast<const std::byte*>(block_.values);
     for_each_tile<Arithmetic>(rows_.query_count, [&](int /*index*/, int query, int height) {
       add_tile<Arithmetic>(height, {block_.weight_rows + query, panel, ceil_div(keys, Format::kDepth),
-                                    sums_ + query * stride_ + first_col, stride_, panel});
+                                    out_.sums + query * out_.stride + first_col, out_.stride, panel});
     });
   }
 
@@ -189,8 +229,8 @@ class SharedKeyBlocks {
   std::int64_t stride_;
   Block& block_;
   std::byte* queries_;
-  float* sums_;
   float* key_copies_;
+  SplitKvPartial out_{};
   Ints visible_[kPanelVectors] = {};
   Floats peaks_[kPanelVectors] = {};
   Floats totals_[kPanelVectors] = {};

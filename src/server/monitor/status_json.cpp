@@ -12,6 +12,9 @@ OrderedJson null_if_empty(const std::string& text) {
 
 OrderedJson rank_json(const RankStatus& rank) {
   const Activity& activity = rank.activity;
+  OrderedJson nodes = OrderedJson::array();
+  for (const NumaNode& node : rank.numa_nodes)
+    nodes.push_back({{"node", node.index}, {"threads", node.cores}});
   OrderedJson entry = {{"role", rank.role},
                        {"index", rank.index},
                        {"host", rank.host},
@@ -20,6 +23,7 @@ OrderedJson rank_json(const RankStatus& rank) {
                        {"transports", rank.transports},
                        {"network_devices", rank.network_devices},
                        {"threads", rank.threads},
+                       {"numa_nodes", nodes},
                        {"isa", rank.isa},
                        {"restarts", rank.restarts},
                        {"last_loss", null_if_empty(rank.last_loss)},

@@ -19,6 +19,7 @@ constexpr StateId kVaries = -1;
 }  // namespace
 
 std::shared_ptr<const Program> GrammarCache::decode(const std::string& encoded) {
+  const std::lock_guard lock(mutex_);
   if (!latest_ || encoded != latest_encoded_) {
     latest_ = std::make_shared<Program>(encoded, vocabulary_);
     latest_encoded_ = encoded;

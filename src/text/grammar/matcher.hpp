@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -21,6 +22,7 @@ class GrammarCache {
 
  private:
   Vocabulary vocabulary_;
+  std::mutex mutex_;  // requests are sampled on several threads
   std::string latest_encoded_;
   std::shared_ptr<const Program> latest_;
 };

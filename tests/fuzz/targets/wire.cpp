@@ -154,12 +154,13 @@ std::string written(decltype(exchange::wire::write_item) write, exchange::wire::
 std::vector<Parts> seeds() {
   const protocol::Assignment assignment{.settings = {.ffn_ranks = 3, .token_bytes = {"a"}},
                                         .placement = {some_layers(), {.ffn_ranks = 3, .shares = {1, 2, 1}}},
-                                        .numa_node = 0};
+                                        .numa_nodes = {{0, 2}}};
   const protocol::Assignment replicated{.role = protocol::Role::ffn,
                                         .settings = {.ffn_ranks = 4, .expert_copies = 2},
                                         .placement = {some_layers(), {4, 2, true}}};
   const ScoredToken token{2, -1, {{5, -0.5}}};
-  const protocol::HostFacts host{.name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {0}};
+  const protocol::HostFacts host{
+      .name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {{0, 2}}};
 
   const std::string plan = encode(protocol::StepPlan{
       {{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1, .snapshots = {{2, 1, 0}}}}}}});

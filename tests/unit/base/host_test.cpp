@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #include "base/byte_size.hpp"
+#include "base/numa.hpp"
 #include "base/temporary_folder.hpp"
 
 namespace cleave {
@@ -23,10 +24,11 @@ class Host : public testing::Test {
   int cores() const { return usable_cores(root_.path()); }
   std::int64_t memory() const { return available_memory_bytes(root_.path()); }
 
+  /// The physical ones, but both hardware threads of a single core.
   static int allowed_cores() {
     cpu_set_t mask;
     expect(::sched_getaffinity(0, sizeof mask, &mask) == 0, "an affinity mask");
-    return CPU_COUNT(&mask);
+    return std::max(count_cores(usable_numa_nodes()), std::min(CPU_COUNT(&mask), 2));
   }
 
  private:

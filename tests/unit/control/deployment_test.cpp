@@ -26,10 +26,11 @@ planning::ClusterPlan plan_of(int replicas, int ffn_ranks) {
   return plan;
 }
 
-protocol::HostFacts host(const std::string& name, int free_gibibytes, std::vector<int> numa_nodes = {0}) {
+protocol::HostFacts host(const std::string& name, int free_gibibytes,
+                         std::vector<NumaNode> numa_nodes = {{0, 8}}) {
   return {.name = name,
           .ip = "ip of " + name,
-          .cores = 8,
+          .cores = count_cores(numa_nodes),
           .numa_nodes = std::move(numa_nodes),
           .free_memory_bytes = free_gibibytes * kGiB};
 }
@@ -135,12 +136,68 @@ TEST(Deployment, ANewcomerKeepsTheResidentsThatItsOwnGpuHasRoomFor) {
               ElementsAre(5));
 }
 
-TEST(Deployment, DealsAMachinesRanksOverItsNodesAcrossCommands) {
+using Nodes = std::vector<NumaNode>;
+
+/// Of the FFN ranks and then the attention ranks, all on one host.
+std::vector<Nodes> nodes_of_ranks(const protocol::HostFacts& machine, int ffn_ranks, int replicas = 1,
+                                  int threads = 0) {
+  planning::ClusterPlan plan = plan_of(replicas, ffn_ranks);
+  plan.role = planning::HostRole::all;
+  plan.attention_threads = plan.ffn_threads = threads;
+  Membership membership(plan, machine);
+  return each(plan, membership, &protocol::Assignment::numa_nodes);
+}
+
+TEST(Deployment, GivesBothRolesEveryNodeByDefault) {
+  const Nodes eight = {{0, 12}, {1, 12}, {2, 12}, {3, 12}, {4, 12}, {5, 12}, {6, 12}, {7, 12}};
+  for (const Nodes& nodes : {Nodes{{0, 48}, {1, 48}}, eight, Nodes{{1, 24}, {2, 4}}}) {
+    EXPECT_THAT(nodes_of_ranks(host("front", 64, nodes), 1), ElementsAre(nodes, nodes));
+    EXPECT_THAT(nodes_of_ranks(host("front", 64, nodes), 0), ElementsAre(nodes));
+  }
+  EXPECT_THAT(nodes_of_ranks(host("front", 64), 1), ElementsAre(Nodes{}, Nodes{}));
+}
+
+TEST(Deployment, DividesTheNodesAmongOneRolesRanksOnlyEvenly) {
+  const Nodes four = {{0, 4}, {1, 4}, {2, 4}, {3, 4}};
+  const Nodes low = {{0, 4}, {1, 4}};
+  const Nodes high = {{2, 4}, {3, 4}};
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, four), 2), ElementsAre(low, high, four));
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, four), 3, 2), ElementsAre(four, four, four, low, high));
+  const Nodes first = {{0, 4}};
+  const Nodes second = {{1, 4}};
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, low), 4), ElementsAre(first, second, first, second, low));
+  const Nodes uneven = {{0, 24}, {1, 2}};
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, uneven), 2), ElementsAre(uneven, uneven, uneven));
+}
+
+TEST(Deployment, DealsAskedThreadsAndAQuotaInProportionToTheCores) {
+  protocol::HostFacts machine = host("front", 64, {{0, 24}, {1, 8}});
+  EXPECT_THAT(nodes_of_ranks(machine, 0, 1, 64), ElementsAre(Nodes{{0, 48}, {1, 16}}));
+  EXPECT_THAT(nodes_of_ranks(machine, 0, 1, 1), ElementsAre(Nodes{{0, 1}}));
+  machine.cores = 8;
+  EXPECT_THAT(nodes_of_ranks(machine, 0), ElementsAre(Nodes{{0, 6}, {1, 2}}));
+}
+
+TEST(Deployment, DividesAMachinesNodesAcrossCommandsThatSeeTheSameOnes) {
   const planning::ClusterPlan plan = plan_of(1, 3);
-  Membership membership(plan, host("front", 64, {0, 1}));
-  const HostId first = join(membership, host("pool", 64, {2, 5}), Role::ffn, 1);
-  join(membership, host("pool", 64, {2, 5}), Role::ffn, 2, first);
-  EXPECT_THAT(each(plan, membership, &protocol::Assignment::numa_node), ElementsAre(2, 5, 2, std::nullopt));
+  Membership membership(plan, host("front", 64));
+  const Nodes low = {{2, 4}, {5, 4}};
+  const Nodes high = {{6, 4}, {7, 4}};
+  const HostId first = join(membership, host("pool", 64, low), Role::ffn, 1);
+  join(membership, host("pool", 64, low), Role::ffn, 1, first);
+  join(membership, host("pool", 64, high), Role::ffn, 1, first);
+  EXPECT_THAT(each(plan, membership, &protocol::Assignment::numa_nodes),
+              ElementsAre(Nodes{{2, 4}}, Nodes{{5, 4}}, high, Nodes{}));
+}
+
+TEST(Deployment, HandsCoresOverOnlyWhereTheRolesShareThem) {
+  planning::ClusterPlan plan = plan_of(1, 1);
+  plan.role = planning::HostRole::all;
+  for (const int threads : {0, 4}) {
+    plan.attention_threads = plan.ffn_threads = threads;
+    Membership membership(plan, host("front", 64, {{0, 4}, {1, 4}}));
+    EXPECT_EQ(deploy(plan, membership).roles_share_cores, threads == 0);
+  }
 }
 
 TEST(Deployment, ChecksTheMemoryOfEachMachine) {

@@ -80,14 +80,14 @@ class UsedCache {
  public:
   static constexpr int kPages = 12;
 
-  UsedCache(Device& device, const Layer& layer)
-      : device_(device), layer_(layer), pages_(device.allocate(kPages * device.page_bytes(layer.kv))) {
+  UsedCache(Device& device, const Layer& layer, int pages = kPages)
+      : device_(device), layer_(layer), pages_(device.allocate(pages * device.page_bytes(layer.kv))) {
     const Buffer buffer = device.allocate(layer.kv_cols() * size_of(DType::float32));
     Tensor nans = Tensor::contiguous(buffer.get(), DType::float32, 1, layer.kv_cols());
     device.upload(std::vector<float>(nans.cols, NAN), nans);
     nans.rows = kPageTokens;
     nans.stride_bytes = 0;
-    for (int page = 0; page < kPages; ++page) {
+    for (int page = 0; page < pages; ++page) {
       const SequenceSpan owner{0, kPageTokens, 0, {&page, 1}};
       device.store_kv(nans, nans, {pages_.get(), layer.kv, {&owner, 1}});
     }
@@ -243,6 +243,38 @@ TEST_P(DeviceOps, AttentionGivesTheSameBitsForAnyChunksPagesAndThreads) {
             << layer.describe() << ", chunks of " << chunk;
       }
     }
+  }
+}
+
+// The last tokens lie on both sides of the end of a split, and so do the starts of their windows.
+TEST_P(DeviceOps, AttentionGivesTheSameBitsHoweverThreadsShareALongContext) {
+  constexpr int kPages = 73;
+  constexpr int kFirst = 72 * kPageTokens - 3;
+  constexpr int kCount = 6;
+  for (const Layer& layer : {Layer{{1, 6, DType::bfloat16}, 2, 0}, {{1, 5, DType::float32}, 1, 3072}}) {
+    const Matrix tokens = rounded(random(kFirst + kCount, layer.cols(), 1.5), layer.kv.dtype);
+    const std::vector<int> pages = shuffled(kPages);
+    const auto run = [&](int chunk, int threads) {
+      use_threads(threads);
+      const Tensor in = upload(tokens);
+      const Tensor out = blank(kCount, layer.query_cols());
+      UsedCache cache(device(), layer, kPages);
+      cache.store(in, std::array{SequenceSpan{0, kFirst, 0, pages}});
+      for (int first = 0; first < kCount; first += chunk) {
+        cache.step(in.slice_rows(kFirst + first, chunk),
+                   std::array{SequenceSpan{0, chunk, kFirst + first, pages}}, out.slice_rows(first, chunk));
+      }
+      return download(out);
+    };
+    Reference expected(kCount, layer.query_cols());
+    for (int token = 0; token < kCount; ++token) {
+      for (int col = 0, dims = layer.kv.head_dim; col < expected.cols; col += dims)
+        attend_in_float64(layer, tokens, kFirst + token, col / dims, expected.row(token).subspan(col, dims));
+    }
+    const Matrix decoded = run(1, 1);
+    ASSERT_TRUE(is_within(decoded, expected)) << layer.describe();
+    for (const auto& [chunk, threads] : {std::pair{6, 1}, {1, 2}, {6, 2}, {2, 5}})
+      ASSERT_TRUE(agrees(run(chunk, threads), decoded, layer.kv.dtype)) << chunk << " on " << threads;
   }
 }
 

@@ -146,7 +146,7 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsInAnyChunks) {
       const Sequence in = random_sequence(layer, dtype);
       const Matrix whole = run(layer, in, dtype, kLatentTokens);
       ASSERT_TRUE(is_within(whole, attention_in_float64(layer, in, dtype)));
-      use_threads(2);
+      use_threads(dtype == DType::bfloat16 ? 9 : 2);  // so many split the heads too
       ASSERT_TRUE(same_bits(run(layer, in, dtype, dtype == DType::float16 ? 37 : 1), whole));
     }
     ++index;
@@ -156,7 +156,7 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsInAnyChunks) {
 TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsWhenThreadsShareOneTokensRows) {
   constexpr int kHeads = 2;
   constexpr int kCols = 3;
-  constexpr int kFirst = 2045;  // so that the tokens lie on both sides of the end of a run
+  constexpr int kFirst = 8189;  // so that the tokens lie on both sides of the end of a split
   constexpr int kCount = 6;
   const Matrix entries = random(kFirst + kCount, kCols, 3);
   const Matrix queries = random(kCount, kHeads * kCols);
@@ -195,7 +195,7 @@ TEST_P(LatentAttention, MatchesFloat64WithTheSameBitsWhenThreadsShareOneTokensRo
   });
   const Matrix whole = in_chunks_of(kCount, 1);
   EXPECT_TRUE(is_within(whole, expected));
-  for (const auto& [chunk, threads] : {std::pair{1, 1}, {1, 3}, {2, 3}}) {
+  for (const auto& [chunk, threads] : {std::pair{1, 1}, {1, 2}, {1, 3}, {2, 3}}) {
     EXPECT_TRUE(agrees(in_chunks_of(chunk, threads), whole)) << chunk << " on " << threads;
   }
 }

@@ -32,7 +32,7 @@ class Constrained : public testing::Test {
   NodeId letters() { return graph.byte('a', 'z'); }
 
   Outcome run(const Tokens& reply = {}) {
-    ranks::RequestState state(request, {.reply = reply}, 1'000'000, &grammars);
+    ranks::RequestState state(request, {.reply = reply}, 1'000'000, grammars.get());
     Outcome outcome{.tokens = reply};
     while (outcome.finish == FinishReason::none) {
       GenerationUpdate update;
@@ -48,7 +48,7 @@ class Constrained : public testing::Test {
   }
 
   Graph graph;
-  grammar::GrammarCache grammars{token_bytes};
+  std::unique_ptr<grammar::GrammarCache> grammars = std::make_unique<grammar::GrammarCache>(token_bytes);
   std::vector<float> logits = {9, 8, 1, 2, 3, 4, 0, -1, 7};
   GenerationRequest request{
       .prompt = {b}, .max_tokens = 50, .stop_tokens = {stop}, .sampling = {.temperature = 0}};
@@ -164,7 +164,7 @@ TEST_F(Constrained, SurvivesAnyDamageToTheEncoding) {
 
 TEST_F(Constrained, NeedsAVocabulary) {
   require(letters());
-  grammars = grammar::GrammarCache({});
+  grammars = std::make_unique<grammar::GrammarCache>(std::vector<std::string>{});
   EXPECT_EQ(run().error, "structured output needs the model's tokenizer");
 }
 
