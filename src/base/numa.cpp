@@ -1,6 +1,8 @@
 #include "base/numa.hpp"
 
+#include <algorithm>
 #include <atomic>
+#include <climits>
 #include <map>
 
 #include <hwloc.h>
@@ -21,41 +23,66 @@ Topology read_topology() {
   hwloc_topology_t handle = nullptr;
   if (hwloc_topology_init(&handle) != 0) throw Error("cannot start hwloc: {}", errno_text());
   Topology topology(handle, hwloc_topology_destroy);
+  // Otherwise hwloc visits every processor, even those outside our affinity mask.
+  hwloc_topology_set_flags(handle, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
   if (hwloc_topology_load(handle) != 0) throw Error("cannot read this host's NUMA nodes: {}", errno_text());
   return topology;
 }
 
-/// A processor's own node may have no memory, or none that our cgroup allows, so we look ever further out. Of
-/// several, the lowest-numbered is ordinary RAM, and the others are HBM or CXL.
-int nearest_node_with_memory(hwloc_topology_t topology, hwloc_obj_t processor) {
+/// Those around an object that have memory for us, in ascending order.
+std::vector<int> nodes_with_memory(hwloc_topology_t topology, hwloc_obj_t object) {
   const bool knows_sizes = hwloc_get_root_obj(topology)->total_memory > 0;
-  for (hwloc_obj_t around = processor; around != nullptr; around = around->parent) {
-    for (int node = hwloc_bitmap_first(around->nodeset); node >= 0;
-         node = hwloc_bitmap_next(around->nodeset, node)) {
-      if (!knows_sizes || hwloc_get_numanode_obj_by_os_index(topology, node)->attr->numanode.local_memory > 0)
-        return node;
-    }
+  std::vector<int> nodes;
+  for (int node = hwloc_bitmap_first(object->nodeset); node >= 0;
+       node = hwloc_bitmap_next(object->nodeset, node)) {
+    if (!knows_sizes || hwloc_get_numanode_obj_by_os_index(topology, node)->attr->numanode.local_memory > 0)
+      nodes.push_back(node);
   }
-  throw Error("no NUMA node has memory that this process may use");
+  return nodes;
 }
 
 struct UsableCores {
   Bitmap hardware_threads;
-  Bitmap cores;  // each as its first hardware thread
+  int cores = 0;
+
+  void add(const Bitmap& core) {
+    hwloc_bitmap_or(hardware_threads.get(), hardware_threads.get(), core.get());
+    ++cores;
+  }
 };
+
+/// For a core whose own node has no memory, or none that our cgroup allows: of the nodes in the smallest part
+/// of the machine around it that has any, the one with the fewest cores. So cores stay in proportion to
+/// bandwidth.
+int adopting_node(hwloc_topology_t topology, hwloc_obj_t core, const std::map<int, UsableCores>& nodes) {
+  for (hwloc_obj_t around = core->parent; around != nullptr; around = around->parent) {
+    const std::vector<int> candidates = nodes_with_memory(topology, around);
+    // A node that has no cores comes last, as it may be HBM or CXL.
+    const auto cores_of = [&](int node) { return nodes.contains(node) ? nodes.at(node).cores : INT_MAX; };
+    if (!candidates.empty()) return std::ranges::min(candidates, {}, cores_of);
+  }
+  throw Error("no NUMA node has memory that this process may use");
+}
 
 std::map<int, UsableCores> usable_cores_by_node(hwloc_topology_t topology) {
   const Bitmap allowed;
   if (hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_THREAD) != 0) hwloc_bitmap_fill(allowed.get());
   std::map<int, UsableCores> nodes;
-  for (hwloc_obj_t processor = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PU, 0); processor != nullptr;
-       processor = processor->next_cousin) {
-    if (hwloc_bitmap_isset(allowed.get(), processor->os_index) == 0) continue;
-    const hwloc_obj* core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, processor);
-    const UsableCores& node = nodes[nearest_node_with_memory(topology, processor)];
-    hwloc_bitmap_set(node.hardware_threads.get(), processor->os_index);
-    hwloc_bitmap_set(node.cores.get(), hwloc_bitmap_first((core != nullptr ? core : processor)->cpuset));
+  std::vector<std::pair<hwloc_obj_t, Bitmap>> orphans;
+  for (hwloc_obj_t core =
+           hwloc_get_obj_by_depth(topology, hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE), 0);
+       core != nullptr; core = core->next_cousin) {
+    Bitmap hardware_threads;
+    hwloc_bitmap_and(hardware_threads.get(), core->cpuset, allowed.get());
+    if (hwloc_bitmap_iszero(hardware_threads.get()) != 0) continue;
+    if (const std::vector<int> own = nodes_with_memory(topology, core); own.empty()) {
+      orphans.emplace_back(core, std::move(hardware_threads));
+    } else {
+      nodes[own.front()].add(hardware_threads);  // any others are HBM or CXL
+    }
   }
+  for (const auto& [core, hardware_threads] : orphans)
+    nodes[adopting_node(topology, core, nodes)].add(hardware_threads);
   return nodes;
 }
 
@@ -94,7 +121,7 @@ class HwlocBinder final : public NumaBinder {
 std::vector<NumaNode> usable_numa_nodes() {
   std::vector<NumaNode> nodes;
   for (const auto& [index, usable] : usable_cores_by_node(read_topology().get()))
-    nodes.push_back({index, hwloc_bitmap_weight(usable.cores.get())});
+    nodes.push_back({index, usable.cores});
   return nodes;
 }
 

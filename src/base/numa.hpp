@@ -21,7 +21,8 @@ inline int count_cores(std::span<const NumaNode> nodes) {
   return cores;
 }
 
-/// The physical cores in our affinity mask, by the nearest node that has memory for us, in ascending order.
+/// The physical cores in our affinity mask, by node in ascending order. Those of a node without memory count
+/// towards one nearby.
 std::vector<NumaNode> usable_numa_nodes();
 
 /// Puts threads and memory on NUMA nodes. That only gains speed, and containers often forbid it, so a failure

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/host.hpp"
 #include "base/json.hpp"
 #include "base/log.hpp"
 #include "base/mapping.hpp"
@@ -226,7 +227,8 @@ double median_round(const std::vector<std::vector<double>>& samples_by_rank) {
 
 }  // namespace
 
-void run_exchange_bench(const ExchangeBenchOptions& options, bool as_json) {
+void run_exchange_bench(ExchangeBenchOptions options, bool as_json) {
+  if (options.threads == 0) options.threads = usable_cores();
   OrderedJson report = {{"isa", cpu::choose_instruction_set().name},
                         {"ffn_ranks", options.ffn_ranks},
                         {"threads", options.threads},

@@ -70,16 +70,15 @@ OrderedJson projection_json(std::span<const JobTime> jobs, int threads) {
 
 std::string projection_text(const OrderedJson& projection, int threads) {
   const auto number = [](const OrderedJson& object, const char* key) { return object[key].get<double>(); };
-  std::string text =
-      fmt::format("  projected speed-up on {} threads: {:.1f}, with these shares of the time\n", threads,
-                  number(projection, "projected_speedup"));
+  std::string text = fmt::format("  projected speed-up on {}: {:.1f}, with these shares of the time\n",
+                                 counted(threads, "thread"), number(projection, "projected_speedup"));
   for (const OrderedJson& job : projection["worst_jobs"]) {
     text += fmt::format("  {:5.1f} %  {}, as {}: speed-up {:.1f}\n", 100 * number(job, "share_of_time"),
                         job["name"].get<std::string>(), counted(job["tasks"].get<int>(), "task"),
                         number(job, "speedup"));
   }
   for (const OrderedJson& stretch : projection["serial_stretches"]) {
-    text += fmt::format("  {:5.1f} %  serial, between {} and {}: {:.0f} µs\n",
+    text += fmt::format("  {:5.1f} %  serial, between {} and {}: {:.1f} µs\n",
                         100 * number(stretch, "share_of_time"), stretch["after"].get<std::string>(),
                         stretch["before"].get<std::string>(), number(stretch, "microseconds"));
   }

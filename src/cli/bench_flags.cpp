@@ -4,7 +4,6 @@
 
 #include <fmt/format.h>
 
-#include "base/host.hpp"
 #include "base/strings.hpp"
 #include "cli/flag_groups.hpp"
 
@@ -120,7 +119,6 @@ void add_bench_model_flags(CLI::App& app, Arguments& arguments) {
 
 void add_bench_exchange_flags(CLI::App& app, Arguments& arguments) {
   bench::ExchangeBenchOptions& options = arguments.exchange_bench;
-  options.threads = usable_cores();
   add_number(app, "--ffn-ranks", options.ffn_ranks, 1, 64, "Processes that divide the experts.");
   add_number(app, "--threads", options.threads, 1, kMaxThreads, "Threads in each rank.")
       ->default_str("the physical cores");

@@ -60,7 +60,7 @@ void add_rank_flags(CLI::App& app, planning::ClusterOptions& cluster) {
          "--threads", [&](int threads) { cluster.attention_threads = cluster.ffn_threads = threads; },
          "Threads in each rank.")
       ->check(between(1, kMaxThreads))
-      ->default_str("the physical cores");
+      ->default_str("its share of the physical cores");
   add_number(app, "--attention-threads", cluster.attention_threads, 1, kMaxThreads,
              "Threads in each attention rank.")
       ->default_str("`--threads`");

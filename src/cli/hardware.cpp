@@ -27,17 +27,17 @@ std::vector<GpuFacts> gpus_for(const planning::ClusterOptions& options) {
   return gpus;
 }
 
-worker::RankHardware open_hardware(const protocol::Assignment& assignment, int threads) {
+worker::RankHardware open_hardware(const protocol::Assignment& assignment) {
   if (!assignment.device.gpu) {
     cpu::Threads plan = assignment.numa_nodes.empty()
-                            ? cpu::Threads::anywhere(threads)
+                            ? cpu::Threads::anywhere(assignment.threads)
                             : cpu::Threads{assignment.numa_nodes, make_numa_binder()};
     plan.projected = assignment.settings.projected_threads;
     return {cpu::make_device(cpu::find_instruction_set(assignment.device.instruction_set), std::move(plan))};
   }
   if (assignment.fabric) cuda::configure_nvshmem(*assignment.fabric);
   std::unique_ptr<cuda::Gpu> gpu =
-      cuda::open_gpu({*assignment.device.gpu, threads, assignment.device.uses_graphs});
+      cuda::open_gpu({*assignment.device.gpu, assignment.threads, assignment.device.uses_graphs});
   worker::RankHardware hardware{.pin = std::bind_front(&cuda::Gpu::pin, gpu.get())};
   if (assignment.fabric) hardware.fabric = cuda::make_nvshmem_fabric(*gpu, *assignment.fabric);
   hardware.device = std::move(gpu);

@@ -14,6 +14,6 @@ protocol::InstructionSets instruction_sets_here();
 /// The GPUs for the front end's own ranks, if those need any. Throws if this machine or build cannot do it.
 std::vector<GpuFacts> gpus_for(const planning::ClusterOptions& options);
 
-worker::RankHardware open_hardware(const protocol::Assignment& assignment, int threads);
+worker::RankHardware open_hardware(const protocol::Assignment& assignment);
 
 }  // namespace cleave::cli

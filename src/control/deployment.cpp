@@ -8,7 +8,7 @@
 #include "control/common_isa.hpp"
 #include "control/gpu_assignment.hpp"
 #include "control/link_routes.hpp"
-#include "control/numa_assignment.hpp"
+#include "control/thread_assignment.hpp"
 #include "exchange/resident_experts.hpp"
 #include "placement/shares.hpp"
 #include "planning/memory_budget.hpp"
@@ -24,9 +24,13 @@ struct Demand {
   int cores = 0;
   int attention_threads = 0;
   int ffn_threads = 0;
+
+  bool roles_share_cores() const {
+    return attention_threads > 0 && ffn_threads > 0 && attention_threads + ffn_threads > cores;
+  }
 };
 
-int threads_of(const RankSlot& slot, const ClusterPlan& plan, const Membership& membership) {
+int asked_threads(const RankSlot& slot, const ClusterPlan& plan, const Membership& membership) {
   const int own = membership.host_of(slot).threads;
   return own > 0 ? own : slot.is_ffn() ? plan.ffn_threads : plan.attention_threads;
 }
@@ -73,10 +77,7 @@ Demand demand_of(const SlotFilter& is_among, const ClusterPlan& plan, const Memb
   for (const RankSlot& slot : membership.slots()) {
     if (!slot.host || !is_among(slot)) continue;
     const Host& host = membership.host_of(slot);
-    int threads = threads_of(slot, plan, membership);
-    if (const std::vector<NumaNode> nodes = numa_nodes_of(slot, threads, membership); !nodes.empty())
-      threads = count_cores(nodes);
-    if (threads == 0) threads = host.cores;
+    const int threads = assign_threads(slot, asked_threads(slot, plan, membership), membership).count;
     demand.host = std::min(demand.host, *slot.host);
     demand.memory.free_bytes = std::max(demand.memory.free_bytes, host.free_memory_bytes);
     demand.memory.fixed_bytes += planning::process_bytes(slot.gpu ? 1 : threads);
@@ -110,8 +111,7 @@ double ffn_cores_per_core(const std::vector<Demand>& machines) {
   int attention_cores = 0;
   int ffn_cores = 0;
   for (const Demand& demand : machines) {
-    const bool has_both = demand.attention_threads > 0 && demand.ffn_threads > 0;
-    if (has_both && demand.attention_threads + demand.ffn_threads > demand.cores) return 0;
+    if (demand.roles_share_cores()) return 0;
     attention_cores += std::min(demand.attention_threads, demand.cores);
     ffn_cores += std::min(demand.ffn_threads, demand.cores);
   }
@@ -199,7 +199,6 @@ Settings deploy(const ClusterPlan& plan, Membership& membership) {
   }
   // The cost model that chooses the number of micro-batches knows only CPUs.
   settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
-  settings.roles_share_cores = !plan.uses_gpus() && settings.ffn_cores_per_core == 0;
   return settings;
 }
 
@@ -226,6 +225,11 @@ void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& sett
 
 protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan, const Settings& settings,
                                    const Membership& membership) {
+  const auto is_near = [&](const RankSlot& other) {
+    return membership.machine_of(other) == membership.machine_of(slot);
+  };
+  const int asked = asked_threads(slot, plan, membership);
+  auto [threads, numa_nodes] = assign_threads(slot, asked, membership);
   protocol::Assignment assignment{
       .id = slot.id,
       .role = slot.role,
@@ -233,15 +237,14 @@ protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan
       .partition = slot.partition,
       .settings = settings,
       .placement = membership.placement(),
-      .device = {threads_of(slot, plan, membership), slot.gpu, membership.instruction_set_of(slot),
-                 !settings.enforce_eager},
-      .numa_nodes = numa_nodes_of(slot, threads_of(slot, plan, membership), membership)};
+      .device = {asked, slot.gpu, membership.instruction_set_of(slot), !settings.enforce_eager},
+      .threads = threads,
+      .numa_nodes = std::move(numa_nodes),
+      .shares_cores =
+          !slot.is_ffn() && !plan.uses_gpus() && demand_of(is_near, plan, membership).roles_share_cores()};
   if (find_peer(slot, protocol::Transport::ucx, plan, membership))
     assignment.ucx_ip = ucx_ip_of(slot, membership);
   if (plan.has_fabric()) {
-    const auto is_near = [&](const RankSlot& other) {
-      return membership.machine_of(other) == membership.machine_of(slot);
-    };
     assignment.fabric = {slot.id,
                          settings.ffn_ranks,
                          static_cast<int>(membership.slots().size()),

@@ -34,19 +34,18 @@ Mapping Workers::allocate(std::int64_t bytes, std::span<const NumaNode> nodes) c
 // Guided self-scheduling: a piece takes at most half of a thread's share of what is left in the middle of its
 // item. The floor bounds the number of pieces, as each may leave a partial result.
 ReductionPlan Workers::plan_reductions(std::span<const Reduction> items) const {
-  constexpr int kMaxPiecesPerThread = 8;
+  constexpr int kFinestShare = 8;  // of a thread's work, before rounding down to a power of two
   std::int64_t total_cost = 0;
   for (const Reduction& item : items) total_cost += (item.end_unit - item.first_unit) * item.unit_cost;
 
   ReductionPlan plan;
-  plan.pieces.reserve(items.size() + std::size_t{kMaxPiecesPerThread} * threads());
+  plan.pieces.reserve(items.size() + std::size_t{kFinestShare} * threads());
   std::int64_t cost_left = total_cost;
   std::int64_t largest_cost = 0;
   for (int index = 0; const auto& [first, end, unit_cost] : items) {
     const std::int64_t cost = (end - first) * unit_cost;
     const std::int64_t piece_cost =
-        threads() == 1 ? cost
-                       : std::max((cost_left - cost / 2) / 2, total_cost / kMaxPiecesPerThread) / threads();
+        threads() == 1 ? cost : std::max((cost_left - cost / 2) / 2, total_cost / kFinestShare) / threads();
     cost_left -= cost;
     const auto affordable = static_cast<unsigned>(std::clamp<std::int64_t>(piece_cost / unit_cost, 1, end));
     const auto block = static_cast<int>(

@@ -123,6 +123,7 @@ void check_fields(const Assignment& assignment) {
     require_between(assignment.partition, 0, settings.ffn_ranks - 1, "partition");
   require_between(assignment.device.threads, 0, kMaxRanks, "number of threads");
   require_between(settings.projected_threads, 0, kMaxRanks, "number of threads");
+  require_between(assignment.threads, 1, kMaxRanks, "number of threads");
   check_fields(assignment.numa_nodes);
   require(assignment.device.gpu ? *assignment.device.gpu >= 0 : !assignment.fabric, "GPU");
   if (assignment.fabric) check_fields(*assignment.fabric);

@@ -35,7 +35,9 @@ struct Assignment {
   Settings settings;
   placement::Placement placement;
   DeviceConfig device;
+  int threads = 1;
   std::vector<NumaNode> numa_nodes;  // with its threads on each as their cores; empty if it is not bound
+  bool shares_cores = false;         // it is an attention rank, and takes turns with its machine's FFN ranks
   std::string ucx_ip;                // empty while none of its links is over UCX
   std::optional<transport::FabricMember> fabric;
 

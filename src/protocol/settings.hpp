@@ -52,9 +52,8 @@ struct Settings {
   bool enforce_eager = false;  // no CUDA graphs
   int ubatches = 0;            // micro-batches in a step; 0 chooses for each step
   scheduler::MicroBatchSplit ubatch_split = scheduler::MicroBatchSplit::token;
-  double ffn_cores_per_core = 0;   // see scheduler::StepCosts
-  bool roles_share_cores = false;  // attention and FFN ranks take turns on some machine's cores
-  int projected_threads = 0;       // see cpu::Threads
+  double ffn_cores_per_core = 0;  // see scheduler::StepCosts
+  int projected_threads = 0;      // see cpu::Threads
   /// The vocabulary for grammars, by token id, and empty for a special token. Only a leader is sent it.
   std::vector<std::string> token_bytes;
   /// How many experts of each layer this attention rank keeps on its GPU. Empty if it keeps none.
@@ -68,7 +67,7 @@ struct Settings {
 
 /// What a rank computes on.
 struct DeviceConfig {
-  int threads = 0;              // 0 is the cores that it may use
+  int threads = 0;              // as asked; 0 leaves them to the front end
   std::optional<int> gpu;       // among those that its host sees
   std::string instruction_set;  // empty on a GPU
   bool uses_graphs = true;

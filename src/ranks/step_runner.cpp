@@ -56,7 +56,7 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
                        const protocol::Assignment& assignment, RankProfiler& profiler)
     : peers_(device, {assignment.shard, assignment.settings.tensor_parallel_size}),
       profiler_(profiler),
-      roles_share_cores_(assignment.settings.roles_share_cores),
+      roles_share_cores_(assignment.shares_cores),
       shape_(architecture.shape(peers_.shard().count)),
       cache_size_(size_cache(device, shape_, assignment.settings)),
       context_{device,

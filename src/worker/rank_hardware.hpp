@@ -16,6 +16,6 @@ struct RankHardware {
   std::unique_ptr<transport::Fabric> fabric;  // if it is assigned to one
 };
 
-using HardwareFactory = std::function<RankHardware(const protocol::Assignment&, int threads)>;
+using HardwareFactory = std::function<RankHardware(const protocol::Assignment&)>;
 
 }  // namespace cleave::worker

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 #include <sys/prctl.h>
 
-#include "base/host.hpp"
 #include "base/log.hpp"
 #include "base/numa.hpp"
 #include "host/death_watch.hpp"
@@ -44,20 +43,20 @@ void log_numa_nodes(const protocol::Assignment& assignment) {
 
 /// Builds the rank, and reports to the front end what it has loaded.
 std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, const OpenModel& model,
-                                       Device& device, int threads, ranks::RankIo io) {
+                                       Device& device, ranks::RankIo io) {
   const protocol::Settings& settings = assignment.settings;
   std::unique_ptr<ranks::Rank> rank;
   device.pack_together([&] {
     if (assignment.role == protocol::Role::ffn) {
       rank = std::make_unique<ranks::FfnRank>(
           model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition,
-          assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(threads), io);
+          assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(assignment.threads), io);
     } else {
       rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, assignment, io);
     }
   });
 
-  protocol::Loaded loaded{device.name(), threads, rank->cache_size(), settings.model.folder,
+  protocol::Loaded loaded{device.name(), assignment.threads, rank->cache_size(), settings.model.folder,
                           model.hash_reads()};
   loaded.numa_nodes = assignment.numa_nodes;
   for (const checkpoint::ShardHashes& shard : loaded.weights) {
@@ -83,18 +82,15 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
   try {
     protocol::Assignment assignment = front_end.take_assignment();
     ::prctl(PR_SET_NAME, assignment.role == protocol::Role::ffn ? "cleave-ffn" : "cleave-attn");  // for top
-    int threads =
-        assignment.numa_nodes.empty() ? assignment.device.threads : count_cores(assignment.numa_nodes);
-    if (threads == 0) threads = usable_cores();
     log_numa_nodes(assignment);
-    hardware = open_hardware(assignment, threads);
+    hardware = open_hardware(assignment);
     ranks::Network& network = channel_factory.emplace(hardware);
     if (!assignment.ucx_ip.empty()) network.listen(assignment.ucx_ip);
     front_end.send(network.endpoints());
     if (hardware.fabric)
       hardware.fabric->join([&](const std::string& cause) { front_end.send(protocol::Failure{cause}); });
     OpenModel model(assignment.settings);
-    rank = load_rank(assignment, model, *hardware.device, threads, {front_end, network});
+    rank = load_rank(assignment, model, *hardware.device, {front_end, network});
     ExpertSwapper swapper(std::move(model), assignment.settings, *rank, *hardware.device, front_end);
     while (true) {
       const bool has_worked = rank->step();

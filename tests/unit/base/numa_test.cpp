@@ -110,6 +110,14 @@ TEST_F(Numa, GivesTheCoresOfANodeWithoutMemoryToTheNearestThatHasSome) {
   EXPECT_THAT(usable_numa_nodes(), ElementsAre(NumaNode{1, 8}, NumaNode{2, 8}));
 }
 
+TEST_F(Numa, DividesTheCoresOfNodesWithoutMemoryEvenly) {
+  imagine_changed("package:1 group:4 [numa(memory=1GB)] core:4 pu:2", [](hwloc_topology_t topology) {
+    for (const int node : {1, 3})
+      hwloc_get_numanode_obj_by_os_index(topology, node)->attr->numanode.local_memory = 0;
+  });
+  EXPECT_THAT(usable_numa_nodes(), ElementsAre(NumaNode{0, 8}, NumaNode{2, 8}));
+}
+
 TEST_F(Numa, KeepsToAContainersCoresAndMemory) {
   const auto confine = [&](const char* processors, const char* nodes) {
     imagine_changed("package:2 [numa] core:8 pu:2", [&](hwloc_topology_t topology) {

@@ -157,23 +157,49 @@ TEST(Deployment, GivesBothRolesEveryNodeByDefault) {
   EXPECT_THAT(nodes_of_ranks(host("front", 64), 1), ElementsAre(Nodes{}, Nodes{}));
 }
 
-TEST(Deployment, DividesTheNodesAmongOneRolesRanksOnlyEvenly) {
-  const Nodes four = {{0, 4}, {1, 4}, {2, 4}, {3, 4}};
-  const Nodes low = {{0, 4}, {1, 4}};
-  const Nodes high = {{2, 4}, {3, 4}};
+TEST(Deployment, DividesAMachineAmongOneRolesRanks) {
+  const Nodes four = {{0, 6}, {1, 6}, {2, 6}, {3, 6}};
+  const Nodes low = {{0, 6}, {1, 6}};
+  const Nodes high = {{2, 6}, {3, 6}};
+  const Nodes third = {{0, 2}, {1, 2}, {2, 2}, {3, 2}};
   EXPECT_THAT(nodes_of_ranks(host("front", 64, four), 2), ElementsAre(low, high, four));
-  EXPECT_THAT(nodes_of_ranks(host("front", 64, four), 3, 2), ElementsAre(four, four, four, low, high));
-  const Nodes first = {{0, 4}};
-  const Nodes second = {{1, 4}};
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, four), 3, 2), ElementsAre(third, third, third, low, high));
+  const Nodes first = {{0, 3}};
+  const Nodes second = {{1, 3}};
   EXPECT_THAT(nodes_of_ranks(host("front", 64, low), 4), ElementsAre(first, second, first, second, low));
+  const Nodes reserved = {{0, 47}, {1, 48}};
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, reserved), 2),
+              ElementsAre(Nodes{{0, 47}}, Nodes{{1, 48}}, reserved));
   const Nodes uneven = {{0, 24}, {1, 2}};
-  EXPECT_THAT(nodes_of_ranks(host("front", 64, uneven), 2), ElementsAre(uneven, uneven, uneven));
+  const Nodes half = {{0, 12}, {1, 1}};
+  EXPECT_THAT(nodes_of_ranks(host("front", 64, uneven), 2), ElementsAre(half, half, uneven));
+}
+
+TEST(Deployment, DividesTheCoresOfOneNodeButLeavesARankTwo) {
+  planning::ClusterPlan plan = plan_of(1, 3);
+  plan.role = planning::HostRole::all;
+  for (const auto& [cores, share] : {std::pair{96, 32}, {4, 2}, {1, 1}}) {
+    Membership membership(plan, host("front", 64, {{0, cores}}));
+    EXPECT_THAT(each(plan, membership, &protocol::Assignment::threads),
+                ElementsAre(share, share, share, cores));
+  }
+}
+
+TEST(Deployment, KeepsAPlannedRanksNodesWhenAnotherIsAdded) {
+  const planning::ClusterPlan plan = plan_of(1, 1);
+  Membership membership(plan, host("front", 64));
+  const Nodes nodes = {{0, 4}, {1, 4}};
+  const HostId first = join(membership, host("pool", 64, nodes), Role::ffn, 1);
+  deploy(plan, membership);
+  join(membership, host("pool", 64, nodes), Role::ffn, 1, first);
+  EXPECT_THAT(each(plan, membership, &protocol::Assignment::numa_nodes),
+              ElementsAre(nodes, Nodes{}, Nodes{{0, 2}, {1, 2}}));
 }
 
 TEST(Deployment, DealsAskedThreadsAndAQuotaInProportionToTheCores) {
   protocol::HostFacts machine = host("front", 64, {{0, 24}, {1, 8}});
   EXPECT_THAT(nodes_of_ranks(machine, 0, 1, 64), ElementsAre(Nodes{{0, 48}, {1, 16}}));
-  EXPECT_THAT(nodes_of_ranks(machine, 0, 1, 1), ElementsAre(Nodes{{0, 1}}));
+  EXPECT_THAT(nodes_of_ranks(machine, 0, 1, 1), ElementsAre(Nodes{})) << "too few to bind";
   machine.cores = 8;
   EXPECT_THAT(nodes_of_ranks(machine, 0), ElementsAre(Nodes{{0, 6}, {1, 2}}));
 }
@@ -196,7 +222,8 @@ TEST(Deployment, HandsCoresOverOnlyWhereTheRolesShareThem) {
   for (const int threads : {0, 4}) {
     plan.attention_threads = plan.ffn_threads = threads;
     Membership membership(plan, host("front", 64, {{0, 4}, {1, 4}}));
-    EXPECT_EQ(deploy(plan, membership).roles_share_cores, threads == 0);
+    EXPECT_THAT(each(plan, membership, &protocol::Assignment::shares_cores),
+                ElementsAre(false, threads == 0));
   }
 }
 
@@ -221,7 +248,7 @@ TEST(Deployment, GivesEveryReplicaTheCacheOfTheTightestMachine) {
   join(membership, host("pool", 9), Role::ffn, 0);
   join(membership, host("headless", 6), Role::attention, 0);
   for (const protocol::Settings& settings : each(plan, membership, &protocol::Assignment::settings))
-    EXPECT_EQ(settings.kv_cache_bytes, (4 * kGiB - 2 * planning::process_bytes(8)) / 2 / 2);
+    EXPECT_EQ(settings.kv_cache_bytes, (4 * kGiB - 2 * planning::process_bytes(8 / 2)) / 2 / 2);
 }
 
 /// At Qwen3's width, with weights of no size. Each link of a step of 4,096 tokens takes about 27 MiB.
