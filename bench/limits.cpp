@@ -58,7 +58,7 @@ double read_bytes_per_second(const LimitProbes& probes, ThreadPool& pool) {
   const Mapping memory = map_private(tasks * kTaskBytes);
   pool.run(tasks, [&](int task, int) { std::memset(memory.get() + task * kTaskBytes, 1, kTaskBytes); });
   double best = 0;
-  for (const Way way : {Way{1, false}, {2, false}, {4, false}, {1, true}, {2, true}, {4, true}}) {
+  for (const Way way : {Way{1, false}, {4, false}, {8, false}, {1, true}, {4, true}, {8, true}}) {
     const double microseconds = median_microseconds(kRounds, [&] {
       pool.run(tasks, [&](int task, int) {
         probes.read(memory.get() + task * kTaskBytes, kTaskBytes, way.streams, way.prefetches);

@@ -1,6 +1,7 @@
 """Tools, reasoning and response formats through the openai client. Grammars steer the tiny models."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import jsonschema
@@ -196,6 +197,20 @@ def test_reasoning_is_free_and_what_follows_is_enforced(servers, family):
     )
     assert (bool(message.reasoning), message.content) == (True, None)
     jsonschema.validate(json.loads(message.tool_calls[0].function.arguments), PARAMETERS)
+
+
+def test_requests_that_are_sampled_side_by_side_keep_to_their_own_schemas(servers):
+    def reply(seed):
+        schema = {"type": "array", "items": {"enum": [seed % 3, "x"]}, "minItems": 12, "maxItems": 12}
+        answer = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+        options = {"response_format": answer, "seed": seed, "temperature": 1, "reasoning_effort": "none"}
+        content = ask(servers("deepseek_v4"), **options).choices[0].message.content
+        jsonschema.validate(json.loads(content), schema)
+        return content
+
+    alone = [reply(seed) for seed in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(reply, range(8))) == alone
 
 
 @pytest.mark.parametrize("family", ["deepseek_v31", "deepseek_v4"])
