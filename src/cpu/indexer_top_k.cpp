@@ -40,7 +40,12 @@ class BestRanks {
     std::vector<std::uint64_t> ordered = kept_;
     std::ranges::nth_element(ordered, ordered.begin() + count_ - 1);
     worst_ = ordered[count_ - 1];
-    std::erase_if(kept_, [this](std::uint64_t rank) { return rank > worst_; });
+    // Without a branch, as half of them stay.
+    for (std::size_t end = 0; const std::uint64_t rank : kept_) {
+      kept_[end] = rank;
+      end += rank <= worst_ ? 1 : 0;
+    }
+    kept_.resize(count_);
   }
 
   int count_;

@@ -1,6 +1,7 @@
 #include "cpu/matmul_plan.hpp"
 
-#include <functional>
+#include <algorithm>
+#include <utility>
 
 namespace cleave::cpu {
 namespace {
@@ -60,8 +61,8 @@ MatmulPlan plan_matmuls(const Workers& workers, std::span<const MatmulRows> matm
   std::int64_t total_cost = 0;
   std::int64_t largest_cost = 0;
   for (int node = 0; std::vector<Strip> & strips : cut_into_strips(workers, matmuls, granule)) {
-    if (!std::ranges::is_sorted(strips, std::greater{}, &Strip::order))
-      std::ranges::stable_sort(strips, std::greater{}, &Strip::order);
+    std::ranges::sort(strips, {},
+                      [](const Strip& strip) { return std::pair(-strip.order, strip.block.first_row); });
     std::int64_t cost_left = 0;
     for (const Strip& strip : strips)
       cost_left += strip.granule_cost * ceil_div(strip.block.outputs, granule);

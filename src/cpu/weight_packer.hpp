@@ -43,7 +43,7 @@ class WeightPacker {
   };
 
   std::vector<PackedWeight::Slice> allocate_slices(const PackedWeight& weight);
-  Mapping allocate(int node, std::int64_t bytes);
+  Mapping allocate(int index, std::int64_t bytes);
   void read_all();
   void read_panel(const UnreadPanel& panel, Workspace& workspace) const;
   /// Empties one list of every node into a job.

@@ -14,18 +14,19 @@ class SharedKeyBlocks {
   using Element = typename Format::Element;
   static constexpr bool kWidensKeys = !std::is_same_v<Format, Stored>;
   static constexpr int kBlockKeys = 64 * Format::kDepth;
+  static constexpr int kMaxTileKeys = 8;
+  static_assert(Arithmetic::kTileRows <= kMaxTileKeys);
 
   struct Block {
     Floats scores[kBlockKeys][kPanelVectors];
     Element weights[kPanelOutputs][kBlockKeys];
     Floats values[kBlockKeys / Format::kDepth][kPanelVectors];  // one panel of them
-    const std::byte* keys[kBlockKeys];
     const std::byte* weight_rows[kPanelOutputs];
   };
 
  public:
   static std::int64_t scratch_bytes(int cols) {
-    return sizeof(Block) + (kPanelOutputs + kBlockKeys) * padded(cols) * sizeof(float);
+    return sizeof(Block) + (kPanelOutputs + kMaxTileKeys) * padded(cols) * sizeof(float);
   }
 
   static void attend(const LatentTask& task) { SharedKeyBlocks(task.rows).attend_to_all(task); }
@@ -58,7 +59,7 @@ class SharedKeyBlocks {
       pack_queries(first);
   }
 
-  /// Few queries are multiplied a vector at a time.
+  /// Few queries are multiplied a vector at a time, and each vector lies in one piece, which L1 can hold.
   bool takes_whole_panel() const { return rows_.query_count > kPanelOutputs / 2; }
 
   /// Transposes one vector's queries into the panel. Spare lanes repeat the last query.
@@ -76,18 +77,26 @@ class SharedKeyBlocks {
       Words square[kLanes];
       __builtin_memcpy(square, parts, sizeof square);
       transpose(square);
-      std::byte* groups = queries_ + packed_offset<Format>(rows_.cols, first, col);
-      for (int step = 0; step < kLanes; ++step) store(groups + step * kStepBytes<Format>, square[step]);
+      const std::int64_t step_bytes = takes_whole_panel() ? kStepBytes<Format> : std::int64_t{sizeof(Words)};
+      std::byte* groups = takes_whole_panel() ? queries_ + packed_offset<Format>(rows_.cols, first, col)
+                                              : vector_of_queries(first) + col / Format::kDepth * step_bytes;
+      for (int step = 0; step < kLanes; ++step) store(groups + step * step_bytes, square[step]);
     }
   }
 
-  /// Like add_tile, but for one vector of the panel.
-  template <int rows = Arithmetic::kTileRows>
-  [[gnu::noinline, gnu::flatten]] static void add_one_vector(int row_count, const Tile& tile) {
-    if constexpr (rows > 1) {
-      if (row_count < rows) return add_one_vector<rows - 1>(row_count, tile);
+  std::byte* vector_of_queries(int first) const { return queries_ + first * stride_ * sizeof(float); }
+
+  /// The scores of a tile of keys for one vector of queries, summed in the order of `add_tile`.
+  [[gnu::noinline]] void multiply_one_vector(const std::byte* const* keys, int first_key, int first_query) {
+    Floats sums[kMaxTileKeys] = {};
+    const std::byte* groups = vector_of_queries(first_query);
+    for (std::int64_t step = 0, steps = ceil_div(rows_.cols, Format::kDepth); step < steps; ++step) {
+      const auto queries = load<Ints>(groups + step * sizeof(Ints));
+      CLEAVE_UNROLLED for (int r = 0; r < kMaxTileKeys; ++r) sums[r] =
+          Arithmetic::dot(queries, splat(load_aligned<std::int32_t>(keys[r] + step * 4)), sums[r]);
     }
-    Arithmetic::template add<rows, 1>(tile);
+    CLEAVE_UNROLLED for (int r = 0; r < kMaxTileKeys; ++r)
+        block_.scores[first_key + r][first_query / kLanes] = sums[r];
   }
 
   /// Whole panels and one more cache line, so that rows do not compete for one cache set.
@@ -95,46 +104,41 @@ class SharedKeyBlocks {
     return std::int64_t{ceil_div(cols, kPanelOutputs)} * kPanelOutputs + 16;
   }
 
-  /// For keys that cannot be multiplied where they are: of another type, or ending in half a group.
-  const std::byte* copy_of_key(int key) const {
-    float* copy = key_copies_ + key * stride_;
+  /// A key as a tile's `row`. It is copied if it is of another type, or ends in half a group. Rows past the
+  /// last key repeat it.
+  const std::byte* prepare_key(int index, int row) const {
+    const auto key_at = [&](int wanted) { return rows_.keys[lesser(wanted, rows_.key_count - 1)]; };
+    for (int done = 0; done < rows_.cols * kElementBytes<Stored>; done += kLineBytes)
+      prefetch_line(key_at(index + kMaxTileKeys) + done);
+    float* copy = key_copies_ + row * stride_;
     if constexpr (kWidensKeys) {
-      widen_row<Stored>(block_.keys[key], rows_.cols, copy);
+      widen_row<Stored>(key_at(index), rows_.cols, copy);
     } else {
+      if (rows_.cols % Format::kDepth == 0) return key_at(index);
       copy[rows_.cols / Format::kDepth] = 0;
-      __builtin_memcpy(copy, block_.keys[key], rows_.cols * kElementBytes<Format>);
+      __builtin_memcpy(copy, key_at(index), rows_.cols * kElementBytes<Format>);
     }
     return reinterpret_cast<const std::byte*>(copy);
   }
 
-  /// Fills the block's keys and scores, and returns how many there are.
+  /// Fills the block's scores, and returns how many keys it has.
   int multiply_keys(int first) {
     const int keys = lesser(kBlockKeys, rows_.key_count - first);
-    for (int key = 0; key < keys; ++key) {
-      block_.keys[key] = rows_.keys[first + key];
-      if constexpr (kWidensKeys) {
-        const std::byte* ahead = rows_.keys[lesser(first + key + 4, rows_.key_count - 1)];
-        for (int done = 0; done < rows_.cols * kElementBytes<Stored>; done += kLineBytes)
-          prefetch_line(ahead + done);
-      }
-      if (kWidensKeys || rows_.cols % Format::kDepth != 0) block_.keys[key] = copy_of_key(key);
-      CLEAVE_UNROLLED for (Floats& score : block_.scores[key]) score = Floats{};
+    __builtin_memset(block_.scores, 0, keys * sizeof block_.scores[0]);
+    const std::byte* tile[kMaxTileKeys];
+    if (takes_whole_panel()) {
+      for_each_tile<Arithmetic>(keys, [&](int /*index*/, int key, int height) {
+        for (int row = 0; row < height; ++row) tile[row] = prepare_key(first + key + row, row);
+        add_tile<Arithmetic>(height,
+                             {tile, queries_, ceil_div(rows_.cols, Format::kDepth),
+                              reinterpret_cast<float*>(block_.scores[key]), kPanelOutputs, queries_, 0});
+      });
+      return keys;
     }
-    for_each_tile<Arithmetic>(keys, [&](int /*index*/, int key, int height) {
-      const std::byte* ahead = rows_.keys[lesser(first + key + height, rows_.key_count - 1)];
-      Tile tile{block_.keys + key,
-                queries_,
-                ceil_div(rows_.cols, Format::kDepth),
-                reinterpret_cast<float*>(block_.scores[key]),
-                kPanelOutputs,
-                ahead};
-      if (takes_whole_panel()) return add_tile<Arithmetic>(height, tile);
-      for (int query = 0; query < rows_.query_count; query += kLanes) {
-        add_one_vector(height, tile);
-        tile.panel += kLanes * kGroupBytes<Format>;
-        tile.sums += kLanes;
-      }
-    });
+    for (int key = 0; key < keys; key += kMaxTileKeys) {
+      for (int row = 0; row < kMaxTileKeys; ++row) tile[row] = prepare_key(first + key + row, row);
+      for (int query = 0; query < rows_.query_count; query += kLanes) multiply_one_vector(tile, key, query);
+    }
     return keys;
   }
 
@@ -155,7 +159,8 @@ class SharedKeyBlocks {
     for (int first = 0; first < rows_.key_count; first += kBlockKeys) {
       const int keys = multiply_keys(first);
       for (int v = 0; v * kLanes < queries; ++v) online_softmax(v, first, keys, task.scale);
-      for (int col = 0; col < task.value_cols; col += kPanelOutputs) add_values(keys, col, task.value_cols);
+      for (int col = 0; col < task.value_cols; col += kPanelOutputs)
+        add_values(rows_.keys + first, keys, col, task.value_cols);
     }
 
     for (int query = 0; query < queries; ++query)
@@ -195,14 +200,18 @@ class SharedKeyBlocks {
   }
 
   /// Adds the block's weighted values, for one panel of columns.
-  void add_values(int keys, int first_col, int value_cols) {
+  void add_values(const std::byte* const* rows, int keys, int first_col, int value_cols) {
     for (int key = 0; key < keys; key += Format::kDepth) {
       CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
         const int col = first_col + v * kLanes;
         const Words groups = group(key, [&](int member) {
           if (member >= keys || col >= value_cols) return typename Format::Plain{};
-          return load_lanes<typename Format::Plain>(block_.keys[member] + col * kElementBytes<Format>,
-                                                    lesser(kLanes, value_cols - col));
+          if constexpr (kWidensKeys) {
+            return load_widened<Stored>(rows[member], col, lesser(kLanes, value_cols - col));
+          } else {
+            return load_lanes<typename Format::Plain>(rows[member] + col * kElementBytes<Format>,
+                                                      lesser(kLanes, value_cols - col));
+          }
         });
         store(&block_.values[key / Format::kDepth][v], groups);
       }

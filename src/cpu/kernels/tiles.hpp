@@ -135,6 +135,11 @@ template <typename Stored>
 struct FloatArithmetic : RoundedActivations<Float32> {
   using Format = Stored;
 
+  /// One step, for a Format that needs no widening.
+  static Floats dot(Ints weights, Ints inputs, Floats sums) {
+    return multiply_add(bits_as<Floats>(weights), bits_as<Floats>(inputs), sums);
+  }
+
   template <int rows, int vectors>
   static void add(const Tile& tile) {
     accumulate<Format, rows, vectors>(
@@ -171,6 +176,8 @@ template <typename Sum, int rows, int vectors, typename Dot>
 #ifdef CLEAVE_HAS_BFLOAT16_DOT
 struct Bfloat16Arithmetic : RoundedActivations<Bfloat16> {
   using Format = Bfloat16;
+
+  static Floats dot(Ints weights, Ints inputs, Floats sums) { return dot_bfloat16(weights, inputs, sums); }
 
   template <int rows, int vectors>
   static void add(const Tile& tile) {
