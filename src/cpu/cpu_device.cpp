@@ -68,9 +68,7 @@ class CpuDevice final : public Device {
   }
 
   void linear(Tensor x, const Weight& weight, Tensor out) override {
-    const Matmul::Dense matmul{x, &packed(weight), out};
-    if (!matmul.weight->input_parts.empty()) return matmul_.split_k(matmul);
-    matmul_.dense({&matmul, 1});
+    matmul_.dense(std::array{Matmul::Dense{x, &packed(weight), out}});
   }
 
   void linears(Tensor x, std::span<const Projection> projections) override {

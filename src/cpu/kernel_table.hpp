@@ -21,6 +21,9 @@ struct Panels {
   float* bias;    // the same
   int outputs;
   int inputs;
+  /// Split-K: the inputs are summed in parts of so many whole blocks. The parts' scaled sums are then added
+  /// in order, with the bias in the first, so it does not matter whether one task takes them all.
+  int part_inputs;
 };
 
 struct MatmulTask {
@@ -31,6 +34,8 @@ struct MatmulTask {
   int outputs;
   float* out;  // the first row's `first_output`
   std::int64_t out_stride;
+  int first_input;  // of whole parts
+  int end_input;
 };
 
 /// The matmul of one weight format, and the packing of its weights and activations.

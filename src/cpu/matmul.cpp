@@ -1,22 +1,52 @@
 #include "cpu/matmul.hpp"
 
 #include <cmath>
+#include <optional>
 
 #include "base/error.hpp"
 
 namespace cleave::cpu {
 namespace {
 
-/// A task that was planned for a gate may span two slices of its up projection.
-void multiply(const PackedWeight& weight, const OutputBlock& task, std::span<const std::byte* const> rows,
-              float* out, std::int64_t stride) {
-  for (int first = task.first_output, end = first + task.outputs; first < end;) {
+/// Multiplies all the inputs, or those of one `part`. A block that was planned for a gate may span two slices
+/// of its up projection.
+void multiply(const PackedWeight& weight, const OutputBlock& block, std::span<const std::byte* const> rows,
+              float* out, std::int64_t stride, std::optional<int> part = {}) {
+  const int first_input = part.value_or(0) * weight.part_inputs;
+  const int end_input = part ? std::min(first_input + weight.part_inputs, weight.inputs) : weight.inputs;
+  for (int first = block.first_output, end = first + block.outputs; first < end;) {
     const PackedWeight::Slice& slice = weight.slice_of(first);
     const int outputs = std::min(end, slice.end_output()) - first;
-    weight.kernels->multiply({&rows[task.first_row], task.rows, &slice.panels, first - slice.first_output,
-                              outputs, out + (first - task.first_output), stride});
+    weight.kernels->multiply({&rows[block.first_row], block.rows, &slice.panels, first - slice.first_output,
+                              outputs, out + (first - block.first_output), stride, first_input, end_input});
     first += outputs;
   }
+}
+
+int parts_of(const PackedWeight& weight) { return ceil_div(weight.inputs, weight.part_inputs); }
+std::int64_t values_in(const OutputBlock& block) { return std::int64_t{block.rows} * block.outputs; }
+
+bool has_few_blocks(const MatmulPlan& plan, const Workers& workers) {
+  constexpr std::int64_t kBlocksPerThread = 4;  // so that the threads finish together
+  return std::ssize(plan.tasks) < kBlocksPerThread * workers.threads();
+}
+
+/// For few blocks: each is so many tasks, which call `compute(block, piece, results)`. They share room for
+/// `copies` of the block's values, and the last to finish calls `finish(block, results)`.
+template <typename Compute, typename Finish>
+void run_in_pieces(Workers& workers, const char* name, MatmulPlan plan, int pieces, int copies,
+                   const Compute& compute, const Finish& finish) {
+  std::int64_t stride = 0;
+  for (const OutputBlock& block : plan.tasks) stride = std::max(stride, copies * values_in(block));
+  auto* const shared = workers.shared_workspace().reserve<float>(stride * std::ssize(plan.tasks));
+  std::vector<std::atomic<int>> finished(plan.tasks.size());
+  for (int& tasks : plan.tasks_by_node) tasks *= pieces;
+  const Job job{name, std::ssize(plan.tasks) * pieces, plan.largest_share / pieces, plan.tasks_by_node};
+  workers.run(job, [&](int task, Workspace&) {
+    const int index = task / pieces;
+    compute(plan.tasks[index], task % pieces, shared + index * stride);
+    if (++finished[index] == pieces) finish(plan.tasks[index], shared + index * stride);
+  });
 }
 
 }  // namespace
@@ -24,47 +54,43 @@ void multiply(const PackedWeight& weight, const OutputBlock& task, std::span<con
 void Matmul::dense(std::span<const Dense> matmuls) {
   sources_.clear();
   shapes_.clear();
+  int parts = 1;
   for (int first_row = 0; const auto& [x, weight, out] : matmuls) {
     expect(out.rows == x.rows && out.cols == weight->outputs, "room for the result");
-    expect(weight->input_parts.empty(), "a weight with all its inputs");
     sources_.push_back({x, weight});
     shapes_.push_back({weight, first_row, x.rows});
+    parts = std::max(parts, parts_of(*weight));
     first_row += x.rows;
   }
   const std::span activations = activations_.pack(sources_);
-  const MatmulPlan plan = plan_matmuls(workers_, shapes_, workers_.kernels().panel_outputs);
-  workers_.run(plan.job("matmul"), [&](int index, Workspace&) {
-    const OutputBlock& task = plan.tasks[index];
-    const Dense& matmul = matmuls[task.matmul];
-    float* row = floats(matmul.out, task.first_row - shapes_[task.matmul].first_row);
-    multiply(*matmul.weight, task, activations, row + task.first_output, float_stride(matmul.out));
-  });
-}
-
-void Matmul::split_k(const Dense& matmul) {
-  const auto& [x, weight, out] = matmul;
-  const auto parts = static_cast<int>(weight->input_parts.size());
-  for (int first_row = 0; first_row < x.rows; first_row += kCpuBlockRows) {
-    const int rows = std::min(kCpuBlockRows, x.rows - first_row);
-    const Tensor sums =
-        Tensor::contiguous(intermediates_.reserve(rows * row_bytes(DType::float32, parts * out.cols)),
-                           DType::float32, rows, parts * out.cols);
-    std::vector<Dense> matmuls;
-    matmuls.reserve(parts);
-    for (int input = 0, output = 0; const std::shared_ptr<const Weight>&part : weight->input_parts) {
-      matmuls.push_back({x.slice_rows(first_row, rows).slice_cols(input, part->inputs), &packed(*part),
-                         sums.slice_cols(output, out.cols)});
-      input += part->inputs;
-      output += out.cols;
-    }
-    dense(matmuls);
-    const auto add = workers_.conversions(DType::float32).add_scaled;
-    workers_.for_each_row("add", rows, sums.cols, [&](int row, Workspace&) {
-      float* sum = floats(out, first_row + row);
-      std::copy_n(floats(sums, row), out.cols, sum);
-      for (const Dense& part : std::span(matmuls).subspan(1)) add(part.out.row(row), out.cols, 1, sum);
+  MatmulPlan plan = plan_matmuls(workers_, shapes_, workers_.kernels().panel_outputs);
+  const auto place_of = [&](const OutputBlock& block, int row) {
+    return floats(matmuls[block.matmul].out, block.first_row - shapes_[block.matmul].first_row + row) +
+           block.first_output;
+  };
+  if (parts == 1 || !has_few_blocks(plan, workers_)) {
+    return workers_.run(plan.job("matmul"), [&](int index, Workspace&) {
+      const OutputBlock& block = plan.tasks[index];
+      const Dense& matmul = matmuls[block.matmul];
+      multiply(*matmul.weight, block, activations, place_of(block, 0), float_stride(matmul.out));
     });
   }
+
+  const auto multiply_part = [&](const OutputBlock& block, int part, float* sums) {
+    const PackedWeight& weight = *matmuls[block.matmul].weight;
+    if (part < parts_of(weight))
+      multiply(weight, block, activations, sums + part * values_in(block), block.outputs, part);
+  };
+  const auto add_parts = [&](const OutputBlock& block, float* sums) {
+    for (int part = 1; part < parts_of(*matmuls[block.matmul].weight); ++part) {
+      workers_.conversions(DType::float32)
+          .add_scaled(reinterpret_cast<std::byte*>(sums + part * values_in(block)),
+                      block.rows * block.outputs, 1, sums);
+    }
+    for (int row = 0; row < block.rows; ++row, sums += block.outputs)
+      std::copy_n(sums, block.outputs, place_of(block, row));
+  };
+  run_in_pieces(workers_, "matmul", std::move(plan), parts, parts, multiply_part, add_parts);
 }
 
 // Two grouped matmuls over all the experts: gate and up, with SwiGLU as their epilogue, and then down.
@@ -100,48 +126,46 @@ void Matmul::gather_routes(std::span<const ExpertGroup> groups) {
   }
 }
 
-// SwiGLU's results are packed in whole blocks, each of which needs several panels of both matrices. If the
-// blocks are too few for the threads, each panel is a task, and the last to finish runs the epilogue.
+// SwiGLU's results are packed in whole blocks, each of which needs several panels of both matrices.
 void Matmul::run_gate_and_up() {
-  constexpr int kBlocksPerThread = 4;
+  constexpr const char* kJob = "experts' gate and up";
   const KernelTable& kernels = workers_.kernels();
-  MatmulPlan plan = plan_matmuls(workers_, batch_.gates, kBlockInputs);
-  const bool has_few = std::ssize(plan.tasks) < std::int64_t{kBlocksPerThread} * workers_.threads();
-  const int col_parts = has_few ? kBlockInputs / kernels.panel_outputs : 1;
-  const int pieces = has_few ? 2 * col_parts : 1;
-  std::int64_t shared_values = 0;
-  for (const OutputBlock& block : std::span(plan.tasks).first(has_few ? plan.tasks.size() : 0))
-    shared_values = std::max(shared_values, 2L * block.rows * block.outputs);
-  auto* const shared = workers_.shared_workspace().reserve<float>(shared_values * std::ssize(plan.tasks));
-  std::vector<std::atomic<int>> finished(has_few ? plan.tasks.size() : 0);
-  for (int& tasks : plan.tasks_by_node) tasks *= pieces;
-
-  const Job job{"experts' gate and up", std::ssize(plan.tasks) * pieces, plan.largest_share / pieces,
-                plan.tasks_by_node};
-  workers_.run(job, [&](int index, Workspace& workspace) {
-    const OutputBlock& block = plan.tasks[index / pieces];
+  // `results` is the gate's values, and then the up projection's.
+  const auto multiply_columns = [&](const OutputBlock& block, bool is_up, int first, int count,
+                                    float* results) {
     const Expert& expert = *batch_.first_groups[block.matmul]->expert;
-    const std::int64_t values = std::int64_t{block.rows} * block.outputs;
-    float* gate = has_few ? shared + index / pieces * shared_values : workspace.reserve<float>(2 * values);
-    float* up = gate + values;
-    const int width = round_up(ceil_div(block.outputs, col_parts), kernels.panel_outputs);
-    for (int part = index % pieces; part < 2 * col_parts; part += pieces) {
-      const int first = part / 2 * width;
-      const OutputBlock task{block.matmul, block.first_row, block.rows, block.first_output + first,
-                             std::min(width, block.outputs - first)};
-      multiply(packed(part % 2 == 0 ? *expert.gate : *expert.up), task, batch_.inputs,
-               (part % 2 == 0 ? gate : up) + first, block.outputs);
-    }
-    if (has_few && ++finished[index / pieces] < pieces) return;
-
+    const OutputBlock columns{block.matmul, block.first_row, block.rows, block.first_output + first,
+                              std::min(count, block.outputs - first)};
+    multiply(packed(is_up ? *expert.up : *expert.gate), columns, batch_.inputs,
+             results + (is_up ? values_in(block) : 0) + first, block.outputs);
+  };
+  const auto activate = [&](const OutputBlock& block, float* gate) {
+    const Expert& expert = *batch_.first_groups[block.matmul]->expert;
     const PackedWeight& down = packed(*expert.down);
     const int offset = block.first_output / kBlockInputs * down.kernels->activation_block_bytes;
-    for (int row = 0; row < block.rows; ++row, gate += block.outputs, up += block.outputs) {
-      kernels.swiglu(gate, up, block.outputs, expert.limit > 0 ? expert.limit : INFINITY);
+    for (int row = 0; row < block.rows; ++row, gate += block.outputs) {
+      kernels.swiglu(gate, gate + values_in(block), block.outputs,
+                     expert.limit > 0 ? expert.limit : INFINITY);
       pack_activations(kernels, down, gate, block.outputs,
                        batch_.intermediates[block.first_row + row] + offset);
     }
-  });
+  };
+
+  MatmulPlan plan = plan_matmuls(workers_, batch_.gates, kBlockInputs);
+  if (!has_few_blocks(plan, workers_)) {
+    return workers_.run(plan.job(kJob), [&](int index, Workspace& workspace) {
+      const OutputBlock& block = plan.tasks[index];
+      auto* results = workspace.reserve<float>(2 * values_in(block));
+      for (const bool is_up : {false, true}) multiply_columns(block, is_up, 0, block.outputs, results);
+      activate(block, results);
+    });
+  }
+  const auto multiply_piece = [&](const OutputBlock& block, int piece, float* results) {
+    const int width = ceil_div(block.outputs, kBlockInputs) * kernels.panel_outputs;
+    multiply_columns(block, piece % 2 == 1, piece / 2 * width, width, results);
+  };
+  run_in_pieces(workers_, kJob, std::move(plan), 2 * kBlockInputs / kernels.panel_outputs, 2, multiply_piece,
+                activate);
 }
 
 void Matmul::run_down() {

@@ -21,8 +21,6 @@ class Matmul {
 
   /// All in one job. An input that several share is packed once for each format.
   void dense(std::span<const Dense> matmuls);
-  /// For a weight that has `input_parts`.
-  void split_k(const Dense& matmul);
   void experts(std::span<const ExpertGroup> groups);
 
  private:
@@ -44,7 +42,7 @@ class Matmul {
   std::vector<PackedActivations::Source> sources_;
   std::vector<MatmulRows> shapes_;
   ExpertBatch batch_;
-  Workspace intermediates_;  // the experts' SwiGLU outputs, packed for `down`, or the parts of split-K
+  Workspace intermediates_;  // the experts' SwiGLU outputs, packed for `down`
 };
 
 }  // namespace cleave::cpu

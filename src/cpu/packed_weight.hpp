@@ -25,8 +25,7 @@ struct PackedWeight final : Weight {
   const MatmulKernels* kernels = nullptr;
   bool hadamard = false;
   std::vector<Slice> slices;
-  /// Split-K: in place of slices, a weight for each run of the inputs. Their results are added in order.
-  std::vector<std::shared_ptr<const Weight>> input_parts;
+  int part_inputs = 0;  // as in Panels
 
   const Slice& slice_of(int output) const {
     return *std::ranges::find_if(slices, [&](const Slice& slice) { return output < slice.end_output(); });

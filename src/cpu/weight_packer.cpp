@@ -54,7 +54,8 @@ std::vector<PackedWeight::Slice> WeightPacker::allocate_slices(const PackedWeigh
     auto* scales = reinterpret_cast<float*>(memory.get() + matrix_bytes);
     slices.push_back({node,
                       first,
-                      {memory.get(), scales, scales + panels * panel_outputs, end - first, weight.inputs},
+                      {memory.get(), scales, scales + panels * panel_outputs, end - first, weight.inputs,
+                       weight.part_inputs},
                       memory});
     first = end;
   }
@@ -64,20 +65,12 @@ std::vector<PackedWeight::Slice> WeightPacker::allocate_slices(const PackedWeigh
 std::unique_ptr<const Weight> WeightPacker::pack(const StoredMatrix& matrix, std::span<const float> bias,
                                                  WeightFormat format) {
   constexpr std::uint32_t kGoldenRatio = 0x9E3779B9;  // its multiples spread most evenly
-  constexpr int kPartInputs = 512;
   constexpr std::int64_t kBatchBytesPerThread = 16 * kMiB;
   expect(bias.empty() || std::ssize(bias) == matrix.rows, "a bias for each output");
   auto weight = std::make_unique<PackedWeight>();
   weight->outputs = static_cast<int>(matrix.rows);
   weight->inputs = static_cast<int>(matrix.cols);
-  if (format.may_split_inputs && weight->inputs > kPartInputs) {
-    format.may_split_inputs = false;
-    for (int first = 0; first < weight->inputs; first += kPartInputs) {
-      const StoredMatrix part = matrix.slice_cols(first, std::min(kPartInputs, weight->inputs - first));
-      weight->input_parts.push_back(pack(part, first == 0 ? bias : bias.first(0), format));
-    }
-    return weight;
-  }
+  weight->part_inputs = format.part_inputs > 0 ? format.part_inputs : round_up(weight->inputs, kBlockInputs);
   weight->kernels = &matmul_for(workers_.kernels(), format);
   weight->hadamard = format.hadamard;
   expect(format.keeps_codes_of(matrix) || weight->kernels->pack != nullptr,

@@ -12,7 +12,7 @@ std::string_view name_of(Quantization quantization) {
 }
 
 WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) const {
-  if (use == WeightUse::router) return {.encoding = stored.encoding, .exact = true, .may_split_inputs = true};
+  if (use == WeightUse::router) return {.encoding = stored.encoding, .exact = true, .part_inputs = 512};
   WeightEncoding encoding = stored.encoding;
   if (quantization != Quantization::none) {
     if (is_quantized(encoding)) {
@@ -26,7 +26,10 @@ WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) con
   const bool hadamard = quantization != Quantization::none && encoding == WeightEncoding::int8;
   // Activations are rounded to no floating type but the one that --dtype names.
   const DType rounded = info_of(encoding).activation_type;
-  return {encoding, dtype == DType::float32 || (!is_quantized(rounded) && rounded != dtype), hadamard};
+  return {.encoding = encoding,
+          .exact = dtype == DType::float32 || (!is_quantized(rounded) && rounded != dtype),
+          .hadamard = hadamard,
+          .part_inputs = use == WeightUse::dense ? 2048 : 0};
 }
 
 }  // namespace cleave::layers

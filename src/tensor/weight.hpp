@@ -17,9 +17,9 @@ struct WeightFormat {
   bool hadamard = false;
   /// It is an up projection, and best lies beside the gate that was packed just before it.
   bool follows_gate = false;
-  /// It has too few outputs for many threads, so a Device may split its sums along the inputs. Only `linear`
-  /// may use it.
-  bool may_split_inputs = false;
+  /// Unless 0, a Device may sum the inputs in parts of this many, so that threads can share an output. It is
+  /// a multiple of 128, and must not depend on the number of outputs, which tensor parallelism changes.
+  int part_inputs = 0;
 
   /// Whether `matrix` is packed from its own codes and scales, rather than rounded from floats.
   bool keeps_codes_of(const StoredMatrix& matrix) const {

@@ -145,17 +145,21 @@ void add_block_tile(int row_count, const BlockTile<Block>& tile) {
 }
 
 template <typename Arithmetic>
-void add_panel(const std::byte* const* activations, int rows, const PackedBlock<Arithmetic>* panel,
-               int blocks, const std::byte* end, Floats (*totals)[kPanelVectors]) {
+void add_part(const std::byte* const* activations, int rows, const PanelPart& part,
+              Floats (*totals)[kPanelVectors]) {
   using Packed = PackedBlock<Arithmetic>;
   using Decoded = DecodedBlock<Arithmetic>;
+  const auto* panel = reinterpret_cast<const Packed*>(part.data);
+  const int before = part.first_input / Arithmetic::Format::kInputs;
+  const int blocks = ceil_div(part.inputs, Arithmetic::Format::kInputs);
+  const std::byte* end = part.task_end;
   if (rows <= Packed::kTileRows) {
     // A second pass reads its weights from the cache, so passes are kept short to keep memory busy.
     constexpr int kPassBytes = 2048;
     const int run = passes_for(rows) > 1 ? ceil_div(kPassBytes, sizeof(Packed)) : blocks;
     for (int first = 0; first < blocks; first += run) {
       add_block_tile<Arithmetic, Packed>(
-          rows, {activations, panel + first, first, lesser(run, blocks - first), totals, end});
+          rows, {activations, panel + first, before + first, lesser(run, blocks - first), totals, end});
     }
     return;
   }
@@ -171,7 +175,7 @@ void add_panel(const std::byte* const* activations, int rows, const PackedBlock<
     for (int i = 0; i < count; ++i) decoded[i].decode(panel[first + i], end);
     const std::byte* ahead = panel[first + kRun].bytes;
     for_each_tile<Decoded>(rows, [&](std::int64_t index, int first_row, int height) {
-      add_block_tile<Arithmetic, Decoded>(height, {activations + first_row, decoded, first, count,
+      add_block_tile<Arithmetic, Decoded>(height, {activations + first_row, decoded, before + first, count,
                                                    totals + first_row, end, ahead + index * share, stride});
     });
   }
@@ -180,27 +184,17 @@ void add_panel(const std::byte* const* activations, int rows, const PackedBlock<
 template <typename Arithmetic>
 void multiply_blocks(const MatmulTask& task) {
   using Format = typename Arithmetic::Format;
-  const Panels& weight = *task.weight;
-  const int blocks = ceil_div(weight.inputs, Format::kInputs);
-  const std::byte* end = panel_of<Format>(weight, task.first_output + task.outputs + kPanelOutputs - 1);
-  start_stream(panel_of<Format>(weight, task.first_output), end);
   Floats sums[kMaxMatmulRows][kPanelVectors];
-  for (int done = 0; done < task.outputs; done += kPanelOutputs) {
-    const int first_output = task.first_output + done;
-    const auto* panel =
-        reinterpret_cast<const PackedBlock<Arithmetic>*>(panel_of<Format>(weight, first_output));
-    prefetch_outputs(weight.scales + first_output);
-    prefetch_outputs(weight.bias + first_output);
+  for_each_part<block_panel_bytes<Format>>(task, [&](const PanelPart& part) {
     __builtin_memset(sums, 0, task.rows * sizeof sums[0]);
-    add_panel<Arithmetic>(task.activations, task.rows, panel, blocks, end, sums);
-    epilogue(sums, task.rows, weight, first_output, lesser(kPanelOutputs, task.outputs - done),
-             task.out + done, task.out_stride);
-  }
+    add_part<Arithmetic>(task.activations, task.rows, part, sums);
+    epilogue(sums, task, part, 0, task.rows);
+  });
   if constexpr (requires { Arithmetic::has_overflowed; }) {
     for (int row = 0; row < task.rows; ++row) {
       const auto* activation =
           reinterpret_cast<const typename Arithmetic::ActivationBlock*>(task.activations[row]);
-      if (!Arithmetic::has_overflowed(activation, blocks)) continue;
+      if (!Arithmetic::has_overflowed(activation, ceil_div(task.weight->inputs, Format::kInputs))) continue;
       for (int output = 0; output < task.outputs; ++output)
         task.out[row * task.out_stride + output] = __builtin_nanf("");
     }

@@ -91,62 +91,101 @@ void unpack_output(const Panels& weight, int output, float scale, float* row) {
       prefetch_line(values + i);
 }
 
-/// The epilogue: scales a panel's sums for some rows and adds the bias.
-inline void epilogue(const Floats (*sums)[kPanelVectors], int rows, const Panels& weight, int first_output,
-                     int outputs, float* out, std::int64_t out_stride) {
+/// One part of the inputs of one panel.
+struct PanelPart {
+  const std::byte* data;
+  int first_output;
+  int outputs;
+  int first_input;
+  int inputs;
+  const std::byte* task_end;  // of the weights that the task reads
+};
+
+/// Calls `visit(part)` in the order of the weights in memory, and starts their prefetching.
+template <auto bytes_of_panel, typename Visit>
+[[gnu::always_inline]] inline void for_each_part(const MatmulTask& task, const Visit& visit) {
+  const Panels& weight = *task.weight;
+  const std::int64_t bytes = bytes_of_panel(weight.inputs);
+  const auto place = [&](int output, int input) {
+    return weight.data + output / kPanelOutputs * bytes + bytes_of_panel(input);
+  };
+  const int end_output = task.first_output + task.outputs;
+  const std::byte* end = place(end_output - 1, task.end_input);
+  start_stream(place(task.first_output, task.first_input), end);
+  for (int output = task.first_output; output < end_output; output += kPanelOutputs) {
+    prefetch_outputs(weight.scales + output);
+    prefetch_outputs(weight.bias + output);
+    for (int input = task.first_input; input < task.end_input; input += weight.part_inputs) {
+      visit(PanelPart{place(output, input), output, lesser(kPanelOutputs, end_output - output), input,
+                      lesser(weight.part_inputs, task.end_input - input), end});
+    }
+  }
+}
+
+inline float* results_of(const MatmulTask& task, const PanelPart& part, int row) {
+  return task.out + row * task.out_stride + (part.first_output - task.first_output);
+}
+
+/// The epilogue: scales a part's sums for some rows, and adds the bias or the task's earlier parts.
+inline void epilogue(const Floats (*sums)[kPanelVectors], const MatmulTask& task, const PanelPart& part,
+                     int first_row, int rows) {
   Floats scales[kPanelVectors];
   Floats biases[kPanelVectors];
-  CLEAVE_UNROLLED for (int v = 0, first = first_output; v < kPanelVectors; ++v, first += kLanes) {
-    scales[v] = load<Floats>(weight.scales + first);
-    biases[v] = load<Floats>(weight.bias + first);
+  CLEAVE_UNROLLED for (int v = 0, first = part.first_output; v < kPanelVectors; ++v, first += kLanes) {
+    scales[v] = load<Floats>(task.weight->scales + first);
+    biases[v] = part.first_input == 0 ? load<Floats>(task.weight->bias + first) : Floats{};
   }
-  for (int r = 0; r < rows; ++r, out += out_stride) {
+  const bool adds = part.first_input > task.first_input;
+  const int outputs = part.outputs;
+  const std::int64_t stride = task.out_stride;
+  float* out = results_of(task, part, first_row);
+  for (int r = 0; r < rows; ++r, out += stride) {
+    const bool is_plain = outputs == kPanelOutputs && !adds;
     float partial[kPanelOutputs];
-    float* target = outputs == kPanelOutputs ? out : partial;
+    float* target = is_plain ? out : partial;
     CLEAVE_UNROLLED for (int v = 0, first = 0; v < kPanelVectors; ++v, first += kLanes) {
       store(target + first, multiply_add(sums[r][v], scales[v], biases[v]));
     }
-    if (outputs < kPanelOutputs) __builtin_memcpy(out, partial, outputs * sizeof(float));
+    if (adds) {
+      add_scaled_row<Float32>(reinterpret_cast<const std::byte*>(partial), outputs, 1, out);
+    } else if (!is_plain) {
+      __builtin_memcpy(out, partial, outputs * sizeof(float));
+    }
   }
 }
 
 template <typename Arithmetic>
 void multiply(const MatmulTask& task) {
   using Format = typename Arithmetic::Format;
-  const Panels& weight = *task.weight;
-  const std::int64_t bytes = panel_bytes<Format>(weight.inputs);
-  const int steps = ceil_div(weight.inputs, Format::kDepth);
-  const std::byte* end = weight.data + ceil_div(task.first_output + task.outputs, kPanelOutputs) * bytes;
-  start_stream(weight.data + task.first_output / kPanelOutputs * bytes, end);
-
-  // Several passes share the fetching of the next panel, so that memory works while this one is multiplied.
+  // Several passes share the fetching of the next part, so that memory works while this one is multiplied.
   const int tiles = ceil_div(task.rows, Arithmetic::kTileRows);
   const int passes = passes_for(ceil_div(task.rows, tiles));
   const bool fetches_whole = tiles * passes * kLineBytes >= kStepBytes<Format>;
   const std::int64_t stride = lesser(ceil_div(kStepBytes<Format>, tiles * passes), kLineBytes);
 
-  for (int done = 0; done < task.outputs; done += kPanelOutputs) {
-    const int first_output = task.first_output + done;
-    const int outputs = lesser(kPanelOutputs, task.outputs - done);
-    const std::byte* panel = weight.data + first_output / kPanelOutputs * bytes;
-    const std::byte* next_panel =
-        tiles * passes > 1 && done + kPanelOutputs < task.outputs ? panel + bytes : panel;
-    prefetch_outputs(weight.scales + first_output);
-    prefetch_outputs(weight.bias + first_output);
+  for_each_part<panel_bytes<Format>>(task, [&](const PanelPart& part) {
+    const int steps = ceil_div(part.inputs, Format::kDepth);
+    const std::byte* after = part.data + steps * kStepBytes<Format>;
+    const std::byte* next = tiles * passes > 1 && after < part.task_end ? after : part.data;
+    const bool is_first = part.first_output == task.first_output && part.first_input == task.first_input;
+    const int offset = part.first_input / kBlockInputs * Arithmetic::kActivationBlockBytes;
 
     for_each_tile<Arithmetic>(task.rows, [&](std::int64_t index, int first_row, int rows) {
-      float* out = task.out + first_row * task.out_stride + done;
       Floats sums[Arithmetic::kTileRows][kPanelVectors];
       CLEAVE_UNROLLED for (int r = 0; r < Arithmetic::kTileRows; ++r) {
         CLEAVE_UNROLLED for (Floats& sum : sums[r]) sum = Floats{};
       }
-      for (int r = 0; r < rows; ++r) prefetch_outputs(out + r * task.out_stride);
-      add_tile<Arithmetic>(rows, {task.activations + first_row, panel, steps, reinterpret_cast<float*>(sums),
-                                  kPanelOutputs, next_panel + index * passes * steps * stride, stride,
-                                  index == 0 && (done == 0 || !fetches_whole) ? end : nullptr});
-      epilogue(sums, rows, weight, first_output, outputs, out, task.out_stride);
+      const std::byte* activations[Arithmetic::kTileRows];
+      for (int r = 0; r < rows; ++r) {
+        activations[r] = task.activations[first_row + r] + offset;
+        prefetch_outputs(results_of(task, part, first_row + r));
+      }
+      add_tile<Arithmetic>(rows, {activations, part.data, steps, reinterpret_cast<float*>(sums),
+                                  kPanelOutputs, next + index * passes * steps * stride, stride,
+                                  index == 0 && (is_first || !fetches_whole) ? part.task_end : nullptr});
+      epilogue(sums, task, part, first_row, rows);
     });
-  }
+  });
 }
 
 template <typename Arithmetic, typename Format = typename Arithmetic::Format>

@@ -132,7 +132,7 @@ TEST_F(OnManyThreads, ExpertsOfAnyFormatsAreTwoJobs) {
 }
 
 TEST_F(OnManyThreads, OneTokensRouterIsSplitAlongItsInputs) {
-  const auto gate = weight(256, 4096, {.may_split_inputs = true});
+  const auto gate = weight(256, 4096, {.part_inputs = 512});
   device().linear(zeros(1, 4096), *gate, zeros(1, 256));
   expect_job("matmul", 32, 1.0 / 32);
 }

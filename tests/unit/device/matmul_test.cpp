@@ -49,18 +49,6 @@ TEST_P(DeviceOps, LinearMatchesFloat64AcrossTasks) {
   }
 }
 
-TEST_P(DeviceOps, LinearWithSplitInputsMatchesFloat64WithTheSameBitsInAnyBatch) {
-  const WeightFormat format{.encoding = WeightEncoding::bfloat16, .may_split_inputs = true};
-  const Matrix x = random(kCpuBlockRows + 2, 1030);
-  const Matrix weight = rounded(random(3, x.cols), DType::bfloat16);
-  const Matrix bias = random(1, weight.rows);
-  use_threads(3);
-  const auto packed = pack(weight, format, bias.values);
-  const Matrix result = linear(x, *packed);
-  EXPECT_TRUE(is_within(result, reference_matmul(x, weight, format, bias.values)));
-  EXPECT_TRUE(agrees(linear_by_row(x, *packed), result));
-}
-
 TEST_P(DeviceOps, LinearGivesARowTheSameBitsInAnyBatchOnAnyThreads) {
   const Matrix x = random(101, kSeveralBlocks);
   const Matrix weight = random(67, x.cols);

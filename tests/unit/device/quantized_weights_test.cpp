@@ -35,6 +35,25 @@ TEST_P(DeviceOps, QuantizedLinearMatchesFloat64) {
   }
 }
 
+// One thread takes all the parts of an output together, and nine threads take one each.
+TEST_P(DeviceOps, LinearWithSplitInputsMatchesFloat64WithTheSameBitsOnAnyThreads) {
+  const Matrix bias = random(1, 520);
+  for (WeightFormat format : kQuantizedFormats) {
+    format.part_inputs = cpu::kBlockInputs;
+    const StoredMatrix weight = random_codes(format.encoding, bias.cols, kSeveralBlocks);
+    for (const int rows : {1, 9}) {
+      const Matrix x = random(rows, kSeveralBlocks);
+      use_threads(1);
+      const Matrix result = linear(x, *device().pack(weight, bias.values, format));
+      ASSERT_TRUE(is_within(result, reference_matmul(x, values_of(weight), format, bias.values)))
+          << describe(format);
+      use_threads(9);
+      ASSERT_TRUE(same_bits(linear(x, *device().pack(weight, bias.values, format)), result))
+          << describe(format);
+    }
+  }
+}
+
 TEST_P(DeviceOps, EveryCodeKeepsItsValueInEveryPlace) {
   constexpr int kInputs = 8;
   for (const WeightFormat format : kQuantizedFormats) {
