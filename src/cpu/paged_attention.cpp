@@ -9,7 +9,7 @@ namespace {
 
 // Enough query rows to repay reading a page, and few enough for their sums to stay in the nearest caches.
 constexpr int kGroupRows = 96;
-constexpr int kSplitPages = 256 / kPageTokens;
+constexpr int kSplitPages = 512 / kPageTokens;
 
 const AttentionKernels& kernels_for(const KernelTable& kernels, KvShape shape) {
   return kernels.attention[static_cast<int>(shape.dtype)];

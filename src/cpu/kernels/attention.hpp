@@ -147,7 +147,12 @@ class Attention {
       scores[v] = key >= state.first_key ? earlier : splat(-__builtin_inff());
     }
     CLEAVE_UNROLLED for (int v = 0; v < kPageVectors; ++v) peaks = greater(scores[v], peaks);
-    if (const float peak = largest_lane(peaks); peak > state.peak) {
+    // Weights may exceed 1, so the peak moves only when it is far behind. That is seldom, after a split's
+    // first page.
+    constexpr float kPeakSlack = 8;
+    if (const float peak = largest_lane(peaks); state.peak == -__FLT_MAX__) {
+      state.peak = peak;
+    } else if (peak > state.peak + kPeakSlack) {
       const Floats rescale = exponential(splat(state.peak - peak));
       for (float *sum = sums(row), *end = sum + stride_; sum < end; sum += kLanes) {
         store(sum, load<Floats>(sum) * rescale);

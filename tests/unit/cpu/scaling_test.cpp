@@ -62,7 +62,7 @@ TEST_F(OnManyThreads, Qwen3sAttentionIsSplitAlongTheKeys) {
         {heads, {page.get(), shape, sequence(first_position, tokens)}, 1, 0, zeros(tokens, heads.cols)});
   };
   attend(16384, 1);
-  expect_job("attention", 192, 1.0 / 128);
+  expect_job("attention", 128, 1.0 / 128);
   attend(0, 512);
   expect_job("attention", 128, 1.0 / 128);
 }
