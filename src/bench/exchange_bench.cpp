@@ -143,7 +143,7 @@ void run_attention_rank(const Setup& setup, int rank, const transport::Channels&
   const exchange::HeldExperts none(setup.placement, setup.placement.attention_holder(), {});
   exchange::ExpertClient client(*device, setup.placement, none, setup.format);
   for (int holder = 0; const auto& channel : channels)
-    client.connect(holder++, std::make_shared<transport::Link>(channel));
+    client.connect(holder++, std::make_shared<transport::Link>(channel), /*shares_cores=*/true);
   const Routes routes = sample_routes(setup.shape, rank);
   const int tokens = setup.shape.tokens[rank];
   std::vector<float> values(std::int64_t{tokens} * setup.shape.hidden);
