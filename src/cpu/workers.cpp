@@ -1,6 +1,7 @@
 #include "cpu/workers.hpp"
 
 #include <bit>
+#include <utility>
 
 namespace cleave::cpu {
 namespace {

@@ -32,6 +32,7 @@ void log_residents(const protocol::Assignment& assignment, const models::Archite
 void log_numa_nodes(const protocol::Assignment& assignment) {
   if (assignment.numa_nodes.empty()) return;
   std::vector<std::string> nodes;
+  nodes.reserve(assignment.numa_nodes.size());
   for (const NumaNode& node : assignment.numa_nodes)
     nodes.push_back(fmt::format("{} on node {}", node.cores, node.index));
   const bool is_ffn = assignment.role == protocol::Role::ffn;

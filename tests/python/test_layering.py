@@ -1,4 +1,4 @@
-"""A folder under src/ includes only itself and the rows above its own, and computes with our own functions."""
+"""A folder under src/ includes only itself and the rows above its own, and uses our own maths."""
 
 import re
 from pathlib import Path
