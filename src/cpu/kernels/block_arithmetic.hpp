@@ -130,10 +130,11 @@ struct Mxfp4Arithmetic {
         *block = {};
         fill(first, count - first, *block);
       }
-      using Signed = std::int8_t __attribute__((vector_size(sizeof(Ints))));
+      // Unsigned, as a block whose scale is NaN may hold -128.
+      using Wrapping = std::uint8_t __attribute__((vector_size(sizeof(Ints))));
       Sum sum{};
       for (int i = 0; i < Format::kInputs; i += 4) {
-        const Signed negated = -bits_as<Signed>(splat(load<std::int32_t>(block->values + i)));
+        const Wrapping negated = -bits_as<Wrapping>(splat(load<std::int32_t>(block->values + i)));
         sum = dot(splat(kOffset * 0x01010101), bits_as<Ints>(negated), sum);
       }
       block->start = sum[0];
