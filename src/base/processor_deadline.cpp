@@ -13,14 +13,16 @@ double seconds_on(clockid_t clock) {
 
 }  // namespace
 
+double thread_processor_seconds() { return seconds_on(CLOCK_THREAD_CPUTIME_ID); }
+
 ProcessorDeadline::ProcessorDeadline(double seconds)
-    : end_processor_seconds_(seconds_on(CLOCK_THREAD_CPUTIME_ID) + seconds),
+    : end_processor_seconds_(thread_processor_seconds() + seconds),
       earliest_wall_seconds_(seconds_on(CLOCK_MONOTONIC_COARSE) + seconds) {}
 
 bool ProcessorDeadline::has_passed() {
   const double wall_seconds = seconds_on(CLOCK_MONOTONIC_COARSE);
   if (wall_seconds < earliest_wall_seconds_) return false;
-  const double seconds_left = end_processor_seconds_ - seconds_on(CLOCK_THREAD_CPUTIME_ID);
+  const double seconds_left = end_processor_seconds_ - thread_processor_seconds();
   earliest_wall_seconds_ = wall_seconds + seconds_left;
   return seconds_left <= 0;
 }

@@ -9,6 +9,9 @@ constexpr int kLimitDivisor = 512;
 constexpr int kLimitDivisor = 1;
 #endif
 
+/// The CPU time that the calling thread has used. Reading it takes a system call.
+double thread_processor_seconds();
+
 /// A limit on the creating thread's CPU time, not wall time, so that a busy machine fails no request.
 class ProcessorDeadline {
  public:

@@ -1,7 +1,6 @@
 #include "cpu/job_profiler.hpp"
 
 #include <algorithm>
-#include <ctime>
 #include <numeric>
 #include <utility>
 
@@ -13,21 +12,15 @@ double longest_lane(std::span<const double> task_seconds, int threads) {
   return std::ranges::max(lanes);
 }
 
-double JobProfiler::now() {
-  timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
-}
-
 JobProfiler::JobProfiler(int threads) : threads_(threads) {
   for (int sample = 0; sample < 100; ++sample) {
-    const double start = now();
-    clock_seconds_ = std::min(clock_seconds_, now() - start);
+    const double start = thread_processor_seconds();
+    clock_seconds_ = std::min(clock_seconds_, thread_processor_seconds() - start);
   }
 }
 
 double JobProfiler::seconds_since(double start) const {
-  return std::max(now() - start - clock_seconds_, 0.0);
+  return std::max(thread_processor_seconds() - start - clock_seconds_, 0.0);
 }
 
 void JobProfiler::begin_job(int tasks) {
@@ -48,7 +41,7 @@ void JobProfiler::end_job(std::string_view name, double largest_share) {
   if (const auto [job, is_new] = jobs_.try_emplace({name, previous_, tasks}, run); !is_new)
     job->second.add(run);
   previous_ = name;
-  last_end_ = now();
+  last_end_ = thread_processor_seconds();
 }
 
 std::vector<JobTime> JobProfiler::take() {
@@ -56,7 +49,7 @@ std::vector<JobTime> JobProfiler::take() {
   end_job("the end", 0);
   std::vector<JobTime> jobs;
   for (auto& [key, job] : std::exchange(jobs_, {})) jobs.push_back(std::move(job));
-  last_end_ = now();
+  last_end_ = thread_processor_seconds();
   return jobs;
 }
 

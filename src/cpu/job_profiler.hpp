@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/job_time.hpp"
+#include "base/processor_deadline.hpp"
 
 namespace cleave::cpu {
 
@@ -23,7 +24,7 @@ class JobProfiler {
   /// From any thread.
   template <typename Task>
   void time_task(int index, const Task& task) {
-    const double start = now();
+    const double start = thread_processor_seconds();
     task();
     task_seconds_[index] = seconds_since(start);
   }
@@ -33,14 +34,13 @@ class JobProfiler {
   std::vector<JobTime> take();
 
  private:
-  static double now();
   double seconds_since(double start) const;
 
   int threads_;
   double clock_seconds_ = 1;  // that a reading of the clock takes itself
   std::vector<double> task_seconds_;
   double serial_seconds_ = 0;
-  double last_end_ = now();
+  double last_end_ = thread_processor_seconds();
   std::string_view previous_ = "start";
   std::map<std::tuple<std::string_view, std::string_view, int>, JobTime> jobs_;
 };

@@ -14,7 +14,7 @@ target_compile_options(gtest PRIVATE -O0)
 
 file(GLOB sources CONFIGURE_DEPENDS ${root}/src/cpu/*.cpp ${root}/src/tensor/*.cpp ${root}/tests/unit/cpu/*.cpp
      ${root}/tests/unit/device/*.cpp)
-foreach(name byte_size dtype error mapping thread_pool)
+foreach(name byte_size dtype error mapping processor_deadline thread_pool)
   list(APPEND sources ${root}/src/base/${name}.cpp)
 endforeach()
 add_executable(cpu_test ${sources} fmt.cpp)
