@@ -2,10 +2,6 @@
 
 namespace cleave::inline tensor {
 
-void Device::linears(Tensor x, std::span<const Projection> projections) {
-  for (const auto& [weight, out] : projections) linear(x, *weight, out);
-}
-
 void Device::norm_rope(const NormRopeArgs& args) {
   const auto& [x, norm_weight, epsilon, angles, rounded] = args;
   rms_norm(x, norm_weight, epsilon, x);

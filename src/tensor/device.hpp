@@ -141,7 +141,7 @@ class Device : public DeviceMemory {
   virtual void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) = 0;
   virtual void linear(Tensor x, const Weight& weight, Tensor out) = 0;
   /// Several matmuls of one input.
-  virtual void linears(Tensor x, std::span<const Projection> projections);
+  virtual void linears(Tensor x, std::span<const Projection> projections) = 0;
   /// A batched matmul: cuts the columns of `x` and of `out` into equal groups, one for each weight. The
   /// weights have one shape, and each maps the start of its group of `x` to the start of its group of `out`.
   virtual void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
