@@ -98,6 +98,10 @@ void add_serve_flags(CLI::App& app, Arguments& arguments, compat::VllmOptions& v
       ->default_str("pages on localhost");
   add_number(app, "--max-num-queued-reqs", options.limits.open_choices, 1, 1 << 20,
              "Requests that may run or wait, counting each choice. Further ones get a 503.");
+  options.logs_requests = true;
+  app.add_flag("--enable-log-requests,!--no-enable-log-requests,!--disable-log-requests",
+               options.logs_requests, "Logs a line for each request, without its text.")
+      ->default_str("on");
   add_parsed(app, "--override-generation-config", "JSON",
              R"(Replaces the model's sampling defaults, as in `{"temperature": 0.6}`.)",
              [&](const std::string& text) { options.overrides.set_generation_config(text); });

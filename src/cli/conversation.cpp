@@ -6,6 +6,7 @@
 #include <iostream>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -15,6 +16,7 @@
 #include "base/error.hpp"
 #include "base/strings.hpp"
 #include "base/utf8.hpp"
+#include "cli/prefill_bar.hpp"
 #include "server/core/choice_decoder.hpp"
 #include "server/core/prompt.hpp"
 #include "server/core/sampling_fields.hpp"
@@ -22,15 +24,19 @@
 namespace cleave::cli {
 namespace {
 
-/// Brings one request's updates to the calling thread, and cancels the request if they are left unread.
+/// Brings one request's output to the calling thread, and shows the prefill's progress until it comes.
+/// Cancels the request if its output is left unread.
 class Updates {
  public:
   Updates(Engine& engine, const GenerationRequest& request)
-      : engine_(engine), id_(engine.submit(request, [inbox = inbox_](GenerationUpdate update) {
-          const std::lock_guard lock(inbox->mutex);
-          inbox->updates.push_back(std::move(update));
-          inbox->arrived.notify_one();
-        })) {}
+      : engine_(engine),
+        id_(engine.submit(request,
+                          [inbox = inbox_](GenerationUpdate update) {
+                            const std::lock_guard lock(inbox->mutex);
+                            inbox->updates.push_back(std::move(update));
+                            inbox->arrived.notify_one();
+                          })),
+        bar_(static_cast<int>(request.prompt.size()), ::isatty(STDERR_FILENO) != 0, Clock::now()) {}
   Updates(const Updates&) = delete;
   Updates& operator=(const Updates&) = delete;
   ~Updates() {
@@ -38,13 +44,15 @@ class Updates {
   }
 
   GenerationUpdate next() {
-    std::unique_lock lock(inbox_->mutex);
-    inbox_->arrived.wait(lock, [this] { return !inbox_->updates.empty(); });
-    GenerationUpdate update = std::move(inbox_->updates.front());
-    inbox_->updates.pop_front();
-    finished_ = update.finish != FinishReason::none;
-    if (update.finish == FinishReason::error) throw Error("{}", update.error);
-    return update;
+    while (true) {
+      std::optional<GenerationUpdate> update = take(PrefillBar::kInterval);
+      if (update) bar_.record(*update, Clock::now());
+      bar_.draw(Clock::now());
+      if (!update || update->prefilled_tokens) continue;
+      finished_ = update->finish != FinishReason::none;
+      if (update->finish == FinishReason::error) throw Error("{}", update->error);
+      return std::move(*update);
+    }
   }
 
  private:
@@ -54,9 +62,19 @@ class Updates {
     std::deque<GenerationUpdate> updates;
   };
 
+  std::optional<GenerationUpdate> take(Clock::duration patience) {
+    std::unique_lock lock(inbox_->mutex);
+    if (!inbox_->arrived.wait_for(lock, patience, [this] { return !inbox_->updates.empty(); }))
+      return std::nullopt;
+    GenerationUpdate update = std::move(inbox_->updates.front());
+    inbox_->updates.pop_front();
+    return update;
+  }
+
   Engine& engine_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
   RequestId id_;
+  PrefillBar bar_;
   bool finished_ = false;
 };
 

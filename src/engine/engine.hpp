@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/numa.hpp"
@@ -55,6 +56,11 @@ class Engine {
   /// Runs on the engine's thread, so it must not block. The last update has a finish reason.
   using Listener = std::function<void(GenerationUpdate)>;
 
+  struct Submission {
+    GenerationRequest request;
+    Listener listener;
+  };
+
   virtual ~Engine() = default;
 
   virtual EngineLimits limits() const = 0;
@@ -69,6 +75,13 @@ class Engine {
 
   /// The request must be within `limits()`. If the engine has failed, so does the request, by its listener.
   virtual RequestId submit(const GenerationRequest& request, Listener listener) = 0;
+  /// Submits requests that belong together, and that take turns with other batches and requests as one.
+  virtual std::vector<RequestId> submit_batch(std::vector<Submission> batch) {
+    std::vector<RequestId> ids;
+    ids.reserve(batch.size());
+    for (Submission& each : batch) ids.push_back(submit(each.request, std::move(each.listener)));
+    return ids;
+  }
   /// Aborts a request. Its listener may still get one update that was under way.
   virtual void cancel(RequestId id) = 0;
 };

@@ -6,7 +6,9 @@
 namespace cleave::host {
 
 Cluster::Cluster(planning::ClusterPlan plan, const protocol::InstructionSets& instruction_sets)
-    : plan_(std::move(plan)), loop_(std::make_unique<ControlLoop>(plan_, instruction_sets)) {}
+    : plan_(std::move(plan)),
+      loop_(std::make_unique<ControlLoop>(plan_, instruction_sets)),
+      queue_(std::int64_t{plan_.replicas} * plan_.settings.batch.sequences) {}
 
 Cluster::~Cluster() {
   stop();
@@ -24,10 +26,9 @@ void Cluster::drain() {
     lock.unlock();
     stop();
   } else if (state_ == State::serving) {
-    control::Coordinator& coordinator = loop_->coordinator();
-    if (!coordinator.requests().empty()) log::info("finishing the open requests; another signal ends them");
+    if (has_requests()) log::info("finishing the open requests; another signal ends them");
     state_ = State::draining;
-    coordinator.drain();
+    loop_->coordinator().drain();
     wakeup_.signal();
   }
 }
@@ -85,26 +86,36 @@ std::vector<RankStatus> Cluster::ranks() const {
 
 EngineStats Cluster::stats() const {
   const std::lock_guard lock(mutex_);
-  return loop_->coordinator().stats();
+  EngineStats stats = loop_->coordinator().stats();
+  stats.unplaced_requests += queue_.held();
+  return stats;
 }
 
 RequestId Cluster::submit(const GenerationRequest& request, Listener listener) {
+  return submit_batch({{request, std::move(listener)}}).front();
+}
+
+std::vector<RequestId> Cluster::submit_batch(std::vector<Submission> batch) {
   std::unique_lock lock(mutex_);
-  const RequestId id = ++last_id_;
+  const RequestId first = last_id_ + 1;
+  std::vector<RequestId> ids(batch.size());
+  for (RequestId& id : ids) id = ++last_id_;
   // While draining, the API refuses new requests, so one that gets here was accepted just before.
   if (state_ == State::serving || state_ == State::draining) {
-    loop_->coordinator().requests().open(id, request, std::move(listener));
+    queue_.add(first, std::move(batch));
     wakeup_.signal();
   } else {
     const std::string cause = state_ == State::loading ? "the ranks are still loading" : stop_reason_;
     lock.unlock();
-    listener({.finish = FinishReason::error, .error = cause, .is_unavailable = true});
+    for (const Submission& each : batch)
+      each.listener({.finish = FinishReason::error, .error = cause, .is_unavailable = true});
   }
-  return id;
+  return ids;
 }
 
 void Cluster::cancel(RequestId id) {
   const std::lock_guard lock(mutex_);
+  queue_.remove(id);
   loop_->coordinator().requests().close(id);
   wakeup_.signal();
 }
@@ -123,6 +134,7 @@ void Cluster::run_event_loop() {
   std::unique_lock lock(mutex_);
   state_ = State::stopping;
   if (!failure.empty()) stop_reason_ = failure;
+  open(queue_.take_all());
   loop_->coordinator().requests().fail_all(stop_reason_);
   lock.unlock();
   deliver_updates();
@@ -135,14 +147,31 @@ void Cluster::run_event_loop() {
 bool Cluster::tick() {
   const std::lock_guard lock(mutex_);
   if (state_ == State::stopping) return false;
+  open(queue_.release());
   loop_->tick();
-  control::Coordinator& coordinator = loop_->coordinator();
-  if (state_ == State::loading && coordinator.has_started()) {
+  if (state_ == State::loading && loop_->coordinator().has_started()) {
     state_ = State::serving;
     state_changed_.notify_all();
   }
-  return state_ != State::draining || !coordinator.requests().empty();
+  return state_ != State::draining || has_requests();
 }
+
+void Cluster::open(BatchQueue::Released requests) {
+  if (!requests.empty() && queue_.held() > 0) wakeup_.signal();  // there may be more to release
+  for (auto& [id, submission] : requests) {
+    auto listener = [this, id = id, listener = std::move(submission.listener)](GenerationUpdate update) {
+      if (update.finish != FinishReason::none) {
+        const std::lock_guard lock(mutex_);
+        queue_.remove(id);
+        if (queue_.held() > 0) wakeup_.signal();
+      }
+      listener(std::move(update));
+    };
+    loop_->coordinator().requests().open(id, std::move(submission.request), std::move(listener));
+  }
+}
+
+bool Cluster::has_requests() const { return queue_.held() > 0 || !loop_->coordinator().requests().empty(); }
 
 /// Calls the listeners without the lock, as they may call back into the cluster.
 void Cluster::deliver_updates() {

@@ -8,6 +8,7 @@
 
 #include "base/wakeup.hpp"
 #include "engine/engine.hpp"
+#include "host/batch_queue.hpp"
 #include "planning/cluster_plan.hpp"
 #include "protocol/host_messages.hpp"
 
@@ -43,6 +44,7 @@ class Cluster final : public Engine {
   std::vector<RankStatus> ranks() const override;
   EngineStats stats() const override;
   RequestId submit(const GenerationRequest& request, Listener listener) override;
+  std::vector<RequestId> submit_batch(std::vector<Submission> batch) override;
   void cancel(RequestId id) override;
 
  private:
@@ -52,6 +54,9 @@ class Cluster final : public Engine {
   void run_event_loop();
   /// False if it is time to stop.
   bool tick();
+  /// Hands requests to the coordinator. Needs `mutex_` to be held.
+  void open(BatchQueue::Released requests);
+  bool has_requests() const;
   void deliver_updates();
 
   planning::ClusterPlan plan_;
@@ -60,6 +65,7 @@ class Cluster final : public Engine {
 
   mutable std::mutex mutex_;
   std::unique_ptr<ControlLoop> loop_;
+  BatchQueue queue_;
   std::condition_variable state_changed_;
   State state_ = State::loading;
   std::string stop_reason_ = "the server is shutting down";

@@ -14,6 +14,7 @@
 #include "base/log.hpp"
 #include "server/access.hpp"
 #include "server/core/sampling_fields.hpp"
+#include "server/core/workers.hpp"
 #include "server/http/server.hpp"
 #include "server/routes.hpp"
 
@@ -22,9 +23,6 @@ namespace {
 
 namespace asio = boost::asio;
 using core::ApiError;
-
-constexpr std::size_t kMaxSmallBodyBytes = 64 << 10;
-constexpr std::size_t kMaxMediumBodyBytes = 1 << 20;
 
 ApiError shutting_down() { return {503, "the server is shutting down"}; }
 
@@ -35,7 +33,7 @@ class ApiServer::Dispatcher {
  public:
   Dispatcher(const ServerOptions& options, const core::ServedModel& model, Engine& engine)
       : service_(options.overrides.applied_to(model), engine, options.limits,
-                 options.seed.value_or(core::random_seed())),
+                 options.seed.value_or(core::random_seed()), options.logs_requests),
         access_(options),
         http_(options.host, options.port, handlers()) {}
 
@@ -47,46 +45,55 @@ class ApiServer::Dispatcher {
       const std::lock_guard lock(stopping_mutex_);
       stopping_ = true;
     }
-    for (asio::thread_pool* pool : {&small_readers_, &medium_readers_, &large_readers_, &reporter_})
-      pool->join();
+    readers_.join();
+    reporter_.join();
     service_.completions().stop(shutting_down());
   }
 
  private:
   http::Handlers handlers() {
     return {.serve = std::bind_front(&Dispatcher::serve, this),
-            .refuse = [this](int status,
-                             const auto& cause) { return refusal(*kDefaultDialect, {status, cause}); },
-            .after_burst = [this] { asio::post(large_readers_, [] { ::malloc_trim(0); }); }};
+            .refuse =
+                [this](int status, const auto& cause) {
+                  // Its route may not have been read, so it is logged in case that is one to generate.
+                  return refusal(
+                      {.dialect = kDefaultDialect, .log_entry = service_.monitor().log().begin("-")},
+                      {status, cause});
+                },
+            .after_burst = [this] { asio::post(reporter_, [] { ::malloc_trim(0); }); }};
   }
 
   /// Runs on the I/O thread.
   void serve(http::Request request, const std::shared_ptr<http::Responder>& responder) {
     const HttpRoute* route = find_route(request.path);
     const core::Dialect& dialect = route != nullptr ? *route->dialect : *kDefaultDialect;
-    const std::optional<std::string> client = access_.identify(dialect.api_key(request));
     const core::Completions& completions = service_.completions();
+    core::Call call{request.path, std::move(request.body), access_.identify(dialect.api_key(request)),
+                    responder, &dialect};
+    const bool generates = route != nullptr && route->work == HttpRoute::Work::generate;
+    if (generates && !Access::is_preflight(request))
+      call.log_entry = service_.monitor().log().begin(route->path);
     responder->add_headers(access_.cors_headers(request));
 
     if (const std::optional<ApiError> forbidden = access_.forbids(request)) {
-      responder->send(refusal(dialect, *forbidden));
+      responder->send(refusal(call, *forbidden));
     } else if (Access::is_preflight(request)) {
       responder->send({.content_type = "text/plain"});
-    } else if ((route == nullptr || route->needs_key) && !client) {
+    } else if ((route == nullptr || route->needs_key) && !call.client) {
       const auto message =
           fmt::format("the API key is missing or wrong; send it as '{}'", dialect.key_header);
-      responder->send(refusal(dialect, {401, message, core::Fault::invalid_key}));
+      responder->send(refusal(call, {401, message, core::Fault::invalid_key}));
     } else if (route == nullptr) {
-      responder->send(refusal(dialect, no_route(request.path)));
+      responder->send(refusal(call, no_route(request.path)));
     } else if (request.method != route->method) {
       const auto message = fmt::format("{} takes {}, not {:.20}", route->path, route->method, request.method);
-      http::Response response = refusal(dialect, {405, message});
+      http::Response response = refusal(call, {405, message});
       response.headers.emplace_back("Allow", route->method);
       responder->send(std::move(response));
-    } else if (route->work == HttpRoute::Work::generate && completions.is_full()) {
-      responder->send(refusal(dialect, completions.queue_is_full()));
+    } else if (generates && completions.is_full()) {
+      responder->send(refusal(call, completions.queue_is_full()));
     } else {
-      dispatch(*route, {std::move(request.path), std::move(request.body), client, responder, &dialect});
+      dispatch(*route, std::move(call));
     }
   }
 
@@ -94,52 +101,51 @@ class ApiServer::Dispatcher {
     // A pool that has been joined would never run the call, so `run` refuses it here instead.
     const std::lock_guard lock(stopping_mutex_);
     if (stopping_ || route.work == HttpRoute::Work::quick) return run(route, call);
-    asio::thread_pool& pool = route.work == HttpRoute::Work::report ? reporter_ : readers_for(call.body);
-    asio::post(pool, [this, &route, call = std::move(call)] { run(route, call); });
-  }
-
-  asio::thread_pool& readers_for(const std::string& body) {
-    if (body.size() <= kMaxSmallBodyBytes) return small_readers_;
-    return body.size() <= kMaxMediumBodyBytes ? medium_readers_ : large_readers_;
+    const std::int64_t bytes = std::ssize(call.body);
+    auto task = [this, &route, call = std::move(call)] { run(route, call); };
+    if (route.work == HttpRoute::Work::report) return asio::post(reporter_, std::move(task));
+    readers_.post(bytes, std::move(task));
   }
 
   void run(const HttpRoute& route, const core::Call& call) {
-    if (call.responder->is_abandoned()) return;
+    if (call.responder->is_abandoned()) return log_unserved(call, monitor::LogEntry::kClientLeft);
     try {
       if (stopping_) throw shutting_down();
       route.handler(service_, call);
     } catch (const ApiError& error) {
-      call.responder->send(refusal(*route.dialect, error));
+      call.responder->send(refusal(call, error));
     } catch (const Error& error) {
-      call.responder->send(refusal(*route.dialect, {400, error.what()}));
+      call.responder->send(refusal(call, {400, error.what()}));
     } catch (const std::exception& error) {
       log::warning("{} failed: {}", core::quote(call.path), core::quote(error.what(), /*max_bytes=*/500));
-      call.responder->send(refusal(*route.dialect, {500, describe_failure(error)}));
+      call.responder->send(refusal(call, {500, describe_failure(error)}));
     }
   }
 
-  /// Counts the refusal too.
-  http::Response refusal(const core::Dialect& dialect, const ApiError& error) {
+  /// Counts and logs the refusal too.
+  http::Response refusal(const core::Call& call, const ApiError& error) {
     service_.monitor().count_refusal(error.status);
-    return dialect.error_response(error);
+    log_unserved(call, error.status);
+    return call.dialect->error_response(error);
+  }
+
+  void log_unserved(const core::Call& call, int status) {
+    if (!call.log_entry.route.empty()) service_.monitor().log().write(call.log_entry, status);
   }
 
   core::Service service_;
   Access access_;
   std::mutex stopping_mutex_;
   std::atomic<bool> stopping_ = false;
-  // Apart from the completions' threads and from each other, so that a request never waits for a far larger
-  // one to be tokenised.
-  asio::thread_pool small_readers_{4};
-  asio::thread_pool medium_readers_{2};
-  asio::thread_pool large_readers_{2};
+  core::Workers readers_;  // apart from the writers of replies, as a small body can be slow to compile
   // The metrics of ten thousand experts are too slow for the I/O thread, and must not wait for the readers.
   asio::thread_pool reporter_{1};
   http::Server http_;  // last, as its thread uses all the rest
 };
 
 void limit_malloc_retention() {
-  for (const int threshold : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD}) ::mallopt(threshold, kMaxMediumBodyBytes);
+  for (const int threshold : {M_MMAP_THRESHOLD, M_TRIM_THRESHOLD})
+    ::mallopt(threshold, core::Workers::kMaxMediumBytes);
 }
 
 ApiServer::ApiServer(const ServerOptions& options, const core::ServedModel& model, Engine& engine)

@@ -22,6 +22,7 @@ struct ServerOptions {
   std::optional<std::vector<std::string>> allowed_origins;  // by default, those on the browser's machine
   std::optional<std::vector<std::string>> allowed_hosts;
   core::CompletionLimits limits;
+  bool logs_requests = false;
   ModelOverrides overrides;
   std::optional<std::uint64_t> seed;  // makes the seeds of requests that have none
 

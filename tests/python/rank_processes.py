@@ -1,8 +1,11 @@
 """What the tests that watch, stop and kill ranks share."""
 
+import contextlib
 from pathlib import Path
 
+import psutil
 import tiny_models
+from serving import wait_until
 
 LONG_CONTEXT = 50_000
 
@@ -19,6 +22,21 @@ def ranks(server):
 def rank_pids(server):
     """By the name that errors use, such as "ffn rank 1"."""
     return {f"{rank['role']} rank {rank['index']}": rank["pid"] for rank in ranks(server)}
+
+
+@contextlib.contextmanager
+def stopped(server, name_prefix):
+    processes = [
+        psutil.Process(pid) for name, pid in rank_pids(server).items() if name.startswith(name_prefix)
+    ]
+    try:
+        for process in processes:
+            process.suspend()
+        wait_until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes), "ranks to stop")
+        yield
+    finally:
+        for process in processes:
+            process.resume()
 
 
 def start_long_request(server):

@@ -39,7 +39,9 @@ class Stream:
             for line in response:
                 if line.startswith(b"data: [DONE]"):
                     return
-                event = json.loads(line.removeprefix(b"data: ")) if line.strip() else {"choices": []}
+                if not line.strip() or line.startswith(b":"):
+                    continue
+                event = json.loads(line.removeprefix(b"data: "))
                 if "error" in event:
                     self.error = event["error"]["message"]
                     return

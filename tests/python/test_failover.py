@@ -217,8 +217,7 @@ def test_a_request_that_keeps_killing_ranks_fails_alone(serve, colocated):
                 pid = rank_pids(server)[name]
                 os.kill(pid, signal.SIGKILL)
                 await_successor(server, name, pid)
-            assert stream.finish().status == 500
-            assert "ranks kept dying" in stream.error
+            assert "ranks kept dying" in stream.finish().error
         assert complete(server, PROMPT, 8) == complete(colocated, PROMPT, 8)
 
 

@@ -9,6 +9,7 @@ import pytest
 import tiny_models
 from browser import Browser
 from prometheus_client.parser import text_string_to_metric_families
+from rank_processes import stopped
 from scraping import Metrics, scrape
 from serving import Server, wait_until
 
@@ -22,6 +23,7 @@ def server(build_dir, tmp_path_factory):
     folder = tiny_models.build("qwen3_moe", tmp_path_factory.mktemp("model"))
     shape = {"num_hidden_layers": LAYERS, "num_experts": EXPERTS, "hidden_size": 32, "mlp_only_layers": [1]}
     flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(shape), "--max-model-len", 128]
+    flags += ["--rank-timeout", 600]
     api_key = KEY.encode().decode("latin-1")  # urllib writes a header in Latin-1
     with Server(
         build_dir, folder, *flags, "--served-model-name", NAME, "--api-key", KEY, api_key=api_key
@@ -188,9 +190,53 @@ def test_the_page_shows_the_model_and_its_ranks(page, server):
         assert f"{rank['host']}pid {rank['pid']}," in row
 
 
+def test_the_page_draws_each_phase_of_a_request(page):
+    common = {"seconds": 42, "choices": 1, "ended_choices": 0, "prompt_tokens": 8192, "generated_tokens": 0}
+    requests = [
+        common | {"number": 3, "phase": "prefill", "done": 0.25, "seconds_left": 180},
+        common | {"number": 1, "phase": "decode", "done": 0.5, "seconds_left": 9.2, "choices": 4},
+        common | {"number": 4, "phase": "waiting", "done": 0, "seconds_left": None},
+    ]
+    # In one call, as the next poll draws the table again.
+    heading, rows, shares = page.evaluate(f"""{{
+        showRequests({json.dumps({"requests": requests, "open_requests": 20})});
+        const width = (node) => node?.getBoundingClientRect().width ?? 0;
+        const share = (bar) => Math.round(100 * width(bar.firstChild) / width(bar));
+        const all = (selector) => [...document.querySelectorAll(`#requests ${{selector}}`)];
+        [byId("open-requests").textContent, all("tr").map((row) => row.textContent), all(".bar").map(share)];
+    }}""")
+    assert heading == "20 open, of which 3 are shown"
+    assert rows[0] == "Reading the prompt#3, 42 s old25 %, 3 min left8,192 in0 out"
+    assert "0 of 4 choices done50 % of its limit, at most 9 s left" in rows[1]
+    assert rows[2].startswith("Waiting#4")
+    assert shares == [25, 50, 0]
+
+
+def test_the_page_lists_a_chat_that_waits_and_its_reply_outlives_the_comments(page, server):
+    with stopped(server, "attention"):
+        page.evaluate("""{
+            const original = fetch;
+            window.fetch = async (path, options) => {
+                const response = await original(path, options);
+                window.hasHead ||= Boolean(options.body);
+                return response;
+            };
+        }""")
+        page.enter("#message", "Hello")
+        page.await_text("#requests", "Waiting")
+        wait_until(lambda: page.evaluate("window.hasHead"), "the stream's head")
+        assert "Hello" not in json.dumps(server.get("/v1/status"))
+        assert page.texts(".assistant small") == ["…"]
+    page.await_text(".assistant small", "the first in")
+    page.await_text("#open-requests", "none open")
+    assert page.texts("#request-table") == []
+
+
 def test_the_page_maps_the_experts(page, server):
     complete(server, list(range(200, 300)))
     page.await_text("#balance", f"{LAYERS - 1} layers × {EXPERTS}; the busiest")
+    page.await_text("#open-requests", "none open")  # or the map would move
+    page.evaluate("byId('map').scrollIntoView()")
     box = page.evaluate("byId('map').getBoundingClientRect().toJSON()")
     page.send("Input.dispatchMouseEvent", type="mouseMoved", x=box["right"] - 1, y=box["bottom"] - 2)
     page.await_text("#pointed", f"Layer {LAYERS - 1}, expert {EXPERTS - 1}: ")

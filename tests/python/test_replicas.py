@@ -8,7 +8,6 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 import tiny_models
 from rank_processes import (
@@ -17,6 +16,7 @@ from rank_processes import (
     ranks,
     shared_memory_files,
     start_long_request,
+    stopped,
 )
 from scoring import complete
 from serving import Server, wait_until
@@ -57,21 +57,6 @@ def pool():
 
 def by_replica(server, count):
     return [rank[count] for rank in ranks(server) if rank["role"] == "attention"]
-
-
-@contextlib.contextmanager
-def stopped(server, name_prefix):
-    processes = [
-        psutil.Process(pid) for name, pid in rank_pids(server).items() if name.startswith(name_prefix)
-    ]
-    try:
-        for process in processes:
-            process.suspend()
-        wait_until(lambda: all(each.status() == psutil.STATUS_STOPPED for each in processes), "ranks to stop")
-        yield
-    finally:
-        for process in processes:
-            process.resume()
 
 
 def start(pool, server, length):

@@ -1,7 +1,10 @@
 """`cleave generate` and `cleave chat` print what the API would answer."""
 
+import os
+import select
 import subprocess
 
+import psutil
 import pytest
 import tiny_models
 from serving import DEADLINE_S, Server
@@ -55,6 +58,41 @@ def test_chat_outlives_a_full_context(build_dir, folder, reply_to):
     assert (status, output) == (0, (reply_to(question) + "\n") * 2), log
     assert "the message is too long" in log
     assert "forgot its oldest turn" in log
+
+
+def read_through(terminal, mark):
+    shown = b""
+    while mark not in shown:
+        assert select.select([terminal], [], [], DEADLINE_S)[0], shown
+        shown += os.read(terminal, 1)
+    return shown
+
+
+def test_a_terminal_shows_a_slow_prompt_until_its_reply(build_dir, folder, reply_to):
+    terminal, its_end = os.openpty()
+    command = [str(word) for word in (build_dir / "cleave", "chat", folder, *GREEDY, "--rank-timeout", 600)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=its_end) as chat:
+        try:
+            read_through(terminal, b"ready: ")
+            read_through(terminal, b"\n")
+            ranks = psutil.Process(chat.pid).children()
+            for rank in ranks:
+                rank.suspend()
+            chat.stdin.write(b"one\n/clear\n")
+            chat.stdin.flush()
+            bar = read_through(terminal, b"prompt tokens")
+            for rank in ranks:
+                rank.resume()
+            assert chat.communicate(timeout=DEADLINE_S)[0].decode() == reply_to("one") + "\n"
+            rest = read_through(terminal, b"[the conversation is cleared]")
+        finally:
+            chat.kill()
+            os.close(terminal)
+            os.close(its_end)
+    assert bar.startswith(b"\r[" + b" " * 20 + b"] 0% of ")
+    *drawn, blank, _ = (bar + rest).split(b"\r")
+    assert blank == b" " * max(map(len, drawn))
+    assert b"request=" not in rest
 
 
 @pytest.mark.parametrize("command", [["generate", "--prompt", "Hello"], ["chat"]], ids=lambda words: words[0])

@@ -10,6 +10,7 @@
 #include "server/core/api_error.hpp"
 #include "server/core/choice_decoder.hpp"
 #include "server/http/message.hpp"
+#include "server/monitor/request_log.hpp"
 
 // The seam between the core and an API. server/openai is an example of the other side.
 namespace cleave::core {
@@ -28,6 +29,7 @@ struct Call {
   std::optional<std::string> client;  // its key's digest, or "" on a server without keys, or else nothing
   std::shared_ptr<http::Responder> responder;
   const Dialect* dialect = nullptr;
+  monitor::LogEntry log_entry;  // of a request to generate
 };
 
 struct Usage {
@@ -45,7 +47,7 @@ class ReplyWriter {
 
   virtual ~ReplyWriter() = default;
 
-  /// Called at each update of any of the prompt's choices. All its scores come before their first delta.
+  /// Called at each output of any of the prompt's choices. All its scores come before their first delta.
   virtual void add_prompt_scores(int prompt, std::vector<ScoredToken> scores) = 0;
   /// Returns no events unless the reply is streamed.
   virtual Events add_delta(int choice, ChoiceDelta delta, const Usage& of_choice) = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,6 +19,7 @@ struct CompletionLimits {
   // For replies that are held until they are complete: one, and all together.
   std::int64_t reply_bytes = std::int64_t{256} << 20;
   std::int64_t all_reply_bytes = std::int64_t{1} << 30;
+  std::chrono::milliseconds stream_silence{5000};  // after which a stream gets a comment
 };
 
 /// How a request's API spells the fields that the core's errors are about. All are literals.
@@ -48,6 +50,7 @@ struct CompletionRequest {
   SamplingOptions sampling;
   std::optional<std::uint64_t> seed;
   std::optional<int> logprobs;
+  bool echo = false;           // the reply repeats the prompt
   bool scores_prompt = false;  // needs `logprobs`
   TextOptions text;
   std::string grammar;

@@ -7,7 +7,8 @@
 
 #include "server/core/adapter.hpp"
 #include "server/core/completion_request.hpp"
-#include "server/monitor/request_meter.hpp"
+#include "server/core/workers.hpp"
+#include "server/monitor/monitor.hpp"
 
 namespace cleave::core {
 
@@ -15,8 +16,7 @@ namespace cleave::core {
 /// responses. Thread-safe.
 class Completions {
  public:
-  Completions(monitor::RequestMeter& meter, const CompletionLimits& limits);
-  ~Completions();
+  Completions(monitor::Monitor& monitor, const CompletionLimits& limits);
 
   const CompletionLimits& limits() const { return limits_; }
   /// Lets a request be refused before it is read.
@@ -33,25 +33,24 @@ class Completions {
 
  private:
   class Completion;
-  struct Threads;
   struct Share {
     int choices = 0;
     std::int64_t prompt_bytes = 0;
     std::int64_t reply_bytes = 0;
   };
 
-  void admit(const std::shared_ptr<Completion>& completion, const CompletionRequest& request);
+  void admit(const std::shared_ptr<Completion>& completion, const Share& share);
   /// If all replies together are then past their limit, it ends the largest.
   void set_reply_bytes(const std::shared_ptr<Completion>& completion, std::int64_t bytes);
-  /// Needs `mutex_` to be held.
   void remove(const std::shared_ptr<Completion>& completion);
+  void remove_locked(const std::shared_ptr<Completion>& completion);
 
-  monitor::RequestMeter& meter_;
+  monitor::Monitor& monitor_;
   CompletionLimits limits_;
   mutable std::mutex mutex_;
   std::unordered_map<std::shared_ptr<Completion>, Share> open_;
   Share total_;
-  std::unique_ptr<Threads> threads_;
+  Workers writers_;
 };
 
 }  // namespace cleave::core

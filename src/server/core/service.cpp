@@ -6,12 +6,13 @@
 
 namespace cleave::core {
 
-Service::Service(ServedModel model, Engine& engine, const CompletionLimits& limits, std::uint64_t seed)
+Service::Service(ServedModel model, Engine& engine, const CompletionLimits& limits, std::uint64_t seed,
+                 bool logs_requests)
     : model_(std::move(model)),
       engine_(engine),
       seeds_(seed),
-      monitor_(model_.name, /*can_chat=*/model_.tokenizer && model_.chat_encoder, engine),
-      completions_(monitor_.meter(), limits) {}
+      monitor_(model_.name, /*can_chat=*/model_.tokenizer && model_.chat_encoder, engine, logs_requests),
+      completions_(monitor_, limits) {}
 
 ApiError Service::not_ready() const {
   const std::string awaited = engine_.awaited();

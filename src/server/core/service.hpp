@@ -16,7 +16,8 @@ namespace cleave::core {
 class Service {
  public:
   /// `seed` makes the seeds of requests that have none.
-  Service(ServedModel model, Engine& engine, const CompletionLimits& limits, std::uint64_t seed);
+  Service(ServedModel model, Engine& engine, const CompletionLimits& limits, std::uint64_t seed,
+          bool logs_requests);
 
   const ServedModel& model() const { return model_; }
   const Engine& engine() const { return engine_; }

@@ -18,11 +18,12 @@ http::Response report(const char* content_type, const auto& write) try {
 
 }  // namespace
 
-Monitor::Monitor(std::string model_name, bool can_chat, Engine& engine)
+Monitor::Monitor(std::string model_name, bool can_chat, Engine& engine, bool logs_requests)
     : model_name_(std::move(model_name)),
       can_chat_(can_chat),
       engine_(engine),
       meter_(engine),
+      log_(logs_requests),
       page_(status_page()),
       // Prometheus's rate() misses the first increase of a counter that did not exist before.
       refusals_{{400, 0}, {401, 0}, {403, 0}, {404, 0}, {503, 0}} {}
@@ -49,7 +50,8 @@ Snapshot Monitor::take_snapshot() const {
                     .awaited = engine_.awaited(),
                     .ranks = engine_.ranks(),
                     .stats = engine_.stats(),
-                    .requests = meter_.totals()};
+                    .requests = meter_.totals(),
+                    .open = meter_.open_completions()};
   const std::lock_guard lock(refusals_mutex_);
   snapshot.refusals = refusals_;
   return snapshot;

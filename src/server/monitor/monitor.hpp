@@ -8,6 +8,7 @@
 
 #include "base/timing.hpp"
 #include "server/http/message.hpp"
+#include "server/monitor/request_log.hpp"
 #include "server/monitor/request_meter.hpp"
 
 namespace cleave::monitor {
@@ -22,6 +23,7 @@ struct Snapshot {
   std::vector<RankStatus> ranks;
   EngineStats stats;
   RequestTotals requests;
+  OpenCompletions open;
   std::map<int, std::int64_t> refusals;  // by HTTP status
 
   /// The first rank of each replica, which alone knows of its requests and its cache.
@@ -36,12 +38,14 @@ struct Snapshot {
   }
 };
 
-/// What an operator sees: /metrics, the status page, and the figures behind that. Thread-safe.
+/// What an operator sees: /metrics, the status page, the figures behind that, and the log of requests.
+/// Thread-safe.
 class Monitor {
  public:
-  Monitor(std::string model_name, bool can_chat, Engine& engine);
+  Monitor(std::string model_name, bool can_chat, Engine& engine, bool logs_requests);
 
   RequestMeter& meter() { return meter_; }
+  RequestLog& log() { return log_; }
   /// For an HTTP request that never reached the engine.
   void count_refusal(int status);
 
@@ -56,6 +60,7 @@ class Monitor {
   bool can_chat_;
   const Engine& engine_;
   RequestMeter meter_;
+  RequestLog log_;
   http::Response page_;
   Clock::time_point started_ = Clock::now();
   mutable std::mutex refusals_mutex_;

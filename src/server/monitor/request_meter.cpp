@@ -1,11 +1,15 @@
 #include "server/monitor/request_meter.hpp"
 
+#include <algorithm>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
 #include <utility>
 
 #include <prometheus/histogram.h>
+
+#include "server/monitor/countdown.hpp"
 
 namespace cleave::monitor {
 namespace {
@@ -27,15 +31,32 @@ Buckets length_buckets() {
   return buckets;
 }
 
-double seconds(Clock::duration duration) { return std::chrono::duration<double>(duration).count(); }
-
 Outcome outcome_of(FinishReason finish) {
   if (finish == FinishReason::stop) return Outcome::stop;
   return finish == FinishReason::length ? Outcome::length : Outcome::error;
 }
 
+struct CompletionRecord {
+  OpenCompletion shown;
+  Clock::time_point submitted;
+  std::int64_t counted_prompt_tokens = 0;
+  std::int64_t max_tokens = 0;
+  std::int64_t settled_tokens = 0;  // of `max_tokens`: generated, or given up by a choice that has ended
+  Countdown countdown;
+
+  void advance(OpenCompletion::Phase phase, std::int64_t done, std::int64_t total, Clock::time_point now) {
+    if (shown.phase == OpenCompletion::Phase::decode && phase != shown.phase) return;
+    if (std::exchange(shown.phase, phase) != phase) countdown = {};
+    countdown.record(static_cast<double>(done) / total, now);
+  }
+};
+
 struct RequestRecord {
+  std::int64_t completion = 0;  // its number
   std::int64_t prompt_tokens = 0;
+  std::int64_t max_tokens = 0;
+  std::int64_t counted_prompt_tokens = 0;
+  std::int64_t counted_cached_tokens = 0;
   Clock::time_point submitted;
   Clock::time_point first_token;
   Clock::time_point last_token;
@@ -50,9 +71,19 @@ class RequestMeter::State {
  public:
   explicit State(std::function<Clock::time_point()> now) : now_(std::move(now)) {}
 
-  std::shared_ptr<RequestRecord> begin(const GenerationRequest& request) const {
-    return std::make_shared<RequestRecord>(
-        RequestRecord{.prompt_tokens = std::ssize(request.prompt), .submitted = now_()});
+  std::shared_ptr<RequestRecord> begin(std::int64_t number, const GenerationRequest& request) {
+    const RequestRecord entry{.completion = number,
+                              .prompt_tokens = std::ssize(request.prompt),
+                              .max_tokens = request.max_tokens,
+                              .submitted = now_()};
+    const std::lock_guard lock(mutex_);
+    CompletionRecord& completion = completions_[number];
+    completion.submitted = entry.submitted;
+    completion.max_tokens += entry.max_tokens;
+    completion.shown.number = number;
+    completion.shown.prompt_tokens += entry.prompt_tokens;
+    ++completion.shown.choices;
+    return std::make_shared<RequestRecord>(entry);
   }
 
   void set_id(const std::shared_ptr<RequestRecord>& entry, RequestId id) {
@@ -66,10 +97,8 @@ class RequestMeter::State {
     const std::lock_guard lock(mutex_);
     if (entry.has_ended) return;
     const bool is_past_prompt = !update.tokens.empty() || update.finish == FinishReason::length;
-    if (is_past_prompt && entry.generated_tokens == 0) {
-      counts_.prompt_tokens += entry.prompt_tokens;
-      counts_.cached_tokens += update.cached_tokens;
-    }
+    if (entry.generated_tokens == 0 && (is_past_prompt || update.prefilled_tokens))
+      record_prefill(entry, update.prefilled_tokens.value_or(entry.prompt_tokens), update.cached_tokens);
     if (!update.tokens.empty()) record_tokens(entry, std::ssize(update.tokens));
     if (update.finish != FinishReason::none) end(entry, outcome_of(update.finish));
   }
@@ -91,38 +120,85 @@ class RequestMeter::State {
     return totals;
   }
 
+  OpenCompletions open_completions() const {
+    using enum OpenCompletion::Phase;
+    const std::lock_guard lock(mutex_);
+    const Clock::time_point now = now_();
+    OpenCompletions open{.count = std::ssize(completions_)};
+    for (const auto phase : {prefill, decode, waiting}) {
+      for (const auto& [number, completion] : completions_) {
+        if (open.listed.size() == OpenCompletions::kMaxListed) return open;
+        if (completion.shown.phase != phase) continue;
+        OpenCompletion& shown = open.listed.emplace_back(completion.shown);
+        shown.seconds = seconds_in(now - completion.submitted);
+        shown.done = completion.countdown.done();
+        shown.seconds_left = completion.countdown.seconds_left(now);
+      }
+    }
+    return open;
+  }
+
  private:
+  // Cached tokens are spread over the prefill. Counted at once, they would show in the counters that need no
+  // key, and in the progress of another key's request.
+  void record_prefill(RequestRecord& entry, std::int64_t prefilled, std::int64_t cached) {
+    const std::int64_t computed = prefilled - cached;
+    const std::int64_t uncached = entry.prompt_tokens - cached;
+    const std::int64_t spread = computed < uncached ? cached * computed / uncached : cached;
+    const std::int64_t gain = computed + spread - entry.counted_prompt_tokens;
+    entry.counted_prompt_tokens += gain;
+    counts_.prompt_tokens += gain;
+    counts_.cached_tokens += spread - std::exchange(entry.counted_cached_tokens, spread);
+    CompletionRecord& completion = completions_.at(entry.completion);
+    completion.counted_prompt_tokens += gain;
+    completion.advance(OpenCompletion::Phase::prefill, completion.counted_prompt_tokens,
+                       completion.shown.prompt_tokens, now_());
+  }
+
+  CompletionRecord& settle(const RequestRecord& entry, std::int64_t tokens) {
+    CompletionRecord& completion = completions_.at(entry.completion);
+    completion.settled_tokens += tokens;
+    if (entry.generated_tokens > 0)
+      completion.advance(OpenCompletion::Phase::decode, completion.settled_tokens, completion.max_tokens,
+                         now_());
+    return completion;
+  }
+
   void record_tokens(RequestRecord& entry, std::int64_t count) {
     const Clock::time_point now = now_();
     if (entry.generated_tokens == 0) {
       entry.first_token = now;
-      first_token_.Observe(seconds(now - entry.submitted));
+      first_token_.Observe(seconds_in(now - entry.submitted));
     } else {
-      for (std::int64_t i = 0; i < count; ++i) token_gap_.Observe(seconds(now - entry.last_token) / count);
+      for (std::int64_t i = 0; i < count; ++i) token_gap_.Observe(seconds_in(now - entry.last_token) / count);
     }
     entry.last_token = now;
     entry.generated_tokens += count;
     counts_.generated_tokens += count;
+    settle(entry, count).shown.generated_tokens += count;
   }
 
   void end(RequestRecord& entry, Outcome outcome) {
     entry.has_ended = true;
     ++counts_.ended[static_cast<int>(outcome)];
     if (outcome == Outcome::stop || outcome == Outcome::length) {
-      whole_.Observe(seconds(now_() - entry.submitted));
+      whole_.Observe(seconds_in(now_() - entry.submitted));
       prompt_length_.Observe(entry.prompt_tokens);
       reply_length_.Observe(entry.generated_tokens);
       if (entry.generated_tokens > 1) {
-        per_token_.Observe(seconds(entry.last_token - entry.first_token) / (entry.generated_tokens - 1));
+        per_token_.Observe(seconds_in(entry.last_token - entry.first_token) / (entry.generated_tokens - 1));
       }
     }
+    OpenCompletion& completion = settle(entry, entry.max_tokens - entry.generated_tokens).shown;
+    if (++completion.ended_choices == completion.choices) completions_.erase(entry.completion);
     if (entry.id) open_.erase(*entry.id);
   }
 
   std::function<Clock::time_point()> now_;
   mutable std::mutex mutex_;
   std::unordered_map<RequestId, std::shared_ptr<RequestRecord>> open_;
-  RequestTotals counts_;  // without its histograms, which follow
+  std::map<std::int64_t, CompletionRecord> completions_;  // by number
+  RequestTotals counts_;                                  // without its histograms, which follow
   prometheus::Histogram first_token_{latency_buckets()};
   prometheus::Histogram token_gap_{latency_buckets()};
   prometheus::Histogram whole_{latency_buckets()};
@@ -134,15 +210,19 @@ class RequestMeter::State {
 RequestMeter::RequestMeter(Engine& engine, std::function<Clock::time_point()> now)
     : engine_(engine), state_(std::make_shared<State>(std::move(now))) {}
 
-RequestId RequestMeter::submit(const GenerationRequest& request, Engine::Listener listener) {
-  const std::shared_ptr<RequestRecord> entry = state_->begin(request);
-  const RequestId id = engine_.submit(
-      request, [state = state_, entry, listener = std::move(listener)](GenerationUpdate update) {
-        state->record(*entry, update);
-        listener(std::move(update));
-      });
-  state_->set_id(entry, id);
-  return id;
+std::vector<RequestId> RequestMeter::submit(std::int64_t number, std::vector<Engine::Submission> choices) {
+  std::vector<std::shared_ptr<RequestRecord>> entries;
+  for (Engine::Submission& choice : choices) {
+    entries.push_back(state_->begin(number, choice.request));
+    choice.listener = [state = state_, entry = entries.back(),
+                       listener = std::move(choice.listener)](GenerationUpdate update) {
+      state->record(*entry, update);
+      listener(std::move(update));
+    };
+  }
+  std::vector<RequestId> ids = engine_.submit_batch(std::move(choices));
+  for (std::size_t i = 0; i < ids.size(); ++i) state_->set_id(entries[i], ids[i]);
+  return ids;
 }
 
 void RequestMeter::cancel(RequestId id, Outcome outcome) {
@@ -151,5 +231,7 @@ void RequestMeter::cancel(RequestId id, Outcome outcome) {
 }
 
 RequestTotals RequestMeter::totals() const { return state_->totals(); }
+
+OpenCompletions RequestMeter::open_completions() const { return state_->open_completions(); }
 
 }  // namespace cleave::monitor

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
+#include <vector>
 
 #include <prometheus/client_metric.h>
 
@@ -20,7 +22,7 @@ constexpr std::array<std::string_view, 4> kOutcomeNames = {"stop", "length", "ab
 struct RequestTotals {
   using Histogram = prometheus::ClientMetric::Histogram;
 
-  // A prompt counts once it has been computed.
+  // A prompt counts as it is computed.
   std::int64_t prompt_tokens = 0;
   std::int64_t cached_tokens = 0;
   std::int64_t generated_tokens = 0;
@@ -35,16 +37,40 @@ struct RequestTotals {
   Histogram reply_lengths;
 };
 
+/// A completion that waits or runs, with all its choices together.
+struct OpenCompletion {
+  enum class Phase { prefill, decode, waiting };  // in the order that they are listed
+
+  std::int64_t number = 0;
+  Phase phase = Phase::waiting;
+  double seconds = 0;  // since it was submitted
+  int choices = 0;
+  int ended_choices = 0;
+  std::int64_t prompt_tokens = 0;
+  std::int64_t generated_tokens = 0;
+  double done = 0;  // the share of its prompts, and then of the tokens that it may generate
+  std::optional<double> seconds_left;
+};
+
+struct OpenCompletions {
+  static constexpr std::size_t kMaxListed = 12;
+
+  std::int64_t count = 0;
+  std::vector<OpenCompletion> listed;  // by phase, and then the oldest first
+};
+
 /// Passes requests on to an engine, and counts and times them. Thread-safe.
 class RequestMeter {
  public:
   explicit RequestMeter(Engine& engine, std::function<Clock::time_point()> now = Clock::now);
 
-  RequestId submit(const GenerationRequest& request, Engine::Listener listener);
+  /// Submits the choices of one completion. Numbers rise with time.
+  std::vector<RequestId> submit(std::int64_t number, std::vector<Engine::Submission> choices);
   /// The engine knows nothing of stop strings, so a request that meets one is cancelled with `Outcome::stop`.
   void cancel(RequestId id, Outcome outcome = Outcome::abort);
 
   RequestTotals totals() const;
+  OpenCompletions open_completions() const;
 
  private:
   class State;

@@ -1,3 +1,5 @@
+#include <array>
+
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
@@ -45,6 +47,19 @@ OrderedJson rank_json(const RankStatus& rank) {
   return entry;
 }
 
+OrderedJson completion_json(const OpenCompletion& completion) {
+  constexpr std::array kPhaseNames = {"prefill", "decode", "waiting"};
+  return {{"number", completion.number},
+          {"phase", kPhaseNames[static_cast<int>(completion.phase)]},
+          {"seconds", completion.seconds},
+          {"choices", completion.choices},
+          {"ended_choices", completion.ended_choices},
+          {"prompt_tokens", completion.prompt_tokens},
+          {"generated_tokens", completion.generated_tokens},
+          {"done", completion.done},
+          {"seconds_left", completion.seconds_left ? OrderedJson(*completion.seconds_left) : OrderedJson()}};
+}
+
 }  // namespace
 
 std::string cluster_json(const Engine& engine) {
@@ -73,7 +88,10 @@ std::string status_json(const Snapshot& snapshot) {
                         {"replayed_requests", snapshot.stats.replayed_requests},
                         {"expert_load", snapshot.stats.expert_load},
                         {"ranks", OrderedJson::array()},
-                        {"replicas", OrderedJson::array()}};
+                        {"replicas", OrderedJson::array()},
+                        {"open_requests", snapshot.open.count},
+                        {"requests", OrderedJson::array()}};
+  for (const OpenCompletion& each : snapshot.open.listed) status["requests"].push_back(completion_json(each));
   for (const RankStatus& rank : snapshot.ranks) status["ranks"].push_back(rank_json(rank));
   for (const RankStatus* first : snapshot.replicas()) {
     status["replicas"].push_back({{"index", first->replica},

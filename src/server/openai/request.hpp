@@ -21,7 +21,6 @@ enum class Endpoint { text, chat };
 /// A request to either completions endpoint, with the options that only change how its reply is written.
 struct Request : core::CompletionRequest {
   Endpoint endpoint = Endpoint::text;
-  bool echo = false;
   bool include_usage = false;
   bool has_usage_in_every_chunk = false;
   bool return_token_ids = false;

@@ -58,7 +58,7 @@ class RecordingResponder : public http::Responder {
 
 std::string plain_reply(bool streams, GenerationUpdate update, const core::CompletionLimits& limits = {}) {
   FakeEngine engine;
-  core::Service service(ModelFolder().load(), engine, limits, /*seed=*/0);
+  core::Service service(ModelFolder().load(), engine, limits, /*seed=*/0, /*logs_requests=*/false);
   const auto responder = std::make_shared<RecordingResponder>();
   const core::Call call{.responder = responder, .dialect = &kPlainDialect};
   core::CompletionRequest request =

@@ -46,6 +46,7 @@ std::optional<std::string> Client::read_event() {
   expect(read_bytes(2) == "\r\n", "the end of a chunk");
   is_in_stream_ = !chunk.empty();
   if (chunk.empty()) return std::nullopt;
+  if (chunk.starts_with(':')) return read_event();
   expect(chunk.starts_with(kStart) && chunk.find('\n') == chunk.size() - 2 && chunk.ends_with('\n'),
          "one event");
   return chunk.substr(kStart.size(), chunk.size() - kStart.size() - 2);

@@ -28,12 +28,12 @@ class Client {
   std::string read_head() { return read_through("\r\n\r\n"); }
   /// The data of the next server-sent event, after the head if it is the first; nothing at the end.
   std::optional<std::string> read_event();
+  std::string read_through(std::string_view mark);
   std::string read_until_closed();
 
  private:
   bool receive();
   std::string read_bytes(std::size_t count);
-  std::string read_through(std::string_view mark);
 
   FileDescriptor socket_;
   std::string input_;

@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "base/error.hpp"
+#include "cli/prefill_bar.hpp"
 #include "server/fake_engine.hpp"
 #include "server/model_folder.hpp"
 
@@ -96,6 +97,26 @@ TEST_F(Terminal, DeepSeekV4ThinksAloudAndForgetsItsThoughts) {
   EXPECT_EQ(prompt(1),
             "<｜begin of sentence｜><｜User｜>one<｜Assistant｜></think>so<｜end of sentence｜>"
             "<｜User｜>two<｜Assistant｜><think>");
+}
+
+TEST_F(Terminal, OnlyASlowPromptHasABarAndTheReplyErasesIt) {
+  using namespace std::chrono_literals;
+  const auto shown = [&](bool is_terminal, Clock::duration half_time) {
+    err.buffer.str("");
+    const Clock::time_point start;
+    cli::PrefillBar bar(8000, is_terminal, start);
+    bar.record({.prefilled_tokens = 0}, start);
+    bar.record({.prefilled_tokens = 4000}, start + half_time);
+    bar.draw(start + half_time);
+    bar.record({.tokens = {{kHi}}}, start + 1h);
+    bar.draw(start + 1h);
+    return err.buffer.str();
+  };
+  const std::string line = "[##########          ] 50% of 8000 prompt tokens, 9 s left";
+  EXPECT_EQ(shown(true, 9s), '\r' + line + '\r' + std::string(line.size(), ' ') + '\r');
+  EXPECT_THAT(shown(true, 5min), HasSubstr("5 min left"));
+  EXPECT_EQ(shown(true, 900ms), "");
+  EXPECT_EQ(shown(false, 9s), "");
 }
 
 TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {

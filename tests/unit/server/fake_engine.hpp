@@ -103,6 +103,7 @@ class FakeEngine : public Engine {
 
   static void play(const std::vector<TokenId>& script, const GenerationRequest& request,
                    const Listener& listener) {
+    listener({.prefilled_tokens = 0});
     for (std::size_t i = 1; request.score_prompt && i < request.prompt.size(); ++i) {
       listener({.prompt = {score(request.prompt[i], request)}});
     }

@@ -69,14 +69,18 @@ function cell(main, detail, className = "") {
   return node;
 }
 
-function timeCell(busy, waiting) {
-  const part = (className, share) => {
+/** `shares` has the width of each part, by its class. */
+function bar(shares) {
+  const parts = Object.entries(shares).map(([className, share]) => {
     const node = element("i", className);
     node.style.width = `${100 * share}%`;
     return node;
-  };
-  const bar = element("div", "bar", part("busy", busy), part("waiting", waiting));
-  return cell(bar, `${percent(busy)} busy, ${percent(waiting)} waiting`);
+  });
+  return element("div", "bar", ...parts);
+}
+
+function timeCell(busy, waiting) {
+  return cell(bar({ busy, waiting }), `${percent(busy)} busy, ${percent(waiting)} waiting`);
 }
 
 function holdingsCell(rank, status) {

@@ -37,6 +37,7 @@ function show(now) {
   byId("uptime").textContent = `up ${duration(Math.ceil(now.uptime_seconds))}`;
   showHealth(now.ready ? "ready" : "not ready", !now.ready && now.awaited ? `waiting for ${now.awaited}` : "");
   showTiles(now, statuses[0]);
+  showRequests(now);
   showRanks(now, statuses[0]);
   showExperts(now, previous);
   showChat(now);
