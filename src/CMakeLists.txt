@@ -7,7 +7,7 @@ cleave_library(text/jinja cleave_base PkgConfig::utf8proc SUBFOLDERS builtins re
 cleave_library(text/reply cleave_base)
 cleave_library(text/chat cleave_jinja cleave_reply SUBFOLDERS dsv4)
 cleave_library(text/tokenizer cleave_base PkgConfig::pcre2 PkgConfig::utf8proc)
-cleave_library(text/grammar cleave_tokenizer SUBFOLDERS json_schema)
+cleave_library(text/grammar cleave_tokenizer Boost::headers SUBFOLDERS json_schema)
 cleave_library(transport cleave_base OpenSSL::SSL ${CMAKE_DL_LIBS} SUBFOLDERS ucx)
 target_include_directories(cleave_transport SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 

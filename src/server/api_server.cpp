@@ -17,6 +17,7 @@
 #include "server/core/workers.hpp"
 #include "server/http/server.hpp"
 #include "server/routes.hpp"
+#include "text/grammar/budget.hpp"
 
 namespace cleave::server {
 namespace {
@@ -102,6 +103,7 @@ class ApiServer::Dispatcher {
     const std::lock_guard lock(stopping_mutex_);
     if (stopping_ || route.work == HttpRoute::Work::quick) return run(route, call);
     const std::int64_t bytes = std::ssize(call.body);
+    call.must_be_quick = bytes <= core::Workers::kMaxSmallBytes;
     auto task = [this, &route, call = std::move(call)] { run(route, call); };
     if (route.work == HttpRoute::Work::report) return asio::post(reporter_, std::move(task));
     readers_.post(bytes, std::move(task));
@@ -112,6 +114,11 @@ class ApiServer::Dispatcher {
     try {
       if (stopping_) throw shutting_down();
       route.handler(service_, call);
+    } catch (const grammar::NotQuick&) {
+      core::Call slow = call;
+      slow.must_be_quick = false;
+      readers_.post(core::Workers::kMaxMediumBytes,
+                    [this, &route, slow = std::move(slow)] { run(route, slow); });
     } catch (const ApiError& error) {
       call.responder->send(refusal(call, error));
     } catch (const Error& error) {
@@ -137,7 +144,7 @@ class ApiServer::Dispatcher {
   Access access_;
   std::mutex stopping_mutex_;
   std::atomic<bool> stopping_ = false;
-  core::Workers readers_;  // apart from the writers of replies, as a small body can be slow to compile
+  core::Workers readers_;  // apart from the writers, so that no burst of requests delays a reply
   // The metrics of ten thousand experts are too slow for the I/O thread, and must not wait for the readers.
   asio::thread_pool reporter_{1};
   http::Server http_;  // last, as its thread uses all the rest

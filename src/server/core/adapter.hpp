@@ -30,6 +30,8 @@ struct Call {
   std::shared_ptr<http::Responder> responder;
   const Dialect* dialect = nullptr;
   monitor::LogEntry log_entry;  // of a request to generate
+  /// It is on a thread for small requests. A handler that throws grammar::NotQuick is called again elsewhere.
+  bool must_be_quick = false;
 };
 
 struct Usage {

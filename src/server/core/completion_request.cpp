@@ -75,7 +75,7 @@ void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::opti
                        .calls = tools.callable.empty() ? nullptr : model->template_capabilities.calls,
                        .ends_with_first_call = !tools.allows_several,
                        .calls_exclude_content = answer.has_value()};
-  grammar = reply_grammar(*model, text.reply_format, tools, answer);
+  grammar = reply_grammar(*model, text.reply_format, tools, answer, must_be_quick);
 }
 
 int CompletionRequest::max_tokens_after(const Prompt& prompt) const {

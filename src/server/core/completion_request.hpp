@@ -40,6 +40,7 @@ struct CompletionRequest {
   EngineLimits engine_limits;
   CompletionLimits limits;
   std::uint64_t default_seed = 0;
+  bool must_be_quick = false;  // as in Call
 
   // Set by the reader, where the client's request differs from the defaults.
   FieldNames names;

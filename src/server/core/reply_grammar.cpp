@@ -14,8 +14,8 @@ using grammar::Rule;
 class GrammarWriter {
  public:
   GrammarWriter(const tokenizer::Tokenizer& tokenizer, const reply::ReplyFormat& reply_format,
-                const ToolChoice& tools)
-      : builder_(tokenizer), shape_(reply_format), tools_(tools) {}
+                const ToolChoice& tools, bool must_be_quick)
+      : builder_(tokenizer, must_be_quick), shape_(reply_format), tools_(tools) {}
 
   std::string write(const std::optional<AnswerFormat>& answer) {
     return builder_.encode(builder_.sequence({reasoning(), body(answer)}));
@@ -122,12 +122,14 @@ void check_tool_name(std::string_view name, std::string_view param) {
 }
 
 std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& reply_format,
-                          const ToolChoice& tools, const std::optional<AnswerFormat>& answer) {
+                          const ToolChoice& tools, const std::optional<AnswerFormat>& answer,
+                          bool must_be_quick) {
   const bool constrains_calls = tools.is_required || tools.callable.size() < tools.declared.size() ||
                                 std::ranges::any_of(tools.callable, &Tool::is_strict);
   if (!answer && !constrains_calls) return {};
-  return blaming(answer ? answer->param : tools.param,
-                 [&] { return GrammarWriter(model.require_tokenizer(), reply_format, tools).write(answer); });
+  return blaming(answer ? answer->param : tools.param, [&] {
+    return GrammarWriter(model.require_tokenizer(), reply_format, tools, must_be_quick).write(answer);
+  });
 }
 
 }  // namespace cleave::core

@@ -40,8 +40,10 @@ struct AnswerFormat {
   std::vector<std::string> choices;
 };
 
-/// For GenerationRequest::grammar; empty if the reply is unconstrained. Its reasoning always is.
+/// For GenerationRequest::grammar; empty if the reply is unconstrained. Its reasoning always is. Throws
+/// grammar::NotQuick if it `must_be_quick` and is not.
 std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& reply_format,
-                          const ToolChoice& tools, const std::optional<AnswerFormat>& answer);
+                          const ToolChoice& tools, const std::optional<AnswerFormat>& answer,
+                          bool must_be_quick);
 
 }  // namespace cleave::core

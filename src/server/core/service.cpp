@@ -32,6 +32,7 @@ CompletionRequest Service::new_request(const Call& call, const FieldNames& names
   CompletionRequest request{.model = &model_,
                             .engine_limits = engine_limits,
                             .limits = limits(),
+                            .must_be_quick = call.must_be_quick,
                             .names = names,
                             .max_tokens = model_.max_new_tokens.value_or(kNoLimit),
                             .sampling = model_.sampling_defaults,

@@ -9,6 +9,7 @@ namespace cleave::grammar {
 namespace {
 
 constexpr std::int64_t kBuildUnits = 10'000'000;
+constexpr std::int64_t kQuickBuildUnits = 250'000;
 
 NodeId node_of(Rule rule) { return static_cast<NodeId>(rule); }
 
@@ -48,7 +49,11 @@ struct Builder::State {
   std::vector<bool> can_end;
 };
 
-Builder::Builder(tokenizer::Tokenizer tokenizer) : state_(std::make_unique<State>(std::move(tokenizer))) {}
+Builder::Builder(tokenizer::Tokenizer tokenizer, bool must_be_quick)
+    : state_(std::make_unique<State>(std::move(tokenizer))) {
+  if (must_be_quick) state_->budget.hurry(kQuickBuildUnits);
+}
+
 Builder::~Builder() = default;
 
 Rule Builder::text(std::string_view bytes) { return Rule{state_->graph.text(bytes)}; }

@@ -32,7 +32,8 @@ struct TagFormat {
 /// unsatisfiable throws an Error that begins with its `origin`; so does a grammar that grows too large.
 class Builder {
  public:
-  explicit Builder(tokenizer::Tokenizer tokenizer);
+  /// If it `must_be_quick`, it throws NotQuick after about ten milliseconds' work.
+  explicit Builder(tokenizer::Tokenizer tokenizer, bool must_be_quick = false);
   ~Builder();
 
   /// Matches these bytes, however they are split into ordinary (not special) tokens.

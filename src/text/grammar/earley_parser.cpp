@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <unordered_set>
+
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include "base/arithmetic.hpp"
 
@@ -93,7 +94,7 @@ bool EarleyParser::may_end(StateId state) const {
 /// Earley's predict and complete steps, repeated until only items that scan are left.
 StateId EarleyParser::closure(Items open) {
   Items scanning;
-  std::unordered_set<std::uint64_t> seen;
+  boost::unordered_flat_set<std::uint64_t> seen(open.size());
   // Rules are predicted in topological order, so that each is predicted once, with all its callers known.
   std::map<int, std::pair<NodeId, Items>> calls;
   for (bool began_earlier = true;; began_earlier = false) {

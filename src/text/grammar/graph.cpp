@@ -92,6 +92,7 @@ void extend_can_end(std::span<const Node> nodes, std::vector<bool>& can_end,
     int next;
   };
   std::vector<Waiter> waiters;
+  waiters.reserve(2 * added);
   std::vector<int> first_waiter(added, -1);
   std::vector<int> missing(added);
   std::vector<NodeId> found;

@@ -62,6 +62,7 @@ void Program::sort_topologically() {
   std::vector<int> predecessors(nodes_.size());
   for (const Node& node : nodes_) for_each_successor(node, [&](NodeId next) { ++predecessors[next]; });
   std::vector<NodeId> sorted;
+  sorted.reserve(nodes_.size());
   for (NodeId id = 0; id < std::ssize(nodes_); ++id) {
     if (predecessors[id] == 0) sorted.push_back(id);
   }

@@ -7,6 +7,8 @@
 
 #include "server/api_fixture.hpp"
 #include "server/core/workers.hpp"
+#include "server/openai/api.hpp"
+#include "text/grammar/budget.hpp"
 
 namespace cleave::server {
 namespace {
@@ -61,6 +63,23 @@ TEST_F(Waiting, TheStatusListsARequestWithoutItsTextOrCacheHits) {
   engine.emit(0, {.tokens = {{kHi}}, .finish = FinishReason::stop, .cached_tokens = 2});
   EXPECT_EQ(rest_of(client).size(), 1);
   EXPECT_EQ(whole("GET /v1/status")["requests"], Json::array());
+}
+
+TEST_F(Waiting, ASchemaThatIsSlowToCompileIsReadAgainAndLosesNothing) {
+  engine.max_model_len = 4096;
+  engine.set_script({kEos});
+  // A tool that is not strict would drop a pattern that cannot be compiled.
+  const std::string body = R"({"messages": [{"role": "user", "content": "x"}], "tool_choice": "required",
+      "tools": [{"function": {"name": "f", "parameters": {"properties": {"p": {"pattern": "a[ab]{13}$"}}}}}]})";
+  const auto read_quickly = [&] {
+    core::Service service(model, engine, {}, /*seed=*/0, /*logs_requests=*/false);
+    openai::complete_chat(service, {.body = body, .must_be_quick = true});
+  };
+  EXPECT_THROW(read_quickly(), grammar::NotQuick);
+  whole(kChat, body);
+  whole(kChat, body + std::string(Workers::kMaxSmallBytes, ' '));
+  EXPECT_EQ(engine.request_count(), 2);
+  EXPECT_TRUE(engine.request(0).grammar == engine.request(1).grammar);
 }
 
 /// Has every thread for larger tasks blocked.
