@@ -158,14 +158,16 @@ bool Cluster::tick() {
 
 void Cluster::open(BatchQueue::Released requests) {
   if (!requests.empty() && queue_.held() > 0) wakeup_.signal();  // there may be more to release
-  for (auto& [id, submission] : requests) {
-    auto listener = [this, id = id, listener = std::move(submission.listener)](GenerationUpdate update) {
+  for (auto& released : requests) {
+    const RequestId id = released.first;
+    Submission& submission = released.second;
+    auto listener = [this, id, inner = std::move(submission.listener)](GenerationUpdate update) {
       if (update.finish != FinishReason::none) {
         const std::lock_guard lock(mutex_);
         queue_.remove(id);
         if (queue_.held() > 0) wakeup_.signal();
       }
-      listener(std::move(update));
+      inner(std::move(update));
     };
     loop_->coordinator().requests().open(id, std::move(submission.request), std::move(listener));
   }

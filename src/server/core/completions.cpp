@@ -38,7 +38,7 @@ ApiError Completions::queue_is_full() const {
           Fault::overloaded};
 }
 
-void Completions::start(const Call& call, std::shared_ptr<const CompletionRequest> request,
+void Completions::start(const Call& call, const std::shared_ptr<const CompletionRequest>& request,
                         std::unique_ptr<ReplyWriter> writer) {
   const auto completion = std::make_shared<Completion>(*this, call, request, std::move(writer));
   const Share share{request->choice_count(), prompt_bytes_of(*request)};

@@ -25,7 +25,7 @@ class Completions {
 
   /// Submits the request's choices, and answers as their tokens come. A client that leaves cancels them.
   /// Throws a 503 if there is no room for them now, and a 400 if there never will be.
-  void start(const Call& call, std::shared_ptr<const CompletionRequest> request,
+  void start(const Call& call, const std::shared_ptr<const CompletionRequest>& request,
              std::unique_ptr<ReplyWriter> writer);
   /// Passes on what the engine has already said, then ends every request with `error`. From then on the
   /// engine's listeners do nothing. No call to `start` may overlap or follow it.
