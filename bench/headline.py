@@ -3,51 +3,21 @@
 multiples of the rate that the colocated engine can just sustain."""
 
 import argparse
-import contextlib
 import json
 import re
 import shlex
-import socket
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from measuring import (
-    DUMMY,
-    INT8,
-    ROOT,
-    WITH_HUGE_PAGES,
-    Figures,
-    argument_parser,
-    machine_limits,
-    output_of,
-    print_table,
-)
-from random_gguf import SPECIAL_AND_BYTE_TOKENS, gguf_for
-from work import Shape
+from measuring import INT8, ROOT, Figures, argument_parser, output_of, print_table
+from servers import Engine, cleave, llama_server, serving
 
 COLOCATED = "Cleave, colocated"
 SLO_SHARE_OF_RUN = 1 / 15
-STARTUP_SECONDS = 600
-# llama-server answers 500 when a reply is not UTF-8, which a byte token of a random model is not.
-LLAMA_BODY = {
-    "cache_prompt": False,
-    "logit_bias": {str(token): -100 for token in range(SPECIAL_AND_BYTE_TOKENS)},
-}
-
-
-@dataclass
-class Engine:
-    name: str
-    command: Sequence[object]  # takes --port
-    client_flags: Sequence[object] = ()
 
 
 @dataclass
@@ -55,35 +25,6 @@ class Comparison:
     name: str
     length_scale: str
     engines: list[Engine]  # the first is held against the others
-
-
-def is_healthy(url: str) -> bool:
-    try:
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/health", timeout=10).close()
-    except OSError:
-        return False
-    return True
-
-
-@contextlib.contextmanager
-def serving(engine: Engine) -> Iterator[str]:
-    """Yields the server's address."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    url, command = f"http://127.0.0.1:{port}", [*map(str, engine.command), "--port", str(port)]
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            deadline = time.monotonic() + STARTUP_SECONDS
-            while not is_healthy(url):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise SystemExit(
-                        f"error: this did not start: {shlex.join(command)}\n{log.read()[-2000:]}"
-                    )
-                time.sleep(0.1)
-            yield url
-        finally:
-            server.terminate()
 
 
 @dataclass
@@ -100,7 +41,8 @@ class Client:
         if args.reports:
             stem = args.reports / re.sub(r"[^\w.]+", "-", title.lower())
             command += ["--save-json", f"{stem}.json", "--save-html", f"{stem}.html"]
-        report: dict[str, Any] = json.loads(output_of(*command, *engine.client_flags, *flags))
+        command += ["--extra-body", json.dumps(engine.extra_body)]
+        report: dict[str, Any] = json.loads(output_of(*command, *flags))
         rate, seconds = report["input_tokens_per_second"], report["duration_seconds"]
         print(f"{title}: {rate:.0f} tokens/s in {seconds:.0f} s", *report["failures"], file=sys.stderr)
         return report
@@ -173,24 +115,19 @@ def compare(args: argparse.Namespace, comparison: Comparison) -> None:
 
 
 def comparisons_of(args: argparse.Namespace) -> dict[str, Comparison]:
-    def cleave(name: str, model: Path, *flags: object) -> Engine:
-        shared = [*DUMMY, "--no-enable-prefix-caching", *flags, *shlex.split(args.cleave_flags)]
-        return Engine(name, [args.build / "cleave", "serve", model, *shared])
+    def ours(name: str, model: Path, *flags: object) -> Engine:
+        return cleave(name, args.build, model, "--no-enable-prefix-caching", *flags, *shlex.split(args.cleave_flags))
 
     qwen3 = [
-        cleave("Cleave, split", args.qwen3_model, *INT8),
-        cleave(COLOCATED, args.qwen3_model, *INT8, "--ffn-ranks", 0),
+        ours("Cleave, split", args.qwen3_model, *INT8),
+        ours(COLOCATED, args.qwen3_model, *INT8, "--ffn-ranks", 0),
     ]
     if args.llama_server:
-        gguf = gguf_for(args.build / "gguf", Shape.of(args.qwen3_model), "int8")
-        threads = int(machine_limits(args.build)["threads"])  # as many as Cleave takes
-        command = [*WITH_HUGE_PAGES, args.llama_server, "-m", gguf, "-t", threads, "--cache-ram", 0]
-        body = ["--extra-body", json.dumps(LLAMA_BODY)]
-        qwen3.append(Engine("llama-server", [*command, *shlex.split(args.llama_flags)], body))
+        qwen3.append(llama_server(args.llama_server, args.build, args.qwen3_model, args.llama_flags))
     replicas = ["--data-parallel-size", 2, "--stage-split", "token"]
     v4 = [
-        cleave("Cleave, two replicas", args.v4_model, *replicas),
-        cleave(COLOCATED, args.v4_model, "--ffn-ranks", 0),
+        ours("Cleave, two replicas", args.v4_model, *replicas),
+        ours(COLOCATED, args.v4_model, "--ffn-ranks", 0),
     ]
     return {"qwen3": Comparison("Qwen3", args.qwen3_scale, qwen3), "v4": Comparison("V4", args.v4_scale, v4)}
 

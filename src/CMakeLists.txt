@@ -24,7 +24,7 @@ cleave_library(exchange cleave_placement cleave_tensor cleave_transport)
 cleave_library(layers cleave_cache cleave_checkpoint)
 
 cleave_library(models cleave_layers cleave_placement)
-cleave_library(scheduler cleave_cache cleave_exchange)
+cleave_library(scheduler cleave_exchange cleave_layers)
 
 cleave_library(protocol cleave_engine cleave_layers cleave_scheduler Boost::headers)
 cleave_library(ranks cleave_models cleave_protocol cleave_sampling)

@@ -46,7 +46,7 @@ class Trial {
       std::ranges::generate(request.prompt, [&] { return any_token(random); });
       request.sampling.seed = random();
       engine.submit(request, [this, is_first = true](const GenerationUpdate& update) mutable {
-        on_update(update, std::exchange(is_first, false));
+        if (!update.prefilled_tokens) on_update(update, std::exchange(is_first, false));
       });
     }
   }

@@ -85,7 +85,7 @@ void OpenRequests::handle(int index, protocol::Updates updates) {
   Replica& replica = replicas_[index];
   replica.last_admitted = updates.last_admitted;
   if (updates.ends_step || updates.goes_idle || !updates.begun.empty()) replica.is_busy = !updates.goes_idle;
-  if (updates.ends_step) replica.ffn_losses.clear();
+  if (updates.ends_step && !updates.is_mid_step) replica.ffn_losses.clear();
   for (const Ticket ticket : updates.begun) {
     if (const auto id = replica.requests.find(ticket); id != replica.requests.end())
       requests_.at(id->second).has_begun = true;
@@ -99,6 +99,15 @@ void OpenRequests::handle(int index, protocol::Updates updates) {
 void OpenRequests::apply_update(RequestId id, GenerationUpdate update) {
   Request& request = requests_.at(id);
   protocol::check_update(update, request.request, request.progress, vocab_size_);
+  if (update.prefilled_tokens) {
+    // After a preemption or a failover the same tokens are computed again, which is no news.
+    if (update.prefilled_tokens <= request.prefilled_tokens || !request.progress.reply.empty()) return;
+    request.prefilled_tokens = update.prefilled_tokens;
+    request.cached_tokens = request.cached_tokens.value_or(update.cached_tokens);
+    return deliveries_.push_back(
+        {request.listener,
+         {.cached_tokens = *request.cached_tokens, .prefilled_tokens = update.prefilled_tokens}});
+  }
   request.progress.scored += static_cast<int>(update.prompt.size());
   for (const ScoredToken& token : update.tokens) request.progress.reply.push_back(token.id);
   if (!update.tokens.empty()) update_load(request, 0);
@@ -176,7 +185,8 @@ bool OpenRequests::has_ffn_ranks_to_itself(RequestId id) const {
          });
 }
 
-// A replica that has finished a step since a loss has got its rows through, so they were not the cause.
+// A replica that has finished all its steps since a loss has got its rows through, so they were not the
+// cause.
 bool OpenRequests::blame_for_ffn(protocol::RankId rank, const std::string& rank_name,
                                  std::vector<int>& to_restart) {
   bool has_failed = false;

@@ -73,6 +73,7 @@ class OpenRequests {
     GenerationRequest request;
     Progress progress;
     std::optional<int> cached_tokens;  // as first reported
+    std::optional<int> prefilled_tokens;
     double outage_mark = 0;
     Quarantine quarantine;
     // Of its current replica.
@@ -89,7 +90,7 @@ class OpenRequests {
     Ticket last_sent = 0;
     Ticket last_admitted = 0;
     bool is_busy = false;                        // even if only with cancelled requests
-    std::map<protocol::RankId, int> ffn_losses;  // since it last finished a step
+    std::map<protocol::RankId, int> ffn_losses;  // since it was last between steps
 
     bool may_be_busy() const { return is_busy || last_sent > last_admitted; }
   };

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "base/step_kind.hpp"
+
 namespace cleave::inline engine {
 
 /// A rank's counters and gauges, for the metrics.
@@ -47,6 +49,7 @@ struct Span {
   int rows = 0;
   std::int64_t start_microseconds = 0;  // on the rank's clock
   std::int64_t end_microseconds = 0;
+  StepKind step = StepKind::prefill;  // of an attention rank
 };
 
 }  // namespace cleave::inline engine

@@ -71,7 +71,7 @@ struct GenerationUpdate {
   int cached_tokens = 0;        // prompt tokens that hit the prefix cache; every update repeats it
   bool is_unavailable = false;  // the error is a lack of ranks, so a retry may succeed
   /// A prefill's progress, in an update of its own: the prompt's tokens that are cached or computed so far.
-  /// The first comes as the prefill begins, and each later one is larger. Any output means that all are.
+  /// The first comes as the prefill begins, and each later one is larger. A reply means that all are.
   std::optional<int> prefilled_tokens;
   std::vector<JobTime> jobs;  // of a rank that projects its speed, since the last update that had any
 };

@@ -54,7 +54,8 @@ bool ExpertClient::dispatch_send(Transfer& transfer) {
     }
   }
   // The lowest free slot, so that the memory of the others is touched only when it is needed.
-  for (int slot = 0; slot < transport::Channel::kSlots && transfer.sent_tokens < transfer.rows.rows; ++slot) {
+  const int last_slot = transfer.step == StepKind::prefill ? kLastSlot - 1 : kLastSlot;
+  for (int slot = 0; slot <= last_slot && transfer.sent_tokens < transfer.rows.rows; ++slot) {
     Chunk& chunk = chunks_[slot];
     if (chunk.transfer != nullptr) continue;
     chunk.transfer = &transfer;
@@ -64,7 +65,15 @@ bool ExpertClient::dispatch_send(Transfer& transfer) {
     transfer.sent_tokens += chunk.tokens;
     try_send(slot);
   }
-  return transfer.sent_tokens > sent_before;
+  // A transfer that is short of slots helps to free the last, whose own step may be waiting for it to pass.
+  const bool needs_slot = transfer.sent_tokens < transfer.rows.rows;
+  double cost = 0;
+  for (int slot = 0; slot <= last_slot && cost < transfer.unit_cost; ++slot) {
+    const Chunk& chunk = chunks_[slot];
+    if (chunk.awaits(kLocal) && (chunk.transfer == &transfer || (needs_slot && slot == kLastSlot)))
+      cost += run_local_experts(slot, transfer.unit_cost);
+  }
+  return transfer.sent_tokens > sent_before || cost > 0;
 }
 
 /// The unsent tokens in as few equal chunks as would fit even if one rank held every route.
@@ -104,7 +113,7 @@ bool ExpertClient::assign_destinations(Chunk& chunk) {
   chunk.items.resize(destinations_.size());
   for (int destination = 0; wire::Item & item : chunk.items) {
     const RouteTable::Share share = chunk.table.share(destination++);
-    item = {transfer.serial, transfer.layer, share.rows, share.routes, std::move(item.groups)};
+    item = {transfer.serial, transfer.layer, share.rows, share.routes, std::move(item.groups), transfer.step};
     item.groups.clear();
   }
   for (int expert = 0; const int routes : routes_to_expert_) {
@@ -118,47 +127,66 @@ bool ExpertClient::assign_destinations(Chunk& chunk) {
 void ExpertClient::send(int slot) {
   Chunk& chunk = chunks_[slot];
   std::vector<DispatchTarget> targets(chunk.items.size());
-  std::vector<wire::Outgoing> messages(chunk.items.size());
+  chunk.messages.resize(chunk.items.size());
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (!chunk.uses(rank)) continue;
     transport::Link& link = *destinations_.link(rank);
-    messages[rank] = wire::write_item(chunk.items[rank], format_, link.outbox(slot));
-    targets[rank] = {wire::on_device(messages[rank].body.rows, link), messages[rank].body.row_of_route};
+    const wire::Outgoing& message = chunk.messages[rank] =
+        wire::write_item(chunk.items[rank], format_, link.outbox(slot));
+    targets[rank] = {wire::on_device(message.body.rows, link), message.body.row_of_route};
   }
   const wire::Item& local = chunk.items[kLocal];
-  local_row_of_route_.resize(local.routes);
-  targets[kLocal] = {local_rows_.reshape(device_, local.rows, format_.cols, format_.item_dtype()),
-                     local_row_of_route_};
+  chunk.local_row_of_route.resize(local.routes);
+  chunk.local_results.reshape(device_, local.routes, format_.cols, format_.dtype);
+  chunk.local_routes_run = 0;
+  targets[kLocal] = {chunk.local_rows.reshape(device_, local.rows, format_.cols, format_.item_dtype()),
+                     chunk.local_row_of_route};
 
   device_.dispatch({chunk.transfer->rows.slice_rows(chunk.first_token, chunk.tokens), chunk.table, targets,
                     format_.hadamard});
-  const auto publish = [&](bool shares_cores) {
-    for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
-      if (chunk.uses(rank) && destinations_.shares_cores(rank) == shares_cores)
-        destinations_.link(rank)->publish_rows(slot, messages[rank].head_bytes, messages[rank].bytes);
-    }
-  };
   // Local experts overlap with ranks that have cores of their own. Two pools on the same cores would only
   // preempt each other, so there the cores are handed over afterwards.
-  publish(/*shares_cores=*/false);
-  run_local_experts(chunk);
-  if (local.routes < chunk.tokens * chunk.table.per_token()) device_.release_cores();
-  publish(/*shares_cores=*/true);
+  publish(slot, /*shares_cores=*/false);
+  if (local.routes > 0) return;
+  chunk.results[kLocal] = chunk.local_results;
+  publish(slot, /*shares_cores=*/true);
 }
 
-void ExpertClient::run_local_experts(Chunk& chunk) {
+void ExpertClient::publish(int slot, bool shares_cores) {
+  const Chunk& chunk = chunks_[slot];
+  if (shares_cores && chunk.items[kLocal].routes < chunk.tokens * chunk.table.per_token())
+    device_.release_cores();
+  for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
+    if (chunk.uses(rank) && destinations_.shares_cores(rank) == shares_cores)
+      destinations_.link(rank)->publish_rows(slot, chunk.messages[rank].head_bytes,
+                                             chunk.messages[rank].bytes);
+  }
+}
+
+/// Runs the chunk's next experts until they have cost `unit_cost`, and returns what they did cost.
+double ExpertClient::run_local_experts(int slot, double unit_cost) {
+  Chunk& chunk = chunks_[slot];
   const wire::Item& item = chunk.items[kLocal];
-  const Tensor results = chunk.local_results.reshape(device_, item.routes, format_.cols, format_.dtype);
+  int& first = chunk.local_routes_run;
   std::vector<ExpertGroup> groups;
-  groups.reserve(item.groups.size());
-  for (int first = 0; const auto& [expert, routes] : item.groups) {
-    groups.push_back({&local_.at(item.layer, expert), local_rows_,
-                      std::span(local_row_of_route_).subspan(first, routes),
-                      results.slice_rows(first, routes)});
-    first += routes;
+  double cost = 0;
+  for (int end = 0; const wire::Group& group : item.groups) {
+    const Expert& expert = local_.at(item.layer, group.expert);
+    const double parameters = 3.0 * expert.up->inputs * expert.up->outputs;
+    for (end += group.routes; first < end && cost < unit_cost;) {
+      const int routes = placement::routes_in_unit(parameters, end - first, unit_cost);
+      groups.push_back({&expert, chunk.local_rows, std::span(chunk.local_row_of_route).subspan(first, routes),
+                        chunk.local_results.slice_rows(first, routes)});
+      cost += placement::expert_cost(parameters, routes);
+      first += routes;
+    }
   }
   device_.experts(groups);
-  chunk.results[kLocal] = results;
+  if (first == item.routes) {
+    chunk.results[kLocal] = chunk.local_results;
+    publish(slot, /*shares_cores=*/true);
+  }
+  return cost;
 }
 
 bool ExpertClient::combine_recv() {

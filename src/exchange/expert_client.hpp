@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct Transfer {
   Tensor rows;
   const Routes* routes = nullptr;
   Tensor out;  // each token's weighted sum
+  StepKind step = StepKind::decode;
+  double unit_cost = std::numeric_limits<double>::infinity();  // multiply-adds of local experts at a time
 
   // Only ExpertClient writes these.
   int serial = 0;
@@ -33,6 +36,8 @@ struct Transfer {
 /// replies can be summed in place. A chunk sends one item to each holder (a rank that holds experts) that it
 /// has routes to, in the same slot number on every link. Other holders get nothing and owe nothing.
 ///
+/// A prefill leaves the last slot free, so that the steps which pass it do not wait for its replies.
+///
 /// A chunk that loses one of its holders is sent again, once the others have answered and so freed the slot.
 /// It waits for as long as one of its experts has no holder.
 class ExpertClient {
@@ -46,7 +51,7 @@ class ExpertClient {
 
   /// Leaves a transfer to the Device, if its routes are pending there and all its experts are local.
   bool run_on_device(const Transfer& transfer);
-  /// Sends as many chunks as there are free slots, and runs the local experts on them.
+  /// Sends as many chunks as there are free slots, and runs a unit of their local experts.
   bool dispatch_send(Transfer& transfer);
   /// Combines every chunk, of any transfer, whose replies are all in. A malformed reply cuts its link.
   bool combine_recv();
@@ -56,6 +61,7 @@ class ExpertClient {
 
  private:
   static constexpr int kLocal = Destinations::kLocal;
+  static constexpr int kLastSlot = transport::Channel::kSlots - 1;
 
   struct Chunk {
     Transfer* transfer = nullptr;  // null while the slot is free
@@ -68,7 +74,11 @@ class ExpertClient {
     // By destination.
     std::vector<wire::Item> items;
     std::vector<Tensor> results;
-    Scratch local_results;
+    std::vector<wire::Outgoing> messages;
+
+    Scratch local_rows, local_results;
+    std::vector<int> local_row_of_route;
+    int local_routes_run = 0;
 
     bool uses(int destination) const {
       return transfer != nullptr && destination < std::ssize(items) && items[destination].routes > 0;
@@ -81,7 +91,8 @@ class ExpertClient {
   bool try_send(int slot);
   bool assign_destinations(Chunk& chunk);
   void send(int slot);
-  void run_local_experts(Chunk& chunk);
+  void publish(int slot, bool shares_cores);
+  double run_local_experts(int slot, double unit_cost);
   void collect_replies(int destination, transport::Link& link);
   void drop(int destination);
   void combine(Chunk& chunk);
@@ -96,8 +107,6 @@ class ExpertClient {
   std::int64_t slot_bytes_ = 0;                       // of every link
   std::array<Chunk, transport::Channel::kSlots> chunks_;
   std::vector<int> routes_to_expert_;
-  Scratch local_rows_;
-  std::vector<int> local_row_of_route_;
   unsigned transfers_ = 0;
   std::int64_t failovers_ = 0;
 };

@@ -11,18 +11,26 @@ namespace {
 
 constexpr std::int32_t kItemMagic = 0x49564C43;   // "CLVI"
 constexpr std::int32_t kReplyMagic = 0x52564C43;  // "CLVR"
-constexpr std::int32_t kVersion = 1;
+constexpr std::int32_t kVersion = 2;
 
 struct Header {
   std::int32_t magic, version, dtype, cols;
-  std::int32_t transfer, layer, rows, groups, routes;
+  std::int32_t transfer, layer, rows, groups, routes, step;
 
   bool operator==(const Header&) const = default;
 };
 
 Header item_header(const Item& item, Format format) {
-  return {kItemMagic, kVersion,  static_cast<std::int32_t>(format.item_dtype()), format.cols, item.transfer,
-          item.layer, item.rows, static_cast<std::int32_t>(item.groups.size()),  item.routes};
+  return {kItemMagic,
+          kVersion,
+          static_cast<std::int32_t>(format.item_dtype()),
+          format.cols,
+          item.transfer,
+          item.layer,
+          item.rows,
+          static_cast<std::int32_t>(item.groups.size()),
+          item.routes,
+          static_cast<std::int32_t>(item.step)};
 }
 
 Header reply_header(const Item& item, Format format) {
@@ -124,11 +132,13 @@ Received read_item(std::span<std::byte> message, Format format) {
   if (header.routes < header.rows || header.groups < 1) {
     throw Error("an item has {} rows but {} routes in {} groups", header.rows, header.routes, header.groups);
   }
+  if (header.step < 0 || header.step >= std::ssize(kStepKinds))
+    throw Error("an item is of the unknown kind of step {}", header.step);
   const DispatchTarget body = body_of(header, message);
-  Received received{
-      {header.transfer, header.layer, header.rows, header.routes, std::vector<Group>(header.groups)},
-      {body.row_of_route.begin(), body.row_of_route.end()},
-      body.rows};
+  Received received{{header.transfer, header.layer, header.rows, header.routes,
+                     std::vector<Group>(header.groups), static_cast<StepKind>(header.step)},
+                    {body.row_of_route.begin(), body.row_of_route.end()},
+                    body.rows};
   const std::span groups(received.item.groups);
   std::memcpy(groups.data(), message.data() + Layout(header).groups, groups.size_bytes());
   check_routes(received.item, received.row_of_route);

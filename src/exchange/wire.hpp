@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/step_kind.hpp"
 #include "tensor/device.hpp"
 #include "transport/channel.hpp"
 
@@ -38,6 +39,7 @@ struct Item {
   int rows = 0;
   int routes = 0;
   std::vector<Group> groups;  // by rising expert
+  StepKind step = StepKind::decode;
 };
 
 /// A message in a slot, whose body its writer has still to fill.

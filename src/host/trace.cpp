@@ -9,7 +9,7 @@
 namespace cleave::host {
 namespace {
 
-constexpr int kWorkTrack = 0;                        // then one track for each micro-batch
+constexpr int kWorkTrack = 0;  // then one track for each micro-batch of each kind of step
 constexpr std::int64_t kMaxDriftMicroseconds = 100;  // between two clocks, in a heartbeat period
 
 // Perfetto keeps 0 for the idle process, and takes a thread's number to be unique among all processes.
@@ -44,7 +44,7 @@ void Trace::record(const control::RankSlot& slot, bool shares_our_clock, const p
   } else if (std::holds_alternative<protocol::Loaded>(report) ||
              std::holds_alternative<protocol::Ended>(report)) {
     clock_offsets_.erase(slot.id);
-    name_track(slot, kWorkTrack);
+    name_track(slot, kWorkTrack, "work");
     write_event(fmt::format(R"("ph":"i","s":"t","name":"{}","pid":{},"tid":{},"ts":{})",
                             std::holds_alternative<protocol::Loaded>(report) ? "loaded" : "lost",
                             process_of(slot), thread_of(slot, kWorkTrack),
@@ -59,13 +59,19 @@ void Trace::write(const control::RankSlot& slot, const Span& span, std::int64_t 
   constexpr std::array kNames = {"attention",        "dispatch", "combine",
                                  "with the experts", "experts",  "sampling"};
   if (span.kind == Span::Kind::experts && token_routed_layers_.contains(span.layer)) return;
-  const int track = span.kind == Span::Kind::away ? kWorkTrack + 1 + span.ubatch : kWorkTrack;
-  name_track(slot, track);
+  const char* step = kStepKindNames.at(static_cast<std::size_t>(span.step));
+  int track = kWorkTrack;
+  if (span.kind == Span::Kind::away) {
+    track += 1 + static_cast<int>(span.ubatch * kStepKinds.size()) + static_cast<int>(span.step);
+    name_track(slot, track, fmt::format("stage {} of a {}", span.ubatch, step));
+  }
+  name_track(slot, kWorkTrack, "work");
   std::string details;
   if (span.kind != Span::Kind::combine) details = fmt::format(R"("rows":{})", span.rows);
   if (span.kind != Span::Kind::combine && span.kind != Span::Kind::sampling) {
     details += fmt::format(R"(,"layer":{})", span.layer);
-    if (span.kind != Span::Kind::experts) details += fmt::format(R"(,"stage":{})", span.ubatch);
+    if (span.kind != Span::Kind::experts)
+      details += fmt::format(R"(,"stage":{},"step":"{}")", span.ubatch, step);
   }
   write_event(fmt::format(R"("ph":"X","name":"{}","pid":{},"tid":{},"ts":{},"dur":{},"args":{{{}}})",
                           kNames.at(static_cast<std::size_t>(span.kind)), process_of(slot),
@@ -73,15 +79,14 @@ void Trace::write(const control::RankSlot& slot, const Span& span, std::int64_t 
                           span.end_microseconds - span.start_microseconds, details));
 }
 
-void Trace::name_track(const control::RankSlot& slot, int track) {
+void Trace::name_track(const control::RankSlot& slot, int track, std::string_view name) {
   if (!named_tracks_.emplace(slot.id, track).second) return;
   if (track == kWorkTrack) {
     write_event(fmt::format(R"("ph":"M","name":"process_name","pid":{},"args":{{"name":"{} rank {}"}})",
                             process_of(slot), control::word_for(slot.role), slot.index));
   }
   write_event(fmt::format(R"("ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}})",
-                          process_of(slot), thread_of(slot, track),
-                          track == kWorkTrack ? "work" : fmt::format("stage {}", track - kWorkTrack - 1)));
+                          process_of(slot), thread_of(slot, track), name));
 }
 
 void Trace::write_event(std::string_view fields) { file_ << ",\n{" << fields << '}'; }

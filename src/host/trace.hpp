@@ -22,7 +22,7 @@ class Trace {
 
  private:
   void write(const control::RankSlot& slot, const Span& span, std::int64_t offset);
-  void name_track(const control::RankSlot& slot, int track);
+  void name_track(const control::RankSlot& slot, int track, std::string_view name);
   void write_event(std::string_view fields);
 
   std::string path_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <span>
@@ -56,6 +57,12 @@ struct KeyScan {
   int max_rows = 0;  // 0 is all
   int cols = 0;
   int multiply_adds = 0;  // for a row
+
+  /// How many the token before `end_position` reads.
+  int rows_before(int end_position) const {
+    const int all_rows = end_position / tokens_per_row;
+    return max_rows > 0 ? std::min(all_rows, max_rows) : all_rows;
+  }
 };
 
 /// What one layer's attention caches and costs on one tensor-parallel shard.

@@ -34,6 +34,24 @@ std::vector<Tensor> MicroBatch::cut_by_shard(Tensor all) const {
   return slices;
 }
 
+std::vector<SequenceSpan> MicroBatch::spans_of(int first_row, int count) const {
+  std::vector<SequenceSpan> spans;
+  for (const SequenceSpan& span : sequences) {
+    const int first = std::max(span.first_row, first_row);
+    const int end = std::min(span.first_row + span.tokens, first_row + count);
+    if (first >= end) continue;
+    spans.push_back(
+        {first, end - first, span.first_position + first - span.first_row, span.pages, span.state_slot});
+  }
+  return spans;
+}
+
+int MicroBatch::end_position_from(int first_row) const {
+  int end = 0;
+  for (const SequenceSpan& span : spans_of(first_row, rows())) end = std::max(end, span.end_position());
+  return end;
+}
+
 std::vector<SequenceSpan> MicroBatch::spans_before_outputs() const {
   std::vector<SequenceSpan> spans = sequences;
   for (std::size_t i = 0; i < spans.size(); ++i) spans[i].tokens -= output_counts[i];

@@ -23,9 +23,11 @@ struct MicroBatch {
   int shard = 0;
   std::vector<int> shard_starts;  // each shard's first row, and then the end
 
-  Scratch angles;    // [tokens, rotary columns]
-  Scratch gathered;  // [tokens, hidden]: `normed` of all shards
+  Scratch angles;     // [tokens, rotary columns]
+  Scratch gathered;   // [tokens, hidden]: `normed` of all shards
+  Scratch own_heads;  // [tokens, this shard's columns]: attention's results, before the shards swap them
   // Of this shard's tokens.
+  Scratch all_heads;        // [tokens, all columns]: the same, afterwards
   Scratch residual;         // [tokens, residual streams * hidden]
   Scratch normed;           // [tokens, hidden]: the input of attention, and then of the experts
   Scratch update;           // [tokens, hidden]: their output
@@ -49,6 +51,10 @@ struct MicroBatch {
               int outputs);
   /// After the last `append`: gives each shard an equal run of the tokens.
   void assign_to_shards(Shard own);
+  /// The parts of `sequences` that lie in these rows.
+  std::vector<SequenceSpan> spans_of(int first_row, int count) const;
+  /// The longest context among the rows from `first_row` on.
+  int end_position_from(int first_row) const;
   std::vector<SequenceSpan> spans_before_outputs() const;
   /// Drops the other tokens, between Residual::read and attention. The outputs stay with their shards.
   void keep_only_outputs(Device& device);

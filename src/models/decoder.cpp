@@ -85,7 +85,7 @@ class Decoder final : public Model {
     residual.read(context.device, ubatch);
   }
 
-  void attend(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
+  void begin_attention(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
     Device& device = context.device;
     const layers::Attention& attention = *layers_[index].attention;
     // In the last layer, a token whose logits are not wanted only has to reach the cache.
@@ -97,20 +97,24 @@ class Decoder final : public Model {
     }
     ubatch.update.reshape(device, ubatch.own_rows(), hidden_size_);
     if (ubatch.is_sharded())
-      context.own_heads.reshape(device, ubatch.rows(), attention.output().inputs / shards_);
-    for_each_block(
-        context, index, ubatch, ubatch.sequences, [&](const layers::AttentionInput& in, int first_row) {
-          const Tensor heads = attention.attend(in);
-          if (ubatch.is_sharded())
-            return device.copy(heads, context.own_heads.slice_rows(first_row, heads.rows));
-          device.linear(heads, attention.output(), ubatch.update.slice_rows(first_row, heads.rows));
-        });
+      ubatch.own_heads.reshape(device, ubatch.rows(), attention.output().inputs / shards_);
+  }
+
+  void attend(ModelContext& context, int index, layers::MicroBatch& ubatch, int first_row,
+              int rows) const override {
+    const layers::Attention& attention = *layers_[index].attention;
+    const auto attend_block = [&](const layers::AttentionInput& in, int row) {
+      const Tensor heads = attention.attend(in);
+      if (ubatch.is_sharded()) return in.device.copy(heads, ubatch.own_heads.slice_rows(row, heads.rows));
+      in.device.linear(heads, attention.output(), ubatch.update.slice_rows(row, heads.rows));
+    };
+    for_each_block(context, index, ubatch, ubatch.spans_of(first_row, rows), attend_block);
   }
 
   void route(ModelContext& context, int index, layers::MicroBatch& ubatch) const override {
     const Layer& layer = layers_[index];
     if (ubatch.is_sharded())
-      context.device.linear(context.all_heads, layer.attention->output(), ubatch.update);
+      context.device.linear(ubatch.all_heads, layer.attention->output(), ubatch.update);
     layer.to_attention.write(context.device, ubatch);
     layer.to_ffn.read(context.device, ubatch);
     if (layer.router) {

@@ -16,16 +16,13 @@ struct ModelContext {
   Device& device;
   cache::KvCache cache;
   layers::AttentionScratch scratch;
-  // Attention's results under tensor parallelism, before and after the shards swap them.
-  Scratch own_heads;               // [tokens, this shard's columns]
-  Scratch all_heads;               // [this shard's tokens, all columns]
   std::vector<float> host_angles;  // RoPE's, before their upload
 };
 
 /// All of a model but its FFNs. It never communicates; its caller moves rows between a layer's phases:
 ///
 ///   prepare, own tokens   then `ubatch.normed` of all shards into `ubatch.all_normed()`
-///   attend, all tokens    then `own_heads` of all shards into `all_heads`, if the micro-batch is sharded
+///   attend, all tokens    then `ubatch.own_heads` of all shards into `ubatch.all_heads`, if it is sharded
 ///   route, own tokens     then dispatch `ubatch.normed` to the experts, and combine into `ubatch.update`
 ///   merge, own tokens
 class Model {
@@ -36,7 +33,10 @@ class Model {
   /// Norms the residual stream for attention. The layer after the last stands for the head.
   virtual void prepare(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   /// In the last layer, this drops every token whose logits are not wanted.
-  virtual void attend(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
+  virtual void begin_attention(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
+  /// The rows must attend in order. Other micro-batches may use the context between two calls.
+  virtual void attend(ModelContext& context, int layer, layers::MicroBatch& ubatch, int first_row,
+                      int rows) const = 0;
   virtual void route(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   virtual void merge(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   /// For `out.rows` of the micro-batch's outputs, from `first_output` on. Only shard 0 has the head.

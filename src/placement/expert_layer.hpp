@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <vector>
 
@@ -7,6 +8,18 @@ namespace cleave::placement {
 
 /// Below this many rows, a matmul is bound by memory bandwidth: it takes as long as reading its weights.
 constexpr int kMemoryBoundRows = 12;
+
+/// The multiply-adds that take as long as an expert's matmuls.
+inline double expert_cost(double parameters, int routes) {
+  return parameters * std::max(routes, kMemoryBoundRows);
+}
+
+/// How many of an expert's routes run in one unit of work. Only one that would fill several units is cut, and
+/// never so finely that reading its weights again would matter.
+inline int routes_in_unit(double parameters, int routes, double unit_cost) {
+  return static_cast<int>(
+      std::min<double>(routes, std::max(unit_cost / parameters, 32.0 * kMemoryBoundRows)));
+}
 
 /// The shape of one layer's FFN. A dense MLP counts as a few experts that every token chooses.
 struct ExpertLayer {

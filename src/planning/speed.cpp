@@ -140,8 +140,7 @@ class MicroBatchTimer {
     double values = 0;
     double multiply_adds = 0;
     for (const layers::KeyScan& scan : model_.shape.costs.scans) {
-      const int all_rows = (step_.position + 1) / scan.tokens_per_row;
-      const double rows = scan.max_rows > 0 ? std::min(all_rows, scan.max_rows) : all_rows;
+      const double rows = scan.rows_before(step_.position + 1);
       values += sequences_ * rows * scan.cols;
       multiply_adds += tokens_ * rows * scan.multiply_adds;
     }

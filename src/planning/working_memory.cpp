@@ -16,6 +16,13 @@ int steps_kept(const Settings& settings, ExpertLoad load) {
   return settings.ubatches > 0 ? settings.ubatches : scheduler::kMaxChosenMicroBatches;
 }
 
+/// The steps that pass a prefill have micro-batches of their own, and take the slots that it leaves.
+int tokens_passing(const Settings& settings, int tokens, ExpertLoad load) {
+  if (load == ExpertLoad::even) return 0;
+  const scheduler::BatchLimits limits{settings.batch.sequences, tokens};
+  return limits.tokens_in(StepKind::decode) + limits.tokens_in(StepKind::short_prefill);
+}
+
 /// A transfer is cut into chunks that would fit a slot even if one rank held all their routes.
 double tokens_in_slots(const ExpertLayer& layer, exchange::wire::Format format, std::int64_t window_bytes) {
   const std::int64_t chunk_tokens =
@@ -43,9 +50,8 @@ double expert_scratch_floats(const ExpertLayer& layer, const HolderLoad& held, i
 double swapped_bytes(const Settings& settings, const ModelShape& shape, double own_tokens) {
   const int shards = settings.tensor_parallel_size;
   if (shards == 1) return 0;
-  const double own_of_ubatch = own_tokens / std::max(settings.ubatches, 1);
   const double gathered = own_tokens * shards * shape.hidden_size;
-  const double heads = 2.5 * own_of_ubatch * shape.head_cols;  // before the all-to-all, after it, and packed
+  const double heads = 2.5 * own_tokens * shape.head_cols;  // before the all-to-all, after it, and packed
   return (gathered + heads) * kFloatBytes +
          0.5 * (shards - 1) * static_cast<double>(ranks::peer_window_bytes(shape));
 }
@@ -63,7 +69,8 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
   const Settings& settings = options.settings;
   const exchange::wire::Format format = protocol::wire_format(settings.numerics, shape.hidden_size);
   const double own_tokens =
-      1.0 * ceil_div(tokens, settings.tensor_parallel_size) * steps_kept(settings, load);
+      1.0 * ceil_div(tokens + tokens_passing(settings, tokens, load), settings.tensor_parallel_size) *
+      steps_kept(settings, load);
 
   const HolderLoads loads = holder_loads(shape.layers, placement, load);
   for (int index = 0; index < placement.layers(); ++index) {

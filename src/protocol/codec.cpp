@@ -14,6 +14,7 @@ namespace {
 
 using Length = std::uint32_t;
 
+constexpr StepKind last_of(StepKind) { return StepKind::prefill; }
 constexpr Role last_of(Role) { return Role::ffn; }
 constexpr Transport last_of(Transport) { return Transport::nvshmem; }
 constexpr DType last_of(DType) { return DType::int8; }
@@ -171,12 +172,12 @@ Message decode(std::string_view bytes, const auto&... context) {
 std::string encode(const Command& command) { return encode_any(command); }
 std::string encode(const Report& report) { return encode_any(report); }
 std::string encode(const HostMessage& message) { return encode_any(message); }
-std::string encode(const StepPlan& plan) { return encode_any(plan); }
+std::string encode(const Turn& turn) { return encode_any(turn); }
 Command decode_command(std::string_view message) { return decode<Command>(message); }
 Report decode_report(std::string_view message) { return decode<Report>(message); }
 HostMessage decode_host_message(std::string_view message) { return decode<HostMessage>(message); }
-StepPlan decode_step_plan(std::string_view message, int vocab_size, const cache::CacheCapacity& cache) {
-  return decode<StepPlan>(message, vocab_size, cache);
+Turn decode_turn(std::string_view message, int vocab_size, const cache::CacheCapacity& cache) {
+  return decode<Turn>(message, vocab_size, cache);
 }
 
 }  // namespace cleave::protocol

@@ -71,6 +71,7 @@ void check_update(const GenerationUpdate& update, const GenerationRequest& reque
   require(replied + (goes_on ? 1 : 0) <= request.max_tokens, "number of tokens");
   require(update.cached_tokens >= 0 && update.cached_tokens <= std::ssize(request.prompt) + replied,
           "number of cached tokens");
+  require_between(update.prefilled_tokens.value_or(0), 0, std::ssize(request.prompt) - 1, "progress");
   for (const auto* tokens : {&update.prompt, &update.tokens}) {
     for (const ScoredToken& token : *tokens) {
       require_tokens({&token.id, 1}, vocab_size);
@@ -224,9 +225,8 @@ void check(const Command& command) { std::visit(kCheckKind, command); }
 void check(const Report& report) { std::visit(kCheckKind, report); }
 void check(const HostMessage& message) { std::visit(kCheckKind, message); }
 
-void check(const StepPlan& plan, int vocab_size, const cache::CacheCapacity& cache) {
-  require(!plan.ubatches.empty(), "step");
-  for (const std::vector<StepPlan::Chunk>& ubatch : plan.ubatches) {
+void check(const Turn& turn, int vocab_size, const cache::CacheCapacity& cache) {
+  for (const std::vector<StepPlan::Chunk>& ubatch : turn.plan.ubatches) {
     require(!ubatch.empty(), "micro-batch");
     for (const StepPlan::Chunk& chunk : ubatch) check_chunk(chunk, vocab_size, cache);
   }

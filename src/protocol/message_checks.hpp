@@ -1,7 +1,7 @@
 #pragma once
 
 #include "protocol/host_messages.hpp"
-#include "protocol/step_plan.hpp"
+#include "protocol/turn.hpp"
 
 // Validation of what a peer sends: the ranges of its fields. Each check throws an Error.
 namespace cleave::protocol {
@@ -10,7 +10,7 @@ namespace cleave::protocol {
 void check(const Command& command);
 void check(const Report& report);
 void check(const HostMessage& message);
-void check(const StepPlan& plan, int vocab_size, const cache::CacheCapacity& cache);
+void check(const Turn& turn, int vocab_size, const cache::CacheCapacity& cache);
 
 /// For a rank that is given a request.
 void check_request(const GenerationRequest& request, const Progress& progress, int vocab_size,

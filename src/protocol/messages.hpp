@@ -159,12 +159,14 @@ struct Status {
 };
 
 /// Sent after each step. It is also sent before a step in which requests begin, and when the rank goes idle,
-/// so that the front end knows which requests were running if the rank crashes.
+/// so that the front end knows which requests were running if the rank crashes. During a prefill it carries
+/// the prompts' progress.
 struct Updates {
   std::vector<std::pair<RequestId, GenerationUpdate>> requests;
   std::vector<RequestId> begun;
   RequestId last_admitted = 0;
   bool ends_step = false;
+  bool is_mid_step = false;  // one that the ended step has passed is still in flight
   bool goes_idle = false;
 };
 

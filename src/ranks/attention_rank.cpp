@@ -6,19 +6,10 @@
 #include "base/log.hpp"
 #include "protocol/message_checks.hpp"
 #include "ranks/follower_rank.hpp"
-#include "sampling/logit_row.hpp"
 
 namespace cleave::ranks {
-namespace {
 
-std::string describe_overflow(int position, DType dtype) {
-  return fmt::format("the model's activations became infinite or NaN by position {}; {}", position,
-                     dtype == DType::float16
-                         ? "they may have overflowed float16, so start with --dtype bfloat16"
-                         : "the weights may be damaged, so check or download them again");
-}
-
-}  // namespace
+using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
 
 AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                              const protocol::Assignment& assignment, RankIo io)
@@ -28,22 +19,31 @@ AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint&
       grammars_(std::move(settings_.token_bytes)),
       runner_(architecture, checkpoint, device, assignment, profiler()),
       scheduler_(settings_.batch, {runner_.cache_size().pages, runner_.shape().cache.page_tokens,
-                                   runner_.cache_size().state_slots, settings_.prefix_caching}) {}
+                                   runner_.cache_size().state_slots, settings_.prefix_caching}),
+      sampler_(device, settings_.numerics.dtype) {}
 
 bool AttentionRank::work() {
-  if (!runner_.is_running()) {
-    if (!is_busy_) device_.take_job_times();  // those of loading and idling
-    handle_commands();  // only between steps, so that no cancellation frees a page in use
-    const std::vector<ScheduledTokens> slices = schedule();
-    if (std::exchange(is_busy_, !slices.empty()) && slices.empty())
-      front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
-    if (slices.empty()) return runner_.advance();
-    report_begun(slices);
-    start(plan(slices));
+  wake_at_.reset();
+  if (runner_.is_in_turn()) return runner_.advance();
+  if (!is_busy_) {
+    device_.take_job_times();  // those of loading and idling
+    pacer_.reset(now());
   }
-  const bool advanced = runner_.advance();
-  if (!runner_.is_running()) finish_step();
-  return advanced;
+  handle_commands();
+  const std::optional<StepKind> kind = choose_step();
+  if (std::exchange(is_busy_, kind.has_value()) && !kind)
+    front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
+  if (!kind) return runner_.advance();
+  if (!runner_.is_running(*kind)) {
+    sample(*kind);
+    return true;
+  }
+  if (!runner_.is_in_turn() && runner_.is_ready(*kind)) {
+    report_progress(steps_[*kind], runner_.progress(*kind));
+    take_turn(*kind);
+  }
+  const bool has_begun_turn = runner_.is_in_turn();
+  return runner_.advance() || has_begun_turn;
 }
 
 void AttentionRank::report_metrics(protocol::Status& status) {
@@ -61,7 +61,13 @@ void AttentionRank::report_metrics(protocol::Status& status) {
 void AttentionRank::handle_commands() {
   for (protocol::Command& command : std::exchange(commands_, {})) {
     if (auto* submit = std::get_if<protocol::Submit>(&command)) admit(std::move(*submit));
-    if (const auto* cancel = std::get_if<protocol::Cancel>(&command)) remove(cancel->id);
+    const auto* cancel = std::get_if<protocol::Cancel>(&command);
+    if (cancel == nullptr || !requests_.contains(cancel->id)) continue;
+    if (scheduler_.is_in_flight(cancel->id)) {
+      commands_.emplace_back(*cancel);  // its pages are in use until its step ends
+    } else {
+      remove(cancel->id);
+    }
   }
 }
 
@@ -84,32 +90,53 @@ void AttentionRank::admit(protocol::Submit submit) {
 }
 
 void AttentionRank::remove(RequestId id) {
-  if (requests_.erase(id) > 0) scheduler_.remove(id);
+  requests_.erase(id);
+  scheduler_.remove(id);
   not_begun_.erase(id);
 }
 
-std::vector<AttentionRank::ScheduledTokens> AttentionRank::schedule() {
+/// The most urgent step that is in flight or can start. Decode waits until it is due, if prompts have work.
+std::optional<StepKind> AttentionRank::choose_step() {
+  const double time = now();
+  for (const StepKind kind : kStepKinds) {
+    if (!steps_[kind].slices.empty()) return kind;
+    if (kind == StepKind::decode && time < pacer_.due_at()) {
+      wake_at_ = pacer_.due_at();
+    } else if (try_start(kind)) {
+      return kind;
+    }
+  }
+  wake_at_.reset();
+  pacer_.reset(time);
+  return try_start(StepKind::decode) ? std::optional(StepKind::decode) : std::nullopt;
+}
+
+bool AttentionRank::try_start(StepKind kind) {
   const std::uint64_t preemptions_before = scheduler_.preemptions();
-  std::vector<ScheduledTokens> slices = scheduler_.schedule();
+  Step& step = steps_[kind] = {scheduler_.schedule(kind), now()};
   // Each time that the count doubles, so that a long shortage does not fill the log.
   if (std::bit_width(scheduler_.preemptions()) > std::bit_width(preemptions_before)) {
     log::warning("the KV cache is full, and preempts requests ({} so far); --kv-cache-memory makes it larger",
                  scheduler_.preemptions());
   }
-  return slices;
-}
+  if (step.slices.empty()) return false;
 
-void AttentionRank::report_begun(std::span<const ScheduledTokens> step) {
   protocol::Updates updates{.last_admitted = last_admitted_};
-  for (const ScheduledTokens& slice : step) {
+  for (const ScheduledTokens& slice : step.slices) {
+    RequestState& request = requests_.at(slice.id);
+    request.record_start(slice.first_position);
     if (not_begun_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
+    if (auto update = request.prefill_update(slice.first_position))
+      updates.requests.emplace_back(slice.id, *update);
   }
-  if (!updates.begun.empty()) front_end().send(std::move(updates));
+  if (!updates.begun.empty() || !updates.requests.empty()) front_end().send(std::move(updates));
+  take_turn(kind, plan(step));
+  return true;
 }
 
-protocol::StepPlan AttentionRank::plan(std::span<const ScheduledTokens> step) {
+protocol::StepPlan AttentionRank::plan(Step& step) {
   int tokens = 0;
-  for (const ScheduledTokens& slice : step) tokens += slice.tokens;
+  for (const ScheduledTokens& slice : step.slices) tokens += slice.tokens;
   const models::ModelShape& shape = runner_.shape();
   const scheduler::StepCosts costs{shape.layers, shape.attention_parameters, settings_.ffn_cores_per_core,
                                    settings_.shared_experts_on_ffn};
@@ -119,111 +146,74 @@ protocol::StepPlan AttentionRank::plan(std::span<const ScheduledTokens> step) {
   protocol::StepPlan plan;
   std::optional<RequestId> last_id;
   for (const std::vector<ScheduledTokens>& slices :
-       scheduler::split_step(step, wanted, settings_.ubatch_split)) {
+       scheduler::split_step(step.slices, wanted, settings_.ubatch_split)) {
     std::vector<protocol::StepPlan::Chunk>& ubatch = plan.ubatches.emplace_back();
     for (const auto& [id, first_position, count, blocks] : slices) {
-      RequestState& request = requests_.at(id);
-      request.record_start(first_position);
+      const RequestState& request = requests_.at(id);
       const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
       const std::span ids = request.tokens().subspan(first_position, count);
       ubatch.push_back({{ids.begin(), ids.end()}, first_position, outputs, *blocks});
       if (std::exchange(last_id, id) == id)
         ubatch.back().blocks.resumes_from.reset();  // an earlier micro-batch restores the snapshot
-      owner_of_output_.insert(owner_of_output_.end(), outputs, id);
+      step.owner_of_output.insert(step.owner_of_output.end(), outputs, id);
     }
   }
   return plan;
 }
 
-void AttentionRank::start(protocol::StepPlan plan) {
+void AttentionRank::take_turn(StepKind kind, protocol::StepPlan plan) {
+  const bool has_streams = kind == StepKind::decode || scheduler_.decoding() > 0;
+  protocol::Turn turn{std::move(plan), kind, /*is_brief=*/has_streams};
   if (exchange::PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
-    const std::string message = encode(plan);
-    plan_bytes_ = static_cast<int>(message.size());
-    plan_words_.assign(ceil_div(message.size(), sizeof(int)), 0);
-    message.copy(reinterpret_cast<char*>(plan_words_.data()), message.size());
-    peers.broadcast({&plan_bytes_, 1});
-    peers.broadcast(plan_words_);
+    const std::string message = encode(turn);
+    turn_bytes_ = static_cast<int>(message.size());
+    turn_words_.assign(ceil_div(message.size(), sizeof(int)), 0);
+    message.copy(reinterpret_cast<char*>(turn_words_.data()), message.size());
+    peers.broadcast({&turn_bytes_, 1});
+    peers.broadcast(turn_words_);
   }
-  runner_.start(std::move(plan));
+  runner_.begin(std::move(turn));
 }
 
-void AttentionRank::sample_outputs(MicroBatch& ubatch, std::span<const RequestId> owners,
-                                   protocol::Updates& updates) {
-  for (int first = 0; first < ubatch.rows(); first += kLogitRows) {
-    const int rows = std::min(kLogitRows, ubatch.rows() - first);
-    runner_.logits(ubatch, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
-    std::vector<int> first_rows;  // of each request, whose rows are consecutive
-    for (int row = 0; row < rows; ++row) {
-      const RequestId id = owners[first + row];
-      if (row == 0 || id != owners[first + row - 1]) first_rows.push_back(row);
-      if (updates.requests.empty() || updates.requests.back().first != id)
-        updates.requests.push_back({id, {}});
-    }
-    const RequestUpdates requests = std::span(updates.requests).last(first_rows.size());
-    first_rows.push_back(rows);
-    if (!sample_on_device(requests)) sample_on_host(requests, first_rows);
+/// All of a step's tokens reach the last layer together, so each layer counts as its share of them.
+void AttentionRank::report_progress(Step& step, double progress) {
+  constexpr int kMinTokens = 256;  // a smaller slice is over too soon to be worth the messages
+  if (std::exchange(step.reported_progress, progress) == progress) return;
+  protocol::Updates updates{.last_admitted = last_admitted_};
+  for (const auto& [id, first_position, tokens, blocks] : step.slices) {
+    if (tokens < kMinTokens) continue;
+    if (auto update = requests_.at(id).prefill_update(first_position + static_cast<int>(progress * tokens)))
+      updates.requests.emplace_back(id, *update);
   }
+  if (!updates.requests.empty()) front_end().send(std::move(updates));
 }
 
-/// A request with several rows is scoring its prompt, and so never gets as far as the Device.
-bool AttentionRank::sample_on_device(RequestUpdates requests) {
-  std::vector<SampleParams> samples;
-  for (const auto& [id, update] : requests) {
-    const std::optional<SampleParams> next = requests_.at(id).device_sample_params();
-    if (!next) return false;
-    samples.push_back(*next);
-  }
-  std::vector<TokenId> tokens(samples.size());
-  if (!device_.sample_tokens({logits_, samples, tokens})) return false;
-  for (int row = 0; auto& [id, update] : requests) {
-    if (const TokenId token = tokens[row++]; token == SampleArgs::kOverflow) {
-      fail_overflowed(id, update);
-    } else {
-      requests_.at(id).accept(token, update);
-    }
-  }
-  return true;
-}
-
-/// Each request is a task, with its penalties, its grammar's mask and its log-probabilities.
-void AttentionRank::sample_on_host(RequestUpdates requests, std::span<const int> first_rows) {
-  const std::size_t vocab_size = logits_.cols;
-  host_logits_.resize(logits_.rows * vocab_size);
-  device_.download(logits_, host_logits_);
-  device_.for_each("sampling", static_cast<int>(requests.size()), [&](int index) {
-    auto& [id, update] = requests[index];
-    for (int row = first_rows[index]; row < first_rows[index + 1]; ++row)
-      consume(id, std::span(host_logits_).subspan(row * vocab_size, vocab_size), update);
-  });
-}
-
-void AttentionRank::consume(RequestId id, std::span<const float> logits, GenerationUpdate& update) {
-  if (update.finish == FinishReason::error) return;  // at an earlier token of a scored prompt
-  if (sampling::are_finite(logits)) return requests_.at(id).consume(logits, update);
-  fail_overflowed(id, update);
-}
-
-void AttentionRank::fail_overflowed(RequestId id, GenerationUpdate& update) {
-  const RequestState& request = requests_.at(id);
-  update.finish = FinishReason::error;
-  update.error = describe_overflow(request.next_position(), settings_.numerics.dtype);
-  log::warning("failed a request of {} tokens: {}", request.tokens().size(), update.error);
-  const std::lock_guard lock(overflow_mutex_);
-  scheduler_.invalidate_pages(id);
-}
-
-void AttentionRank::finish_step() {
-  protocol::Updates updates{.last_admitted = last_admitted_, .ends_step = true};
+void AttentionRank::sample(StepKind kind) {
+  Step& step = steps_[kind];
   const std::int64_t start = profiler().now();
-  std::span<const RequestId> owners = owner_of_output_;
-  for (MicroBatch& ubatch : runner_.ubatches()) {
-    sample_outputs(ubatch, owners, updates);
-    owners = owners.subspan(ubatch.rows());
+  const std::span owners = std::span(step.owner_of_output).subspan(step.sampled_outputs);
+  for (int first = step.sampled_outputs; MicroBatch & ubatch : runner_.ubatches(kind)) {
+    if (const int rows = std::min(kLogitRows, ubatch.rows() - first); rows > 0) {
+      runner_.logits(ubatch, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
+      sampler_.sample(logits_, owners, requests_, step.updates);
+      profiler().record(
+          {.kind = Span::Kind::sampling, .rows = rows, .start_microseconds = start, .step = kind});
+      step.sampled_outputs += rows;
+      break;
+    }
+    first -= ubatch.rows();
   }
-  profiler().record({.kind = Span::Kind::sampling,
-                     .rows = static_cast<int>(owner_of_output_.size()),
-                     .start_microseconds = start});
-  owner_of_output_.clear();
+  if (step.sampled_outputs == std::ssize(step.owner_of_output)) finish(kind);
+}
+
+void AttentionRank::finish(StepKind kind) {
+  Step step = std::exchange(steps_[kind], {});
+  scheduler_.finish(kind);
+  if (kind == StepKind::decode) pacer_.record_step(step.started_at, now());
+  protocol::Updates updates{.requests = std::move(step.updates),
+                            .last_admitted = last_admitted_,
+                            .ends_step = true,
+                            .is_mid_step = runner_.is_running()};
 
   // Only where a benchmark's clock starts or stops, as sending them takes time too.
   const auto begins_or_ends_reply = [&](const auto& entry) {
@@ -233,6 +223,7 @@ void AttentionRank::finish_step() {
     updates.requests.front().second.jobs = device_.take_job_times();
 
   for (const auto& [id, update] : updates.requests) {
+    if (requests_.at(id).has_overflowed()) scheduler_.invalidate_pages(id);
     if (update.finish != FinishReason::none) {
       remove(id);
     } else if (!update.tokens.empty()) {

@@ -1,19 +1,22 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <set>
 #include <vector>
 
-#include "ranks/request_state.hpp"
+#include "ranks/batch_sampler.hpp"
 #include "ranks/step_runner.hpp"
+#include "scheduler/decode_pacer.hpp"
 #include "scheduler/scheduler.hpp"
 
 namespace cleave::ranks {
 
 /// The leader of a replica, and without tensor parallelism its only rank. It owns the requests and runs the
 /// engine loop: take commands, schedule a step, run the layers, sample.
+///
+/// A step of each kind may be in flight, and only the most urgent of them advances. A prefill does so in
+/// short turns, so the others run from the first layer to the last between two of them.
 class AttentionRank final : public Rank {
  public:
   /// Logits are computed for this many tokens at once, as all those of a scored prompt could take gigabytes.
@@ -22,14 +25,22 @@ class AttentionRank final : public Rank {
   AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                 const protocol::Assignment& assignment, RankIo io);
 
+  std::optional<double> wake_at() const override { return wake_at_; }
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
   bool is_mid_step() const override { return runner_.is_running(); }
   exchange::ResidentExperts* residents() override { return &runner_.residents(); }
   const cache::CacheManager& cache() const { return scheduler_.cache(); }
 
  private:
-  using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
-  using RequestUpdates = std::span<std::pair<RequestId, GenerationUpdate>>;
+  /// A step, from its scheduling until its outputs are sampled.
+  struct Step {
+    std::vector<scheduler::Scheduler::ScheduledTokens> slices;  // empty if there is no step
+    double started_at = 0;
+    double reported_progress = 0;
+    std::vector<RequestId> owner_of_output;  // the request of each row of logits
+    int sampled_outputs = 0;
+    RequestUpdates updates;
+  };
 
   bool work() override;
   void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) override {
@@ -40,37 +51,36 @@ class AttentionRank final : public Rank {
 
   void handle_commands();
   void admit(protocol::Submit submit);
-  std::vector<ScheduledTokens> schedule();
-  void report_begun(std::span<const ScheduledTokens> step);
-  protocol::StepPlan plan(std::span<const ScheduledTokens> step);
-  void start(protocol::StepPlan plan);
-  void sample_outputs(MicroBatch& ubatch, std::span<const RequestId> owners, protocol::Updates& updates);
-  /// Both sample from `logits_`. False if the host needs the whole rows.
-  bool sample_on_device(RequestUpdates requests);
-  void sample_on_host(RequestUpdates requests, std::span<const int> first_rows);
-  void fail_overflowed(RequestId id, GenerationUpdate& update);
-  void consume(RequestId id, std::span<const float> logits, GenerationUpdate& update);
-  void finish_step();
   void remove(RequestId id);
+
+  std::optional<StepKind> choose_step();
+  bool try_start(StepKind kind);
+  protocol::StepPlan plan(Step& step);
+  void take_turn(StepKind kind, protocol::StepPlan plan = {});
+  void report_progress(Step& step, double progress);
+  /// Samples the step's next outputs, and finishes it after the last.
+  void sample(StepKind kind);
+  void finish(StepKind kind);
 
   Device& device_;
   protocol::Settings settings_;
   grammar::GrammarCache grammars_;
   StepRunner runner_;
   scheduler::Scheduler scheduler_;
+  scheduler::DecodePacer pacer_;
+  BatchSampler sampler_;
 
   std::vector<protocol::Command> commands_;
-  std::map<RequestId, RequestState> requests_;
+  Requests requests_;
   std::set<RequestId> not_begun_;
   RequestId last_admitted_ = 0;
   bool is_busy_ = false;
-  std::vector<RequestId> owner_of_output_;  // the request of each row of logits
-  // The step's encoded plan, which must outlive its broadcast to the followers.
-  int plan_bytes_ = 0;
-  std::vector<int> plan_words_;
+  ByStepKind<Step> steps_;
+  std::optional<double> wake_at_;
+  // The encoded turn, which must outlive its broadcast to the followers.
+  int turn_bytes_ = 0;
+  std::vector<int> turn_words_;
   Scratch logits_;
-  std::vector<float> host_logits_;
-  std::mutex overflow_mutex_;  // lets sampling tasks tell the scheduler of an overflow
   std::uint64_t reported_preemptions_ = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "ranks/ffn_rank.hpp"
 
 #include <functional>
-#include <limits>
 #include <utility>
 
 namespace cleave::ranks {
@@ -16,8 +15,7 @@ FfnRank::FfnRank(const Architecture& architecture, const Checkpoint& checkpoint,
                std::bind_front(&Architecture::load_expert, &architecture,
                                layers::WeightLoader{checkpoint, device, config.numerics})),
       server_(placement_, partition, protocol::wire_format(config.numerics, shape_.hidden_size)),
-      unit_cost_(unit_cost),
-      queue_(unit_cost) {}
+      queue_(unit_cost, turn_size_of(shape_, 1, device).cost(/*is_brief=*/false)) {}
 
 bool FfnRank::work() {
   while (std::optional<exchange::ExpertServer::Work> work = server_.dispatch_recv()) {
@@ -26,8 +24,6 @@ bool FfnRank::work() {
   }
   if (queue_.empty()) return false;
 
-  // With one attention rank nobody else can be kept waiting, so an item runs whole.
-  queue_.set_unit_cost(server_.peers() > 1 ? unit_cost_ : std::numeric_limits<double>::infinity());
   const scheduler::ExpertQueue::Unit unit = queue_.take_unit();
   Span span{.kind = Span::Kind::experts, .start_microseconds = profiler().now()};
   std::vector<ExpertGroup> groups;

@@ -12,7 +12,7 @@ namespace cleave::ranks {
 /// it knows nothing of requests.
 class FfnRank final : public Rank {
  public:
-  /// `unit_cost` is the multiply-adds after which it looks for new items, if it has several peers.
+  /// `unit_cost` is the multiply-adds after which it looks for new items, while they keep coming.
   FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
           const protocol::ExpertConfig& config, int partition, double unit_cost, RankIo io);
 
@@ -27,7 +27,6 @@ class FfnRank final : public Rank {
   placement::Placement placement_;
   exchange::HeldExperts experts_;
   exchange::ExpertServer server_;
-  double unit_cost_;
   scheduler::ExpertQueue queue_;
   std::map<scheduler::ExpertQueue::ItemId, exchange::ExpertServer::Work> work_;
   scheduler::ExpertQueue::ItemId last_id_ = 0;

@@ -4,7 +4,7 @@
 
 namespace cleave::ranks {
 
-/// A tensor-parallel rank other than the leader. It knows nothing of requests, and runs the steps that it is
+/// A tensor-parallel rank other than the leader. It knows nothing of requests, and takes the turns that it is
 /// sent.
 class FollowerRank final : public Rank {
  public:
@@ -12,7 +12,7 @@ class FollowerRank final : public Rank {
                const protocol::Assignment& assignment, RankIo io)
       : Rank(io, device, architecture.shape().layers, assignment.placement),
         runner_(architecture, checkpoint, device, assignment, profiler()) {
-    receive_plan_size();
+    receive_turn_size();
   }
 
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
@@ -26,12 +26,12 @@ class FollowerRank final : public Rank {
   }
   void report_metrics(protocol::Status& status) override { runner_.report_metrics(status); }
 
-  void receive_plan_size();
+  void receive_turn_size();
 
   StepRunner runner_;
-  // A plan arrives as its size, and then its bytes, padded to whole words.
-  int plan_bytes_ = 0;
-  std::vector<int> plan_words_;
+  // A turn arrives as its size, and then its bytes, padded to whole words.
+  int turn_bytes_ = 0;
+  std::vector<int> turn_words_;
 };
 
 }  // namespace cleave::ranks

@@ -7,53 +7,72 @@
 #include "exchange/peer_group.hpp"
 #include "models/model.hpp"
 #include "ranks/profiler.hpp"
+#include "scheduler/turn_size.hpp"
 
 namespace cleave::ranks {
 
 using layers::MicroBatch;
 
 /// Runs a step's micro-batches through the layers. While one is with the experts, another runs attention.
+/// It does so in turns, between which other steps may run.
 ///
 /// With tensor parallelism, each rank has some of a micro-batch's tokens and some of the heads. An all-gather
 /// before attention gives it every token, and an all-to-all after it every head of its own tokens.
 class Pipeline {
  public:
-  Pipeline(const models::Model& model, int layers, models::ModelContext& context,
-           exchange::ExpertClient& experts, exchange::PeerGroup& peers, RankProfiler& profiler,
-           std::span<MicroBatch> ubatches);
+  /// What all the steps of a rank share.
+  struct Resources {
+    const models::Model& model;
+    int layers;
+    models::ModelContext& context;
+    exchange::ExpertClient& experts;
+    exchange::PeerGroup& peers;
+    RankProfiler& profiler;
+    const scheduler::TurnSize& turn_size;
+  };
+
+  Pipeline(Resources resources, StepKind kind, std::span<MicroBatch> ubatches);
 
   bool is_done() const;
-  /// Does whatever work is ready, and returns whether there was any.
-  bool advance();
+  /// The share of its layers that it has been through.
+  double progress() const;
+  /// Sends, runs local experts and merges, which needs no turn. Returns whether it did anything.
+  bool advance_transfers(bool is_brief);
+
+  /// Whether a turn would find work at once.
+  bool is_ready() { return next_to_attend() != nullptr; }
+  void begin_turn() { is_in_turn_ = true; }
+  bool is_in_turn() const { return is_in_turn_; }
+  /// Does whatever work of the turn is ready, and returns whether there was any.
+  bool advance_turn(bool is_brief);
 
  private:
-  enum class Phase { ready, gathering_tokens, gathering_heads, awaiting_combine };
+  enum class Phase { ready, gathering_tokens, attending, gathering_heads, awaiting_combine };
 
   struct Cursor {
     MicroBatch* ubatch = nullptr;
-    int layer = 0;  // `layers_` is the final norm, and one more means done
+    int layer = 0;  // `layers` is the final norm, and one more means done
     Phase phase = Phase::ready;
+    int attended_rows = 0;
     exchange::Transfer transfer;
     std::int64_t sent_at = 0;  // for the profiler
 
     int layers_attended() const { return phase == Phase::awaiting_combine ? layer + 1 : layer; }
   };
 
-  bool advance_transfers();
   Cursor* next_to_attend();
-  void run_phase(Cursor& cursor);
-  void dispatch(Cursor& cursor);
+  /// Returns whether the cursor may go on in this turn.
+  bool run_phase(Cursor& cursor, bool is_brief);
+  bool attend(Cursor& cursor, bool is_brief);
+  bool dispatch(Cursor& cursor, bool is_brief);
   void record(Span::Kind kind, const Cursor& cursor, std::int64_t start);
   void gather_tokens(MicroBatch& ubatch);
-  void gather_heads(const MicroBatch& ubatch);
+  void gather_heads(MicroBatch& ubatch);
 
-  const models::Model& model_;
-  int layers_;
-  models::ModelContext& context_;
-  exchange::ExpertClient& experts_;
-  exchange::PeerGroup& peers_;
-  RankProfiler& profiler_;
+  Resources rank_;
+  StepKind kind_;
   std::vector<Cursor> cursors_;
+  bool is_in_turn_ = false;
 };
 
 }  // namespace cleave::ranks

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "models/model.hpp"
 #include "protocol/messages.hpp"
 #include "ranks/profiler.hpp"
+#include "scheduler/turn_size.hpp"
 #include "transport/link.hpp"
 
 namespace cleave::ranks {
@@ -38,16 +40,26 @@ class Network {
 struct RankIo {
   FrontEnd& front_end;
   Network& network;
+  /// In seconds. It only shares the time between streams and prompts.
+  std::function<double()> clock = [] { return 1e-6 * static_cast<double>(clock_microseconds()); };
 };
 
+inline scheduler::TurnSize turn_size_of(const models::ModelShape& shape, int shards, const Device& device) {
+  return {shape.layers, shape.attention_parameters, shape.costs.scans, shards, device.block_rows()};
+}
+
 /// The base of all ranks: it opens and closes links as the front end says, reports those that break, and
-/// answers polls. A rank never waits and has no timeouts, so a test can run a whole cluster in one thread.
+/// answers polls. A rank never waits, and is given its clock, so a test can run a whole cluster in one
+/// thread.
 class Rank {
  public:
   virtual ~Rank() = default;
 
-  /// Does some work, or returns false if there is none until a command or a message arrives.
+  /// Does some work, or returns false if there is none until a command or a message arrives, or until
+  /// `wake_at`.
   bool step();
+  virtual std::optional<double> wake_at() const { return std::nullopt; }
+  double now() const { return io_.clock(); }
   const transport::Channels& channels() const { return channels_; }
   /// Only an attention rank has a cache.
   virtual protocol::CacheSize cache_size() const { return {}; }
@@ -58,7 +70,9 @@ class Rank {
  protected:
   Rank(RankIo io, Device& device, const std::vector<placement::ExpertLayer>& layers,
        const placement::Placement& placement)
-      : io_(io), link_device_(device), hash_routed_layers_(placement::layers_routed_by_token(layers)) {
+      : io_(std::move(io)),
+        link_device_(device),
+        hash_routed_layers_(placement::layers_routed_by_token(layers)) {
     placement.check_covers(layers);
   }
 

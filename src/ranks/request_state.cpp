@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "sampling/sampler.hpp"
 
 namespace cleave::ranks {
@@ -20,6 +21,11 @@ RequestState::RequestState(GenerationRequest request, const Progress& progress, 
       grammars_(grammars) {
   tokens_.insert(tokens_.end(), progress.reply.begin(), progress.reply.end());
   expect(!tokens_.empty() && std::ssize(tokens_) <= max_model_len, "a prompt that fits the context");
+}
+
+std::optional<GenerationUpdate> RequestState::prefill_update(int tokens) const {
+  if (reply_tokens() > 0 || tokens >= std::ssize(tokens_)) return std::nullopt;
+  return GenerationUpdate{.cached_tokens = cached_tokens_.value_or(0), .prefilled_tokens = tokens};
 }
 
 void RequestState::consume(std::span<const float> logits, GenerationUpdate& update) {
@@ -50,6 +56,16 @@ void RequestState::accept(TokenId token, GenerationUpdate& update) {
   append({token}, update);
   if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_)
     update.finish = FinishReason::length;
+}
+
+void RequestState::fail_overflowed(DType dtype, GenerationUpdate& update) {
+  has_overflowed_ = true;
+  update.finish = FinishReason::error;
+  update.error =
+      fmt::format("the model's activations became infinite or NaN by position {}; {}", next_position_,
+                  dtype == DType::float16 ? "they may have overflowed float16, so start with --dtype bfloat16"
+                                          : "the weights may be damaged, so check or download them again");
+  log::warning("failed a request of {} tokens: {}", tokens_.size(), update.error);
 }
 
 ScoredToken RequestState::scored(std::span<const float> logits, TokenId token) const {

@@ -27,11 +27,16 @@ class RequestState {
 
   /// A step begins at `position`. The request's first step shows how many tokens hit the prefix cache.
   void record_start(int position) { cached_tokens_ = cached_tokens_.value_or(position); }
+  /// Says that so many tokens are cached or computed, unless the prompt is over.
+  std::optional<GenerationUpdate> prefill_update(int tokens) const;
   /// Uses the logits at `next_position` to score a token of the prompt or to add one to the reply.
   void consume(std::span<const float> logits, GenerationUpdate& update);
   /// Set if the next logits are only to be sampled. A Device may then do that, and `accept` takes its token.
   std::optional<SampleParams> device_sample_params() const;
   void accept(TokenId token, GenerationUpdate& update);
+  /// The next logits are not finite.
+  void fail_overflowed(DType dtype, GenerationUpdate& update);
+  bool has_overflowed() const { return has_overflowed_; }
 
  private:
   void append(ScoredToken token, GenerationUpdate& update);
@@ -44,6 +49,7 @@ class RequestState {
   int next_position_;
   int max_length_;
   std::optional<int> cached_tokens_;
+  bool has_overflowed_ = false;
   grammar::GrammarCache* grammars_;
   std::unique_ptr<grammar::Matcher> matcher_;  // from the first sample on, so a queued request costs nothing
 };

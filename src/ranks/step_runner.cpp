@@ -1,6 +1,7 @@
 #include "ranks/step_runner.hpp"
 
 #include <functional>
+#include <ranges>
 
 #include "base/byte_size.hpp"
 #include "transport/shared_memory.hpp"
@@ -70,16 +71,21 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
                      assignment.settings.resident_slots),
       residents_(shape_.layers, assignment.settings.resident_slots, local_experts_),
       experts_(device, placement_, local_experts_,
-               protocol::wire_format(assignment.settings.numerics, shape_.hidden_size), &residents_) {
+               protocol::wire_format(assignment.settings.numerics, shape_.hidden_size), &residents_),
+      turn_size_(turn_size_of(shape_, peers_.shard().count, device)) {
   const protocol::Settings& settings = assignment.settings;
-  const int tokens = ceil_div(settings.batch.tokens, std::max(settings.ubatches, 1));
-  device.dry_run([&] { dry_run(std::min(tokens, cache_size_.max_model_len)); });
+  device.dry_run([&] {
+    for (const StepKind kind :
+         kStepKinds | std::views::reverse) {  // the largest first, to size shared scratch
+      const int tokens = ceil_div(settings.batch.tokens_in(kind), std::max(settings.ubatches, 1));
+      dry_run(steps_[kind].ubatches.emplace_back(), std::min(tokens, cache_size_.max_model_len));
+    }
+  });
 }
 
 /// Warm-up: runs the longest micro-batch that there can be, without the exchange.
-void StepRunner::dry_run(int tokens) {
+void StepRunner::dry_run(MicroBatch& ubatch, int tokens) {
   Device& device = context_.device;
-  MicroBatch& ubatch = ubatches_.emplace_back();
   const cache::SequenceBlocks blocks{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
   ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
   ubatch.assign_to_shards(peers_.shard());
@@ -87,9 +93,10 @@ void StepRunner::dry_run(int tokens) {
   for (int layer = 0; layer < placement_.layers(); ++layer) {
     model_->prepare(context_, layer, ubatch);
     if (ubatch.is_sharded()) ubatch.gathered.reshape(device, tokens, shape_.hidden_size);
-    model_->attend(context_, layer, ubatch);
+    model_->begin_attention(context_, layer, ubatch);
+    model_->attend(context_, layer, ubatch, 0, tokens);
     if (ubatch.is_sharded())
-      context_.all_heads.reshape(device, ubatch.own_rows(), context_.own_heads.cols * peers_.shard().count);
+      ubatch.all_heads.reshape(device, ubatch.own_rows(), ubatch.own_heads.cols * peers_.shard().count);
     model_->route(context_, layer, ubatch);
     experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
   }
@@ -108,30 +115,59 @@ void StepRunner::attach(const protocol::Connect& link_info, std::shared_ptr<tran
   peers_.connect(link_info.peer_shard, std::move(link));
 }
 
-void StepRunner::start(protocol::StepPlan plan) {
+std::optional<StepKind> StepRunner::most_urgent() const {
+  for (const StepKind kind : kStepKinds) {
+    if (is_running(kind)) return kind;
+  }
+  return std::nullopt;
+}
+
+Pipeline& StepRunner::pipeline_of(StepKind kind) {
+  std::optional<Pipeline>& pipeline = steps_[kind].pipeline;
+  if (!pipeline) throw Error("a turn came for a step that has not begun");
+  return *pipeline;
+}
+
+void StepRunner::begin(protocol::Turn turn) {
+  if (!turn.plan.ubatches.empty()) start(turn.kind, std::move(turn.plan));
+  pipeline_of(turn.kind).begin_turn();
+  is_brief_ = turn.is_brief;
+  turn_ = turn.kind;
+}
+
+void StepRunner::start(StepKind kind, protocol::StepPlan plan) {
+  if (is_running(kind)) throw Error("a step began before the last of its kind had ended");
   context_.device.finish();  // a step without outputs has not been waited for
-  plan_ = std::move(plan);
-  ubatches_.resize(std::max(ubatches_.size(), plan_.ubatches.size()));
-  for (std::size_t index = 0; index < plan_.ubatches.size(); ++index) {
-    MicroBatch& ubatch = ubatches_[index];
+  Step& step = steps_[kind];
+  step.plan = std::move(plan);
+  step.ubatches.resize(std::max(step.ubatches.size(), step.plan.ubatches.size()));
+  for (std::size_t index = 0; index < step.plan.ubatches.size(); ++index) {
+    MicroBatch& ubatch = step.ubatches[index];
     ubatch.clear();
-    for (const auto& [tokens, first_position, outputs, blocks] : plan_.ubatches[index]) {
+    for (const auto& [tokens, first_position, outputs, blocks] : step.plan.ubatches[index]) {
       if (blocks.resumes_from && blocks.state_slot)
         context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);
       ubatch.append(tokens, first_position, blocks, outputs);
     }
     ubatch.assign_to_shards(peers_.shard());
   }
-  pipeline_.emplace(*model_, placement_.layers(), context_, experts_, peers_, profiler_, ubatches());
+  step.pipeline.emplace(
+      Pipeline::Resources{*model_, placement_.layers(), context_, experts_, peers_, profiler_, turn_size_},
+      kind, ubatches(kind));
 }
 
 bool StepRunner::advance() {
-  if (!pipeline_) {
+  const std::optional<StepKind> kind = turn_ ? turn_ : most_urgent();
+  if (!kind) {
     experts_.combine_recv();  // no reply is due, but this releases lost links
     return peers_.advance();
   }
-  const bool progressed = pipeline_->advance();
-  if (pipeline_->is_done()) pipeline_.reset();
+  Pipeline& pipeline = pipeline_of(*kind);
+  bool progressed = pipeline.advance_transfers(is_brief_);
+  progressed |= peers_.advance();
+  if (turn_) progressed |= pipeline.advance_turn(is_brief_);
+  if (!pipeline.is_in_turn()) turn_.reset();
+  if (pipeline.is_done()) steps_[*kind].pipeline.reset();
   return progressed;
 }
 

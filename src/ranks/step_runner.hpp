@@ -4,13 +4,14 @@
 #include <optional>
 #include <vector>
 
-#include "protocol/step_plan.hpp"
+#include "protocol/turn.hpp"
 #include "ranks/pipeline.hpp"
 #include "ranks/rank.hpp"
 
 namespace cleave::ranks {
 
-/// An attention rank's model runner: it owns the weights and the KV cache, and runs one step on them.
+/// An attention rank's model runner: it owns the weights and the KV cache, and runs steps on them, up to one
+/// of each kind at a time.
 class StepRunner {
  public:
   StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
@@ -24,19 +25,38 @@ class StepRunner {
   /// Adds what it has counted since the last call.
   void report_metrics(protocol::Status& status);
 
-  bool is_running() const { return pipeline_.has_value(); }
-  void start(protocol::StepPlan plan);
-  /// Does whatever work is ready, and returns whether there was any.
+  bool is_running() const { return most_urgent().has_value(); }
+  bool is_running(StepKind kind) const { return steps_[kind].pipeline.has_value(); }
+  /// Whether a turn of a running step would find work at once.
+  bool is_ready(StepKind kind) { return pipeline_of(kind).is_ready(); }
+  /// The share of its layers that a running step has been through.
+  double progress(StepKind kind) { return pipeline_of(kind).progress(); }
+
+  void begin(protocol::Turn turn);
+  bool is_in_turn() const { return turn_.has_value(); }
+  /// Does whatever work is ready, and returns whether there was any. Between turns, that is the transfers of
+  /// the most urgent step.
   bool advance();
 
-  /// Of the last step, holding only their outputs.
-  std::span<MicroBatch> ubatches() { return std::span(ubatches_).first(plan_.ubatches.size()); }
+  /// Of the last step of that kind, holding only their outputs.
+  std::span<MicroBatch> ubatches(StepKind kind) {
+    return std::span(steps_[kind].ubatches).first(steps_[kind].plan.ubatches.size());
+  }
   void logits(MicroBatch& ubatch, int first_output, Tensor out) {
     model_->logits(context_, ubatch, first_output, out);
   }
 
  private:
-  void dry_run(int tokens);
+  struct Step {
+    protocol::StepPlan plan;
+    std::vector<MicroBatch> ubatches;  // the plan's come first; the rest keep their buffers for reuse
+    std::optional<Pipeline> pipeline;
+  };
+
+  void dry_run(MicroBatch& ubatch, int tokens);
+  void start(StepKind kind, protocol::StepPlan plan);
+  Pipeline& pipeline_of(StepKind kind);
+  std::optional<StepKind> most_urgent() const;
 
   exchange::PeerGroup peers_;
   RankProfiler& profiler_;
@@ -50,9 +70,10 @@ class StepRunner {
   exchange::ResidentExperts residents_;
   exchange::ExpertClient experts_;
 
-  protocol::StepPlan plan_;
-  std::vector<MicroBatch> ubatches_;  // the step's come first; the rest keep their buffers for reuse
-  std::optional<Pipeline> pipeline_;
+  scheduler::TurnSize turn_size_;
+  ByStepKind<Step> steps_;
+  std::optional<StepKind> turn_;
+  bool is_brief_ = false;  // as the last turn was
 };
 
 /// The window between two ranks of a replica.

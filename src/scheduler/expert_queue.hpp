@@ -18,7 +18,7 @@ class ExpertQueue {
  public:
   using ItemId = std::int64_t;
 
-  /// One item's routes to one expert.
+  /// One item's routes to one expert, or some of them if they would fill several units.
   struct Piece {
     ItemId item = 0;
     int expert = 0;
@@ -31,10 +31,9 @@ class ExpertQueue {
     std::vector<ItemId> finished;
   };
 
-  /// Costs count multiply-adds. A unit ends with the expert that brings it to `unit_cost`.
-  explicit ExpertQueue(double unit_cost) : unit_cost_(unit_cost) {}
-
-  void set_unit_cost(double unit_cost) { unit_cost_ = unit_cost; }
+  /// Costs count multiply-adds. A unit ends with the expert that brings it to its limit. Large units are more
+  /// efficient, so the limit grows from the least to the most while nothing comes that could have passed it.
+  ExpertQueue(double min_unit_cost, double max_unit_cost);
 
   bool empty() const { return items_.empty(); }
   /// `peer` tells the senders apart.
@@ -45,6 +44,7 @@ class ExpertQueue {
   struct Item {
     ItemId id = 0;
     const void* peer = nullptr;
+    StepKind step = StepKind::decode;
     int transfer = 0;
     int layer = 0;
     double expert_parameters = 0;
@@ -56,11 +56,14 @@ class ExpertQueue {
     double cost_of(const Piece& piece) const;
   };
 
-  bool is_oldest_of_peer(const Item& item) const;
+  bool is_oldest_of_step(const Item& item) const;
   Item& choose_lead();
   bool batches_with(const Item& item, const Item& lead) const;
 
-  double unit_cost_;
+  double min_unit_cost_, max_unit_cost_;
+  const void* last_peer_ = nullptr;
+  /// What has run since the last item of another peer, or of a more urgent step.
+  ByStepKind<double> calm_cost_;
   std::list<Item> items_;  // in order of arrival
 };
 

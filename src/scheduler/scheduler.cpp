@@ -1,7 +1,9 @@
 #include "scheduler/scheduler.hpp"
 
 #include <algorithm>
+#include <limits>
 
+#include "base/arithmetic.hpp"
 #include "base/error.hpp"
 
 namespace cleave::scheduler {
@@ -10,8 +12,18 @@ namespace {
 // A prompt's priority is the tokens that had run when it came, plus this many times its uncached tokens. On a
 // trace of real conversations, a larger factor lowers the median wait at a growing cost to the slowest.
 constexpr std::int64_t kPatiencePerToken = 8;
+// A short prefill reads the experts once more, which is worth it only to pass this many times its tokens.
+constexpr int kTokensPassedPerToken = 4;
+// With so many prompt tokens for each of its own, a decode step is slowed no more than by sharing its time.
+constexpr int kPromptTokensPerDecode = 3;
 
 }  // namespace
+
+int BatchLimits::tokens_in(StepKind kind) const {
+  if (kind == StepKind::prefill) return tokens;
+  if (kind == StepKind::short_prefill) return ceil_div(tokens, kTokensPassedPerToken);
+  return static_cast<int>(std::min<std::int64_t>(tokens, (1L + kPromptTokensPerDecode) * sequences));
+}
 
 std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
   const auto found = std::ranges::find(sequences_, id, &Sequence::id);
@@ -21,8 +33,8 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
 
 void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
   const auto tokens = static_cast<int>(prompt.tokens.size());
-  const std::int64_t priority =
-      tokens_run_ + kPatiencePerToken * (tokens - cache_.tokens_found(prompt.first(reusable)));
+  const int cached = cache_.tokens_found(prompt.first(reusable));
+  const std::int64_t priority = tokens_run_ + kPatiencePerToken * (tokens - cached);
   const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(),
                                   [&](const Sequence& other) { return other.priority <= priority; });
   sequences_.insert(ahead.base(), {id,
@@ -30,6 +42,7 @@ void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
                                    {prompt.tokens.begin(), prompt.tokens.end()},
                                    tokens,
                                    reusable,
+                                   cached,
                                    priority});
 }
 
@@ -37,46 +50,84 @@ int Scheduler::running() const {
   return static_cast<int>(std::ranges::count(sequences_, false, &Sequence::is_waiting));
 }
 
+int Scheduler::decoding() const {
+  return static_cast<int>(std::ranges::count_if(sequences_, &Sequence::is_decoding));
+}
+
 void Scheduler::extend(SequenceId id, TokenId token) { find(id)->tokens.push_back(token); }
 
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
-  publish(*sequence);
+  expect(!sequence->step, "a sequence that is not in flight");
   cache_.close(sequence->blocks);
   sequences_.erase(sequence);
 }
 
-void Scheduler::invalidate_pages(SequenceId id) {
-  Sequence& sequence = *find(id);
-  publish(sequence);
-  cache_.invalidate(sequence.blocks);
+Scheduler::PromptFilter Scheduler::prompts_for(StepKind kind) const {
+  // A few prompt tokens join the decode step, and share its reads of the weights.
+  const int room = std::min(kPromptTokensPerDecode * decoding(), limits_.tokens - decoding());
+  std::int64_t waiting = 0;
+  for (const Sequence& sequence : sequences_)
+    waiting += sequence.is_prefilling() ? sequence.tokens_left() : 0;
+  const int in_flight = tokens_in_flight_[StepKind::prefill];
+  const bool join_decode = waiting <= room && in_flight + tokens_in_flight_[StepKind::short_prefill] == 0;
+  if (join_decode != (kind == StepKind::decode)) return {};
+  if (join_decode) return {room, room};
+  if (kind == StepKind::prefill) return {std::numeric_limits<int>::max(), limits_.tokens};
+
+  // Short prompts pass the prefill in flight, or else a prompt that would be most of the next one.
+  const int budget = limits_.tokens_in(kind);
+  if (in_flight > 0) {
+    const auto last = std::ranges::find(sequences_.rbegin(), sequences_.rend(),
+                                        std::optional(StepKind::prefill), &Sequence::step);
+    return {in_flight / kTokensPassedPerToken, budget, &*last};
+  }
+  const auto first_long = std::ranges::find_if(
+      sequences_, [this](const Sequence& sequence) { return sequence.tokens_left() > limits_.tokens / 2; });
+  if (first_long == sequences_.end()) return {};
+  return {std::min(first_long->tokens_left(), limits_.tokens) / kTokensPassedPerToken, budget, &*first_long};
 }
 
-std::vector<Scheduler::ScheduledTokens> Scheduler::schedule() {
-  for (Sequence& sequence : sequences_) publish(sequence);
+std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
+  expect(tokens_in_flight_[kind] == 0, "one step of a kind at a time");
   bool admits = grow_running();
+  const PromptFilter prompts = prompts_for(kind);
   int free_sequences = limits_.sequences - running();
-  int decode_budget =
-      std::min(static_cast<int>(std::ranges::count_if(sequences_, &Sequence::is_decoding)), limits_.tokens);
-  int prefill_budget = limits_.tokens - decode_budget;
+  int decode_budget = kind == StepKind::decode ? std::min(decoding(), limits_.tokens) : 0;
+  int prefill_budget = prompts.budget;
 
   std::vector<ScheduledTokens> step;
   for (Sequence& sequence : sequences_) {
-    int& budget = sequence.is_decoding() ? decode_budget : prefill_budget;
+    if (&sequence == prompts.end) break;
+    const bool is_decoding = sequence.is_decoding();
+    if (!is_decoding && (!sequence.is_prefilling() || sequence.tokens_left() > prompts.max_tokens_left))
+      continue;
+    int& budget = is_decoding ? decode_budget : prefill_budget;
     if (sequence.is_waiting()) {
       // Admission takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
       admits = admits && budget > 0 && free_sequences-- > 0 &&
                cache_.open(sequence.blocks, sequence.prefix(), sequence.reusable);
       if (!admits) continue;
     }
-    const int tokens = std::min(sequence.length() - sequence.blocks.computed, budget);
-    if (tokens == 0) continue;
+    const int tokens = std::min(sequence.tokens_left(), budget);
+    if (tokens == 0 || !cache_.grow(sequence.blocks, sequence.length())) continue;
     step.push_back({sequence.id, sequence.blocks.computed, tokens, &sequence.blocks});
     cache_.advance(sequence.blocks, tokens, sequence.prompt_tokens);
+    sequence.step = kind;
     budget -= tokens;
-    tokens_run_ += tokens;
+    tokens_in_flight_[kind] += tokens;
   }
+  tokens_run_ += tokens_in_flight_[kind];
   return step;
+}
+
+void Scheduler::finish(StepKind kind) {
+  tokens_in_flight_[kind] = 0;
+  for (Sequence& sequence : sequences_) {
+    if (sequence.step != kind) continue;
+    sequence.step.reset();
+    cache_.publish(sequence.blocks, sequence.prefix(), sequence.prompt_tokens);
+  }
 }
 
 bool Scheduler::grow_running() {
@@ -85,7 +136,9 @@ bool Scheduler::grow_running() {
   for (Sequence& sequence : sequences_) {
     for (; !sequence.is_waiting() && !cache_.grow(sequence.blocks, sequence.length()); ++victim) {
       if (victim->is_waiting()) continue;
+      if (victim->step) return false;  // its pages are in use until its step ends
       victim->reusable = std::max(victim->reusable, victim->blocks.computed);
+      victim->cached_tokens = 0;
       cache_.close(victim->blocks);
       ++preemptions_;
     }

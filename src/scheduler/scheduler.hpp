@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/step_kind.hpp"
 #include "cache/cache_manager.hpp"
 
 namespace cleave::scheduler {
@@ -14,12 +16,16 @@ using SequenceId = std::int64_t;
 struct BatchLimits {
   int sequences = 0;
   int tokens = 0;
+
+  /// The most tokens in a step of that kind.
+  int tokens_in(StepKind kind) const;
 };
 
 /// Decides which tokens run in each step: continuous batching, chunked prefill and preemption. It touches no
-/// tensor. Decoding sequences get their token first. Prompts run in order of priority, so a short one may
-/// pass a long one that came not much earlier, but none starves. When pages run out, the sequences last in
-/// that order are preempted, and recomputed later.
+/// tensor. A step of each kind may be in flight at once, and a sequence is in at most one of them.
+///
+/// Prompts run in order of priority, so a short one may pass a long one that came not much earlier, but none
+/// starves. When pages run out, the sequences last in that order are preempted, and recomputed later.
 class Scheduler {
  public:
   /// Consecutive tokens of one sequence.
@@ -27,7 +33,7 @@ class Scheduler {
     SequenceId id = 0;
     int first_position = 0;
     int tokens = 0;
-    const cache::SequenceBlocks* blocks = nullptr;  // valid until the next call to the scheduler
+    const cache::SequenceBlocks* blocks = nullptr;  // valid until the step is finished
   };
 
   Scheduler(BatchLimits limits, cache::CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
@@ -35,18 +41,24 @@ class Scheduler {
   /// The first `reusable` tokens may come from the prefix cache. No sequence may outgrow the whole cache.
   void add(SequenceId id, cache::Prefix prompt, int reusable);
   void extend(SequenceId id, TokenId token);
-  /// Frees the sequence's pages, so it must not be in a step that is under way.
+  bool is_in_flight(SequenceId id) { return find(id)->step.has_value(); }
+  /// Frees the sequence's pages, so it must not be in flight.
   void remove(SequenceId id);
   /// After a step with a bad result: no later sequence gets any page that this one has read or written.
-  void invalidate_pages(SequenceId id);
+  void invalidate_pages(SequenceId id) { cache_.invalidate(find(id)->blocks); }
 
-  /// The next step, whose tokens count as computed from now on. Empty only if no token is waiting. Restore
-  /// state snapshots in the order of the slices: a later one may reuse the slot that an earlier one reads.
-  std::vector<ScheduledTokens> schedule();
+  /// The next step of a kind that has none in flight. With nothing in flight, some kind has a step whenever a
+  /// token is waiting. Restore state snapshots at once, and in the order of the slices: a later one may reuse
+  /// the slot that an earlier one reads.
+  std::vector<ScheduledTokens> schedule(StepKind kind);
+  /// The step has been through every layer, so others may share its pages.
+  void finish(StepKind kind);
 
   const cache::CacheManager& cache() const { return cache_; }
   /// How many sequences hold pages.
   int running() const;
+  /// How many are ready for a decode step.
+  int decoding() const;
   std::uint64_t preemptions() const { return preemptions_; }
 
  private:
@@ -56,25 +68,35 @@ class Scheduler {
     std::vector<TokenId> tokens;
     int prompt_tokens = 0;
     int reusable = 0;
+    int cached_tokens = 0;      // an estimate, while it waits
     std::int64_t priority = 0;  // lower runs first
     cache::SequenceBlocks blocks;
+    std::optional<StepKind> step;  // that it is in
 
     cache::Prefix prefix() const { return {cache_namespace, tokens}; }
     int length() const { return static_cast<int>(tokens.size()); }
     bool is_waiting() const { return blocks.pages.empty(); }
-    bool is_decoding() const { return !is_waiting() && length() - blocks.computed == 1; }
+    int tokens_left() const { return length() - (is_waiting() ? cached_tokens : blocks.computed); }
+    bool is_decoding() const { return !step && !is_waiting() && tokens_left() == 1; }
+    bool is_prefilling() const { return !step && tokens_left() > (is_waiting() ? 0 : 1); }
+  };
+
+  /// Which prompts a step may take.
+  struct PromptFilter {
+    int max_tokens_left = 0;        // of each
+    int budget = 0;                 // for all
+    const Sequence* end = nullptr;  // it takes only those ahead of this one, if there is one
   };
 
   std::list<Sequence>::iterator find(SequenceId id);
-  void publish(Sequence& sequence) {
-    cache_.publish(sequence.blocks, sequence.prefix(), sequence.prompt_tokens);
-  }
-  /// Gives each running sequence pages for all its tokens. False if it had to preempt.
+  /// Gives each running sequence pages for all its tokens. False if pages were short.
   bool grow_running();
+  PromptFilter prompts_for(StepKind kind) const;
 
   BatchLimits limits_;
   cache::CacheManager cache_;
   std::list<Sequence> sequences_;  // by `priority`
+  ByStepKind<int> tokens_in_flight_;
   std::int64_t tokens_run_ = 0;
   std::uint64_t preemptions_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "worker/front_end_link.hpp"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -71,8 +72,13 @@ std::optional<protocol::WeightsVerdict> FrontEndLink::take_verdict() {
   return std::exchange(verdict_, std::nullopt);
 }
 
-void FrontEndLink::wait(const transport::Channels& channels) {
-  if (waiter_.wait(channels, inbox_filled_.descriptor(), kMaxSleep)) inbox_filled_.clear();
+void FrontEndLink::wait(const ranks::Rank& rank) {
+  std::chrono::milliseconds timeout = kMaxSleep;
+  if (const std::optional<double> time = rank.wake_at()) {
+    const std::chrono::duration<double> left(*time - rank.now());
+    timeout = std::clamp(std::chrono::ceil<std::chrono::milliseconds>(left), {}, kMaxSleep);
+  }
+  if (waiter_.wait(rank.channels(), inbox_filled_.descriptor(), timeout)) inbox_filled_.clear();
 }
 
 void FrontEndLink::run_reader() {

@@ -26,8 +26,8 @@ class FrontEndLink final : public ranks::FrontEnd {
   std::optional<protocol::Command> receive() override;
   void send(const protocol::Report& report) override { link_.send(protocol::encode(report)); }
 
-  /// Sleeps until a command comes or a channel has an event, for a bounded time.
-  void wait(const transport::Channels& channels);
+  /// Sleeps until a command comes or one of the rank's channels has an event, and no longer than it asks.
+  void wait(const ranks::Rank& rank);
 
  private:
   void run_reader();

@@ -95,7 +95,7 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
     ExpertSwapper swapper(std::move(model), assignment.settings, *rank, *hardware.device, front_end);
     while (true) {
       const bool has_worked = rank->step();
-      if (!swapper.step() && !has_worked) front_end.wait(rank->channels());
+      if (!swapper.step() && !has_worked) front_end.wait(*rank);
     }
   } catch (const std::exception& error) {
     front_end.send(protocol::Failure{describe_failure(error)});

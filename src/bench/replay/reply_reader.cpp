@@ -93,7 +93,7 @@ void ReplyReader::read_line(std::string_view line, double now) {
   last_chunk_ = now;
   // Some servers give the finish a chunk of its own, and others a token without text.
   if (token_chunks_ > 0 && !finish.is_null() && member(choices[0], "text") == Json("")) return;
-  ++token_chunks_;
+  if (token_chunks_++ > 0) result_.gaps.push_back(static_cast<float>(now - result_.last_token));
   result_.last_token = now;
 }
 

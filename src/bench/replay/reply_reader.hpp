@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace cleave::replay {
 
@@ -16,6 +17,7 @@ struct Result {
   double first_token = 0;
   double last_token = 0;
   double ended = 0;
+  std::vector<float> gaps;  // between the chunks that had tokens
   // The server's counts, where it gives them.
   std::int64_t input_tokens = 0;
   std::int64_t output_tokens = 0;

@@ -114,7 +114,8 @@ std::string report_text(const Report& report) {
   text += fmt::format("\n{:<12}{:>11}{:>11}{:>11}{:>11}{:>11}{:>11}\n", "ms", "mean", "p50", "p90", "p95",
                       "p99", "max");
   return text + distribution_row("TTFT", summary.ttft) + distribution_row("TPOT", summary.tpot) +
-         distribution_row("End to end", summary.latency) + distribution_row("Send lag", summary.send_lag);
+         distribution_row("ITL", summary.itl) + distribution_row("End to end", summary.latency) +
+         distribution_row("Send lag", summary.send_lag);
 }
 
 std::string report_json(const Report& report) {
@@ -141,6 +142,7 @@ std::string report_json(const Report& report) {
        summary.completed > 0 ? OrderedJson(1.0 * summary.within_slo / summary.completed) : OrderedJson()},
       {"ttft_seconds", describe(summary.ttft)},
       {"tpot_seconds", describe(summary.tpot)},
+      {"itl_seconds", describe(summary.itl)},
       {"latency_seconds", describe(summary.latency)},
       {"send_lag_seconds", describe(summary.send_lag)},
       {"requests", OrderedJson::array()}};

@@ -42,6 +42,7 @@ Summary summarize(const std::vector<Result>& results, const Slo& slo) {
   Summary summary;
   std::vector<double> ttfts;
   std::vector<double> tpots;
+  std::vector<double> gaps;
   std::vector<double> latencies;
   std::vector<double> lags;
   for (const Result& result : results) {
@@ -58,6 +59,7 @@ Summary summarize(const std::vector<Result>& results, const Slo& slo) {
     summary.output_tokens += result.output_tokens;
     summary.cached_tokens += result.cached_tokens;
     ttfts.push_back(ttft_of(result));
+    gaps.insert(gaps.end(), result.gaps.begin(), result.gaps.end());
     latencies.push_back(result.ended - result.sent);
     const std::optional<double> tpot = tpot_of(result);
     if (tpot) tpots.push_back(*tpot);
@@ -67,6 +69,7 @@ Summary summarize(const std::vector<Result>& results, const Slo& slo) {
   if (summary.seconds >= kPeakSeconds) summary.peak_input_tokens_per_second = peak_rate(results);
   summary.ttft = distribution_of(std::move(ttfts));
   summary.tpot = distribution_of(std::move(tpots));
+  summary.itl = distribution_of(std::move(gaps));
   summary.latency = distribution_of(std::move(latencies));
   summary.send_lag = distribution_of(std::move(lags));
   return summary;

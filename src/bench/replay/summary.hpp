@@ -45,6 +45,7 @@ struct Summary {
   std::optional<double> peak_input_tokens_per_second;  // if the run lasted kPeakSeconds
   std::optional<Distribution> ttft;
   std::optional<Distribution> tpot;
+  std::optional<Distribution> itl;  // inter-token latency: every gap of every reply
   std::optional<Distribution> latency;
   std::optional<Distribution> send_lag;
 

@@ -10,7 +10,7 @@
 #include "placement/placement.hpp"
 #include "protocol/host_messages.hpp"
 #include "protocol/message_checks.hpp"
-#include "protocol/step_plan.hpp"
+#include "protocol/turn.hpp"
 #include "transport/socket_pair.hpp"
 
 namespace cleave::fuzz {
@@ -65,7 +65,7 @@ void check_item(std::span<std::byte> bytes, exchange::wire::Format format) {
 
 void read_plan(std::string_view bytes) {
   constexpr cache::CacheCapacity kCache{.pages = 4, .page_tokens = 2, .state_slots = 2};
-  for (const auto& ubatch : protocol::decode_step_plan(bytes, kVocabSize, kCache).ubatches) {
+  for (const auto& ubatch : protocol::decode_turn(bytes, kVocabSize, kCache).plan.ubatches) {
     for (const protocol::StepPlan::Chunk& chunk : ubatch) {
       const int last_page =
           chunk.blocks.pages.at((chunk.first_position + chunk.tokens.size() - 1) / kCache.page_tokens);
@@ -162,8 +162,8 @@ std::vector<Parts> seeds() {
   const protocol::HostFacts host{
       .name = "name", .instruction_sets = {"portable", "avx2"}, .numa_nodes = {{0, 2}}};
 
-  const std::string plan = encode(protocol::StepPlan{
-      {{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1, .snapshots = {{2, 1, 0}}}}}}});
+  const std::string plan = encode(
+      protocol::Turn{{{{{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1, .snapshots = {{2, 1, 0}}}}}}}});
 
   std::vector<Parts> all = {{plan, "plan"},
                             {written(exchange::wire::write_item, kPlain), "item"},

@@ -61,6 +61,36 @@ class Fixture {
   std::map<RequestId, std::vector<GenerationUpdate>> heard;
 };
 
+TEST(OpenRequests, ReportsAPrefillsProgressOnceEvenIfItIsComputedAgain) {
+  Fixture fixture(1);
+  fixture.open(0, 1000, 4);
+  const auto report = [&](int cached, int prefilled) {
+    const RequestId ticket = fixture.placed.at(0).submit.id;
+    fixture.requests.handle(
+        0, {{{ticket, {.cached_tokens = cached, .prefilled_tokens = prefilled}}}, {}, ticket});
+    fixture.assign_replicas();
+  };
+  for (const int tokens : {64, 500}) report(64, tokens);
+  fixture.kill_replica(0);
+  for (const int tokens : {0, 500, 700}) report(0, tokens);
+  std::vector<std::pair<int, int>> heard;
+  for (const GenerationUpdate& update : fixture.heard[0])
+    heard.emplace_back(update.cached_tokens, update.prefilled_tokens.value_or(-1));
+  EXPECT_EQ(heard, (std::vector<std::pair<int, int>>{{64, 64}, {64, 500}, {64, 700}}));
+  EXPECT_THROW(report(0, 1000), Error);
+}
+
+TEST(OpenRequests, DoesNotClearAPrefillThatKillsFfnRanksBecauseDecodeStepsPassIt) {
+  Fixture fixture(1);
+  fixture.open(0, 1000, 4);
+  std::vector<int> to_restart;
+  for (int loss = 0; loss < Quarantine::kLossesUntilIsolation; ++loss) {
+    fixture.requests.handle(0, {.ends_step = true, .is_mid_step = true});
+    fixture.requests.blame_for_ffn(0, "FFN rank 0", to_restart);
+  }
+  EXPECT_EQ(to_restart, std::vector{0});
+}
+
 TEST(OpenRequests, KeepsShortRequestsAwayFromTheReplicaWithALongOne) {
   Fixture fixture(2);
   EXPECT_EQ(fixture.open(0, 4096, 16), 0);

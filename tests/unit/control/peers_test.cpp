@@ -6,7 +6,7 @@
 
 #include "control/coordinator.hpp"
 #include "protocol/message_checks.hpp"
-#include "protocol/step_plan.hpp"
+#include "protocol/turn.hpp"
 
 namespace cleave::control {
 namespace {
@@ -114,8 +114,8 @@ TEST(StepPlan, CannotTakeAFollowerOutOfItsCache) {
   constexpr cache::CacheCapacity kCache{.pages = 4, .page_tokens = 2, .state_slots = 2};
   using Chunk = StepPlan::Chunk;
   const Chunk sound{{1, 2, 3}, 1, 1, {.pages = {0, 3}, .state_slot = 1}};
-  const std::string message = encode(StepPlan{{{sound}}});
-  EXPECT_EQ(encode(decode_step_plan(message, 4, kCache)), message);
+  const std::string message = encode(Turn{{{{sound}}}});
+  EXPECT_EQ(encode(decode_turn(message, 4, kCache)), message);
   for (const auto damage : std::initializer_list<void (*)(Chunk&)>{
            [](Chunk& each) { each.tokens.clear(); }, [](Chunk& each) { each.tokens[2] = 4; },
            [](Chunk& each) { each.first_position = 2; }, [](Chunk& each) { each.first_position = -1; },
@@ -127,11 +127,11 @@ TEST(StepPlan, CannotTakeAFollowerOutOfItsCache) {
            [](Chunk& each) { each.blocks.snapshots = {{2, 1, 2}}; }}) {
     Chunk chunk = sound;
     damage(chunk);
-    EXPECT_THROW(decode_step_plan(encode(StepPlan{{{chunk}}}), 4, kCache), Error);
+    EXPECT_THROW(decode_turn(encode(Turn{{{{chunk}}}}), 4, kCache), Error);
   }
   for (std::size_t length = 0; length < message.size(); ++length)
-    EXPECT_THROW(decode_step_plan(message.substr(0, length), 4, kCache), Error) << length;
-  EXPECT_THROW(decode_step_plan(encode(StepPlan{}), 4, kCache), Error);
+    EXPECT_THROW(decode_turn(message.substr(0, length), 4, kCache), Error) << length;
+  EXPECT_THROW(decode_turn(encode(Turn{{{std::vector<Chunk>{}}}}), 4, kCache), Error);
 }
 
 /// Two hosts, each of which has been told to start an FFN rank.

@@ -29,6 +29,7 @@ enum class Word {
   rows,
   groups,
   routes,
+  step,
   first_expert,
   first_routes,
   second_expert,
@@ -115,6 +116,8 @@ TEST(ExpertServer, DropsOnlyThePeerThatSendsABadField) {
       {Word::routes, 4},
       {Word::routes, kMax},
       {Word::routes, kTwoToThe31},
+      {Word::step, -1},
+      {Word::step, 3},
       {Word::first_expert, -1},
       {Word::second_expert, 2},
       {Word::second_expert, 1},
@@ -140,7 +143,7 @@ TEST(ExpertServer, DropsOnlyThePeerThatSendsTheWrongLength) {
     SCOPED_TRACE(excess);
     expect_item_refused([&](transport::Channel& channel) { return write_item(channel) + excess; });
   }
-  for (const std::int64_t bytes : {-1, 0, 35, 36}) {
+  for (const std::int64_t bytes : {-1, 0, 39, 40}) {
     SCOPED_TRACE(bytes);
     expect_item_refused([&](transport::Channel& channel) { return std::min(write_item(channel), bytes); });
   }

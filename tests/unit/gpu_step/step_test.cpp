@@ -1,4 +1,5 @@
 #include <deque>
+#include <limits>
 
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
@@ -20,15 +21,15 @@ constexpr int kLayers = 43;
 constexpr int kSteadySteps = 4;
 
 /// V4-Flash's layers, each as narrow as can be.
-checkpoint::Config narrow_v4() {
+checkpoint::Config narrow_v4(int layers = kLayers) {
   Json values = Json::parse(R"({
     "model_type": "deepseek_v4", "dtype": "bfloat16", "vocab_size": 97, "hidden_size": 16, "num_hash_layers": 3,
     "num_attention_heads": 2, "head_dim": 16, "qk_rope_head_dim": 4, "q_lora_rank": 8, "o_groups": 2, "o_lora_rank": 8,
     "sliding_window": 9, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 1,
     "moe_intermediate_size": 16, "n_routed_experts": 4, "num_experts_per_tok": 1
   })");
-  values["num_hidden_layers"] = kLayers;
-  for (int layer = 0; layer < kLayers; ++layer)
+  values["num_hidden_layers"] = layers;
+  for (int layer = 0; layer < layers; ++layer)
     values["compress_ratios"].push_back(layer < 2 ? 0 : layer % 2 == 0 ? 4 : 128);
   return {values, "a test"};
 }
@@ -124,6 +125,30 @@ TEST(V4Decode, WaitsNoMoreForResidentExpertsAndNotAtAllForALayerOfThem) {
   const FakeFrontEnd io = generate(1, true, slots);
   for (const stand_in::Tally& tally : std::span(io.tallies).last(kSteadySteps))
     EXPECT_EQ(tally.waits, kLayers);
+}
+
+TEST(V4Prefill, WaitsForTheGpuAtEachLayerAndIsPassedThere) {
+  const checkpoint::Config config = narrow_v4(6);
+  const auto architecture = models::read_architecture(config);
+  const auto checkpoint = checkpoint::make_dummy_checkpoint(config);
+  const protocol::Assignment assignment{
+      .settings = {.ffn_ranks = 0, .batch = {2, 40}, .max_model_len = 64, .kv_cache_bytes = 4 * kMiB},
+      .placement = {architecture->shape().layers, {}}};
+  const protocol::Submit long_prompt{0, {std::vector<TokenId>(40, 3), 1}};
+  const protocol::Submit stream{1, {{1, 2}, 5}};
+  const auto serve = [&](const protocol::Submit& first, int waits, const protocol::Submit& second) {
+    const auto gpu = cuda::open_gpu({});
+    FakeFrontEnd io;
+    // With a clock that stands still, decode is always due.
+    ranks::AttentionRank rank(*architecture, *checkpoint, *gpu, assignment, {io, io, [] { return 0.0; }});
+    io.commands = {first};
+    stand_in::take_tally();
+    while (waits > 0 && rank.step()) waits -= static_cast<int>(stand_in::take_tally().waits);
+    io.commands = {second};
+    while (rank.step()) continue;
+    return io.tokens;
+  };
+  EXPECT_EQ(serve(long_prompt, 3, stream), serve(stream, std::numeric_limits<int>::max(), long_prompt));
 }
 
 TEST(V4Prefill, FindsMostOfItsMemoryReadyAfterTheRehearsal) {

@@ -50,6 +50,15 @@ TEST(Summary, FollowsTheDefinitions) {
   EXPECT_FALSE(summary.ran_late());
 }
 
+TEST(Summary, PoolsTheGapsOfAllCompletedReplies) {
+  const Summary summary = summarize({{.outcome = Outcome::completed, .gaps = {1, 1, 9}},
+                                     {.outcome = Outcome::completed, .gaps = {2, 3}},
+                                     {.outcome = Outcome::failed, .gaps = {50}}},
+                                    {});
+  EXPECT_EQ(summary.itl.value_or(Distribution{}).p50, 2);
+  EXPECT_EQ(summary.itl.value_or(Distribution{}).max, 9);
+}
+
 TEST(Summary, CountsTheTimeOfRequestsThatWereInterrupted) {
   EXPECT_EQ(summarize({completed(1, 1, 2, 10, 1), {.due = 2, .sent = 2, .ended = 9}}, {}).seconds, 8);
 }
@@ -84,6 +93,7 @@ TEST(ReplyReader, ReadsAStreamThatIsCutAtEveryByte) {
   EXPECT_EQ(result.first_token, 1);
   EXPECT_EQ(result.last_token, 2);
   EXPECT_EQ(result.output_tokens, 2);
+  EXPECT_EQ(result.gaps, std::vector{1.0F});
 }
 
 TEST(ReplyReader, CountsAnEmptyLastChunkAsATokenIfTheUsageDoes) {

@@ -16,6 +16,7 @@ using Ids = std::vector<ItemId>;
 
 constexpr int kLong = 100;               // routes to each expert, in a prefill
 constexpr double kUnitCost = 2 * kLong;  // two of those experts, as each has one parameter here
+constexpr double kEndless = std::numeric_limits<double>::infinity();
 constexpr std::array<char, 4> kPeers{};
 
 exchange::wire::Item item_of(int layer, int experts, int routes_each, int transfer = 1) {
@@ -37,7 +38,7 @@ Ids items_in(const ExpertQueue::Unit& unit) {
 
 TEST(ExpertQueue, LetsASmallItemOvertakeALongOneAfterOneUnit) {
   for (const int layer : {0, 1}) {
-    ExpertQueue queue(kUnitCost);
+    ExpertQueue queue(kUnitCost, kUnitCost);
     add(queue, 1, 0, item_of(0, 64, kLong));
     EXPECT_EQ(items_in(queue.take_unit()), (Ids{1, 1}));
     add(queue, 2, 1, item_of(layer, 4, 1));
@@ -49,7 +50,7 @@ TEST(ExpertQueue, LetsASmallItemOvertakeALongOneAfterOneUnit) {
 }
 
 TEST(ExpertQueue, GivesALongItemEveryNinthUnitAmongEndlessSmallOnes) {
-  ExpertQueue queue(kUnitCost);
+  ExpertQueue queue(kUnitCost, kUnitCost);
   add(queue, 0, 0, item_of(0, 64, kLong));
   std::vector<int> turns;
   bool small_is_waiting = false;
@@ -62,7 +63,7 @@ TEST(ExpertQueue, GivesALongItemEveryNinthUnitAmongEndlessSmallOnes) {
 }
 
 TEST(ExpertQueue, MergesItemsOfLikeSizeAtOneLayerExpertByExpert) {
-  ExpertQueue queue(kUnitCost);
+  ExpertQueue queue(kUnitCost, kUnitCost);
   add(queue, 1, 0, item_of(3, 3, 1));
   add(queue, 2, 1, item_of(3, 3, 5));
   add(queue, 3, 2, item_of(4, 3, 1));
@@ -74,7 +75,7 @@ TEST(ExpertQueue, MergesItemsOfLikeSizeAtOneLayerExpertByExpert) {
 }
 
 TEST(ExpertQueue, DoesNotDelayTheLeadForExpertsThatOnlyAnItemBatchedWithItNeeds) {
-  ExpertQueue queue(kUnitCost);
+  ExpertQueue queue(kUnitCost, kUnitCost);
   add(queue, 1, 0, item_of(0, 3, 1));
   add(queue, 2, 1, item_of(0, 2, 1));
   const ExpertQueue::Unit unit = queue.take_unit();
@@ -83,7 +84,7 @@ TEST(ExpertQueue, DoesNotDelayTheLeadForExpertsThatOnlyAnItemBatchedWithItNeeds)
 }
 
 TEST(ExpertQueue, MergesTheChunksOfOneTransferButNotTheTransfersOfOnePeer) {
-  ExpertQueue queue(std::numeric_limits<double>::infinity());
+  ExpertQueue queue(kEndless, kEndless);
   add(queue, 1, 0, item_of(0, 2, kLong, 1));
   add(queue, 2, 0, item_of(0, 2, kLong, 1));
   add(queue, 3, 0, item_of(0, 2, 1, 2));
@@ -93,9 +94,33 @@ TEST(ExpertQueue, MergesTheChunksOfOneTransferButNotTheTransfersOfOnePeer) {
 
 // A channel hands over its slots in rotation, and not in the order in which they were published.
 TEST(ExpertQueue, RunsAPeersTransfersInTheOrderSentHoweverTheyArrive) {
-  ExpertQueue queue(kUnitCost);
+  ExpertQueue queue(kUnitCost, kUnitCost);
   for (const int transfer : {3, 1, 2}) add(queue, transfer, 0, item_of(0, 1, kLong - transfer, transfer));
   for (const ItemId id : {1, 2, 3}) EXPECT_EQ(queue.take_unit().finished, Ids{id});
+}
+
+exchange::wire::Item of_prefill(exchange::wire::Item item) {
+  item.step = StepKind::prefill;
+  return item;
+}
+
+TEST(ExpertQueue, LetsAPeersDecodePassItsOwnPrefillWhoseUnitsThenGrowBack) {
+  ExpertQueue queue(kUnitCost, 4 * kUnitCost);
+  add(queue, 1, 0, of_prefill(item_of(0, 64, kLong, 1)));
+  EXPECT_EQ(queue.take_unit().pieces.size(), 8U);
+  add(queue, 2, 0, item_of(0, 1, 1, 2));
+  EXPECT_EQ(queue.take_unit().finished, Ids{2});
+  for (const std::size_t experts : {2, 2, 3, 4, 6, 8, 8}) EXPECT_EQ(queue.take_unit().pieces.size(), experts);
+}
+
+TEST(ExpertQueue, CutsAnExpertThatWouldFillSeveralUnits) {
+  ExpertQueue queue(1000, 1000);
+  add(queue, 1, 0, item_of(0, 1, 2500));
+  for (const auto& [first_route, routes] : {std::pair(0, 1000), {1000, 1000}, {2000, 500}}) {
+    const ExpertQueue::Piece piece = queue.take_unit().pieces.at(0);
+    EXPECT_EQ(std::pair(piece.first_route, piece.routes), std::pair(first_route, routes));
+  }
+  EXPECT_TRUE(queue.empty());
 }
 
 /// Random traffic from a few peers, with the books kept route by route.
@@ -159,7 +184,7 @@ class Traffic {
   }
 
   std::mt19937 random_;
-  ExpertQueue queue_{static_cast<double>(1 << random_below(12))};
+  ExpertQueue queue_{static_cast<double>(1 << random_below(12)), 4096};
   std::array<int, kPeers.size()> transfers_{};
   std::map<ItemId, Open> open_;
 };

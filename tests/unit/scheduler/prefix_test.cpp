@@ -17,6 +17,15 @@ Tokens prompt_of(int shared, int own = 0, TokenId mark = -1) {
   return tokens;
 }
 
+std::vector<Scheduler::ScheduledTokens> run_a_step(Scheduler& scheduler) {
+  for (const StepKind kind : kStepKinds) {
+    std::vector<Scheduler::ScheduledTokens> step = scheduler.schedule(kind);
+    scheduler.finish(kind);
+    if (!step.empty()) return step;
+  }
+  return {};
+}
+
 class Prefixes : public testing::Test {
  protected:
   /// Serves a prompt whose reply counts on from it, and returns the tokens that did not have to run.
@@ -24,10 +33,10 @@ class Prefixes : public testing::Test {
                    std::string_view cache_namespace = "") {
     const int length = static_cast<int>(prompt.size());
     scheduler.add(1, {cache_namespace, prompt}, length - 1);
-    const int skipped = scheduler.schedule().at(0).first_position;
+    const int skipped = run_a_step(scheduler).at(0).first_position;
     for (int token = length; token < length + reply_tokens; ++token) {
       scheduler.extend(1, token);
-      scheduler.schedule();
+      run_a_step(scheduler);
     }
     scheduler.remove(1);
     return skipped;
@@ -73,7 +82,7 @@ TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {
   Scheduler chunked{{.sequences = 1, .tokens = 200},
                     {.pages = 9, .page_tokens = kPage, .state_slots = 9, .reuses_prefixes = true}};
   chunked.add(1, {.tokens = prompt_of(1000)}, 0);
-  for (int step = 0; step < 3; ++step) chunked.schedule();
+  for (int step = 0; step < 3; ++step) run_a_step(chunked);
   chunked.remove(1);
   EXPECT_EQ(serve(chunked, prompt_of(1000)), 4 * kPage);
 }
@@ -92,7 +101,7 @@ TEST_F(Prefixes, AreComputedAgainAfterABadResult) {
     serve(*scheduler, prompt_of(300));
     serve(*scheduler, prompt_of(0, 300));
     scheduler->add(2, {.tokens = prompt_of(600)}, 599);
-    EXPECT_EQ(scheduler->schedule().at(0).first_position, 2 * kPage);
+    EXPECT_EQ(run_a_step(*scheduler).at(0).first_position, 2 * kPage);
     scheduler->invalidate_pages(2);
     scheduler->remove(2);
     EXPECT_EQ(serve(*scheduler, prompt_of(600)), 0);

@@ -29,6 +29,7 @@ enum class Moment {
   taking_item,
   sending_reply,
   taking_reply,
+  passing_a_prefill,
   telling_tokens,
   asked_to_cancel,
   asked_to_close,
@@ -78,7 +79,8 @@ class Faults {
       const Moment moment = is_of_rows ? dice.pick({Moment::sending_item, Moment::sending_reply})
                                        : static_cast<Moment>(dice.between(0, kMoments - 1));
       const bool is_frequent = moment >= Moment::sending_to_shard && moment <= Moment::telling_tokens;
-      fuses_.push_back({moment, fault, dice.magnitude(is_frequent ? 7 : 4)});
+      const int bits = moment == Moment::passing_a_prefill ? 2 : is_frequent ? 7 : 4;
+      fuses_.push_back({moment, fault, dice.magnitude(bits)});
     }
   }
 

@@ -34,6 +34,7 @@ Moment moment_of(const protocol::Report& report) {
   return std::visit(Overloaded{[](const protocol::Endpoints&) { return Moment::sending_endpoints; },
                                [](const protocol::Loaded&) { return Moment::telling_loaded; }, of_link,
                                [](const protocol::Updates& updates) {
+                                 if (updates.is_mid_step) return Moment::passing_a_prefill;
                                  return updates.ends_step ? Moment::telling_tokens : Moment::telling_begun;
                                },
                                [](const auto&) { return Moment::telling_status; }},
@@ -57,14 +58,13 @@ Process::Process(World& world, protocol::Assignment assignment, Host host)
 void Process::load() {
   const Scenario& scenario = world_.scenario;
   const models::Architecture& architecture = *scenario.architecture;
-
+  const ranks::RankIo io{*this, *this, [this] { return static_cast<double>(world_.timeline.now()); }};
   if (assignment_.role == Role::ffn) {
     rank_ = std::make_unique<ranks::FfnRank>(architecture, world_.checkpoint, world_.device,
                                              assignment_.expert_config(), assignment_.partition,
-                                             scenario.unit_cost, ranks::RankIo{*this, *this});
+                                             scenario.unit_cost, io);
   } else {
-    rank_ = ranks::make_attention_rank(architecture, world_.checkpoint, world_.device, assignment_,
-                                       {*this, *this});
+    rank_ = ranks::make_attention_rank(architecture, world_.checkpoint, world_.device, assignment_, io);
   }
   send(protocol::Loaded{"simulated", 1, rank_->cache_size()});
   wake();
@@ -96,6 +96,9 @@ void Process::step() {
     return wake();
   // The next poll would hide it.
   if (rank_->step()) throw Error("a rank called itself idle with work in hand");
+  const std::optional<double> time = rank_->wake_at();
+  if (time && std::exchange(alarm_at_, *time) != *time)
+    world_.timeline.after(static_cast<int>(*time - rank_->now()) + 1, [this] { wake(); });
 }
 
 void Process::post(protocol::Command command) {

@@ -76,6 +76,7 @@ class Process final : public ranks::FrontEnd, public ranks::Network, public Fake
   std::unique_ptr<ranks::Rank> rank_;
   bool is_alive_ = true;
   bool is_awake_ = false;
+  double alarm_at_ = 0;  // a rank's clock counts ticks
   int stalls_ = 0;
   std::vector<Timeline::Event> held_back_;
   std::set<RequestId> deadly_tickets_;

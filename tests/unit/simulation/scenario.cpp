@@ -156,6 +156,11 @@ Scenario::Scenario(Dice& dice, const Device& device)
     visit = {random_request(dice, shape), dice.between(0, last_arrival)};
     if (dice.one_in(5)) visit.patience = 8 * dice.magnitude(11);
   }
+  // A prompt as long as can be, for the others to pass.
+  if (Visit& visit = visits.back(); dice.one_in(2)) {
+    visit.request.prompt.resize(settings.max_model_len - dice.between(0, 9), 1);
+    visit.arrival = std::max(visits.front().arrival + dice.between(-300, 300), 0);
+  }
   faults = dice.pick({0, 1, 3, 6, 8});
   if (dice.one_in(10)) {
     victim = settings.ffn_ranks > 0 && dice.one_in(2) ? protocol::Role::ffn : protocol::Role::attention;

@@ -95,6 +95,12 @@ void SimulatedCluster::hear_reply(int visit, const GenerationUpdate& update) {
       throw Error("request {} failed: {}", visit, update.error);
     return world_.timeline.after(1, [this, visit] { ask(visit); });
   }
+  if (update.prefilled_tokens) {
+    GenerationUpdate& reply = replies_[visit];
+    if (update.prefilled_tokens <= std::exchange(reply.prefilled_tokens, update.prefilled_tokens) ||
+        !reply.tokens.empty())
+      throw Error("the prefill of request {} went backwards", visit);
+  }
   append(replies_[visit], update);
   if (update.finish != FinishReason::none) unfinished_.erase(visit);
 }

@@ -13,7 +13,6 @@ void check_reply(RequestId id, const GenerationUpdate& reply, const GenerationUp
                  bool is_cancelled) {
   const bool has_finished = reply.finish != FinishReason::none;
   if (!has_finished && !is_cancelled) throw Error("request {} is unfinished", id);
-  if (has_finished && reply.finish != solo.finish) throw Error("request {} ended for another reason", id);
   const auto compare = [&](const char* part, const auto& ours, const auto& expected) {
     const auto same = std::ranges::mismatch(ours, expected).in1 - ours.begin();
     if (same < std::ssize(ours) || (has_finished && same < std::ssize(expected))) {
@@ -22,6 +21,7 @@ void check_reply(RequestId id, const GenerationUpdate& reply, const GenerationUp
   };
   compare("prompt", reply.prompt, solo.prompt);
   compare("reply", reply.tokens, solo.tokens);
+  if (has_finished && reply.finish != solo.finish) throw Error("request {} ended for another reason", id);
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ function plots() {
 
 function latencyTable() {
   const columns = ["mean", "p50", "p90", "p99", "max"];
-  const rows = { TTFT: report.ttft_seconds, TPOT: report.tpot_seconds, "End to end": report.latency_seconds, "Send lag": report.send_lag_seconds };
+  const rows = { TTFT: report.ttft_seconds, TPOT: report.tpot_seconds, ITL: report.itl_seconds, "End to end": report.latency_seconds, "Send lag": report.send_lag_seconds };
   const figures = Object.entries(rows).map(([name, spread]) => [name, ...columns.map((key) => duration(spread?.[key]))]);
   return table("Latencies", [["", ...columns], ...figures]);
 }
