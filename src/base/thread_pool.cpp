@@ -28,15 +28,18 @@ void wake_sleepers(std::atomic<int>& word, int count) {
 
 }  // namespace
 
-/// Wakes only the threads that the tasks need beyond those that are awake.
-void ThreadPool::Group::post(int first_index, int tasks, int step, bool has_caller) {
+void ThreadPool::Group::post(int first_index, int tasks, int step) {
   end_index = first_index + tasks * step;
   index_step = step;
-  unclaimed = tasks;
+  unclaimed = posted_tasks = tasks;
+}
+
+/// Wakes only the threads that the tasks need beyond those that are awake.
+void ThreadPool::Group::announce(bool has_caller) {
   ++jobs_posted;
   const int asleep = sleepers;
   if (asleep == 0) return;
-  wakeups_owed = std::min(tasks - (workers - asleep) - (has_caller ? 1 : 0), asleep);
+  wakeups_owed = std::min(posted_tasks - (workers - asleep) - (has_caller ? 1 : 0), asleep);
   wake_some();
 }
 
@@ -87,12 +90,14 @@ void ThreadPool::run_job(int count, const Job& job, std::span<const int> tasks_b
   const int groups = static_cast<int>(groups_.size());
   for (int group = 0, first = 0; group < groups; ++group) {
     if (tasks_by_group.empty()) {
-      groups_[group].post(group, ceil_div(count - group, groups), groups, group == 0);
+      groups_[group].post(group, ceil_div(count - group, groups), groups);
     } else {
-      groups_[group].post(first, tasks_by_group[group], 1, group == 0);
+      groups_[group].post(first, tasks_by_group[group], 1);
       first += tasks_by_group[group];
     }
   }
+  // Only now, or a thread whose task was stolen could find the next group still empty, and go back to sleep.
+  for (int group = 0; group < groups; ++group) groups_[group].announce(group == 0);
   run_unclaimed_tasks(0, 0);
   await_tasks();
   if (!has_failed_) return;

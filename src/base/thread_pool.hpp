@@ -43,6 +43,7 @@ class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contend
     // Idle workers spin and sleep on this line, which is written once for each job.
     alignas(kCacheLineBytes) std::atomic<int> jobs_posted = 0;
     int workers = 0;
+    int posted_tasks = 0;
     // Read only by a thread that holds a claim, and so only while the job is live.
     int end_index = 0;
     int index_step = 1;
@@ -54,7 +55,8 @@ class ThreadPool {  // NOLINT(clang-analyzer-optin.performance.Padding): contend
     alignas(kCacheLineBytes) std::atomic<int> sleepers = 0;
     std::atomic<int> wakeups_owed = 0;
 
-    void post(int first_index, int tasks, int step, bool has_caller);
+    void post(int first_index, int tasks, int step);
+    void announce(bool has_caller);
     void wake_some();
   };
 
