@@ -21,8 +21,8 @@ constexpr int kPromptTokensPerDecode = 3;
 
 int BatchLimits::tokens_in(StepKind kind) const {
   if (kind == StepKind::prefill) return tokens;
-  if (kind == StepKind::short_prefill) return ceil_div(tokens, kTokensPassedPerToken);
-  return static_cast<int>(std::min<std::int64_t>(tokens, (1L + kPromptTokensPerDecode) * sequences));
+  const int few = ceil_div(tokens, kTokensPassedPerToken);
+  return kind == StepKind::decode ? std::clamp(sequences, few, tokens) : few;
 }
 
 std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
@@ -65,7 +65,8 @@ void Scheduler::remove(SequenceId id) {
 
 Scheduler::PromptFilter Scheduler::prompts_for(StepKind kind) const {
   // A few prompt tokens join the decode step, and share its reads of the weights.
-  const int room = std::min(kPromptTokensPerDecode * decoding(), limits_.tokens - decoding());
+  const int room =
+      std::min(kPromptTokensPerDecode * decoding(), limits_.tokens_in(StepKind::decode) - decoding());
   std::int64_t waiting = 0;
   for (const Sequence& sequence : sequences_)
     waiting += sequence.is_prefilling() ? sequence.tokens_left() : 0;

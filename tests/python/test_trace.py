@@ -50,7 +50,7 @@ def test_the_timeline_has_every_rank_layer_and_stage(build_dir, folder, tmp_path
     assert sum(span["args"]["rows"] for span in by_name["experts"]) == 100 * LAYERS * 2
     for work in by_name["experts"]:
         assert any(span["ts"] <= work["ts"] and end_of(work) <= end_of(span) for span in away)
-    assert len(by_name["sampling"]) == 1
+    assert sum(span["args"]["rows"] for span in by_name["sampling"]) == 100
 
 
 def test_nothing_counts_the_routes_of_a_layer_that_routes_by_token_id(build_dir, tmp_path):

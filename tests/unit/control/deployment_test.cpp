@@ -285,8 +285,8 @@ TEST(Deployment, RefusesAGivenStepThatDoesNotFitAndLowersTheDefault) {
   EXPECT_EQ(deploy_on_one_machine(plan, 2).batch.tokens, 4096);
 
   plan.is_step_given = false;
-  // At worst, each of 32 links has 9 rows of 4 KiB for a token.
-  EXPECT_EQ(deploy_on_one_machine(plan, 1).batch.tokens, 128);
+  // At worst, each of 32 links has 9 rows of 4 KiB for a token, of the prefill and of the steps that pass it.
+  EXPECT_EQ(deploy_on_one_machine(plan, 1).batch.tokens, 64);
   EXPECT_EQ(deploy_on_one_machine(plan, 64).batch.tokens, 4096);
 }
 
