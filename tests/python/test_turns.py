@@ -1,4 +1,4 @@
-"""A batch takes turns with other requests, and a stream that waits shows that it is alive."""
+"""A batch takes turns with other requests, and a request that waits shows that it is alive."""
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -78,3 +78,19 @@ def test_the_openai_client_gets_the_head_early_and_skips_the_comments(server):
     assert deltas[0].role == "assistant"
     whole = server.client.chat.completions.create(**chat).choices[0].message
     assert "".join(delta.content for delta in deltas) == whole.content
+
+
+def test_a_long_prompt_counts_while_it_is_computed(server):
+    before = Metrics(server)("prompt_tokens_total")
+    length = LONG_CONTEXT - 1
+
+    def midway():
+        status = server.get("/v1/status")
+        return any(request["seconds_left"] for request in status["requests"]) and status["requests"]
+
+    with Stream(server.port, body_for(1, [9] * length, 1)):
+        [request] = wait_until(midway, "a time left")
+        assert (request["phase"], request["prompt_tokens"]) == ("prefill", length)
+        assert 0 < request["done"] < 1
+    wait_until(lambda: server.get("/v1/status")["open_requests"] == 0, "the request's end")
+    assert round(request["done"] * length) <= Metrics(server)("prompt_tokens_total") - before < length
