@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Replays a Mooncake trace as afd-plugin's headline benchmark did: one output token, no prefix cache, and
-multiples of the rate that the colocated engine can just sustain."""
+multiples of the rate that the colocated engine can just sustain. It can keep the trace's replies too."""
 
 import argparse
 import json
+import math
 import re
 import shlex
 import statistics
@@ -32,10 +33,15 @@ class Client:
     args: argparse.Namespace
     comparison: Comparison
 
+    @property
+    def latencies(self) -> list[str]:
+        return ["TTFT p50", "TTFT p99", *(["ITL p50", "ITL p99"] if self.args.replies else [])]
+
     def replay(self, engine: Engine, url: str, label: str, *flags: object) -> dict[str, Any]:
         args = self.args
         command: list[object] = [args.build / "cleave", "bench", "serve", args.trace, "--json"]
-        command += ["--base-url", url, "--output-len", 1, "--length-scale", self.comparison.length_scale]
+        command += ["--base-url", url, "--length-scale", self.comparison.length_scale]
+        command += [] if args.replies else ["--output-len", 1]
         command += ["--num-prompts", args.num_prompts] if args.num_prompts else []
         title = f"{self.comparison.name}, {engine.name}, {label}"
         if args.reports:
@@ -67,10 +73,13 @@ class Client:
         figures = {
             key: report[key] for key in ("completed", "ran_late", "input_tokens_per_second", "slo_share")
         }
-        return figures | {key: report["ttft_seconds"][key] for key in ("p50", "p99")}
+        for key in self.latencies:
+            latency, percentile = key.lower().split()
+            figures[key] = (report[f"{latency}_seconds"] or {}).get(percentile, math.nan)
+        return figures
 
 
-def rows_of(multiple: float, runs: dict[str, list[Figures]]) -> Iterator[list[str]]:
+def rows_of(multiple: float, runs: dict[str, list[Figures]], latencies: list[str]) -> Iterator[list[str]]:
     def median(name: str, key: str) -> float:
         return statistics.median(run[key] for run in runs[name])
 
@@ -81,12 +90,12 @@ def rows_of(multiple: float, runs: dict[str, list[Figures]]) -> Iterator[list[st
             name + late,
             f"{min(cell['completed'] for cell in cells):.0f}",
             f"{median(name, 'input_tokens_per_second'):,.0f}",
-            *(f"{median(name, key):.2f}" for key in ("p50", "p99")),
+            *(f"{median(name, key):.3f}" for key in latencies),
             f"{100 * median(name, 'slo_share'):.1f} %",
         ]
     ours, *others = runs
     for other in others:
-        ratios = (median(ours, key) / median(other, key) for key in ("input_tokens_per_second", "p50", "p99"))
+        ratios = (median(ours, key) / median(other, key) for key in ("input_tokens_per_second", *latencies))
         yield [f"{multiple:g} ×", f"{ours} ÷ {other}", "", *(f"{ratio:.3f}" for ratio in ratios), ""]
 
 
@@ -103,20 +112,29 @@ def compare(args: argparse.Namespace, comparison: Comparison) -> None:
                 runs[engine.name].append(
                     client.measure_cell(engine, f"{multiple:g}x, run {run}", rate, slo_seconds)
                 )
-        rows += rows_of(multiple, runs)
+        rows += rows_of(multiple, runs, client.latencies)
     print(
         f"{comparison.name}, lengths × {comparison.length_scale}.",
         f"1 × is {capacity['input_tokens_per_second']:,.0f} tokens/s",
         f"for {capacity['duration_seconds']:.1f} s, and the SLO is a TTFT of {slo_seconds:.2f} s.\n",
     )
-    header = ["Rate", "Engine", "Completed", "Input tokens/s", "TTFT p50, s", "TTFT p99, s", "Within the SLO"]
+    header = [
+        "Rate",
+        "Engine",
+        "Completed",
+        "Input tokens/s",
+        *(f"{key}, s" for key in client.latencies),
+        "Within the SLO",
+    ]
     print_table(header, rows)
     sys.stdout.flush()
 
 
 def comparisons_of(args: argparse.Namespace) -> dict[str, Comparison]:
     def ours(name: str, model: Path, *flags: object) -> Engine:
-        return cleave(name, args.build, model, "--no-enable-prefix-caching", *flags, *shlex.split(args.cleave_flags))
+        return cleave(
+            name, args.build, model, "--no-enable-prefix-caching", *flags, *shlex.split(args.cleave_flags)
+        )
 
     qwen3 = [
         ours("Cleave, split", args.qwen3_model, *INT8),
@@ -141,6 +159,7 @@ def main() -> None:
     parser.add_argument(
         "--rates", type=float, nargs="+", default=[1, 1.25, 1.5], help="multiples of the capacity"
     )
+    parser.add_argument("--replies", action="store_true", help="of the trace's lengths, and not of one token")
     parser.add_argument("--num-prompts", type=int, help="replay only the first of the trace's requests")
     parser.add_argument("--reports", type=Path, help="a folder for each cell's JSON and HTML")
     for name, model, scale in [("qwen3", "qwen3_30b_slice", "1/64"), ("v4", "v4_flash_slice", "1/256")]:

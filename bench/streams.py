@@ -20,7 +20,6 @@ from servers import Engine, cleave, llama_server, serving
 SHORT_TOKENS = 64
 STREAM_PROMPT_TOKENS = 16
 TOKENS_ALONE = 100
-PROMPT_IDS = range(1300, 4000)
 
 
 def p99(samples: list[float]) -> float:
@@ -32,10 +31,11 @@ class Client:
     engine: Engine
     url: str
     long_tokens: int
+    token_ids: range
 
     def token_times(self, prompt_tokens: int, max_tokens: int) -> Iterator[float]:
         """The prompt is random, so no prefix cache has it."""
-        body = {"prompt": random.choices(PROMPT_IDS, k=prompt_tokens), "max_tokens": max_tokens}
+        body = {"prompt": random.choices(self.token_ids, k=prompt_tokens), "max_tokens": max_tokens}
         data = json.dumps({**body, "stream": True, "ignore_eos": True, **self.engine.extra_body}).encode()
         request = urllib.request.Request(
             f"{self.url}/v1/completions", data, {"Content-Type": "application/json"}
@@ -91,9 +91,9 @@ class Client:
         return {"reply": reply, "short": statistics.median(times), "slowest short": max(times)}
 
 
-def measure(engine: Engine, long_tokens: int) -> Figures:
+def measure(engine: Engine, long_tokens: int, token_ids: range) -> Figures:
     with serving(engine) as url:
-        client = Client(engine, url, long_tokens)
+        client = Client(engine, url, long_tokens, token_ids)
         client.seconds(long_tokens // 4, 4)  # touches the memory
         figures = client.alone()
         return (
@@ -131,10 +131,14 @@ def main() -> None:
     ]
     if args.llama_server:
         engines.append(llama_server(args.llama_server, args.build, args.model, args.llama_flags))
-    results = interleave(args.runs, {each.name: partial(measure, each, args.tokens) for each in engines})
+    vocabulary = json.loads((args.model / "config.json").read_text())["vocab_size"]
+    token_ids = range(vocabulary // 4, vocabulary)  # without the special ones
+    sides = {engine.name: partial(measure, engine, args.tokens, token_ids) for engine in engines}
+    results = interleave(args.runs, sides)
 
     def cell(figures: Figures, key: str, alone: str) -> str:
-        return f"{1000 * figures[alone]:,.0f} → {1000 * figures[key]:,.0f} (× {figures[key] / figures[alone]:.2f})"
+        before, after = 1000 * figures[alone], 1000 * figures[key]
+        return f"{before:,.0f} → {after:,.0f} (× {after / before:.2f})"
 
     print_table(
         [f"ms alone → beside {args.tokens:,} tokens", *results],

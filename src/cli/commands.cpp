@@ -49,8 +49,10 @@ Launch prepare(const Arguments& arguments) {
                                                          }});
   source.folder = location.folder;
 
-  if (arguments.command == Command::bench_model)
+  if (arguments.command == Command::bench_model) {
     options.settings.prefix_caching = false;  // its prompts never repeat
+    options.settings.prefills_first = true;  // or a decode case's first sequences would run ahead of the rest
+  }
   const checkpoint::Config config = source.read_config();
   Launch launch{planning::plan_cluster(options, config, available_memory_bytes()), {location.name}};
   host::pin_files(launch.plan.settings.model, config);

@@ -49,8 +49,9 @@ struct Settings {
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
   std::int64_t kv_cache_bytes = 0;  // for each replica; 0 leaves it to the front end
   bool prefix_caching = true;
-  bool enforce_eager = false;  // no CUDA graphs
-  int ubatches = 0;            // micro-batches in a step; 0 chooses for each step
+  bool prefills_first = false;  // decode gets no share of the time while prompts have work
+  bool enforce_eager = false;   // no CUDA graphs
+  int ubatches = 0;             // micro-batches in a step; 0 chooses for each step
   scheduler::MicroBatchSplit ubatch_split = scheduler::MicroBatchSplit::token;
   double ffn_cores_per_core = 0;  // see scheduler::StepCosts
   int projected_threads = 0;      // see cpu::Threads

@@ -100,6 +100,7 @@ std::optional<StepKind> AttentionRank::choose_step() {
   const double time = now();
   for (const StepKind kind : kStepKinds) {
     if (!steps_[kind].slices.empty()) return kind;
+    if (kind == StepKind::decode && settings_.prefills_first) continue;
     if (kind == StepKind::decode && time < pacer_.due_at()) {
       wake_at_ = pacer_.due_at();
     } else if (try_start(kind)) {

@@ -320,7 +320,7 @@ def test_against_cleave(build_dir, bench, model, trace):
 
 def test_the_headline_script(build_dir, model, trace):
     script = Path(__file__).parents[2] / "bench/headline.py"
-    flags = ["--build", build_dir, "--only", "qwen3", "--qwen3-model", model, "--rates", "1.5"]
+    flags = ["--build", build_dir, "--only", "qwen3", "--qwen3-model", model, "--rates", "1.5", "--replies"]
     done = subprocess.run([sys.executable, script, trace, *flags], capture_output=True, text=True, check=True)
     assert "| 1.5 × | Cleave, split | 4 |" in done.stdout
     assert "| 1.5 × | Cleave, split ÷ Cleave, colocated |" in done.stdout

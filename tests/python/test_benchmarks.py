@@ -99,6 +99,7 @@ def qwen3(tmp_path):
         ("loading.py", [], "| From the page cache |"),
         ("scaling.py", ["--context", 64], "| A decode step, 8 to 80 sequences |"),
         ("splitting.py", [], "| decode 32 |"),
+        ("streams.py", ["--tokens", 4000], "| The same, p99 |"),
     ],
 )
 def test_a_script_prints_its_ratios(build_dir, qwen3, script, flags, expected):
