@@ -86,6 +86,7 @@ void OpenRequests::handle(int index, protocol::Updates updates) {
   replica.last_admitted = updates.last_admitted;
   if (updates.ends_step || updates.goes_idle || !updates.begun.empty()) replica.is_busy = !updates.goes_idle;
   if (updates.ends_step && !updates.is_mid_step) replica.ffn_losses.clear();
+  if (updates.ends_step || !updates.begun.empty()) replica.has_older_step = updates.is_mid_step;
   for (const Ticket ticket : updates.begun) {
     if (const auto id = replica.requests.find(ticket); id != replica.requests.end())
       requests_.at(id->second).has_begun = true;
@@ -175,11 +176,12 @@ bool OpenRequests::blame_for_attention(int replica, const std::string& rank_name
   return has_failed;
 }
 
-/// Whether no other replica can be sending rows. One still sends those of cancelled requests until its step
+/// Whether no other step can be sending rows. Those of cancelled requests are still sent until their step
 /// ends.
 bool OpenRequests::has_ffn_ranks_to_itself(RequestId id) const {
   const Request& request = requests_.at(id);
   return request.quarantine.concerns_ffn() && request.has_begun &&
+         !replicas_[request.replica].has_older_step &&
          std::ranges::none_of(replicas_, [&](const Replica& replica) {
            return &replica != &replicas_[request.replica] && replica.may_be_busy();
          });

@@ -90,6 +90,7 @@ class OpenRequests {
     Ticket last_sent = 0;
     Ticket last_admitted = 0;
     bool is_busy = false;                        // even if only with cancelled requests
+    bool has_older_step = false;                 // in flight, which its latest step has passed
     std::map<protocol::RankId, int> ffn_losses;  // since it was last between steps
 
     bool may_be_busy() const { return is_busy || last_sent > last_admitted; }

@@ -65,7 +65,8 @@ bool ExpertClient::dispatch_send(Transfer& transfer) {
     transfer.sent_tokens += chunk.tokens;
     try_send(slot);
   }
-  // A transfer that is short of slots helps to free the last, whose own step may be waiting for it to pass.
+  // A short prefill may hold the last slot, and does not advance during a decode step. So a transfer that
+  // lacks a slot runs that chunk's local experts too.
   const bool needs_slot = transfer.sent_tokens < transfer.rows.rows;
   double cost = 0;
   for (int slot = 0; slot <= last_slot && cost < transfer.unit_cost; ++slot) {

@@ -16,9 +16,8 @@ int steps_kept(const Settings& settings, ExpertLoad load) {
   return settings.ubatches > 0 ? settings.ubatches : scheduler::kMaxChosenMicroBatches;
 }
 
-/// The steps that pass a prefill have micro-batches of their own, and take the slots that it leaves.
-int tokens_passing(const Settings& settings, int tokens, ExpertLoad load) {
-  if (load == ExpertLoad::even) return 0;
+/// The steps that pass a prefill have micro-batches of their own, and at worst fill the slots that it leaves.
+int tokens_passing(const Settings& settings, int tokens) {
   const scheduler::BatchLimits limits{settings.batch.sequences, tokens};
   return limits.tokens_in(StepKind::decode) + limits.tokens_in(StepKind::short_prefill);
 }
@@ -68,16 +67,19 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
     : expert_scratch_(placement.ffn_ranks() + 1), slots_(placement.ffn_ranks() + 1) {
   const Settings& settings = options.settings;
   const exchange::wire::Format format = protocol::wire_format(settings.numerics, shape.hidden_size);
-  const double own_tokens =
-      1.0 * ceil_div(tokens + tokens_passing(settings, tokens, load), settings.tensor_parallel_size) *
-      steps_kept(settings, load);
+  const auto own_share = [&](int count) {
+    return 1.0 * ceil_div(count, settings.tensor_parallel_size) * steps_kept(settings, load);
+  };
+  const double own_tokens = own_share(tokens + tokens_passing(settings, tokens));
+  const double sent_tokens = load == ExpertLoad::even ? own_share(tokens) : own_tokens;
 
   const HolderLoads loads = holder_loads(shape.layers, placement, load);
   for (int index = 0; index < placement.layers(); ++index) {
     const ExpertLayer& layer = shape.layers[index];
-    const double under_way = placement.holds(placement.attention_holder(), index, 0)
-                                 ? own_tokens
-                                 : std::min(own_tokens, tokens_in_slots(layer, format, options.window_bytes));
+    const double under_way =
+        placement.holds(placement.attention_holder(), index, 0)
+            ? sent_tokens
+            : std::min(sent_tokens, tokens_in_slots(layer, format, options.window_bytes));
     for (int holder = 0; holder <= placement.attention_holder(); ++holder) {
       const HolderLoad& held = loads[index][holder];
       const int peers = holder == placement.attention_holder() ? 1 : options.attention_ranks();

@@ -166,7 +166,7 @@ struct Updates {
   std::vector<RequestId> begun;
   RequestId last_admitted = 0;
   bool ends_step = false;
-  bool is_mid_step = false;  // one that the ended step has passed is still in flight
+  bool is_mid_step = false;  // the step that begins or ends passes another, which is still in flight
   bool goes_idle = false;
 };
 

@@ -112,6 +112,11 @@ std::optional<StepKind> AttentionRank::choose_step() {
   return try_start(StepKind::decode) ? std::optional(StepKind::decode) : std::nullopt;
 }
 
+bool AttentionRank::is_mid_step_beside(StepKind kind) const {
+  return std::ranges::any_of(kStepKinds,
+                             [&](StepKind other) { return other != kind && !steps_[other].slices.empty(); });
+}
+
 bool AttentionRank::try_start(StepKind kind) {
   const std::uint64_t preemptions_before = scheduler_.preemptions();
   Step& step = steps_[kind] = {scheduler_.schedule(kind), now()};
@@ -122,7 +127,7 @@ bool AttentionRank::try_start(StepKind kind) {
   }
   if (step.slices.empty()) return false;
 
-  protocol::Updates updates{.last_admitted = last_admitted_};
+  protocol::Updates updates{.last_admitted = last_admitted_, .is_mid_step = is_mid_step_beside(kind)};
   for (const ScheduledTokens& slice : step.slices) {
     RequestState& request = requests_.at(slice.id);
     request.record_start(slice.first_position);
@@ -214,7 +219,7 @@ void AttentionRank::finish(StepKind kind) {
   protocol::Updates updates{.requests = std::move(step.updates),
                             .last_admitted = last_admitted_,
                             .ends_step = true,
-                            .is_mid_step = runner_.is_running()};
+                            .is_mid_step = is_mid_step_beside(kind)};
 
   // Only where a benchmark's clock starts or stops, as sending them takes time too.
   const auto begins_or_ends_reply = [&](const auto& entry) {

@@ -54,6 +54,7 @@ class AttentionRank final : public Rank {
   void remove(RequestId id);
 
   std::optional<StepKind> choose_step();
+  bool is_mid_step_beside(StepKind kind) const;
   bool try_start(StepKind kind);
   protocol::StepPlan plan(Step& step);
   void take_turn(StepKind kind, protocol::StepPlan plan = {});

@@ -13,7 +13,7 @@ bool FollowerRank::work() {
     if (!runner_.is_in_turn()) receive_turn_size();
     return progressed;
   }
-  // The next turn comes before a prefill's local experts.
+  // Between turns it advances transfers, but looks for the next turn first, as that may be a decode step.
   const bool has_moved = runner_.peers().advance();
   if (!runner_.peers().is_idle()) return has_moved || runner_.advance();
   if (turn_words_.empty()) {

@@ -18,7 +18,7 @@ class DecodePacer {
   void record_step(double start, double end);
 
  private:
-  std::deque<double> recent_seconds_;
+  std::deque<double> recent_seconds_ = {0};  // the first step alone says too little
   double due_at_ = 0;
 };
 

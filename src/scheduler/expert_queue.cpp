@@ -73,7 +73,7 @@ ExpertQueue::Unit ExpertQueue::take_unit() {
     if (batches_with(item, lead)) batched.push_back(&item);
   }
 
-  // So an item waits at most half as long as it was since the last of its kind.
+  // An urgent item then waits for at most half of the work that has run since the last one came.
   const double limit = std::clamp(calm_cost_[lead.step] / 2, min_unit_cost_, max_unit_cost_);
   Unit unit;
   double cost = 0;

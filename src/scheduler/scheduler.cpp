@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
@@ -44,6 +45,7 @@ void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
                                    reusable,
                                    cached,
                                    priority});
+  is_exhausted_ = {};
 }
 
 int Scheduler::running() const {
@@ -54,55 +56,67 @@ int Scheduler::decoding() const {
   return static_cast<int>(std::ranges::count_if(sequences_, &Sequence::is_decoding));
 }
 
-void Scheduler::extend(SequenceId id, TokenId token) { find(id)->tokens.push_back(token); }
+void Scheduler::extend(SequenceId id, TokenId token) {
+  find(id)->tokens.push_back(token);
+  is_exhausted_ = {};
+}
 
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
   expect(!sequence->step, "a sequence that is not in flight");
   cache_.close(sequence->blocks);
   sequences_.erase(sequence);
+  is_exhausted_ = {};
 }
 
-Scheduler::PromptFilter Scheduler::prompts_for(StepKind kind) const {
+Scheduler::PromptFilter Scheduler::prompts_for(StepKind kind, int decoding) const {
   // A few prompt tokens join the decode step, and share its reads of the weights.
   const int room =
-      std::min(kPromptTokensPerDecode * decoding(), limits_.tokens_in(StepKind::decode) - decoding());
-  std::int64_t waiting = 0;
-  for (const Sequence& sequence : sequences_)
-    waiting += sequence.is_prefilling() ? sequence.tokens_left() : 0;
-  const int in_flight = tokens_in_flight_[StepKind::prefill];
-  const bool join_decode = waiting <= room && in_flight + tokens_in_flight_[StepKind::short_prefill] == 0;
+      std::min(kPromptTokensPerDecode * decoding, limits_.tokens_in(StepKind::decode) - decoding);
+  int tokens = 0;
+  const bool join_decode =
+      tokens_in_flight_[StepKind::prefill] + tokens_in_flight_[StepKind::short_prefill] == 0 &&
+      std::ranges::all_of(sequences_, [&](const Sequence& sequence) {
+        return !sequence.is_prefilling() || (tokens += sequence.tokens_left()) <= room;
+      });
   if (join_decode != (kind == StepKind::decode)) return {};
   if (join_decode) return {room, room};
-  if (kind == StepKind::prefill) return {std::numeric_limits<int>::max(), limits_.tokens};
+  return kind == StepKind::prefill ? PromptFilter{std::numeric_limits<int>::max(), limits_.tokens}
+                                   : short_prompts();
+}
 
-  // Short prompts pass the prefill in flight, or else a prompt that would be most of the next one.
-  const int budget = limits_.tokens_in(kind);
-  if (in_flight > 0) {
-    const auto last = std::ranges::find(sequences_.rbegin(), sequences_.rend(),
-                                        std::optional(StepKind::prefill), &Sequence::step);
-    return {in_flight / kTokensPassedPerToken, budget, &*last};
+/// They pass the prefill in flight. Between two prefills, a few of them run ahead of a prompt that would be
+/// most of the next one. Any more are better batched with it.
+Scheduler::PromptFilter Scheduler::short_prompts() const {
+  const int budget = limits_.tokens_in(StepKind::short_prefill);
+  if (const int passed = tokens_in_flight_[StepKind::prefill]; passed > 0)
+    return {passed / kTokensPassedPerToken, budget};
+  for (int ahead = 0; const Sequence& sequence : sequences_) {
+    const int tokens = sequence.is_prefilling() ? std::min(sequence.tokens_left(), limits_.tokens) : 0;
+    if (tokens > limits_.tokens / 2) return {tokens / kTokensPassedPerToken, budget};
+    if ((ahead += tokens) > budget) break;
   }
-  const auto first_long = std::ranges::find_if(
-      sequences_, [this](const Sequence& sequence) { return sequence.tokens_left() > limits_.tokens / 2; });
-  if (first_long == sequences_.end()) return {};
-  return {std::min(first_long->tokens_left(), limits_.tokens) / kTokensPassedPerToken, budget, &*first_long};
+  return {};
 }
 
 std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
   expect(tokens_in_flight_[kind] == 0, "one step of a kind at a time");
+  if (std::exchange(is_exhausted_[kind], true)) return {};
   bool admits = grow_running();
-  const PromptFilter prompts = prompts_for(kind);
-  int free_sequences = limits_.sequences - running();
-  int decode_budget = kind == StepKind::decode ? std::min(decoding(), limits_.tokens) : 0;
+  const int decodes = decoding();
+  const PromptFilter prompts = prompts_for(kind, decodes);
+  int decode_budget = kind == StepKind::decode ? std::min(decodes, limits_.tokens) : 0;
   int prefill_budget = prompts.budget;
+  int free_sequences = prefill_budget > 0 ? limits_.sequences - running() : 0;
 
   std::vector<ScheduledTokens> step;
   for (Sequence& sequence : sequences_) {
-    if (&sequence == prompts.end) break;
     const bool is_decoding = sequence.is_decoding();
-    if (!is_decoding && (!sequence.is_prefilling() || sequence.tokens_left() > prompts.max_tokens_left))
-      continue;
+    const bool is_too_long = sequence.is_prefilling() && sequence.tokens_left() > prompts.max_tokens_left;
+    // A short prompt passes only what stands behind it in line.
+    if (kind == StepKind::short_prefill && (is_too_long || sequence.step == StepKind::prefill)) break;
+    if (decode_budget + prefill_budget == 0) break;
+    if (!is_decoding && (is_too_long || !sequence.is_prefilling())) continue;
     int& budget = is_decoding ? decode_budget : prefill_budget;
     if (sequence.is_waiting()) {
       // Admission takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
@@ -119,11 +133,13 @@ std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
     tokens_in_flight_[kind] += tokens;
   }
   tokens_run_ += tokens_in_flight_[kind];
+  if (!step.empty()) is_exhausted_ = {};
   return step;
 }
 
 void Scheduler::finish(StepKind kind) {
   tokens_in_flight_[kind] = 0;
+  is_exhausted_ = {};
   for (Sequence& sequence : sequences_) {
     if (sequence.step != kind) continue;
     sequence.step.reset();
@@ -142,6 +158,7 @@ bool Scheduler::grow_running() {
       victim->cached_tokens = 0;
       cache_.close(victim->blocks);
       ++preemptions_;
+      is_exhausted_ = {};
     }
   }
   return preemptions_ == preemptions_before;

@@ -71,7 +71,7 @@ class Scheduler {
     int cached_tokens = 0;      // an estimate, while it waits
     std::int64_t priority = 0;  // lower runs first
     cache::SequenceBlocks blocks;
-    std::optional<StepKind> step;  // that it is in
+    std::optional<StepKind> step;  // set while it is in flight
 
     cache::Prefix prefix() const { return {cache_namespace, tokens}; }
     int length() const { return static_cast<int>(tokens.size()); }
@@ -83,20 +83,21 @@ class Scheduler {
 
   /// Which prompts a step may take.
   struct PromptFilter {
-    int max_tokens_left = 0;        // of each
-    int budget = 0;                 // for all
-    const Sequence* end = nullptr;  // it takes only those ahead of this one, if there is one
+    int max_tokens_left = 0;  // of each
+    int budget = 0;           // for all
   };
 
   std::list<Sequence>::iterator find(SequenceId id);
   /// Gives each running sequence pages for all its tokens. False if pages were short.
   bool grow_running();
-  PromptFilter prompts_for(StepKind kind) const;
+  PromptFilter prompts_for(StepKind kind, int decoding) const;
+  PromptFilter short_prompts() const;
 
   BatchLimits limits_;
   cache::CacheManager cache_;
   std::list<Sequence> sequences_;  // by `priority`
   ByStepKind<int> tokens_in_flight_;
+  ByStepKind<bool> is_exhausted_;  // it had no step, and nothing has changed since; every turn asks again
   std::int64_t tokens_run_ = 0;
   std::uint64_t preemptions_ = 0;
 };

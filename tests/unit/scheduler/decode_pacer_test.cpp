@@ -11,8 +11,15 @@ namespace {
 /// A replica whose prefill runs in turns of a fixed length, for as long as no decode step is due.
 struct Replica {
   double turn = 0;
-  DecodePacer pacer;
   double now = 0;
+  DecodePacer pacer = warm_pacer();
+
+  static DecodePacer warm_pacer() {
+    DecodePacer pacer;
+    for (int step = 0; step < 8; ++step) pacer.record_step(step, step + 1);
+    pacer.reset(0);
+    return pacer;
+  }
 
   /// Returns how long the step had to wait.
   double decode(double seconds) {
@@ -49,6 +56,10 @@ TEST(DecodePacer, DoesNotChargeAStreamForAnOutage) {
   replica.decode(1);
   replica.decode(600);
   EXPECT_EQ(replica.decode(1), 3);
+
+  DecodePacer fresh;
+  fresh.record_step(0, 600);
+  EXPECT_EQ(fresh.due_at(), 600);
 }
 
 }  // namespace

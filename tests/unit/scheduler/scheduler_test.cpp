@@ -76,16 +76,36 @@ TEST(Scheduler, LetsAShortPromptPassALongOneInFlightOrBetweenItsSteps) {
   EXPECT_EQ(run(scheduler, StepKind::short_prefill), (Step{{2, 0, 25}}));
   EXPECT_EQ(run(scheduler, StepKind::short_prefill), Step{}) << "more than a quarter of the step";
   scheduler.finish(StepKind::prefill);
+  EXPECT_EQ(next_step(scheduler), (Step{{3, 0, 26}, {1, 100, 74}}));
   add(scheduler, 4, 5);
   EXPECT_EQ(run(scheduler, StepKind::short_prefill), (Step{{4, 0, 5}}));
-  EXPECT_EQ(next_step(scheduler), (Step{{3, 0, 26}, {1, 100, 74}}));
 }
 
-TEST(Scheduler, BatchesShortPromptsThatHaveNoLongOneToPass) {
+TEST(Scheduler, LetsNoShortPromptPassOneThatIsAheadInLine) {
   Scheduler scheduler({.sequences = 8, .tokens = 100}, {.pages = 100});
-  for (const SequenceId id : {1, 2, 3, 4}) add(scheduler, id, 10);
-  EXPECT_EQ(run(scheduler, StepKind::short_prefill), Step{});
-  EXPECT_EQ(run(scheduler, StepKind::prefill).size(), 4U);
+  add(scheduler, 1, 5000);
+  start(scheduler, StepKind::prefill);
+  add(scheduler, 2, 26);
+  for (const SequenceId id : {3, 4}) {
+    add(scheduler, id, 20);
+    EXPECT_EQ(run(scheduler, StepKind::short_prefill), (Step{{id, 0, 20}}));
+  }
+  add(scheduler, 5, 25);
+  EXPECT_EQ(run(scheduler, StepKind::short_prefill), Step{}) << "while that one waits";
+  scheduler.finish(StepKind::prefill);
+  EXPECT_EQ(start(scheduler, StepKind::prefill), (Step{{2, 0, 26}, {5, 0, 25}, {1, 100, 49}}));
+  add(scheduler, 6, 20);
+  EXPECT_EQ(run(scheduler, StepKind::short_prefill), Step{}) << "while that one is in flight";
+}
+
+TEST(Scheduler, BatchesManyShortPromptsInWholeSteps) {
+  for (const int last_tokens : {10, 1000}) {
+    Scheduler scheduler({.sequences = 8, .tokens = 100}, {.pages = 100});
+    for (const SequenceId id : {1, 2, 3}) add(scheduler, id, 10);
+    add(scheduler, 4, last_tokens);
+    EXPECT_EQ(run(scheduler, StepKind::short_prefill), Step{});
+    EXPECT_EQ(run(scheduler, StepKind::prefill).size(), 4U);
+  }
 }
 
 TEST(Scheduler, LetsNoFloodOfShortPromptsStarveALongOneOrAReply) {

@@ -34,7 +34,8 @@ Moment moment_of(const protocol::Report& report) {
   return std::visit(Overloaded{[](const protocol::Endpoints&) { return Moment::sending_endpoints; },
                                [](const protocol::Loaded&) { return Moment::telling_loaded; }, of_link,
                                [](const protocol::Updates& updates) {
-                                 if (updates.is_mid_step) return Moment::passing_a_prefill;
+                                 if (updates.ends_step && updates.is_mid_step)
+                                   return Moment::passing_a_prefill;
                                  return updates.ends_step ? Moment::telling_tokens : Moment::telling_begun;
                                },
                                [](const auto&) { return Moment::telling_status; }},
