@@ -30,6 +30,7 @@ bool AttentionRank::work() {
     pacer_.reset(now());
   }
   handle_commands();
+  if (prepare_a_mask()) return true;
   const std::optional<StepKind> kind = choose_step();
   if (std::exchange(is_busy_, kind.has_value()) && !kind)
     front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
@@ -93,6 +94,26 @@ void AttentionRank::remove(RequestId id) {
   requests_.erase(id);
   scheduler_.remove(id);
   not_begun_.erase(id);
+  std::erase(awaiting_masks_, id);
+}
+
+/// A request whose grammar is slow sits steps out, so that the others do not wait for its mask.
+void AttentionRank::pause_for_mask(RequestId id) {
+  if (requests_.at(id).has_mask()) return;
+  scheduler_.set_paused(id, true);
+  awaiting_masks_.push_back(id);
+}
+
+/// Such masks take turns, in the time that decode leaves to prompts.
+bool AttentionRank::prepare_a_mask() {
+  if (awaiting_masks_.empty() || !steps_[StepKind::decode].slices.empty()) return false;
+  if (now() >= pacer_.due_at() && scheduler_.decoding() > 0) return false;
+  const RequestId id = awaiting_masks_.front();
+  awaiting_masks_.pop_front();
+  if (RequestState& request = requests_.at(id); !request.has_mask()) request.prepare_mask();
+  scheduler_.set_paused(id, false);
+  pause_for_mask(id);
+  return true;
 }
 
 /// The most urgent step that is in flight or can start. Decode waits until it is due, if prompts have work.
@@ -131,7 +152,10 @@ bool AttentionRank::try_start(StepKind kind) {
   for (const ScheduledTokens& slice : step.slices) {
     RequestState& request = requests_.at(slice.id);
     request.record_start(slice.first_position);
-    if (not_begun_.erase(slice.id) > 0) updates.begun.push_back(slice.id);
+    if (not_begun_.erase(slice.id) > 0) {
+      updates.begun.push_back(slice.id);
+      pause_for_mask(slice.id);
+    }
     if (auto update = request.prefill_update(slice.first_position))
       updates.requests.emplace_back(slice.id, *update);
   }
@@ -234,6 +258,7 @@ void AttentionRank::finish(StepKind kind) {
       remove(id);
     } else if (!update.tokens.empty()) {
       scheduler_.extend(id, update.tokens.back().id);
+      pause_for_mask(id);
     }
   }
   front_end().send(std::move(updates));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <set>
@@ -53,6 +54,9 @@ class AttentionRank final : public Rank {
   void admit(protocol::Submit submit);
   void remove(RequestId id);
 
+  void pause_for_mask(RequestId id);
+  bool prepare_a_mask();
+
   std::optional<StepKind> choose_step();
   bool is_mid_step_beside(StepKind kind) const;
   bool try_start(StepKind kind);
@@ -74,6 +78,7 @@ class AttentionRank final : public Rank {
   std::vector<protocol::Command> commands_;
   Requests requests_;
   std::set<RequestId> not_begun_;
+  std::deque<RequestId> awaiting_masks_;
   RequestId last_admitted_ = 0;
   bool is_busy_ = false;
   ByStepKind<Step> steps_;

@@ -73,9 +73,12 @@ ScoredToken RequestState::scored(std::span<const float> logits, TokenId token) c
 }
 
 void RequestState::extend_reply(std::span<const float> logits, GenerationUpdate& update) {
-  if (!request_.grammar.empty() && !matcher_) start_matcher(logits.size());
+  const bool has_grammar = !request_.grammar.empty();
+  if (has_grammar &&
+      (grammars_ == nullptr || std::cmp_not_equal(grammars_->vocabulary().size(), logits.size())))
+    throw Error("structured output needs the model's tokenizer");
   // With nothing left to say, a step for the stop token would be wasted.
-  if (matcher_ && matcher_->is_complete()) {
+  if (has_grammar && is_grammar_complete()) {
     update.finish = FinishReason::stop;
     return;
   }
@@ -87,17 +90,31 @@ void RequestState::extend_reply(std::span<const float> logits, GenerationUpdate&
 void RequestState::append(ScoredToken token, GenerationUpdate& update) {
   const TokenId id = tokens_.emplace_back(token.id);
   update.tokens.push_back(std::move(token));
-  const bool is_stop = std::ranges::count(request_.stop_tokens, id) > 0;
-  if (matcher_ && !is_stop) matcher_->advance(id);
-  if (is_stop || (matcher_ && matcher_->is_complete())) update.finish = FinishReason::stop;
+  if (std::ranges::count(request_.stop_tokens, id) > 0) {
+    update.finish = FinishReason::stop;
+  } else if (matcher_) {
+    prepare_mask();
+    // A slow mask is left for later, unless it decides between `stop` and `length`.
+    if ((has_mask_ || std::ssize(tokens_) == max_length_) && is_grammar_complete())
+      update.finish = FinishReason::stop;
+  }
 }
 
-void RequestState::start_matcher(std::size_t vocab_size) {
-  if (grammars_ == nullptr || std::cmp_not_equal(grammars_->vocabulary().size(), vocab_size)) {
-    throw Error("structured output needs the model's tokenizer");
+void RequestState::prepare_mask() {
+  try {
+    if (!matcher_)
+      matcher_ = std::make_unique<grammar::Matcher>(*grammars_, request_.grammar, request_.stop_tokens);
+    has_mask_ = matcher_->prepare(tokens().subspan(request_.prompt.size()));
+  } catch (const Error& error) {
+    grammar_error_ = error.what();
+    has_mask_ = true;
   }
-  matcher_ = std::make_unique<grammar::Matcher>(*grammars_, request_.grammar, request_.stop_tokens);
-  for (const TokenId token : tokens().subspan(request_.prompt.size())) matcher_->advance(token);
+}
+
+bool RequestState::is_grammar_complete() {
+  while (!has_mask_) prepare_mask();
+  if (grammar_error_) throw Error("{}", *grammar_error_);
+  return matcher_->is_complete();
 }
 
 }  // namespace cleave::ranks

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cache/prefix.hpp"
@@ -29,6 +30,10 @@ class RequestState {
   void record_start(int position) { cached_tokens_ = cached_tokens_.value_or(position); }
   /// Says that so many tokens are cached or computed, unless the prompt is over.
   std::optional<GenerationUpdate> prefill_update(int tokens) const;
+  /// False while the grammar's next mask needs more work. `consume` would do all of that at once.
+  bool has_mask() const { return has_mask_; }
+  /// Does a little of that work.
+  void prepare_mask();
   /// Uses the logits at `next_position` to score a token of the prompt or to add one to the reply.
   void consume(std::span<const float> logits, GenerationUpdate& update);
   /// Set if the next logits are only to be sampled. A Device may then do that, and `accept` takes its token.
@@ -42,7 +47,8 @@ class RequestState {
   void append(ScoredToken token, GenerationUpdate& update);
   ScoredToken scored(std::span<const float> logits, TokenId token) const;
   void extend_reply(std::span<const float> logits, GenerationUpdate& update);
-  void start_matcher(std::size_t vocab_size);
+  /// Whether only a stop token can follow. It finishes the mask, and throws if the grammar has failed.
+  bool is_grammar_complete();
 
   GenerationRequest request_;
   std::vector<TokenId> tokens_;
@@ -51,7 +57,9 @@ class RequestState {
   std::optional<int> cached_tokens_;
   bool has_overflowed_ = false;
   grammar::GrammarCache* grammars_;
-  std::unique_ptr<grammar::Matcher> matcher_;  // from the first sample on, so a queued request costs nothing
+  std::unique_ptr<grammar::Matcher> matcher_;  // from the first step on, so a queued request costs nothing
+  bool has_mask_ = request_.grammar.empty();
+  std::optional<std::string> grammar_error_;
 };
 
 }  // namespace cleave::ranks

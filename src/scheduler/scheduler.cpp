@@ -61,6 +61,11 @@ void Scheduler::extend(SequenceId id, TokenId token) {
   is_exhausted_ = {};
 }
 
+void Scheduler::set_paused(SequenceId id, bool is_paused) {
+  find(id)->is_paused = is_paused;
+  is_exhausted_ = {};
+}
+
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
   expect(!sequence->step, "a sequence that is not in flight");
@@ -103,9 +108,9 @@ std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
   expect(tokens_in_flight_[kind] == 0, "one step of a kind at a time");
   if (std::exchange(is_exhausted_[kind], true)) return {};
   bool admits = grow_running();
-  const int decodes = decoding();
+  const int decodes = std::min(decoding(), limits_.tokens);
   const PromptFilter prompts = prompts_for(kind, decodes);
-  int decode_budget = kind == StepKind::decode ? std::min(decodes, limits_.tokens) : 0;
+  int decode_budget = kind == StepKind::decode ? decodes : 0;
   int prefill_budget = prompts.budget;
   int free_sequences = prefill_budget > 0 ? limits_.sequences - running() : 0;
 

@@ -41,6 +41,8 @@ class Scheduler {
   /// The first `reusable` tokens may come from the prefix cache. No sequence may outgrow the whole cache.
   void add(SequenceId id, cache::Prefix prompt, int reusable);
   void extend(SequenceId id, TokenId token);
+  /// A paused sequence keeps its pages and its place, but gets no new step.
+  void set_paused(SequenceId id, bool is_paused);
   bool is_in_flight(SequenceId id) { return find(id)->step.has_value(); }
   /// Frees the sequence's pages, so it must not be in flight.
   void remove(SequenceId id);
@@ -72,13 +74,14 @@ class Scheduler {
     std::int64_t priority = 0;  // lower runs first
     cache::SequenceBlocks blocks;
     std::optional<StepKind> step;  // set while it is in flight
+    bool is_paused = false;
 
     cache::Prefix prefix() const { return {cache_namespace, tokens}; }
     int length() const { return static_cast<int>(tokens.size()); }
     bool is_waiting() const { return blocks.pages.empty(); }
     int tokens_left() const { return length() - (is_waiting() ? cached_tokens : blocks.computed); }
-    bool is_decoding() const { return !step && !is_waiting() && tokens_left() == 1; }
-    bool is_prefilling() const { return !step && tokens_left() > (is_waiting() ? 0 : 1); }
+    bool is_decoding() const { return !step && !is_paused && !is_waiting() && tokens_left() == 1; }
+    bool is_prefilling() const { return !step && !is_paused && tokens_left() > (is_waiting() ? 0 : 1); }
   };
 
   /// Which prompts a step may take.

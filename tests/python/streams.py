@@ -25,6 +25,7 @@ class Stream:
 
     def __init__(self, port, body):
         self.body, self.tokens, self.status, self.error = body, [], None, None
+        self.error_type = None
         self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=DEADLINE_S)
         self._connection.request("POST", "/v1/completions", json.dumps(body | {"stream": True}))
         self._socket = self._connection.sock
@@ -43,7 +44,7 @@ class Stream:
                     continue
                 event = json.loads(line.removeprefix(b"data: "))
                 if "error" in event:
-                    self.error = event["error"]["message"]
+                    self.error, self.error_type = event["error"]["message"], event["error"]["type"]
                     return
                 for choice in event["choices"]:
                     self.tokens += scored(choice)

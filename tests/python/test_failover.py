@@ -218,6 +218,8 @@ def test_a_request_that_keeps_killing_ranks_fails_alone(serve, colocated):
                 os.kill(pid, signal.SIGKILL)
                 await_successor(server, name, pid)
             assert "ranks kept dying" in stream.finish().error
+            assert stream.error_type == "server_error"
+            assert stream.status in (500, 200)  # a stream that has waited for long has had its headers
         assert complete(server, PROMPT, 8) == complete(colocated, PROMPT, 8)
 
 

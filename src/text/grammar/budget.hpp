@@ -20,8 +20,10 @@ class Budget {
 
   void spend(std::int64_t units) {
     left_ -= units;
+    spent_ += units;
     if (left_ < floor_) throw_overspent();
   }
+  std::int64_t spent() const { return spent_; }
   /// Makes it throw NotQuick once `units` more are spent.
   void hurry(std::int64_t units) { floor_ = left_ - units; }
   void refill(std::int64_t units) { left_ = std::min(left_ + units, capacity_); }
@@ -33,6 +35,7 @@ class Budget {
   }
 
   std::int64_t left_;
+  std::int64_t spent_ = 0;
   std::int64_t floor_ = 0;
   std::int64_t capacity_;
   const char* message_;

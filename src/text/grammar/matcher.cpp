@@ -1,11 +1,12 @@
 #include "text/grammar/matcher.hpp"
 
 #include <algorithm>
+#include <limits>
 
 namespace cleave::grammar {
 namespace {
 
-// Other requests wait for a mask, so a reply's work is rationed: a burst, then a refill for each token.
+// Masks take time from other requests, so a reply's work is rationed: a burst, then a refill for each token.
 constexpr std::int64_t kBurstUnits = 1'000'000;
 constexpr std::int64_t kUnitsPerToken = 50'000;
 constexpr std::int64_t kMaxStateBytes = 4 << 20;
@@ -39,11 +40,21 @@ Matcher::Matcher(GrammarCache& grammars, const std::string& encoded, std::vector
 
 void Matcher::advance(TokenId token) {
   budget_.refill(kUnitsPerToken);
+  ++accepted_tokens_;
   if (token < 0 || token >= vocabulary_.size()) throw Error("token {} is not in the vocabulary", token);
   if (vocabulary_.is_special(token)) state_ = parser_.after_token(state_, token);
   for (const char byte : vocabulary_.bytes(token)) state_ = parser_.after_byte(state_, byte);
   if (state_ == kDead) throw Error("the grammar does not allow token {}", token);
   bound_memory();
+}
+
+bool Matcher::prepare(std::span<const TokenId> reply) {
+  const std::int64_t pause_at = budget_.spent() + kUnitsPerToken;
+  while (accepted_tokens_ < reply.size()) {
+    if (budget_.spent() > pause_at) return false;
+    advance(reply[accepted_tokens_]);
+  }
+  return cache_mask(pause_at);
 }
 
 void Matcher::bound_memory() {
@@ -55,8 +66,15 @@ void Matcher::bound_memory() {
 }
 
 const Matcher::CachedMask& Matcher::current_mask() {
-  if (const auto known = masks_.find(state_); known != masks_.end()) return known->second;
-  TokenMask allowed = compute_mask();
+  cache_mask(std::numeric_limits<std::int64_t>::max());
+  return masks_.at(state_);
+}
+
+bool Matcher::cache_mask(std::int64_t pause_at) {
+  if (masks_.contains(state_)) return true;
+  std::optional<TokenMask> mask = compute_mask(pause_at);
+  if (!mask) return false;
+  TokenMask& allowed = *mask;
   for (const TokenId id : stop_tokens_) forbid(allowed, id);
   const bool can_continue = std::ranges::any_of(allowed, [](std::uint64_t word) { return word != 0; });
   if (parser_.may_end(state_)) {
@@ -66,17 +84,20 @@ const Matcher::CachedMask& Matcher::current_mask() {
   }
   bound_memory();
   if (masks_.size() == kMaxMasks) masks_.clear();
-  return masks_[state_] = {std::move(allowed), can_continue};
+  masks_[state_] = {std::move(allowed), can_continue};
+  return true;
 }
 
 /// Takes the plain tokens from a precomputed mask where it can. For the others it walks the token trie with
 /// the parser, and skips each subtree whose prefix is rejected.
-TokenMask Matcher::compute_mask() {
-  const std::optional<int> run = plain_run();
+std::optional<TokenMask> Matcher::compute_mask(std::int64_t pause_at) {
+  const std::optional<int> run = plain_run(pause_at);
+  if (budget_.spent() > pause_at) return std::nullopt;
   TokenMask mask = vocabulary_.plain_tokens(run.value_or(0));
   const TokenTrie& trie = run ? vocabulary_.tokens_not_plain() : vocabulary_.all_tokens();
   std::vector<StateId> path(trie.max_depth + 1, state_);
   for (std::size_t index = 0; index < trie.nodes.size();) {
+    if (budget_.spent() > pause_at) return std::nullopt;
     const TokenTrie::Node node = trie.nodes[index];
     const StateId next = parser_.after_byte(path[node.depth], node.byte);
     if (next == kDead) {
@@ -93,13 +114,13 @@ TokenMask Matcher::compute_mask() {
 }
 
 /// How many plain characters may follow, or nothing if that depends on which characters they are.
-std::optional<int> Matcher::plain_run() {
+std::optional<int> Matcher::plain_run(std::int64_t pause_at) {
   StateId state = state_;
   for (int length = 0; length < Vocabulary::kMaxPlainLength; ++length) {
     const auto [entry, is_new] = after_plain_.try_emplace(state);
     if (is_new) entry->second = after_plain_character(state);
     state = entry->second;
-    if (state == kVaries) return std::nullopt;
+    if (state == kVaries || budget_.spent() > pause_at) return std::nullopt;
     if (state == kDead) return length;
   }
   return Vocabulary::kMaxPlainLength;

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -41,6 +42,9 @@ class Matcher {
   bool is_complete() { return !current_mask().can_continue; }
   /// Accepts the sampled token, which must be allowed and must not be a stop token.
   void advance(TokenId token);
+  /// Accepts the rest of `reply` and computes the next mask, but pauses after about 2 ms of work. Returns
+  /// whether the mask is ready. Pauses change no result, and no request's budget.
+  bool prepare(std::span<const TokenId> reply);
 
  private:
   struct CachedMask {
@@ -49,8 +53,10 @@ class Matcher {
   };
 
   const CachedMask& current_mask();
-  TokenMask compute_mask();
-  std::optional<int> plain_run();
+  // These give up once the budget has spent `pause_at`. The parser keeps what they have found.
+  bool cache_mask(std::int64_t pause_at);
+  std::optional<TokenMask> compute_mask(std::int64_t pause_at);
+  std::optional<int> plain_run(std::int64_t pause_at);
   StateId after_plain_character(StateId state);
   void bound_memory();
 
@@ -60,6 +66,7 @@ class Matcher {
   Budget budget_;
   EarleyParser parser_;
   StateId state_;
+  std::size_t accepted_tokens_ = 0;
   std::unordered_map<StateId, CachedMask> masks_;
   std::unordered_map<StateId, StateId> after_plain_;
 };

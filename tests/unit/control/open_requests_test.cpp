@@ -91,6 +91,23 @@ TEST(OpenRequests, DoesNotClearAPrefillThatKillsFfnRanksBecauseDecodeStepsPassIt
   EXPECT_EQ(to_restart, std::vector{0});
 }
 
+TEST(OpenRequests, DoesNotFailASuspectThatOnlyPassedACancelledPrefill) {
+  for (const bool passes : {true, false}) {
+    Fixture fixture(1);
+    fixture.open(0, 10, 4);
+    bool has_failed = false;
+    for (int loss = 0; loss < 8 && !has_failed; ++loss) {
+      const RequestId ticket = fixture.placed.at(0).submit.id;
+      fixture.requests.handle(0, {.begun = {ticket}, .last_admitted = ticket, .is_mid_step = passes});
+      std::vector<int> to_restart;
+      has_failed = fixture.requests.blame_for_ffn(0, "FFN rank 0", to_restart);
+      if (!to_restart.empty()) fixture.requests.lose_replica(0);
+      fixture.assign_replicas();
+    }
+    EXPECT_EQ(has_failed, !passes);
+  }
+}
+
 TEST(OpenRequests, KeepsShortRequestsAwayFromTheReplicaWithALongOne) {
   Fixture fixture(2);
   EXPECT_EQ(fixture.open(0, 4096, 16), 0);

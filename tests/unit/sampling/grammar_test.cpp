@@ -35,6 +35,7 @@ class Constrained : public testing::Test {
     ranks::RequestState state(request, {.reply = reply}, 1'000'000, grammars.get());
     Outcome outcome{.tokens = reply};
     while (outcome.finish == FinishReason::none) {
+      for (; prepares_masks && !state.has_mask(); ++turns) state.prepare_mask();
       GenerationUpdate update;
       state.consume(logits, update);
       for (const ScoredToken& token : update.tokens) {
@@ -47,6 +48,8 @@ class Constrained : public testing::Test {
     return outcome;
   }
 
+  bool prepares_masks = false;
+  int turns = 0;
   Graph graph;
   std::unique_ptr<grammar::GrammarCache> grammars = std::make_unique<grammar::GrammarCache>(token_bytes);
   std::vector<float> logits = {9, 8, 1, 2, 3, 4, 0, -1, 7};
@@ -143,6 +146,24 @@ TEST_F(Constrained, FailsWhenAmbiguityTakesTooLong) {
   const Outcome outcome = run();
   EXPECT_GT(outcome.tokens.size(), 100);
   EXPECT_NE(outcome.error.find("too ambiguous"), std::string::npos);
+
+  prepares_masks = true;
+  const Outcome in_turns = run();
+  EXPECT_GT(turns, 10);
+  EXPECT_EQ(in_turns.tokens, outcome.tokens);
+  EXPECT_EQ(in_turns.error, outcome.error);
+}
+
+TEST_F(Constrained, ReplaysALongReplyInTurns) {
+  const NodeId nest = graph.declare();
+  graph.define(nest, graph.fork(graph.text("(", graph.call(nest, graph.text(")"))), graph.text("a")));
+  require(nest);
+  request.max_tokens = 10'002;
+  Tokens reply(10'000, left);
+  reply.push_back(a);
+  prepares_masks = true;
+  EXPECT_EQ(run(reply).tokens.back(), right);
+  EXPECT_GT(turns, 1);
 }
 
 TEST_F(Constrained, SurvivesAnyDamageToTheEncoding) {

@@ -172,6 +172,16 @@ TEST(Scheduler, PreemptsAPromptOnlyOnceItsStepHasEnded) {
   EXPECT_EQ(scheduler.preemptions(), 1U);
 }
 
+TEST(Scheduler, DecodesEvenIfMoreSequencesAreReadyThanAStepHolds) {
+  Scheduler scheduler({.sequences = 8, .tokens = 1}, {.pages = 100});
+  for (const SequenceId id : {1, 2}) {
+    add(scheduler, id, 1);
+    run(scheduler, StepKind::prefill);
+    scheduler.extend(id, 0);
+  }
+  EXPECT_EQ(next_step(scheduler), (Step{{1, 1, 1}}));
+}
+
 TEST(Scheduler, AdmitsASequenceOverTheLimitOnlyWhenAnotherLeaves) {
   Scheduler scheduler({.sequences = 2, .tokens = 100}, {.pages = 100});
   for (const SequenceId id : {1, 2, 3}) add(scheduler, id, 4);

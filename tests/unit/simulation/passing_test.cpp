@@ -9,6 +9,7 @@
 #include "cpu/cpu_device.hpp"
 #include "models/registry.hpp"
 #include "ranks/attention_rank.hpp"
+#include "text/grammar/graph.hpp"
 
 // When each step runs on a colocated rank, whose clock ticks once for each call of `step`.
 namespace cleave::simulation {
@@ -24,6 +25,7 @@ class Passing : public testing::Test, public ranks::FrontEnd, public ranks::Netw
   void send(const protocol::Report& report) override {
     for (const auto& [id, update] : std::get<protocol::Updates>(report).requests) {
       if (id == kLong && update.prefilled_tokens) progress.push_back(*update.prefilled_tokens);
+      has_failed |= update.finish == FinishReason::error;
       if (!update.tokens.empty()) token_times[id].push_back(now);
     }
   }
@@ -69,16 +71,19 @@ class Passing : public testing::Test, public ranks::FrontEnd, public ranks::Netw
   const std::unique_ptr<checkpoint::Checkpoint> checkpoint = checkpoint::make_dummy_checkpoint(config);
   const std::unique_ptr<Device> device = cpu::make_device(cpu::choose_instruction_set(), 1);
   int now = 0;
-  ranks::AttentionRank rank{
-      *architecture,
-      *checkpoint,
-      *device,
-      {.settings = {.ffn_ranks = 0, .kv_cache_bytes = 16 * kMiB, .prefix_caching = false},
-       .placement = {architecture->shape().layers, {}}},
-      {*this, *this, [this] { return now; }}};
+  ranks::AttentionRank rank{*architecture,
+                            *checkpoint,
+                            *device,
+                            {.settings = {.ffn_ranks = 0,
+                                          .kv_cache_bytes = 16 * kMiB,
+                                          .prefix_caching = false,
+                                          .token_bytes = std::vector<std::string>(97, "b")},
+                             .placement = {architecture->shape().layers, {}}},
+                            {*this, *this, [this] { return now; }}};
   std::optional<protocol::Command> command;
   std::map<RequestId, std::vector<int>> token_times;
   std::vector<int> progress;
+  bool has_failed = false;
 };
 
 TEST_F(Passing, AStreamKeepsItsPaceAndAQuarterOfTheTimeThroughAPromptThatIsScored) {
@@ -100,6 +105,19 @@ TEST_F(Passing, AShortRequestIsAsQuickAsAlone) {
   submit(kOther, 8, 3);
   EXPECT_EQ(await_tokens(kOther, 3), alone);
   EXPECT_TRUE(token_times[kLong].empty());
+}
+
+TEST_F(Passing, AStreamGoesOnWhileAnotherRequestWaitsForItsMask) {
+  grammar::Graph graph;
+  const grammar::NodeId tree = graph.declare();  // so ambiguous that each mask is slower than the last
+  graph.define(tree, graph.text("b", graph.fork(graph.call(tree, tree), grammar::kDone)));
+  submit(kOther, 2, 5000);
+  command = protocol::Submit{
+      kLong, {.prompt = {1}, .max_tokens = 5000, .grammar = grammar::Program::encode(graph.nodes(), tree)}};
+  while (!has_failed && tick()) continue;
+  EXPECT_TRUE(has_failed);
+  EXPECT_GT(token_times[kLong].size(), 100U);
+  EXPECT_GT(longest_gap(kLong), longest_gap(kOther));
 }
 
 TEST_F(Passing, APromptReportsItsProgressAtEachLayer) {
