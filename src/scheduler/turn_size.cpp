@@ -19,7 +19,7 @@ TurnSize::TurnSize(std::span<const placement::ExpertLayer> layers, double attent
 
 // A brief turn costs a prefill a few percent. Without streams only a newcomer can be kept waiting, and just
 // once, so the turn is long enough to cost next to nothing.
-double TurnSize::cost(bool is_brief) const { return (is_brief ? 2 : 8) * decode_cost_; }
+double TurnSize::cost(bool is_brief) const { return (is_brief ? 2 : 6) * decode_cost_; }
 
 int TurnSize::rows(int end_position, bool is_brief) const {
   constexpr int kMaxTurnsPerBlock = 16;  // fewer rows would not repay reading the weights and the keys
