@@ -123,7 +123,9 @@ def main() -> None:
         help="for a Cleave server, as --cleave-flags='...'; give it again for another [default: int8]",
     )
     parser.add_argument("--llama-server", type=Path, help="the program")
-    parser.add_argument("--llama-flags", default="-np 4 -kvu -c 16384 -ub 2048 -lm none", help="(%(default)s)")
+    parser.add_argument(
+        "--llama-flags", default="-np 4 -kvu -c 16384 -ub 2048 -lm none", help="(%(default)s)"
+    )
     args = parser.parse_args()
     engines = [
         cleave(f"Cleave {flags}".strip(), args.build, args.model, *shlex.split(flags))

@@ -12,7 +12,7 @@ namespace cleave::ranks {
 using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
 
 AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-                             const protocol::Assignment& assignment, RankIo io)
+                             const protocol::Assignment& assignment, const RankIo& io)
     : Rank(io, device, architecture.shape().layers, assignment.placement),
       device_(device),
       settings_(assignment.settings),
@@ -265,7 +265,8 @@ void AttentionRank::finish(StepKind kind) {
 }
 
 std::unique_ptr<Rank> make_attention_rank(const Architecture& architecture, const Checkpoint& checkpoint,
-                                          Device& device, const protocol::Assignment& assignment, RankIo io) {
+                                          Device& device, const protocol::Assignment& assignment,
+                                          const RankIo& io) {
   if (assignment.shard > 0)
     return std::make_unique<FollowerRank>(architecture, checkpoint, device, assignment, io);
   return std::make_unique<AttentionRank>(architecture, checkpoint, device, assignment, io);

@@ -24,7 +24,7 @@ class AttentionRank final : public Rank {
   static constexpr int kLogitRows = 48;
 
   AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-                const protocol::Assignment& assignment, RankIo io);
+                const protocol::Assignment& assignment, const RankIo& io);
 
   std::optional<double> wake_at() const override { return wake_at_; }
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
@@ -92,6 +92,7 @@ class AttentionRank final : public Rank {
 
 /// Shard 0 is an AttentionRank, and the others are FollowerRanks.
 std::unique_ptr<Rank> make_attention_rank(const Architecture& architecture, const Checkpoint& checkpoint,
-                                          Device& device, const protocol::Assignment& assignment, RankIo io);
+                                          Device& device, const protocol::Assignment& assignment,
+                                          const RankIo& io);
 
 }  // namespace cleave::ranks

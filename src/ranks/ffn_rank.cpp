@@ -6,7 +6,7 @@
 namespace cleave::ranks {
 
 FfnRank::FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-                 const protocol::ExpertConfig& config, int partition, double unit_cost, RankIo io)
+                 const protocol::ExpertConfig& config, int partition, double unit_cost, const RankIo& io)
     : Rank(io, device, architecture.shape().layers, config.placement),
       device_(device),
       shape_(architecture.shape()),

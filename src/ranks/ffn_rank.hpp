@@ -14,7 +14,7 @@ class FfnRank final : public Rank {
  public:
   /// `unit_cost` is the multiply-adds after which it looks for new items, while they keep coming.
   FfnRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-          const protocol::ExpertConfig& config, int partition, double unit_cost, RankIo io);
+          const protocol::ExpertConfig& config, int partition, double unit_cost, const RankIo& io);
 
  private:
   bool work() override;

@@ -9,7 +9,7 @@ namespace cleave::ranks {
 class FollowerRank final : public Rank {
  public:
   FollowerRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
-               const protocol::Assignment& assignment, RankIo io)
+               const protocol::Assignment& assignment, const RankIo& io)
       : Rank(io, device, architecture.shape().layers, assignment.placement),
         runner_(architecture, checkpoint, device, assignment, profiler()) {
     receive_turn_size();

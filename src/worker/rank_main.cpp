@@ -44,7 +44,7 @@ void log_numa_nodes(const protocol::Assignment& assignment) {
 
 /// Builds the rank, and reports to the front end what it has loaded.
 std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, const OpenModel& model,
-                                       Device& device, ranks::RankIo io) {
+                                       Device& device, const ranks::RankIo& io) {
   const protocol::Settings& settings = assignment.settings;
   std::unique_ptr<ranks::Rank> rank;
   device.pack_together([&] {
