@@ -99,7 +99,8 @@ Scheduler::PromptFilter Scheduler::short_prompts() const {
   for (int ahead = 0; const Sequence& sequence : sequences_) {
     const int tokens = sequence.is_prefilling() ? std::min(sequence.tokens_left(), limits_.tokens) : 0;
     if (tokens > limits_.tokens / 2) return {tokens / kTokensPassedPerToken, budget};
-    if ((ahead += tokens) > budget) break;
+    ahead += tokens;
+    if (ahead > budget) break;
   }
   return {};
 }
