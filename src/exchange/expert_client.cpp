@@ -148,15 +148,18 @@ void ExpertClient::send(int slot) {
   // Local experts overlap with ranks that have cores of their own. Two pools on the same cores would only
   // preempt each other, so there the cores are handed over afterwards.
   publish(slot, /*shares_cores=*/false);
-  if (local.routes > 0) return;
+  if (local.routes == 0) finish_local_experts(slot);
+}
+
+void ExpertClient::finish_local_experts(int slot) {
+  Chunk& chunk = chunks_[slot];
   chunk.results[kLocal] = chunk.local_results;
+  if (chunk.items[kLocal].routes < chunk.tokens * chunk.table.per_token()) device_.release_cores();
   publish(slot, /*shares_cores=*/true);
 }
 
 void ExpertClient::publish(int slot, bool shares_cores) {
   const Chunk& chunk = chunks_[slot];
-  if (shares_cores && chunk.items[kLocal].routes < chunk.tokens * chunk.table.per_token())
-    device_.release_cores();
   for (int rank = kLocal + 1; rank < destinations_.size(); ++rank) {
     if (chunk.uses(rank) && destinations_.shares_cores(rank) == shares_cores)
       destinations_.link(rank)->publish_rows(slot, chunk.messages[rank].head_bytes,
@@ -183,10 +186,7 @@ double ExpertClient::run_local_experts(int slot, double unit_cost) {
     }
   }
   device_.experts(groups);
-  if (first == item.routes) {
-    chunk.results[kLocal] = chunk.local_results;
-    publish(slot, /*shares_cores=*/true);
-  }
+  if (first == item.routes) finish_local_experts(slot);
   return cost;
 }
 

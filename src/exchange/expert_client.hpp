@@ -93,6 +93,7 @@ class ExpertClient {
   void send(int slot);
   void publish(int slot, bool shares_cores);
   double run_local_experts(int slot, double unit_cost);
+  void finish_local_experts(int slot);
   void collect_replies(int destination, transport::Link& link);
   void drop(int destination);
   void combine(Chunk& chunk);
