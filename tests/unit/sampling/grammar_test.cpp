@@ -30,6 +30,12 @@ class Constrained : public testing::Test {
  protected:
   void require(NodeId root) { request.grammar = Program::encode(graph.nodes(), root); }
   NodeId letters() { return graph.byte('a', 'z'); }
+  /// An "a" within any number of parentheses.
+  NodeId nested_a() {
+    const NodeId nest = graph.declare();
+    graph.define(nest, graph.fork(graph.text("(", graph.call(nest, graph.text(")"))), graph.text("a")));
+    return nest;
+  }
 
   Outcome run(const Tokens& reply = {}) {
     ranks::RequestState state(request, {.reply = reply}, 1'000'000, grammars.get());
@@ -126,9 +132,7 @@ TEST_F(Constrained, RefusesLeftRecursion) {
 }
 
 TEST_F(Constrained, KeepsItsPlaceWhenItFreesMemory) {
-  const NodeId nest = graph.declare();
-  graph.define(nest, graph.fork(graph.text("(", graph.call(nest, graph.text(")"))), graph.text("a")));
-  require(nest);
+  require(nested_a());
   request.max_tokens = 100'000;
   Tokens reply(10'000, left);
   reply.push_back(a);
@@ -155,9 +159,7 @@ TEST_F(Constrained, FailsWhenAmbiguityTakesTooLong) {
 }
 
 TEST_F(Constrained, ReplaysALongReplyInTurns) {
-  const NodeId nest = graph.declare();
-  graph.define(nest, graph.fork(graph.text("(", graph.call(nest, graph.text(")"))), graph.text("a")));
-  require(nest);
+  require(nested_a());
   request.max_tokens = 10'002;
   Tokens reply(10'000, left);
   reply.push_back(a);
