@@ -49,11 +49,16 @@ def unquantized(name: str, values: Array, storage: str) -> Stored:
     return encode(values, "F32" if ALWAYS_FLOAT32.search(name) else storage)
 
 
+def quantize(layout: layouts.Layout, name: str, values: Array) -> layouts.Quantized | None:
+    """DSpark's main_proj is stored as MTP's h_proj is."""
+    return layout.quantize(name.replace("main_proj", "h_proj"), values)
+
+
 def stored_tensors(config: Config, layout: layouts.Layout, storage: str) -> Checkpoint:
     is_modelslim = layout is layouts.V4_MODELSLIM
     tensors: Checkpoint = {}
     for name, values in weights(config, mtp=True).items():
-        if quantized := layout.quantize(name, values):
+        if quantized := quantize(layout, name, values):
             module = name.removesuffix(".weight")
             tensors |= {name: quantized.codes, f"{module}.{layout.scale_name}": quantized.scales}
             if is_modelslim:
@@ -69,10 +74,10 @@ def shared_tensors(name: str, config_json: str, storage: str) -> Checkpoint:
     return stored_tensors(json.loads(config_json), MODELS[name].layout, storage)
 
 
-def dequantized_tensors(config: Config, layout: layouts.Layout) -> Checkpoint:
+def dequantized_tensors(config: Config, layout: layouts.Layout, *, mtp: bool = False) -> Checkpoint:
     tensors = {}
-    for name, values in weights(config, mtp=False).items():
-        quantized = layout.quantize(name, values)
+    for name, values in weights(config, mtp=mtp).items():
+        quantized = quantize(layout, name, values)
         tensors[name] = unquantized(name, quantized.values if quantized else values, "F32")
     return tensors
 
@@ -124,13 +129,24 @@ def build_dequantized(name: str, folder: Path) -> Path:
     return folder
 
 
+def digest_of(config: Config, tensors: Checkpoint) -> str:
+    digest = hashlib.sha256(json.dumps(config, sort_keys=True).encode())
+    for tensor in tensors.values():
+        digest.update(tensor.data.tobytes())
+    return digest.hexdigest()[:16]
+
+
 def fingerprint(name: str) -> str:
     """Changes with the config or the weights, and so tells when recorded values are stale."""
     model = MODELS[name]
-    digest = hashlib.sha256(json.dumps(model.config, sort_keys=True).encode())
-    for tensor in dequantized_tensors(model.config, model.layout).values():
-        digest.update(tensor.data.tobytes())
-    return digest.hexdigest()[:16]
+    return digest_of(model.config, dequantized_tensors(model.config, model.layout))
+
+
+def drafter_fingerprint(name: str, overrides: Config | None = None) -> str:
+    """The same for the records in data/oracle/drafters/, which depend on the drafter's weights too."""
+    model = MODELS[name]
+    config = model.config | (overrides or {})
+    return digest_of(config, dequantized_tensors(config, model.layout, mtp=True))
 
 
 def build_any(name: str, folder: Path) -> Path:

@@ -145,6 +145,15 @@ V4 = published(
     routed_scaling_factor=1.5,
     swiglu_limit=10.0,
 )
+# Overrides that give a V4 model Flash-0731's drafter. As published, num_nextn_predict_layers stays 1.
+DSPARK: Config = {
+    "num_hidden_layers": 4,  # the wide models have three
+    "compress_ratios": [0, 4, 128, 4, 0, 0, 0],  # the last three are the drafter's
+    "dspark_block_size": 5,
+    "dspark_noise_token_id": 499,
+    "dspark_target_layer_ids": [1, 2, 3],
+    "dspark_markov_rank": 24,
+}
 
 FLOAT_CONFIGS: dict[str, Config] = {
     "deepseek_v2_lite": V2_LITE,

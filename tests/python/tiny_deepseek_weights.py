@@ -163,10 +163,27 @@ def v4_mtp_shapes(config: Config) -> Shapes:
     yield from linear("h_proj", hidden, hidden)
 
 
+def dspark_shapes(config: Config) -> Shapes:
+    vocab, hidden, rank = config["vocab_size"], config["hidden_size"], config["dspark_markov_rank"]
+    stages = range(config["num_hidden_layers"], len(config["compress_ratios"]))
+    yield from linear("mtp.0.main_proj", hidden, hidden * len(config["dspark_target_layer_ids"]))
+    yield from norms(hidden, "mtp.0.main_norm")
+    for stage, layer in enumerate(stages):
+        yield from under(f"mtp.{stage}.", v4_layer_shapes(config, layer))
+    last = f"mtp.{len(stages) - 1}."
+    yield from under(last, mixer_shapes(config, "head"))
+    yield from norms(hidden, f"{last}norm")
+    yield from linear(f"{last}markov_head.markov_w1", vocab, rank)
+    yield from linear(f"{last}markov_head.markov_w2", vocab, rank)
+    yield from linear(f"{last}confidence_head.proj", 1, hidden + rank)
+
+
 def tensor_shapes(config: Config, *, mtp: bool) -> Shapes:
     is_v4 = config["model_type"] == "deepseek_v4"
     yield from v4_shapes(config) if is_v4 else latent_shapes(config)
-    if mtp and is_v4:
+    if mtp and config.get("dspark_block_size"):
+        yield from dspark_shapes(config)
+    elif mtp and is_v4:
         yield from under("mtp.0.", v4_mtp_shapes(config))
     elif mtp and config.get("num_nextn_predict_layers"):
         yield from under(f"model.layers.{config['num_hidden_layers']}.", latent_mtp_shapes(config))
@@ -181,6 +198,7 @@ def matrix_gain(module: str, config: Config) -> float:
         "q_b_proj": query,
         "head": LOGIT_STD,
         "lm_head": LOGIT_STD,
+        "markov_w2": LOGIT_STD / 2,
         "o_proj": RESIDUAL_STD,
         "down_proj": RESIDUAL_STD / 2,
         "wo_b": 2 * RESIDUAL_STD,
@@ -199,7 +217,7 @@ def draw(name: str, shape: tuple[int, ...], config: Config) -> Any:
     normal = rng.standard_normal(shape)
     if kind.endswith("_scale"):
         return rng.permutation([0.6, 0.9, 1.3])[: shape[0]]
-    if kind.endswith(("_base", "ape")):
+    if kind.endswith(("_base", "ape")) or module == "markov_w1":
         return normal
     if kind == "attn_sink":
         return 2.5 + normal  # comparable with the log-sum-exp of a window
