@@ -3,6 +3,9 @@
 A router's or an indexer's top-k is a step at which two correct programs may part. Prompts are therefore
 redrawn until no choice is near a tie, so the recorded values depend on neither tie-breaking nor the order of
 sums.
+
+transformers has no drafter for V4. The two V4 records in drafters/ are therefore not made here, but by
+DeepSeek's own inference/model.py, in float32 with unquantised kernels.
 """
 
 import argparse
@@ -11,6 +14,7 @@ import math
 import tempfile
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import safetensors.numpy
 import tiny_deepseek
@@ -19,15 +23,19 @@ import torch
 import transformers
 from published_models import GRANITE, REVISIONS, SMOLLM2
 from tiny_configs import CONFIGS
+from transformers.modeling_layers import MtpModel
 
 DATA = Path(__file__).parents[1] / "tests" / "python" / "data"
 REAL_MODELS = [GRANITE, SMOLLM2]
+MTP_MODELS = ["deepseek_v3_mtp", "deepseek_v32_mtp"]
 PERPLEXITY_TOKENS = 2000
 
 PROMPT_LENGTHS = (1, 60, 200)  # the second crosses into a new KV page while decoding
 V4_EDGE_LENGTHS = (3, 4, 5, 127, 128, 129, 252, 300)  # around the ends of the compressors' blocks
 DEEPSEEK_LENGTHS = (1, 125, 300)  # the second closes a block of 128 while decoding
+DRAFT_LENGTHS = (3, 4, 5, 6, 33, 60, 100, 102, 103, 126, 128, 129, 130, 131, 200, 300)  # V3.2 keeps 101 keys
 NEW_TOKENS = 8
+DRAFTS = 3
 TOP = 3
 MIN_ROUTER_GAP = 1e-3  # between the logits of the last expert chosen and the first left out
 MIN_SCORE_GAP = 2e-4  # the same for DeepSeek's scores, as a share of the largest
@@ -177,6 +185,89 @@ def deepseek_record(name: str) -> Record:
     return {"fingerprint": tiny_deepseek.fingerprint(name), "cases": cases, "likeliest": likeliest}
 
 
+def load_with_mtp(name: str, folder: Path) -> tuple[Any, Any]:
+    """The target, and an MTP layer that shares its embedding and head."""
+    config = transformers.AutoConfig.from_pretrained(tiny_deepseek.build_dequantized(name, folder, mtp=True))
+    # transformers looks for the MTP layer under the published model's layer number.
+    layer = [rf"model\.layers\.{config.num_hidden_layers}\..*"]
+    model_class = getattr(transformers, config.architectures[0])
+    with mock.patch.object(model_class, "_keys_to_ignore_on_load_unexpected", layer):
+        model = load(folder)
+    if name == "deepseek_v32":  # its config class knows nothing of MTP
+        model.config.update(
+            {"num_mtp_layers": 1, "mtp_layer_types": ["indexed_attention"], "mtp_mlp_layer_types": ["sparse"]}
+        )
+    return model, MtpModel.from_pretrained(model)
+
+
+def mtp_forward(mtp: Any, hidden: Any, next_ids: list[int]) -> tuple[Any, int | None]:
+    """The layer's output for each row, and the first token whose row has a choice near a tie."""
+    positions = torch.arange(1, len(next_ids) + 1)[None]
+    with TopKWatch(len(next_ids)) as watch:
+        output = mtp.forward_layer(0, hidden, positions, None, input_ids=torch.tensor([next_ids]))
+    if not watch.sizes:
+        raise SystemExit("transformers no longer chooses with topk, so ties would go unseen")
+    return output, int(watch.is_close.nonzero()[0]) + 1 if watch.is_close.any() else None
+
+
+def try_drafts(model: Any, mtp: Any, tokens: list[int]) -> Record | int:
+    """The greedy drafts that follow `tokens`, or the position to redraw."""
+    if (tie := forward(model, tokens)[1]) is not None:
+        return tie
+    hidden = model.model(torch.tensor([tokens[:-1]]), use_cache=False).last_hidden_state
+    next_ids, top_ids, top_logprobs = tokens[1:], [], []
+    for _ in range(DRAFTS):
+        output, tie = mtp_forward(mtp, hidden, next_ids)
+        if tie is not None:
+            return min(tie, len(tokens) - 1)
+        values, best = mtp.shared_head(output[0, -1]).double().log_softmax(-1).topk(TOP + 1)
+        if (values[:-1] - values[1:]).min() < MIN_TOKEN_GAP:
+            return len(tokens) - 1
+        top_ids.append(best[:TOP].tolist())
+        top_logprobs.append(rounded(values[:TOP]))
+        # generate() drafts once with each layer, and hands this output on to the next one.
+        hidden = torch.cat([hidden, output[:, -1:]], 1)
+        next_ids.append(int(best[0]))
+    return {"length": len(tokens), "top_ids": top_ids, "top_logprobs": top_logprobs}
+
+
+def check_first_draft(model: Any, mtp: Any, prompt: list[int]) -> None:
+    """Holds what we feed the MTP layer to what generate() feeds it."""
+    inputs, logits = torch.tensor([prompt]), []
+    with model.lm_head.register_forward_hook(lambda _head, _inputs, output: logits.append(output[0, -1])):
+        model.generate(inputs, use_mtp=True, do_sample=False, max_new_tokens=3)
+    target, theirs = logits[:2]
+    hidden = model.model(inputs, use_cache=False).last_hidden_state
+    output, _ = mtp_forward(mtp, hidden, [*prompt[1:], int(target.argmax())])
+    if not torch.allclose(mtp.shared_head(output[0, -1]), theirs, atol=1e-4):
+        raise SystemExit("generate() drafts differently")
+
+
+def tie_free_drafts(model: Any, mtp: Any) -> Record:
+    tokens = tiny_models.prompt(max(DRAFT_LENGTHS))
+    drafts: list[Record] = []
+    for spare in tiny_models.prompt(MAX_REDRAWS):
+        outcome = try_drafts(model, mtp, tokens[: DRAFT_LENGTHS[len(drafts)]])
+        if isinstance(outcome, dict):
+            drafts.append(outcome)
+        else:
+            tokens[outcome] = spare
+            drafts = [draft for draft in drafts if draft["length"] <= outcome]
+        if len(drafts) == len(DRAFT_LENGTHS):
+            return {"tokens": tokens, "drafts": drafts}
+    raise SystemExit("found no tokens to draft from without a tie")
+
+
+def mtp_record(name: str) -> Record:
+    name = name.removesuffix("_mtp")
+    with tempfile.TemporaryDirectory() as folder:
+        model, mtp = load_with_mtp(name, Path(folder))
+        record = tie_free_drafts(model, mtp)
+        check_first_draft(model, mtp, record["tokens"][:-1])
+    source = f"MtpModel of transformers {transformers.__version__}"
+    return {"source": source, "fingerprint": tiny_deepseek.drafter_fingerprint(name)} | record
+
+
 def real_record(repo: str) -> Record:
     commit = REVISIONS[repo]
     text = (DATA / "prose.txt").read_text(encoding="utf-8")
@@ -194,6 +285,7 @@ def main() -> None:
     recorders = (
         dict.fromkeys(CONFIGS, tiny_record)
         | dict.fromkeys(tiny_deepseek.MODELS, deepseek_record)
+        | dict.fromkeys(MTP_MODELS, mtp_record)
         | dict.fromkeys(REAL_MODELS, real_record)
     )
     names = list(recorders)
@@ -207,8 +299,12 @@ def main() -> None:
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
     for name in chosen:
-        record = {"transformers": transformers.__version__} | recorders[name](name)
-        path = DATA / "oracle" / f"{name.split('/')[-1]}.json"
+        record = recorders[name](name)
+        if name in MTP_MODELS:
+            path = DATA / "oracle" / "drafters" / f"{name.removesuffix('_mtp')}.json"
+        else:
+            record = {"transformers": transformers.__version__} | record
+            path = DATA / "oracle" / f"{name.split('/')[-1]}.json"
         path.write_text(json.dumps(record, separators=(",", ":")) + "\n", encoding="utf-8")
         print(path, flush=True)
 

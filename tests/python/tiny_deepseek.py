@@ -122,10 +122,10 @@ def build(
     return folder
 
 
-def build_dequantized(name: str, folder: Path) -> Path:
-    """The same model in float32 and without its MTP layer: what the oracle runs."""
+def build_dequantized(name: str, folder: Path, *, mtp: bool = False) -> Path:
+    """The same model in float32, and by default without its MTP layer: what the oracle runs."""
     model = MODELS[name]
-    write_checkpoint(folder, model.config, dequantized_tensors(model.config, model.layout), "F32", 1)
+    write_checkpoint(folder, model.config, dequantized_tensors(model.config, model.layout, mtp=mtp), "F32", 1)
     return folder
 
 
