@@ -13,6 +13,7 @@ struct CacheTensorSpec {
   int tokens_per_entry = 0;  // if it is paged
   int state_rows = 0;        // if it is recurrent
   bool needs_float32 = false;
+  bool is_ring = false;  // it holds the latest tokens by position, and gets a spare row for each draft token
 
   bool is_paged() const { return tokens_per_entry > 0; }
   DType dtype(DType cache_dtype) const { return needs_float32 ? DType::float32 : cache_dtype; }

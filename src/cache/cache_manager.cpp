@@ -1,5 +1,6 @@
 #include "cache/cache_manager.hpp"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -8,18 +9,18 @@ namespace cleave::cache {
 CacheManager::CacheManager(CacheCapacity capacity)
     : capacity_(capacity),
       states_(capacity.state_slots, CacheCapacity::kMaxSnapshots),
-      pages_(capacity.pages, capacity.page_tokens, [this](int page) { states_.forget(page); }) {}
+      pages_(capacity.pages, capacity.page_tokens, capacity.lookahead,
+             [this](int page) { states_.forget(page); }) {}
 
 bool CacheManager::open(SequenceBlocks& blocks, Prefix sequence, int reusable) {
   if (has_recurrent_state() && states_.available() == 0) return false;
-  const auto tokens_held = [&] { return static_cast<int>(blocks.pages.size()) * capacity_.page_tokens; };
-  blocks.pages = pages_.find(sequence.first(reusable));
-  blocks.divergence_position = tokens_held();
+  blocks.pages = pages_.find(sequence, reusable);
+  blocks.divergence_position = tokens_held(blocks);
   for (; has_recurrent_state() && !blocks.pages.empty(); blocks.pages.pop_back()) {
     blocks.resumes_from = states_.find(blocks.pages.back());
     if (blocks.resumes_from) break;
   }
-  blocks.computed = tokens_held();
+  blocks.computed = tokens_held(blocks);
   blocks.published_pages = static_cast<int>(blocks.pages.size());
   pages_.share(blocks.pages);
   if (!grow(blocks, static_cast<int>(sequence.tokens.size()))) {
@@ -42,8 +43,22 @@ void CacheManager::advance(SequenceBlocks& blocks, int tokens, int prompt_tokens
   }
 }
 
+void CacheManager::cut(SequenceBlocks& blocks, int tokens) {
+  blocks.computed = std::min(blocks.computed, tokens);
+  drop_snapshots_after(blocks, tokens);
+}
+
+void CacheManager::drop_snapshots_after(SequenceBlocks& blocks, int position) {
+  for (; !blocks.snapshots.empty() && blocks.snapshots.back().position > position;
+       blocks.snapshots.pop_back())
+    states_.give_back(blocks.snapshots.back().to);
+}
+
 void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens) {
-  while (capacity_.reuses_prefixes && blocks.published_pages < blocks.computed / capacity_.page_tokens) {
+  const int settled =
+      std::min(blocks.computed, static_cast<int>(sequence.tokens.size()) - capacity_.lookahead);
+  drop_snapshots_after(blocks, settled);
+  while (capacity_.reuses_prefixes && blocks.published_pages < settled / capacity_.page_tokens) {
     pages_.publish(blocks.pages, blocks.published_pages++, sequence);
   }
   for (const StateSnapshot& snapshot : blocks.snapshots) {

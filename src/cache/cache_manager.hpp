@@ -16,6 +16,8 @@ struct CacheCapacity {
   int page_tokens = kPageTokens;
   int state_slots = 0;  // 0 if the model has no recurrent state
   bool reuses_prefixes = false;
+  /// The tokens after a page that its contents depend on. A drafter's cache has each position's next token.
+  int lookahead = 0;
 };
 
 /// The pages and the state slot of one sequence.
@@ -47,13 +49,18 @@ class CacheManager {
   /// Allocates for all of `sequence`, and takes what it can of its first `reusable` tokens from the prefix
   /// cache. If there is no room, it returns false and leaves `blocks` empty.
   bool open(SequenceBlocks& blocks, Prefix sequence, int reusable);
-  /// An upper bound on the tokens of `prefix` that `open` would find cached.
-  int tokens_found(Prefix prefix) const {
-    return static_cast<int>(pages_.find(prefix).size()) * capacity_.page_tokens;
+  /// An upper bound on the tokens that `open` would find cached.
+  int tokens_found(Prefix sequence, int reusable) const {
+    return static_cast<int>(pages_.find(sequence, reusable).size()) * capacity_.page_tokens;
   }
   bool grow(SequenceBlocks& blocks, int tokens) { return pages_.reserve(blocks.pages, tokens); }
+  int tokens_held(const SequenceBlocks& blocks) const {
+    return static_cast<int>(blocks.pages.size()) * capacity_.page_tokens;
+  }
   /// Counts `tokens` more as computed, and schedules the state snapshots that fall among them.
   void advance(SequenceBlocks& blocks, int tokens, int prompt_tokens);
+  /// Before `publish`: takes back what `advance` did beyond so many tokens, which were rejected drafts.
+  void cut(SequenceBlocks& blocks, int tokens);
   /// After a step: adds the new full pages and snapshots to the prefix cache.
   void publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens);
   /// Invalidates every cached prefix that begins with the sequence's first page.
@@ -67,6 +74,7 @@ class CacheManager {
   int free_state_slots() const { return states_.available(); }
 
  private:
+  void drop_snapshots_after(SequenceBlocks& blocks, int position);
   bool has_recurrent_state() const { return capacity_.state_slots > 0; }
   int boundary_before(int position) const { return position - position % capacity_.page_tokens; }
   /// A repeated prompt must still compute its last token, for the logits.

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "cli/compat/speculative_config.hpp"
 #include "cli/flag_groups.hpp"
 
 namespace cleave::cli {
@@ -144,6 +145,19 @@ void add_batch_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   app.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", settings.prefix_caching,
                "Reuses the KV cache of earlier requests that began with the same tokens.")
       ->default_str("on");
+  CLI::Option* config =
+      add_parsed(app, "--speculative-config", "JSON",
+                 "Sets the drafter's `method` (`auto`, `ngram`, `mtp` or `dspark`), and fixes the length of "
+                 "drafts at `num_speculative_tokens`.",
+                 [&](const std::string& text) {
+                   compat::read_speculative_config(text, settings.speculation);
+                   cluster.is_speculation_given = true;
+                 })
+          ->default_str("`auto`, with lengths chosen at each step");
+  app.add_flag_callback(
+         "--no-speculation", [&] { settings.speculation.is_on = false; },
+         "Makes no drafts, and loads no drafter.")
+      ->excludes(config);
 }
 
 }  // namespace

@@ -70,6 +70,14 @@ planning::Workload fit_workload(planning::Workload workload, const protocol::Set
           std::min({workload.sequences, settings.batch.sequences, settings.batch.tokens})};
 }
 
+void leave_out_drafter(SpeculationOptions& options, std::vector<std::pair<std::string, std::string>>& flags) {
+  options.method = DrafterKind::ngram;
+  const std::string length =
+      options.fixed_tokens > 0 ? fmt::format(R"(,"num_speculative_tokens":{})", options.fixed_tokens) : "";
+  std::erase_if(flags, [](const auto& flag) { return flag.first == "--speculative-config"; });
+  flags.emplace_back("--speculative-config", R"({"method":"ngram")" + length + "}");
+}
+
 }  // namespace
 
 void print_plan(Arguments arguments) {
@@ -90,15 +98,23 @@ void print_plan(Arguments arguments) {
     std::erase_if(arguments.serve_flags, [](const auto& flag) { return flag.first == "--quantization"; });
   }
 
-  const planning::ModelSizes model =
-      planning::measure_model(checkpoint::Config::read(location.folder, settings.model.overrides),
-                              arguments.cluster, *cpu::make_device(cpu::choose_instruction_set(), 1));
+  const checkpoint::Config config = checkpoint::Config::read(location.folder, settings.model.overrides);
+  const std::unique_ptr<Device> device = cpu::make_device(cpu::choose_instruction_set(), 1);
+  planning::ModelSizes model = planning::measure_model(config, arguments.cluster, *device);
   planning::Question question = arguments.plan;
   question.workload = fit_workload(question.workload, settings, model.shape);
-  const planning::Forecast forecast = planning::make_forecast(model, arguments.cluster, question);
+  planning::Forecast forecast = planning::make_forecast(model, arguments.cluster, question);
+  std::int64_t left_out_bytes = 0;
+  if (forecast.shortage && model.shape.drafter && !settings.speculation.method) {
+    left_out_bytes = model.drafter_bytes;
+    leave_out_drafter(settings.speculation, arguments.serve_flags);
+    model = planning::measure_model(config, arguments.cluster, *device);
+    forecast = planning::make_forecast(model, arguments.cluster, question);
+  }
 
   const PlanReport report{location.name, question, forecast,
-                          suggest_commands(arguments, location.name, forecast, question.workload)};
+                          suggest_commands(arguments, location.name, forecast, question.workload),
+                          left_out_bytes};
   fmt::print("{}", arguments.as_json ? as_json(report) : as_text(report));
 }
 

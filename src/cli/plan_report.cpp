@@ -64,7 +64,15 @@ std::string describe_memory(const PlanReport& report) {
   text += line("front end", {.working = planning::kFrontEndBytes});
   const std::vector<RankRow> rows = rank_rows(report);
   for (const RankRow& row : rows) text += line(fmt::format("{} {}", row.role, row.index), row.memory);
-  return text + line("all", sum_of(rows));
+  text += line("all", sum_of(rows));
+  if (const planning::ModelSizes& model = report.forecast.layout.model(); model.shape.drafter) {
+    text += fmt::format("  The weights include {} for the {} drafter. The speeds are those without drafts.\n",
+                        format_byte_size(model.drafter_bytes), name_of(model.shape.drafter->kind));
+  } else if (report.left_out_drafter_bytes > 0) {
+    text += fmt::format("  The checkpoint's drafter of {} is left out, as it does not fit.\n",
+                        format_byte_size(report.left_out_drafter_bytes));
+  }
+  return text;
 }
 
 std::string describe_token(const Layout& layout) {
@@ -199,6 +207,7 @@ std::string as_json(const PlanReport& report) {
                                       {"concurrency", report.question.workload.sequences},
                                       {"cache_bytes_per_token", cache_bytes_per_token(layout)},
                                       {"cache_bytes_per_sequence", layout.model().state_bytes},
+                                      {"drafter_weight_bytes", layout.model().drafter_bytes},
                                       {"dispatch_bytes_per_token", traffic.dispatch},
                                       {"combine_bytes_per_token", traffic.combine}},
                                      sum_of(rows));

@@ -13,6 +13,7 @@ struct PlanReport {
   planning::Question question;
   planning::Forecast forecast;
   std::vector<std::vector<std::string>> commands;  // by machine, if the model fits them
+  std::int64_t left_out_drafter_bytes = 0;
 };
 
 std::string as_text(const PlanReport& report);

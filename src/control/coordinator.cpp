@@ -13,14 +13,14 @@ Coordinator::Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own
                          Observer observer, WeightLedger::ReferenceHasher reference)
     : plan_(plan),
       observer_(std::move(observer)),
-      membership_(plan, own_host),
-      links_(plan, membership_, timers_, outbox_, std::move(secret)),
+      membership_(plan_, own_host),
+      links_(plan_, membership_, timers_, outbox_, std::move(secret)),
       requests_(plan.replicas, plan.shape.vocab_size,
                 [this](int replica, const protocol::Command& command) {
                   outbox_.command(membership_.replica(replica).front(), command);
                 }),
-      supervisor_(plan, membership_, timers_, outbox_, links_, requests_),
-      readiness_(plan, membership_, timers_, links_),
+      supervisor_(plan_, membership_, timers_, outbox_, links_, requests_),
+      readiness_(plan_, membership_, timers_, links_),
       weights_(std::move(reference)),
       replicas_(plan.replicas) {
   for (const placement::ExpertLayer& layer : plan.shape.layers) {

@@ -99,7 +99,7 @@ class Coordinator {
   void reconcile_outage();
   bool is_needed(HostId host) const;
 
-  const ClusterPlan& plan_;
+  ClusterPlan plan_;  // deployment may drop its drafter
   Observer observer_;
   Timers timers_;
   Outbox outbox_;

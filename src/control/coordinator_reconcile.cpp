@@ -126,8 +126,10 @@ void Coordinator::reconcile_ranks() {
   if (plan_.has_fabric()) check_fabric();
 
   const auto has_known_machine = [](const auto& host) { return host.second.machine.has_value(); };
-  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts(), has_known_machine))
+  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts(), has_known_machine)) {
     settings_ = deploy(plan_, membership_);
+    stats_.expert_load.resize(plan_.shape.layers.size());
+  }
   if (settings_) supervisor_.reconcile(*settings_);
 }
 

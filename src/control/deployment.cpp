@@ -162,13 +162,10 @@ placement::Placement place_experts(const ClusterPlan& plan, const Membership& me
   return placement::place_within(limits, plan.shape.layers, plan.weights.of_expert, options);
 }
 
-}  // namespace
-
-Settings deploy(const ClusterPlan& plan, Membership& membership) {
+/// Places the experts, and sizes the step and the cache to the memory that they leave.
+Settings fit_to_hosts(const ClusterPlan& plan, Membership& membership) {
   Settings settings = plan.settings;
   membership.set_placement(place_experts(plan, membership));
-  assign_gpus(plan, membership);
-  choose_common_isa(plan, membership);
   for (const RankSlot& slot : membership.slots()) {
     if (slot.host) check_slot(slot, plan, membership);
   }
@@ -193,12 +190,21 @@ Settings deploy(const ClusterPlan& plan, Membership& membership) {
     if (slot.gpu)
       membership.set_resident_bytes(slot.id, planning::resident_bytes(plan, need_beside(slot), settings));
   }
+  // The cost model that chooses the number of micro-batches knows only CPUs.
+  settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
+  return settings;
+}
+
+}  // namespace
+
+Settings deploy(ClusterPlan& plan, Membership& membership) {
+  assign_gpus(plan, membership);
+  choose_common_isa(plan, membership);
+  Settings settings = planning::fit_with_drafter(plan, [&] { return fit_to_hosts(plan, membership); });
   if (settings.batch.tokens < plan.settings.batch.tokens) {
     log::info("memory is short, so a step has {} tokens in place of {}; --max-num-batched-tokens sets that",
               settings.batch.tokens, plan.settings.batch.tokens);
   }
-  // The cost model that chooses the number of micro-batches knows only CPUs.
-  settings.ffn_cores_per_core = plan.uses_gpus() ? 0 : ffn_cores_per_core(machines);
   return settings;
 }
 

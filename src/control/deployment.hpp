@@ -8,8 +8,8 @@
 namespace cleave::control {
 
 /// Decides the placement, the GPUs, the instruction sets and the memory budget, once every planned slot has a
-/// host. Throws if a host cannot run its ranks.
-Settings deploy(const ClusterPlan& plan, Membership& membership);
+/// host. It drops the plan's drafter if that does not fit. Throws if a host cannot run its ranks.
+Settings deploy(ClusterPlan& plan, Membership& membership);
 
 /// For a host that joins after that: assigns its GPUs, and throws unless it can run its ranks.
 void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& settings, Membership& membership);

@@ -81,7 +81,7 @@ class LatentAttention final : SplitKvAttention {
   }
 
   int window_keys(const Queries& queries) const {
-    return args_.window ? std::min(queries.end_position(), args_.window->ring.block_rows) : 0;
+    return args_.window ? std::min(queries.end_position(), args_.window->width) : 0;
   }
 
   int entry_keys(const Queries& queries) const {

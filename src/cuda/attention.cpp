@@ -119,7 +119,8 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
     attend.ring = args.window->ring.rows;
     attend.fresh = args.window->fresh;
     attend.ring_rows = args.window->ring.block_rows;
-    max_keys += attend.ring_rows;
+    attend.ring_window = args.window->width;
+    max_keys += attend.ring_window;
   }
   if (args.sinks) attend.sinks = reinterpret_cast<const float*>(args.sinks->data);
 

@@ -279,6 +279,7 @@ struct Attend {
   int top_k = 0;
   Tensor ring, fresh;
   int ring_rows = 0;
+  int ring_window = 0;
   const float* sinks = nullptr;
 
   const AttentionTask* tasks = nullptr;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/drafts.hpp"
 #include "base/job_time.hpp"
 #include "base/token.hpp"
 
@@ -39,6 +40,8 @@ struct GenerationRequest {
   std::string grammar;
   /// Requests share the prefix cache, and its hints to the router, only if this is equal.
   std::string cache_namespace;
+  /// The client's guess at the reply. It can only make the reply faster.
+  std::vector<TokenId> prediction;
 };
 
 /// A request's output so far, from which another replica resumes it after a failover.
@@ -62,6 +65,13 @@ struct ScoredToken {
 
 enum class FinishReason { none, stop, length, error };
 
+/// A draft that a step has verified.
+struct VerifiedDraft {
+  DrafterKind drafter = DrafterKind::ngram;
+  int tokens = 0;
+  int accepted = 0;  // these are the first tokens of its update
+};
+
 /// What is new for one request. All of `prompt` arrives no later than the first generated token.
 struct GenerationUpdate {
   std::vector<ScoredToken> prompt;  // from the prompt's second token on: nothing predicts the first
@@ -74,6 +84,7 @@ struct GenerationUpdate {
   /// The first comes as the prefill begins, and each later one is larger. A reply means that all are.
   std::optional<int> prefilled_tokens;
   std::vector<JobTime> jobs;  // of a rank that projects its speed, since the last update that had any
+  std::optional<VerifiedDraft> draft;
 };
 
 }  // namespace cleave::inline engine

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cache/kv_cache.hpp"
+#include "layers/replay_log.hpp"
 #include "layers/rope.hpp"
 #include "layers/weight_loader.hpp"
 
@@ -30,6 +31,7 @@ struct AttentionInput {
   Device& device;
   AttentionScratch& scratch;
   const cache::LayerCache& cache;
+  ReplayLog& replay_log;
   std::span<const SequenceSpan> sequences;
   Tensor x;       // [tokens, hidden]
   Tensor angles;  // [tokens, rotary columns], of the layer's RoPE
@@ -73,6 +75,7 @@ struct AttentionShape {
   double parameters = 0;          // of all shards, roughly
   int scratch_cols = 0;           // for a token
   std::vector<KeyScan> scans;
+  int replay_cols = 0;  // that a ReplayLog keeps for a token
 };
 
 /// One tensor-parallel shard's heads of one layer. What heads share, such as the latents, is on every shard.

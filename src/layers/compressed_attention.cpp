@@ -14,6 +14,8 @@ class CompressedAttention final : public Attention {
       : heads_(spec.heads / loader.shard.count),
         head_dim_(spec.head_dim),
         rotary_dim_(site.rope.cols()),
+        window_(spec.window),
+        is_bidirectional_(spec.is_bidirectional),
         norm_epsilon_(site.norm_epsilon) {
     const std::string& name = site.name;
     query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size);
@@ -58,7 +60,7 @@ class CompressedAttention final : public Attention {
     const Tensor heads = scratch.heads;
     device.norm_rope({heads, unit_norm_, norm_epsilon_, in.angles});
 
-    device.latent_attention({
+    const LatentAttentionArgs args{
         .heads = heads,
         .key_cols = head_dim_,
         .value_cols = head_dim_,
@@ -69,9 +71,14 @@ class CompressedAttention final : public Attention {
         .indexer =
             runs_indexer ? std::optional(indexer_->top_k(in, compressors_.back().entries(in))) : std::nullopt,
         .sinks = sinks_,
-    });
-    // After attention, as the batch's first tokens need the rows of the ring that this overwrites.
-    device.store_recent(window, in.sequences);
+    };
+    if (is_bidirectional_) {
+      attend_both_ways(in, window, args);
+    } else {
+      device.latent_attention(args);
+      // After attention, as the batch's first tokens need the rows of the ring that this overwrites.
+      device.store_recent(window, in.sequences);
+    }
 
     device.rope(heads.split_rows(heads_).slice_cols(head_dim_ - rotary_dim_, rotary_dim_), in.angles,
                 RopeStyle::interleaved_inverse);
@@ -108,11 +115,31 @@ class CompressedAttention final : public Attention {
     const CacheTensor& ring = in.cache.tensors.front();
     const Tensor rounded = in.scratch.rounded_keys.reshape(in.device, in.x.rows, head_dim_, ring.rows.dtype);
     in.device.norm_rope({in.scratch.keys, key_norm_, norm_epsilon_, in.angles, rounded});
-    return {ring, rounded};
+    return {ring, rounded, window_};
+  }
+
+  /// The spans, which are of one length, go into the ring's spare rows. Each token then attends as if it were
+  /// the last of its span, with a window that is as much wider.
+  static void attend_both_ways(const AttentionInput& in, RecentRows window, LatentAttentionArgs args) {
+    in.device.store_recent(window, in.sequences);
+    std::vector<SequenceSpan> as_last;
+    std::vector<int> last_rows;
+    for (const SequenceSpan& span : in.sequences) {
+      for (int row = span.first_row; row < span.first_row + span.tokens; ++row) {
+        as_last.push_back({row, 1, span.end_position() - 1, span.pages, span.state_slot});
+        last_rows.push_back(span.first_row + span.tokens - 1);
+      }
+    }
+    in.device.gather(in.scratch.keys, last_rows, window.fresh);
+    window.width += in.sequences.front().tokens;
+    args.sequences = as_last;
+    args.window = window;
+    in.device.latent_attention(args);
   }
 
   int heads_;  // of this shard
-  int head_dim_, rotary_dim_;
+  int head_dim_, rotary_dim_, window_;
+  bool is_bidirectional_;
   float norm_epsilon_;
   WeightPtr query_down_, query_up_, key_, output_up_;
   std::vector<WeightPtr> output_down_;  // by group
@@ -134,15 +161,17 @@ std::vector<CompressorSpec> CompressedSpec::compressors() const {
 AttentionShape CompressedSpec::shape(double hidden_size, int shards) const {
   const int query_cols = heads / shards * head_dim;
   const bool is_indexed = ratio == kIndexedRatio;
-  AttentionShape layer{.state = {.tensors = {{.cols = head_dim, .state_rows = window}}},
+  AttentionShape layer{.state = {.tensors = {{.cols = head_dim, .state_rows = window, .is_ring = true}}},
                        .page_tokens = kHeavyRatio,
                        .result_cols = result_cols(),
                        .parameters = hidden_size * (query_rank + head_dim + result_cols()) +
                                      1.0 * heads * head_dim * (query_rank + output_rank),
                        .scratch_cols = query_cols + result_cols() + indexer.query_cols(),
                        .scans = {{1, window, head_dim, 2 * query_cols}}};
-  for (const CompressorSpec& compressor : compressors())
+  for (const CompressorSpec& compressor : compressors()) {
     std::ranges::copy(compressor.tensors(), std::back_inserter(layer.state.tensors));
+    layer.replay_cols += 2 * compressor.open_entries() * compressor.cols;
+  }
   if (ratio > 0) layer.scans.push_back({ratio, is_indexed ? indexer.top_k : 0, head_dim, 2 * query_cols});
   if (is_indexed) layer.scans.push_back(indexer.scan(ratio));
   return layer;

@@ -21,6 +21,8 @@ struct CompressedSpec {
   int window = 0;
   int ratio = 0;  // 0 has only the window
   IndexerSpec indexer;
+  /// DSpark's: the tokens of a span all see each other, and the whole window before the first of them.
+  bool is_bidirectional = false;
 
   int result_cols() const { return output_groups * output_rank; }
   /// That of the KV entries, if the layer has any, and then that of the indexer's keys.

@@ -33,6 +33,9 @@ class Compressor {
   void compress(const AttentionInput& in) const;
 
  private:
+  const CacheTensor& open_entries(const AttentionInput& in) const { return in.cache.tensors[2 + 2 * index_]; }
+  void record_for_replay(const AttentionInput& in, const SequenceSpan& span) const;
+
   CompressorSpec spec_;
   int index_;
   Rope rope_;

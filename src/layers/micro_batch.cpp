@@ -9,6 +9,7 @@ void MicroBatch::clear() {
   sequences.clear();
   output_counts.clear();
   snapshots.clear();
+  replay_log.clear();
 }
 
 void MicroBatch::append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
@@ -71,6 +72,11 @@ void MicroBatch::keep_only_outputs(Device& device) {
     }
   }
   tokens.resize(kept.size());
+  keep_rows(device, kept);
+}
+
+void MicroBatch::keep_rows(Device& device, const std::vector<int>& kept) {
+  if (std::ssize(kept) == shard_starts.back()) return;
   const int own_start = shard_starts[shard];
   for (int& start : shard_starts)
     start = static_cast<int>(std::ranges::lower_bound(kept, start) - kept.begin());
@@ -83,9 +89,8 @@ void MicroBatch::keep_only_outputs(Device& device) {
     device.copy(update, matrix.reshape(device, update.rows, update.cols));
   };
   keep(angles, kept);
-  keep(all_normed(), kept);
-  keep(residual, own_kept);
-  keep(hc_coefficients, own_kept);
+  keep(gathered, kept);
+  for (Scratch* own : {&normed, &residual, &hc_coefficients, &taps}) keep(*own, own_kept);
 }
 
 std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,

@@ -4,8 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "base/drafts.hpp"
 #include "base/shard.hpp"
 #include "cache/cache_manager.hpp"
+#include "layers/replay_log.hpp"
 #include "tensor/routing.hpp"
 #include "tensor/scratch.hpp"
 
@@ -13,11 +15,13 @@ namespace cleave::layers {
 
 /// Tokens that go through the layers together. It owns all their activations, so the model itself is const.
 struct MicroBatch {
+  Pass pass = Pass::target;
   std::vector<TokenId> tokens;
   std::vector<SequenceSpan> sequences;
-  /// For each span, how many of its last tokens are outputs: those whose logits are wanted.
+  /// For each span, how many of its last tokens are outputs: those whose last hidden state is wanted.
   std::vector<int> output_counts;
   std::vector<cache::StateSnapshot> snapshots;
+  ReplayLog replay_log;
 
   // Under tensor parallelism, every shard attends for all tokens, and does the rest only for its own.
   int shard = 0;
@@ -32,6 +36,7 @@ struct MicroBatch {
   Scratch normed;           // [tokens, hidden]: the input of attention, and then of the experts
   Scratch update;           // [tokens, hidden]: their output
   Scratch hc_coefficients;  // from hc_pre, for hc_post
+  Scratch taps;  // [tokens, tapped layers * hidden]: the sums of their residual streams, for DSpark
   std::shared_ptr<const Routes> routes;
 
   int rows() const { return static_cast<int>(tokens.size()); }
@@ -44,7 +49,7 @@ struct MicroBatch {
   /// `all` has a row for each token.
   std::vector<Tensor> cut_by_shard(Tensor all) const;
 
-  /// Empties the batch, and keeps the memory.
+  /// Empties the batch. The activations stay, for a drafter's pass to go on from.
   void clear();
   /// Adds consecutive tokens of one sequence.
   void append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
@@ -56,8 +61,10 @@ struct MicroBatch {
   /// The longest context among the rows from `first_row` on.
   int end_position_from(int first_row) const;
   std::vector<SequenceSpan> spans_before_outputs() const;
-  /// Drops the other tokens, between Residual::read and attention. The outputs stay with their shards.
+  /// Drops the other tokens, between Residual::read and attention.
   void keep_only_outputs(Device& device);
+  /// Keeps the activations of these rows alone, which ascend. They stay with their shards.
+  void keep_rows(Device& device, const std::vector<int>& kept);
 };
 
 /// Consecutive rows of a micro-batch that attend together. Attention runs a block at a time, so its scratch

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "base/drafts.hpp"
 #include "layers/compressed_attention.hpp"
 #include "layers/grouped_query_attention.hpp"
 #include "layers/mla.hpp"
@@ -41,7 +43,20 @@ struct LayerSpec {
   const MoeSpec* moe() const { return std::get_if<MoeSpec>(&ffn); }
 };
 
-inline std::string layer_prefix(int layer) { return "model.layers." + std::to_string(layer) + "."; }
+/// A checkpoint's own drafter. It shares the target's embedding and head.
+struct DrafterSpec {
+  DrafterKind kind = DrafterKind::mtp;
+  std::vector<LayerSpec> layers;
+  /// Starts the names of its layers, before their number. If it is empty, they follow the target's.
+  std::string layer_prefix;
+  int window = 0;  // it attends to so many of the latest tokens; 0 is all
+
+  // DSpark's.
+  std::vector<int> tapped_layers;  // the target's, whose outputs it reads
+  int block_tokens = 0;            // that one pass drafts
+  TokenId noise_token = 0;         // stands for each of them but the first
+  int markov_rank = 0;
+};
 
 /// The tensor names of an MoE layer, after its prefix. A checkpoint has its experts either one by one
 /// or stacked in two tensors; the first spelling that it contains is used.
@@ -69,6 +84,24 @@ struct DecoderSpec {
   ExpertNames expert_names;
   /// For a checkpoint that may not use the names of transformers' modules; see WeightLoader::spell.
   std::function<std::string(const checkpoint::Checkpoint&, std::string)> spell;
+  /// Set if the family may have a drafter. It is only called if one is wanted, and so only then can fail.
+  std::optional<DrafterSpec> (*read_drafter)(const Config&, const DecoderSpec&) = nullptr;
+  std::optional<DrafterSpec> drafter;
+
+  // The drafter's layers are numbered after the target's, in the cache and in the placement.
+  int target_layers() const { return static_cast<int>(layers.size()); }
+  int all_layers() const {
+    return target_layers() + (drafter ? static_cast<int>(drafter->layers.size()) : 0);
+  }
+  const LayerSpec& layer(int index) const {
+    return drafter && index >= target_layers() ? drafter->layers[index - target_layers()] : layers[index];
+  }
+  /// What the names of a layer's tensors start with.
+  std::string prefix_of(int index) const {
+    if (drafter && index >= target_layers() && !drafter->layer_prefix.empty())
+      return drafter->layer_prefix + std::to_string(index - target_layers()) + ".";
+    return "model.layers." + std::to_string(index) + ".";
+  }
 };
 
 }  // namespace cleave::models

@@ -46,4 +46,9 @@ layers::IndexerSpec read_indexer(const Config& config, int default_top_k, int ro
           config.size("index_topk", default_top_k)};
 }
 
+std::optional<DrafterSpec> read_mtp(const Config& config, const DecoderSpec& target) {
+  if (config.number("num_nextn_predict_layers", config.number("num_mtp_layers", 0)) < 1) return std::nullopt;
+  return DrafterSpec{DrafterKind::mtp, {target.layers.back()}};
+}
+
 }  // namespace cleave::models

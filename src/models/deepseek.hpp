@@ -21,6 +21,9 @@ MoeSpec read_deepseek_moe(DecoderReader& reader, RouterSpec defaults, std::strin
 
 layers::IndexerSpec read_indexer(const Config& config, int default_top_k, int rotary_dim);
 
+/// MTP with a layer like the target's last, if the config announces any. Further MTP layers are not used.
+std::optional<DrafterSpec> read_mtp(const Config& config, const DecoderSpec& target);
+
 /// Translates a tensor name of transformers' to a V4 checkpoint's naming, which is one of three: DeepSeek's
 /// own, transformers', or the blend of both that `save_pretrained` writes.
 std::string spell_deepseek_v4(const checkpoint::Checkpoint& checkpoint, std::string name);

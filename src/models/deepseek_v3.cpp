@@ -90,6 +90,7 @@ FfnLayout read_v3_ffn(DecoderReader& reader) {
   reader.config.refuse("topk_method", R"("noaux_tc")");
   MoeSpec moe = read_deepseek_moe(reader, kRouter, "sigmoid", 2048);
   read_groups(reader.config, moe.router);
+  reader.spec.read_drafter = read_mtp;
   return read_ffn_layout(reader, moe, /*default_dense_layers=*/3, /*default_shared=*/1);
 }
 

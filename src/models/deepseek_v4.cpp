@@ -29,7 +29,7 @@ std::vector<int> read_ratios(const Config& config, int layers) {
     throw config.error("compress_ratios",
                        fmt::format("it must have an entry for each of the {} layers", layers));
   }
-  ratios.resize(layers);  // any further entries are for multi-token prediction
+  ratios.resize(layers);  // any further entries are the drafter's
   std::ranges::transform(kinds, ratios.begin(), [](int kind) { return kRatios.at(kind); });
   for (int& ratio : ratios) {
     if (ratio == 1) ratio = 0;
@@ -109,12 +109,54 @@ void read_hyper_connections(const Config& config, layers::ResidualSpec& residual
   residual.hc_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
 }
 
+DrafterSpec read_dspark(const Config& config, const DecoderSpec& target) {
+  constexpr int kUsualStages = 3;
+  const int stages = static_cast<int>(config.integers("compress_ratios").size()) - target.target_layers();
+  DrafterSpec dspark{.kind = DrafterKind::dspark,
+                     .layers = std::vector(stages > 0 ? stages : kUsualStages, target.layers.back()),
+                     .tapped_layers = config.integers("dspark_target_layer_ids"),
+                     .block_tokens = config.size("dspark_block_size", 0),
+                     .noise_token = read_size_or_zero(config, "dspark_noise_token_id", 0),
+                     .markov_rank = config.size("dspark_markov_rank", 256)};
+  const std::vector<int>& taps = dspark.tapped_layers;
+  if (taps.empty() || taps.front() < 0 || taps.back() >= target.target_layers() ||
+      std::ranges::adjacent_find(taps, std::greater_equal{}) != taps.end()) {
+    throw config.error("dspark_target_layer_ids",
+                       fmt::format("it must list some of the {} layers, in order", target.target_layers()));
+  }
+  if (dspark.block_tokens > SpeculationOptions::kMaxChosenTokens) {
+    throw config.error("dspark_block_size",
+                       fmt::format("it must be at most {}", SpeculationOptions::kMaxChosenTokens));
+  }
+  if (dspark.noise_token >= target.vocab_size)
+    throw config.error("dspark_noise_token_id", fmt::format("there are {} tokens", target.vocab_size));
+  return dspark;
+}
+
+/// The config of a release with DSpark still announces MTP. The layers of both have only a sliding window.
+std::optional<DrafterSpec> read_v4_drafter(const Config& config, const DecoderSpec& target) {
+  std::optional<DrafterSpec> drafter =
+      config.number("dspark_block_size", 0) > 0 ? read_dspark(config, target) : read_mtp(config, target);
+  if (!drafter) return drafter;
+  drafter->layer_prefix = "model.mtp.";
+  for (LayerSpec& layer : drafter->layers) {
+    auto& attention = std::get<layers::CompressedSpec>(layer.attention);
+    attention.ratio = 0;
+    attention.is_bidirectional = drafter->kind == DrafterKind::dspark;
+    drafter->window = attention.window;
+    std::get<MoeSpec>(layer.ffn).routes_by_token = false;
+    layer.rope = 0;
+  }
+  return drafter;
+}
+
 }  // namespace
 
 DecoderSpec read_deepseek_v4(const Config& config) {
   DecoderReader reader(config, {.vocab_size = 129280, .intermediate_size = 2048, .layers = 43});
   DecoderSpec& spec = reader.spec;
   spec.spell = spell_deepseek_v4;
+  spec.read_drafter = read_v4_drafter;
   read_hyper_connections(config, spec.residual);
   layers::CompressedSpec attention = read_attention(config);
   const std::vector<int> ratios = read_ratios(config, reader.layer_count);

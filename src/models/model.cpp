@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "layers/gated_mlp.hpp"
+#include "models/drafters.hpp"
 
 namespace cleave::models {
 namespace {
@@ -20,14 +21,18 @@ std::vector<int> tensor_parallel_sizes(const DecoderSpec& spec) {
   return sizes;
 }
 
-void add_attention(const layers::AttentionShape& layer, ModelShape& model) {
+void add_attention(layers::AttentionShape layer, int spare_ring_rows, ModelShape& model) {
+  for (cache::CacheTensorSpec& tensor : layer.state.tensors)
+    tensor.state_rows += tensor.is_ring ? spare_ring_rows : 0;
   model.cache.layers.push_back(layer.state);
   model.cache.page_tokens = std::max(model.cache.page_tokens, layer.page_tokens);
   model.head_cols = std::max(model.head_cols, layer.result_cols);
   model.attention_parameters +=  // a running mean
       (layer.parameters - model.attention_parameters) / static_cast<double>(model.cache.layers.size());
   model.costs.scratch_cols = std::max(model.costs.scratch_cols, layer.scratch_cols);
-  model.costs.scans.insert(model.costs.scans.end(), layer.scans.begin(), layer.scans.end());
+  model.costs.replay_cols += layer.replay_cols;
+  if (std::ssize(model.cache.layers) <= model.target_layers)
+    model.costs.scans.insert(model.costs.scans.end(), layer.scans.begin(), layer.scans.end());
 }
 
 /// The FFN ranks take the routed experts, or the slices of the dense MLPs if the model has no others.
@@ -46,13 +51,13 @@ placement::ExpertLayer expert_layer(const LayerSpec& layer, double hidden, bool 
 
 layers::StoredMlp find_expert(const DecoderSpec& spec, const layers::WeightLoader& loader, int layer,
                               int expert) {
-  const std::string prefix = layer_prefix(layer);
+  const std::string prefix = spec.prefix_of(layer);
   const int hidden = spec.residual.hidden_size;
   const auto find_mlp = [&](const char* name, DenseSpec mlp) {
     return layers::StoredMlp::find(loader, prefix + name, hidden, mlp.width, mlp.bias);
   };
-  const MoeSpec* moe = spec.layers[layer].moe();
-  if (moe == nullptr) return find_mlp("mlp", std::get<DenseSpec>(spec.layers[layer].ffn)).slice(expert);
+  const MoeSpec* moe = spec.layer(layer).moe();
+  if (moe == nullptr) return find_mlp("mlp", std::get<DenseSpec>(spec.layer(layer).ffn)).slice(expert);
   const int experts = moe->router.experts;
   if (expert == experts) return find_mlp("mlp.shared_experts", moe->shared_expert);
 
@@ -80,9 +85,18 @@ ModelShape Architecture::shape(int shards) const {
   ModelShape model{spec_.vocab_size, hidden, spec_.ropes.back().max_positions};
   model.tensor_parallel_sizes = tensor_parallel_sizes(spec_);
   model.costs = {.residual_cols = spec_.residual.streams * hidden, .tied_head = spec_.tied_head};
+  model.target_layers = spec_.target_layers();
+  model.drafter = spec_.drafter;
+  int spare_ring_rows = max_draft_tokens_;
+  if (spec_.drafter) {
+    spare_ring_rows = std::max(spare_ring_rows, spec_.drafter->block_tokens);
+    model.costs.residual_cols += static_cast<int>(spec_.drafter->tapped_layers.size()) * hidden;
+  }
   const bool has_moe = std::ranges::any_of(spec_.layers, &LayerSpec::moe);
-  for (const LayerSpec& layer : spec_.layers) {
-    std::visit([&](const auto& kind) { add_attention(kind.shape(hidden, shards), model); }, layer.attention);
+  for (int index = 0; index < spec_.all_layers(); ++index) {
+    const LayerSpec& layer = spec_.layer(index);
+    std::visit([&](const auto& kind) { add_attention(kind.shape(hidden, shards), spare_ring_rows, model); },
+               layer.attention);
     model.layers.push_back(expert_layer(layer, hidden, has_moe));
   }
   model.attention_parameters += 1.0 * hidden * spec_.estimated_router_rows;
@@ -92,6 +106,15 @@ ModelShape Architecture::shape(int shards) const {
 layers::WeightLoader Architecture::with_checkpoint_names(layers::WeightLoader loader) const {
   if (spec_.spell) loader.spell = std::bind_front(spec_.spell, std::cref(loader.checkpoint));
   return loader;
+}
+
+Models Architecture::load_models(const layers::WeightLoader& loader) const {
+  const layers::WeightLoader named = with_checkpoint_names(loader);
+  const Embeddings embeddings = Embeddings::load(spec_, named);
+  Models models{std::make_unique<Decoder>(spec_, named, embeddings, LayerRange{0, spec_.target_layers()},
+                                          HeadNames{"model.norm", "model.hc_head.hc_"})};
+  if (spec_.drafter) models.drafter = load_drafter(spec_, *spec_.drafter, named, embeddings);
+  return models;
 }
 
 Expert Architecture::load_expert(const layers::WeightLoader& loader, int layer, int expert) const {

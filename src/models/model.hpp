@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -17,9 +19,17 @@ struct ModelContext {
   cache::KvCache cache;
   layers::AttentionScratch scratch;
   std::vector<float> host_angles;  // RoPE's, before their upload
+  Scratch head_input, markov_bias;
 };
 
-/// All of a model but its FFNs. It never communicates; its caller moves rows between a layer's phases:
+/// Consecutive layers, numbered as in the placement.
+struct LayerRange {
+  int first = 0;
+  int end = 0;
+};
+
+/// All of the target, or of its drafter, but the FFNs. It never communicates; its caller moves rows between a
+/// layer's phases:
 ///
 ///   prepare, own tokens   then `ubatch.normed` of all shards into `ubatch.all_normed()`
 ///   attend, all tokens    then `ubatch.own_heads` of all shards into `ubatch.all_heads`, if it is sharded
@@ -29,19 +39,34 @@ class Model {
  public:
   virtual ~Model() = default;
 
+  virtual LayerRange layers_of(Pass pass) const = 0;
+  /// Makes the first layer's input. A drafter's also comes from the activations that the last pass left.
   virtual void embed(ModelContext& context, layers::MicroBatch& ubatch) const = 0;
   /// Norms the residual stream for attention. The layer after the last stands for the head.
   virtual void prepare(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
-  /// In the last layer, this drops every token whose logits are not wanted.
+  /// In the last layer, this drops every token that is no output.
   virtual void begin_attention(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   /// The rows must attend in order. Other micro-batches may use the context between two calls.
   virtual void attend(ModelContext& context, int layer, layers::MicroBatch& ubatch, int first_row,
                       int rows) const = 0;
   virtual void route(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   virtual void merge(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
-  /// For `out.rows` of the micro-batch's outputs, from `first_output` on. Only shard 0 has the head.
-  virtual void logits(ModelContext& context, layers::MicroBatch& ubatch, int first_output,
+  /// Ends a pass, once the head's `prepare` has been gathered.
+  virtual void finish(ModelContext& /*context*/, layers::MicroBatch& /*ubatch*/) const {}
+
+  // Only shard 0 has the head, and so these two.
+  /// For the listed rows of the micro-batch's outputs.
+  virtual void logits(ModelContext& context, layers::MicroBatch& ubatch, std::span<const int> rows,
                       Tensor out) const = 0;
+  /// A drafter that computes several drafts at once corrects each row for the token chosen before it.
+  virtual void condition_on(ModelContext& /*context*/, std::span<const TokenId> /*previous*/,
+                            Tensor /*logits*/) const {}
+};
+
+struct Models {
+  std::unique_ptr<const Model> target, drafter;
+
+  const Model& of(Pass pass) const { return pass == Pass::target ? *target : *drafter; }
 };
 
 /// What running a model takes on one attention rank, beyond its matrices. Only estimates use it.
@@ -49,7 +74,8 @@ struct AttentionCosts {
   int residual_cols = 0;
   int scratch_cols = 0;  // for a token, in the layer that needs most
   bool tied_head = false;
-  std::vector<layers::KeyScan> scans;  // of all layers
+  std::vector<layers::KeyScan> scans;  // of all the target's layers
+  int replay_cols = 0;                 // for a token of a draft, over all layers
 };
 
 /// What the ranks and the front end need to know of a model.
@@ -63,6 +89,8 @@ struct ModelShape {
   int head_cols = 0;                       // of the results of all heads, in the widest layer
   std::vector<int> tensor_parallel_sizes;  // those that work
   AttentionCosts costs;
+  int target_layers = 0;  // the rest of `layers` are the drafter's
+  std::optional<DrafterSpec> drafter;
 
   /// The floats that a MicroBatch keeps for each of its own tokens: `residual`, `normed` and `update`.
   std::int64_t ubatch_cols() const { return costs.residual_cols + std::int64_t{2} * hidden_size; }
@@ -71,10 +99,12 @@ struct ModelShape {
 /// A model as its config describes it, without weights. Each rank loads what it runs from this.
 class Architecture {
  public:
-  explicit Architecture(DecoderSpec spec) : spec_(std::move(spec)) {}
+  /// The cache must be able to take back drafts of up to `max_draft_tokens`.
+  Architecture(DecoderSpec spec, int max_draft_tokens)
+      : spec_(std::move(spec)), max_draft_tokens_(max_draft_tokens) {}
 
   ModelShape shape(int shards = 1) const;
-  std::unique_ptr<const Model> load_model(const layers::WeightLoader& loader) const;
+  Models load_models(const layers::WeightLoader& loader) const;
   /// A dense layer's experts are the slices of its MLP. A shared expert comes after the routed ones.
   Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const;
 
@@ -82,6 +112,7 @@ class Architecture {
   layers::WeightLoader with_checkpoint_names(layers::WeightLoader loader) const;
 
   DecoderSpec spec_;
+  int max_draft_tokens_;
 };
 
 }  // namespace cleave::models

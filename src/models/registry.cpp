@@ -138,11 +138,14 @@ void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
 
 }  // namespace
 
-std::unique_ptr<const Architecture> read_architecture(const Config& config) {
+std::unique_ptr<const Architecture> read_architecture(const Config& config,
+                                                      const SpeculationOptions& speculation) {
   checkpoint::read_quantization(config);  // only to refuse a scheme that we cannot read
   DecoderSpec spec = find_family(config).read(config);
   refuse_other_maths(config, spec);
-  return std::make_unique<Architecture>(std::move(spec));
+  if (speculation.loads_drafter && spec.read_drafter != nullptr)
+    spec.drafter = spec.read_drafter(config, spec);
+  return std::make_unique<Architecture>(std::move(spec), speculation.max_tokens());
 }
 
 std::vector<std::string> unknown_keys(const Config& config) {

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include <fmt/format.h>
 #include <fnmatch.h>
@@ -58,7 +59,7 @@ bool is_skipped(std::string name, const ModelShape& shape) {
   if (name.starts_with("model.")) name.erase(0, name.find('.') + 1);
   if (const std::optional<std::size_t> layer = layer_of(name)) {
     // V3's drafter follows the last layer, and so does the rest of a model that has been cut down.
-    if (*layer >= shape.layers.size()) return true;
+    if (std::cmp_greater_equal(*layer, shape.target_layers)) return true;
     // A router's bias only chooses experts, but V4's vision release has one in hash-routed layers too.
     const bool is_gate_bias = name.ends_with(".gate.bias") || name.ends_with(".e_score_correction_bias");
     if (is_gate_bias && shape.layers[*layer].routes_by_token) return true;
@@ -91,6 +92,8 @@ void refuse_unread_tensors(const checkpoint::Checkpoint& checkpoint, const std::
   std::set<std::string> known;
   std::vector<std::string> unread = checkpoint.stored_names();
   refuse_tied_head_that_differs(checkpoint, opened, unread);
+  if (shape.drafter && std::ranges::count(unread, "rot.weight") > 0)
+    throw Error("the drafter needs ModelSlim's rot.weight, which Cleave does not apply");
   for (const std::string& name : unread) {
     if (!opened.contains(name) && !is_skipped(name, shape)) continue;
     known.insert(name);

@@ -65,7 +65,7 @@ WeightBytes measure_weights(const Architecture& architecture, const checkpoint::
   const layers::WeightLoader loader{watched, counter, numerics};
   WeightBytes bytes;
   for (int shard = 0; shard < shards; ++shard) {
-    architecture.load_model({watched, counter, numerics, {shard, shards}});
+    architecture.load_models({watched, counter, numerics, {shard, shards}});
     bytes.of_shard.push_back(counter.take_total());
   }
   for (int layer = 0; layer < placement.layers(); ++layer) {

@@ -1,6 +1,8 @@
 #include "planning/cluster_plan.hpp"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -90,7 +92,7 @@ void fit_window_to_gpus(ClusterPlan& plan) {
 
 /// A first check, as if all the GPUs were one and each rank had one thread. Deployment knows the hosts, and
 /// checks again.
-void check_own_memory(const ClusterPlan& plan, const Placement& placement, std::int64_t free_memory_bytes) {
+Settings fit_own_memory(const ClusterPlan& plan, std::int64_t free_memory_bytes) {
   using protocol::Role;
   MemoryNeed ram{free_memory_bytes, kFrontEndBytes};
   MemoryNeed gpus{.is_gpu = true, .place = plan.gpus.size() > 1 ? " on the GPUs" : " on the GPU"};
@@ -111,10 +113,78 @@ void check_own_memory(const ClusterPlan& plan, const Placement& placement, std::
   std::vector needs = {ram};
   if (gpus.fixed_bytes > 0) needs.push_back(gpus);
   Settings settings = plan.settings;
-  fit_to_memory(plan, placement, needs, settings);
+  fit_to_memory(plan, {plan.shape.layers, settings.placement_options()}, needs, settings);
+  return settings;
+}
+
+/// Throws unless the checkpoint has a drafter that can be loaded, of the kind that was asked for, if any was.
+void add_drafter(ClusterPlan& plan, const checkpoint::Config& config,
+                 const checkpoint::Checkpoint& checkpoint) {
+  Settings settings = plan.settings;
+  settings.speculation.loads_drafter = true;
+  const auto architecture = models::read_architecture(config, settings.speculation);
+  ModelShape shape = architecture->shape(settings.tensor_parallel_size);
+  if (!shape.drafter && !settings.speculation.method) return;
+  if (!shape.drafter) throw Error("this model has no drafter of its own");
+  if (!settings.speculation.allows(shape.drafter->kind))
+    throw Error("this model's own drafter is {}", name_of(shape.drafter->kind));
+  models::WeightBytes weights =
+      models::measure_weights(*architecture, checkpoint, settings.numerics,
+                              {shape.layers, settings.placement_options()}, settings.tensor_parallel_size);
+  plan.without_drafter.emplace(std::exchange(plan.shape, std::move(shape)),
+                               std::exchange(plan.weights, std::move(weights)));
+  plan.settings = settings;
+}
+
+void try_drafter(ClusterPlan& plan, const checkpoint::Config& config,
+                 const checkpoint::Checkpoint& checkpoint) {
+  const SpeculationOptions options = plan.settings.speculation;
+  if (!options.is_on || options.method == DrafterKind::ngram) return;
+  try {
+    add_drafter(plan, config, checkpoint);
+  } catch (const Error& error) {
+    if (options.method)
+      throw Error("--speculative-config asks for {}, but {}", name_of(*options.method), error.what());
+    log::info("the checkpoint's drafter is left out: {}", error.what());
+  }
+}
+
+/// Throws if the drafter makes the step smaller, halves the cache, or leaves it short of --max-model-len.
+void check_room_beside_drafter(const ModelShape& shape, const Settings& with, const Settings& without) {
+  const DType dtype = with.numerics.dtype;
+  const std::int64_t context_bytes =
+      ceil_div(with.max_model_len, shape.cache.page_tokens) * shape.cache.unpadded_page_bytes(dtype) +
+      shape.cache.state_bytes(dtype);
+  if (with.batch.tokens < without.batch.tokens ||
+      with.kv_cache_bytes < std::max(without.kv_cache_bytes / 2, context_bytes))
+    throw Error("it would leave too little memory for the steps and the KV cache");
 }
 
 }  // namespace
+
+void ClusterPlan::drop_drafter() {
+  if (without_drafter) std::tie(shape, weights) = *without_drafter;
+  without_drafter.reset();
+  settings.speculation.loads_drafter = false;
+}
+
+Settings fit_with_drafter(ClusterPlan& plan, const std::function<Settings()>& fit) {
+  if (!plan.without_drafter || plan.settings.speculation.method) return fit();
+  const ClusterPlan whole = plan;
+  plan.drop_drafter();
+  const Settings without = fit();
+  try {
+    plan = whole;
+    Settings with = fit();
+    check_room_beside_drafter(plan.shape, with, without);
+    return with;
+  } catch (const Error& error) {
+    plan.drop_drafter();
+    log::info("the checkpoint's drafter of {} is left out, as it does not fit: {}",
+              format_byte_size(whole.weight_bytes() - plan.weight_bytes()), error.what());
+  }
+  return fit();
+}
 
 transport::tcp::Address ClusterOptions::rendezvous() const {
   constexpr int kUsualPort = 1239;
@@ -147,7 +217,8 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
   check_fabric(options);
   check_resident_experts(options);
   check_expert_replicas(options.settings);
-  const std::unique_ptr<const models::Architecture> architecture = models::read_architecture(config);
+  const std::unique_ptr<const models::Architecture> architecture =
+      models::read_architecture(config, options.settings.speculation);
   const int shards = options.settings.tensor_parallel_size;
   check_tensor_parallel_size(shards, architecture->shape());
   ClusterPlan plan{options, architecture->shape(shards)};
@@ -163,11 +234,12 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
   colocate_on_lone_gpu(plan);
   colocate_for_projection(plan);
   const Settings& settings = plan.settings;
-  const Placement placement(plan.shape.layers, settings.placement_options());
-  plan.weights = models::measure_weights(*architecture, *settings.model.open_checkpoint(config),
-                                         settings.numerics, placement, shards);
+  const std::unique_ptr<checkpoint::Checkpoint> checkpoint = settings.model.open_checkpoint(config);
+  plan.weights = models::measure_weights(*architecture, *checkpoint, settings.numerics,
+                                         {plan.shape.layers, settings.placement_options()}, shards);
+  try_drafter(plan, config, *checkpoint);
   fit_window_to_gpus(plan);
-  check_own_memory(plan, placement, free_memory_bytes);
+  fit_with_drafter(plan, [&] { return fit_own_memory(plan, free_memory_bytes); });
   check_window(plan);
   return plan;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -45,6 +46,7 @@ struct ClusterOptions {
   int ffn_threads = 0;
   std::int64_t window_bytes = kGiB;
   bool is_step_given = false;  // otherwise `settings.batch.tokens` is lowered until it fits in memory
+  bool is_speculation_given = false;
   double startup_timeout_seconds = 3600;
   double rank_timeout_seconds = 10;
   double recovery_timeout_seconds = 300;
@@ -83,10 +85,17 @@ struct ClusterOptions {
 struct ClusterPlan : ClusterOptions {
   ModelShape shape;
   models::WeightBytes weights;
+  /// Set while the checkpoint's drafter is part of the two above.
+  std::optional<std::pair<ModelShape, models::WeightBytes>> without_drafter;
 
+  void drop_drafter();
   /// Over all ranks.
   std::int64_t weight_bytes() const { return weights.of_ffn_ranks + replicas * weights.of_replica(); }
 };
+
+/// Returns `fit()`, which sizes the plan's step and cache, or throws. But first it drops the checkpoint's
+/// drafter, unless that was asked for, if it does not fit or would take too much from those.
+Settings fit_with_drafter(ClusterPlan& plan, const std::function<Settings()>& fit);
 
 /// Reads only the config and the tensors' headers, so that what cannot work is refused before any rank
 /// starts or any host is waited for.

@@ -6,21 +6,33 @@
 #include "placement/shares.hpp"
 
 namespace cleave::planning {
+namespace {
+
+std::vector<std::int64_t> shard_bytes_less_experts(const ClusterPlan& plan) {
+  const Placement placement(plan.shape.layers, plan.settings.placement_options());
+  const std::int64_t own_experts = placement.bytes_by_holder(plan.weights.of_expert).back();
+  std::vector<std::int64_t> shards = plan.weights.of_shard;
+  for (std::int64_t& bytes : shards) bytes -= own_experts;
+  return shards;
+}
+
+}  // namespace
 
 ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions options, const Device& device) {
   const Settings& settings = options.settings;
   options.settings.model.dummy_weights = true;
   options.local_ranks.reset();
-  const ClusterPlan plan = plan_cluster(options, config, std::numeric_limits<std::int64_t>::max());
-  const ModelShape& shape = plan.shape;
+  ClusterPlan plan = plan_cluster(options, config, std::numeric_limits<std::int64_t>::max());
+  const ModelShape shape = plan.shape;
   ModelSizes sizes{.shape = shape,
-                   .shard_bytes = plan.weights.of_shard,
+                   .shard_bytes = shard_bytes_less_experts(plan),
                    .expert_bytes = plan.weights.of_expert,
                    .page_bytes = shape.cache.page_bytes(device, settings.numerics.dtype),
-                   .state_bytes = shape.cache.state_bytes(settings.numerics.dtype)};
-  const std::int64_t own_experts =
-      Placement(shape.layers, settings.placement_options()).bytes_by_holder(sizes.expert_bytes).back();
-  for (std::int64_t& bytes : sizes.shard_bytes) bytes -= own_experts;
+                   .state_bytes = shape.cache.state_bytes(settings.numerics.dtype),
+                   .drafter_bytes = plan.weight_bytes()};
+  plan.drop_drafter();
+  sizes.drafter_bytes -= plan.weight_bytes();
+  sizes.target_shard_bytes = shard_bytes_less_experts(plan);
 
   const StoredMatrix table = checkpoint::make_dummy_checkpoint(config)->weight(
       "model.embed_tokens", shape.vocab_size, shape.hidden_size);

@@ -21,6 +21,8 @@ struct ModelSizes {
   placement::ExpertBytes expert_bytes;
   std::int64_t page_bytes = 0;
   std::int64_t state_bytes = 0;
+  std::int64_t drafter_bytes = 0;  // the checkpoint's drafter's share of the weights, on all ranks
+  std::vector<std::int64_t> target_shard_bytes;  // `shard_bytes` without it
 };
 
 /// Sizes the tensors that the config implies, and reads none. Refuses what `serve` would.
@@ -38,7 +40,8 @@ class Layout {
   int shards() const { return settings().tensor_parallel_size; }
   int attention_ranks() const { return options_.attention_ranks(); }
   int ffn_ranks() const { return settings().ffn_ranks; }
-  int layers() const { return static_cast<int>(loads_.size()); }
+  /// Speeds and traffic are those without drafts.
+  int layers() const { return model_->shape.target_layers; }
 
   // Holders are numbered as in a Placement.
   int attention_holder() const { return ffn_ranks(); }

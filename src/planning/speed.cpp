@@ -132,7 +132,8 @@ class MicroBatchTimer {
     const std::int64_t unread_bytes = has_head && shape.costs.tied_head ? 0 : model_.embedding_bytes;
     const double multiply_adds = tokens_ * layout_.layers() * shape.attention_parameters / layout_.shards() +
                                  (has_head ? sequences_ * shape.vocab_size * shape.hidden_size : 0);
-    return attention_time(static_cast<double>(model_.shard_bytes[shard] - unread_bytes), multiply_adds) +
+    return attention_time(static_cast<double>(model_.target_shard_bytes[shard] - unread_bytes),
+                          multiply_adds) +
            cache_time() + holder_time(layout_.attention_holder(), std::max(tokens_ / layout_.shards(), 1.0));
   }
 

@@ -1,7 +1,7 @@
 #include "planning/working_memory.hpp"
 
 #include "base/arithmetic.hpp"
-#include "ranks/attention_rank.hpp"
+#include "ranks/step_runner.hpp"
 #include "transport/shared_memory.hpp"
 
 namespace cleave::planning {
@@ -93,10 +93,16 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
   const int block_rows = options.device == DeviceKind::cuda ? kGpuBlockRows : kCpuBlockRows;
   const double block_floats =
       1.5 * std::min(tokens, block_rows) * shape.costs.scratch_cols;  // with their packed copies
-  attention_ = (ubatch_floats + block_floats) * kFloatBytes + swapped_bytes(settings, shape, own_tokens) +
-               expert_scratch_.back() + slots_.back();
+  // Drafts are few unless they are accepted, and may then fill a decode step.
+  const int drafts =
+      load == ExpertLoad::worst && settings.speculation.is_on
+          ? scheduler::BatchLimits{settings.batch.sequences, tokens}.tokens_in(StepKind::decode)
+          : 0;
+  const double replay_floats = 1.0 * drafts * shape.costs.replay_cols;
+  attention_ = (ubatch_floats + block_floats + replay_floats) * kFloatBytes +
+               swapped_bytes(settings, shape, own_tokens) + expert_scratch_.back() + slots_.back();
   logits_ =
-      2 * kFloatBytes * std::min(tokens, ranks::AttentionRank::kLogitRows) * shape.vocab_size;  // and a copy
+      2 * kFloatBytes * std::min(tokens, ranks::StepRunner::kLogitRows) * shape.vocab_size;  // and a copy
 }
 
 }  // namespace cleave::planning

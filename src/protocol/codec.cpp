@@ -15,6 +15,8 @@ namespace {
 using Length = std::uint32_t;
 
 constexpr StepKind last_of(StepKind) { return StepKind::prefill; }
+constexpr Pass last_of(Pass) { return Pass::draft; }
+constexpr DrafterKind last_of(DrafterKind) { return DrafterKind::dspark; }
 constexpr Role last_of(Role) { return Role::ffn; }
 constexpr Transport last_of(Transport) { return Transport::nvshmem; }
 constexpr DType last_of(DType) { return DType::int8; }

@@ -47,7 +47,7 @@ void check_request(const GenerationRequest& request, const Progress& progress, i
   require(request.max_tokens >= 0 && (replied == 0 || replied < request.max_tokens), "max_tokens");
   require(progress.scored >= 0 && progress.scored < std::ssize(request.prompt), "progress");
   require(request.logprobs.value_or(0) >= 0, "logprobs");
-  for (const auto* tokens : {&request.prompt, &request.stop_tokens, &progress.reply})
+  for (const auto* tokens : {&request.prompt, &request.stop_tokens, &request.prediction, &progress.reply})
     require_tokens(*tokens, vocab_size);
 
   const SamplingOptions& sampling = request.sampling;
@@ -72,6 +72,11 @@ void check_update(const GenerationUpdate& update, const GenerationRequest& reque
   require(update.cached_tokens >= 0 && update.cached_tokens <= std::ssize(request.prompt) + replied,
           "number of cached tokens");
   require_between(update.prefilled_tokens.value_or(0), 0, std::ssize(request.prompt) - 1, "progress");
+  if (const std::optional<VerifiedDraft>& draft = update.draft) {
+    require_between(draft->tokens, 1, SpeculationOptions::kMaxFixedTokens, "draft");
+    require_between<std::int64_t>(draft->accepted, 0,
+                                  std::min<std::int64_t>(draft->tokens, std::ssize(update.tokens)), "draft");
+  }
   for (const auto* tokens : {&update.prompt, &update.tokens}) {
     for (const ScoredToken& token : *tokens) {
       require_tokens({&token.id, 1}, vocab_size);
@@ -94,6 +99,8 @@ void check_fields(const Settings& settings) {
   require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of micro-batches");
   require_between(settings.kv_cache_bytes, 0, std::numeric_limits<std::int64_t>::max(), "cache size");
   require_between(settings.ffn_cores_per_core, 0, kMaxCount, "ratio of cores");
+  require_between(settings.speculation.fixed_tokens, 0, SpeculationOptions::kMaxFixedTokens,
+                  "length of drafts");
   for (const int slots : settings.resident_slots)
     require_between(slots, 0, kMaxCount, "number of resident experts");
 }
@@ -202,7 +209,7 @@ void check_fields(const Offer& offer) {
 void check_chunk(const StepPlan::Chunk& chunk, int vocab_size, const cache::CacheCapacity& cache) {
   const cache::SequenceBlocks& blocks = chunk.blocks;
   const std::int64_t tokens = std::ssize(chunk.tokens);
-  require(tokens > 0 && chunk.outputs >= 0 && chunk.outputs <= tokens, "number of tokens");
+  require(chunk.outputs >= 0 && chunk.outputs <= tokens, "number of tokens");
   require_between<std::int64_t>(chunk.first_position, 0,
                                 std::ssize(blocks.pages) * cache.page_tokens - tokens, "position");
   require_tokens(chunk.tokens, vocab_size);
@@ -228,8 +235,13 @@ void check(const HostMessage& message) { std::visit(kCheckKind, message); }
 void check(const Turn& turn, int vocab_size, const cache::CacheCapacity& cache) {
   for (const std::vector<StepPlan::Chunk>& ubatch : turn.plan.ubatches) {
     require(!ubatch.empty(), "micro-batch");
-    for (const StepPlan::Chunk& chunk : ubatch) check_chunk(chunk, vocab_size, cache);
+    for (const StepPlan::Chunk& chunk : ubatch) {
+      require(turn.plan.continues || !chunk.tokens.empty(), "number of tokens");
+      check_chunk(chunk, vocab_size, cache);
+    }
   }
+  for (const Rollback& rollback : turn.rollbacks)
+    require_between(rollback.position, 0, kMaxCount, "position");
 }
 
 }  // namespace cleave::protocol

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/drafts.hpp"
 #include "checkpoint/checkpoint.hpp"
 #include "exchange/wire.hpp"
 #include "layers/weight_loader.hpp"
@@ -59,6 +60,7 @@ struct Settings {
   std::vector<std::string> token_bytes;
   /// How many experts of each layer this attention rank keeps on its GPU. Empty if it keeps none.
   std::vector<int> resident_slots;
+  SpeculationOptions speculation;
 
   /// With equal shares. The front end adds what it learns of the hosts.
   placement::PlacementOptions placement_options() const {

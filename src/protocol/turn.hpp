@@ -4,29 +4,42 @@
 #include <string_view>
 #include <vector>
 
+#include "base/drafts.hpp"
 #include "base/step_kind.hpp"
 #include "cache/cache_manager.hpp"
 
 namespace cleave::protocol {
 
-/// The scheduler's output for one step.
+/// What one pass of a step runs.
 struct StepPlan {
-  /// Consecutive tokens of one sequence, of which the last `outputs` need logits.
+  /// Consecutive tokens of one sequence, of which the last `outputs` go through every layer.
   struct Chunk {
     std::vector<TokenId> tokens;
     int first_position = 0;
     int outputs = 0;
     cache::SequenceBlocks blocks;
+    std::int64_t sequence = 0;
+    bool has_drafts = false;
   };
   std::vector<std::vector<Chunk>> ubatches;
+  Pass pass = Pass::target;
+  /// Its chunks are those of the step's last pass, and each goes on from that one's first outputs, if any.
+  bool continues = false;
+};
+
+/// Takes a sequence's recurrent state back to before the rejected draft token at `position`.
+struct Rollback {
+  int state_slot = 0;
+  int position = 0;
 };
 
 /// What a replica's ranks run before its leader looks for more urgent work: a whole decode step, or some rows
 /// of a prefill at one layer. The leader broadcasts it, so that all shards take their turns in one order.
 struct Turn {
-  StepPlan plan;  // of a step that begins with this turn; otherwise empty
+  StepPlan plan;  // of a pass that begins with this turn; otherwise empty
   StepKind kind = StepKind::decode;
-  bool is_brief = false;  // as streams are waiting
+  bool is_brief = false;            // as streams are waiting
+  std::vector<Rollback> rollbacks;  // of the last decode step; they come before all else
 };
 
 std::string encode(const Turn& turn);

@@ -18,9 +18,9 @@ AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint&
       settings_(assignment.settings),
       grammars_(std::move(settings_.token_bytes)),
       runner_(architecture, checkpoint, device, assignment, profiler()),
-      scheduler_(settings_.batch, {runner_.cache_size().pages, runner_.shape().cache.page_tokens,
-                                   runner_.cache_size().state_slots, settings_.prefix_caching}),
-      sampler_(device, settings_.numerics.dtype) {}
+      scheduler_(settings_.batch, runner_.cache_capacity()),
+      sampler_(device, settings_.numerics.dtype),
+      speculator_(settings_, device, runner_, scheduler_, requests_) {}
 
 bool AttentionRank::work() {
   wake_at_.reset();
@@ -36,11 +36,11 @@ bool AttentionRank::work() {
     front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
   if (!kind) return runner_.advance();
   if (!runner_.is_running(*kind)) {
-    sample(*kind);
+    conclude(*kind);
     return true;
   }
   if (!runner_.is_in_turn() && runner_.is_ready(*kind)) {
-    report_progress(steps_[*kind], runner_.progress(*kind));
+    if (!steps_[*kind].sampled_at) report_progress(steps_[*kind], runner_.progress(*kind));
     take_turn(*kind);
   }
   const bool has_begun_turn = runner_.is_in_turn();
@@ -78,6 +78,8 @@ void AttentionRank::admit(protocol::Submit submit) {
   try {
     protocol::check_request(submit.request, submit.progress, runner_.shape().vocab_size,
                             cache_size().max_model_len);
+    speculator_.add(submit.id, static_cast<int>(submit.request.prompt.size()),
+                    std::move(submit.request.prediction));
     const RequestState& request = requests_
                                       .try_emplace(submit.id, std::move(submit.request), submit.progress,
                                                    cache_size().max_model_len, &grammars_)
@@ -93,6 +95,7 @@ void AttentionRank::admit(protocol::Submit submit) {
 void AttentionRank::remove(RequestId id) {
   requests_.erase(id);
   scheduler_.remove(id);
+  speculator_.remove(id);
   not_begun_.erase(id);
   std::erase(awaiting_masks_, id);
 }
@@ -160,6 +163,7 @@ bool AttentionRank::try_start(StepKind kind) {
       updates.requests.emplace_back(slice.id, *update);
   }
   if (!updates.begun.empty() || !updates.requests.empty()) front_end().send(std::move(updates));
+  if (kind == StepKind::decode) speculator_.add_drafts(step.slices);
   take_turn(kind, plan(step));
   return true;
 }
@@ -178,14 +182,21 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
   for (const std::vector<ScheduledTokens>& slices :
        scheduler::split_step(step.slices, wanted, settings_.ubatch_split)) {
     std::vector<protocol::StepPlan::Chunk>& ubatch = plan.ubatches.emplace_back();
-    for (const auto& [id, first_position, count, blocks] : slices) {
+    for (int row = 0; const ScheduledTokens& slice : slices) {
+      const auto& [id, first_position, count, blocks] = slice;
       const RequestState& request = requests_.at(id);
-      const int outputs = std::clamp(first_position + count - request.next_position(), 0, count);
-      const std::span ids = request.tokens().subspan(first_position, count);
-      ubatch.push_back({{ids.begin(), ids.end()}, first_position, outputs, *blocks});
+      const auto tokens_from = [&](int position) {
+        return std::clamp(slice.first_position + slice.tokens - position, 0, slice.tokens);
+      };
+      const int sampled = tokens_from(request.next_position());
+      const int outputs = std::max(sampled, tokens_from(speculator_.first_read_position(slice)));
+      ubatch.push_back(
+          {request.inputs(first_position, count), first_position, outputs, *blocks, id, request.has_draft()});
       if (std::exchange(last_id, id) == id)
         ubatch.back().blocks.resumes_from.reset();  // an earlier micro-batch restores the snapshot
-      step.owner_of_output.insert(step.owner_of_output.end(), outputs, id);
+      row += outputs;
+      for (int left = sampled; left > 0; --left)
+        step.unsampled.push_back({id, static_cast<int>(plan.ubatches.size()) - 1, row - left});
     }
   }
   return plan;
@@ -193,7 +204,7 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
 
 void AttentionRank::take_turn(StepKind kind, protocol::StepPlan plan) {
   const bool has_streams = kind == StepKind::decode || scheduler_.decoding() > 0;
-  protocol::Turn turn{std::move(plan), kind, /*is_brief=*/has_streams};
+  protocol::Turn turn{std::move(plan), kind, /*is_brief=*/has_streams, speculator_.take_rollbacks()};
   if (exchange::PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
     const std::string message = encode(turn);
     turn_bytes_ = static_cast<int>(message.size());
@@ -218,28 +229,51 @@ void AttentionRank::report_progress(Step& step, double progress) {
   if (!updates.requests.empty()) front_end().send(std::move(updates));
 }
 
+void AttentionRank::conclude(StepKind kind) {
+  Step& step = steps_[kind];
+  if (!step.unsampled.empty()) sample(kind);
+  if (!step.unsampled.empty()) return;
+  if (!step.sampled_at) {
+    step.sampled_at = now();
+    for (const auto& [id, update] : step.updates) {
+      for (const ScoredToken& token : update.tokens) scheduler_.extend(id, token.id);
+    }
+    speculator_.settle(kind, step.slices);
+  }
+  if (std::optional<protocol::StepPlan> pass = speculator_.next_pass(kind))
+    return take_turn(kind, std::move(*pass));
+  if (kind == StepKind::decode) {
+    pacer_.record_step(step.started_at, now());
+    speculator_.record_times(*step.sampled_at - step.started_at, now() - *step.sampled_at);
+  }
+  finish(kind);
+}
+
+/// Samples the next outputs of one micro-batch.
 void AttentionRank::sample(StepKind kind) {
   Step& step = steps_[kind];
   const std::int64_t start = profiler().now();
-  const std::span owners = std::span(step.owner_of_output).subspan(step.sampled_outputs);
-  for (int first = step.sampled_outputs; MicroBatch & ubatch : runner_.ubatches(kind)) {
-    if (const int rows = std::min(kLogitRows, ubatch.rows() - first); rows > 0) {
-      runner_.logits(ubatch, first, logits_.reshape(device_, rows, runner_.shape().vocab_size));
-      sampler_.sample(logits_, owners, requests_, step.updates);
-      profiler().record(
-          {.kind = Span::Kind::sampling, .rows = rows, .start_microseconds = start, .step = kind});
-      step.sampled_outputs += rows;
-      break;
-    }
-    first -= ubatch.rows();
+  const int ubatch = step.unsampled.front().ubatch;
+  std::vector<RequestId> owners;
+  std::vector<int> rows;
+  for (; !step.unsampled.empty() && std::ssize(rows) < StepRunner::kLogitRows; step.unsampled.pop_front()) {
+    const Output& output = step.unsampled.front();
+    if (output.ubatch != ubatch) break;
+    if (!requests_.at(output.owner).wants_logits()) continue;
+    owners.push_back(output.owner);
+    rows.push_back(output.row);
   }
-  if (step.sampled_outputs == std::ssize(step.owner_of_output)) finish(kind);
+  if (rows.empty()) return;
+  sampler_.sample(runner_.logits(kind, ubatch, rows), owners, requests_, step.updates);
+  profiler().record({.kind = Span::Kind::sampling,
+                     .rows = static_cast<int>(rows.size()),
+                     .start_microseconds = start,
+                     .step = kind});
 }
 
 void AttentionRank::finish(StepKind kind) {
   Step step = std::exchange(steps_[kind], {});
   scheduler_.finish(kind);
-  if (kind == StepKind::decode) pacer_.record_step(step.started_at, now());
   protocol::Updates updates{.requests = std::move(step.updates),
                             .last_admitted = last_admitted_,
                             .ends_step = true,
@@ -257,7 +291,6 @@ void AttentionRank::finish(StepKind kind) {
     if (update.finish != FinishReason::none) {
       remove(id);
     } else if (!update.tokens.empty()) {
-      scheduler_.extend(id, update.tokens.back().id);
       pause_for_mask(id);
     }
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ranks/batch_sampler.hpp"
+#include "ranks/speculator.hpp"
 #include "ranks/step_runner.hpp"
 #include "scheduler/decode_pacer.hpp"
 #include "scheduler/scheduler.hpp"
@@ -14,15 +15,12 @@
 namespace cleave::ranks {
 
 /// The leader of a replica, and without tensor parallelism its only rank. It owns the requests and runs the
-/// engine loop: take commands, schedule a step, run the layers, sample.
+/// engine loop: take commands, schedule a step, run the layers, sample, draft.
 ///
 /// A step of each kind may be in flight, and only the most urgent of them advances. A prefill does so in
 /// short turns, so the others run from the first layer to the last between two of them.
 class AttentionRank final : public Rank {
  public:
-  /// Logits are computed for this many tokens at once, as all those of a scored prompt could take gigabytes.
-  static constexpr int kLogitRows = 48;
-
   AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                 const protocol::Assignment& assignment, const RankIo& io);
 
@@ -33,13 +31,20 @@ class AttentionRank final : public Rank {
   const cache::CacheManager& cache() const { return scheduler_.cache(); }
 
  private:
-  /// A step, from its scheduling until its outputs are sampled.
+  /// A row that needs logits.
+  struct Output {
+    RequestId owner = 0;
+    int ubatch = 0;
+    int row = 0;  // among the micro-batch's outputs
+  };
+
+  /// A step, from its scheduling until its outputs are sampled and the drafter has had its passes.
   struct Step {
     std::vector<scheduler::Scheduler::ScheduledTokens> slices;  // empty if there is no step
     double started_at = 0;
+    std::optional<double> sampled_at;
     double reported_progress = 0;
-    std::vector<RequestId> owner_of_output;  // the request of each row of logits
-    int sampled_outputs = 0;
+    std::deque<Output> unsampled;
     RequestUpdates updates;
   };
 
@@ -63,7 +68,8 @@ class AttentionRank final : public Rank {
   protocol::StepPlan plan(Step& step);
   void take_turn(StepKind kind, protocol::StepPlan plan = {});
   void report_progress(Step& step, double progress);
-  /// Samples the step's next outputs, and finishes it after the last.
+  /// Does the next thing for a step that no pass is running for.
+  void conclude(StepKind kind);
   void sample(StepKind kind);
   void finish(StepKind kind);
 
@@ -77,6 +83,7 @@ class AttentionRank final : public Rank {
 
   std::vector<protocol::Command> commands_;
   Requests requests_;
+  Speculator speculator_;
   std::set<RequestId> not_begun_;
   std::deque<RequestId> awaiting_masks_;
   RequestId last_admitted_ = 0;
@@ -86,7 +93,6 @@ class AttentionRank final : public Rank {
   // The encoded turn, which must outlive its broadcast to the followers.
   int turn_bytes_ = 0;
   std::vector<int> turn_words_;
-  Scratch logits_;
   std::uint64_t reported_preemptions_ = 0;
 };
 

@@ -16,21 +16,24 @@ void BatchSampler::sample(Tensor logits, std::span<const RequestId> owners, Requ
   if (!sample_on_device(logits, shares, updates)) sample_on_host(logits, shares, updates);
 }
 
-/// A request with several rows is scoring its prompt, and so never gets as far as the Device.
 bool BatchSampler::sample_on_device(Tensor logits, std::span<const Share> shares, RequestUpdates& updates) {
   std::vector<SampleParams> samples;
   for (const Share& share : shares) {
-    const std::optional<SampleParams> next = share.request->device_sample_params();
-    if (!next) return false;
-    samples.push_back(*next);
+    for (int row = 0; row < share.rows; ++row) {
+      const std::optional<SampleParams> next = share.request->device_sample_params(row);
+      if (!next) return false;
+      samples.push_back(*next);
+    }
   }
   std::vector<TokenId> tokens(samples.size());
   if (!device_.sample_tokens({logits, samples, tokens})) return false;
-  for (const auto& [request, update, row, rows] : shares) {
-    if (tokens[row] == SampleArgs::kOverflow) {
-      request->fail_overflowed(dtype_, updates[update].second);
-    } else {
-      request->accept(tokens[row], updates[update].second);
+  for (const auto& [request, update, first_row, rows] : shares) {
+    for (int row = first_row; row < first_row + rows && request->wants_logits(); ++row) {
+      if (tokens[row] == SampleArgs::kOverflow) {
+        request->fail_overflowed(dtype_, updates[update].second);
+      } else {
+        request->accept(tokens[row], updates[update].second);
+      }
     }
   }
   return true;
@@ -44,7 +47,7 @@ void BatchSampler::sample_on_host(Tensor logits, std::span<const Share> shares, 
   device_.for_each("sampling", static_cast<int>(shares.size()), [&](int index) {
     const Share& share = shares[index];
     GenerationUpdate& update = updates[share.update].second;
-    for (int row = 0; row < share.rows && update.finish != FinishReason::error; ++row) {
+    for (int row = 0; row < share.rows && share.request->wants_logits(); ++row) {
       const auto values = std::span(host_logits_).subspan((share.first_row + row) * vocab_size, vocab_size);
       if (sampling::are_finite(values)) {
         share.request->consume(values, update);

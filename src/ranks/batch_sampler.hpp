@@ -20,7 +20,7 @@ class BatchSampler {
   BatchSampler(Device& device, DType dtype) : device_(device), dtype_(dtype) {}
 
   /// `owners` has the request of each row. A request's rows are consecutive, even across calls, and make one
-  /// entry of `updates`.
+  /// entry of `updates`. Those after a rejected draft token are left unused.
   void sample(Tensor logits, std::span<const RequestId> owners, Requests& requests, RequestUpdates& updates);
 
  private:

@@ -22,9 +22,7 @@ bool FollowerRank::work() {
     runner_.peers().broadcast(turn_words_);
   } else {
     const std::string_view message(reinterpret_cast<const char*>(turn_words_.data()), turn_bytes_);
-    runner_.begin(protocol::decode_turn(
-        message, runner_.shape().vocab_size,
-        {cache_size().pages, runner_.shape().cache.page_tokens, cache_size().state_slots}));
+    runner_.begin(protocol::decode_turn(message, runner_.shape().vocab_size, runner_.cache_capacity()));
   }
   return true;
 }

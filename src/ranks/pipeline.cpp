@@ -6,17 +6,18 @@ namespace cleave::ranks {
 
 Pipeline::Pipeline(Resources resources, StepKind kind, std::span<MicroBatch> ubatches)
     : rank_(resources), kind_(kind) {
-  for (MicroBatch& ubatch : ubatches) cursors_.push_back({&ubatch});
+  for (MicroBatch& ubatch : ubatches) cursors_.push_back({&ubatch, rank_.layers.first});
 }
 
 bool Pipeline::is_done() const {
-  return std::ranges::all_of(cursors_, [this](const Cursor& cursor) { return cursor.layer > rank_.layers; });
+  return std::ranges::all_of(cursors_,
+                             [this](const Cursor& cursor) { return cursor.layer > rank_.layers.end; });
 }
 
 double Pipeline::progress() const {
   double layers = 0;
-  for (const Cursor& cursor : cursors_) layers += std::min(cursor.layer, rank_.layers);
-  return layers / rank_.layers / static_cast<double>(cursors_.size());
+  for (const Cursor& cursor : cursors_) layers += std::min(cursor.layer, rank_.layers.end);
+  return layers / rank_.layers.end / static_cast<double>(cursors_.size());
 }
 
 bool Pipeline::advance_turn(bool is_brief) {
@@ -25,7 +26,7 @@ bool Pipeline::advance_turn(bool is_brief) {
   const std::int64_t start = rank_.profiler.now();
   bool goes_on = true;
   while (goes_on && rank_.peers.is_idle()) goes_on = run_phase(*cursor, is_brief);
-  if (cursor->layer < rank_.layers) record(Span::Kind::attention, *cursor, start);
+  if (cursor->layer < rank_.layers.end) record(Span::Kind::attention, *cursor, start);
   if (cursor->phase == Phase::awaiting_combine) {
     cursor->sent_at = rank_.profiler.now();
     dispatch(*cursor, is_brief);
@@ -42,14 +43,15 @@ bool Pipeline::run_phase(Cursor& cursor, bool is_brief) {
   models::ModelContext& context = rank_.context;
   MicroBatch& ubatch = *cursor.ubatch;
   if (cursor.phase == Phase::ready) {
-    if (cursor.layer == 0) model.embed(context, ubatch);
+    if (cursor.layer == rank_.layers.first) model.embed(context, ubatch);
     model.prepare(context, cursor.layer, ubatch);
     gather_tokens(ubatch);
     cursor.phase = Phase::gathering_tokens;
     return true;
   }
-  if (cursor.layer == rank_.layers) {
-    cursor = {&ubatch, rank_.layers + 1};
+  if (cursor.layer == rank_.layers.end) {
+    model.finish(context, ubatch);
+    cursor = {&ubatch, rank_.layers.end + 1};
     return false;
   }
   if (cursor.phase == Phase::gathering_tokens) {
@@ -136,10 +138,10 @@ bool Pipeline::advance_transfers(bool is_brief) {
 Pipeline::Cursor* Pipeline::next_to_attend() {
   if (rank_.peers.shard().count > 1) {
     Cursor& next = *std::ranges::min_element(cursors_, {}, &Cursor::layers_attended);
-    return next.phase != Phase::awaiting_combine && next.layer <= rank_.layers ? &next : nullptr;
+    return next.phase != Phase::awaiting_combine && next.layer <= rank_.layers.end ? &next : nullptr;
   }
   Cursor* next = nullptr;
-  int layer_limit = rank_.layers + 1;
+  int layer_limit = rank_.layers.end + 1;
   for (Cursor& cursor : cursors_) {
     const bool can_go = cursor.phase != Phase::awaiting_combine && cursor.layer < layer_limit;
     if (can_go && (next == nullptr || cursor.layer < next->layer)) next = &cursor;

@@ -13,17 +13,17 @@ namespace cleave::ranks {
 
 using layers::MicroBatch;
 
-/// Runs a step's micro-batches through the layers. While one is with the experts, another runs attention.
-/// It does so in turns, between which other steps may run.
+/// Runs a step's micro-batches through the layers of one pass. While one is with the experts, another runs
+/// attention. It does so in turns, between which other steps may run.
 ///
 /// With tensor parallelism, each rank has some of a micro-batch's tokens and some of the heads. An all-gather
 /// before attention gives it every token, and an all-to-all after it every head of its own tokens.
 class Pipeline {
  public:
-  /// What all the steps of a rank share.
+  /// What a pass runs with.
   struct Resources {
     const models::Model& model;
-    int layers;
+    models::LayerRange layers;
     models::ModelContext& context;
     exchange::ExpertClient& experts;
     exchange::PeerGroup& peers;
@@ -34,7 +34,7 @@ class Pipeline {
   Pipeline(Resources resources, StepKind kind, std::span<MicroBatch> ubatches);
 
   bool is_done() const;
-  /// The share of its layers that it has been through.
+  /// The share of its layers that the target's pass has been through.
   double progress() const;
   /// Sends, runs local experts and merges, which needs no turn. Returns whether it did anything.
   bool advance_transfers(bool is_brief);
@@ -51,7 +51,7 @@ class Pipeline {
 
   struct Cursor {
     MicroBatch* ubatch = nullptr;
-    int layer = 0;  // `layers` is the final norm, and one more means done
+    int layer = 0;  // `layers.end` is the final norm, and one more means done
     Phase phase = Phase::ready;
     int attended_rows = 0;
     exchange::Transfer transfer;

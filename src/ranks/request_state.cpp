@@ -23,6 +23,37 @@ RequestState::RequestState(GenerationRequest request, const Progress& progress, 
   expect(!tokens_.empty() && std::ssize(tokens_) <= max_model_len, "a prompt that fits the context");
 }
 
+void RequestState::record_start(int position) {
+  cached_tokens_ = cached_tokens_.value_or(position);
+  draft_.clear();
+  wants_logits_ = true;
+}
+
+// The reply's last token needs no row, so it needs no draft either.
+int RequestState::draft_room() const {
+  return reply_tokens() == 0 || has_finished_ ? 0 : max_length_ - static_cast<int>(tokens_.size()) - 1;
+}
+
+void RequestState::verify(DrafterKind drafter, std::vector<TokenId> draft) {
+  drafter_ = drafter;
+  draft_ = std::move(draft);
+}
+
+std::vector<TokenId> RequestState::inputs(int first_position, int count) const {
+  std::vector<TokenId> ids(count);
+  for (std::size_t position = first_position; TokenId & id : ids) {
+    id = position < tokens_.size() ? tokens_[position] : draft_[position - tokens_.size()];
+    ++position;
+  }
+  return ids;
+}
+
+TokenId RequestState::guess(std::span<const float> logits, std::span<const TokenId> drafted) const {
+  std::vector<TokenId> tokens = tokens_;
+  tokens.insert(tokens.end(), drafted.begin(), drafted.end());
+  return sampling::sample(logits, request_, tokens);
+}
+
 std::optional<GenerationUpdate> RequestState::prefill_update(int tokens) const {
   if (reply_tokens() > 0 || tokens >= std::ssize(tokens_)) return std::nullopt;
   return GenerationUpdate{.cached_tokens = cached_tokens_.value_or(0), .prefilled_tokens = tokens};
@@ -36,30 +67,45 @@ void RequestState::consume(std::span<const float> logits, GenerationUpdate& upda
   }
   try {
     if (std::ssize(tokens_) < max_length_) extend_reply(logits, update);
-  } catch (const Error& error) {  // from the grammar, which is this request's alone
+  } catch (const Error& error) {                 // from the grammar, which is this request's alone
+    if (std::ssize(tokens_) > next_position_) {  // the token that it failed on
+      tokens_.pop_back();
+      update.tokens.pop_back();
+    }
     update.finish = FinishReason::error;
     update.error = error.what();
   }
-  if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_)
-    update.finish = FinishReason::length;
+  conclude_sample(update);
 }
 
-std::optional<SampleParams> RequestState::device_sample_params() const {
+/// A draft token is accepted if it is the token that was sampled, and only then does its row count.
+void RequestState::conclude_sample(GenerationUpdate& update) {
+  if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_)
+    update.finish = FinishReason::length;
+  has_finished_ = update.finish != FinishReason::none;
+  const auto accepted =
+      std::ranges::mismatch(draft_, update.tokens, {}, {}, &ScoredToken::id).in1 - draft_.begin();
+  if (has_draft()) update.draft = {drafter_, static_cast<int>(draft_.size()), static_cast<int>(accepted)};
+  // A slow mask would hold up the whole step.
+  wants_logits_ = accepted == std::ssize(update.tokens) && !has_finished_ && has_mask_;
+}
+
+std::optional<SampleParams> RequestState::device_sample_params(int ahead) const {
   const bool extends_reply = next_position_ + 1 == std::ssize(tokens_) && std::ssize(tokens_) < max_length_;
   if (!extends_reply || request_.logprobs || !request_.grammar.empty()) return std::nullopt;
-  return sampling::device_sample_params(request_, tokens_);
+  return sampling::device_sample_params(request_, tokens_.size() + ahead);
 }
 
 void RequestState::accept(TokenId token, GenerationUpdate& update) {
   update.cached_tokens = cached_tokens_.value_or(0);
   ++next_position_;
   append({token}, update);
-  if (update.finish == FinishReason::none && std::ssize(tokens_) == max_length_)
-    update.finish = FinishReason::length;
+  conclude_sample(update);
 }
 
 void RequestState::fail_overflowed(DType dtype, GenerationUpdate& update) {
-  has_overflowed_ = true;
+  has_overflowed_ = has_finished_ = true;
+  wants_logits_ = false;
   update.finish = FinishReason::error;
   update.error =
       fmt::format("the model's activations became infinite or NaN by position {}; {}", next_position_,

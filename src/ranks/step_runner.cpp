@@ -1,5 +1,6 @@
 #include "ranks/step_runner.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <ranges>
 
@@ -51,6 +52,22 @@ protocol::CacheSize size_cache(const Device& device, const models::ModelShape& s
           static_cast<int>(std::min(wanted, pages * page_tokens))};
 }
 
+/// The first rows of each span that the last pass has left, as many as its chunk has tokens.
+std::vector<int> rows_to_continue(const MicroBatch& ubatch,
+                                  std::span<const protocol::StepPlan::Chunk> chunks) {
+  const auto fits = [](const protocol::StepPlan::Chunk& chunk, const SequenceSpan& span) {
+    return std::ssize(chunk.tokens) <= span.tokens;
+  };
+  if (!std::ranges::equal(chunks, ubatch.sequences, fits))
+    throw Error("a pass came that does not fit the last");
+  std::vector<int> rows;
+  for (std::size_t index = 0; index < chunks.size(); ++index) {
+    for (int row = 0; row < std::ssize(chunks[index].tokens); ++row)
+      rows.push_back(ubatch.sequences[index].first_row + row);
+  }
+  return rows;
+}
+
 }  // namespace
 
 StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
@@ -58,12 +75,13 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
     : peers_(device, {assignment.shard, assignment.settings.tensor_parallel_size}),
       profiler_(profiler),
       roles_share_cores_(assignment.shares_cores),
+      reuses_prefixes_(assignment.settings.prefix_caching),
       shape_(architecture.shape(peers_.shard().count)),
       cache_size_(size_cache(device, shape_, assignment.settings)),
       context_{device,
                {device, shape_.cache, assignment.settings.numerics.dtype, cache_size_.pages,
                 cache_size_.state_slots}},
-      model_(architecture.load_model({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
+      models_(architecture.load_models({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
       placement_(assignment.placement),
       local_experts_(placement_, placement_.attention_holder(),
                      std::bind_front(&Architecture::load_expert, &architecture,
@@ -89,15 +107,16 @@ void StepRunner::dry_run(MicroBatch& ubatch, int tokens) {
   const cache::SequenceBlocks blocks{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
   ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
   ubatch.assign_to_shards(peers_.shard());
-  model_->embed(context_, ubatch);
-  for (int layer = 0; layer < placement_.layers(); ++layer) {
-    model_->prepare(context_, layer, ubatch);
+  const models::Model& model = *models_.target;
+  model.embed(context_, ubatch);
+  for (int layer = 0; layer < shape_.target_layers; ++layer) {
+    model.prepare(context_, layer, ubatch);
     if (ubatch.is_sharded()) ubatch.gathered.reshape(device, tokens, shape_.hidden_size);
-    model_->begin_attention(context_, layer, ubatch);
-    model_->attend(context_, layer, ubatch, 0, tokens);
+    model.begin_attention(context_, layer, ubatch);
+    model.attend(context_, layer, ubatch, 0, tokens);
     if (ubatch.is_sharded())
       ubatch.all_heads.reshape(device, ubatch.own_rows(), ubatch.own_heads.cols * peers_.shard().count);
-    model_->route(context_, layer, ubatch);
+    model.route(context_, layer, ubatch);
     experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
   }
   ubatch.clear();
@@ -129,6 +148,10 @@ Pipeline& StepRunner::pipeline_of(StepKind kind) {
 }
 
 void StepRunner::begin(protocol::Turn turn) {
+  for (const auto& [state_slot, position] : turn.rollbacks) {
+    for (const MicroBatch& ubatch : ubatches(StepKind::decode))
+      ubatch.replay_log.roll_back(context_.device, state_slot, position);
+  }
   if (!turn.plan.ubatches.empty()) start(turn.kind, std::move(turn.plan));
   pipeline_of(turn.kind).begin_turn();
   is_brief_ = turn.is_brief;
@@ -137,23 +160,43 @@ void StepRunner::begin(protocol::Turn turn) {
 
 void StepRunner::start(StepKind kind, protocol::StepPlan plan) {
   if (is_running(kind)) throw Error("a step began before the last of its kind had ended");
-  context_.device.finish();  // a step without outputs has not been waited for
   Step& step = steps_[kind];
+  if (plan.pass != Pass::target && !models_.drafter)
+    throw Error("a pass came for a drafter that is not loaded");
+  if (plan.continues && plan.ubatches.size() != step.plan.ubatches.size())
+    throw Error("a pass came that does not fit the last");
+  context_.device.finish();  // a step without outputs has not been waited for
   step.plan = std::move(plan);
   step.ubatches.resize(std::max(step.ubatches.size(), step.plan.ubatches.size()));
-  for (std::size_t index = 0; index < step.plan.ubatches.size(); ++index) {
-    MicroBatch& ubatch = step.ubatches[index];
-    ubatch.clear();
-    for (const auto& [tokens, first_position, outputs, blocks] : step.plan.ubatches[index]) {
-      if (blocks.resumes_from && blocks.state_slot)
-        context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);
-      ubatch.append(tokens, first_position, blocks, outputs);
-    }
-    ubatch.assign_to_shards(peers_.shard());
+  for (std::size_t index = 0; index < step.plan.ubatches.size(); ++index)
+    fill(step.ubatches[index], step.plan, step.plan.ubatches[index]);
+  const models::Model& model = models_.of(step.plan.pass);
+  step.pipeline.emplace(Pipeline::Resources{model, model.layers_of(step.plan.pass), context_, experts_,
+                                            peers_, profiler_, turn_size_},
+                        kind, ubatches(kind));
+}
+
+void StepRunner::fill(MicroBatch& ubatch, const protocol::StepPlan& plan,
+                      std::span<const protocol::StepPlan::Chunk> chunks) {
+  if (plan.continues) ubatch.keep_rows(context_.device, rows_to_continue(ubatch, chunks));
+  ubatch.clear();
+  ubatch.pass = plan.pass;
+  for (const protocol::StepPlan::Chunk& chunk : chunks) {
+    const cache::SequenceBlocks& blocks = chunk.blocks;
+    ubatch.append(chunk.tokens, chunk.first_position, blocks, chunk.outputs);
+    if (!blocks.state_slot || plan.pass != Pass::target) continue;
+    if (blocks.resumes_from)
+      context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);
+    if (chunk.has_drafts) ubatch.replay_log.watch(*blocks.state_slot);
   }
-  step.pipeline.emplace(
-      Pipeline::Resources{*model_, placement_.layers(), context_, experts_, peers_, profiler_, turn_size_},
-      kind, ubatches(kind));
+  if (!plan.continues) ubatch.assign_to_shards(peers_.shard());
+}
+
+Tensor StepRunner::logits(StepKind kind, int ubatch, std::span<const int> outputs) {
+  Step& step = steps_[kind];
+  logits_.reshape(context_.device, static_cast<int>(outputs.size()), shape_.vocab_size);
+  models_.of(step.plan.pass).logits(context_, step.ubatches[ubatch], outputs, logits_);
+  return logits_;
 }
 
 bool StepRunner::advance() {

@@ -14,11 +14,21 @@ namespace cleave::ranks {
 /// of each kind at a time.
 class StepRunner {
  public:
+  /// Logits are computed for this many tokens at once, as all those of a scored prompt could take gigabytes.
+  static constexpr int kLogitRows = 48;
+
   StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
              const protocol::Assignment& assignment, RankProfiler& profiler);
 
   const models::ModelShape& shape() const { return shape_; }
   protocol::CacheSize cache_size() const { return cache_size_; }
+  cache::CacheCapacity cache_capacity() const {
+    return {.pages = cache_size_.pages,
+            .page_tokens = shape_.cache.page_tokens,
+            .state_slots = cache_size_.state_slots,
+            .reuses_prefixes = reuses_prefixes_,
+            .lookahead = shape_.drafter ? 1 : 0};
+  }
   exchange::PeerGroup& peers() { return peers_; }
   void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link);
   exchange::ResidentExperts& residents() { return residents_; }
@@ -38,12 +48,13 @@ class StepRunner {
   /// the most urgent step.
   bool advance();
 
-  /// Of the last step of that kind, holding only their outputs.
-  std::span<MicroBatch> ubatches(StepKind kind) {
-    return std::span(steps_[kind].ubatches).first(steps_[kind].plan.ubatches.size());
-  }
-  void logits(MicroBatch& ubatch, int first_output, Tensor out) {
-    model_->logits(context_, ubatch, first_output, out);
+  /// The last pass of that kind of step.
+  const protocol::StepPlan& plan(StepKind kind) const { return steps_[kind].plan; }
+  /// For the listed outputs of one of its micro-batches. They last until the next call.
+  Tensor logits(StepKind kind, int ubatch, std::span<const int> outputs);
+  /// See Model::condition_on.
+  void condition_drafts_on(std::span<const TokenId> previous, Tensor logits) {
+    models_.drafter->condition_on(context_, previous, logits);
   }
 
  private:
@@ -53,18 +64,23 @@ class StepRunner {
     std::optional<Pipeline> pipeline;
   };
 
+  std::span<MicroBatch> ubatches(StepKind kind) {
+    return std::span(steps_[kind].ubatches).first(steps_[kind].plan.ubatches.size());
+  }
   void dry_run(MicroBatch& ubatch, int tokens);
   void start(StepKind kind, protocol::StepPlan plan);
+  void fill(MicroBatch& ubatch, const protocol::StepPlan& plan,
+            std::span<const protocol::StepPlan::Chunk> chunks);
   Pipeline& pipeline_of(StepKind kind);
   std::optional<StepKind> most_urgent() const;
 
   exchange::PeerGroup peers_;
   RankProfiler& profiler_;
-  bool roles_share_cores_;
+  bool roles_share_cores_, reuses_prefixes_;
   models::ModelShape shape_;
   protocol::CacheSize cache_size_;
   models::ModelContext context_;
-  std::unique_ptr<const models::Model> model_;
+  models::Models models_;
   placement::Placement placement_;
   exchange::HeldExperts local_experts_;
   exchange::ResidentExperts residents_;
@@ -72,6 +88,7 @@ class StepRunner {
 
   scheduler::TurnSize turn_size_;
   ByStepKind<Step> steps_;
+  Scratch logits_;
   std::optional<StepKind> turn_;
   bool is_brief_ = false;  // as the last turn was
 };

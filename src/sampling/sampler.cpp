@@ -148,15 +148,14 @@ TokenId sample(std::span<const float> logits, const GenerationRequest& request,
   return sample_row(row, request.sampling, tokens.size());
 }
 
-std::optional<SampleParams> device_sample_params(const GenerationRequest& request,
-                                                 std::span<const TokenId> tokens) {
+std::optional<SampleParams> device_sample_params(const GenerationRequest& request, std::size_t position) {
   const SamplingOptions& options = request.sampling;
   const bool is_adjusted = !options.logit_bias.empty() || options.repetition_penalty != 1 ||
                            options.presence_penalty != 0 || options.frequency_penalty != 0 ||
-                           std::ssize(tokens) - std::ssize(request.prompt) < request.min_tokens;
+                           std::cmp_less(position - request.prompt.size(), request.min_tokens);
   const bool is_truncated = options.temperature != 0 && (options.top_k > 0 || options.top_p < 1);
   if (is_adjusted || is_truncated) return std::nullopt;
-  return sample_params(options, tokens.size());
+  return sample_params(options, position);
 }
 
 ScoredToken score(std::span<const float> logits, TokenId token, int alternatives) {

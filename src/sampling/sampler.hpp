@@ -15,8 +15,7 @@ TokenId sample(std::span<const float> logits, const GenerationRequest& request,
                std::span<const TokenId> tokens, std::span<const std::uint64_t> allowed = {});
 
 /// The same sample as work for a Device, unless it needs a bias, a penalty, min_tokens, top-k or top-p.
-std::optional<SampleParams> device_sample_params(const GenerationRequest& request,
-                                                 std::span<const TokenId> tokens);
+std::optional<SampleParams> device_sample_params(const GenerationRequest& request, std::size_t position);
 
 /// The log-probabilities of `token` and of the `alternatives` likeliest tokens.
 ScoredToken score(std::span<const float> logits, TokenId token, int alternatives);

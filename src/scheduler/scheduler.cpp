@@ -34,7 +34,7 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
 
 void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
   const auto tokens = static_cast<int>(prompt.tokens.size());
-  const int cached = cache_.tokens_found(prompt.first(reusable));
+  const int cached = cache_.tokens_found(prompt, reusable);
   const std::int64_t priority = tokens_run_ + kPatiencePerToken * (tokens - cached);
   const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(),
                                   [&](const Sequence& other) { return other.priority <= priority; });
@@ -141,6 +141,24 @@ std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
   tokens_run_ += tokens_in_flight_[kind];
   if (!step.empty()) is_exhausted_ = {};
   return step;
+}
+
+int Scheduler::reserve_ahead(SequenceId id, int tokens) {
+  Sequence& sequence = *find(id);
+  cache_.grow(sequence.blocks, sequence.length() + tokens);
+  return std::clamp(cache_.tokens_held(sequence.blocks) - sequence.length(), 0, tokens);
+}
+
+void Scheduler::add_drafts(ScheduledTokens& slice, int drafts) {
+  drafts = reserve_ahead(slice.id, drafts);
+  Sequence& sequence = *find(slice.id);
+  cache_.advance(sequence.blocks, drafts, sequence.prompt_tokens);
+  slice.tokens += drafts;
+}
+
+void Scheduler::drop_rejected_drafts(SequenceId id) {
+  Sequence& sequence = *find(id);
+  cache_.cut(sequence.blocks, sequence.length() - 1);
 }
 
 void Scheduler::finish(StepKind kind) {

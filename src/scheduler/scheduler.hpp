@@ -53,6 +53,13 @@ class Scheduler {
   /// token is waiting. Restore state snapshots at once, and in the order of the slices: a later one may reuse
   /// the slot that an earlier one reads.
   std::vector<ScheduledTokens> schedule(StepKind kind);
+  /// Takes pages for so many tokens after the sequence's last, and returns for how many it has them. Drafts
+  /// preempt nobody.
+  int reserve_ahead(SequenceId id, int tokens);
+  /// Lengthens a slice that ends with its sequence by as many of these draft tokens as get pages.
+  void add_drafts(ScheduledTokens& slice, int drafts);
+  /// Cuts the rejected ones from the cache, once the sequence is extended and before its step is finished.
+  void drop_rejected_drafts(SequenceId id);
   /// The step has been through every layer, so others may share its pages.
   void finish(StepKind kind);
 

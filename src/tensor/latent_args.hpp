@@ -20,8 +20,9 @@ struct IndexerTopK {
 
 /// A sliding window of uncompressed rows, kept as a ring in the sequence's state slot.
 struct RecentRows {
-  CacheTensor ring;  // as it was before the batch
-  Tensor fresh;      // the batch's own, in the ring's type
+  CacheTensor ring;             // as it was before the batch
+  Tensor fresh;                 // the batch's own, in the ring's type
+  int width = ring.block_rows;  // the rows that a token sees; the ring's spare rows take drafts
 };
 
 /// Attention with one KV head, as in MLA with weight absorption: a cached row is the key, and its start is

@@ -8,7 +8,7 @@ namespace cleave::worker {
 
 OpenModel::OpenModel(protocol::Settings& settings) : folder_(settings.model.folder) {
   const checkpoint::Config config = host::read_pinned_config(settings.model);
-  architecture_ = models::read_architecture(config);
+  architecture_ = models::read_architecture(config, settings.speculation);
   try {
     if (!settings.resident_slots.empty())
       checkpoint_ = settings.model.open_checkpoint(config, checkpoint::ShardFiles::all);

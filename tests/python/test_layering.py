@@ -9,7 +9,7 @@ SOURCES = Path(__file__).parents[2] / "src"
 ROWS = [
     "base",
     "engine tensor text transport",
-    "cache checkpoint cpu cuda placement sampling",
+    "cache checkpoint cpu cuda placement sampling speculation",
     "exchange layers",
     "models scheduler",
     "protocol",

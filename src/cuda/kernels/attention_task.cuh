@@ -50,7 +50,7 @@ class TaskView {
  public:
   CLEAVE_DEVICE TaskView(const Attend& args, int index)
       : args_(args), task_(load(args.tasks + index)), end_(task_.position + task_.tokens) {
-    recent_ = lesser(end_, args.ring_rows);
+    recent_ = lesser(end_, args.ring_window);
     // Blocks of keys begin at fixed positions, so that a token's sums do not depend on its neighbours.
     constexpr int kLongestBlock = queries_at_once(AttentionKind::narrow);
     first_entry_ = first_entry_at(task_.position) / kLongestBlock * kLongestBlock;

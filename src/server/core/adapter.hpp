@@ -39,6 +39,9 @@ struct Usage {
   std::int64_t completion_tokens = 0;
   std::int64_t cached_tokens = 0;
   std::int64_t reasoning_tokens = 0;
+  // Of the tokens of the client's prediction that were verified.
+  std::int64_t accepted_prediction_tokens = 0;
+  std::int64_t rejected_prediction_tokens = 0;
 };
 
 /// Writes the reply to one CompletionRequest, whole or streamed. Its calls never overlap.

@@ -86,6 +86,12 @@ void Completions::Completion::submit() {
 }
 
 void Completions::Completion::on_update(int index, GenerationUpdate update) {
+  if (update.finish == FinishReason::error &&
+      !update.tokens.empty()) {  // the error came after accepted drafts
+    GenerationUpdate before = update;
+    before.finish = FinishReason::none;
+    on_update(index, std::move(before));
+  }
   if (!choices_[index].running) return;  // it was under way when a stop string ended the choice
   if (update.finish != FinishReason::none) choices_[index].running.reset();
   if (update.finish == FinishReason::error) return fail({update.is_unavailable ? 503 : 500, update.error});
@@ -112,9 +118,23 @@ void Completions::Completion::on_update(int index, GenerationUpdate update) {
   if (unfinished_ == 0) succeed();
 }
 
+/// A step's tokens are taken one by one, so that a stream's events do not depend on what was drafted.
 void Completions::Completion::advance(int index, GenerationUpdate update) {
   Choice& choice = choices_[index];
-  if (choice.has_finished) return;
+  const bool is_predicted = update.draft && update.draft->drafter == DrafterKind::prediction;
+  const VerifiedDraft draft = is_predicted ? *update.draft : VerifiedDraft{};
+  const std::int64_t count = std::ssize(update.tokens);
+  if (!choice.has_finished) choice.usage.rejected_prediction_tokens += draft.tokens - draft.accepted;
+  for (int place = 0; place < std::max<std::int64_t>(count, 1) && !choice.has_finished; ++place) {
+    GenerationUpdate one{.finish = place + 1 < count ? FinishReason::none : update.finish};
+    if (place < count) one.tokens.push_back(std::move(update.tokens[place]));
+    choice.usage.accepted_prediction_tokens += place < draft.accepted ? 1 : 0;
+    write_delta(index, std::move(one));
+  }
+}
+
+void Completions::Completion::write_delta(int index, GenerationUpdate update) {
+  Choice& choice = choices_[index];
   ChoiceDelta delta = choice.decoder.push(std::move(update));
   if (!delta.has_output()) return;
   choice.usage.completion_tokens += std::ssize(delta.tokens);
@@ -143,6 +163,8 @@ Usage Completions::Completion::total_usage() const {
     const Usage& usage = choices_[i].usage;
     total.completion_tokens += usage.completion_tokens;
     total.reasoning_tokens += usage.reasoning_tokens;
+    total.accepted_prediction_tokens += usage.accepted_prediction_tokens;
+    total.rejected_prediction_tokens += usage.rejected_prediction_tokens;
     if (i % request_->choices_per_prompt != 0) continue;  // a prompt counts once
     total.prompt_tokens += usage.prompt_tokens;
     total.cached_tokens += usage.cached_tokens;

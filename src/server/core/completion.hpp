@@ -37,6 +37,7 @@ class Completions::Completion : public std::enable_shared_from_this<Completion> 
   void submit();
   void on_update(int index, GenerationUpdate update);
   void advance(int index, GenerationUpdate update);
+  void write_delta(int index, GenerationUpdate update);
   void count_held_bytes();
   Usage total_usage() const;
   void succeed();

@@ -94,6 +94,7 @@ GenerationRequest CompletionRequest::generation_for(int choice) const {
                                .score_prompt = scores_prompt && place == 0,  // its siblings share the scores
                                .grammar = grammar,
                                .cache_namespace = cache_namespace};
+  if (prediction) generation.prediction = *prediction;
   generation.sampling.top_k = std::min(sampling.top_k, engine_limits.vocab_size);
   // Counted within the prompt, so that a prompt's choices are the same in a batch as alone.
   generation.sampling.seed = seed ? *seed + place : default_seed + choice;

@@ -56,6 +56,7 @@ struct CompletionRequest {
   TextOptions text;
   std::string grammar;
   std::string cache_namespace;
+  std::optional<std::vector<TokenId>> prediction;  // of every choice
   bool stream = false;
 
   /// Refuses too many choices, before any prompt is tokenised.

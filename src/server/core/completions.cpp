@@ -15,7 +15,8 @@ constexpr std::int64_t kMaxPromptBytes = std::int64_t{1} << 30;
 /// The engine keeps a copy of these for every choice, so a small request for many choices can take much.
 std::int64_t prompt_bytes_of(const CompletionRequest& request) {
   const std::size_t shared = request.grammar.size() + std::span(request.text.stop_tokens).size_bytes() +
-                             std::span(request.sampling.logit_bias).size_bytes();
+                             std::span(request.sampling.logit_bias).size_bytes() +
+                             (request.prediction ? std::span(*request.prediction).size_bytes() : 0);
   std::int64_t bytes = 0;
   for (const Prompt& prompt : request.prompts) bytes += std::span(prompt.tokens).size_bytes() + shared;
   return bytes * request.choices_per_prompt;

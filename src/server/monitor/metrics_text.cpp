@@ -141,9 +141,24 @@ void write_engine(Exposition& out, const Snapshot& snapshot) {
       .sample(stats.replayed_requests);
 }
 
+void write_drafts(Exposition& out, const RequestTotals& totals) {
+  const auto for_each = [&](std::int64_t DraftTotals::* count) {
+    for (std::size_t i = 0; i < kDrafterNames.size(); ++i)
+      out.sample(totals.drafts[i].*count, {{"drafter", std::string(kDrafterNames[i])}});
+  };
+  out.counter("spec_decode_num_drafts_total", "Drafts that were verified.");
+  for_each(&DraftTotals::drafts);
+  out.counter("spec_decode_num_draft_tokens_total", "Tokens in those drafts.");
+  for_each(&DraftTotals::tokens);
+  out.counter("spec_decode_num_accepted_tokens_total", "Tokens of those drafts that were accepted.");
+  for_each(&DraftTotals::accepted_tokens);
+}
+
 /// The metrics that need the key. Cache hits show how much of a guessed prompt was cached, and so do routes,
-/// which follow from the uncached tokens, and each rank's traffic, which follows from the routes.
+/// which follow from the uncached tokens, and each rank's traffic, which follows from the routes. Acceptance
+/// shows how much a reply repeats.
 void write_text_dependent(Exposition& out, const Snapshot& snapshot) {
+  write_drafts(out, snapshot.requests);
   out.counter("prefix_cache_hits_total", "Tokens of prompts that the prefix cache spared.")
       .sample(snapshot.requests.cached_tokens);
   out.counter("exchange_sent_bytes_total", "Bytes sent to other ranks.");

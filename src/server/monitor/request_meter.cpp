@@ -100,6 +100,12 @@ class RequestMeter::State {
     if (entry.generated_tokens == 0 && (is_past_prompt || update.prefilled_tokens))
       record_prefill(entry, update.prefilled_tokens.value_or(entry.prompt_tokens), update.cached_tokens);
     if (!update.tokens.empty()) record_tokens(entry, std::ssize(update.tokens));
+    if (update.draft) {
+      DraftTotals& totals = counts_.drafts[static_cast<int>(update.draft->drafter)];
+      ++totals.drafts;
+      totals.tokens += update.draft->tokens;
+      totals.accepted_tokens += update.draft->accepted;
+    }
     if (update.finish != FinishReason::none) end(entry, outcome_of(update.finish));
   }
 

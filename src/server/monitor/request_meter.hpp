@@ -18,6 +18,12 @@ namespace cleave::monitor {
 enum class Outcome { stop, length, abort, error };
 constexpr std::array<std::string_view, 4> kOutcomeNames = {"stop", "length", "abort", "error"};
 
+struct DraftTotals {
+  std::int64_t drafts = 0;
+  std::int64_t tokens = 0;
+  std::int64_t accepted_tokens = 0;
+};
+
 /// Totals over every request since the server started. Each choice of a completion is a request.
 struct RequestTotals {
   using Histogram = prometheus::ClientMetric::Histogram;
@@ -27,6 +33,7 @@ struct RequestTotals {
   std::int64_t cached_tokens = 0;
   std::int64_t generated_tokens = 0;
   std::array<std::int64_t, kOutcomeNames.size()> ended{};  // by Outcome
+  std::array<DraftTotals, kDrafterNames.size()> drafts;    // by DrafterKind
 
   Histogram first_token_seconds;
   Histogram token_gap_seconds;

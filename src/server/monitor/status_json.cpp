@@ -91,6 +91,11 @@ std::string status_json(const Snapshot& snapshot) {
                         {"replicas", OrderedJson::array()},
                         {"open_requests", snapshot.open.count},
                         {"requests", OrderedJson::array()}};
+  for (std::size_t i = 0; i < kDrafterNames.size(); ++i) {
+    status["drafters"].push_back({{"name", kDrafterNames[i]},
+                                  {"draft_tokens", requests.drafts[i].tokens},
+                                  {"accepted_tokens", requests.drafts[i].accepted_tokens}});
+  }
   for (const OpenCompletion& each : snapshot.open.listed) status["requests"].push_back(completion_json(each));
   for (const RankStatus& rank : snapshot.ranks) status["ranks"].push_back(rank_json(rank));
   for (const RankStatus* first : snapshot.replicas()) {

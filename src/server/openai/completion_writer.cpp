@@ -181,6 +181,10 @@ class CompletionWriter final : public core::ReplyWriter {
     if (request_->text.reply_format.reasoning != reply::Reasoning::absent) {
       body["completion_tokens_details"]["reasoning_tokens"] = usage.reasoning_tokens;
     }
+    if (request_->prediction) {
+      body["completion_tokens_details"]["accepted_prediction_tokens"] = usage.accepted_prediction_tokens;
+      body["completion_tokens_details"]["rejected_prediction_tokens"] = usage.rejected_prediction_tokens;
+    }
     return body;
   }
 

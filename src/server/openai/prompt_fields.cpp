@@ -48,7 +48,7 @@ std::string read_role(Fields& message, const ServedModel& model) {
   message.refuse("role", "system, developer, user, assistant or tool");
 }
 
-std::string read_content(Fields& message, bool is_assistant) {
+std::string read_content(Fields& message, bool is_assistant, std::string_view between_parts = "\n") {
   const OrderedJson* content = message.find("content");
   const bool is_missing = content == nullptr || is_empty_string(*content);
   if (is_missing && is_assistant) return message.string("refusal").value_or("");
@@ -60,7 +60,7 @@ std::string read_content(Fields& message, bool is_assistant) {
   for (Fields& part : message.objects("content")) {
     const std::string type = part.required_string("type");
     if (type != "text" && type != "refusal") part.refuse("type", "\"text\", as no other part is implemented");
-    text.append(std::exchange(separator, "\n")).append(part.required_string(type));
+    text.append(std::exchange(separator, between_parts)).append(part.required_string(type));
   }
   return text;
 }
@@ -180,6 +180,31 @@ Prompt read_text_prompt(Fields& fields, const ServedModel& model) {
   const OrderedJson& value = require_prompt(fields);
   if (!value.is_string()) core::refuse_value("prompt", "a string", value);
   return encode(value.get<std::string>(), model, read_add_special_tokens(fields), core::kNoLimit);
+}
+
+std::optional<std::vector<TokenId>> read_prediction(Fields& fields, const core::CompletionRequest& request) {
+  std::optional<Fields> prediction =
+      fields.asks_for("prediction") ? fields.object("prediction") : std::nullopt;
+  if (!prediction) return std::nullopt;
+  if (prediction->string("type").value_or("content") != "content") prediction->refuse("type", "\"content\"");
+  const auto [vocab_size, context] = request.engine_limits;
+  const OrderedJson* content = prediction->find("content");
+  if (content == nullptr || !(content->is_string() || content->is_array()))
+    prediction->refuse("content", "a string, a list of text parts, or a list of token ids");
+
+  std::vector<TokenId> tokens;
+  if (content->is_array() && (content->empty() || content->front().is_number())) {
+    tokens = core::read_token_list(*content, "prediction.content", vocab_size);
+  } else {
+    const std::string text = read_content(*prediction, /*is_assistant=*/false, /*between_parts=*/"");
+    tokens = core::blaming("prediction.content", [&] {
+      return request.model->require_tokenizer().encode(text, /*add_special_tokens=*/false, context);
+    });
+  }
+  // It is only a hint, so what no reply could hold is dropped, and not refused.
+  std::erase_if(tokens, [&](TokenId id) { return id >= request.engine_limits.vocab_size; });
+  tokens.resize(std::min<std::size_t>(tokens.size(), context));
+  return tokens;
 }
 
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools, int max_tokens) {

@@ -148,6 +148,7 @@ Request read_request(Endpoint endpoint, Fields& fields, core::Service& service, 
   } else {
     read_prompts(fields, request);
   }
+  request.prediction = read_prediction(fields, request);
   const bool has_length = request.has_own_max_tokens || fields.boolean("ignore_eos").value_or(false);
   if (!request.stream && expected_logprob_bytes(request, has_length) > request.limits.reply_bytes) {
     throw request.reply_too_large();

@@ -37,6 +37,8 @@ std::int64_t count_prompts(Fields& fields);
 void read_prompts(Fields& fields, core::CompletionRequest& request);
 /// Reads `prompt` where it can only be one text.
 Prompt read_text_prompt(Fields& fields, const ServedModel& model);
+/// Reads `prediction`, whose content is a text, a list of text parts, or a list of token ids.
+std::optional<std::vector<TokenId>> read_prediction(Fields& fields, const core::CompletionRequest& request);
 /// Reads `messages` and the options for the chat template.
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools,
                         int max_tokens = core::kNoLimit);

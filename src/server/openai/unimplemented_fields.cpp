@@ -17,7 +17,6 @@ constexpr Unimplemented kUnimplemented[] = {
     {"suffix"},
     {"modalities", R"(["text"])"},
     {"audio"},
-    {"prediction"},
     {"verbosity", R"("medium")"},
     {"web_search_options"},
     {"store"},

@@ -67,6 +67,7 @@ void read_plan(std::string_view bytes) {
   constexpr cache::CacheCapacity kCache{.pages = 4, .page_tokens = 2, .state_slots = 2};
   for (const auto& ubatch : protocol::decode_turn(bytes, kVocabSize, kCache).plan.ubatches) {
     for (const protocol::StepPlan::Chunk& chunk : ubatch) {
+      if (chunk.tokens.empty()) continue;
       const int last_page =
           chunk.blocks.pages.at((chunk.first_position + chunk.tokens.size() - 1) / kCache.page_tokens);
       expect(last_page >= 0 && last_page < kCache.pages, "a page for every token");

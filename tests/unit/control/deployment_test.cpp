@@ -44,7 +44,7 @@ HostId join(Membership& membership, const protocol::HostFacts& facts, Role role,
 }
 
 template <typename Field>
-std::vector<Field> each(const planning::ClusterPlan& plan, Membership& membership,
+std::vector<Field> each(planning::ClusterPlan& plan, Membership& membership,
                         Field protocol::Assignment::* field) {
   const protocol::Settings settings = deploy(plan, membership);
   std::vector<Field> values(membership.slots().size());
@@ -186,7 +186,7 @@ TEST(Deployment, DividesTheCoresOfOneNodeButLeavesARankTwo) {
 }
 
 TEST(Deployment, KeepsAPlannedRanksNodesWhenAnotherIsAdded) {
-  const planning::ClusterPlan plan = plan_of(1, 1);
+  planning::ClusterPlan plan = plan_of(1, 1);
   Membership membership(plan, host("front", 64));
   const Nodes nodes = {{0, 4}, {1, 4}};
   const HostId first = join(membership, host("pool", 64, nodes), Role::ffn, 1);
@@ -205,7 +205,7 @@ TEST(Deployment, DealsAskedThreadsAndAQuotaInProportionToTheCores) {
 }
 
 TEST(Deployment, DividesAMachinesNodesAcrossCommandsThatSeeTheSameOnes) {
-  const planning::ClusterPlan plan = plan_of(1, 3);
+  planning::ClusterPlan plan = plan_of(1, 3);
   Membership membership(plan, host("front", 64));
   const Nodes low = {{2, 4}, {5, 4}};
   const Nodes high = {{6, 4}, {7, 4}};
@@ -228,7 +228,7 @@ TEST(Deployment, HandsCoresOverOnlyWhereTheRolesShareThem) {
 }
 
 TEST(Deployment, ChecksTheMemoryOfEachMachine) {
-  const planning::ClusterPlan plan = plan_of(1, 2);
+  planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 2));
   const HostId first = join(membership, host("first", 5), Role::ffn, 1);
   const HostId second = join(membership, host("second", 5), Role::ffn, 1);
@@ -302,7 +302,7 @@ TEST(Deployment, RefusesAnAddedRankWhoseLinksAttentionHasNoRoomFor) {
 }
 
 TEST(Deployment, SendsEveryRankThePlacementThatTheHostsLimitsAllow) {
-  const planning::ClusterPlan plan = plan_of(1, 2);
+  planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 64));
   protocol::HostFacts small = host("small", 64);
   small.expert_memory_bytes = 2 * kGiB;
@@ -313,7 +313,7 @@ TEST(Deployment, SendsEveryRankThePlacementThatTheHostsLimitsAllow) {
 }
 
 TEST(Membership, RefusesAnEventThatARanksStateDoesNotAllow) {
-  const planning::ClusterPlan plan = plan_of(1, 0);
+  planning::ClusterPlan plan = plan_of(1, 0);
   Membership membership(plan, host("front", 64));
   const RankProcess& process = membership.slots()[0].process;
   EXPECT_THROW(membership.on_announced(0, {}), Error);
@@ -343,7 +343,7 @@ TEST(Deployment, OpensUcxOnlyOnRequest) {
 }
 
 TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartitionWithTheFewestHolders) {
-  const planning::ClusterPlan plan = plan_of(1, 2);
+  planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 64));
   join(membership, host("first", 64), Role::ffn, 1);
   const HostId second = join(membership, host("second", 64), Role::ffn, 1);
@@ -355,7 +355,7 @@ TEST(Deployment, FillsVacanciesFirstAndThenCopiesThePartitionWithTheFewestHolder
 }
 
 TEST(Deployment, LetsAHostThatComesBackKeepItsPartitionWhoeverHasItsSlot) {
-  const planning::ClusterPlan plan = plan_of(1, 2);
+  planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 64));
   EXPECT_THAT(partitions_of(join(membership, host("first", 64), Role::ffn, 1, {}, {1}), membership),
               ElementsAre(1));
@@ -367,7 +367,7 @@ TEST(Deployment, LetsAHostThatComesBackKeepItsPartitionWhoeverHasItsSlot) {
 }
 
 TEST(Deployment, RefusesANewcomerThatCannotHoldItsPartition) {
-  const planning::ClusterPlan plan = plan_of(1, 1);
+  planning::ClusterPlan plan = plan_of(1, 1);
   Membership membership(plan, host("front", 64));
   join(membership, host("first", 64), Role::ffn, 1);
   const protocol::Settings settings = deploy(plan, membership);

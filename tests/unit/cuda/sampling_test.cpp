@@ -16,7 +16,8 @@ TEST_F(OnAGpu, ASeedSamplesTheTokenThatTheHostWould) {
       request.sampling = {.temperature = std::array{0.0F, 1e-30F, 0.3F, 1.0F, 1.0F, 50.0F}[row % 6],
                           .min_p = row < 12 ? 0 : 0.2F,
                           .seed = random_bits(vocabulary, row)};
-      samples.push_back(sampling::device_sample_params(request, request.prompt).value_or(SampleParams{}));
+      samples.push_back(
+          sampling::device_sample_params(request, request.prompt.size()).value_or(SampleParams{}));
       expected.push_back(sampling::sample(on_host.row(row), request, request.prompt));
     }
     std::vector<TokenId> tokens(logits.rows);
@@ -41,7 +42,7 @@ TEST(PlainSamples, AreOnlyThoseThatNeedNothingButTheLogits) {
   const auto is_plain = [](const SamplingOptions& options, int min_tokens = 0) {
     GenerationRequest request{{1, 2}, 9, min_tokens};
     request.sampling = options;
-    return sampling::device_sample_params(request, std::array{1, 2, 3}).has_value();
+    return sampling::device_sample_params(request, 3).has_value();
   };
   EXPECT_TRUE(is_plain({}, 1));
   EXPECT_FALSE(is_plain({}, 2));

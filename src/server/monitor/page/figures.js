@@ -10,6 +10,14 @@ function rate(now, before, read) {
 }
 
 const overReplicas = (status, key) => sum(status.replicas.map((replica) => replica[key]));
+const overDrafters = (status, key) => sum(status.drafters.map((drafter) => drafter[key]));
+const acceptance = (now, before) =>
+  (overDrafters(now, "accepted_tokens") - overDrafters(before, "accepted_tokens")) /
+  (overDrafters(now, "draft_tokens") - overDrafters(before, "draft_tokens"));
+const acceptanceByDrafter = (status) =>
+  status.drafters
+    .filter(({ draft_tokens }) => draft_tokens)
+    .map(({ name, draft_tokens, accepted_tokens }) => `${name} ${percent(accepted_tokens / draft_tokens)}`);
 const meanFirstToken = (now, before) =>
   (now.first_token_seconds - before.first_token_seconds) / (now.first_tokens - before.first_tokens);
 
@@ -29,6 +37,13 @@ const TILES = [
     value: meanFirstToken,
     format: duration,
     note: (now) => (now.first_tokens ? `${duration(now.first_token_seconds / now.first_tokens)} overall` : "no requests yet"),
+  },
+  {
+    title: "Drafts accepted",
+    value: acceptance,
+    format: percent,
+    top: 1,
+    note: (now) => acceptanceByDrafter(now).join(", ") || "no drafts yet",
   },
   {
     title: "Requests running",

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <initializer_list>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "tensor/scratch.hpp"
+#include "tensor/sequence.hpp"
+
+namespace cleave::layers {
+
+/// Takes recurrent state back to before a rejected draft. It keeps the state as it was before the drafts, and
+/// the projections that went into it, so the accepted rows can be replayed without reading a weight.
+class ReplayLog {
+ public:
+  /// Advances a state by the span's tokens, each of which has a row in every input.
+  using Recurrence = std::function<void(const SequenceSpan& span, std::span<const Scratch> inputs)>;
+
+  /// Keeps the memory.
+  void clear();
+  /// The sequence with this state slot has drafts.
+  void watch(int state_slot) { watched_slots_.insert(state_slot); }
+  bool watches(const SequenceSpan& span) const { return watched_slots_.contains(span.state_slot); }
+
+  /// Call it just before `recurrence` first takes `state` through the span's rows of `inputs`.
+  void record(Device& device, const SequenceSpan& span, Tensor state, std::initializer_list<Tensor> inputs,
+              Recurrence recurrence);
+  /// Leaves the slot's states as they were before the token at `position`, if that was recorded here.
+  void roll_back(Device& device, int state_slot, int position) const;
+
+ private:
+  struct Entry {
+    SequenceSpan span;
+    Tensor state;
+    Scratch state_before;
+    std::vector<Scratch> inputs;
+    Recurrence recurrence;
+  };
+
+  std::set<int> watched_slots_;
+  std::vector<Entry> entries_;  // those from `used_entries_` on only keep their memory
+  std::size_t used_entries_ = 0;
+};
+
+}  // namespace cleave::layers
