@@ -9,12 +9,11 @@ namespace cleave::cache {
 CacheManager::CacheManager(CacheCapacity capacity)
     : capacity_(capacity),
       states_(capacity.state_slots, CacheCapacity::kMaxSnapshots),
-      pages_(capacity.pages, capacity.page_tokens, capacity.lookahead,
-             [this](int page) { states_.forget(page); }) {}
+      pages_(capacity.pages, capacity.page_tokens, [this](int page) { states_.forget(page); }) {}
 
 bool CacheManager::open(SequenceBlocks& blocks, Prefix sequence, int reusable) {
   if (has_recurrent_state() && states_.available() == 0) return false;
-  blocks.pages = pages_.find(sequence, reusable);
+  blocks.pages = pages_.find(sequence.first(reusable));
   blocks.divergence_position = tokens_held(blocks);
   for (; has_recurrent_state() && !blocks.pages.empty(); blocks.pages.pop_back()) {
     blocks.resumes_from = states_.find(blocks.pages.back());

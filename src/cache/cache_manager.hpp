@@ -16,7 +16,8 @@ struct CacheCapacity {
   int page_tokens = kPageTokens;
   int state_slots = 0;  // 0 if the model has no recurrent state
   bool reuses_prefixes = false;
-  /// The tokens after a page that its contents depend on. A drafter's cache has each position's next token.
+  /// The tokens after a page that must be known before it is published, as a drafter's entry for a position
+  /// is made from the next token. A sharer's own next token may differ, which costs at most a draft.
   int lookahead = 0;
 };
 
@@ -49,9 +50,9 @@ class CacheManager {
   /// Allocates for all of `sequence`, and takes what it can of its first `reusable` tokens from the prefix
   /// cache. If there is no room, it returns false and leaves `blocks` empty.
   bool open(SequenceBlocks& blocks, Prefix sequence, int reusable);
-  /// An upper bound on the tokens that `open` would find cached.
-  int tokens_found(Prefix sequence, int reusable) const {
-    return static_cast<int>(pages_.find(sequence, reusable).size()) * capacity_.page_tokens;
+  /// An upper bound on the tokens of `prefix` that `open` would find cached.
+  int tokens_found(Prefix prefix) const {
+    return static_cast<int>(pages_.find(prefix).size()) * capacity_.page_tokens;
   }
   bool grow(SequenceBlocks& blocks, int tokens) { return pages_.reserve(blocks.pages, tokens); }
   int tokens_held(const SequenceBlocks& blocks) const {

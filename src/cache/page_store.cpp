@@ -7,16 +7,15 @@
 namespace cleave::cache {
 
 PageStore::Key PageStore::key_of(std::span<const int> pages, int index, Prefix sequence) const {
-  const auto tokens = sequence.tokens.subspan(std::int64_t{index} * page_tokens_, page_tokens_ + lookahead_);
+  const auto tokens = sequence.tokens.subspan(std::int64_t{index} * page_tokens_, page_tokens_);
   if (index > 0) return {pages[index - 1], "", {tokens.begin(), tokens.end()}};
   return {-1, std::string(sequence.cache_namespace), {tokens.begin(), tokens.end()}};
 }
 
-std::vector<int> PageStore::find(Prefix sequence, int tokens) const {
-  tokens = std::min(tokens, static_cast<int>(sequence.tokens.size()) - lookahead_);
+std::vector<int> PageStore::find(Prefix prefix) const {
   std::vector<int> pages;
-  for (int index = 0; index < tokens / page_tokens_; ++index) {
-    const auto found = published_.find(key_of(pages, index, sequence));
+  for (int index = 0; index < std::ssize(prefix.tokens) / page_tokens_; ++index) {
+    const auto found = published_.find(key_of(pages, index, prefix));
     if (found == published_.end()) break;
     pages.push_back(found->second);
   }

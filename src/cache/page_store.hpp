@@ -14,19 +14,18 @@
 
 namespace cleave::cache {
 
-/// Reference-counted pages, and the prefix cache over them. A full page is published under its tokens,
-/// `lookahead` more, and the page before it. Once it has no users, it stays cached until it is evicted, least
-/// recently used first.
+/// Reference-counted pages, and the prefix cache over them. A full page is published under its tokens and the
+/// page before it. Once it has no users, it stays cached until it is evicted, least recently used first.
 class PageStore {
  public:
-  PageStore(int capacity, int page_tokens, int lookahead, std::function<void(int page)> on_evict)
-      : pool_(capacity), page_tokens_(page_tokens), lookahead_(lookahead), on_evict_(std::move(on_evict)) {}
+  PageStore(int capacity, int page_tokens, std::function<void(int page)> on_evict)
+      : pool_(capacity), page_tokens_(page_tokens), on_evict_(std::move(on_evict)) {}
 
   /// Pages with no user, published or not.
   int available() const { return pool_.available() + static_cast<int>(idle_.size()); }
 
-  /// The published pages that the first `tokens` of `sequence` begin with.
-  std::vector<int> find(Prefix sequence, int tokens) const;
+  /// The published pages that `prefix` begins with.
+  std::vector<int> find(Prefix prefix) const;
   /// Becomes a user of published pages.
   void share(std::span<const int> pages);
   /// Lengthens a page table to hold `tokens`, or returns false and leaves it as it was.
@@ -57,7 +56,6 @@ class PageStore {
 
   NumberPool pool_;
   int page_tokens_;
-  int lookahead_;
   std::function<void(int)> on_evict_;
   std::vector<Page> pages_;
   std::map<Key, int> published_;

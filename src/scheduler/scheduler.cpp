@@ -34,7 +34,7 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
 
 void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
   const auto tokens = static_cast<int>(prompt.tokens.size());
-  const int cached = cache_.tokens_found(prompt, reusable);
+  const int cached = cache_.tokens_found(prompt.first(reusable));
   const std::int64_t priority = tokens_run_ + kPatiencePerToken * (tokens - cached);
   const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(),
                                   [&](const Sequence& other) { return other.priority <= priority; });

@@ -17,7 +17,7 @@ import numpy as np
 import tiny_models
 import tiny_quantized as layouts
 from tiny_configs import Config
-from tiny_deepseek_configs import FLOAT_CONFIGS, WIDE_V3, WIDE_V4, WIDE_V32
+from tiny_deepseek_configs import DSPARK, FLOAT_CONFIGS, WIDE_V3, WIDE_V4, WIDE_V32
 from tiny_deepseek_weights import ALWAYS_FLOAT32, weights
 from tiny_models import Array, Stored, encode, write_checkpoint, write_json
 from tiny_v4_forms import NAMINGS, SPELLINGS, Checkpoint
@@ -49,16 +49,11 @@ def unquantized(name: str, values: Array, storage: str) -> Stored:
     return encode(values, "F32" if ALWAYS_FLOAT32.search(name) else storage)
 
 
-def quantize(layout: layouts.Layout, name: str, values: Array) -> layouts.Quantized | None:
-    """DSpark's main_proj is stored as MTP's h_proj is."""
-    return layout.quantize(name.replace("main_proj", "h_proj"), values)
-
-
 def stored_tensors(config: Config, layout: layouts.Layout, storage: str) -> Checkpoint:
     is_modelslim = layout is layouts.V4_MODELSLIM
     tensors: Checkpoint = {}
     for name, values in weights(config, mtp=True).items():
-        if quantized := quantize(layout, name, values):
+        if quantized := layout.quantize(name, values):
             module = name.removesuffix(".weight")
             tensors |= {name: quantized.codes, f"{module}.{layout.scale_name}": quantized.scales}
             if is_modelslim:
@@ -77,7 +72,7 @@ def shared_tensors(name: str, config_json: str, storage: str) -> Checkpoint:
 def dequantized_tensors(config: Config, layout: layouts.Layout, *, mtp: bool = False) -> Checkpoint:
     tensors = {}
     for name, values in weights(config, mtp=mtp).items():
-        quantized = quantize(layout, name, values)
+        quantized = layout.quantize(name, values)
         tensors[name] = unquantized(name, quantized.values if quantized else values, "F32")
     return tensors
 
@@ -142,13 +137,15 @@ def fingerprint(name: str) -> str:
     return digest_of(model.config, dequantized_tensors(model.config, model.layout))
 
 
-def drafter_fingerprint(name: str, overrides: Config | None = None) -> str:
+def drafter_fingerprint(name: str) -> str:
     """The same for the records in data/oracle/drafters/, which depend on the drafter's weights too."""
-    model = MODELS[name]
-    config = model.config | (overrides or {})
+    model = MODELS[name.removesuffix("_dspark")]
+    config = model.config | (DSPARK if name.endswith("_dspark") else {})
     return digest_of(config, dequantized_tensors(config, model.layout, mtp=True))
 
 
 def build_any(name: str, folder: Path) -> Path:
-    """A model of this module or of tiny_models, with its default options."""
+    """A model of this module or of tiny_models, with its default options. `_dspark` may follow a V4's name."""
+    if name.endswith("_dspark"):
+        return build(name.removesuffix("_dspark"), folder, overrides=DSPARK)
     return build(name, folder) if name in MODELS else tiny_models.build(name, folder)

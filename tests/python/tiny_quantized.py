@@ -120,7 +120,7 @@ COMPRESSED_TENSORS_CONFIG: Config = {
 
 LATENT_MATRICES = r"\.(q_a|q_b|kv_b|o|gate|up|down)_proj|kv_a_proj_with_mqa|indexer\.(wq_b|wk)"
 V4_ROUTED = r"\.experts\.\d+\.w[123]"
-V4_OTHERS = r"shared_experts\.w[123]|\.wq_[ab]|attn\.wkv|\.wo_[ab]|\.[eh]_proj"
+V4_OTHERS = r"shared_experts\.w[123]|\.wq_[ab]|attn\.wkv|\.wo_[ab]|\.([eh]|main)_proj"
 FP8_ANY_SCALE = partial(fp8, powers_of_two=False)
 
 FLOAT = Layout()

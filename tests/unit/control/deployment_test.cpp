@@ -44,7 +44,7 @@ HostId join(Membership& membership, const protocol::HostFacts& facts, Role role,
 }
 
 template <typename Field>
-std::vector<Field> each(planning::ClusterPlan& plan, Membership& membership,
+std::vector<Field> each(planning::ClusterPlan plan, Membership& membership,
                         Field protocol::Assignment::* field) {
   const protocol::Settings settings = deploy(plan, membership);
   std::vector<Field> values(membership.slots().size());

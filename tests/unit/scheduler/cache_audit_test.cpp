@@ -12,13 +12,15 @@ namespace {
 
 /// Random requests, many with like beginnings, on a small cache. Each place and each state slot holds a
 /// digest of the namespace and all the tokens up to it, and all that a slice would read is checked. Steps of
-/// all kinds start and end in any order. What one writes is garbage until it ends.
+/// all kinds start and end in any order. What one writes is garbage until it ends, and so is a rejected
+/// draft.
 class CacheAudit {
  public:
   explicit CacheAudit(int seed) : random_(seed) {}
 
   std::uint64_t preemptions() const { return scheduler_.preemptions(); }
   int resumptions() const { return resumptions_; }
+  int accepted() const { return accepted_; }
   int passes() const { return passes_; }
 
   void run() {
@@ -38,6 +40,7 @@ class CacheAudit {
     int tenant = 0;
     int final_tokens = 0;
     int next_output = 0;  // no slice may begin after this
+    int drafts = 0;       // in its slice
 
     int tokens() const { return static_cast<int>(digests.size()); }
   };
@@ -105,7 +108,14 @@ class CacheAudit {
       tokens += slice.tokens;
     }
     ASSERT_LE(tokens, limits_.tokens_in(kind));
-    for (const Scheduler::ScheduledTokens& slice : steps_[kind]) {
+    for (Scheduler::ScheduledTokens& slice : steps_[kind]) {
+      Request& request = live_.at(slice.id);
+      const int room = std::min(request.final_tokens - request.tokens(), 20);
+      request.drafts = -slice.tokens;
+      if (kind == StepKind::decode && slice.first_position + 1 == request.tokens() && room > 0 &&
+          roll(3) == 1)
+        scheduler_.add_drafts(slice, roll(room));
+      request.drafts += slice.tokens;
       for (int at = 0; at < slice.tokens; ++at) place_of(slice, slice.first_position + at) = random_();
       for (const cache::StateSnapshot& snapshot : slice.blocks->snapshots)
         state_slots_.at(snapshot.to) = random_();
@@ -114,11 +124,23 @@ class CacheAudit {
   }
 
   void finish(StepKind kind) {
-    const std::vector<Scheduler::ScheduledTokens> slices = std::exchange(steps_[kind], {});
+    std::vector<Scheduler::ScheduledTokens> slices = std::exchange(steps_[kind], {});
+    for (Scheduler::ScheduledTokens& slice : slices) verify(slice);
     for (const Scheduler::ScheduledTokens& slice : slices) ASSERT_NO_FATAL_FAILURE(write(slice));
     for (const Scheduler::ScheduledTokens& slice : slices) read(slice);
     scheduler_.finish(kind);
     for (const Scheduler::ScheduledTokens& slice : slices) sample(slice.id);
+  }
+
+  /// Shortens the slice to its accepted drafts, and samples the token after them.
+  void verify(Scheduler::ScheduledTokens& slice) {
+    Request& request = live_.at(slice.id);
+    if (request.drafts == 0) return;
+    slice.tokens = roll(request.drafts);
+    for (int token = 0; token < slice.tokens; ++token) scheduler_.extend(slice.id, lengthen(request));
+    scheduler_.drop_rejected_drafts(slice.id);
+    request.next_output = request.tokens() - 1;
+    accepted_ += slice.tokens - 1;
   }
 
   void write(const Scheduler::ScheduledTokens& slice) {
@@ -154,7 +176,7 @@ class CacheAudit {
   }
 
   std::mt19937 random_;
-  cache::CacheCapacity capacity_{roll(20), 16, roll(2) == 1 ? 0 : roll(8), roll(4) > 1};
+  cache::CacheCapacity capacity_{roll(20), 16, roll(2) == 1 ? 0 : roll(8), roll(4) > 1, roll(2) - 1};
   BatchLimits limits_{roll(8), roll(200)};
   Scheduler scheduler_{limits_, capacity_};
   std::vector<std::uint64_t> places_ =
@@ -164,12 +186,14 @@ class CacheAudit {
   ByStepKind<std::vector<Scheduler::ScheduledTokens>> steps_;
   int resumptions_ = 0;
   int passes_ = 0;
+  int accepted_ = 0;
 };
 
 TEST(Scheduler, FinishesEveryRequestOnItsOwnStateAndGetsAllOfTheCacheBack) {
   std::uint64_t preemptions = 0;
   int resumptions = 0;
   int passes = 0;
+  int accepted = 0;
   for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     CacheAudit audit(seed);
@@ -177,10 +201,12 @@ TEST(Scheduler, FinishesEveryRequestOnItsOwnStateAndGetsAllOfTheCacheBack) {
     preemptions += audit.preemptions();
     resumptions += audit.resumptions();
     passes += audit.passes();
+    accepted += audit.accepted();
   }
   EXPECT_GT(preemptions, 100U);
   EXPECT_GT(resumptions, 100);
   EXPECT_GT(passes, 30);
+  EXPECT_GT(accepted, 1000);
 }
 
 }  // namespace

@@ -38,10 +38,15 @@ constexpr const char* kCompressedModel = R"({
   "sliding_window": 9, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 5,
   "moe_intermediate_size": 16, "n_routed_experts": 5, "num_experts_per_tok": 2
 })";
+constexpr const char* kMtpKeys = R"({"num_nextn_predict_layers": 1})";
+constexpr const char* kDSparkKeys = R"({
+  "dspark_block_size": 3, "dspark_noise_token_id": 96, "dspark_target_layer_ids": [0, 1], "dspark_markov_rank": 8
+})";
 constexpr int kContextPages = 3;
 
-protocol::Settings random_settings(Dice& dice, const models::ModelShape& shape, const Device& device) {
-  protocol::Settings settings;
+protocol::Settings random_settings(Dice& dice, const models::ModelShape& shape, int& pages,
+                                   int& state_slots) {
+  protocol::Settings settings{.speculation = {.is_on = false}};
   settings.numerics = {
       dice.pick({DType::bfloat16, DType::float16, DType::float32}),
       dice.pick({layers::Quantization::none, layers::Quantization::none, layers::Quantization::int8}),
@@ -54,9 +59,8 @@ protocol::Settings random_settings(Dice& dice, const models::ModelShape& shape, 
   settings.shared_experts_on_ffn = dice.one_in(2);
   settings.prefix_caching = !dice.one_in(4);
   settings.max_model_len = kContextPages * shape.cache.page_tokens;
-  const int pages = kContextPages + dice.pick({0, 0, 1, 2, 20});
-  settings.kv_cache_bytes = pages * shape.cache.page_bytes(device, settings.numerics.dtype) +
-                            dice.pick({1, 3, 12}) * shape.cache.state_bytes(settings.numerics.dtype);
+  pages = kContextPages + dice.pick({0, 0, 1, 2, 20});
+  state_slots = dice.pick({1, 3, 12});
   settings.ubatches = dice.pick({0, 1, 2, 3, transport::Channel::kSlots + 1, 7});
   settings.ubatch_split = dice.pick({scheduler::MicroBatchSplit::token, scheduler::MicroBatchSplit::token,
                                      scheduler::MicroBatchSplit::request});
@@ -105,6 +109,17 @@ GenerationRequest random_request(Dice& dice, const models::ModelShape& shape) {
   return request;
 }
 
+std::vector<TokenId> random_prediction(Dice& dice, const GenerationUpdate& reply) {
+  const int tokens_per_edit = dice.pick({2, 6, 6, 1000});
+  std::vector<TokenId> prediction;
+  for (const ScoredToken& token : reply.tokens) {
+    const bool is_edited = dice.one_in(tokens_per_edit);
+    if (is_edited && !dice.one_in(4)) prediction.push_back(dice.between(0, 9));
+    if (!is_edited || dice.one_in(4)) prediction.push_back(token.id);
+  }
+  return prediction;
+}
+
 /// Leaves the front end all the ranks, or some of the replicas.
 std::vector<Guest> random_hosts(Dice& dice, planning::ClusterOptions& options) {
   std::vector<Guest> hosts;
@@ -136,13 +151,10 @@ Scenario::Scenario(Dice& dice, const Device& device)
       architecture(models::read_architecture(config)),
       checkpoint(checkpoint::make_dummy_checkpoint(config)) {
   const models::ModelShape shape = architecture->shape();
-  const protocol::Settings& settings = plan.settings = random_settings(dice, shape, device);
+  const protocol::Settings& settings = plan.settings = random_settings(dice, shape, pages_, state_slots_);
   plan.replicas = dice.pick({1, 1, 2, 2, 3, 4});
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
-  plan.shape = architecture->shape(settings.tensor_parallel_size);
-  plan.weights =
-      models::measure_weights(*architecture, *checkpoint, settings.numerics,
-                              {shape.layers, settings.placement_options()}, settings.tensor_parallel_size);
+  complete_plan(device);
   hosts = random_hosts(dice, plan);
   peer_slot_bytes = dice.pick({256, 1024, 8192});
   slot_bytes = random_slot_bytes(dice, shape, settings);
@@ -169,20 +181,43 @@ Scenario::Scenario(Dice& dice, const Device& device)
   }
 }
 
+void Scenario::speculate(Dice& dice, const Device& device, const Replies& replies) {
+  plan.settings.speculation = {.fixed_tokens = dice.pick({0, 1, 3, 7, 12}), .loads_drafter = !dice.one_in(4)};
+  Json values = config.json();
+  values.update(
+      Json::parse(values["model_type"] == "deepseek_v4" && dice.one_in(2) ? kDSparkKeys : kMtpKeys));
+  config = {values, "the model"};
+  checkpoint = checkpoint::make_dummy_checkpoint(config);
+  complete_plan(device);
+  for (const auto& [id, reply] : replies) {
+    if (!dice.one_in(4)) visits[id].request.prediction = random_prediction(dice, reply);
+  }
+}
+
+void Scenario::complete_plan(const Device& device) {
+  protocol::Settings& settings = plan.settings;
+  architecture = models::read_architecture(config, settings.speculation);
+  const cache::CacheLayout layout = architecture->shape().cache;
+  settings.kv_cache_bytes = pages_ * layout.page_bytes(device, settings.numerics.dtype) +
+                            state_slots_ * layout.state_bytes(settings.numerics.dtype);
+  plan.shape = architecture->shape(settings.tensor_parallel_size);
+  plan.weights = models::measure_weights(*architecture, *checkpoint, settings.numerics,
+                                         {plan.shape.layers, settings.placement_options()},
+                                         settings.tensor_parallel_size);
+}
+
 std::string Scenario::describe() const {
   const protocol::Settings& settings = plan.settings;
   return fmt::format(
       "{} in {}, quantization {}, int8 wire {}; {} replicas of {} ranks, each expert on {} of {} FFN ranks, "
-      "{} more "
-      "hosts, {} micro-batches by {}; slots of {} bytes, units of {}; batches of {} sequences and {} tokens, "
-      "a "
-      "cache of "
-      "{} bytes; {} requests{}, {} faults",
+      "{} more hosts, {} micro-batches by {}; slots of {} bytes, units of {}; batches of {} sequences and {} "
+      "tokens, a cache of {} bytes; drafts of up to {} tokens, {} drafter; {} requests{}, {} faults",
       config.text("model_type", ""), name_of(settings.numerics.dtype),
       name_of(settings.numerics.quantization), settings.numerics.int8_wire, plan.replicas,
       settings.tensor_parallel_size, settings.expert_copies, settings.ffn_ranks, hosts.size(),
       settings.ubatches, settings.ubatch_split == scheduler::MicroBatchSplit::token ? "token" : "request",
       slot_bytes, unit_cost, settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes,
+      settings.speculation.max_tokens(), plan.shape.drafter ? name_of(plan.shape.drafter->kind) : "no",
       visits.size(), victim ? " of which one is deadly" : "", faults);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +11,9 @@
 #include "simulation/timeline.hpp"
 
 namespace cleave::simulation {
+
+/// Each visit's updates, joined into one.
+using Replies = std::map<RequestId, GenerationUpdate>;
 
 struct Visit {
   GenerationRequest request;
@@ -28,6 +32,8 @@ struct Guest {
 struct Scenario {
   Scenario(Dice& dice, const Device& device);
 
+  /// Turns drafts on, and gives most requests a prediction that is their reply with some edits.
+  void speculate(Dice& dice, const Device& device, const Replies& replies);
   /// For the report of a failure.
   std::string describe() const;
   bool is_deadly(const GenerationRequest& request) const {
@@ -47,6 +53,13 @@ struct Scenario {
   std::vector<Visit> visits;
   int faults = 0;
   std::optional<protocol::Role> victim;  // whose ranks die of the first visit
+
+ private:
+  /// Sizes the cache and the weights for the plan's settings.
+  void complete_plan(const Device& device);
+
+  int pages_ = 0;
+  int state_slots_ = 0;
 };
 
 }  // namespace cleave::simulation

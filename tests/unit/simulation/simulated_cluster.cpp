@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "ranks/attention_rank.hpp"
 
 namespace cleave::simulation {
@@ -101,6 +102,8 @@ void SimulatedCluster::hear_reply(int visit, const GenerationUpdate& update) {
         !reply.tokens.empty())
       throw Error("the prefill of request {} went backwards", visit);
   }
+  if (update.draft)
+    log::info("request {} accepted {} of {}", visit, update.draft->accepted, update.draft->tokens);
   append(replies_[visit], update);
   if (update.finish != FinishReason::none) unfinished_.erase(visit);
 }

@@ -26,10 +26,12 @@ void check_reply(RequestId id, const GenerationUpdate& reply, const GenerationUp
 
 }  // namespace
 
-void simulate(std::uint64_t seed, Strikes& strikes, Bug bug) {
+void simulate(std::uint64_t seed, Strikes& strikes, Bug bug, bool may_speculate) {
   Dice dice(seed);
   const std::unique_ptr<Device> device = cpu::make_device(cpu::choose_instruction_set(), 1);
-  const Scenario scenario(dice, *device);
+  Scenario scenario(dice, *device);
+  const Replies solo = serve_solo(scenario, *scenario.checkpoint, *device);
+  if (Dice own_dice(~seed); may_speculate && !own_dice.one_in(4)) scenario.speculate(own_dice, *device, solo);
   log::info("seed {}: {}", seed, scenario.describe());
 
   Timeline timeline(dice.between(0, 1 << 30));
@@ -39,7 +41,6 @@ void simulate(std::uint64_t seed, Strikes& strikes, Bug bug) {
   SimulatedCluster cluster(world);
   Replies replies = cluster.run();
 
-  const Replies solo = serve_solo(scenario, *scenario.checkpoint, *device);
   for (RequestId id = 0; const Visit& visit : scenario.visits) {
     if (!scenario.is_deadly(visit.request)) {
       check_reply(id, replies[id], solo.at(id), visit.patience.has_value());

@@ -14,13 +14,13 @@ namespace {
 /// For a child process, so that even a crash or an endless step is reported with its seed, and the ranks'
 /// log is shown only on failure.
 [[noreturn]] void simulate_and_exit(std::uint64_t first, std::uint64_t last, Strikes& strikes,
-                                    Bug bug = Bug::none) {
+                                    Bug bug = Bug::none, bool may_speculate = true) {
   constexpr unsigned kSecondsUntilStuck = 120;
   std::uint64_t seed = first;
   try {
     for (; seed <= last; ++seed) {
       ::alarm(kSecondsUntilStuck);
-      simulate(seed, strikes, bug);
+      simulate(seed, strikes, bug, may_speculate);
     }
   } catch (const std::exception& error) {
     std::cerr << "seed " << seed << " failed: " << error.what() << '\n';
@@ -55,13 +55,21 @@ TEST(Simulation, EveryRequestGetsItsSoloBitsWhateverStrikesWhenever) {
 // another's isolation, and a first link whose end dies after a stall.
 TEST(Simulation, SurvivesRareRaces) {
   Strikes strikes{};
-  for (const std::uint64_t seed : {765, 6244, 8283})
-    EXPECT_EXIT(simulate_and_exit(seed, seed, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "") << seed;
+  for (const std::uint64_t seed : {765, 6244, 8283}) {
+    EXPECT_EXIT(simulate_and_exit(seed, seed, strikes, Bug::none, /*may_speculate=*/false),
+                testing::ExitedWithCode(EXIT_SUCCESS), "")
+        << seed;
+  }
 }
 
 TEST(Simulation, RunsShortOfPages) {
   Strikes strikes{};
-  EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "preempts");
+  EXPECT_EXIT(simulate_and_exit(1, 100, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "preempts");
+}
+
+TEST(Simulation, AcceptsAPartOfSomeDrafts) {
+  Strikes strikes{};
+  EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "accepted 2 of 3");
 }
 
 TEST(Simulation, CatchesPlantedBugs) {

@@ -1,13 +1,8 @@
 #pragma once
 
-#include <map>
-
 #include "simulation/scenario.hpp"
 
 namespace cleave::simulation {
-
-/// Each visit's updates, joined into one.
-using Replies = std::map<RequestId, GenerationUpdate>;
 
 void append(GenerationUpdate& reply, const GenerationUpdate& update);
 

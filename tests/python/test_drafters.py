@@ -1,0 +1,26 @@
+"""A wrong drafter would only be slow, so its own logits are held to those of its reference."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+import tiny_deepseek
+from scoring import recorded
+from serving import DEADLINE_S
+
+TOLERANCE = 2e-4
+
+
+@pytest.mark.parametrize("way", ["prefill", "decode"])
+@pytest.mark.parametrize("name", ["deepseek_v3", "deepseek_v32", "deepseek_v4", "deepseek_v4_dspark"])
+def test_drafts_match_the_reference(build_dir, tmp_path, name, way):
+    record = recorded(f"drafters/{name}")
+    assert record["fingerprint"] == tiny_deepseek.drafter_fingerprint(name), "the record is stale"
+    command = [build_dir / "drafter_driver", tiny_deepseek.build_any(name, tmp_path), way]
+    lines = subprocess.check_output(command, input=json.dumps(record), text=True, timeout=DEADLINE_S)
+    for expected, line in zip(record["drafts"], lines.splitlines(), strict=True):
+        logits = np.array(json.loads(line))
+        logprobs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        ours = np.take_along_axis(logprobs, np.array(expected["top_ids"]), axis=1)
+        assert ours == pytest.approx(np.array(expected["top_logprobs"]), abs=TOLERANCE), expected["length"]
