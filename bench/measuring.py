@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-DUMMY = ["--load-format", "dummy"]
+RANDOM_WEIGHTS = ["--load-format", "dummy"]
+# A random model's replies often loop, and n-grams would then hide the speed of a step.
+DUMMY = [*RANDOM_WEIGHTS, "--no-speculation"]
 INT8 = ["--quantization", "int8"]
 # Cleave asks for huge pages by itself. This gets them for a peer.
 WITH_HUGE_PAGES = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]

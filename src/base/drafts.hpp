@@ -25,6 +25,7 @@ struct SpeculationOptions {
   static constexpr int kMaxFixedTokens = 64;
 
   bool is_on = true;
+  bool makes_drafts = true;  // without them, a benchmark still has the memory and the passes of a server
   std::optional<DrafterKind> method;  // the only drafter beside predictions; none allows all
   int fixed_tokens = 0;               // in each draft; 0 chooses at each step
   bool loads_drafter = false;         // the checkpoint's; the front end sets it if that is there, and fits

@@ -53,7 +53,7 @@ Launch prepare(const Arguments& arguments) {
     options.settings.prefix_caching = false;  // its prompts never repeat
     options.settings.prefills_first = true;  // or a decode case's first sequences would run ahead of the rest
     // Replies to its random prompts may loop, and n-grams would then hide the speed of a step.
-    options.settings.speculation.is_on = options.is_speculation_given;
+    options.settings.speculation.makes_drafts = options.is_speculation_given;
   }
   const checkpoint::Config config = source.read_config();
   Launch launch{planning::plan_cluster(options, config, available_memory_bytes()), {location.name}};

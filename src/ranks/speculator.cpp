@@ -26,7 +26,7 @@ void Speculator::add(RequestId id, int prompt_tokens, std::vector<TokenId> predi
 }
 
 int Speculator::draft_room(RequestId id) const {
-  return std::min(options_.max_tokens(), requests_.at(id).draft_room());
+  return options_.makes_drafts ? std::min(options_.max_tokens(), requests_.at(id).draft_room()) : 0;
 }
 
 speculation::Draft Speculator::best_draft(RequestId id) {

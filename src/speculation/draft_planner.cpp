@@ -29,13 +29,12 @@ std::vector<int> DraftPlanner::choose(std::span<const Offer> offers, int plain_r
   Choice best{.tokens = std::min(spare_rows, static_cast<int>(ranked.size())), .depth = max_depth};
   if (!has_fixed_length_) {
     std::vector<double> costs(best.tokens + 1);
-    for (int rows = plain_rows; double& cost : costs) cost = step_cost_.ratio(plain_rows, rows++);
+    for (int rows = plain_rows; double& cost : costs) cost = step_cost_.hopeful_ratio(plain_rows, rows++);
     best = best_within(0, ranked, costs, plain_rows);
     for (int depth = 0; depth < max_depth;) {
       depth += tokens_per_pass_;
       const Choice deeper = best_within(depth, ranked, costs, plain_rows);
-      if (deeper.speed <= best.speed) break;
-      best = deeper;
+      if (deeper.speed > best.speed) best = deeper;
     }
   }
 
@@ -56,7 +55,7 @@ DraftPlanner::Choice DraftPlanner::best_within(int depth, std::span<const Token>
                                                std::span<const double> costs, int plain_rows) const {
   const double drafting = pass_cost_ * ceil_div(depth, tokens_per_pass_);
   double expected = plain_rows;
-  Choice best{expected / (1 + drafting), 0, depth};
+  Choice best{expected / (costs.front() + drafting), 0, depth};
   for (int count = 0; const Token& token : ranked) {
     if (token.depth > depth) continue;
     if (++count == std::ssize(costs)) break;
@@ -71,10 +70,11 @@ void DraftPlanner::record(int plain_rows, int rows, double seconds, int depth, d
   constexpr double kMemory = 0.7;
   step_cost_.record(plain_rows, rows, seconds);
   steps_without_pass_ = depth > 0 ? 0 : std::min(steps_without_pass_ + 1, 1 << 20);
-  if (depth == 0 || seconds <= 0) return;
+  if (depth > 0) last_pass_ = {plain_rows, drafting_seconds / ceil_div(depth, tokens_per_pass_)};
+  if (last_pass_.plain_rows != plain_rows || seconds <= 0) return;
   const double plain_seconds = seconds / step_cost_.ratio(plain_rows, rows);
   // A pass has fewer layers than a step, so a longer time is a wait for something else.
-  const double cost = std::min(drafting_seconds / ceil_div(depth, tokens_per_pass_) / plain_seconds, 2.0);
+  const double cost = std::min(last_pass_.seconds / plain_seconds, 2.0);
   pass_cost_ = pass_cost_ == 0 ? cost : std::lerp(cost, pass_cost_, kMemory);
 }
 

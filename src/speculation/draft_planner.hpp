@@ -42,12 +42,18 @@ class DraftPlanner {
     int depth = 0;
   };
 
+  struct TimedPass {
+    int plain_rows = 0;
+    double seconds = 0;
+  };
+
   Choice best_within(int depth, std::span<const Token> ranked, std::span<const double> costs,
                      int plain_rows) const;
 
   bool has_fixed_length_;
   int tokens_per_pass_;
   StepCost step_cost_;
+  TimedPass last_pass_;
   double pass_cost_ = 0;  // as a share of a plain step's time
   int steps_without_pass_ = 0;
 };

@@ -10,20 +10,17 @@ namespace cleave::speculation {
 /// out.
 class StepCost {
  public:
-  /// The time of a step with drafts, over that without. An exponent that it is unsure of counts as low, so
-  /// that drafts are tried until it is known.
+  StepCost();
+
+  /// The time of a step with drafts, over that without.
   double ratio(int plain_rows, int rows) const;
+  /// The same, less its doubt about what the next step would measure. So lengths are tried until it knows.
+  double hopeful_ratio(int plain_rows, int rows) const;
   void record(int plain_rows, int rows, double seconds);
 
  private:
-  static constexpr int kOctaves = 12;  // the last takes all the rest
-  static constexpr double kMaxVariance = 0.09;
+  static constexpr int kOctaves = 10;  // the last takes all the rest
   using ByOctave = std::array<double, kOctaves>;
-
-  struct Exponent {
-    double mean = 0.6;
-    double variance = kMaxVariance;
-  };
 
   struct Step {
     int plain_rows = 0;
@@ -33,8 +30,10 @@ class StepCost {
 
   /// The part of log(to / from) that lies in each octave.
   static ByOctave distances(int from_rows, int to_rows);
+  ByOctave covariance_times(const ByOctave& distance) const;
 
-  std::array<Exponent, kOctaves> exponents_;
+  ByOctave exponents_{};
+  std::array<ByOctave, kOctaves> covariance_{};
   double noise_ = 0.01;  // the variance of the log of two steps' ratio
   Step last_;
 };

@@ -75,7 +75,7 @@ def test_prefill_equals_decode(subject):
 
 @pytest.mark.parametrize(
     ("name", "cache_size"),  # room for some of the six to start, and not for all of those to finish
-    [("deepseek_v3", "280K"), ("deepseek_v32", "280K"), ("deepseek_v4_awkward", "61K")],
+    [("deepseek_v3", "280K"), ("deepseek_v32", "280K"), ("deepseek_v4_awkward", "225K")],
 )
 def test_batch_mates_and_preemption_do_not_matter(build_dir, tmp_path, name, cache_size):
     prompts = [tiny_models.prompt(length) for length in range(50, 56)]

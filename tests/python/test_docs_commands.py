@@ -59,6 +59,7 @@ STAND_INS = {
 RUNNABLE = {"sh", "console", "python"}
 DATA = {"ini", "json", "promql", "text", "yaml"}
 V4_FLASH_BEYOND_ITS_SLICE = {
+    "num_nextn_predict_layers": 1,
     "vocab_size": 129280,
     "num_hidden_layers": 43,
     "compress_ratios": [0, 0, *[4, 128] * 20, 4],

@@ -335,6 +335,7 @@ def test_sigterm_finishes_what_is_running(serve, colocated, send):
         wait_until(lambda: by_name(server, "requests")["attention rank 0"], "the request to be placed")
         send(server.process.pid, signal.SIGTERM)
         await_state(server, "attention rank 0", "draining")
+        server.await_log("finishing the open requests")  # the rank may have got its own signal first
         assert health(server) == server.request("POST", "/v1/completions", {"prompt": PROMPT})[0] == 503
         ffn.resume()
         assert answer.result() == complete(colocated, PROMPT, 50)

@@ -105,6 +105,9 @@ def test_what_depends_on_the_text_needs_the_key(server, authorization):
         "cleave_prefix_cache_hits",
         "cleave_exchange_sent_bytes",
         "cleave_exchange_received_bytes",
+        "cleave_spec_decode_num_drafts",
+        "cleave_spec_decode_num_draft_tokens",
+        "cleave_spec_decode_num_accepted_tokens",
     }
 
 

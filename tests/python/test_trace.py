@@ -56,10 +56,10 @@ def test_the_timeline_has_every_rank_layer_and_stage(build_dir, folder, tmp_path
 def test_nothing_counts_the_routes_of_a_layer_that_routes_by_token_id(build_dir, tmp_path):
     folder = tiny_deepseek.build("deepseek_v4_flash", tmp_path / "model")
     config = json.loads((folder / "config.json").read_text())
-    learned = set(range(config["num_hash_layers"], config["num_hidden_layers"]))
+    learned = set(range(config["num_hash_layers"], config["num_hidden_layers"] + 1))  # and the drafter's
     assert 0 not in learned
     with Server(build_dir, folder, "--trace", tmp_path / "trace.json", "--ffn-ranks", 2) as server:
-        complete(server, tiny_models.prompt(14), 2)
+        complete(server, tiny_models.prompt(14), 6)
         wait_until(lambda: any(map(any, server.get("/v1/status")["expert_load"])), "the counts")
         assert {
             layer for layer, load in enumerate(server.get("/v1/status")["expert_load"]) if load

@@ -86,8 +86,8 @@ void Completions::Completion::submit() {
 }
 
 void Completions::Completion::on_update(int index, GenerationUpdate update) {
-  if (update.finish == FinishReason::error &&
-      !update.tokens.empty()) {  // the error came after accepted drafts
+  // The error came after accepted drafts, whose tokens are still sent.
+  if (update.finish == FinishReason::error && !update.tokens.empty()) {
     GenerationUpdate before = update;
     before.finish = FinishReason::none;
     on_update(index, std::move(before));
@@ -118,18 +118,19 @@ void Completions::Completion::on_update(int index, GenerationUpdate update) {
   if (unfinished_ == 0) succeed();
 }
 
-/// A step's tokens are taken one by one, so that a stream's events do not depend on what was drafted.
+/// The tokens of a step with a draft are taken one by one, so that a stream's events are the same without it.
 void Completions::Completion::advance(int index, GenerationUpdate update) {
   Choice& choice = choices_[index];
-  const bool is_predicted = update.draft && update.draft->drafter == DrafterKind::prediction;
-  const VerifiedDraft draft = is_predicted ? *update.draft : VerifiedDraft{};
-  const std::int64_t count = std::ssize(update.tokens);
-  if (!choice.has_finished) choice.usage.rejected_prediction_tokens += draft.tokens - draft.accepted;
-  for (int place = 0; place < std::max<std::int64_t>(count, 1) && !choice.has_finished; ++place) {
-    GenerationUpdate one{.finish = place + 1 < count ? FinishReason::none : update.finish};
-    if (place < count) one.tokens.push_back(std::move(update.tokens[place]));
-    choice.usage.accepted_prediction_tokens += place < draft.accepted ? 1 : 0;
-    write_delta(index, std::move(one));
+  if (choice.has_finished) return;
+  if (!update.draft || update.tokens.empty()) return write_delta(index, std::move(update));
+  const VerifiedDraft predicted =
+      update.draft->drafter == DrafterKind::prediction ? *update.draft : VerifiedDraft{};
+  choice.usage.rejected_prediction_tokens += predicted.tokens - predicted.accepted;
+  for (int place = 0; place < std::ssize(update.tokens) && !choice.has_finished; ++place) {
+    choice.usage.accepted_prediction_tokens += place < predicted.accepted ? 1 : 0;
+    write_delta(index,
+                {.tokens = {std::move(update.tokens[place])},
+                 .finish = place + 1 < std::ssize(update.tokens) ? FinishReason::none : update.finish});
   }
 }
 

@@ -227,6 +227,29 @@ TEST(Deployment, HandsCoresOverOnlyWhereTheRolesShareThem) {
   }
 }
 
+TEST(Deployment, LeavesOutADrafterThatDoesNotFitUnlessItWasAskedFor) {
+  planning::ClusterPlan whole = plan_of(1, 1);
+  whole.without_drafter.emplace(whole.shape, whole.weights);
+  whole.settings.speculation.loads_drafter = true;
+  whole.shape.layers.push_back(whole.shape.layers.front());
+  whole.weights.of_expert.push_back(whole.weights.of_expert.front());
+  whole.weights.of_shard = {5 * kGiB};
+  const auto layers_with = [&](int front_gibibytes, int pool_gibibytes) {
+    planning::ClusterPlan plan = whole;
+    Membership membership(plan, host("front", front_gibibytes));
+    join(membership, host("pool", pool_gibibytes), Role::ffn, 1);
+    const bool loads_drafter = deploy(plan, membership).speculation.loads_drafter;
+    EXPECT_EQ(membership.placement().layers(), loads_drafter ? 2 : 1);
+    return plan.shape.layers.size();
+  };
+  EXPECT_EQ(layers_with(64, 20), 2U);
+  EXPECT_EQ(layers_with(64, 12), 1U);
+  EXPECT_EQ(layers_with(6, 20), 1U) << "it would take most of the KV cache";
+  whole.settings.speculation.method = DrafterKind::mtp;
+  EXPECT_EQ(layers_with(6, 20), 2U);
+  EXPECT_THAT([&] { layers_with(64, 12); }, ThrowsMessage<Error>(HasSubstr("not enough memory")));
+}
+
 TEST(Deployment, ChecksTheMemoryOfEachMachine) {
   planning::ClusterPlan plan = plan_of(1, 2);
   Membership membership(plan, host("front", 2));

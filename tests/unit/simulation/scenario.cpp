@@ -181,6 +181,15 @@ Scenario::Scenario(Dice& dice, const Device& device)
   }
 }
 
+void Scenario::crowd(Dice& dice) {
+  pages_ = kContextPages;
+  state_slots_ = plan.settings.batch.sequences = kContextPages;
+  for (Visit& visit : visits) {
+    visit.arrival = 0;
+    visit.request.prompt.resize(plan.shape.cache.page_tokens - dice.between(1, 6), 1);
+  }
+}
+
 void Scenario::speculate(Dice& dice, const Device& device, const Replies& replies) {
   plan.settings.speculation = {.fixed_tokens = dice.pick({0, 1, 3, 7, 12}), .loads_drafter = !dice.one_in(4)};
   Json values = config.json();

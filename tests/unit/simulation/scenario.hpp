@@ -32,6 +32,8 @@ struct Guest {
 struct Scenario {
   Scenario(Dice& dice, const Device& device);
 
+  /// Before `speculate`: all come at once, and soon need a page that another has.
+  void crowd(Dice& dice);
   /// Turns drafts on, and gives most requests a prediction that is their reply with some edits.
   void speculate(Dice& dice, const Device& device, const Replies& replies);
   /// For the report of a failure.

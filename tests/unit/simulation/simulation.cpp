@@ -30,8 +30,11 @@ void simulate(std::uint64_t seed, Strikes& strikes, Bug bug, bool may_speculate)
   Dice dice(seed);
   const std::unique_ptr<Device> device = cpu::make_device(cpu::choose_instruction_set(), 1);
   Scenario scenario(dice, *device);
+  Dice draft_dice(~seed);  // its own, so that a seed's other choices are the same with drafts and without
+  const bool speculates = may_speculate && !draft_dice.one_in(4);
+  if (speculates && draft_dice.one_in(5)) scenario.crowd(draft_dice);
   const Replies solo = serve_solo(scenario, *scenario.checkpoint, *device);
-  if (Dice own_dice(~seed); may_speculate && !own_dice.one_in(4)) scenario.speculate(own_dice, *device, solo);
+  if (speculates) scenario.speculate(draft_dice, *device, solo);
   log::info("seed {}: {}", seed, scenario.describe());
 
   Timeline timeline(dice.between(0, 1 << 30));

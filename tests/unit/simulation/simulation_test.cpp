@@ -64,7 +64,7 @@ TEST(Simulation, SurvivesRareRaces) {
 
 TEST(Simulation, RunsShortOfPages) {
   Strikes strikes{};
-  EXPECT_EXIT(simulate_and_exit(1, 100, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "preempts");
+  EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "preempts");
 }
 
 TEST(Simulation, AcceptsAPartOfSomeDrafts) {

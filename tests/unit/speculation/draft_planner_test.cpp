@@ -17,8 +17,8 @@ struct World {
   int sequences = 1;
   double pass_seconds = 0;  // if the drafts are a model's
 
-  Offer offer(int tokens) const {
-    Offer drafted{.is_forecast = pass_seconds > 0};
+  Offer offer(int tokens, bool is_forecast) const {
+    Offer drafted{.is_forecast = is_forecast};
     for (int depth = 1; depth <= tokens; ++depth) drafted.chances.push_back(std::pow(acceptance, depth));
     return drafted;
   }
@@ -39,15 +39,18 @@ struct World {
     double tokens = 0;
     double seconds = 0;
     for (int step = 0; step < 1000; ++step) {
-      // In some steps there is nothing to draft from.
-      const std::vector offers(sequences, offer(step % 50 == 1 ? 0 : SpeculationOptions::kMaxChosenTokens));
-      const std::vector<int> lengths = planner.choose(offers, sequences, 1024);
+      std::vector offers(sequences, offer(SpeculationOptions::kMaxChosenTokens, pass_seconds > 0));
+      std::vector<int> lengths = planner.choose(offers, sequences, 1024);
+      const int depth = pass_seconds > 0 ? std::ranges::max(lengths) : 0;
+      if (depth > 0) {
+        std::ranges::transform(lengths, offers.begin(), [&](int length) { return offer(length, false); });
+        lengths = planner.choose(offers, sequences, 1024);
+      }
       int rows = sequences;
       for (const int length : lengths) {
         rows += length;
         tokens += expected_tokens(length);
       }
-      const int depth = pass_seconds > 0 ? std::ranges::max(lengths) : 0;
       const double noise =
           (random() % 50 == 0 ? 3 : 1) * (0.95 + 0.001 * static_cast<double>(random() % 100));
       planner.record(sequences, rows, noise * step_seconds(rows), depth, depth * pass_seconds);
