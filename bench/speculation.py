@@ -1,12 +1,13 @@
 """Measures speculative decoding against `--no-speculation`, with servers that take the same requests in turn.
 
-By default it runs the V4 slice. A random drafter is never right, so for the gain at a given acceptance the
-script times each drafter's passes, and apart from that a prediction with so many right tokens.
+By default it runs the V4 slice. A random drafter is never right, so the gain at a given acceptance is projected
+from the times of verifying and of drafting.
 With `--real`, it asks a real model with default flags to return an edited file, and to write prose.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import random
 import statistics
@@ -23,6 +24,7 @@ Body = dict[str, Any]
 REPLY_TOKENS = 96
 ACCEPTANCES = (0.6, 0.85)
 LENGTHS = (1, 2, 3, 5)
+NAMES = {"mtp": "MTP", "dspark": "DSpark"}
 TOPICS = ("a lighthouse keeper", "the history of tea", "why the sky is blue", "a journey by night train")
 
 
@@ -58,69 +60,88 @@ def sampled(run: int, tokens: int = REPLY_TOKENS) -> Body:
     return {"prompt": [run + 1], "max_tokens": tokens} | options
 
 
-def predicted(url: str, run: int, right_share: float) -> Body:
+def predicted(url: str, right_share: float, run: int) -> Body:
     reply = timed(url, sampled(run))[1]["choices"][0]["token_ids"]
     dice = random.Random(run)
     guess = [token if dice.random() < right_share else token ^ 1 for token in reply]
     return sampled(run) | {"prediction": {"type": "content", "content": guess}}
 
 
-def report_predictions(args: argparse.Namespace) -> None:
-    with pair(args, *RANDOM_WEIGHTS) as urls:
-        rows = [
-            (f"{share:.0%}", speed_up(urls, args.runs, lambda run: predicted(urls["plain"], run, share)))  # noqa: B023
-            for share in (1, *reversed(ACCEPTANCES), 0)
-        ]
-    print_table(["Right tokens in the prediction", "Speed-up"], rows)
-
-
-def step_cost(args: argparse.Namespace, plain: str, overrides: Body, method: str, length: int) -> float:
-    """The time of a step with a draft of so many wrong tokens, over that of a plain step."""
-    config = json.dumps({"method": method, "num_speculative_tokens": length})
-    flags = ["--speculative-config", config, "--hf-overrides", json.dumps(overrides)]
-
-    def step_seconds(url: str, run: int) -> float:
-        # The last steps have no room for a whole draft, and are the same in both replies.
-        guess = {"prediction": {"type": "content", "content": [0] * 99}} if method == "ngram" else {}
-        return timed(url, sampled(run, 24) | guess)[0] - timed(url, sampled(run, 8) | guess)[0]
-
-    with serving(args.build, args.model, *RANDOM_WEIGHTS, *flags) as (url, _):
-        step_seconds(url, 0)
-        return statistics.median(step_seconds(url, run) / step_seconds(plain, run) for run in range(args.runs))
-
-
-def report_drafters(args: argparse.Namespace) -> None:
-    config = json.loads((args.model / "config.json").read_text())
+def drafter_overrides(model: Path) -> dict[str, Body]:
+    """What gives the model each drafter, by its method."""
+    config = json.loads((model / "config.json").read_text())
     layers = config["num_hidden_layers"]
     dspark = {"dspark_block_size": 5, "dspark_target_layer_ids": list(range(layers))[-3:]}
     dspark["compress_ratios"] = [*config["compress_ratios"][:layers], 0, 0, 0]
-    drafters = {"ngram": {}, "mtp": {"num_nextn_predict_layers": 1}, "dspark": dspark}
+    return {"mtp": {"num_nextn_predict_layers": 1}, "dspark": dspark}
+
+
+def report_default_flags(args: argparse.Namespace) -> None:
+    rows = []
+    with pair(args, *RANDOM_WEIGHTS) as urls:
+        for share in (1, *reversed(ACCEPTANCES), 0):
+            body_of = functools.partial(predicted, urls["plain"], share)
+            rows.append(
+                (f"A prediction with {share:.0%} of its tokens right", speed_up(urls, args.runs, body_of))
+            )
+    for method, overrides in drafter_overrides(args.model).items():
+        with pair(args, *RANDOM_WEIGHTS, "--hf-overrides", json.dumps(overrides)) as urls:
+            rows.append((f"A random {NAMES[method]} drafter", speed_up(urls, args.runs, sampled)))
+    print_table(["Drafts", "Speed-up"], rows)
+
+
+def step_costs(args: argparse.Namespace, plain: str, method: str, overrides: Body) -> dict[int, float]:
+    """By the length of its wrong draft, the time of a step over that of one on the `plain` server."""
+    guess = {"prediction": {"type": "content", "content": [0] * 99}} if method == "ngram" else {}
+
+    def steps_seconds(url: str, run: int) -> float:
+        # The prefill, and the last steps, which have no room for a whole draft, are in both replies.
+        return timed(url, sampled(run, 18) | guess)[0] - timed(url, sampled(run, 7) | guess)[0]
+
+    costs = {}
+    for length in LENGTHS:
+        config = json.dumps({"method": method, "num_speculative_tokens": length})
+        flags = [*RANDOM_WEIGHTS, "--speculative-config", config, "--hf-overrides", json.dumps(overrides)]
+        with serving(args.build, args.model, *flags) as (url, _):
+            timed(url, sampled(0, 7) | guess)
+            ratios = [steps_seconds(url, run) / steps_seconds(plain, run) for run in range(args.runs)]
+        costs[length] = statistics.median(ratios)
+    return costs
+
+
+def report_drafters(args: argparse.Namespace) -> None:
+    """A drafter reads the head for each pass, so it is timed with the whole model's vocabulary."""
+    whole = json.loads((args.whole / "config.json").read_text())
+    depth = (
+        whole["num_hidden_layers"] / json.loads((args.model / "config.json").read_text())["num_hidden_layers"]
+    )
+    vocabulary = {"vocab_size": whole["vocab_size"]}
     with serving(args.build, args.model, *DUMMY) as (plain, _):
-        costs = {
-            method: {length: step_cost(args, plain, overrides, method, length) for length in LENGTHS}
-            for method, overrides in drafters.items()
-        }
-    verifying = costs["ngram"]
+        verifying = step_costs(args, plain, "ngram", {})
+        undrafted = step_costs(args, plain, "ngram", vocabulary)
+        drafting = {}
+        for method, overrides in drafter_overrides(args.model).items():
+            costs = step_costs(args, plain, method, overrides | vocabulary)
+            drafting[NAMES[method]] = {
+                length: (costs[length] - undrafted[length]) / depth for length in LENGTHS
+            }
 
-    def best_gain(method: str, acceptance: float, depth: int) -> str:
-        """In a model of that depth, whose steps are as much longer, and whose drafter is the same."""
-
+    def best_gain(name: str, acceptance: float) -> str:
         def gain(length: int) -> float:
-            drafting = (costs[method][length] - verifying[length]) * layers / depth
-            return sum(acceptance**place for place in range(length + 1)) / (verifying[length] + drafting)
+            tokens = sum(acceptance**place for place in range(length + 1))
+            return tokens / (verifying[length] + drafting[name][length])
 
         length = max(LENGTHS, key=gain)
-        return f"{gain(length):.2f} with {length}"
+        return f"{gain(length):.2f}, with drafts of {length}"
 
-    names = {"ngram": "Verifying alone", "mtp": "With MTP", "dspark": "With DSpark"}
+    rows = {"Verifying": verifying} | {f"Drafting with {name}": costs for name, costs in drafting.items()}
     print_table(
-        ["Time of a step, by draft tokens", *map(str, LENGTHS)],
-        ([names[method], *(f"{cost:.2f}" for cost in row.values())] for method, row in costs.items()),
+        ["Plain steps of the whole model, by draft tokens", *map(str, LENGTHS)],
+        ([name, *(f"{cost:.2f}" for cost in costs.values())] for name, costs in rows.items()),
     )
-    cases = [(acceptance, depth) for depth in (layers, args.whole_layers) for acceptance in ACCEPTANCES]
     print_table(
-        ["Projected gain", *(f"{depth} layers, {acceptance:.0%}" for acceptance, depth in cases)],
-        ([names[method], *(best_gain(method, *case) for case in cases)] for method in ("mtp", "dspark")),
+        ["Projected speed-up", *(f"{acceptance:.0%} acceptance" for acceptance in ACCEPTANCES)],
+        ([name, *(best_gain(name, acceptance) for acceptance in ACCEPTANCES)] for name in drafting),
     )
 
 
@@ -147,19 +168,23 @@ def report_real_model(args: argparse.Namespace) -> None:
         "Prose, 32 streams": lambda run: prose(run, 32, 96),
     }
     with pair(args) as urls:
-        print_table(["Request", "Speed-up"], ([name, speed_up(urls, args.runs, of)] for name, of in cases.items()))
+        print_table(
+            ["Request", "Speed-up"], ([name, speed_up(urls, args.runs, of)] for name, of in cases.items())
+        )
 
 
 def main() -> None:
     parser = argument_parser(__doc__, model="v4_flash_slice")
     parser.add_argument("--real", type=Path, help="the folder of a real chat model")
-    parser.add_argument("--whole-layers", type=int, default=43, help="of the model that the slice is of")
+    parser.add_argument(
+        "--whole", type=Path, default=ROOT / "bench" / "v4_flash", help="what the slice is of"
+    )
     args = parser.parse_args()
     if args.real:
         args.model = args.real
         report_real_model(args)
     else:
-        report_predictions(args)
+        report_default_flags(args)
         report_drafters(args)
 
 

@@ -77,7 +77,7 @@ def test_bench_exchange(build_dir):
         ("deepseek_v4.py", [], "| decode 1 |"),
         ("deepseek_v4.py", ["--scratch", 64], "KiB a token"),
         ("failover.py", [], "| tls |"),
-        ("speculation.py", [], "| With DSpark |"),
+        ("speculation.py", [], "| Drafting with DSpark |"),
         ("transports.py", ["--starts", 1], "| decode 8 |"),
     ],
 )

@@ -109,7 +109,12 @@ def test_ngrams_change_no_bit(subject):
 
 @pytest.mark.parametrize(
     ("name", "method"),
-    [("deepseek_v3", "mtp"), slow("deepseek_v32", "mtp"), ("deepseek_v4", "mtp"), ("deepseek_v4_dspark", "dspark")],
+    [
+        ("deepseek_v3", "mtp"),
+        slow("deepseek_v32", "mtp"),
+        ("deepseek_v4", "mtp"),
+        ("deepseek_v4_dspark", "dspark"),
+    ],
 )
 def test_a_models_drafts_do_not_depend_on_the_layout(build_dir, tmp_path, name, method):
     subject = Subject(build_dir, tmp_path, name)
@@ -199,5 +204,8 @@ def test_the_cuda_back_end_verifies_and_drafts(build_dir, stand_in_dir, tmp_path
         assert ask(server, request, edited(reply, 6))["choices"][0]["token_ids"] == reply
         return reply, ask(server, request | FEW_TOKENS)["choices"], counts(server)
 
-    with Server(build_dir, folder, *flags) as cpu, Server(stand_in_dir, folder, *flags, "--device", "cuda") as gpu:
+    with (
+        Server(build_dir, folder, *flags) as cpu,
+        Server(stand_in_dir, folder, *flags, "--device", "cuda") as gpu,
+    ):
         assert outcome(gpu) == outcome(cpu)
