@@ -1,7 +1,7 @@
 """Measures speculative decoding against `--no-speculation`, with servers that take the same requests in turn.
 
-By default it runs the V4 slice. A random drafter is never right, so the gain at a given acceptance is projected
-from the times of verifying and of drafting.
+By default it runs the V4 slice. A random drafter is never right, so the gain at a given acceptance is
+projected from the times of verifying and of drafting.
 With `--real`, it asks a real model with default flags to return an edited file, and to write prose.
 """
 

@@ -9,7 +9,7 @@ import tiny_deepseek
 from scoring import recorded
 from serving import DEADLINE_S
 
-TOLERANCE = 2e-4
+TOLERANCE = 1e-4
 
 
 @pytest.mark.parametrize("way", ["prefill", "decode"])

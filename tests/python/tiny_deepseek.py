@@ -145,7 +145,7 @@ def drafter_fingerprint(name: str) -> str:
 
 
 def build_any(name: str, folder: Path) -> Path:
-    """A model of this module or of tiny_models, with its default options. `_dspark` may follow a V4's name."""
+    """A model of this module or of tiny_models, with default options. `_dspark` may follow a V4's name."""
     if name.endswith("_dspark"):
         return build(name.removesuffix("_dspark"), folder, overrides=DSPARK)
     return build(name, folder) if name in MODELS else tiny_models.build(name, folder)
