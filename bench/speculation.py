@@ -119,7 +119,7 @@ def report_drafters(args: argparse.Namespace) -> None:
     with serving(args.build, args.model, *DUMMY) as (plain, _):
         verifying = step_costs(args, plain, "ngram", {})
         undrafted = step_costs(args, plain, "ngram", vocabulary)
-        drafting = {}
+        drafting: dict[str, dict[int, float]] = {}
         for method, overrides in drafter_overrides(args.model).items():
             costs = step_costs(args, plain, method, overrides | vocabulary)
             drafting[NAMES[method]] = {
@@ -128,7 +128,7 @@ def report_drafters(args: argparse.Namespace) -> None:
 
     def best_gain(name: str, acceptance: float) -> str:
         def gain(length: int) -> float:
-            tokens = sum(acceptance**place for place in range(length + 1))
+            tokens: float = sum(acceptance**place for place in range(length + 1))
             return tokens / (verifying[length] + drafting[name][length])
 
         length = max(LENGTHS, key=gain)

@@ -70,6 +70,7 @@ void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence, int prompt_t
   }
   blocks.snapshots.clear();
   blocks.resumes_from.reset();
+  pages_.release(blocks.pages, static_cast<int>(sequence.tokens.size()));
 }
 
 void CacheManager::close(SequenceBlocks& blocks) {

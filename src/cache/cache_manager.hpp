@@ -62,7 +62,8 @@ class CacheManager {
   void advance(SequenceBlocks& blocks, int tokens, int prompt_tokens);
   /// Before `publish`: takes back what `advance` did beyond so many tokens, which were rejected drafts.
   void cut(SequenceBlocks& blocks, int tokens);
-  /// After a step: adds the new full pages and snapshots to the prefix cache.
+  /// After a step: adds the new full pages and snapshots to the prefix cache, and frees what only drafts
+  /// needed.
   void publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens);
   /// Invalidates every cached prefix that begins with the sequence's first page.
   void invalidate(const SequenceBlocks& blocks) {

@@ -66,8 +66,8 @@ void PageStore::invalidate(int page) {
   pages_[page].published = published_.insert(std::move(node)).position;
 }
 
-void PageStore::release(std::vector<int>& pages) {
-  for (; !pages.empty(); pages.pop_back()) {
+void PageStore::release(std::vector<int>& pages, int kept_tokens) {
+  for (; std::ssize(pages) > ceil_div(kept_tokens, page_tokens_); pages.pop_back()) {
     Page& page = pages_[pages.back()];
     if (--page.users > 0) continue;
     if (page.published) {

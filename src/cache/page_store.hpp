@@ -34,7 +34,8 @@ class PageStore {
   void publish(std::vector<int>& pages, int index, Prefix sequence);
   /// Keeps `find` from a published page, and so from all that follow it. They are evicted as usual.
   void invalidate(int page);
-  void release(std::vector<int>& pages);
+  /// Shortens a page table to what so many tokens need.
+  void release(std::vector<int>& pages, int kept_tokens = 0);
 
  private:
   /// Compared in full, so there is no hash whose collision could give a sequence another's pages.

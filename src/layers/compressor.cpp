@@ -42,7 +42,7 @@ void Compressor::compress(const AttentionInput& in) const {
 /// The entries that the accepted rows close are in the pages already, so a replay only pools.
 void Compressor::record_for_replay(const AttentionInput& in, const SequenceSpan& span) const {
   const auto pool = [this, &device = in.device, &unused = in.scratch.entries, &open = open_entries(in)](
-                        const SequenceSpan& accepted, std::span<const Scratch> inputs) {
+                        const SequenceSpan& accepted, std::span<const Tensor> inputs) {
     device.gated_pool({inputs[0],
                        inputs[1],
                        gate_bias_,

@@ -16,7 +16,7 @@ namespace cleave::layers {
 class ReplayLog {
  public:
   /// Advances a state by the span's tokens, each of which has a row in every input.
-  using Recurrence = std::function<void(const SequenceSpan& span, std::span<const Scratch> inputs)>;
+  using Recurrence = std::function<void(const SequenceSpan& span, std::span<const Tensor> inputs)>;
 
   /// Keeps the memory.
   void clear();
@@ -34,14 +34,19 @@ class ReplayLog {
   struct Entry {
     SequenceSpan span;
     Tensor state;
-    Scratch state_before;
-    std::vector<Scratch> inputs;
+    Tensor state_before;
+    std::vector<Tensor> inputs;
     Recurrence recurrence;
   };
 
+  Tensor save(Device& device, Tensor from);
+
   std::set<int> watched_slots_;
-  std::vector<Entry> entries_;  // those from `used_entries_` on only keep their memory
-  std::size_t used_entries_ = 0;
+  std::vector<Entry> entries_;
+  // An arena, so that its memory is that of the fullest step, however the entries' sizes vary.
+  std::vector<Scratch> blocks_;
+  std::size_t used_blocks_ = 0;
+  std::int64_t used_bytes_ = 0;  // of the last of those
 };
 
 }  // namespace cleave::layers

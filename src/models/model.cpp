@@ -22,8 +22,13 @@ std::vector<int> tensor_parallel_sizes(const DecoderSpec& spec) {
 }
 
 void add_attention(layers::AttentionShape layer, int spare_ring_rows, ModelShape& model) {
-  for (cache::CacheTensorSpec& tensor : layer.state.tensors)
-    tensor.state_rows += tensor.is_ring ? spare_ring_rows : 0;
+  for (cache::CacheTensorSpec& tensor : layer.state.tensors) {
+    if (tensor.is_ring) {
+      tensor.state_rows += spare_ring_rows;
+    } else {
+      model.costs.replay_state_cols += std::int64_t{tensor.state_rows} * tensor.cols;
+    }
+  }
   model.cache.layers.push_back(layer.state);
   model.cache.page_tokens = std::max(model.cache.page_tokens, layer.page_tokens);
   model.head_cols = std::max(model.head_cols, layer.result_cols);
@@ -33,6 +38,10 @@ void add_attention(layers::AttentionShape layer, int spare_ring_rows, ModelShape
   model.costs.replay_cols += layer.replay_cols;
   if (std::ssize(model.cache.layers) <= model.target_layers)
     model.costs.scans.insert(model.costs.scans.end(), layer.scans.begin(), layer.scans.end());
+}
+
+Error in_drafter(const Error& error) {
+  return Error("{}; only the drafter needs that, and --no-speculation does not load it", error.what());
 }
 
 /// The FFN ranks take the routed experts, or the slices of the dense MLPs if the model has no others.
@@ -113,12 +122,21 @@ Models Architecture::load_models(const layers::WeightLoader& loader) const {
   const Embeddings embeddings = Embeddings::load(spec_, named);
   Models models{std::make_unique<Decoder>(spec_, named, embeddings, LayerRange{0, spec_.target_layers()},
                                           HeadNames{"model.norm", "model.hc_head.hc_"})};
-  if (spec_.drafter) models.drafter = load_drafter(spec_, *spec_.drafter, named, embeddings);
+  try {
+    if (spec_.drafter) models.drafter = load_drafter(spec_, *spec_.drafter, named, embeddings);
+  } catch (const Error& error) {
+    throw in_drafter(error);
+  }
   return models;
 }
 
 Expert Architecture::load_expert(const layers::WeightLoader& loader, int layer, int expert) const {
-  return find_expert(spec_, with_checkpoint_names(loader), layer, expert).pack(loader, spec_.swiglu_limit);
+  try {
+    return find_expert(spec_, with_checkpoint_names(loader), layer, expert).pack(loader, spec_.swiglu_limit);
+  } catch (const Error& error) {
+    if (layer < spec_.target_layers()) throw;
+    throw in_drafter(error);
+  }
 }
 
 }  // namespace cleave::models

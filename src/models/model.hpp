@@ -75,7 +75,9 @@ struct AttentionCosts {
   int scratch_cols = 0;  // for a token, in the layer that needs most
   bool tied_head = false;
   std::vector<layers::KeyScan> scans;  // of all the target's layers
-  int replay_cols = 0;                 // for a token of a draft, over all layers
+  // What a ReplayLog keeps over all layers.
+  int replay_cols = 0;                 // for a token
+  std::int64_t replay_state_cols = 0;  // for a sequence
 };
 
 /// What the ranks and the front end need to know of a model.

@@ -11,6 +11,7 @@
 #include "models/registry.hpp"
 #include "planning/memory_budget.hpp"
 #include "planning/working_memory.hpp"
+#include "ranks/cache_size.hpp"
 #include "transport/shared_memory.hpp"
 
 namespace cleave::planning {
@@ -149,14 +150,18 @@ void try_drafter(ClusterPlan& plan, const checkpoint::Config& config,
   }
 }
 
-/// Throws if the drafter makes the step smaller, halves the cache, or leaves it short of --max-model-len.
-void check_room_beside_drafter(const ModelShape& shape, const Settings& with, const Settings& without) {
-  const DType dtype = with.numerics.dtype;
-  const std::int64_t context_bytes =
-      ceil_div(with.max_model_len, shape.cache.page_tokens) * shape.cache.unpadded_page_bytes(dtype) +
-      shape.cache.state_bytes(dtype);
-  if (with.batch.tokens < without.batch.tokens ||
-      with.kv_cache_bytes < std::max(without.kv_cache_bytes / 2, context_bytes))
+int longest_context(const ModelShape& shape, const Settings& settings) {
+  return ranks::size_cache(shape, shape.cache.unpadded_page_bytes(settings.numerics.dtype), settings)
+      .max_model_len;
+}
+
+/// Throws if the drafter makes the step smaller, halves the cache, or shortens a context that was whole.
+void check_room_beside_drafter(const ModelShape& shape, const Settings& with, const ModelShape& shape_without,
+                               const Settings& without) {
+  const int context = longest_context(shape_without, without);
+  const int least_context = context < shape.max_positions ? context / 2 : context;
+  if (with.batch.tokens < without.batch.tokens || with.kv_cache_bytes < without.kv_cache_bytes / 2 ||
+      longest_context(shape, with) < least_context)
     throw Error("it would leave too little memory for the steps and the KV cache");
 }
 
@@ -173,10 +178,11 @@ Settings fit_with_drafter(ClusterPlan& plan, const std::function<Settings()>& fi
   const ClusterPlan whole = plan;
   plan.drop_drafter();
   const Settings without = fit();
+  const ModelShape shape_without = plan.shape;
   try {
     plan = whole;
     Settings with = fit();
-    check_room_beside_drafter(plan.shape, with, without);
+    check_room_beside_drafter(plan.shape, with, shape_without, without);
     return with;
   } catch (const Error& error) {
     plan.drop_drafter();

@@ -98,7 +98,9 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
       load == ExpertLoad::worst && settings.speculation.is_on
           ? scheduler::BatchLimits{settings.batch.sequences, tokens}.tokens_in(StepKind::decode)
           : 0;
-  const double replay_floats = 1.0 * drafts * shape.costs.replay_cols;
+  const double replay_floats =
+      1.0 * drafts * shape.costs.replay_cols +
+      1.0 * std::min(drafts, settings.batch.sequences) * shape.costs.replay_state_cols;
   attention_ = (ubatch_floats + block_floats + replay_floats) * kFloatBytes +
                swapped_bytes(settings, shape, own_tokens) + expert_scratch_.back() + slots_.back();
   logits_ =

@@ -53,8 +53,8 @@ class Scheduler {
   /// token is waiting. Restore state snapshots at once, and in the order of the slices: a later one may reuse
   /// the slot that an earlier one reads.
   std::vector<ScheduledTokens> schedule(StepKind kind);
-  /// Takes pages for so many tokens after the sequence's last, and returns for how many it has them. Drafts
-  /// preempt nobody.
+  /// Takes pages for so many tokens after the sequence's last, and returns for how many it has them. They are
+  /// freed when its step is finished, so drafts preempt nobody.
   int reserve_ahead(SequenceId id, int tokens);
   /// Lengthens a slice that ends with its sequence by as many of these draft tokens as get pages.
   void add_drafts(ScheduledTokens& slice, int drafts);

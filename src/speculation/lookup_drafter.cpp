@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kSureMatch = 16;  // no longer one is looked for
 constexpr int kLongMatch = 8;
+constexpr int kReach = 1 << 15;  // how far from its anchor a prediction is searched
 
 // After a match of 0, 1, 2, 3, 4 to 7, 8 to 15, and more tokens.
 constexpr Acceptance::Priors kNgramPriors = {0.01, 0.1, 0.25, 0.4, 0.55, 0.8, 0.95};
@@ -24,6 +25,7 @@ int level_of(int matched) {
 LookupDrafter::LookupDrafter(int prompt_tokens, std::vector<TokenId> prediction)
     : prediction_(std::move(prediction)),
       acceptance_(is_ngram() ? kNgramPriors : kPredictionPriors),
+      first_matched_(is_ngram() ? 0 : prompt_tokens),
       observed_(prompt_tokens) {}
 
 void LookupDrafter::observe(std::span<const TokenId> tokens) {
@@ -38,15 +40,17 @@ void LookupDrafter::observe(std::span<const TokenId> tokens) {
     if (matched_ >= kLongMatch) anchor_ = next_;
   }
   if (next_ >= std::ssize(text)) matched_ = 0;
-  if (matched_ < kSureMatch) search(text, tokens);
+  if (matched_ < kSureMatch) search(text, tokens.subspan(first_matched_));
 }
 
 /// Of the longest matches it takes the first after the anchor, as that is where a copy goes on after an edit.
-/// A scan costs far less than attention over the same tokens, so there is no index.
+/// For n-grams, a scan costs far less than attention over the same tokens, so there is no index.
 void LookupDrafter::search(std::span<const TokenId> text, std::span<const TokenId> tokens) {
-  const auto last = text.end() - 1;  // nothing follows a match that ends here
-  const auto anchor = std::min(text.begin() + anchor_, last);
-  for (auto [place, end] : {std::pair{anchor, last}, {text.begin(), anchor}}) {
+  const std::ptrdiff_t reach = is_ngram() ? std::ssize(text) : kReach;
+  const auto anchor = std::min(text.begin() + anchor_, text.end() - 1);  // nothing follows the last token
+  const auto first = anchor - std::min(reach, anchor - text.begin());
+  const auto last = anchor + std::min(reach, text.end() - 1 - anchor);
+  for (auto [place, end] : {std::pair{anchor, last}, {first, anchor}}) {
     while (matched_ < kSureMatch) {
       place = std::find(place, end, tokens.back());
       if (place == end) break;

@@ -28,7 +28,8 @@ class LookupDrafter final : public Drafter {
 
   std::vector<TokenId> prediction_;
   Acceptance acceptance_;
-  int observed_;  // tokens of the sequence
+  int first_matched_;  // of the sequence; a prediction is of the reply alone
+  int observed_;       // tokens of the sequence
   bool has_observed_ = false;
   int next_ = 0;     // the place in the text of its guess at the next token
   int matched_ = 0;  // how many tokens before that place are the sequence's last

@@ -139,6 +139,24 @@ def test_a_checkpoint_without_its_drafter_serves(build_dir, tmp_path, refusal):
     assert "mtp.0." in refusal(folder, *config(method="mtp"))
 
 
+@pytest.mark.parametrize(("name", "size"), [("deepseek_v3", "1700K"), ("deepseek_v4_dspark", "140K")])
+def test_the_drafter_does_not_take_the_context(build_dir, tmp_path, name, size):
+    def context(*flags):
+        with Server(build_dir, folder, "--kv-cache-memory", size, *flags) as server:
+            return server.get("/v1/models")["data"][0]["max_model_len"], "as it does not fit" in server.log
+
+    folder = tiny_deepseek.build_any(name, tmp_path)
+    assert context() == (context(*config(method="ngram"))[0], True)
+
+
+def test_a_damaged_drafter_is_named(tmp_path, refusal):
+    def damage(tensors):
+        tensors["mtp.0.attn.wq_a.weight"].data[0] = 0xFF
+
+    message = refusal(tiny_deepseek.build("deepseek_v4_flash", tmp_path, edit=damage))
+    assert "only the drafter needs that, and --no-speculation does not load it" in message
+
+
 def test_the_drafter_is_the_checkpoints_own(tmp_path, refusal):
     folder = tiny_deepseek.build_any("deepseek_v4_dspark", tmp_path)
     assert "this model's own drafter is dspark" in refusal(folder, *config(method="mtp"))

@@ -129,6 +129,9 @@ class CacheAudit {
     for (const Scheduler::ScheduledTokens& slice : slices) ASSERT_NO_FATAL_FAILURE(write(slice));
     for (const Scheduler::ScheduledTokens& slice : slices) read(slice);
     scheduler_.finish(kind);
+    for (const Scheduler::ScheduledTokens& slice : slices)
+      ASSERT_LE(std::ssize(slice.blocks->pages),
+                ceil_div(live_.at(slice.id).tokens(), capacity_.page_tokens));
     for (const Scheduler::ScheduledTokens& slice : slices) sample(slice.id);
   }
 

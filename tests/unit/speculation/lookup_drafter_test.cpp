@@ -42,6 +42,16 @@ TEST(Prediction, IsFollowedToItsEnd) {
   EXPECT_THAT(draft_after({99}, counting(0, 12), counting(0, 9)).tokens, IsEmpty());
 }
 
+TEST(Prediction, IsNotMatchedWithThePrompt) {
+  EXPECT_THAT(draft_after({9}, {0}, {0, 1, 2, 9, 0, 5}).tokens, ElementsAre(1, 2, 9));
+}
+
+TEST(Prediction, IsSearchedOnlyNearItsPlace) {
+  const Tokens file = counting(0, 100'000);
+  EXPECT_THAT(draft_after({9}, {30'000}, file).tokens, ElementsAre(30'001, 30'002, 30'003));
+  EXPECT_THAT(draft_after({9}, {40'000}, file).tokens, ElementsAre(1, 2, 3));
+}
+
 TEST(Prediction, FindsItsPlaceAgainAfterAnEdit) {
   const Tokens file = counting(0, 60);
   const Tokens start = counting(0, 20);
