@@ -136,7 +136,9 @@ def test_a_checkpoint_without_its_drafter_serves(build_dir, tmp_path, refusal):
         assert "the checkpoint's drafter is left out" in server.log
         ask(server, {"prompt": prompt(4)})
         assert counts(server, "mtp") == (0, 0)
-    assert "mtp.0." in refusal(folder, *config(method="mtp"))
+    message = refusal(folder, *config(method="mtp"))
+    assert "has no tensor mtp.0." in message
+    assert "only the drafter needs that, and --no-speculation does not load it" in message
 
 
 @pytest.mark.parametrize(("name", "size"), [("deepseek_v3", "1700K"), ("deepseek_v4_dspark", "140K")])
@@ -147,14 +149,6 @@ def test_the_drafter_does_not_take_the_context(build_dir, tmp_path, name, size):
 
     folder = tiny_deepseek.build_any(name, tmp_path)
     assert context() == (context(*config(method="ngram"))[0], True)
-
-
-def test_a_damaged_drafter_is_named(tmp_path, refusal):
-    def damage(tensors):
-        tensors["mtp.0.attn.wq_a.weight"].data[0] = 0xFF
-
-    message = refusal(tiny_deepseek.build("deepseek_v4_flash", tmp_path, edit=damage))
-    assert "only the drafter needs that, and --no-speculation does not load it" in message
 
 
 def test_the_drafter_is_the_checkpoints_own(tmp_path, refusal):
