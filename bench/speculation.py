@@ -25,7 +25,7 @@ REPLY_TOKENS = 96
 ACCEPTANCES = (0.6, 0.85)
 LENGTHS = (1, 2, 3, 5)
 NAMES = {"mtp": "MTP", "dspark": "DSpark"}
-TOPICS = ("a lighthouse keeper", "the history of tea", "why the sky is blue", "a journey by night train")
+ESSAY = "Write a long essay about the history of tea."
 
 
 @contextlib.contextmanager
@@ -147,17 +147,18 @@ def report_drafters(args: argparse.Namespace) -> None:
 
 def report_real_model(args: argparse.Namespace) -> None:
     source = (ROOT / "bench" / "paired_requests.py").read_text()
-    order = "Rename the variable `quarter` to `skipped` in this file. Reply with the whole file, and no more."
+    order = "Rename `CASES` to `WORKLOADS`."
 
     def chat(text: str, **options: object) -> Body:
-        return {"messages": [{"role": "user", "content": text}], "cache_salt": str(random.random())} | options
+        return {"messages": [{"role": "user", "content": text}]} | options
 
     def edit(_run: int) -> Body:
-        return chat(f"{order}\n\n```python\n{source}```", temperature=0, max_tokens=1000)
+        text = f"{order} Show the complete updated file.\n\n```python\n{source}```\n\n{order}"
+        return chat(text, temperature=0, max_tokens=1000, cache_salt=str(random.random()))
 
     def prose(run: int, streams: int, tokens: int) -> Body:
-        text = f"Write a long essay about {TOPICS[run % len(TOPICS)]}."
-        return chat(text, temperature=0.7, seed=run, n=streams, max_tokens=tokens)
+        # The prompt is cached. Otherwise, how many choices share its prefill would depend on a race.
+        return chat(ESSAY, temperature=0.7, seed=run * streams, n=streams, max_tokens=tokens)
 
     cases: dict[str, Callable[[int], Body]] = {
         "A file with one change": edit,
@@ -165,7 +166,7 @@ def report_real_model(args: argparse.Namespace) -> None:
             edit(run) | {"prediction": {"type": "content", "content": source}}
         ),
         "Prose, one stream": lambda run: prose(run, 1, 256),
-        "Prose, 32 streams": lambda run: prose(run, 32, 96),
+        "Prose, 32 streams": lambda run: prose(run, 32, 64),
     }
     with pair(args) as urls:
         print_table(

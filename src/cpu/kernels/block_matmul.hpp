@@ -119,7 +119,8 @@ template <typename Arithmetic, int rows, int vectors, typename Block>
   for (const Block *block = tile.blocks, *end = block + tile.count; block < end; ++block) {
     constexpr bool kIsPacked = std::is_same_v<Block, PackedBlock<Arithmetic>>;
     if constexpr (kIsPacked) block->prefetch_scales(end_of_task);
-    // Keeps the totals in memory where g++ would rather spill the sums, in the inner loop.
+    // Keeps the totals in memory. Otherwise g++ spills sums in the inner loop, and three rows take longer
+    // than four.
     if constexpr (kIsPacked && kRegisters == 16 && rows == 3) asm volatile("" : "+m"(totals));
     add_block<Arithmetic>(*block, first_vector, activations, totals,
                           [&](std::int64_t step) __attribute__((always_inline)) {
