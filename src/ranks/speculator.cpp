@@ -22,7 +22,8 @@ Speculator::Speculator(const protocol::Settings& settings, Device& device, StepR
 }
 
 void Speculator::add(RequestId id, int prompt_tokens, std::vector<TokenId> prediction) {
-  drafters_.try_emplace(id, options_, model_kind_, prompt_tokens, std::move(prediction));
+  drafters_.emplace(
+      id, speculation::RequestDrafters(options_, model_kind_, prompt_tokens, std::move(prediction)));
 }
 
 int Speculator::draft_room(RequestId id) const {

@@ -104,7 +104,7 @@ class Reader {
                      {.settings = settings_, .placement = {architecture_->shape().layers, {}}},
                      profiler_};
   scheduler::Scheduler scheduler_{settings_.batch, runner_.cache_capacity()};
-  DraftPasses passes_{*device_, runner_, runner_.shape().drafter.value()};
+  DraftPasses passes_{*device_, runner_, runner_.shape().drafter.value_or(models::DrafterSpec{})};
   int length_ = 0;
   Logits logits_;
 };
