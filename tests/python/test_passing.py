@@ -20,7 +20,7 @@ def ask_long(server):
 
 
 def ask_short(server):
-    return complete(server, tiny_models.prompt(40), 30, **SAMPLED)
+    return complete(server, tiny_models.prompt(40), 6, **SAMPLED)  # so that several fit in one prefill
 
 
 @pytest.fixture(scope="module", params=["qwen3_moe", "deepseek_v4"])
