@@ -1,7 +1,7 @@
 # Compiles the kernels into the namespace cleave::cpu::<name>, over src/cpu/simd/<simd>.hpp, and adds them to
 # `target`. Further arguments are compiler flags.
 function(cleave_add_kernels target name simd)
-  set(tables table.cpp latent_table.cpp)
+  set(tables table.cpp latent_table.cpp gated_table.cpp)
   if(simd STREQUAL avxvnni)
     set(tables integer_table.cpp)  # the rest is avx2's
   endif()

@@ -18,9 +18,11 @@ from unittest import mock
 
 import safetensors.numpy
 import tiny_deepseek
+import tiny_hybrids
 import tiny_models
 import torch
 import transformers
+from oracle_models import HybridMtp, hidden_for_mtp, load
 from published_models import GRANITE, REVISIONS, SMOLLM2
 from tiny_configs import CONFIGS
 from transformers.modeling_layers import MtpModel
@@ -28,11 +30,13 @@ from transformers.modeling_layers import MtpModel
 DATA = Path(__file__).parents[1] / "tests" / "python" / "data"
 REAL_MODELS = [GRANITE, SMOLLM2]
 MTP_MODELS = ["deepseek_v3_mtp", "deepseek_v32_mtp"]
+HYBRID_MTP_MODELS = ["qwen3_5_moe_mtp", "qwen4_exp_mtp", "glm_moe_dsa_mtp", "glm5_next_mtp"]
 PERPLEXITY_TOKENS = 2000
 
 PROMPT_LENGTHS = (1, 60, 200)  # the second crosses into a new KV page while decoding
 V4_EDGE_LENGTHS = (3, 4, 5, 127, 128, 129, 252, 300)  # around the ends of the compressors' blocks
 DEEPSEEK_LENGTHS = (1, 125, 300)  # the second closes a block of 128 while decoding
+HYBRID_LENGTHS = (1, 96, 200)  # the second passes the indexers' top k while decoding
 DRAFT_LENGTHS = (3, 4, 5, 6, 33, 60, 100, 102, 103, 126, 128, 129, 130, 131, 200, 300)  # V3.2 keeps 101 keys
 NEW_TOKENS = 8
 DRAFTS = 3
@@ -43,20 +47,6 @@ MIN_TOKEN_GAP = 2e-3  # between neighbours among the likeliest tokens
 MAX_REDRAWS = 1000
 
 Record = dict[str, Any]
-
-
-def load(source: Path | str, revision: str = "main") -> Any:
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        source,
-        revision=revision,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        experts_implementation="eager",
-        output_loading_info=True,
-    )
-    if any(report.values()):
-        raise SystemExit(f"transformers does not load {source} cleanly: {report}")
-    return model
 
 
 def close_routers(model: Any, inputs: Any) -> Any:
@@ -99,13 +89,14 @@ class TopKWatch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def forward(model: Any, ids: list[int]) -> tuple[Any, int | None]:
     """The log-probabilities after each token, and the first position where a choice is near a tie."""
-    config, inputs = model.config, torch.tensor([ids])
+    config, inputs = model.config.get_text_config(), torch.tensor([ids])
     with TopKWatch(len(ids)) as watch:
         logprobs = model(inputs, use_cache=False).logits[0].double().log_softmax(-1)
-    if config.model_type.startswith("deepseek"):
-        tokens_per_key = 4 if config.model_type == "deepseek_v4" else 1
-        has_selected = len(ids) > tokens_per_key * getattr(config, "index_topk", math.inf)
-        if not watch.sizes >= {config.num_experts_per_tok, *([config.index_topk] if has_selected else [])}:
+    if config.model_type.startswith(("deepseek", "glm", "qwen3_5", "qwen4")):
+        budget = getattr(config, "index_topk", getattr(config, "indexer_budget", math.inf))
+        pool = getattr(config, "index_kpool", getattr(config, "indexer_compress_ratio", 1))
+        has_selected = len(ids) > (4 if config.model_type == "deepseek_v4" else 1) * budget
+        if not watch.sizes >= {config.num_experts_per_tok, *([budget // pool] if has_selected else [])}:
             raise SystemExit("transformers no longer chooses with topk, so ties would go unseen")
         is_close = watch.is_close
     else:
@@ -140,6 +131,9 @@ def try_case(model: Any, prompt: list[int]) -> Record | int:
 
 def tie_free_case(model: Any, length: int) -> Record:
     prompt = tiny_models.prompt(length)
+    if getattr(config := model.config.get_text_config(), "ple_layer_ids", None) and length > 50:
+        end_token = config.eos_token_id[0] if isinstance(config.eos_token_id, list) else config.eos_token_id
+        prompt[20] = prompt[22] = prompt[40] = prompt[41] = end_token  # n-grams start afresh after it
     for spare in tiny_models.prompt(MAX_REDRAWS):
         outcome = try_case(model, prompt)
         if isinstance(outcome, dict):
@@ -172,17 +166,28 @@ def check_v4_forms(name: str, model: Any, folder: Path) -> None:
             raise SystemExit(f"transformers writes the {naming} form of {name} differently: {unlike}")
 
 
+def cases_and_likeliest(model: Any, lengths: tuple[int, ...]) -> Record:
+    cases = [tie_free_case(model, length) for length in lengths]
+    values, ids = forward(model, cases[-1]["prompt"][:-1])[0].max(-1)
+    # The top token at each place of the last prompt, for the modes that round.
+    likeliest = {"ids": ids.tolist(), "logprobs": [round(value, 3) for value in values.tolist()]}
+    return {"cases": cases, "likeliest": likeliest}
+
+
 def deepseek_record(name: str) -> Record:
     is_float_v4 = name.startswith("deepseek_v4") and name not in tiny_deepseek.QUANTIZED_MODELS
     with tempfile.TemporaryDirectory() as folder:
         model = load(tiny_deepseek.build_dequantized(name, Path(folder)))
         if is_float_v4:
             check_v4_forms(name, model, Path(folder, "forms"))
-        cases = [tie_free_case(model, n) for n in (V4_EDGE_LENGTHS if is_float_v4 else DEEPSEEK_LENGTHS)]
-        values, ids = forward(model, cases[-1]["prompt"][:-1])[0].max(-1)
-    # The top token at each place of the last prompt, for the modes that round.
-    likeliest = {"ids": ids.tolist(), "logprobs": [round(value, 3) for value in values.tolist()]}
-    return {"fingerprint": tiny_deepseek.fingerprint(name), "cases": cases, "likeliest": likeliest}
+        record = cases_and_likeliest(model, V4_EDGE_LENGTHS if is_float_v4 else DEEPSEEK_LENGTHS)
+    return {"fingerprint": tiny_deepseek.fingerprint(name)} | record
+
+
+def hybrid_record(name: str) -> Record:
+    with tempfile.TemporaryDirectory() as folder:
+        record = cases_and_likeliest(load(tiny_hybrids.build_dequantized(name, Path(folder))), HYBRID_LENGTHS)
+    return {"fingerprint": tiny_hybrids.fingerprint(name)} | record
 
 
 def load_with_mtp(name: str, folder: Path) -> tuple[Any, Any]:
@@ -214,7 +219,7 @@ def try_drafts(model: Any, mtp: Any, tokens: list[int]) -> Record | int:
     """The greedy drafts that follow `tokens`, or the position to redraw."""
     if (tie := forward(model, tokens)[1]) is not None:
         return tie
-    hidden = model.model(torch.tensor([tokens[:-1]]), use_cache=False).last_hidden_state
+    hidden = hidden_for_mtp(model, tokens[:-1])
     next_ids, top_ids, top_logprobs = tokens[1:], [], []
     for _ in range(DRAFTS):
         output, tie = mtp_forward(mtp, hidden, next_ids)
@@ -268,6 +273,15 @@ def mtp_record(name: str) -> Record:
     return {"source": source, "fingerprint": tiny_deepseek.drafter_fingerprint(name)} | record
 
 
+def hybrid_mtp_record(name: str) -> Record:
+    name = name.removesuffix("_mtp")
+    with tempfile.TemporaryDirectory() as folder:
+        model = load(tiny_hybrids.build_dequantized(name, Path(folder, "target")))
+        record = tie_free_drafts(model, HybridMtp(name, Path(folder, "drafter")))
+    source = f"MTP and decoder layers of transformers {transformers.__version__}"
+    return {"source": source, "fingerprint": tiny_hybrids.fingerprint(name, mtp=True)} | record
+
+
 def real_record(repo: str) -> Record:
     commit = REVISIONS[repo]
     text = (DATA / "prose.txt").read_text(encoding="utf-8")
@@ -285,7 +299,9 @@ def main() -> None:
     recorders = (
         dict.fromkeys(CONFIGS, tiny_record)
         | dict.fromkeys(tiny_deepseek.MODELS, deepseek_record)
+        | dict.fromkeys(tiny_hybrids.MODELS, hybrid_record)
         | dict.fromkeys(MTP_MODELS, mtp_record)
+        | dict.fromkeys(HYBRID_MTP_MODELS, hybrid_mtp_record)
         | dict.fromkeys(REAL_MODELS, real_record)
     )
     names = list(recorders)
@@ -300,7 +316,7 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     for name in chosen:
         record = recorders[name](name)
-        if name in MTP_MODELS:
+        if name.endswith("_mtp"):
             path = DATA / "oracle" / "drafters" / f"{name.removesuffix('_mtp')}.json"
         else:
             record = {"transformers": transformers.__version__} | record

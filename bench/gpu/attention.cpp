@@ -91,10 +91,13 @@ void time_compressed(Bench& bench, Step step, int ratio) {
       .entries = CacheTensor{values, page_rows, ratio},
       .sinks = sinks,
   };
-  if (has_indexer)
-    args.indexer = IndexerTopK{{keys, page_rows, ratio}, index_queries, index_weights, v4.index_top_k};
+  const Scratch top_k = random_rows(device, step.rows(), v4.index_top_k);
+  if (has_indexer) args.selection = Selection{top_k};
   bench.report(name, work, bench.time(sets, [&](int set) {
     args.sequences = batches[set];
+    if (has_indexer)
+      device.select_top_k(
+          {{keys, page_rows, ratio}, index_queries, index_weights, args.sequences, top_k, heads});
     device.latent_attention(args);
   }));
 }

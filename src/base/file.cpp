@@ -50,6 +50,10 @@ void InputFile::read_at(std::int64_t offset, std::span<std::byte> out) const {
   }
 }
 
+void InputFile::prefetch(std::int64_t offset, std::int64_t bytes) const {
+  ::posix_fadvise(descriptor_.number(), offset, bytes, POSIX_FADV_WILLNEED);
+}
+
 bool is_listed(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));

@@ -31,6 +31,8 @@ class InputFile {
   FileStamp stamp() const;
   /// Fills all of `out`.
   void read_at(std::int64_t offset, std::span<std::byte> out) const;
+  /// Starts these bytes on their way to the page cache, so that many reads can wait for the disk together.
+  void prefetch(std::int64_t offset, std::int64_t bytes) const;
 
  private:
   std::filesystem::path path_;

@@ -6,6 +6,8 @@
 #include <map>
 #include <memory>
 #include <numeric>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -38,6 +40,13 @@ struct ShardHashes {
 /// By file, within the model's folder.
 using ShardStamps = std::map<std::string, FileStamp>;
 
+/// A matrix that stays in its file, and is read a row at a time for as long as the model runs.
+struct DiskTable {
+  std::function<void(std::int64_t row, std::span<float> out)> read;  // safe on any thread
+  std::function<void(std::int64_t row)> prefetch = [](std::int64_t /*row*/) {};
+  bool needs_scale = false;  // it holds FP8 codes
+};
+
 /// A model's tensors by name. Opening one reads no values.
 class Checkpoint {
  public:
@@ -50,6 +59,17 @@ class Checkpoint {
   /// `<module>.weight`.
   StoredMatrix weight(const std::string& module, std::int64_t outputs, std::int64_t inputs) const {
     return tensor(module + ".weight", {outputs, inputs});
+  }
+  /// As `tensor`, but nothing that is read through it is hashed.
+  virtual DiskTable disk_table(const std::string& name, std::int64_t rows, std::int64_t cols) const {
+    return {[read = tensor(name, {rows, cols}).read, cols](std::int64_t row, std::span<float> out) {
+      read(row * cols, out);
+    }};
+  }
+  /// A list of 64-bit integers, exactly. A checkpoint of dummy weights has none.
+  virtual std::optional<std::vector<std::int64_t>> integers(const std::string& /*name*/,
+                                                            int /*count*/) const {
+    return std::nullopt;
   }
 
   /// The tensors that are in this host's files, in order.

@@ -18,6 +18,20 @@ void merge(Json& values, const Json& overrides) {
   for (const auto& [key, value] : overrides.items()) merge(values[key], value);
 }
 
+/// A multimodal model keeps its language model's config in `text_config`. Of the wrapper, only what it says
+/// of the whole checkpoint is kept.
+Json unwrap_text_config(Json wrapper) {
+  if (!wrapper.contains("text_config") || !wrapper["text_config"].is_object()) return wrapper;
+  Json text = std::move(wrapper["text_config"]);
+  for (const char* key : {"architectures", "model_type", "quantization_config", "tie_word_embeddings"}) {
+    if (!wrapper[key].is_null()) text[key] = wrapper[key];
+  }
+  for (const char* key : {"bos_token_id", "dtype", "eos_token_id", "torch_dtype"}) {
+    if (!wrapper[key].is_null() && text[key].is_null()) text[key] = wrapper[key];
+  }
+  return text;
+}
+
 bool is_int(const Json& value) {
   return value.is_number_integer() && std::abs(value.get<double>()) <= std::numeric_limits<int>::max();
 }
@@ -26,10 +40,14 @@ bool is_int(const Json& value) {
 
 Config Config::read(const std::filesystem::path& folder, std::string_view overrides) {
   const std::filesystem::path path = folder / "config.json";
-  Json values = read_json_object(path);
+  Json values = unwrap_text_config(read_json_object(path));
   if (overrides.empty()) return {std::move(values), path.string()};
-  const Json changes = parse_json(overrides, "--hf-overrides");
+  Json changes = parse_json(overrides, "--hf-overrides");
   if (!changes.is_object()) throw Error("--hf-overrides must be a JSON object");
+  if (const auto text = changes.find("text_config"); text != changes.end() && text->is_object()) {
+    merge(values, *text);
+    changes.erase(text);
+  }
   merge(values, changes);
   return {std::move(values), path.string() + " with --hf-overrides"};
 }

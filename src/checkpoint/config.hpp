@@ -17,7 +17,8 @@ namespace cleave::checkpoint {
 /// A null counts as absent.
 class Config {
  public:
-  /// `overrides` is a JSON object, or empty; it is merged in, section by section.
+  /// Reads the language model's keys, which may be in `text_config`. `overrides` is a JSON object, or empty;
+  /// it is merged in, section by section.
   static Config read(const std::filesystem::path& folder, std::string_view overrides);
   Config(Json values, std::string origin);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <set>
 
 #include "base/arithmetic.hpp"
 #include "base/elementary.hpp"
@@ -29,7 +30,7 @@ Moments moments_for(std::string_view name, const Shape& shape) {
   if (mentions(name, {"bias", "base", "sink", ".ape"})) return {0, 0.02};
   if (shape.size() == 1) return {1, 0};
   if (mentions(name, {"embed"})) return {0, 1};
-  return {0, (mentions(name, {".o_proj.", ".wo_b."}) ? 0.3 : 1) / std::sqrt(shape.back())};
+  return {0, (mentions(name, {".o_proj.", ".out_proj.", ".wo_b."}) ? 0.3 : 1) / std::sqrt(shape.back())};
 }
 
 /// One value for each random byte.
@@ -106,12 +107,22 @@ StoredMatrix random_routes(std::uint64_t key, const Shape& shape, std::uint64_t 
           }};
 }
 
+/// Without the prefixes of any wrapper, which configs and checkpoints do not always spell alike.
+std::string_view bare_name(std::string_view name) {
+  while (name.starts_with("model.") || name.starts_with("language_model."))
+    name.remove_prefix(name.find('.') + 1);
+  return name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
+}
+
 class DummyCheckpoint final : public Checkpoint {
  public:
   DummyCheckpoint(DType dtype, const Config& config)
       : floating_(encoding_of(dtype)),
         quantization_(read_quantization(config)),
-        experts_(config.size("n_routed_experts", config.size("num_local_experts", 1))) {}
+        experts_(config.size("n_routed_experts", config.size("num_local_experts", 1))) {
+    for (const std::string& module : config.section("quantization_config").texts("modules_to_not_convert"))
+      unquantized_.emplace(bare_name(module));
+  }
 
   bool contains(const std::string& /*name*/) const override { return true; }
 
@@ -130,8 +141,8 @@ class DummyCheckpoint final : public Checkpoint {
   WeightEncoding encoding_for(std::string_view name, const Shape& shape) const {
     if (mentions(name, {"hc_", "attn_sink", ".ape", "gate.bias", "correction_bias"}))
       return WeightEncoding::float32;
-    if (shape.size() == 1 ||
-        mentions(name, {"embed", "head.", ".gate.", "router", "compressor", "weights_proj"})) {
+    if (shape.size() == 1 || unquantized_.contains(bare_name(name)) ||
+        mentions(name, {"embed", "head.", "gate.", "router", "compress", "weights_proj", "conv1d"})) {
       return floating_;
     }
     return (mentions(name, {".experts."}) ? quantization_.experts : quantization_.dense).value_or(floating_);
@@ -140,6 +151,7 @@ class DummyCheckpoint final : public Checkpoint {
   WeightEncoding floating_;
   QuantizationConfig quantization_;
   int experts_;
+  std::set<std::string, std::less<>> unquantized_;
 };
 
 }  // namespace

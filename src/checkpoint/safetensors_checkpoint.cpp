@@ -87,6 +87,27 @@ class SafetensorsCheckpoint final : public Checkpoint {
             [entry](std::int64_t first, std::span<float> out) { entry.read(first, out); }};
   }
 
+  DiskTable disk_table(const std::string& name, std::int64_t rows, std::int64_t cols) const override {
+    TensorEntry entry = find(name);
+    entry.check_type({"F32", "BF16", "F16", "F8_E4M3"});
+    entry.check_shape({rows, cols});
+    entry.hasher = nullptr;
+    return {[entry, cols](std::int64_t row, std::span<float> out) { entry.read(row * cols, out); },
+            [entry, bytes = entry.bytes / rows](std::int64_t row) {
+              entry.file->prefetch(entry.offset + row * bytes, bytes);
+            },
+            holds_codes(entry)};
+  }
+
+  std::optional<std::vector<std::int64_t>> integers(const std::string& name, int count) const override {
+    const TensorEntry& entry = find(name);
+    entry.check_type({"I64"});
+    entry.check_shape({count});
+    std::vector<std::int64_t> values(count);
+    entry.read_bytes(0, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+
   std::vector<std::string> stored_names() const override {
     std::vector<std::string> names;
     for (const auto& [name, entry] : tensors_) names.push_back(name);

@@ -38,6 +38,10 @@ void widen_e8m0(const std::byte* values, std::span<float> out) {
   for (float& value : out) value = from_e8m0(std::to_integer<std::uint8_t>(*values++));
 }
 
+void widen_e4m3(const std::byte* values, std::span<float> out) {
+  for (float& value : out) value = from_e4m3(std::to_integer<std::uint8_t>(*values++));
+}
+
 struct ElementType {
   std::string_view name;
   std::int64_t bytes;
@@ -52,7 +56,7 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"I32", 4, widen_integers<std::int32_t>},
     {"I8", 1, widen_integers<std::int8_t>},
     {"F8_E8M0", 1, widen_e8m0},
-    {"F8_E4M3", 1},
+    {"F8_E4M3", 1, widen_e4m3},
     {"U8", 1},
 });
 
@@ -106,7 +110,8 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
     const auto overflows = [&](std::int64_t extent) { return __builtin_mul_overflow(bytes, extent, &bytes); };
     if (std::ranges::any_of(entry.shape, overflows) || bytes != entry.bytes) return {};
   }
-  const bool has_rows = type != nullptr && entry.bytes > 0 && shape->size() > 1;
+  // A convolution's weight is [channels, 1, width], which is no stack of matrices.
+  const bool has_rows = type != nullptr && entry.bytes > 0 && shape->size() > 1 && shape->end()[-2] > 1;
   entry.hasher = has_rows ? std::make_shared<ReadHasher>(shape->end()[-2], shape->back() * type->bytes)
                           : std::make_shared<ReadHasher>(1, entry.bytes);
   return entry;
@@ -133,7 +138,7 @@ void check_layout(const InputFile& file, std::int64_t start, const TensorEntries
 
 void TensorEntry::read_bytes(std::int64_t first_byte, std::span<std::byte> out) const {
   file->read_at(offset + first_byte, out);
-  hasher->note(first_byte, out);
+  if (hasher) hasher->note(first_byte, out);
 }
 
 void TensorEntry::read(std::int64_t first, std::span<float> out) const {
@@ -141,7 +146,7 @@ void TensorEntry::read(std::int64_t first, std::span<float> out) const {
   expect(type != nullptr && type->widen != nullptr, "a type whose values stand alone");
   std::array<std::byte, 1 << 17> buffer;
   // Whole rows where they fit, as the hasher would have to read a row that is cut again.
-  const std::size_t row_bytes = std::max<std::int64_t>(hasher->row_bytes(), 1);
+  const std::size_t row_bytes = hasher ? std::max<std::int64_t>(hasher->row_bytes(), 1) : type->bytes;
   const std::size_t bytes_per_read =
       row_bytes > buffer.size() ? buffer.size() : buffer.size() / row_bytes * row_bytes;
   const std::size_t values_per_read = bytes_per_read / type->bytes;

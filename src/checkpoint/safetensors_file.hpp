@@ -21,11 +21,11 @@ struct TensorEntry {
   Shape shape;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
-  std::shared_ptr<ReadHasher> hasher;  // sees all that is read through any copy of the entry
+  std::shared_ptr<ReadHasher> hasher;  // unless null, sees all that is read through the entry
 
   /// From this byte of the tensor on.
   void read_bytes(std::int64_t first_byte, std::span<std::byte> out) const;
-  /// Widens values from the `first` on. For a floating or signed type, or F8_E8M0.
+  /// Widens values from the `first` on. For any type but U8. No scale is applied.
   void read(std::int64_t first, std::span<float> out) const;
   /// Hashes the type, the shape, and some bytes from the start, the middle and the end.
   std::uint64_t digest() const;

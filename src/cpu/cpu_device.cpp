@@ -119,10 +119,10 @@ class CpuDevice final : public Device {
     });
   }
 
-  void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
+  void partial_rope(Tensor heads, int head_cols, Tensor angles, RopeStyle rope_style) override {
     for_each_row("RoPE", heads, [&](int row) {
       const float* row_angles = floats(angles, row / (heads.rows / angles.rows));
-      for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += angles.cols) {
+      for (float *head = floats(heads, row), *end = head + heads.cols; head < end; head += head_cols) {
         if (rope_style == RopeStyle::neox) {
           kernels().rope(head, row_angles, angles.cols);
         } else {
@@ -152,6 +152,22 @@ class CpuDevice final : public Device {
   void add_scaled(Tensor x, float scale, Tensor sum) override {
     const auto add = workers_.conversions(x.dtype).add_scaled;
     for_each_row("add", x, [&](int row) { add(x.row(row), x.cols, scale, floats(sum, row)); });
+  }
+
+  void gate(const GateArgs& args) override {
+    constexpr std::int64_t kCostOfGate = 4;  // beside a copy's
+    workers_.for_each_row("gate", args.x.rows, kCostOfGate * args.x.cols, [&](int row, Workspace&) {
+      kernels().gated->gate({floats(args.x, row), floats(args.gates, row), args.x.cols, args.gates.cols == 1,
+                             args.activation == GateActivation::silu, args.scale, args.accumulates,
+                             floats(args.out, row)});
+    });
+  }
+
+  void signed_root_dots(Tensor a, Tensor b, Tensor out) override {
+    for_each_row("gate", a, [&](int row) {
+      const float dot = kernels().gated->dot(floats(a, row), floats(b, row), a.cols);
+      *floats(out, row) = dot == 0 ? 0 : std::copysign(std::sqrt(std::max(std::abs(dot), 1e-6F)), dot);
+    });
   }
 
   void gather(Tensor x, std::span<const int> rows, Tensor out) override {
@@ -188,18 +204,26 @@ class CpuDevice final : public Device {
   }
 
   void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) override {
-    for (const SequenceSpan& sequence : sequences) {
+    const auto count = static_cast<int>(sequences.size());
+    workers_.for_each_row("copy", count, recent.fresh.cols, [&](int index, Workspace&) {
+      const SequenceSpan& sequence = sequences[index];
       for (int token = std::max(sequence.tokens - recent.ring.block_rows, 0); token < sequence.tokens;
            ++token) {
         const Tensor place = recent.ring.recent(sequence, sequence.first_position + token);
         copy_row(recent.fresh, sequence.first_row + token, place.data, place.dtype);
       }
-    }
+    });
   }
 
   void gated_pool(const GatedPoolArgs& args) override { cpu::gated_pool(workers_, args); }
 
+  void select_top_k(const IndexerTopK& indexer) override { cpu::select_top_k(workers_, indexer); }
   void latent_attention(const LatentAttentionArgs& args) override { cpu::latent_attention(workers_, args); }
+
+  void short_convolution(const ShortConvolutionArgs& args) override {
+    cpu::short_convolution(workers_, args);
+  }
+  void delta_rule(const DeltaRuleArgs& args) override { cpu::delta_rule(workers_, args); }
 
   void hc_pre(const HcPreArgs& args) override { cpu::hc_pre(workers_, args); }
 

@@ -84,6 +84,10 @@ Routes choose_experts(Workers& workers, const ChoiceArgs& args) {
           choose(args, scores, chosen);
         }
         compute_weights(spec, scores, chosen, weights);
+        if (spec.gates_shared_expert) {
+          const float logit = floats(args.logits, row)[spec.experts];
+          routes.weights[row * per_token + spec.top_k] = score_of(logit, Scoring::sigmoid) + logit * 0;
+        }
         if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
           std::ranges::fill(weights, NAN);  // a sigmoid, or the top-k, would hide the overflow
       });

@@ -4,7 +4,10 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <utility>
+
+#include "cpu/ops.hpp"
 
 namespace cleave::cpu {
 namespace {
@@ -92,21 +95,20 @@ void append_entries(const CacheTensor& cache, std::span<const int> pages, int fi
 }
 
 // A token's top k are among those of its pieces.
-std::vector<Selection> select_top_k(Workers& workers, const IndexerTopK& indexer,
-                                    std::span<const SequenceSpan> sequences, int rows) {
+void select_top_k(Workers& workers, const IndexerTopK& indexer) {
+  const int top_k = indexer.top_k.cols;
   std::vector<Chooser> tokens;
   std::vector<Reduction> reductions;
-  for (const SequenceSpan& sequence : sequences) {
+  for (const SequenceSpan& sequence : indexer.sequences) {
     for (int token = sequence.tokens - 1; token >= 0; --token) {
       const int entries = indexer.keys.entries_before(sequence.first_position + token + 1);
-      if (entries <= indexer.top_k) break;
+      if (entries <= top_k) break;
       tokens.push_back({&sequence, sequence.first_row + token, entries});
       reductions.push_back({0, ceil_div(entries, kUnitEntries), 1});
     }
   }
   const ReductionPlan plan = workers.plan_reductions(reductions);
   std::vector<std::vector<std::uint64_t>> candidates(plan.pieces.size());  // none after an overflow
-  std::vector<Selection> selections(rows);
 
   const auto score_piece = [&](int index, Workspace& workspace) {
     const Piece& piece = plan.pieces[index];
@@ -115,13 +117,13 @@ std::vector<Selection> select_top_k(Workers& workers, const IndexerTopK& indexer
     const std::vector<float> scores =
         score_entries(workers.kernels(), indexer, tokens[piece.item], first, end, workspace);
     if (!std::isfinite(workers.kernels().largest_magnitude(scores.data(), end - first))) return;
-    BestRanks best(indexer.top_k);
+    BestRanks best(top_k);
     for (int entry = first; const float score : scores) best.add(rank_of(score, entry++));
     candidates[index] = best.take();
   };
   const auto merge = [&](int left, int right) {
     const bool has_overflowed = candidates[left].empty() || candidates[right].empty();
-    BestRanks best(indexer.top_k);
+    BestRanks best(top_k);
     for (const int piece : {left, right}) {
       for (const std::uint64_t rank : std::exchange(candidates[piece], {})) best.add(rank);
     }
@@ -129,13 +131,15 @@ std::vector<Selection> select_top_k(Workers& workers, const IndexerTopK& indexer
   };
   const auto finish = [&](int index) {
     const std::vector<std::uint64_t> ranks = std::move(candidates[index]);
-    Selection& selection = selections[tokens[plan.pieces[index].item].row];
-    selection = {std::vector<int>(ranks.size()), ranks.empty()};
-    std::ranges::transform(ranks, selection.entries.begin(),
-                           [](std::uint64_t rank) { return static_cast<int>(rank); });
+    const int row = tokens[plan.pieces[index].item].row;
+    float* const kept = floats(indexer.top_k, row);
+    std::ranges::transform(ranks, kept,
+                           [](std::uint64_t rank) { return static_cast<float>(static_cast<int>(rank)); });
+    if (!ranks.empty()) return;
+    std::iota(kept, kept + top_k, 0.0F);
+    floats(indexer.attention_queries, row)[0] = NAN;
   };
   workers.map_reduce("indexer", plan, score_piece, merge, finish);
-  return selections;
 }
 
 }  // namespace cleave::cpu

@@ -6,7 +6,7 @@
 #include "cpu/workers.hpp"
 #include "tensor/latent_args.hpp"
 
-// Which entries of a cache tensor a token attends to: all so far, or the indexer's top-k.
+// What the indexer and latent attention share: both read rows of a cache tensor in place.
 namespace cleave::cpu {
 
 using Rows = std::vector<const std::byte*>;
@@ -17,15 +17,5 @@ inline const SharedKeyKernels& kernels_for(const KernelTable& kernels, const Cac
 
 /// Appends the entries from `first` to `end`.
 void append_entries(const CacheTensor& cache, std::span<const int> pages, int first, int end, Rows& rows);
-
-/// The indexer's choice for one token.
-struct Selection {
-  std::vector<int> entries;     // in ascending order; none if the token has no more than the top k
-  bool has_overflowed = false;  // a score is not finite
-};
-
-/// One for each of a batch's `rows`.
-std::vector<Selection> select_top_k(Workers& workers, const IndexerTopK& indexer,
-                                    std::span<const SequenceSpan> sequences, int rows);
 
 }  // namespace cleave::cpu

@@ -126,6 +126,7 @@ struct LatentTask {
   SharedKeys rows;
   const int* visible;  // for each query, how many of the keys
   const float* sinks;  // for each query; minus infinity is none
+  int value_offset;
   int value_cols;
   float scale;
   SplitKvPartial out;
@@ -161,6 +162,47 @@ struct LatentKernels {
   void (*rope_interleaved)(float* head, const float* angles, int cols, float direction);
 };
 
+/// Consecutive tokens of the delta rule, for some columns of one head's state.
+struct DeltaRuleTask {
+  /// For each token, three rows of `key_dim`: its query, its key, and what each row of the state keeps.
+  const float* steps;
+  const float* betas;
+  int tokens;
+  int key_dim;
+  float* state;   // the head's: tiles of whole columns, one after another, each by rows
+  int first_col;  // at the start of a tile
+  int end_col;
+  const float* values;
+  std::int64_t value_stride;
+  float* out;
+  std::int64_t out_stride;
+};
+
+/// As for GateArgs, on one row.
+struct GateTask {
+  const float* x;
+  const float* gates;
+  int count;
+  bool has_one_gate;
+  bool is_silu;
+  float scale;
+  bool accumulates;
+  float* out;
+};
+
+/// The kernels that the hybrid models add.
+struct GatedKernels {
+  int state_tile_cols;
+  void (*delta_rule)(const DeltaRuleTask& task);
+  /// exp(lower_bound * sigmoid(rate * (logit + bias))).
+  void (*bounded_forget_gate)(const float* logits, const float* rates, const float* biases, int count,
+                              float lower_bound, float* out);
+  /// SiLU of the sum, channel by channel, of each row times its weights.
+  void (*convolve)(const float* const* rows, const float* const* weights, int taps, int count, float* out);
+  void (*gate)(const GateTask& task);
+  float (*dot)(const float* a, const float* b, int count);
+};
+
 struct KernelTable {
   int panel_outputs;
   EncodingKernels matmul[kEncodingCount];       // by WeightEncoding
@@ -168,6 +210,7 @@ struct KernelTable {
   AttentionKernels attention[kFloatingDTypes];  // by DType, as the conversions are
   ConversionKernels conversions[kFloatingDTypes];
   const LatentKernels* latent;
+  const GatedKernels* gated;
 
   void (*rms_norm)(const float* x, const float* norm_weight, int count, float epsilon, float* out);
   void (*rope)(float* head, const float* angles, int head_dim);

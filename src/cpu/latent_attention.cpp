@@ -19,12 +19,6 @@ class LatentAttention final : SplitKvAttention {
         split_keys_(args.window ? 64 : 512) {}
 
   void run() {
-    if (args_.indexer)
-      selections_ = select_top_k(workers_, *args_.indexer, args_.sequences, args_.heads.rows);
-    for (int row = 0; const Selection& selection : selections_) {
-      if (selection.has_overflowed) floats(args_.heads, row)[0] = NAN;  // any selection would hide it
-      ++row;
-    }
     // Fewer heads together repeat the reading of keys, so they are halved only while threads would be idle.
     std::vector<QueryGroup> groups = plan(panel_queries());
     for (int queries = panel_queries() / 2;
@@ -59,9 +53,7 @@ class LatentAttention final : SplitKvAttention {
 
   std::vector<QueryGroup> plan(int max_queries) {
     // Where each token sees just one key more than the last, few heads of several tokens fill a panel.
-    const bool keys_are_shared =
-        !args_.window && !args_.indexer && args_.entries && args_.entries->tokens_per_entry == 1;
-    const int max_tokens = keys_are_shared ? std::max(max_queries / heads(), 1) : 1;
+    const int max_tokens = args_.tokens_share_keys() ? std::max(max_queries / heads(), 1) : 1;
     queries_.clear();
     for (const SequenceSpan& sequence : args_.sequences) {
       for (int token = 0; token < sequence.tokens; token += max_tokens) {
@@ -87,7 +79,7 @@ class LatentAttention final : SplitKvAttention {
   int entry_keys(const Queries& queries) const {
     if (!args_.entries) return 0;
     const int entries = args_.entries->entries_before(queries.end_position());
-    return args_.indexer ? std::min(entries, args_.indexer->top_k) : entries;
+    return args_.selection ? args_.selection->count_among(entries) : entries;
   }
 
   Rows keys_of(const Queries& queries, int first, int end) const {
@@ -104,12 +96,19 @@ class LatentAttention final : SplitKvAttention {
     if (!args_.entries) return keys;
     first = std::max(first - recent, 0);
     end -= recent;
-    if (selections_.empty() || selections_[queries.last_row()].entries.empty()) {
+    const int entries = args_.entries->entries_before(queries.end_position());
+    const int seen = entry_keys(queries);
+    if (!args_.selection || seen == entries) {
       append_entries(*args_.entries, sequence.pages, first, end, keys);
       return keys;
     }
-    for (int key = first; key < end; ++key)
-      keys.push_back(args_.entries->entry(sequence, selections_[queries.last_row()].entries[key]).data);
+    const auto& [top_k, pool] = *args_.selection;
+    const float* kept = floats(top_k, queries.last_row());
+    for (int key = first; key < end; ++key) {
+      const int entry = key < top_k.cols * pool ? static_cast<int>(kept[key / pool]) * pool + key % pool
+                                                : entries - seen + key;
+      keys.push_back(args_.entries->entry(sequence, entry).data);
+    }
     return keys;
   }
 
@@ -131,7 +130,8 @@ class LatentAttention final : SplitKvAttention {
     }
     const SharedKeys rows{places.data(),  count,   keys.data(), static_cast<int>(keys.size()),
                           args_.key_cols, scratch, is_same_task};
-    kernels_.attend({rows, visible.data(), sinks.data(), args_.value_cols, args_.scale, out});
+    kernels_.attend(
+        {rows, visible.data(), sinks.data(), args_.value_offset, args_.value_cols, args_.scale, out});
   }
 
   float* result(int group, int query) const override {
@@ -144,8 +144,7 @@ class LatentAttention final : SplitKvAttention {
   const LatentAttentionArgs& args_;
   const SharedKeyKernels& kernels_;
   int split_keys_;
-  std::vector<Selection> selections_;  // by row, if there is an indexer
-  std::vector<Queries> queries_;       // by group
+  std::vector<Queries> queries_;  // by group
 };
 
 }  // namespace

@@ -101,7 +101,7 @@ void AttentionRunner::attend(const AttentionArgs& args) {
 
 void AttentionRunner::attend(const LatentAttentionArgs& args) {
   const PageLists lists = send_pages(args.sequences);
-  Attend attend{{}, args.heads, args.heads, args.key_cols, args.value_cols, 0, args.scale};
+  Attend attend{{}, args.heads, args.heads, args.key_cols, args.value_cols, args.value_offset, args.scale};
   int max_keys = 0;
   if (args.entries) {
     attend.cache_dtype = args.entries->rows.dtype;
@@ -109,10 +109,9 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
                       lists.pages};
     max_keys = args.entries->entries_before(longest_of(args.sequences));
   }
-  if (args.indexer) {
-    attend.top_k_rows = select_top_k(*args.indexer, args.heads, args.sequences, lists);
-    attend.top_k = args.indexer->top_k;
-    max_keys = std::min(max_keys, attend.top_k);
+  if (args.selection) {
+    attend.selection = *args.selection;
+    max_keys = std::min(max_keys, (args.selection->top_k.cols + 1) * args.selection->pool - 1);
   }
   if (args.window) {
     attend.cache_dtype = args.window->ring.rows.dtype;
@@ -128,28 +127,27 @@ void AttentionRunner::attend(const LatentAttentionArgs& args) {
   std::vector<AttentionTask> tasks;
   for (std::size_t index = 0; index < args.sequences.size(); ++index) {
     add_tasks(args.sequences[index], lists.starts[index], {0, args.heads.cols / args.key_cols, 0},
-              !args.window && attend.top_k_rows == nullptr, attend.kind, tasks);
+              args.tokens_share_keys(), attend.kind, tasks);
   }
   run(attend, tasks, max_keys);
 }
 
-const int* AttentionRunner::select_top_k(const IndexerTopK& indexer, Tensor queries,
-                                         std::span<const SequenceSpan> sequences, const PageLists& lists) {
+void AttentionRunner::select_top_k(const IndexerTopK& indexer) {
   constexpr int kMaxScores = 1 << 24;
+  const std::span<const SequenceSpan> sequences = indexer.sequences;
+  const PageLists lists = send_pages(sequences);
   const CacheTensor& keys = indexer.keys;
   std::vector<TopKTask> tasks;
   for (std::size_t index = 0; index < sequences.size(); ++index) {
     const SequenceSpan& sequence = sequences[index];
     for (int token = 0; token < sequence.tokens; ++token) {
       const int entries = keys.entries_before(sequence.first_position + token + 1);
-      if (entries > indexer.top_k)
+      if (entries > indexer.top_k.cols)
         tasks.push_back({sequence.first_row + token, lists.starts[index], entries});
     }
   }
-  if (tasks.empty()) return nullptr;
+  if (tasks.empty()) return;
 
-  auto* top_k_rows =
-      reinterpret_cast<int*>(top_k_rows_.reshape(memory_, indexer.queries.rows, indexer.top_k).data);
   const TopKTask* sent = queue_.send(tasks);
   const int max_entries = bucketed(keys.entries_before(longest_of(sequences)));
   const int step = ceil_div(kMaxScores, max_entries);
@@ -164,10 +162,8 @@ const int* AttentionRunner::select_top_k(const IndexerTopK& indexer, Tensor quer
                           scores,
                           rounds * kEntriesAtOnce,
                           indexer.top_k,
-                          top_k_rows,
-                          queries});
+                          indexer.attention_queries});
   }
-  return top_k_rows;
 }
 
 /// Split-KV: with too few tasks to fill the GPU, as at decode, each one's keys are shared among blocks.

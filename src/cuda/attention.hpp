@@ -17,6 +17,7 @@ class AttentionRunner {
 
   void attend(const AttentionArgs& args);
   void attend(const LatentAttentionArgs& args);
+  void select_top_k(const IndexerTopK& indexer);
 
  private:
   /// The pages of all sequences in one list on the GPU.
@@ -32,15 +33,12 @@ class AttentionRunner {
   };
 
   PageLists send_pages(std::span<const SequenceSpan> sequences);
-  /// Runs the indexer. Null if no token has more than `top_k` entries.
-  const int* select_top_k(const IndexerTopK& indexer, Tensor queries, std::span<const SequenceSpan> sequences,
-                          const PageLists& lists);
   void run(Attend attend, const std::vector<AttentionTask>& tasks, int max_keys);
 
   DeviceMemory& memory_;
   Queue& queue_;
   SentPages sent_;
-  Scratch partials_, scores_, top_k_rows_;
+  Scratch partials_, scores_;
 };
 
 }  // namespace cleave::cuda

@@ -6,6 +6,7 @@
 #include "cuda/experts.hpp"
 #include "cuda/linear.hpp"
 #include "cuda/pinned_channel.hpp"
+#include "cuda/recurrences.hpp"
 #include "cuda/route_rows.hpp"
 #include "cuda/routing.hpp"
 
@@ -85,9 +86,11 @@ class CudaDevice final : public Gpu {
   }
   void clamp(Tensor x, float limit) override { queue_.run(Clamp{x, limit}); }
   void add_scaled(Tensor x, float scale, Tensor sum) override { queue_.run(AddScaled{x, sum, scale}); }
+  void gate(const GateArgs& args) override { queue_.run(args); }
+  void signed_root_dots(Tensor a, Tensor b, Tensor out) override { queue_.run(SignedRootDots{a, b, out}); }
 
-  void rope(Tensor heads, Tensor angles, RopeStyle rope_style) override {
-    queue_.run(Rope{heads, angles, rope_style != RopeStyle::neox,
+  void partial_rope(Tensor heads, int head_cols, Tensor angles, RopeStyle rope_style) override {
+    queue_.run(Rope{heads, angles, head_cols, rope_style != RopeStyle::neox,
                     rope_style == RopeStyle::interleaved_inverse ? -1.0F : 1.0F});
   }
 
@@ -129,7 +132,11 @@ class CudaDevice final : public Gpu {
     if (args.norm_weight.cols % 2 != 0 || args.norm_weight.cols > kPooledCols) return Device::compress(args);
     cuda::compress(queue_, args);
   }
+  void select_top_k(const IndexerTopK& indexer) override { attention_.select_top_k(indexer); }
   void latent_attention(const LatentAttentionArgs& args) override { attention_.attend(args); }
+
+  void short_convolution(const ShortConvolutionArgs& args) override { cuda::short_convolution(queue_, args); }
+  void delta_rule(const DeltaRuleArgs& args) override { cuda::delta_rule(queue_, args); }
 
   void hc_pre(const HcPreArgs& args) override {
     if (const int streams = args.streams.cols / args.out.cols; streams > kMaxStreams)

@@ -8,6 +8,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "tensor/gated_args.hpp"
 #include "tensor/routing.hpp"
 #include "tensor/sampling.hpp"
 #include "tensor/tensor.hpp"
@@ -78,9 +79,15 @@ struct AddScaled {
 
 struct Rope {
   Tensor heads, angles;
+  int head_cols = 0;
   bool is_interleaved = false;
   float direction = 1;
   auto operator<=>(const Rope&) const = default;
+};
+
+struct SignedRootDots {
+  Tensor a, b, out;
+  auto operator<=>(const SignedRootDots&) const = default;
 };
 
 struct Term {
@@ -274,9 +281,8 @@ struct Attend {
   float scale = 1;
   DType cache_dtype = DType::float32;
   PagedRows entries;
-  int entry_window = 0;             // a token sees only so many; 0 is all
-  const int* top_k_rows = nullptr;  // [tokens, top_k] rows of `entries`, for tokens that have more
-  int top_k = 0;
+  int entry_window = 0;  // a token sees only so many; 0 is all
+  Selection selection;   // without data if every entry is seen
   Tensor ring, fresh;
   int ring_rows = 0;
   int ring_window = 0;
@@ -310,9 +316,7 @@ struct SelectTopK {
   const TopKTask* tasks = nullptr;
   Tensor scores;  // a row for each task
   int block_entries = 0;
-  int top_k = 0;
-  int* top_k_rows = nullptr;
-  Tensor attention_queries;
+  Tensor top_k, attention_queries;
   auto operator<=>(const SelectTopK&) const = default;
 };
 
@@ -341,6 +345,37 @@ struct GatedPool {
   const float* angles = nullptr;  // a row for each task
   int angle_cols = 0;
   auto operator<=>(const GatedPool&) const = default;
+};
+
+/// Consecutive tokens of one sequence, and its block of a recurrent state.
+struct StateSpan {
+  int first_row = 0;
+  int tokens = 0;
+  int first_position = 0;
+  int state_row = 0;
+};
+
+/// As for ShortConvolutionArgs.
+struct ShortConvolution {
+  Tensor ring, fresh, taps, out;
+  int ring_rows = 0;
+  int dilation = 1;
+  const StateSpan* span_of_row = nullptr;
+  auto operator<=>(const ShortConvolution&) const = default;
+};
+
+constexpr int kMaxDeltaKeyDim = 128;
+
+/// As for DeltaRuleArgs. A head's state lies by rows.
+struct DeltaRule {
+  Tensor queries, keys, values, betas;
+  ForgetGate forget;
+  Tensor state, out;
+  int key_dim = 0;
+  int value_dim = 0;
+  const StateSpan* spans = nullptr;
+  int span_count = 0;
+  auto operator<=>(const DeltaRule&) const = default;
 };
 
 constexpr int kMaxStreams = 8;       // of the residual
@@ -374,7 +409,8 @@ struct SampleTokens {
 
 using Launch = std::variant<FetchLists, MoveRows, RmsNorm, Clamp, MoveOverflowToKeys, AddScaled, Rope,
                             SumTerms, RoundToMxfp4, Embed, Dequantize, GroupedMatmul, ChooseExperts,
-                            GroupRoutes, Attend, SelectTopK, GatedPool, HcPre, HcPost, SampleTokens>;
+                            GroupRoutes, Attend, SelectTopK, GatedPool, HcPre, HcPost, SampleTokens, GateArgs,
+                            SignedRootDots, ShortConvolution, DeltaRule>;
 
 struct LaunchSite {
   cudaStream_t stream = nullptr;

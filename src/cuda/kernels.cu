@@ -1,8 +1,10 @@
 // The one file for nvcc: which kernels each launch starts.
 #include "cuda/kernels/attention.cuh"
 #include "cuda/kernels/convert_rows.cuh"
+#include "cuda/kernels/delta_rule.cuh"
 #include "cuda/kernels/exact_matmul.cuh"
 #include "cuda/kernels/gated_pool.cuh"
+#include "cuda/kernels/gates.cuh"
 #include "cuda/kernels/hyper_connection.cuh"
 #include "cuda/kernels/indexer_top_k.cuh"
 #include "cuda/kernels/routing.cuh"
@@ -44,6 +46,10 @@ struct Starter {
   cudaError_t operator()(const ChooseExperts& args) const { return run<ChooseExpertsKernel>(args); }
   cudaError_t operator()(const GroupRoutes& args) const { return run<GroupRoutesKernel>(args); }
   cudaError_t operator()(const GatedPool& args) const { return run<GatedPoolKernel>(args); }
+  cudaError_t operator()(const GateArgs& args) const { return run<GateKernel>(args); }
+  cudaError_t operator()(const SignedRootDots& args) const { return run<SignedRootDotsKernel>(args); }
+  cudaError_t operator()(const ShortConvolution& args) const { return run<ShortConvolutionKernel>(args); }
+  cudaError_t operator()(const DeltaRule& args) const { return run<DeltaRuleKernel>(args); }
   cudaError_t operator()(const SampleTokens& args) const {
     return run<FindPeaksKernel, SampleTokensKernel>(args);
   }

@@ -18,9 +18,12 @@ namespace cleave::layers {
 /// Intermediate results for one RowBlock. All layers and micro-batches share it.
 struct AttentionScratch {
   Scratch query_latent, queries, heads, keys, rounded_keys;
-  Scratch index_queries, index_weights;
+  Scratch index_queries, index_weights, top_k;
   std::array<Scratch, 2> pool_values, pool_gates;  // for each compressor of a layer
   Scratch entries, entry_angle_rows;
+  Scratch pool_inputs, open_pool;
+  Scratch betas, forget_logits, gates, streams, low_rank;
+  std::vector<float> host_rows;  // before their upload
   /// By ratio: the first positions of the latest compressed KV entries, and their RoPE angles. All layers
   /// of a ratio share these, and so must have the same RoPE.
   std::map<int, std::pair<std::vector<int>, std::vector<float>>> entry_angles;
@@ -35,6 +38,7 @@ struct AttentionInput {
   std::span<const SequenceSpan> sequences;
   Tensor x;       // [tokens, hidden]
   Tensor angles;  // [tokens, rotary columns], of the layer's RoPE
+  Tensor top_k;   // [tokens, k]: the latest indexer's choice; of no columns unless layers share one
 
   Projection onto(const WeightPtr& weight, Scratch& out) const {
     return {weight.get(), out.reshape(device, x.rows, weight->outputs)};

@@ -46,7 +46,7 @@ class CompressedAttention final : public Attention {
   Tensor attend(const AttentionInput& in) const override {
     Device& device = in.device;
     AttentionScratch& scratch = in.scratch;
-    const bool runs_indexer = indexer_ && indexer_->needs_top_k(in, compressors_.back().entries(in));
+    const bool runs_indexer = indexer_ && indexer_->spec.selects(in);
     std::vector of_input = {in.onto(query_down_, scratch.query_latent)};
     std::vector of_latent = {in.onto(query_up_, scratch.heads)};
     if (runs_indexer) {
@@ -59,6 +59,8 @@ class CompressedAttention final : public Attention {
     device.linears(scratch.query_latent, of_latent);
     const Tensor heads = scratch.heads;
     device.norm_rope({heads, unit_norm_, norm_epsilon_, in.angles});
+    std::optional<Selection> selection;
+    if (runs_indexer) selection = Selection{indexer_->top_k(in, compressors_.back().entries(in), heads)};
 
     const LatentAttentionArgs args{
         .heads = heads,
@@ -68,8 +70,7 @@ class CompressedAttention final : public Attention {
         .sequences = in.sequences,
         .window = window,
         .entries = compressors_.empty() ? std::nullopt : std::optional(compressors_.front().entries(in)),
-        .indexer =
-            runs_indexer ? std::optional(indexer_->top_k(in, compressors_.back().entries(in))) : std::nullopt,
+        .selection = selection,
         .sinks = sinks_,
     };
     if (is_bidirectional_) {
@@ -98,7 +99,7 @@ class CompressedAttention final : public Attention {
     }
     if (compressors_.size() < 2) return;
     const IndexerSpec& shape = spec.indexer;
-    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_, RopeStyle::interleaved,
+    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_,
                        loader.linear(site.name + "q_b_proj", shape.query_cols(), spec.query_rank),
                        loader.linear(site.name + "scorer.weights_proj", shape.heads, site.hidden_size)};
   }
@@ -173,7 +174,7 @@ AttentionShape CompressedSpec::shape(double hidden_size, int shards) const {
     layer.replay_cols += 2 * compressor.open_entries() * compressor.cols;
   }
   if (ratio > 0) layer.scans.push_back({ratio, is_indexed ? indexer.top_k : 0, head_dim, 2 * query_cols});
-  if (is_indexed) layer.scans.push_back(indexer.scan(ratio));
+  if (is_indexed) layer.scans.push_back(indexer.scan());
   return layer;
 }
 

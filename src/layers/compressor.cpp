@@ -27,9 +27,7 @@ void Compressor::compress(const AttentionInput& in) const {
   auto& [last_starts, angles] = in.scratch.entry_angles[spec_.ratio];
   if (starts != last_starts) rope_.angles(device, starts, angles);
   last_starts = std::move(starts);
-  for (const SequenceSpan& span : in.sequences) {
-    if (in.replay_log.watches(span)) record_for_replay(in, span);
-  }
+  record_for_replay(in);
   device.compress({{in.scratch.pool_values[index_], in.scratch.pool_gates[index_], gate_bias_, in.sequences,
                     open_entries(in), in.scratch.entries.reshape(device, count, spec_.cols)},
                    norm_weight_,
@@ -40,17 +38,13 @@ void Compressor::compress(const AttentionInput& in) const {
 }
 
 /// The entries that the accepted rows close are in the pages already, so a replay only pools.
-void Compressor::record_for_replay(const AttentionInput& in, const SequenceSpan& span) const {
+void Compressor::record_for_replay(const AttentionInput& in) const {
   const auto pool = [this, &device = in.device, &unused = in.scratch.entries, &open = open_entries(in)](
-                        const SequenceSpan& accepted, std::span<const Tensor> inputs) {
-    device.gated_pool({inputs[0],
-                       inputs[1],
-                       gate_bias_,
-                       {&accepted, 1},
-                       open,
-                       unused.reshape(device, ceil_div(accepted.tokens, spec_.ratio), spec_.cols)});
+                        std::span<const SequenceSpan> accepted, std::span<const Tensor> inputs) {
+    device.gated_pool({inputs[0], inputs[1], gate_bias_, accepted, open,
+                       unused.reshape(device, ceil_div(accepted.front().tokens, spec_.ratio), spec_.cols)});
   };
-  in.replay_log.record(in.device, span, open_entries(in).block(span.state_slot),
+  in.replay_log.record(in.device, in.sequences, open_entries(in),
                        {in.scratch.pool_values[index_], in.scratch.pool_gates[index_]}, pool);
 }
 

@@ -34,7 +34,7 @@ class Compressor {
 
  private:
   const CacheTensor& open_entries(const AttentionInput& in) const { return in.cache.tensors[2 + 2 * index_]; }
-  void record_for_replay(const AttentionInput& in, const SequenceSpan& span) const;
+  void record_for_replay(const AttentionInput& in) const;
 
   CompressorSpec spec_;
   int index_;

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <iterator>
 
+#include "layers/block_indexer.hpp"
+
 namespace cleave::layers {
 namespace {
 
 struct Columns {
   int first = 0;
   int count = 0;
+
+  Tensor of(Tensor x) const { return x.slice_cols(first, count); }
 };
 
 class GroupedQueryAttention final : public Attention {
@@ -22,21 +26,28 @@ class GroupedQueryAttention final : public Attention {
 
     StoredMatrix qkv;
     std::vector<float> qkv_bias;
-    const auto add_section = [&](const char* name, int cols, Columns own, bool is_normed_whole) {
+    // Of a projection whose heads have two halves, a section takes one.
+    const auto add_section = [&](const char* name, int cols, Columns own, bool is_normed_whole, int half = 0,
+                                 int halves = 1) {
       const Columns projected = is_normed_whole ? Columns{0, cols} : own;
       const int start = static_cast<int>(qkv.rows);
-      const StoredMatrix rows = loader.matrix(site.name + name, cols, site.hidden_size)
-                                    .slice_rows(projected.first, projected.count);
-      qkv = start == 0 ? rows : stack(qkv, rows);
-      const std::vector<float> bias = loader.bias(site.name + name, cols, spec.bias);
-      if (spec.bias)
-        std::copy_n(bias.begin() + projected.first, projected.count, std::back_inserter(qkv_bias));
+      const StoredMatrix matrix = loader.matrix(site.name + name, halves * cols, site.hidden_size);
+      const std::vector<float> bias = loader.bias(site.name + name, halves * cols, spec.bias);
+      const int run = halves > 1 ? spec.head_dim : projected.count;
+      for (int col = projected.first; col < projected.first + projected.count; col += run) {
+        const int first = halves * col + half * run;
+        qkv = qkv.rows == 0 ? matrix.slice_rows(first, run) : stack(qkv, matrix.slice_rows(first, run));
+        if (spec.bias) std::copy_n(bias.begin() + first, run, std::back_inserter(qkv_bias));
+      }
       return Section{{start, projected.count}, {start + own.first - projected.first, own.count}};
     };
     // A norm over all heads makes every shard project them all.
-    queries_ = add_section("q_proj", spec.query_cols(), own_queries, spec.norm == QueryKeyNorm::all_heads);
-    keys_ = add_section("k_proj", spec.key_cols(), own_keys, spec.norm == QueryKeyNorm::all_heads);
+    const bool norms_all_heads = spec.norm == QueryKeyNorm::all_heads;
+    queries_ = add_section("q_proj", spec.query_cols(), own_queries, norms_all_heads, 0,
+                           spec.has_output_gate ? 2 : 1);
+    keys_ = add_section("k_proj", spec.key_cols(), own_keys, norms_all_heads);
     values_ = add_section("v_proj", spec.key_cols(), own_keys, false);
+    if (spec.has_output_gate) gates_ = add_section("q_proj", spec.query_cols(), own_queries, false, 1, 2);
     qkv_ = loader.pack(qkv, WeightUse::dense, qkv_bias);
     output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
     if (spec.norm != QueryKeyNorm::none) {
@@ -44,14 +55,22 @@ class GroupedQueryAttention final : public Attention {
       query_norm_ = loader.norm_weight(site.name + "q_norm", each_head ? spec.head_dim : spec.query_cols());
       key_norm_ = loader.norm_weight(site.name + "k_norm", each_head ? spec.head_dim : spec.key_cols());
     }
+    if (spec.indexer) indexer_.emplace(*spec.indexer, loader, site);
   }
 
   void append_kv(const AttentionInput& in) const override { project(in); }
 
   Tensor attend(const AttentionInput& in) const override {
-    const Tensor queries = project(in);
+    const Tensor qkv = project(in);
+    const Tensor queries = queries_.own.of(qkv);
     const Tensor heads = in.scratch.heads.reshape(in.device, queries.rows, queries.cols);
-    in.device.attention({queries, cache_of(in), spec_.scale, spec_.window, heads});
+    if (indexer_) {
+      in.device.copy(queries, heads);
+      attend_sparsely(in, heads, indexer_->select(in, heads));
+    } else {
+      in.device.attention({queries, cache_of(in), spec_.scale, spec_.window, heads});
+    }
+    if (spec_.has_output_gate) in.device.gate({heads, gates_.own.of(qkv), heads});
     return heads;
   }
 
@@ -67,26 +86,53 @@ class GroupedQueryAttention final : public Attention {
     return {in.cache.keys_and_values.pages, in.cache.keys_and_values.shape, in.sequences};
   }
 
-  /// Stores the keys and values, and returns the queries.
+  /// Stores the keys and values, and returns the fused projection's output.
   Tensor project(const AttentionInput& in) const {
+    Device& device = in.device;
     const Tensor qkv = in.linear(in.x, qkv_, in.scratch.queries);
-    const auto view = [&](Columns columns) { return qkv.slice_cols(columns.first, columns.count); };
     if (spec_.norm != QueryKeyNorm::none) {
-      in.device.rms_norm(view(queries_.projected), query_norm_, norm_epsilon_, view(queries_.projected));
-      in.device.rms_norm(view(keys_.projected), key_norm_, norm_epsilon_, view(keys_.projected));
+      device.rms_norm(queries_.projected.of(qkv), query_norm_, norm_epsilon_, queries_.projected.of(qkv));
+      device.rms_norm(keys_.projected.of(qkv), key_norm_, norm_epsilon_, keys_.projected.of(qkv));
     }
-    if (spec_.clip > 0) in.device.clamp(qkv, spec_.clip);
-    in.device.rope(qkv.slice_cols(0, values_.projected.first), in.angles, RopeStyle::neox);
-    in.device.move_overflow_to_keys(view(keys_.own), view(values_.own), cache_of(in).shape.dtype);
-    in.device.store_kv(view(keys_.own), view(values_.own), cache_of(in));
-    return view(queries_.own);
+    if (spec_.clip > 0) device.clamp(qkv, spec_.clip);
+    device.partial_rope(qkv.slice_cols(0, values_.projected.first), spec_.head_dim, in.angles,
+                        RopeStyle::neox);
+    device.move_overflow_to_keys(keys_.own.of(qkv), values_.own.of(qkv), cache_of(in).shape.dtype);
+    if (indexer_) {
+      device.store_entries(qkv.slice_cols(keys_.own.first, 2 * keys_.own.count), in.cache.tensors.front(),
+                           in.sequences);
+      indexer_->append_keys(in);
+    } else {
+      device.store_kv(keys_.own.of(qkv), values_.own.of(qkv), cache_of(in));
+    }
+    return qkv;
+  }
+
+  /// The cache has a plain row for each token, its keys and then its values, so that any selection can be
+  /// read in place. Each KV head is then attention with one KV head.
+  void attend_sparsely(const AttentionInput& in, Tensor heads, std::optional<Selection> selection) const {
+    const int kv_heads = keys_.own.count / spec_.head_dim;
+    const int group_cols = heads.cols / kv_heads;
+    for (int head = 0; head < kv_heads; ++head) {
+      CacheTensor own = in.cache.tensors.front();
+      own.rows = own.rows.slice_cols(head * spec_.head_dim, keys_.own.count + spec_.head_dim);
+      in.device.latent_attention({.heads = heads.slice_cols(head * group_cols, group_cols),
+                                  .key_cols = spec_.head_dim,
+                                  .value_cols = spec_.head_dim,
+                                  .scale = spec_.scale,
+                                  .sequences = in.sequences,
+                                  .entries = own,
+                                  .selection = selection,
+                                  .value_offset = keys_.own.count});
+    }
   }
 
   GroupedQuerySpec spec_;
   float norm_epsilon_;
-  Section queries_, keys_, values_;
+  Section queries_, keys_, values_, gates_;
   WeightPtr qkv_, output_;
   Scratch query_norm_, key_norm_;
+  std::optional<BlockIndexer> indexer_;
 };
 
 }  // namespace
@@ -94,11 +140,18 @@ class GroupedQueryAttention final : public Attention {
 AttentionShape GroupedQuerySpec::shape(double hidden_size, int shards) const {
   const int own_query_cols = query_cols() / shards;
   const int own_key_cols = kv_heads_of_shard(shards) * head_dim;
-  return {.state = {kv_heads_of_shard(shards), head_dim},
-          .result_cols = query_cols(),
-          .parameters = 2 * hidden_size * (query_cols() + key_cols()),
-          .scratch_cols = 2 * (own_query_cols + own_key_cols),
-          .scans = {{1, window, 2 * own_key_cols, 2 * own_query_cols}}};
+  const int gate_cols = has_output_gate ? query_cols() : 0;
+  AttentionShape layer{.state = {kv_heads_of_shard(shards), head_dim},
+                       .result_cols = query_cols(),
+                       .parameters = hidden_size * (2 * (query_cols() + key_cols()) + gate_cols),
+                       .scratch_cols = 2 * (own_query_cols + own_key_cols) + gate_cols / shards,
+                       .scans = {{1, window, 2 * own_key_cols, 2 * own_query_cols}}};
+  if (!indexer) return layer;
+  layer.state = {.tensors = {{.cols = 2 * own_key_cols, .tokens_per_entry = 1}}};
+  std::ranges::copy(BlockIndexer::tensors(*indexer), std::back_inserter(layer.state.tensors));
+  layer.scans.front().max_rows = indexer->top_k * indexer->tokens_per_key;
+  layer.scans.push_back(indexer->scan());
+  return layer;
 }
 
 std::unique_ptr<const Attention> GroupedQuerySpec::load(const WeightLoader& loader,

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "layers/attention.hpp"
+#include <optional>
+
+#include "layers/indexer.hpp"
 
 namespace cleave::layers {
 
@@ -14,8 +16,10 @@ struct GroupedQuerySpec {
   float scale = 1;
   bool bias = false;
   QueryKeyNorm norm = QueryKeyNorm::none;
-  float clip = 0;  // of queries, keys and values; 0 is none
-  int window = 0;  // the sliding window; 0 is none
+  float clip = 0;                // of queries, keys and values; 0 is none
+  int window = 0;                // the sliding window; 0 is none
+  bool has_output_gate = false;  // each head of `q_proj` then has its query, and the logits of its gate
+  std::optional<IndexerSpec> indexer;
 
   int query_cols() const { return heads * head_dim; }
   int key_cols() const { return kv_heads * head_dim; }

@@ -8,16 +8,18 @@ void MicroBatch::clear() {
   tokens.clear();
   sequences.clear();
   output_counts.clear();
+  histories.clear();
   snapshots.clear();
   replay_log.clear();
 }
 
 void MicroBatch::append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
-                        int outputs) {
+                        int outputs, std::vector<TokenId> history) {
   sequences.push_back(
       {rows(), static_cast<int>(ids.size()), first_position, blocks.pages, blocks.state_slot.value_or(0)});
   tokens.insert(tokens.end(), ids.begin(), ids.end());
   output_counts.push_back(outputs);
+  histories.push_back(std::move(history));
   snapshots.insert(snapshots.end(), blocks.snapshots.begin(), blocks.snapshots.end());
 }
 
@@ -88,8 +90,7 @@ void MicroBatch::keep_rows(Device& device, const std::vector<int>& kept) {
     device.gather(matrix, rows, update.reshape(device, static_cast<int>(rows.size()), matrix.cols));
     device.copy(update, matrix.reshape(device, update.rows, update.cols));
   };
-  keep(angles, kept);
-  keep(gathered, kept);
+  for (Scratch* all : {&angles, &top_k, &gathered}) keep(*all, kept);
   for (Scratch* own : {&normed, &residual, &hc_coefficients, &taps}) keep(*own, own_kept);
 }
 

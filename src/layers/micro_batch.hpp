@@ -20,6 +20,8 @@ struct MicroBatch {
   std::vector<SequenceSpan> sequences;
   /// For each span, how many of its last tokens are outputs: those whose last hidden state is wanted.
   std::vector<int> output_counts;
+  /// For each span, the tokens just before it, as far back as the model's n-grams reach.
+  std::vector<std::vector<TokenId>> histories;
   std::vector<cache::StateSnapshot> snapshots;
   ReplayLog replay_log;
 
@@ -28,6 +30,7 @@ struct MicroBatch {
   std::vector<int> shard_starts;  // each shard's first row, and then the end
 
   Scratch angles;     // [tokens, rotary columns]
+  Scratch top_k;      // [tokens, k]: an indexer's choice, where later layers share it
   Scratch gathered;   // [tokens, hidden]: `normed` of all shards
   Scratch own_heads;  // [tokens, this shard's columns]: attention's results, before the shards swap them
   // Of this shard's tokens.
@@ -35,7 +38,7 @@ struct MicroBatch {
   Scratch residual;         // [tokens, residual streams * hidden]
   Scratch normed;           // [tokens, hidden]: the input of attention, and then of the experts
   Scratch update;           // [tokens, hidden]: their output
-  Scratch hc_coefficients;  // from hc_pre, for hc_post
+  Scratch hc_coefficients;  // from Residual::read, for Residual::write
   Scratch taps;  // [tokens, tapped layers * hidden]: the sums of their residual streams, for DSpark
   std::shared_ptr<const Routes> routes;
 
@@ -53,7 +56,7 @@ struct MicroBatch {
   void clear();
   /// Adds consecutive tokens of one sequence.
   void append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
-              int outputs);
+              int outputs, std::vector<TokenId> history = {});
   /// After the last `append`: gives each shard an equal run of the tokens.
   void assign_to_shards(Shard own);
   /// The parts of `sequences` that lie in these rows.

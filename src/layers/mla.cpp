@@ -1,12 +1,13 @@
 #include "layers/mla.hpp"
 
+#include "layers/key_pool.hpp"
+
 namespace cleave::layers {
 namespace {
 
-// The inner norms ignore the config's epsilon, in DeepSeek's code and in transformers.
-constexpr float kNormEpsilon = 1e-6F;
+constexpr float kIndexNormEpsilon = 1e-6F;
 
-enum CacheTensorIndex { latents, index_keys };
+enum CacheTensorIndex { latents, index_keys, open_pool };
 
 /// MLA with weight absorption: W_UK is folded into the queries and W_UV applied to the results, so attention
 /// runs on the cached latents. Prefill does the same as decode, so that both give the same bits.
@@ -32,7 +33,8 @@ class Mla final : public Attention {
       w_uv_.push_back(loader.pack(up.slice_rows(first + spec.nope_dim, spec.value_dim), WeightUse::dense));
     }
     output_ = loader.linear(name + "o_proj", site.hidden_size, spec.result_cols(), spec.bias);
-    if (spec.indexer) load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
+    if (spec.indexer && !spec.shares_top_k)
+      load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
   }
 
   void append_kv(const AttentionInput& in) const override {
@@ -40,15 +42,13 @@ class Mla final : public Attention {
     const Tensor rows = in.linear(in.x, kv_down_, in.scratch.keys);
     const Tensor latent = rows.slice_cols(0, spec_.kv_rank);
     const Tensor rotary_key = rows.slice_cols(spec_.kv_rank, spec_.rotary_dim);
-    device.rms_norm(latent, latent_norm_, kNormEpsilon, latent);
-    device.rope(rotary_key, in.angles, spec_.rope_style);
-    device.move_overflow_to_keys(rotary_key, latent, in.cache.tensors[latents].rows.dtype);
+    device.rms_norm(latent, latent_norm_, spec_.norm_epsilon, latent);
+    if (spec_.rotary_dim > 0) {
+      device.rope(rotary_key, in.angles, spec_.rope_style);
+      device.move_overflow_to_keys(rotary_key, latent, in.cache.tensors[latents].rows.dtype);
+    }
     device.store_entries(rows, in.cache.tensors[latents], in.sequences);
-    if (!indexer_) return;
-    const Tensor keys = in.linear(in.x, index_key_, in.scratch.keys);
-    device.layer_norm(keys, index_norm_, kNormEpsilon);
-    device.rope(keys.slice_cols(0, spec_.rotary_dim), in.angles, indexer_->rope_style);
-    device.store_entries(keys, in.cache.tensors[index_keys], in.sequences);
+    if (indexer_) append_index_keys(in, indexer_->spec);
   }
 
   Tensor attend(const AttentionInput& in) const override {
@@ -57,14 +57,16 @@ class Mla final : public Attention {
     Tensor source = in.x;
     if (query_down_) {
       source = in.linear(in.x, query_down_, in.scratch.query_latent);
-      device.rms_norm(source, query_norm_, kNormEpsilon, source);
+      device.rms_norm(source, query_norm_, spec_.norm_epsilon, source);
     }
     const Tensor queries = in.linear(source, query_, in.scratch.queries);
     const Tensor heads = in.scratch.heads.reshape(device, in.x.rows, heads_ * spec_.latent_cols());
-    const Tensor rotary = heads.split_rows(heads_).slice_cols(spec_.kv_rank, spec_.rotary_dim);
     device.linear_by_group(queries, w_uk_, heads);
-    device.copy(queries.split_rows(heads_).slice_cols(spec_.nope_dim, spec_.rotary_dim), rotary);
-    device.rope(rotary, in.angles, spec_.rope_style);
+    if (spec_.rotary_dim > 0) {
+      const Tensor rotary = heads.split_rows(heads_).slice_cols(spec_.kv_rank, spec_.rotary_dim);
+      device.copy(queries.split_rows(heads_).slice_cols(spec_.nope_dim, spec_.rotary_dim), rotary);
+      device.rope(rotary, in.angles, spec_.rope_style);
+    }
 
     device.latent_attention({
         .heads = heads,
@@ -73,7 +75,7 @@ class Mla final : public Attention {
         .scale = spec_.scale,
         .sequences = in.sequences,
         .entries = in.cache.tensors[latents],
-        .indexer = index_top_k(in, source),
+        .selection = select(in, source, heads),
     });
     const Tensor values = in.scratch.queries.reshape(device, in.x.rows, heads_ * spec_.value_dim);
     device.linear_by_group(heads, w_uv_, values);
@@ -83,18 +85,34 @@ class Mla final : public Attention {
   const Weight& output() const override { return *output_; }
 
  private:
-  std::optional<IndexerTopK> index_top_k(const AttentionInput& in, Tensor query_latent) const {
-    if (!indexer_ || !indexer_->needs_top_k(in, in.cache.tensors[index_keys])) return std::nullopt;
+  void append_index_keys(const AttentionInput& in, const IndexerSpec& indexer) const {
+    const Tensor rows = in.linear(in.x, index_key_, in.scratch.keys);
+    Tensor keys = rows.slice_cols(0, indexer.head_dim);
+    in.device.layer_norm(keys, index_norm_, kIndexNormEpsilon);
+    if (spec_.rotary_dim > 0) in.device.partial_rope(keys, keys.cols, in.angles, indexer.rope_style);
+    if (spec_.pools_keys) keys = pool_keys(in, rows, in.cache.tensors[open_pool], pool_gate_bias_);
+    in.device.store_entries(keys, in.cache.tensors[index_keys], in.sequences);
+  }
+
+  std::optional<Selection> select(const AttentionInput& in, Tensor query_latent, Tensor heads) const {
+    if (!spec_.indexer || !spec_.indexer->selects(in)) return std::nullopt;
+    const int pool = spec_.indexer->tokens_per_key;
+    if (!indexer_) return Selection{in.top_k, pool};
     in.device.linears(query_latent, std::array{indexer_->query_projection(in)});
     in.device.linears(in.x, std::array{indexer_->weight_projection(in)});
-    return indexer_->top_k(in, in.cache.tensors[index_keys]);
+    return Selection{indexer_->top_k(in, in.cache.tensors[index_keys], heads), pool};
   }
 
   void load_indexer(IndexerSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size) {
-    indexer_ =
-        Indexer{spec, 0, RopeStyle::neox, loader.linear(name + "wq_b", spec.query_cols(), spec_.query_rank),
-                loader.linear(name + "weights_proj", spec.heads, hidden_size)};
-    index_key_ = loader.linear(name + "wk", spec.head_dim, hidden_size);
+    indexer_ = Indexer{spec, 0, loader.linear(name + "wq_b", spec.query_cols(), spec_.query_rank),
+                       loader.linear(name + "weights_proj", spec.heads, hidden_size)};
+    StoredMatrix key = loader.matrix(name + "wk", spec.head_dim, hidden_size);
+    if (spec_.pools_keys) {
+      key = stack(key, loader.tensor(name + "index_kpool_compress_gate", {spec.head_dim, hidden_size}));
+      pool_gate_bias_ =
+          loader.floats(name + "index_kpool_compress_ape", {spec.tokens_per_key, spec.head_dim});
+    }
+    index_key_ = loader.pack(key, WeightUse::dense);
     const StoredMatrix norm_weight = loader.tensor(name + "k_norm.weight", {spec.head_dim});
     index_norm_ =
         loader.upload(stack(norm_weight, loader.tensor(name + "k_norm.bias", {spec.head_dim})).read_all(), 2);
@@ -107,7 +125,7 @@ class Mla final : public Attention {
   Scratch query_norm_, latent_norm_;
   std::optional<Indexer> indexer_;
   WeightPtr index_key_;
-  Scratch index_norm_;
+  Scratch index_norm_, pool_gate_bias_;
 };
 
 }  // namespace
@@ -116,17 +134,18 @@ AttentionShape MlaSpec::shape(double hidden_size, int shards) const {
   const int own_heads = heads / shards;
   const double queries =
       query_rank > 0 ? query_rank * (hidden_size + query_cols()) : hidden_size * query_cols();
-  AttentionShape layer{
-      .state = {.tensors = {{.cols = latent_cols(), .tokens_per_entry = 1}}},
-      .result_cols = result_cols(),
-      .parameters = queries + hidden_size * (latent_cols() + result_cols()) +
-                    1.0 * kv_rank * heads * (nope_dim + value_dim),
-      .scratch_cols =
-          query_cols() / shards + own_heads * latent_cols() + (indexer ? indexer->query_cols() : 0),
-      .scans = {{1, indexer ? indexer->top_k : 0, latent_cols(), own_heads * (latent_cols() + kv_rank)}}};
-  if (indexer) {
-    layer.state.tensors.push_back({.cols = indexer->head_dim, .tokens_per_entry = 1});
-    layer.scans.push_back(indexer->scan(1));
+  AttentionShape layer{.state = {.tensors = {{.cols = latent_cols(), .tokens_per_entry = 1}}},
+                       .result_cols = result_cols(),
+                       .parameters = queries + hidden_size * (latent_cols() + result_cols()) +
+                                     1.0 * kv_rank * heads * (nope_dim + value_dim),
+                       .scratch_cols = query_cols() / shards + own_heads * latent_cols() +
+                                       (indexer ? indexer->query_cols() : 0),
+                       .scans = {{1, indexer ? indexer->top_k * indexer->tokens_per_key : 0, latent_cols(),
+                                  own_heads * (latent_cols() + kv_rank)}}};
+  if (indexer && !shares_top_k) {
+    layer.state.tensors.push_back(indexer->keys());
+    if (pools_keys) layer.state.tensors.push_back(open_pool_ring(*indexer, /*has_gates=*/true));
+    layer.scans.push_back(indexer->scan());
   }
   return layer;
 }

@@ -29,15 +29,19 @@ Tensor ReplayLog::save(Device& device, Tensor from) {
   return saved;
 }
 
-void ReplayLog::record(Device& device, const SequenceSpan& span, Tensor state,
-                       std::initializer_list<Tensor> inputs, Recurrence recurrence) {
-  entries_.push_back(
-      {.span = {.tokens = span.tokens, .first_position = span.first_position, .state_slot = span.state_slot},
-       .state = state,
-       .state_before = save(device, state),
-       .recurrence = std::move(recurrence)});
-  for (const Tensor& input : inputs)
-    entries_.back().inputs.push_back(save(device, input.slice_rows(span.first_row, span.tokens)));
+void ReplayLog::record(Device& device, std::span<const SequenceSpan> spans, const CacheTensor& state,
+                       std::initializer_list<Tensor> inputs, const Recurrence& recurrence) {
+  for (const SequenceSpan& span : spans) {
+    if (!watched_slots_.contains(span.state_slot)) continue;
+    entries_.push_back({.span = {.tokens = span.tokens,
+                                 .first_position = span.first_position,
+                                 .state_slot = span.state_slot},
+                        .state = state.block(span.state_slot),
+                        .state_before = save(device, state.block(span.state_slot)),
+                        .recurrence = recurrence});
+    for (const Tensor& input : inputs)
+      entries_.back().inputs.push_back(save(device, input.slice_rows(span.first_row, span.tokens)));
+  }
 }
 
 void ReplayLog::roll_back(Device& device, int state_slot, int position) const {
@@ -47,7 +51,7 @@ void ReplayLog::roll_back(Device& device, int state_slot, int position) const {
     if (accepted.state_slot != state_slot || accepted.tokens < 0 || accepted.tokens >= entry.span.tokens)
       continue;
     device.copy(entry.state_before, entry.state);
-    if (accepted.tokens > 0) entry.recurrence(accepted, entry.inputs);
+    if (accepted.tokens > 0) entry.recurrence({&accepted, 1}, entry.inputs);
   }
 }
 

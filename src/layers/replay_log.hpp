@@ -15,18 +15,17 @@ namespace cleave::layers {
 /// the projections that went into it, so the accepted rows can be replayed without reading a weight.
 class ReplayLog {
  public:
-  /// Advances a state by the span's tokens, each of which has a row in every input.
-  using Recurrence = std::function<void(const SequenceSpan& span, std::span<const Tensor> inputs)>;
+  /// Advances the spans' states by their tokens, each of which has a row in every input.
+  using Recurrence = std::function<void(std::span<const SequenceSpan> spans, std::span<const Tensor> inputs)>;
 
   /// Keeps the memory.
   void clear();
   /// The sequence with this state slot has drafts.
   void watch(int state_slot) { watched_slots_.insert(state_slot); }
-  bool watches(const SequenceSpan& span) const { return watched_slots_.contains(span.state_slot); }
 
-  /// Call it just before `recurrence` first takes `state` through the span's rows of `inputs`.
-  void record(Device& device, const SequenceSpan& span, Tensor state, std::initializer_list<Tensor> inputs,
-              Recurrence recurrence);
+  /// Call it just before `recurrence` first takes `state` through `spans`. It notes those that are watched.
+  void record(Device& device, std::span<const SequenceSpan> spans, const CacheTensor& state,
+              std::initializer_list<Tensor> inputs, const Recurrence& recurrence);
   /// Leaves the slot's states as they were before the token at `position`, if that was recorded here.
   void roll_back(Device& device, int state_slot, int position) const;
 

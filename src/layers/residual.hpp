@@ -1,38 +1,54 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
+#include "layers/attention.hpp"
 #include "layers/micro_batch.hpp"
-#include "layers/weight_loader.hpp"
 
 namespace cleave::layers {
+
+/// Hyper-connections keep several residual streams, which each block reads and writes with learnt weights.
+/// DeepSeek's are manifold-constrained (mHC), and mix the streams. Qwen's gate each channel, and do not.
+enum class ResidualKind { plain, mhc, gated };
 
 struct ResidualSpec {
   int hidden_size = 0;
   float norm_epsilon = 0;
   float update_scale = 1;
-  // Hyper-connections keep several residual streams, which each block reads and writes with learnt weights.
-  bool hyper_connected = false;
+  ResidualKind kind = ResidualKind::plain;
   int streams = 1;
+  // mHC's.
   int sinkhorn_iterations = 0;
   float hc_epsilon = 0;
+  bool head_takes_mean = false;  // of the streams, and so has no hyper-connection
+  int gate_rank = 0;             // of the gated kind
+};
+
+/// Where a block meets the residual streams.
+struct ResidualSite {
+  std::string norm;
+  std::string hc_prefix;  // starts the names of a hyper-connection's tensors
+  bool is_head = false;   // which only reads
+  float scale = 1;        // of the norm's weight
 };
 
 /// The connection of one block (attention, an FFN or the head) to the residual streams.
 class Residual {
  public:
-  /// `hc_prefix` starts the names of a hyper-connection's tensors. The head's connection only reads.
-  Residual(const ResidualSpec& spec, const WeightLoader& loader, Scratch norm_weight,
-           const std::string& hc_prefix, bool writes);
+  virtual ~Residual() = default;
 
-  /// Fills `ubatch.normed`, by an RMS norm or by hc_pre.
-  void read(Device& device, MicroBatch& ubatch) const;
-  /// Adds `ubatch.update`, plainly or by hc_post. It must follow `read`.
-  void write(Device& device, MicroBatch& ubatch) const;
+  static std::unique_ptr<const Residual> load(const ResidualSpec& spec, const WeightLoader& loader,
+                                              const ResidualSite& site);
 
- private:
-  ResidualSpec spec_;
-  Scratch norm_weight_, projection_, scale_and_bias_;
+  /// Fills `ubatch.normed`.
+  virtual void read(Device& device, AttentionScratch& scratch, MicroBatch& ubatch) const = 0;
+  /// Adds `ubatch.update`. It must follow `read`.
+  virtual void write(Device& device, MicroBatch& ubatch) const = 0;
 };
+
+void sum_streams(Device& device, Tensor streams, Tensor out);
+/// An RMS norm of each stream of `stream_cols`. `weight` is one row, for one stream or for all.
+void norm_streams(Device& device, Tensor streams, int stream_cols, Tensor weight, float epsilon, Tensor out);
 
 }  // namespace cleave::layers

@@ -66,15 +66,30 @@ void scale_as_yarn(Rope& rope, const checkpoint::Config& scaling, double origina
 }  // namespace
 
 Rope Rope::read(const checkpoint::Config& config, int head_dim, double default_theta,
-                int default_max_positions) {
+                int default_max_positions, std::optional<double> default_rotary_share) {
   const checkpoint::Config parameters = config.section("rope_parameters");
   const checkpoint::Config old_scaling = config.section("rope_scaling");
   const checkpoint::Config& scaling = old_scaling.unread_keys().empty() ? parameters : old_scaling;
   const double theta = scaling.positive(
       "rope_theta", config.positive("rope_theta", parameters.positive("rope_theta", default_theta)));
-  config.refuse("partial_rotary_factor", "1");
-  scaling.refuse("partial_rotary_factor", "1");
-  return scaled(scaling, head_dim, theta, config.size("max_position_embeddings", default_max_positions),
+  constexpr const char* kShareKey = "partial_rotary_factor";
+  int rotary_dim = head_dim;
+  if (default_rotary_share) {
+    const checkpoint::Config& owner = scaling.has(kShareKey)      ? scaling
+                                      : parameters.has(kShareKey) ? parameters
+                                                                  : config;
+    config.ignore({kShareKey});
+    scaling.ignore({"mrope_section", "mrope_interleaved"});  // the axes of an image's positions; text has one
+    const double dim = std::floor(head_dim * owner.positive(kShareKey, default_rotary_share));
+    if (dim < 2 || dim > head_dim || static_cast<int>(dim) % 2 != 0)
+      throw owner.error(kShareKey,
+                        fmt::format("an even number of a head's {} values must be rotary", head_dim));
+    rotary_dim = static_cast<int>(dim);
+  } else {
+    config.refuse(kShareKey, "1");
+    scaling.refuse(kShareKey, "1");
+  }
+  return scaled(scaling, rotary_dim, theta, config.size("max_position_embeddings", default_max_positions),
                 config.size(kOriginalKey, 0));
 }
 

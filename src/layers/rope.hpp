@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,14 +11,15 @@ namespace cleave::layers {
 
 /// Rotary position embedding (RoPE): default, linear, llama3 or YaRN.
 struct Rope {
-  std::vector<float> frequencies;  // head_dim / 2
+  std::vector<float> frequencies;  // one for each pair of rotary columns
   float amplitude = 1;
   float score_scale = 1;  // for DeepSeek V2 and V3, which put part of YaRN's mscale on the attention scores
   int max_positions = 0;  // the config's, or more where the scaling stretches it
 
-  /// Reads either spelling: `rope_scaling` beside `rope_theta`, or `rope_parameters`.
+  /// Reads either spelling: `rope_scaling` beside `rope_theta`, or `rope_parameters`. A family with a
+  /// `default_rotary_share` may apply RoPE to only a part of each head.
   static Rope read(const checkpoint::Config& config, int head_dim, double default_theta,
-                   int default_max_positions);
+                   int default_max_positions, std::optional<double> default_rotary_share = std::nullopt);
   /// Reads one such section, and refuses its unknown keys. `original_positions`, unless 0, overrides its own.
   static Rope scaled(const checkpoint::Config& scaling, int head_dim, double theta, int max_positions,
                      int original_positions);

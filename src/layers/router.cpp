@@ -6,7 +6,12 @@ namespace cleave::layers {
 
 Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size,
                int hash_table_rows)
-    : spec_(spec), gate_(loader.pack(loader.matrix(name, spec.experts, hidden_size), WeightUse::router)) {
+    : spec_(spec) {
+  StoredMatrix gate = loader.matrix(name, spec.experts, hidden_size);
+  if (spec.gates_shared_expert)
+    gate =
+        stack(gate, loader.matrix(name.substr(0, name.rfind('.')) + ".shared_expert_gate", 1, hidden_size));
+  gate_ = loader.pack(gate, WeightUse::router);
   if (hash_table_rows > 0) {
     const std::vector<float> table =
         loader.tensor(name + ".tid2eid", {hash_table_rows, spec.top_k}).read_all();
@@ -23,7 +28,7 @@ Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& n
 }
 
 void Router::route(Device& device, MicroBatch& ubatch) const {
-  const Tensor logits = ubatch.update.reshape(device, ubatch.own_rows(), spec_.experts);
+  const Tensor logits = ubatch.update.reshape(device, ubatch.own_rows(), spec_.logits());
   device.linear(ubatch.normed, *gate_, logits);
   ubatch.routes = device.choose_experts({spec_, logits, bias_, experts_of_token_, ubatch.own_tokens()});
 }

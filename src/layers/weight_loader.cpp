@@ -20,8 +20,7 @@ WeightPtr WeightLoader::linear(const std::string& name, int outputs, int inputs,
 }
 
 WeightPtr WeightLoader::sharded_linear(const std::string& name, int outputs, int inputs) const {
-  return pack(matrix(name, outputs, inputs).slice_rows(shard.first_of(outputs), outputs / shard.count),
-              WeightUse::dense);
+  return pack(own_rows(matrix(name, outputs, inputs)), WeightUse::dense);
 }
 
 Scratch WeightLoader::upload(std::span<const float> values, int rows) const {
@@ -37,7 +36,7 @@ Scratch WeightLoader::floats(const std::string& name, const checkpoint::Shape& s
 
 Scratch WeightLoader::norm_weight(const std::string& name, int size, float scale) const {
   std::vector<float> values = tensor(name + ".weight", {size}).read_all();
-  for (float& value : values) value *= scale;
+  for (float& value : values) value = (value + norm_offset) * scale;
   return upload(values);
 }
 

@@ -22,6 +22,7 @@ struct WeightLoader {
   Shard shard;
   /// Maps such a name to the checkpoint's own.
   std::function<std::string(std::string)> spell = std::identity{};
+  float norm_offset = 0;  // zero-centred norms multiply by 1 + weight
 
   bool contains(const std::string& name) const { return checkpoint.contains(spell(name)); }
   StoredMatrix tensor(const std::string& name, const checkpoint::Shape& shape) const {
@@ -34,6 +35,10 @@ struct WeightLoader {
 
   WeightPtr pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias = {}) const;
   WeightPtr linear(const std::string& name, int outputs, int inputs, bool has_bias = false) const;
+  /// This tensor-parallel shard's equal share.
+  StoredMatrix own_rows(const StoredMatrix& all) const {
+    return all.slice_rows(shard.first_of(static_cast<int>(all.rows)), all.rows / shard.count);
+  }
   /// Column-parallel: this tensor-parallel shard's equal share of the outputs.
   WeightPtr sharded_linear(const std::string& name, int outputs, int inputs) const;
 

@@ -23,8 +23,9 @@ Decoder::Decoder(const DecoderSpec& spec, const layers::WeightLoader& loader, Em
       rope_cols_(spec.ropes.front().cols()),
       shards_(loader.shard.count),
       embeddings_(std::move(embeddings)),
-      to_head_(spec.residual, loader, loader.norm_weight(head_names.norm, hidden_size_, spec.logit_scale),
-               head_names.hc_prefix, /*writes=*/false) {
+      to_head_(layers::Residual::load(
+          spec.residual, loader,
+          {head_names.norm, head_names.hc_prefix, /*is_head=*/true, spec.logit_scale})) {
   for (int layer = range.first; layer < range.end; ++layer) layers_.push_back(load_layer(loader, layer));
   if (spec.drafter) tapped_layers_ = spec.drafter->tapped_layers;
 }
@@ -33,11 +34,10 @@ Decoder::Layer Decoder::load_layer(const layers::WeightLoader& loader, int index
   const LayerSpec& layer_spec = spec_.layer(index);
   const std::string prefix = spec_.prefix_of(index);
   const auto connect = [&](const char* norm, const char* hc_name) {
-    return layers::Residual(spec_.residual, loader, loader.norm_weight(prefix + norm, hidden_size_),
-                            prefix + hc_name, /*writes=*/true);
+    return layers::Residual::load(spec_.residual, loader, {prefix + norm, prefix + hc_name});
   };
-  const layers::AttentionSite site{prefix + "self_attn.", hidden_size_, spec_.residual.norm_epsilon,
-                                   spec_.ropes[layer_spec.rope]};
+  const layers::AttentionSite site{prefix + layer_spec.attention_name, hidden_size_,
+                                   spec_.residual.norm_epsilon, spec_.ropes[layer_spec.rope]};
   Layer layer{connect("input_layernorm", "attn_hc."),
               std::visit([&](const auto& kind) { return kind.load(loader, site); }, layer_spec.attention),
               connect("post_attention_layernorm", "ffn_hc.")};
@@ -48,20 +48,22 @@ Decoder::Layer Decoder::load_layer(const layers::WeightLoader& loader, int index
     layer.router.emplace(moe->router, loader, prefix + (found != names.end() ? *found : names.front()),
                          hidden_size_, moe->routes_by_token ? spec_.vocab_size : 0);
   }
+  if (layer_spec.ngrams) layer.ngrams.emplace(*layer_spec.ngrams, spec_.residual, loader, prefix + "ple.");
   return layer;
 }
 
 /// Calls `visit(input, first_row)` for each RowBlock of `sequences`, and takes the state snapshots due.
 template <typename Visit>
-void Decoder::for_each_block(ModelContext& context, int layer, layers::MicroBatch& ubatch,
+void Decoder::for_each_block(ModelContext& context, int layer, int cache_layer, layers::MicroBatch& ubatch,
                              std::span<const SequenceSpan> sequences, const Visit& visit) const {
-  const cache::LayerCache& cache = context.cache.layer(layer);
+  const cache::LayerCache& cache = context.cache.layer(cache_layer);
   const Tensor angles = ubatch.angles.slice_cols(spec_.layer(layer).rope * rope_cols_, rope_cols_);
   for (const layers::RowBlock& block :
        layers::cut_into_blocks(sequences, ubatch.snapshots, context.device.block_rows())) {
     visit({context.device, context.scratch, cache, ubatch.replay_log, block.sequences,
            ubatch.all_normed().slice_rows(block.first_row, block.rows),
-           angles.slice_rows(block.first_row, block.rows)},
+           angles.slice_rows(block.first_row, block.rows),
+           ubatch.top_k.slice_rows(block.first_row, block.rows)},
           block.first_row);
     for (const cache::StateSnapshot& snapshot : block.snapshots)
       cache.copy_state(context.device, snapshot.from, snapshot.to);
@@ -77,15 +79,17 @@ void Decoder::embed(ModelContext& context, layers::MicroBatch& ubatch) const {
   for (int col = first.cols; col < streams.cols; col += first.cols)
     device.copy(first, streams.slice_cols(col, first.cols));
   ubatch.taps.reshape(device, ubatch.own_rows(), static_cast<int>(tapped_layers_.size()) * hidden_size_);
-  upload_angles(context, ubatch);
+  begin_pass(context, ubatch);
 }
 
 void Decoder::look_up_tokens(Device& device, const layers::MicroBatch& ubatch, Tensor out) const {
   device.embed(*embeddings_.input, ubatch.own_tokens(), spec_.embedding_scale, out);
 }
 
-void Decoder::upload_angles(ModelContext& context, layers::MicroBatch& ubatch) const {
+void Decoder::begin_pass(ModelContext& context, layers::MicroBatch& ubatch) const {
   Device& device = context.device;
+  ubatch.top_k.reshape(device, ubatch.rows(), spec_.shared_top_k);
+  if (rope_cols_ == 0) return;
   std::vector<int> positions;
   for (const SequenceSpan& span : ubatch.sequences) {
     for (int position = span.first_position; position < span.end_position(); ++position)
@@ -99,13 +103,25 @@ void Decoder::upload_angles(ModelContext& context, layers::MicroBatch& ubatch) c
   }
 }
 
+bool Decoder::look_up_ngrams(ModelContext& context, int index, layers::MicroBatch& ubatch) const {
+  if (index == range_.end) return false;
+  const std::optional<layers::NgramEmbedding>& ngrams = layer_at(index).ngrams;
+  if (ngrams) ngrams->look_up(context.device, context.scratch, ubatch);
+  return ngrams.has_value();
+}
+
 void Decoder::prepare(ModelContext& context, int index, layers::MicroBatch& ubatch) const {
-  (index < range_.end ? layer_at(index).to_attention : to_head_).read(context.device, ubatch);
+  if (index == range_.end) return to_head_->read(context.device, context.scratch, ubatch);
+  if (const std::optional<layers::NgramEmbedding>& ngrams = layer_at(index).ngrams) {
+    for_each_block(context, index, spec_.ngram_cache_layer(index), ubatch, ubatch.sequences,
+                   [&](const layers::AttentionInput& in, int row) { ngrams->add(in, row, ubatch); });
+  }
+  layer_at(index).to_attention->read(context.device, context.scratch, ubatch);
 }
 
 void Decoder::append_kv(ModelContext& context, int index, layers::MicroBatch& ubatch,
                         std::span<const SequenceSpan> sequences) const {
-  for_each_block(context, index, ubatch, sequences,
+  for_each_block(context, index, index, ubatch, sequences,
                  [&](const layers::AttentionInput& in, int) { layer_at(index).attention->append_kv(in); });
 }
 
@@ -130,14 +146,14 @@ void Decoder::attend(ModelContext& context, int index, layers::MicroBatch& ubatc
     if (ubatch.is_sharded()) return in.device.copy(heads, ubatch.own_heads.slice_rows(row, heads.rows));
     in.device.linear(heads, attention.output(), ubatch.update.slice_rows(row, heads.rows));
   };
-  for_each_block(context, index, ubatch, ubatch.spans_of(first_row, rows), attend_block);
+  for_each_block(context, index, index, ubatch, ubatch.spans_of(first_row, rows), attend_block);
 }
 
 void Decoder::route(ModelContext& context, int index, layers::MicroBatch& ubatch) const {
   const Layer& layer = layer_at(index);
   if (ubatch.is_sharded()) context.device.linear(ubatch.all_heads, layer.attention->output(), ubatch.update);
-  layer.to_attention.write(context.device, ubatch);
-  layer.to_ffn.read(context.device, ubatch);
+  layer.to_attention->write(context.device, ubatch);
+  layer.to_ffn->read(context.device, context.scratch, ubatch);
   if (layer.router) {
     layer.router->route(context.device, ubatch);
   } else {
@@ -149,14 +165,11 @@ void Decoder::route(ModelContext& context, int index, layers::MicroBatch& ubatch
 
 void Decoder::merge(ModelContext& context, int index, layers::MicroBatch& ubatch) const {
   Device& device = context.device;
-  layer_at(index).to_ffn.write(device, ubatch);
+  layer_at(index).to_ffn->write(device, ubatch);
   const auto tap = std::ranges::find(tapped_layers_, index);
   if (tap == tapped_layers_.end()) return;
-  const Tensor sum =
-      ubatch.taps.slice_cols(static_cast<int>(tap - tapped_layers_.begin()) * hidden_size_, hidden_size_);
-  device.copy(ubatch.residual.slice_cols(0, hidden_size_), sum);
-  for (int col = hidden_size_; col < ubatch.residual.cols; col += hidden_size_)
-    device.add_scaled(ubatch.residual.slice_cols(col, hidden_size_), 1, sum);
+  const int col = static_cast<int>(tap - tapped_layers_.begin()) * hidden_size_;
+  layers::sum_streams(device, ubatch.residual, ubatch.taps.slice_cols(col, hidden_size_));
 }
 
 void Decoder::logits(ModelContext& context, layers::MicroBatch& ubatch, std::span<const int> rows,

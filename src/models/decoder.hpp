@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "layers/ngram_embedding.hpp"
 #include "layers/router.hpp"
 #include "models/model.hpp"
 
@@ -31,6 +32,7 @@ class Decoder : public Model {
 
   LayerRange layers_of(Pass /*pass*/) const override { return range_; }
   void embed(ModelContext& context, layers::MicroBatch& ubatch) const override;
+  bool look_up_ngrams(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
   void prepare(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
   void begin_attention(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
   void attend(ModelContext& context, int index, layers::MicroBatch& ubatch, int first_row,
@@ -43,30 +45,32 @@ class Decoder : public Model {
  protected:
   const layers::ResidualSpec& residual_spec() const { return spec_.residual; }
   void look_up_tokens(Device& device, const layers::MicroBatch& ubatch, Tensor out) const;
-  void upload_angles(ModelContext& context, layers::MicroBatch& ubatch) const;
+  /// Readies what all layers of a pass share.
+  void begin_pass(ModelContext& context, layers::MicroBatch& ubatch) const;
   /// Only adds these rows of `ubatch.all_normed()` to the layer's cache.
   void append_kv(ModelContext& context, int index, layers::MicroBatch& ubatch,
                  std::span<const SequenceSpan> sequences) const;
 
  private:
   struct Layer {
-    layers::Residual to_attention;
+    std::unique_ptr<const layers::Residual> to_attention;
     std::unique_ptr<const layers::Attention> attention;
-    layers::Residual to_ffn;
+    std::unique_ptr<const layers::Residual> to_ffn;
     std::optional<layers::Router> router;  // a dense layer has none
+    std::optional<layers::NgramEmbedding> ngrams;
   };
 
   Layer load_layer(const layers::WeightLoader& loader, int index) const;
   const Layer& layer_at(int index) const { return layers_[index - range_.first]; }
   template <typename Visit>
-  void for_each_block(ModelContext& context, int layer, layers::MicroBatch& ubatch,
+  void for_each_block(ModelContext& context, int layer, int cache_layer, layers::MicroBatch& ubatch,
                       std::span<const SequenceSpan> sequences, const Visit& visit) const;
 
   DecoderSpec spec_;
   LayerRange range_;
   int hidden_size_, rope_cols_, shards_;
   Embeddings embeddings_;
-  layers::Residual to_head_;  // its norm weight holds the logit scale too
+  std::unique_ptr<const layers::Residual> to_head_;  // its norm weight holds the logit scale too
   std::vector<Layer> layers_;
   std::vector<int> tapped_layers_;
 };

@@ -1,6 +1,9 @@
 #include "models/decoder_reader.hpp"
 
+#include <algorithm>
 #include <cmath>
+
+#include <fmt/format.h>
 
 namespace cleave::models {
 namespace {
@@ -28,13 +31,15 @@ layers::GroupedQuerySpec DecoderReader::read_gqa() {
   if (gqa.heads % gqa.kv_heads != 0)
     throw config.error("num_key_value_heads",
                        fmt::format("it must divide the {} attention heads", gqa.heads));
-  gqa.head_dim = config.size("head_dim", spec.residual.hidden_size / gqa.heads);
+  gqa.head_dim = config.size(
+      "head_dim", defaults.head_dim > 0 ? defaults.head_dim : spec.residual.hidden_size / gqa.heads);
   if (gqa.head_dim == 0 || gqa.head_dim % 2 != 0 || gqa.head_dim > kMaxProjectionCols / gqa.heads) {
     throw config.error("head_dim", fmt::format("{} heads of {} values cannot work; heads need an even size",
                                                gqa.heads, gqa.head_dim));
   }
   gqa.scale = static_cast<float>(1 / std::sqrt(gqa.head_dim));
-  spec.ropes = {layers::Rope::read(config, gqa.head_dim, defaults.rope_theta, defaults.max_positions)};
+  spec.ropes = {layers::Rope::read(config, gqa.head_dim, defaults.rope_theta, defaults.max_positions,
+                                   defaults.rotary_share)};
   return gqa;
 }
 
@@ -70,6 +75,71 @@ int read_count_in_row(const Config& config, const std::string& key, int fallback
   if (count > kMaxProjectionCols / width)
     throw config.error(key, fmt::format("{} times {} values are more than a row can hold", count, width));
   return count;
+}
+
+int read_size_or_zero(const Config& config, const std::string& key, int fallback) {
+  return config.number(key, fallback) == 0 ? 0 : config.size(key, fallback);
+}
+
+std::vector<int> read_layer_kinds(const Config& config, const std::string& key, int layers,
+                                  std::initializer_list<std::string_view> kinds) {
+  if (!config.has(key)) return {};
+  std::vector<int> indices;
+  for (const std::string& name : config.texts(key)) {
+    const auto* kind = std::ranges::find(kinds, name);
+    if (kind == kinds.end())
+      throw config.error(key, fmt::format("its entries must be among {}", fmt::join(kinds, ", ")));
+    indices.push_back(static_cast<int>(kind - kinds.begin()));
+  }
+  if (std::ssize(indices) < layers) throw config.error(key, fmt::format("there are {} layers", layers));
+  indices.resize(layers);
+  return indices;
+}
+
+std::vector<bool> read_linear_layers(const Config& config, int layers, int interval) {
+  const std::vector<int> kinds = read_layer_kinds(config, "layer_types", layers,
+                                                  {"linear_attention", "full_attention", "indexed_attention",
+                                                   "deepseek_sparse_attention", "qwen_sparse_attention"});
+  std::vector<bool> is_linear(layers);
+  for (int layer = 0; layer < layers; ++layer)
+    is_linear[layer] = kinds.empty() ? (layer + 1) % interval != 0 : kinds[layer] == 0;
+  return is_linear;
+}
+
+void read_pooling(const Config& config, const std::string& key, int fallback, int budget,
+                  layers::IndexerSpec& indexer) {
+  indexer.tokens_per_key = config.size(key, fallback);
+  if (kPageTokens % indexer.tokens_per_key != 0 || budget % indexer.tokens_per_key != 0) {
+    throw config.error(
+        key, fmt::format("it must divide both the {} tokens that the indexer keeps and a page of {}", budget,
+                         kPageTokens));
+  }
+  indexer.top_k = budget / indexer.tokens_per_key;
+}
+
+int read_streams(const Config& config, const std::string& key, int hidden_size) {
+  constexpr int kMaxResidualStreams = 16;
+  const int streams = read_count_in_row(config, key, 4, hidden_size);
+  if (streams > kMaxResidualStreams)
+    throw config.error(key, fmt::format("it must be at most {}", kMaxResidualStreams));
+  return streams;
+}
+
+std::optional<DrafterSpec> read_mtp(const Config& config, const DecoderSpec& target) {
+  const double announced = config.number(
+      "num_nextn_predict_layers", config.number("num_mtp_layers", config.number("mtp_num_hidden_layers", 0)));
+  if (announced < 1) return std::nullopt;
+  config.refuse("mtp_use_dedicated_embeddings", "false");
+  const auto model = std::find_if(target.layers.rbegin(), target.layers.rend(), [](const LayerSpec& layer) {
+    return !std::holds_alternative<layers::DeltaSpec>(layer.attention);
+  });
+  if (model == target.layers.rend())
+    throw config.error("layer_types", "the drafter's layer is like one that has no linear attention");
+  LayerSpec layer = *model;
+  layer.ffn = target.layers.back().ffn;
+  layer.ngrams.reset();
+  if (auto* mla = std::get_if<layers::MlaSpec>(&layer.attention)) mla->shares_top_k = false;
+  return DrafterSpec{DrafterKind::mtp, {layer}};
 }
 
 }  // namespace cleave::models

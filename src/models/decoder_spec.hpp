@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -8,8 +9,10 @@
 
 #include "base/drafts.hpp"
 #include "layers/compressed_attention.hpp"
+#include "layers/delta_attention.hpp"
 #include "layers/grouped_query_attention.hpp"
 #include "layers/mla.hpp"
+#include "layers/ngram_table.hpp"
 #include "layers/residual.hpp"
 #include "layers/rope.hpp"
 #include "tensor/routing.hpp"
@@ -20,7 +23,8 @@ using checkpoint::Config;
 
 /// One layer's attention. Each kind has `heads`, `splits_into(shards)`, `shape(hidden_size, shards)` and
 /// `load(loader, site)`, and the rest of the engine needs nothing else of it.
-using AttentionSpec = std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec>;
+using AttentionSpec =
+    std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec, layers::DeltaSpec>;
 
 struct DenseSpec {
   int width = 0;
@@ -38,6 +42,8 @@ struct LayerSpec {
   AttentionSpec attention;
   std::variant<DenseSpec, MoeSpec> ffn;
   int rope = 0;  // an index into DecoderSpec::ropes
+  std::string attention_name = "self_attn.";
+  std::optional<layers::NgramSpec> ngrams;  // added to the residual streams before the layer
 
   /// Null for a dense layer.
   const MoeSpec* moe() const { return std::get_if<MoeSpec>(&ffn); }
@@ -49,7 +55,8 @@ struct DrafterSpec {
   std::vector<LayerSpec> layers;
   /// Starts the names of its layers, before their number. If it is empty, they follow the target's.
   std::string layer_prefix;
-  int window = 0;  // it attends to so many of the latest tokens; 0 is all
+  int window = 0;                   // it attends to so many of the latest tokens; 0 is all
+  bool has_plain_residual = false;  // even if the target has hyper-connections
 
   // DSpark's.
   std::vector<int> tapped_layers;  // the target's, whose outputs it reads
@@ -66,6 +73,7 @@ struct ExpertNames {
   };
   std::vector<std::string> routers = {"mlp.gate"};
   std::string separate = "mlp.experts";  // then ".E." and one of the three below
+  std::string shared = "mlp.shared_experts";
   std::string gate = "gate_proj", up = "up_proj", down = "down_proj";
   std::vector<Stacked> stacked = {{"mlp.experts.gate_up_proj", "mlp.experts.down_proj"}};
 };
@@ -79,6 +87,8 @@ struct DecoderSpec {
   float embedding_scale = 1;
   float logit_scale = 1;
   float swiglu_limit = 0;
+  float norm_offset = 0;            // see WeightLoader
+  int shared_top_k = 0;             // the k of an indexer whose choice later layers share, if any do
   std::vector<layers::Rope> ropes;  // of one width; a token's angles are those of each, side by side
   int estimated_router_rows = 0;    // speed estimates charge every layer for a router, even a dense one
   ExpertNames expert_names;
@@ -95,6 +105,11 @@ struct DecoderSpec {
   }
   const LayerSpec& layer(int index) const {
     return drafter && index >= target_layers() ? drafter->layers[index - target_layers()] : layers[index];
+  }
+  /// The state of a layer's n-grams is snapshotted by itself, and so is a cache layer, after all the others.
+  int ngram_cache_layer(int index) const {
+    const auto has_ngrams = [](const LayerSpec& earlier) { return earlier.ngrams.has_value(); };
+    return all_layers() + static_cast<int>(std::count_if(layers.begin(), layers.begin() + index, has_ngrams));
   }
   /// What the names of a layer's tensors start with.
   std::string prefix_of(int index) const {

@@ -1,4 +1,4 @@
-// DeepSeek V2, V3 and V3.2.
+// DeepSeek V2, V3 and V3.2. Kimi K2 is V3 at other sizes.
 
 #include <cmath>
 
@@ -13,27 +13,6 @@ struct FfnLayout {
   MoeSpec moe;
   int dense_layers = 0;
 };
-
-layers::MlaSpec read_mla(DecoderReader& reader) {
-  const Config& config = reader.config;
-  const DecoderDefaults& defaults = reader.defaults;
-  layers::MlaSpec mla{.query_rank = config.is_null("q_lora_rank") ? 0 : config.size("q_lora_rank", 1536),
-                      .kv_rank = config.size("kv_lora_rank", 512),
-                      .nope_dim = config.size("qk_nope_head_dim", 128),
-                      .rotary_dim = config.size("qk_rope_head_dim", 64)};
-  if (mla.rotary_dim % 2 != 0) throw config.error("qk_rope_head_dim", "it must be even");
-  mla.value_dim = config.size("v_head_dim", 128);
-  mla.bias = config.flag("attention_bias", false);
-  mla.heads = read_count_in_row(config, "num_attention_heads", defaults.heads,
-                                mla.latent_cols() + mla.nope_dim + mla.value_dim);
-  config.refuse("num_key_value_heads", std::to_string(mla.heads));
-  config.ignore({"head_dim", "qk_head_dim"});  // transformers writes and ignores them
-
-  const auto rope = layers::Rope::read(config, mla.rotary_dim, defaults.rope_theta, defaults.max_positions);
-  mla.scale = static_cast<float>(rope.score_scale / std::sqrt(mla.nope_dim + mla.rotary_dim));
-  reader.spec.ropes = {rope};
-  return mla;
-}
 
 FfnLayout read_ffn_layout(const DecoderReader& reader, MoeSpec moe, int default_dense_layers,
                           int default_shared) {
@@ -84,11 +63,9 @@ constexpr DecoderDefaults v3_defaults(int max_positions) {
           .max_positions = max_positions};
 }
 
-FfnLayout read_v3_ffn(DecoderReader& reader) {
-  constexpr RouterSpec kRouter{
-      .experts = 256, .top_k = 8, .scale = 2.5, .scoring = Scoring::sigmoid, .groups = 8, .chosen_groups = 4};
+FfnLayout read_v3_ffn(DecoderReader& reader, RouterSpec default_router) {
   reader.config.refuse("topk_method", R"("noaux_tc")");
-  MoeSpec moe = read_deepseek_moe(reader, kRouter, "sigmoid", 2048);
+  MoeSpec moe = read_deepseek_moe(reader, default_router, "sigmoid", 2048);
   read_groups(reader.config, moe.router);
   reader.spec.read_drafter = read_mtp;
   return read_ffn_layout(reader, moe, /*default_dense_layers=*/3, /*default_shared=*/1);
@@ -96,9 +73,42 @@ FfnLayout read_v3_ffn(DecoderReader& reader) {
 
 }  // namespace
 
+layers::MlaSpec read_mla(DecoderReader& reader, const layers::MlaSpec& defaults) {
+  const Config& config = reader.config;
+  const DecoderDefaults& family = reader.defaults;
+  layers::MlaSpec mla{
+      .query_rank = config.is_null("q_lora_rank") ? 0 : config.size("q_lora_rank", defaults.query_rank),
+      .kv_rank = config.size("kv_lora_rank", defaults.kv_rank),
+      .nope_dim = config.size("qk_nope_head_dim", defaults.nope_dim),
+      .rotary_dim = defaults.rotary_dim > 0 ? config.size("qk_rope_head_dim", defaults.rotary_dim) : 0};
+  if (mla.rotary_dim % 2 != 0) throw config.error("qk_rope_head_dim", "it must be even");
+  mla.value_dim = config.size("v_head_dim", defaults.value_dim);
+  mla.bias = config.flag("attention_bias", false);
+  mla.heads = read_count_in_row(config, "num_attention_heads", family.heads,
+                                mla.latent_cols() + mla.nope_dim + mla.value_dim);
+  config.refuse("num_key_value_heads", std::to_string(mla.heads));
+  config.ignore({"head_dim", "qk_head_dim"});  // transformers writes and ignores them
+
+  const auto rope = layers::Rope::read(config, mla.rotary_dim, family.rope_theta, family.max_positions);
+  mla.scale = static_cast<float>(rope.score_scale / std::sqrt(mla.nope_dim + mla.rotary_dim));
+  reader.spec.ropes = {rope};
+  return mla;
+}
+
+DecoderSpec read_indexed_layers(DecoderReader& reader, layers::MlaSpec mla, RouterSpec default_router,
+                                int default_index_heads) {
+  const Config& config = reader.config;
+  const FfnLayout ffn = read_v3_ffn(reader, default_router);
+  if (mla.query_rank == 0) throw config.error("q_lora_rank", "the indexer needs it");
+  mla.indexer = read_indexer(config, default_index_heads, 2048, mla.rotary_dim);
+  config.refuse("rope_interleave", "true");
+  return list_layers(reader, mla, ffn,
+                     read_layer_kinds(config, "mlp_layer_types", reader.layer_count, {"dense", "sparse"}));
+}
+
 DecoderSpec read_deepseek_v2(const Config& config) {
   DecoderReader reader(config, {.vocab_size = 102400});
-  const layers::MlaSpec mla = read_mla(reader);
+  const layers::MlaSpec mla = read_mla(reader, kV3Mla);
   reader.dense.bias = config.flag("mlp_bias", false);
   config.refuse("norm_topk_prob", "false");  // DeepSeek's code and transformers disagree on what it does
   MoeSpec moe = read_deepseek_moe(reader, {.experts = 64, .top_k = 6, .normalize = false}, "softmax", 1407);
@@ -114,24 +124,18 @@ DecoderSpec read_deepseek_v2(const Config& config) {
 
 DecoderSpec read_deepseek_v3(const Config& config) {
   DecoderReader reader(config, v3_defaults(/*max_positions=*/4096));
-  layers::MlaSpec mla = read_mla(reader);
-  const FfnLayout ffn = read_v3_ffn(reader);
+  layers::MlaSpec mla = read_mla(reader, kV3Mla);
+  const FfnLayout ffn = read_v3_ffn(reader, kV3Router);
   if (!config.flag("rope_interleave", true)) mla.rope_style = RopeStyle::neox;
   return list_layers(reader, mla, ffn);
 }
 
 DecoderSpec read_deepseek_v32(const Config& config) {
   DecoderReader reader(config, v3_defaults(/*max_positions=*/163840));
-  layers::MlaSpec mla = read_mla(reader);
-  const FfnLayout ffn = read_v3_ffn(reader);
-  if (mla.query_rank == 0) throw config.error("q_lora_rank", "the indexer needs it");
-  mla.indexer = read_indexer(config, 2048, mla.rotary_dim);
-  config.refuse("rope_interleave", "true");
-  const int count = reader.layer_count;
   // Only checked: both names mean the same layer.
-  read_layer_kinds(config, "layer_types", count, {"indexed_attention", "deepseek_sparse_attention"});
-  return list_layers(reader, mla, ffn,
-                     read_layer_kinds(config, "mlp_layer_types", count, {"dense", "sparse"}));
+  read_layer_kinds(config, "layer_types", reader.layer_count,
+                   {"indexed_attention", "deepseek_sparse_attention"});
+  return read_indexed_layers(reader, read_mla(reader, kV3Mla), kV3Router, /*default_index_heads=*/64);
 }
 
 }  // namespace cleave::models

@@ -10,7 +10,6 @@
 namespace cleave::models {
 namespace {
 
-constexpr int kMaxResidualStreams = 16;
 constexpr std::array kRatios = {0, layers::CompressedSpec::kIndexedRatio,
                                 layers::CompressedSpec::kHeavyRatio};
 
@@ -100,15 +99,6 @@ MoeSpec read_v4_moe(DecoderReader& reader) {
   return moe;
 }
 
-void read_hyper_connections(const Config& config, layers::ResidualSpec& residual) {
-  residual.hyper_connected = true;
-  residual.streams = read_count_in_row(config, "hc_mult", 4, residual.hidden_size);
-  if (residual.streams > kMaxResidualStreams)
-    throw config.error("hc_mult", fmt::format("it must be at most {}", kMaxResidualStreams));
-  residual.sinkhorn_iterations = config.size("hc_sinkhorn_iters", 20);
-  residual.hc_epsilon = static_cast<float>(config.positive("hc_eps", 1e-6));
-}
-
 DrafterSpec read_dspark(const Config& config, const DecoderSpec& target) {
   constexpr int kUsualStages = 3;
   const int stages = static_cast<int>(config.integers("compress_ratios").size()) - target.target_layers();
@@ -157,11 +147,13 @@ DecoderSpec read_deepseek_v4(const Config& config) {
   DecoderSpec& spec = reader.spec;
   spec.spell = spell_deepseek_v4;
   spec.read_drafter = read_v4_drafter;
-  read_hyper_connections(config, spec.residual);
+  read_mhc(config, spec.residual);
   layers::CompressedSpec attention = read_attention(config);
   const std::vector<int> ratios = read_ratios(config, reader.layer_count);
   const int rotary_dim = read_rotary_dim(config, attention.head_dim);
-  attention.indexer = read_indexer(config, 512, rotary_dim);
+  attention.indexer = read_indexer(config, 64, 512, rotary_dim);
+  attention.indexer.tokens_per_key = layers::CompressedSpec::kIndexedRatio;
+  attention.indexer.rope_style = RopeStyle::interleaved;
   spec.ropes = read_ropes(config, rotary_dim);
 
   MoeSpec moe = read_v4_moe(reader);

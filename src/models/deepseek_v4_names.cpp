@@ -1,15 +1,12 @@
 #include <array>
-#include <span>
 #include <utility>
 
 #include "models/deepseek.hpp"
+#include "models/tensor_names.hpp"
 
 namespace cleave::models {
 namespace {
 
-using Renaming = std::pair<std::string_view, std::string_view>;  // from, to
-
-// Each list is applied in order.
 constexpr auto kInnerNames = std::to_array<Renaming>({
     {"lm_head", "head"},
     {".attn_hc.", ".hc_attn_"},
@@ -40,24 +37,15 @@ constexpr auto kOfficialNames =
     std::to_array<Renaming>({{"model.", ""}, {"embed_tokens", "embed"}, {"hc_head.hc_", "hc_head_"}});
 constexpr auto kSavedNames = std::to_array<Renaming>({{"attn.kv_norm", "attn.norm"}});
 
-void rename(std::string& name, std::span<const Renaming> renamings) {
-  for (const auto& [from, to] : renamings) {
-    if (const std::size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
-  }
-}
-
 }  // namespace
 
 std::string spell_deepseek_v4(const checkpoint::Checkpoint& checkpoint, std::string name) {
   const bool is_official = checkpoint.contains("layers.0.attn_norm.weight");
   if (!is_official && checkpoint.contains("model.layers.0.input_layernorm.weight")) return name;
-  rename(name, kInnerNames);
-  if (is_official || !checkpoint.contains("model.layers.0.attn_norm.weight")) {
-    rename(name, kOfficialNames);
-  } else if (!checkpoint.contains("model.layers.0.attn.kv_norm.weight")) {
-    rename(name, kSavedNames);
-  }
-  return name;
+  name = renamed(std::move(name), kInnerNames);
+  if (is_official || !checkpoint.contains("model.layers.0.attn_norm.weight"))
+    return renamed(std::move(name), kOfficialNames);
+  return checkpoint.contains("model.layers.0.attn.kv_norm.weight") ? name : renamed(name, kSavedNames);
 }
 
 }  // namespace cleave::models

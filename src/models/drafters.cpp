@@ -4,6 +4,7 @@ namespace cleave::models {
 namespace {
 
 using layers::MicroBatch;
+using layers::ResidualKind;
 using layers::WeightPtr;
 
 LayerRange drafter_layers(const DecoderSpec& spec) { return {spec.target_layers(), spec.all_layers()}; }
@@ -11,7 +12,8 @@ LayerRange drafter_layers(const DecoderSpec& spec) { return {spec.target_layers(
 /// V3 keeps the norm in a `shared_head`, beside a copy of the head.
 HeadNames drafter_head_names(const DecoderSpec& spec) {
   const std::string prefix = spec.prefix_of(spec.all_layers() - 1);
-  return {prefix + (spec.residual.hyper_connected ? "norm" : "shared_head.norm"), prefix + "hc_head.hc_"};
+  return {prefix + (spec.residual.kind != ResidualKind::plain ? "norm" : "shared_head.norm"),
+          prefix + "hc_head.hc_"};
 }
 
 /// Multi-token prediction: one more layer, whose input joins the hidden state at a position with the next
@@ -23,8 +25,10 @@ class Mtp final : public Decoder {
     const std::string prefix = spec.prefix_of(spec.target_layers());
     const int hidden = spec.residual.hidden_size;
     token_norm_ = loader.norm_weight(prefix + "enorm", hidden);
-    hidden_norm_ = loader.norm_weight(prefix + "hnorm", hidden);
-    if (spec.residual.hyper_connected) {
+    const bool norms_each_stream = spec.residual.kind == ResidualKind::gated;
+    hidden_norm_ =
+        loader.norm_weight(prefix + "hnorm", (norms_each_stream ? spec.residual.streams : 1) * hidden);
+    if (spec.residual.kind != ResidualKind::plain) {
       from_token_ = loader.linear(prefix + "e_proj", hidden, hidden);
       from_hidden_ = loader.linear(prefix + "h_proj", hidden, hidden);
     } else {
@@ -34,14 +38,15 @@ class Mtp final : public Decoder {
     }
   }
 
-  /// V3's hidden state is the head's input, and V4's is each of the residual streams.
+  /// The hidden state is the head's input, or with hyper-connections each of the residual streams.
   void embed(ModelContext& context, MicroBatch& ubatch) const override {
     Device& device = context.device;
     const layers::ResidualSpec& spec = residual_spec();
-    const Tensor streams = ubatch.residual;
+    const Tensor streams =
+        ubatch.residual.reshape(device, ubatch.normed.rows, spec.streams * spec.hidden_size);
     const Tensor normed_streams = ubatch.update.reshape(device, streams.rows, streams.cols);
-    device.rms_norm(spec.hyper_connected ? streams : ubatch.normed, hidden_norm_, spec.norm_epsilon,
-                    normed_streams);
+    layers::norm_streams(device, spec.kind == ResidualKind::plain ? ubatch.normed : streams, spec.hidden_size,
+                         hidden_norm_, spec.norm_epsilon, normed_streams);
     device.linear(normed_streams.split_rows(spec.streams), *from_hidden_, streams.split_rows(spec.streams));
 
     look_up_tokens(device, ubatch, ubatch.normed);
@@ -49,7 +54,7 @@ class Mtp final : public Decoder {
     device.linear(ubatch.normed, *from_token_, ubatch.update.reshape(device, streams.rows, spec.hidden_size));
     for (int col = 0; col < streams.cols; col += spec.hidden_size)
       device.add_scaled(ubatch.update, 1, streams.slice_cols(col, spec.hidden_size));
-    upload_angles(context, ubatch);
+    begin_pass(context, ubatch);
   }
 
  private:
@@ -82,7 +87,7 @@ class DSpark final : public Decoder {
 
   void embed(ModelContext& context, MicroBatch& ubatch) const override {
     if (ubatch.pass != Pass::catch_up) return Decoder::embed(context, ubatch);
-    upload_angles(context, ubatch);
+    begin_pass(context, ubatch);
   }
 
   void prepare(ModelContext& context, int index, MicroBatch& ubatch) const override {
@@ -119,8 +124,10 @@ class DSpark final : public Decoder {
 
 std::unique_ptr<const Model> load_drafter(const DecoderSpec& spec, const DrafterSpec& drafter,
                                           const layers::WeightLoader& loader, const Embeddings& embeddings) {
-  if (drafter.kind == DrafterKind::mtp) return std::make_unique<Mtp>(spec, loader, embeddings);
-  return std::make_unique<DSpark>(spec, drafter, loader, embeddings);
+  if (drafter.kind == DrafterKind::dspark) return std::make_unique<DSpark>(spec, drafter, loader, embeddings);
+  DecoderSpec own = spec;
+  if (drafter.has_plain_residual) own.residual = {spec.residual.hidden_size, spec.residual.norm_epsilon};
+  return std::make_unique<Mtp>(own, loader, embeddings);
 }
 
 }  // namespace cleave::models

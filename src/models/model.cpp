@@ -5,6 +5,7 @@
 
 #include "layers/gated_mlp.hpp"
 #include "models/drafters.hpp"
+#include "models/tensor_names.hpp"
 
 namespace cleave::models {
 namespace {
@@ -16,12 +17,14 @@ std::vector<int> tensor_parallel_sizes(const DecoderSpec& spec) {
     const auto splits = [&](const LayerSpec& layer) {
       return std::visit([&](const auto& kind) { return kind.splits_into(size); }, layer.attention);
     };
-    if (std::ranges::all_of(spec.layers, splits)) sizes.push_back(size);
+    if (std::ranges::all_of(spec.layers, splits) &&
+        (!spec.drafter || std::ranges::all_of(spec.drafter->layers, splits)))
+      sizes.push_back(size);
   }
   return sizes;
 }
 
-void add_attention(layers::AttentionShape layer, int spare_ring_rows, ModelShape& model) {
+void add_cache_layer(layers::AttentionShape layer, int spare_ring_rows, ModelShape& model) {
   for (cache::CacheTensorSpec& tensor : layer.state.tensors) {
     if (tensor.is_ring) {
       tensor.state_rows += spare_ring_rows;
@@ -32,8 +35,7 @@ void add_attention(layers::AttentionShape layer, int spare_ring_rows, ModelShape
   model.cache.layers.push_back(layer.state);
   model.cache.page_tokens = std::max(model.cache.page_tokens, layer.page_tokens);
   model.head_cols = std::max(model.head_cols, layer.result_cols);
-  model.attention_parameters +=  // a running mean
-      (layer.parameters - model.attention_parameters) / static_cast<double>(model.cache.layers.size());
+  model.attention_parameters += layer.parameters;
   model.costs.scratch_cols = std::max(model.costs.scratch_cols, layer.scratch_cols);
   model.costs.replay_cols += layer.replay_cols;
   if (std::ssize(model.cache.layers) <= model.target_layers)
@@ -62,13 +64,13 @@ layers::StoredMlp find_expert(const DecoderSpec& spec, const layers::WeightLoade
                               int expert) {
   const std::string prefix = spec.prefix_of(layer);
   const int hidden = spec.residual.hidden_size;
-  const auto find_mlp = [&](const char* name, DenseSpec mlp) {
+  const auto find_mlp = [&](const std::string& name, DenseSpec mlp) {
     return layers::StoredMlp::find(loader, prefix + name, hidden, mlp.width, mlp.bias);
   };
   const MoeSpec* moe = spec.layer(layer).moe();
   if (moe == nullptr) return find_mlp("mlp", std::get<DenseSpec>(spec.layer(layer).ffn)).slice(expert);
   const int experts = moe->router.experts;
-  if (expert == experts) return find_mlp("mlp.shared_experts", moe->shared_expert);
+  if (expert == experts) return find_mlp(spec.expert_names.shared, moe->shared_expert);
 
   const ExpertNames& names = spec.expert_names;
   const int width = moe->expert_width;
@@ -93,7 +95,8 @@ ModelShape Architecture::shape(int shards) const {
   const int hidden = spec_.residual.hidden_size;
   ModelShape model{spec_.vocab_size, hidden, spec_.ropes.back().max_positions};
   model.tensor_parallel_sizes = tensor_parallel_sizes(spec_);
-  model.costs = {.residual_cols = spec_.residual.streams * hidden, .tied_head = spec_.tied_head};
+  model.costs = {.residual_cols = spec_.residual.streams * hidden + spec_.shared_top_k,
+                 .tied_head = spec_.tied_head};
   model.target_layers = spec_.target_layers();
   model.drafter = spec_.drafter;
   int spare_ring_rows = max_draft_tokens_;
@@ -104,16 +107,27 @@ ModelShape Architecture::shape(int shards) const {
   const bool has_moe = std::ranges::any_of(spec_.layers, &LayerSpec::moe);
   for (int index = 0; index < spec_.all_layers(); ++index) {
     const LayerSpec& layer = spec_.layer(index);
-    std::visit([&](const auto& kind) { add_attention(kind.shape(hidden, shards), spare_ring_rows, model); },
+    std::visit([&](const auto& kind) { add_cache_layer(kind.shape(hidden, shards), spare_ring_rows, model); },
                layer.attention);
     model.layers.push_back(expert_layer(layer, hidden, has_moe));
   }
-  model.attention_parameters += 1.0 * hidden * spec_.estimated_router_rows;
+  for (const LayerSpec& layer : spec_.layers) {
+    if (!layer.ngrams) continue;
+    add_cache_layer(layers::NgramEmbedding::shape(*layer.ngrams, spec_.residual), 0, model);
+    model.history_tokens = std::max(model.history_tokens, layer.ngrams->max_order - 1);
+  }
+  const double hyper_connections = 4.0 * spec_.residual.gate_rank * spec_.residual.streams;
+  model.attention_parameters = model.attention_parameters / spec_.all_layers() +
+                               hidden * (spec_.estimated_router_rows + hyper_connections);
   return model;
 }
 
 layers::WeightLoader Architecture::with_checkpoint_names(layers::WeightLoader loader) const {
-  if (spec_.spell) loader.spell = std::bind_front(spec_.spell, std::cref(loader.checkpoint));
+  loader.spell = [&spell = spec_.spell, &checkpoint = loader.checkpoint,
+                  wrapping = wrapping_of(loader.checkpoint)](std::string name) {
+    return wrapping.wrap(spell ? spell(checkpoint, std::move(name)) : std::move(name));
+  };
+  loader.norm_offset = spec_.norm_offset;
   return loader;
 }
 

@@ -31,6 +31,7 @@ struct LayerRange {
 /// All of the target, or of its drafter, but the FFNs. It never communicates; its caller moves rows between a
 /// layer's phases:
 ///
+///   look_up_ngrams        then, if the layer has any, the same as after `prepare`
 ///   prepare, own tokens   then `ubatch.normed` of all shards into `ubatch.all_normed()`
 ///   attend, all tokens    then `ubatch.own_heads` of all shards into `ubatch.all_heads`, if it is sharded
 ///   route, own tokens     then dispatch `ubatch.normed` to the experts, and combine into `ubatch.update`
@@ -42,6 +43,8 @@ class Model {
   virtual LayerRange layers_of(Pass pass) const = 0;
   /// Makes the first layer's input. A drafter's also comes from the activations that the last pass left.
   virtual void embed(ModelContext& context, layers::MicroBatch& ubatch) const = 0;
+  /// Returns whether the layer has n-grams, which `prepare` then adds to the residual streams.
+  virtual bool look_up_ngrams(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   /// Norms the residual stream for attention. The layer after the last stands for the head.
   virtual void prepare(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   /// In the last layer, this drops every token that is no output.
@@ -78,6 +81,13 @@ struct AttentionCosts {
   // What a ReplayLog keeps over all layers.
   int replay_cols = 0;                 // for a token
   std::int64_t replay_state_cols = 0;  // for a sequence
+
+  /// The most sequences with drafts in one step, so that the copies of their states stay within 2 GiB.
+  int max_drafting_sequences() const {
+    constexpr std::int64_t kMaxCols = std::int64_t{1} << 29;
+    return static_cast<int>(
+        std::max<std::int64_t>(kMaxCols / std::max<std::int64_t>(replay_state_cols, 1), 1));
+  }
 };
 
 /// What the ranks and the front end need to know of a model.
@@ -91,7 +101,8 @@ struct ModelShape {
   int head_cols = 0;                       // of the results of all heads, in the widest layer
   std::vector<int> tensor_parallel_sizes;  // those that work
   AttentionCosts costs;
-  int target_layers = 0;  // the rest of `layers` are the drafter's
+  int history_tokens = 0;  // before a chunk, that its n-grams reach back to
+  int target_layers = 0;   // the rest of `layers` are the drafter's
   std::optional<DrafterSpec> drafter;
 
   /// The floats that a MicroBatch keeps for each of its own tokens: `residual`, `normed` and `update`.

@@ -14,6 +14,7 @@ DecoderSpec read_qwen3_moe(const Config& config) {
   layers::GroupedQuerySpec attention = reader.read_gqa();
   attention.bias = config.flag("attention_bias", false);
   attention.norm = layers::QueryKeyNorm::each_head;
+  config.refuse("use_qk_norm", "true");
   const bool has_window = !config.is_null("sliding_window");
   if (config.flag("use_sliding_window", false) && has_window)
     attention.window = config.size("sliding_window", 4096);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
+
+#include <fmt/format.h>
 
 #include "checkpoint/quantization_config.hpp"
 #include "models/families.hpp"
@@ -11,20 +14,34 @@ namespace {
 
 struct Family {
   std::string_view model_type;
-  std::string_view class_name;
+  std::string_view class_name;  // before "ForCausalLM", or a multimodal wrapper's "ForConditionalGeneration"
   DecoderSpec (*read)(const Config&);
+
+  bool is_among(const std::vector<std::string>& classes) const {
+    return std::ranges::any_of(classes, [&](std::string_view name) {
+      const std::string_view task = name.substr(std::min(class_name.size(), name.size()));
+      return name.starts_with(class_name) && (task == "ForCausalLM" || task == "ForConditionalGeneration");
+    });
+  }
 };
 
 constexpr std::array kFamilies = {
-    Family{"deepseek_v2", "DeepseekV2ForCausalLM", read_deepseek_v2},
-    Family{"deepseek_v3", "DeepseekV3ForCausalLM", read_deepseek_v3},
-    Family{"deepseek_v32", "DeepseekV32ForCausalLM", read_deepseek_v32},
-    Family{"deepseek_v4", "DeepseekV4ForCausalLM", read_deepseek_v4},
-    Family{"granitemoe", "GraniteMoeForCausalLM", read_granite_moe},
-    Family{"llama", "LlamaForCausalLM", read_llama},
-    Family{"mixtral", "MixtralForCausalLM", read_mixtral},
-    Family{"olmoe", "OlmoeForCausalLM", read_olmoe},
-    Family{"qwen3_moe", "Qwen3MoeForCausalLM", read_qwen3_moe},
+    Family{"deepseek_v2", "DeepseekV2", read_deepseek_v2},
+    Family{"deepseek_v3", "DeepseekV3", read_deepseek_v3},
+    Family{"deepseek_v32", "DeepseekV32", read_deepseek_v32},
+    Family{"deepseek_v4", "DeepseekV4", read_deepseek_v4},
+    Family{"glm5_next", "Glm5Next", read_glm5_next},
+    Family{"glm_moe_dsa", "GlmMoeDsa", read_glm_moe_dsa},
+    Family{"granitemoe", "GraniteMoe", read_granite_moe},
+    Family{"kimi_k2", "DeepseekV3", read_deepseek_v3},
+    Family{"kimi_k25", "KimiK25", read_deepseek_v3},
+    Family{"kimi_k25", "Kimi_K25", read_deepseek_v3},  // as transformers saves it
+    Family{"llama", "Llama", read_llama},
+    Family{"mixtral", "Mixtral", read_mixtral},
+    Family{"olmoe", "Olmoe", read_olmoe},
+    Family{"qwen3_5_moe", "Qwen3_5Moe", read_qwen3_5_moe},
+    Family{"qwen3_moe", "Qwen3Moe", read_qwen3_moe},
+    Family{"qwen4_exp", "Qwen4Exp", read_qwen4_exp},
 };
 
 struct Option {
@@ -103,21 +120,36 @@ constexpr auto kInertKeys = std::to_array<std::string_view>({
     "use_cache",
 });
 
+/// What older releases of transformers write into every section of a config.
+constexpr std::string_view kBoilerplateKeys =
+    " add_cross_attention chunk_size_feed_forward diversity_penalty do_sample early_stopping"
+    " encoder_no_repeat_ngram_size id2label is_decoder is_encoder_decoder label2id length_penalty max_length"
+    " min_length no_repeat_ngram_size num_beam_groups num_beams num_return_sequences output_attentions"
+    " output_hidden_states output_scores pruned_heads remove_invalid_values repetition_penalty return_dict"
+    " return_dict_in_generate temperature tf_legacy_loss tie_encoder_decoder top_k top_p torchscript "
+    "typical_p"
+    " use_bfloat16 ";
+
+/// Under a `model_type` that we do not know, `architectures` decides.
 const Family& find_family(const Config& config) {
-  const std::string model_type = config.text("model_type", "");
+  std::string model_type = config.text("model_type", "");
+  if (model_type.ends_with("_text")) model_type.erase(model_type.rfind('_'));  // saved without its wrapper
   const std::vector<std::string> classes = config.texts("architectures");
-  std::string known;
+  const auto* named = std::ranges::find(kFamilies, model_type, &Family::model_type);
+  std::set<std::string_view> known;
   for (const Family& family : kFamilies) {
-    const bool listed = std::ranges::count(classes, family.class_name) > 0;
-    if (model_type == family.model_type && !listed && !classes.empty()) {
-      throw config.error("architectures",
-                         fmt::format("Cleave runs {} only as {}", model_type, family.class_name));
-    }
-    if (model_type == family.model_type || (model_type.empty() && listed)) return family;
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+    const bool has_type = family.model_type == model_type;
+    if (classes.empty() ? has_type : family.is_among(classes) && (has_type || named == kFamilies.end()))
+      return family;
+    known.insert(family.model_type);
   }
-  throw config.error("model_type", fmt::format("Cleave does not know the architecture {}; it runs {}",
-                                               classes.empty() ? "of this model" : classes.front(), known));
+  if (named != kFamilies.end()) {
+    throw config.error("architectures",
+                       fmt::format("Cleave runs {} only as {}ForCausalLM", model_type, named->class_name));
+  }
+  throw config.error(
+      "model_type", fmt::format("Cleave does not know the architecture {}; it runs {}",
+                                classes.empty() ? "of this model" : classes.front(), fmt::join(known, ", ")));
 }
 
 void refuse_other_maths(const Config& config, const DecoderSpec& spec) {
@@ -151,7 +183,9 @@ std::unique_ptr<const Architecture> read_architecture(const Config& config,
 std::vector<std::string> unknown_keys(const Config& config) {
   std::vector<std::string> keys = config.unread_keys();
   std::erase_if(keys, [](const std::string& key) {
-    return key.starts_with('_') || key.starts_with("dspark_") || std::ranges::count(kInertKeys, key) > 0;
+    return key.starts_with('_') || key.starts_with("dspark_") || key.starts_with("mtp") ||
+           std::ranges::count(kInertKeys, key) > 0 ||
+           kBoilerplateKeys.find(" " + key + " ") != std::string_view::npos;
   });
   return keys;
 }

@@ -10,6 +10,8 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
+#include "models/tensor_names.hpp"
+
 namespace cleave::models {
 namespace {
 
@@ -73,8 +75,10 @@ bool is_skipped(std::string name, const ModelShape& shape) {
 void refuse_tied_head_that_differs(const checkpoint::Checkpoint& checkpoint,
                                    const std::set<std::string>& opened,
                                    const std::vector<std::string>& stored) {
+  const Wrapping wrapping = wrapping_of(checkpoint);
   for (const auto& [head, embedding] :
-       {std::pair{"lm_head.weight", "model.embed_tokens.weight"}, {"head.weight", "embed.weight"}}) {
+       {std::pair{wrapping.wrap("lm_head.weight"), wrapping.wrap("model.embed_tokens.weight")},
+        {"head.weight", "embed.weight"}}) {
     const bool has_both = std::ranges::count(stored, head) > 0 && std::ranges::count(stored, embedding) > 0;
     if (!has_both || opened.contains(head) || checkpoint.digest(head) == checkpoint.digest(embedding))
       continue;
@@ -89,13 +93,14 @@ void refuse_tied_head_that_differs(const checkpoint::Checkpoint& checkpoint,
 
 void refuse_unread_tensors(const checkpoint::Checkpoint& checkpoint, const std::set<std::string>& opened,
                            const ModelShape& shape) {
+  const Wrapping wrapping = wrapping_of(checkpoint);
   std::set<std::string> known;
   std::vector<std::string> unread = checkpoint.stored_names();
   refuse_tied_head_that_differs(checkpoint, opened, unread);
   if (shape.drafter && std::ranges::count(unread, "rot.weight") > 0)
     throw Error("the drafter needs ModelSlim's rot.weight, which Cleave does not apply");
   for (const std::string& name : unread) {
-    if (!opened.contains(name) && !is_skipped(name, shape)) continue;
+    if (!opened.contains(name) && !is_skipped(wrapping.unwrap(name), shape)) continue;
     known.insert(name);
     for (std::string& scales : checkpoint.scales_of(name)) known.insert(std::move(scales));
   }

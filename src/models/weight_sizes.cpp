@@ -51,6 +51,17 @@ class WatchedCheckpoint final : public checkpoint::Checkpoint {
     return checkpoint_.tensor(name, shape);
   }
 
+  checkpoint::DiskTable disk_table(const std::string& name, std::int64_t rows,
+                                   std::int64_t cols) const override {
+    opened_.insert(name);
+    return checkpoint_.disk_table(name, rows, cols);
+  }
+
+  std::optional<std::vector<std::int64_t>> integers(const std::string& name, int count) const override {
+    opened_.insert(name);
+    return checkpoint_.integers(name, count);
+  }
+
  private:
   const checkpoint::Checkpoint& checkpoint_;
   mutable std::set<std::string> opened_;

@@ -117,12 +117,14 @@ void check_resident_room(const ClusterPlan& plan, const MemoryNeed& need, const 
       format_byte_size(room));
 }
 
-/// The pages of the longest sequence, and all the state slots that a cache would take before those.
+/// The pages of the longest sequence, and the state slots that a cache would take before those.
 std::int64_t full_context_bytes(const ModelShape& shape, const Settings& settings) {
   const int tokens = settings.max_model_len > 0 ? settings.max_model_len : shape.max_positions;
   const DType dtype = settings.numerics.dtype;
+  const int slots = settings.batch.sequences + cache::CacheCapacity::kMaxSnapshots;
+  constexpr std::int64_t kAmpleStateBytes = 4 * kGiB;  // all of a hybrid's slots would fill a GPU
   return ceil_div<std::int64_t>(tokens, shape.cache.page_tokens) * shape.cache.unpadded_page_bytes(dtype) +
-         (settings.batch.sequences + cache::CacheCapacity::kMaxSnapshots) * shape.cache.state_bytes(dtype);
+         std::min(slots * shape.cache.state_bytes(dtype), kAmpleStateBytes);
 }
 
 /// A GPU's cache gives way to resident experts. Unless their size is given, it keeps a quarter of the room

@@ -100,7 +100,8 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
           : 0;
   const double replay_floats =
       1.0 * drafts * shape.costs.replay_cols +
-      1.0 * std::min(drafts, settings.batch.sequences) * shape.costs.replay_state_cols;
+      1.0 * std::min({drafts, settings.batch.sequences, shape.costs.max_drafting_sequences()}) *
+          shape.costs.replay_state_cols;
   attention_ = (ubatch_floats + block_floats + replay_floats) * kFloatBytes +
                swapped_bytes(settings, shape, own_tokens) + expert_scratch_.back() + slots_.back();
   logits_ =

@@ -213,6 +213,7 @@ void check_chunk(const StepPlan::Chunk& chunk, int vocab_size, const cache::Cach
   require_between<std::int64_t>(chunk.first_position, 0,
                                 std::ssize(blocks.pages) * cache.page_tokens - tokens, "position");
   require_tokens(chunk.tokens, vocab_size);
+  require_tokens(chunk.history, vocab_size);
   for (const int page : blocks.pages) require_between(page, 0, cache.pages - 1, "page");
   require(blocks.state_slot.has_value() == (cache.state_slots > 0), "state slot");
   const auto check_slot = [&](int slot) { require_between(slot, 0, cache.state_slots - 1, "state slot"); };

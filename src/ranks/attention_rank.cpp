@@ -190,8 +190,9 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
       };
       const int sampled = tokens_from(request.next_position());
       const int outputs = std::max(sampled, tokens_from(speculator_.first_read_position(slice)));
-      ubatch.push_back(
-          {request.inputs(first_position, count), first_position, outputs, *blocks, id, request.has_draft()});
+      const int history = std::min(shape.history_tokens, first_position);
+      ubatch.push_back({request.inputs(first_position, count), first_position, outputs, *blocks, id,
+                        request.has_draft(), request.inputs(first_position - history, history)});
       if (std::exchange(last_id, id) == id)
         ubatch.back().blocks.resumes_from.reset();  // an earlier micro-batch restores the snapshot
       row += outputs;

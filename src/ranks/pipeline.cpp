@@ -44,6 +44,11 @@ bool Pipeline::run_phase(Cursor& cursor, bool is_brief) {
   MicroBatch& ubatch = *cursor.ubatch;
   if (cursor.phase == Phase::ready) {
     if (cursor.layer == rank_.layers.first) model.embed(context, ubatch);
+    if (model.look_up_ngrams(context, cursor.layer, ubatch)) gather_tokens(ubatch);
+    cursor.phase = Phase::gathering_ngrams;
+    return true;
+  }
+  if (cursor.phase == Phase::gathering_ngrams) {
     model.prepare(context, cursor.layer, ubatch);
     gather_tokens(ubatch);
     cursor.phase = Phase::gathering_tokens;

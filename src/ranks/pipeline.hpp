@@ -47,7 +47,14 @@ class Pipeline {
   bool advance_turn(bool is_brief);
 
  private:
-  enum class Phase { ready, gathering_tokens, attending, gathering_heads, awaiting_combine };
+  enum class Phase {
+    ready,
+    gathering_ngrams,
+    gathering_tokens,
+    attending,
+    gathering_heads,
+    awaiting_combine
+  };
 
   struct Cursor {
     MicroBatch* ubatch = nullptr;

@@ -68,10 +68,14 @@ void StepRunner::dry_run(MicroBatch& ubatch, int tokens) {
   ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
   ubatch.assign_to_shards(peers_.shard());
   const models::Model& model = *models_.target;
+  const auto pretend_to_gather = [&] {
+    if (ubatch.is_sharded()) ubatch.gathered.reshape(device, tokens, ubatch.normed.cols);
+  };
   model.embed(context_, ubatch);
   for (int layer = 0; layer < shape_.target_layers; ++layer) {
+    if (model.look_up_ngrams(context_, layer, ubatch)) pretend_to_gather();
     model.prepare(context_, layer, ubatch);
-    if (ubatch.is_sharded()) ubatch.gathered.reshape(device, tokens, shape_.hidden_size);
+    pretend_to_gather();
     model.begin_attention(context_, layer, ubatch);
     model.attend(context_, layer, ubatch, 0, tokens);
     if (ubatch.is_sharded())
@@ -143,7 +147,7 @@ void StepRunner::fill(MicroBatch& ubatch, const protocol::StepPlan& plan,
   ubatch.pass = plan.pass;
   for (const protocol::StepPlan::Chunk& chunk : chunks) {
     const cache::SequenceBlocks& blocks = chunk.blocks;
-    ubatch.append(chunk.tokens, chunk.first_position, blocks, chunk.outputs);
+    ubatch.append(chunk.tokens, chunk.first_position, blocks, chunk.outputs, chunk.history);
     if (!blocks.state_slot || plan.pass != Pass::target) continue;
     if (blocks.resumes_from)
       context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);

@@ -10,6 +10,7 @@
 
 #include "base/job_time.hpp"
 #include "base/token.hpp"
+#include "tensor/gated_args.hpp"
 #include "tensor/latent_args.hpp"
 #include "tensor/page.hpp"
 #include "tensor/route_table.hpp"
@@ -151,11 +152,17 @@ class Device : public DeviceMemory {
   virtual void clamp(Tensor x, float limit) = 0;
   /// In place. `weight_and_bias` has two rows.
   virtual void layer_norm(Tensor x, Tensor weight_and_bias, float epsilon) = 0;
-  /// Applies RoPE in place to each head of `angles.cols` columns. A row of `angles` is [cosines, sines], and
-  /// serves an equal share of the rows of `heads`.
-  virtual void rope(Tensor heads, Tensor angles, RopeStyle rope_style) = 0;
+  /// Applies RoPE in place to the first `angles.cols` columns of each head of `head_cols`. A row of `angles`
+  /// is [cosines, sines], and serves an equal share of the rows of `heads`.
+  virtual void partial_rope(Tensor heads, int head_cols, Tensor angles, RopeStyle rope_style) = 0;
+  void rope(Tensor heads, Tensor angles, RopeStyle rope_style) {
+    partial_rope(heads, angles.cols, angles, rope_style);
+  }
   virtual void norm_rope(const NormRopeArgs& args);
   virtual void add_scaled(Tensor x, float scale, Tensor sum) = 0;
+  virtual void gate(const GateArgs& args) = 0;
+  /// One column: the dot d of each row of `a` with that of `b`, as sign(d) * sqrt(max(|d|, 1e-6)).
+  virtual void signed_root_dots(Tensor a, Tensor b, Tensor out) = 0;
   /// Copies the listed rows, rounding them to `out`'s type.
   virtual void gather(Tensor x, std::span<const int> rows, Tensor out) = 0;
 
@@ -176,7 +183,11 @@ class Device : public DeviceMemory {
   virtual void store_recent(const RecentRows& recent, std::span<const SequenceSpan> sequences) = 0;
   virtual void gated_pool(const GatedPoolArgs& args) = 0;
   virtual void compress(const CompressArgs& args);
+  virtual void select_top_k(const IndexerTopK& indexer) = 0;
   virtual void latent_attention(const LatentAttentionArgs& args) = 0;
+
+  virtual void short_convolution(const ShortConvolutionArgs& args) = 0;
+  virtual void delta_rule(const DeltaRuleArgs& args) = 0;
 
   virtual void hc_pre(const HcPreArgs& args) = 0;
   /// Recombines the residual streams and adds `update`, by `hc_pre`'s coefficients.

@@ -9,13 +9,30 @@
 // An entry is a row of a paged cache tensor: one token's latent, or several tokens' compressed KV.
 namespace cleave::inline tensor {
 
-/// The indexer of sparse attention keeps the `top_k` entries with the highest sum, over its heads, of weight
-/// * relu(query . key). Ties go to the earlier entry.
+/// The indexer of sparse attention keeps the keys with the highest sum, over its heads, of weight *
+/// relu(query . key). Ties go to the earlier key.
 struct IndexerTopK {
-  CacheTensor keys;  // one for each entry
-  Tensor queries;    // [tokens, heads * keys.cols]
-  Tensor weights;    // [tokens, heads]
-  int top_k = 0;
+  CacheTensor keys;
+  Tensor queries;  // [tokens, heads * keys.cols]
+  Tensor weights;  // [tokens, heads]
+  std::span<const SequenceSpan> sequences;
+  /// [tokens, k]: the numbers of the kept keys, ascending. A token with no more than k keys has no row
+  /// written.
+  Tensor top_k;
+  /// Any selection would hide a score that is not finite, so its token's row here begins with NaN instead.
+  Tensor attention_queries;
+};
+
+/// The entries that sparse attention sees: those of the pools that the indexer kept, and of the open pool.
+struct Selection {
+  Tensor top_k;
+  int pool = 1;  // the entries that one key of the indexer stands for
+
+  auto operator<=>(const Selection&) const = default;
+  /// How many of its `entries` a token sees.
+  constexpr int count_among(int entries) const {
+    return entries / pool > top_k.cols ? top_k.cols * pool + entries % pool : entries;
+  }
 };
 
 /// A sliding window of uncompressed rows, kept as a ring in the sequence's state slot.
@@ -25,8 +42,8 @@ struct RecentRows {
   int width = ring.block_rows;  // the rows that a token sees; the ring's spare rows take drafts
 };
 
-/// Attention with one KV head, as in MLA with weight absorption: a cached row is the key, and its start is
-/// the value. A token attends to its window, oldest first, and then to its entries.
+/// Attention with one KV head, as in MLA with weight absorption: a cached row holds both the key and the
+/// value. A token attends to its window, oldest first, and then to its entries.
 struct LatentAttentionArgs {
   Tensor heads;  // [tokens, heads * key_cols]; each result replaces the start of its query
   int key_cols = 0;
@@ -35,8 +52,16 @@ struct LatentAttentionArgs {
   std::span<const SequenceSpan> sequences;
   std::optional<RecentRows> window;
   std::optional<CacheTensor> entries;  // holding the batch's own already
-  std::optional<IndexerTopK> indexer;
+  std::optional<Selection> selection;
   std::optional<Tensor> sinks;  // [1, heads]: one more logit in each softmax, which has no value
+  int value_offset = 0;         // where the value begins in its row; the key begins the row
+
+  /// Whether consecutive tokens may attend together. A masked entry's NaN would reach the earlier ones,
+  /// unless it can be kept out of the values, as Device::move_overflow_to_keys does.
+  bool tokens_share_keys() const {
+    return !window && !selection && entries && entries->tokens_per_entry == 1 &&
+           (value_offset > 0 || value_cols < key_cols);
+  }
 };
 
 /// The KV compressor's gated pooling: averages runs of tokens into entries, each channel under its own

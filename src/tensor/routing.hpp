@@ -25,14 +25,16 @@ struct RouterSpec {
   int groups = 1;
   int chosen_groups = 1;
   bool has_shared_expert = false;
+  bool gates_shared_expert = false;  // by the sigmoid of one more logit; otherwise its weight is 1
 
   auto operator<=>(const RouterSpec&) const = default;
+  constexpr int logits() const { return experts + (gates_shared_expert ? 1 : 0); }
   constexpr int routes_per_token() const { return top_k + (has_shared_expert ? 1 : 0); }
 };
 
 struct ChoiceArgs {
   RouterSpec spec;
-  Tensor logits;               // [tokens, experts]
+  Tensor logits;               // [tokens, spec.logits()]
   std::optional<Tensor> bias;  // [1, experts]
   /// Hash routing: a [vocabulary, top_k] table gives `tokens` their experts; the logits only weight them.
   std::optional<Tensor> experts_of_token;

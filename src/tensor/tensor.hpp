@@ -39,6 +39,8 @@ struct Tensor {
   }
   /// Makes each row `parts` rows, such as one for each head. The rows must have no gaps between them.
   Tensor split_rows(int parts) const { return contiguous(data, dtype, rows * parts, cols / parts); }
+  /// The first row, `count` times over. For reading only.
+  Tensor repeat_row(int count) const { return {data, dtype, count, cols, 0}; }
 };
 
 }  // namespace cleave::inline tensor

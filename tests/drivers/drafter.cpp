@@ -64,7 +64,9 @@ class Reader {
     }
     const int outputs =
         std::clamp(slice.blocks->computed - passes_.first_read_position(slice), 1, slice.tokens);
-    run({{{{{inputs, slice.first_position, outputs, *slice.blocks, kId, kind == StepKind::decode}}}}, kind});
+    const Tokens history(tokens_.begin(), tokens_.begin() + slice.first_position);
+    run({{{{{inputs, slice.first_position, outputs, *slice.blocks, kId, kind == StepKind::decode, history}}}},
+         kind});
 
     for (; length_ <= end; ++length_) scheduler_.extend(kId, tokens_[length_]);
     scheduler_.drop_rejected_drafts(kId);

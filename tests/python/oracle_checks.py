@@ -1,5 +1,7 @@
 """Holds a server to what transformers computed for the same tiny model."""
 
+import math
+
 import numpy as np
 import pytest
 from machine import ISA_FLAGS, has_isa
@@ -9,6 +11,7 @@ TOLERANCE = 1e-4
 # Rounded activations flip a few routers' choices, so the bounds are on the median and the mean error.
 # They are about twice what transformers itself loses in bfloat16, or with int8 weights and rows.
 ROUNDED_BOUNDS = {"default": (0.04, 0.07), "float16": (0.04, 0.07), "int8": (0.1, 0.16)}
+TOP_TOKEN_BOUND = 0.1
 EACH_ISA = [
     pytest.param(isa, marks=pytest.mark.skipif(not has_isa(isa), reason=f"this CPU has no {isa}"))
     for isa in ISA_FLAGS
@@ -43,3 +46,12 @@ def assert_close_to_transformers(server, name, mode):
     assert np.median(errors) < median_bound, f"the median error is {np.median(errors)}"
     assert np.mean(errors) < mean_bound, f"the mean error is {np.mean(errors)}"
     return errors
+
+
+def assert_top_token_stays_close(server, name):
+    """Teacher-forced, and in the median. A token that has left the server's top five is infinitely wrong."""
+    record = recorded(name)
+    tokens = complete(server, record["cases"][-1]["prompt"], 0, logprobs=5)[1:]
+    rows = zip(tokens, record["likeliest"]["ids"], record["likeliest"]["logprobs"], strict=True)
+    errors = [abs(token.top.get(best, -math.inf) - logprob) for token, best, logprob in rows]
+    assert np.median(errors) < TOP_TOKEN_BOUND

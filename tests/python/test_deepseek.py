@@ -1,33 +1,22 @@
 """Tiny DeepSeek models, in float and in each published layout, against what transformers computed."""
 
 import functools
-import math
 
-import numpy as np
 import pytest
 import tiny_deepseek
 import tiny_models
-from oracle_checks import EACH_ISA, assert_matches_transformers
+from oracle_checks import EACH_ISA, assert_matches_transformers, assert_top_token_stays_close
 from scoring import MODES, complete, recorded
 from serving import Server
 from tiny_deepseek import MODELS
 from tiny_deepseek_configs import FLOAT_CONFIGS
 
-MEDIAN_BOUND = 0.1
 FLOAT_V4 = ["deepseek_v4", "deepseek_v4_awkward"]
 
 
 @pytest.fixture(scope="module")
 def folder_of(tmp_path_factory):
     return functools.cache(lambda name: tiny_deepseek.build(name, tmp_path_factory.mktemp(name)))
-
-
-def median_error_of_the_top_token(server, name):
-    """Teacher-forced. A token that has left the server's top five counts as infinitely wrong."""
-    record = recorded(name)
-    tokens = complete(server, record["cases"][-1]["prompt"], 0, logprobs=5)[1:]
-    rows = zip(tokens, record["likeliest"]["ids"], record["likeliest"]["logprobs"], strict=True)
-    return np.median([abs(token.top.get(best, -math.inf) - logprob) for token, best, logprob in rows])
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -46,14 +35,14 @@ def test_float32_matches_transformers(build_dir, folder_of, name, isa):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_fast_path_stays_close(build_dir, folder_of, name, isa):
     with Server(build_dir, folder_of(name), env={"CLEAVE_ISA": isa}) as server:
-        assert median_error_of_the_top_token(server, name) < MEDIAN_BOUND
+        assert_top_token_stays_close(server, name)
 
 
 @pytest.mark.parametrize("mode", ["float16", "int8"])
 @pytest.mark.parametrize("name", FLOAT_CONFIGS)
 def test_other_rounded_modes_stay_close(build_dir, folder_of, name, mode):
     with Server(build_dir, folder_of(name), *MODES[mode]) as server:
-        assert median_error_of_the_top_token(server, name) < MEDIAN_BOUND
+        assert_top_token_stays_close(server, name)
 
 
 @pytest.mark.parametrize("name", FLOAT_V4)

@@ -160,7 +160,7 @@ class SharedKeyBlocks {
       const int keys = multiply_keys(first);
       for (int v = 0; v * kLanes < queries; ++v) online_softmax(v, first, keys, task.scale);
       for (int col = 0; col < task.value_cols; col += kPanelOutputs)
-        add_values(rows_.keys + first, keys, col, task.value_cols);
+        add_values(task, rows_.keys + first, keys, col);
     }
 
     for (int query = 0; query < queries; ++query)
@@ -200,17 +200,19 @@ class SharedKeyBlocks {
   }
 
   /// Adds the block's weighted values, for one panel of columns.
-  void add_values(const std::byte* const* rows, int keys, int first_col, int value_cols) {
+  void add_values(const LatentTask& task, const std::byte* const* rows, int keys, int first_col) {
+    const int value_cols = task.value_cols;
+    const std::int64_t offset_bytes = task.value_offset * kElementBytes<Stored>;
     for (int key = 0; key < keys; key += Format::kDepth) {
       CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
         const int col = first_col + v * kLanes;
         const Words groups = group(key, [&](int member) {
           if (member >= keys || col >= value_cols) return typename Format::Plain{};
           if constexpr (kWidensKeys) {
-            return load_widened<Stored>(rows[member], col, lesser(kLanes, value_cols - col));
+            return load_widened<Stored>(rows[member] + offset_bytes, col, lesser(kLanes, value_cols - col));
           } else {
-            return load_lanes<typename Format::Plain>(rows[member] + col * kElementBytes<Format>,
-                                                      lesser(kLanes, value_cols - col));
+            return load_lanes<typename Format::Plain>(
+                rows[member] + offset_bytes + col * kElementBytes<Format>, lesser(kLanes, value_cols - col));
           }
         });
         store(&block_.values[key / Format::kDepth][v], groups);

@@ -12,7 +12,10 @@ template <typename Format>
 constexpr ConversionKernels kConversions = {widen_row<Format>, narrow_row<Format>, add_scaled_row<Format>,
                                             weighted_sum<Format>};
 
-extern const LatentKernels kLatentKernels;  // NOLINT(readability-identifier-naming): constexpr, elsewhere
+// NOLINTBEGIN(readability-identifier-naming): constexpr, elsewhere
+extern const LatentKernels kLatentKernels;
+extern const GatedKernels kGatedKernels;
+// NOLINTEND(readability-identifier-naming)
 
 extern constexpr KernelTable kKernels = {
     .panel_outputs = kPanelOutputs,
@@ -29,6 +32,7 @@ extern constexpr KernelTable kKernels = {
                   kAttention<FloatArithmetic<Float16>>},
     .conversions = {kConversions<Float32>, kConversions<Bfloat16>, kConversions<Float16>},
     .latent = &kLatentKernels,
+    .gated = &kGatedKernels,
     .rms_norm = rms_norm,
     .rope = rope,
     .swiglu = swiglu,

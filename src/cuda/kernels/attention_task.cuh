@@ -55,8 +55,9 @@ class TaskView {
     constexpr int kLongestBlock = queries_at_once(AttentionKind::narrow);
     first_entry_ = first_entry_at(task_.position) / kLongestBlock * kLongestBlock;
     const int entries = args.entries.pages == nullptr ? 0 : entries_before(end_) - first_entry_;
-    is_sparse_ = args.top_k_rows != nullptr && entries > args.top_k;
-    keys_ = recent_ + (is_sparse_ ? args.top_k : entries);
+    const int seen = args.selection.top_k.data != nullptr ? args.selection.count_among(entries) : entries;
+    unseen_ = entries - seen;
+    keys_ = recent_ + seen;
   }
 
   CLEAVE_DEVICE int queries() const { return task_.tokens * task_.heads; }
@@ -80,9 +81,13 @@ class TaskView {
       return row_at(args_.ring, task_.state_slot * args_.ring_rows + at % args_.ring_rows).data;
     }
     const int index = key - recent_;
-    const int entry = is_sparse_ ? load(args_.top_k_rows + std::int64_t{task_.row} * args_.top_k + index)
-                                 : row_of_entry(args_.entries, task_.first_page, first_entry_ + index);
-    return row_at(args_.entries.rows, entry).data;
+    const int pool = args_.selection.pool;
+    int entry = first_entry_ + unseen_ + index;
+    if (unseen_ > 0 && index / pool < args_.selection.top_k.cols) {
+      const float kept = load(floats_of(args_.selection.top_k, task_.row) + index / pool);
+      entry = static_cast<int>(kept) * pool + index % pool;
+    }
+    return row_at(args_.entries.rows, row_of_entry(args_.entries, task_.first_page, entry)).data;
   }
 
  private:
@@ -95,7 +100,7 @@ class TaskView {
   const Attend& args_;
   AttentionTask task_;
   int end_, recent_, first_entry_, keys_;
-  bool is_sparse_;
+  int unseen_;  // entries that the indexer has left out
 };
 
 CLEAVE_DEVICE float* partial_of(const Attend& args, int task, int query, int split) {

@@ -179,7 +179,7 @@ struct KeepHighestKernel : SelectTopK {
     for (int index = thread_index(); index < kBytes * 256; index += kThreads)
       shared.counts[index / 256][index % 256] = 0;
     sync_block();
-    Cut cut{0, top_k};
+    Cut cut{0, top_k.cols};
     for (int byte = kBytes - 1; byte >= 0; --byte) {
       for_each_entry(thread_index() * kQuad, task.entries, kThreads * kQuad,
                      [&](int /*entry*/, unsigned rank) {
@@ -203,8 +203,8 @@ struct KeepHighestKernel : SelectTopK {
     for_each_entry(thread_index() * share, end, kQuad, [&](int entry, unsigned rank) {
       const auto ties = static_cast<int>(tally >> 32);
       if (rank > cut.rank || (rank == cut.rank && ties < cut.ties)) {
-        store(top_k_rows + std::int64_t{task.row} * top_k + static_cast<int>(tally) + lesser(ties, cut.ties),
-              row_of_entry(keys, task.first_page, entry));
+        store(floats_of(top_k, task.row) + static_cast<int>(tally) + lesser(ties, cut.ties),
+              static_cast<float>(entry));
       }
       tally += tally_of(rank);
     });

@@ -123,8 +123,11 @@ struct ChooseExpertsKernel : ChooseExperts {
     }
     const float weight = weight_of(token, expert);
     if (k >= spec.routes_per_token()) return;
+    const float shared_weight =
+        spec.gates_shared_expert ? sigmoid_or_nan(load(floats_of(logits, row) + spec.experts)) : 1;
     // A sigmoid, or the top-k, would hide an overflow.
-    const Route route = k < spec.top_k ? Route{expert, is_finite ? weight : NAN} : Route{spec.experts, 1};
+    const Route route =
+        k < spec.top_k ? Route{expert, is_finite ? weight : NAN} : Route{spec.experts, shared_weight};
     store(routes + std::int64_t{row} * spec.routes_per_token() + k, route);
     store(routes_for_host + std::int64_t{row} * spec.routes_per_token() + k, route);
   }

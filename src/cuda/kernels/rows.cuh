@@ -153,18 +153,19 @@ struct SumTermsKernel : SumTerms {
 struct RopeKernel : Rope {
   static constexpr int kThreads = 128;
   using Shared = NoSharedMemory;
+  constexpr int pairs_in_row() const { return heads.cols / head_cols * (angles.cols / 2); }
   int blocks() const {
-    return static_cast<int>(ceil_div(std::int64_t{heads.rows} * (heads.cols / 2), kThreads));
+    return static_cast<int>(ceil_div(std::int64_t{heads.rows} * pairs_in_row(), kThreads));
   }
 
   CLEAVE_DEVICE void operator()(Shared& /*shared*/) const {
     const std::int64_t index = std::int64_t{block_index()} * kThreads + thread_index();
-    const int row = static_cast<int>(index / (heads.cols / 2));
+    const int row = static_cast<int>(index / pairs_in_row());
     if (row >= heads.rows) return;
     const int half = angles.cols / 2;
-    const int in_row = static_cast<int>(index % (heads.cols / 2));
+    const int in_row = static_cast<int>(index % pairs_in_row());
     const int pair = in_row % half;
-    const int col = 2 * (in_row - pair) + (is_interleaved ? 2 * pair : pair);
+    const int col = in_row / half * head_cols + (is_interleaved ? 2 * pair : pair);
     float* first = floats_of(heads, row) + col;
     float* second = first + (is_interleaved ? 1 : half);
     const float* row_angles = floats_of(angles, row / (heads.rows / angles.rows));

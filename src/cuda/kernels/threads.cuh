@@ -45,6 +45,8 @@ CLEAVE_DEVICE float keep_overflow(float x, float bounded) { return fmaf(x, 0, bo
 
 CLEAVE_DEVICE float fast_exp(float x) { return fast_exp2(x * std::numbers::log2e_v<float>); }
 
+CLEAVE_DEVICE float sigmoid_or_nan(float x) { return keep_overflow(x, 1 / (1 + expf(-x))); }
+
 /// What an RMS norm multiplies by.
 CLEAVE_DEVICE float inverse_rms(float squares, int count, float epsilon) {
   const float mean = squares / static_cast<float>(count);

@@ -76,12 +76,15 @@ TEST_F(OnManyThreads, V4sAttentionIsSplitAlongKeysAndHeadsAndItsIndexerAlongEntr
                            sequence(4096, 1),
                            RecentRows{{zeros(128, kNarrow), 128}, zeros(1, kNarrow)},
                            entries,
-                           IndexerTopK{entries, zeros(1, 64 * kNarrow), zeros(1, 64), 512}};
+                           Selection{zeros(1, 512)}};
+  const IndexerTopK indexer{entries,        zeros(1, 64 * kNarrow), zeros(1, 64),
+                            args.sequences, zeros(1, 512),          args.heads};
+  device().select_top_k(indexer);
   device().latent_attention(args);
   expect_job("indexer", 16, 1.0 / 16);
   expect_job("attention", 40, 1.0 / 40);
-  args.sequences = sequence(65536, 1);
-  device().latent_attention(args);
+  sequence(65536, 1);
+  device().select_top_k(indexer);
   expect_job("indexer", 256, 1.0 / 256);
 }
 
@@ -94,6 +97,20 @@ TEST_F(OnManyThreads, DenseMlaIsSplitAlongTheKeys) {
                              {},
                              CacheTensor{zeros(64, kNarrow), 64}});
   expect_job("attention", 64, 1.0 / 64);
+}
+
+TEST_F(OnManyThreads, TheDeltaRuleIsSplitAlongHeadsAndColumns) {
+  const Tensor keys = zeros(1, 16 * 128);
+  const Tensor values = zeros(1, 32 * 128);
+  device().delta_rule({keys,
+                       keys,
+                       values,
+                       zeros(1, 32),
+                       {zeros(1, 32), zeros(2, 32)},
+                       sequence(5, 1),
+                       {zeros(32, 128 * 128), 32},
+                       values});
+  expect_job("delta rule", 64, 1.0 / 64);
 }
 
 TEST_F(OnManyThreads, OneTokensHyperConnectionsAreSplitAlongTheColumns) {

@@ -86,6 +86,13 @@ TEST_F(OnAGpu, CompressedAttentionMatchesACpu) {
       };
       const int entries = kPageRows * static_cast<int>(pages.size());
       const Tensor heads = twin.random(5, kHeads * kCols);
+      const Tensor top_k = twin.blank(5, 100);
+      twin->select_top_k({{whole(entries, 128, type), kPageRows, 4},
+                          whole(5, 60 * 128, DType::float32),
+                          whole(5, 60, DType::float32),
+                          sequences,
+                          top_k,
+                          heads});
       twin->latent_attention({
           .heads = heads,
           .key_cols = kCols,
@@ -95,10 +102,7 @@ TEST_F(OnAGpu, CompressedAttentionMatchesACpu) {
           .window =
               RecentRows{{twin.random(3 * kWindow, kCols, 1, type), kWindow}, twin.random(5, kCols, 1, type)},
           .entries = CacheTensor{twin.random(entries, kCols, 1, type), kPageRows, 4},
-          .indexer = IndexerTopK{{whole(entries, 128, type), kPageRows, 4},
-                                 whole(5, 60 * 128, DType::float32),
-                                 whole(5, 60, DType::float32),
-                                 100},
+          .selection = Selection{top_k},
           .sinks = twin.random(1, kHeads),
       });
       return twin.download(heads);

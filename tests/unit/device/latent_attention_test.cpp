@@ -17,13 +17,18 @@ struct LatentLayer {
   int ratio;        // 0 is no entries
   int index_heads;  // 0 is no picker
   int top_k;
+  int pool = 1;  // the entries for each key of the picker
+  int value_offset = 0;
+
+  int row_cols() const { return std::max(key_cols, value_offset + value_cols); }
 };
 
 constexpr int kIndexCols = 5;
 constexpr std::array kLatentLayers = {
-    LatentLayer{3, 23, 17, 0, 1, 0, 0},  LatentLayer{67, 8, 6, 0, 1, 66, 9},
-    LatentLayer{5, 70, 70, 19, 0, 0, 0}, LatentLayer{2, 66, 66, 140, 4, 2, 7},
-    LatentLayer{1, 2, 1, 1, 8, 0, 0},
+    LatentLayer{3, 23, 17, 0, 1, 0, 0},         LatentLayer{67, 8, 6, 0, 1, 66, 9},
+    LatentLayer{5, 70, 70, 19, 0, 0, 0},        LatentLayer{2, 66, 66, 140, 4, 2, 7},
+    LatentLayer{1, 2, 1, 1, 8, 0, 0},           LatentLayer{3, 9, 9, 0, 1, 3, 5, 4},
+    LatentLayer{2, 18, 18, 0, 1, 2, 20, 2, 37}, LatentLayer{2, 18, 18, 0, 1, 0, 0, 1, 18},
 };
 
 /// One sequence, in values that the cache's type holds exactly. The picker's are small whole numbers, so that
@@ -34,7 +39,8 @@ struct Sequence {
 
 std::vector<int> picked_entries(const LatentLayer& layer, const Sequence& in, int token) {
   std::vector<std::pair<double, int>> ranked;
-  for (int entry = 0; layer.ratio > 0 && entry < (token + 1) / layer.ratio; ++entry) {
+  const int all = layer.ratio > 0 ? (token + 1) / layer.ratio : 0;
+  for (int entry = 0; entry < all / layer.pool; ++entry) {
     double score = 0;
     for (int head = 0; head < layer.index_heads; ++head) {
       double dot = 0;
@@ -46,8 +52,12 @@ std::vector<int> picked_entries(const LatentLayer& layer, const Sequence& in, in
   }
   std::ranges::sort(ranked);
   if (layer.index_heads > 0 && std::ssize(ranked) > layer.top_k) ranked.resize(layer.top_k);
-  std::vector<int> entries(ranked.size());
-  std::ranges::transform(ranked, entries.begin(), &std::pair<double, int>::second);
+  std::vector<int> entries;
+  for (int entry = 0; entry < all; ++entry) {
+    const int pool = entry / layer.pool;
+    if (pool == all / layer.pool || std::ranges::count(ranked, pool, &std::pair<double, int>::second) > 0)
+      entries.push_back(entry);
+  }
   return entries;
 }
 
@@ -69,7 +79,7 @@ Reference attention_in_float64(const LatentLayer& layer, const Sequence& in, DTy
       const double share_error = 1e-5 + (dtype == DType::bfloat16 ? 0x1p-8 : 0);
       for (std::size_t key = 0; key < rows.size(); ++key) {
         for (int col = 0; Bounded & out : result.row(token * layer.heads + head)) {
-          const double term = weights[key] / total * rows[key][col++];
+          const double term = weights[key] / total * rows[key][layer.value_offset + col++];
           out = {out.value + term, out.error + std::abs(term) * share_error};
         }
       }
@@ -89,7 +99,7 @@ class LatentAttention : public DeviceOps {
     };
     return {exact(layer.heads * layer.key_cols),
             exact(layer.key_cols),
-            exact(layer.key_cols),
+            exact(layer.row_cols()),
             random(1, layer.heads),
             whole(layer.index_heads * kIndexCols),
             whole(layer.index_heads),
@@ -102,14 +112,16 @@ class LatentAttention : public DeviceOps {
     const int page_rows = 16 / ratio;
     const std::vector<int> pages = shuffled(ceil_div(kLatentTokens, 16));
     const int cache_rows = page_rows * static_cast<int>(pages.size());
-    const CacheTensor entries{blank(cache_rows, layer.key_cols, dtype), page_rows, ratio};
-    const CacheTensor index_keys{blank(cache_rows, kIndexCols, dtype), page_rows, ratio};
+    const CacheTensor entries{blank(cache_rows, layer.row_cols(), dtype), page_rows, ratio};
+    const CacheTensor index_keys{blank(cache_rows, kIndexCols, dtype), page_rows / layer.pool,
+                                 ratio * layer.pool};
     const CacheTensor ring{blank((kStateSlot + 1) * layer.window, layer.key_cols, dtype), layer.window};
     const Tensor heads = upload(in.queries);
     const Tensor recent = upload(in.recent, dtype);
     const Tensor sinks = upload(in.sinks);
     const Tensor index_queries = upload(in.index_queries);
     const Tensor index_weights = upload(in.index_weights);
+    const Tensor top_k = blank(kLatentTokens, std::max(layer.top_k, 1));
     const SequenceSpan all{0, kLatentTokens, 0, pages};
     device().store_entries(upload(in.entries), entries, {&all, 1});
     device().store_entries(upload(in.index_keys), index_keys, {&all, 1});
@@ -123,8 +135,12 @@ class LatentAttention : public DeviceOps {
         args.sinks = sinks;
       }
       if (layer.ratio > 0) args.entries = entries;
-      if (layer.index_heads > 0)
-        args.indexer = {index_keys, own(index_queries), own(index_weights), layer.top_k};
+      args.value_offset = layer.value_offset;
+      if (layer.index_heads > 0) {
+        device().select_top_k(
+            {index_keys, own(index_queries), own(index_weights), args.sequences, own(top_k), args.heads});
+        args.selection = {own(top_k), layer.pool};
+      }
       device().latent_attention(args);
       if (args.window) device().store_recent(*args.window, args.sequences);
     }
@@ -233,10 +249,16 @@ TEST_P(LatentAttention, SelectsTheSameTopKWhenThreadsShareOneTokensScores) {
   const auto result_on = [&](int threads) {
     use_threads(threads);
     const SequenceSpan last{0, 1, kEntries - 1, pages};
-    const IndexerTopK indexer{{upload(keys), kPageRows}, upload(query), upload(Matrix(1, 1, 1)), 30};
     const Tensor head = upload(query);
+    const Selection selection{blank(1, 30)};
+    device().select_top_k({{upload(keys), kPageRows},
+                           upload(query),
+                           upload(Matrix(1, 1, 1)),
+                           {&last, 1},
+                           selection.top_k,
+                           head});
     device().latent_attention(
-        {head, 4, 4, kLatentScale, {&last, 1}, {}, CacheTensor{upload(entries), kPageRows}, indexer});
+        {head, 4, 4, kLatentScale, {&last, 1}, {}, CacheTensor{upload(entries), kPageRows}, selection});
     return download(head);
   };
   const Matrix alone = result_on(1);
