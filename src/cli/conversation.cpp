@@ -161,7 +161,9 @@ class Conversation {
       messages.push_back(message("assistant", turns_[i].reply));
     }
     messages.push_back(message("user", question));
-    core::set_thinking(options_.reasoning_effort, chat.variables);
+    if (const auto& effort = options_.reasoning_effort)
+      chat.variables["reasoning_effort"] = model_.template_capabilities.nearest_effort(*effort);
+    core::set_thinking(chat.variables);
     core::Prompt prompt = core::chat_prompt(model_, chat);
     core::check_within_vocabulary(prompt, limits_.vocab_size);
     if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/host.hpp"
+#include "base/log.hpp"
 #include "checkpoint/hub/model_files.hpp"
 #include "checkpoint/indexed_checkpoint.hpp"
 #include "checkpoint/quantization_config.hpp"
@@ -46,6 +47,21 @@ void check_index(const checkpoint::Config& config, const std::filesystem::path& 
   }
 }
 
+/// A model that cannot chat is of no use to `chat` and `generate`, but can serve text completions.
+void check_text_files(const Arguments& arguments, const checkpoint::Config& config,
+                      const std::filesystem::path& folder) {
+  const core::ServedModel model =
+      core::load_served_model(arguments.model.value_or("the model"), folder, config.json(),
+                              arguments.chat_template_file, /*tokenizer_required=*/true);
+  if (arguments.command != Command::serve) return check_reply_options(model, arguments.reply);
+  if (!model.chat_encoder) {
+    log::warning(
+        "{} has no chat template, so it will serve only text completions; for chat, give it one "
+        "with --chat-template FILE",
+        model.name);
+  }
+}
+
 }  // namespace
 
 bool has_unlisted_int8(const std::filesystem::path& folder) {
@@ -59,9 +75,7 @@ void check_before_download(const Arguments& arguments, const planning::ClusterOp
   const checkpoint::Config config = checkpoint::Config::read(folder, options.settings.model.overrides);
   check_plan_from_config(options, config, folder);
   check_index(config, folder);
-  if (arguments.command != Command::bench_model)
-    core::load_served_model("", folder, config.json(), arguments.chat_template_file,
-                            /*tokenizer_required=*/true);
+  if (arguments.command != Command::bench_model) check_text_files(arguments, config, folder);
 }
 
 }  // namespace cleave::cli

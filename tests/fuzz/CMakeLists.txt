@@ -24,6 +24,7 @@ endfunction()
 cleave_fuzzer(grammar 1000 cleave_grammar)
 cleave_fuzzer(safetensors 4000 cleave_checkpoint)
 cleave_fuzzer(template 10000 cleave_jinja)
+cleave_fuzzer(tiktoken 2000 cleave_tokenizer)
 cleave_fuzzer(tokenizer 4000 cleave_tokenizer)
 if(CLEAVE_LIBFUZZER)
   # The whole library would bring every model with it.

@@ -93,7 +93,8 @@ def test_the_examples_of_a_release(driver, hub_files, repo):
 
 
 def test_a_template_wins_and_other_families_get_nothing(model, driver, tmp_path):
-    assert driver.ask(driver.scratch, ASK, model_type="deepseek_v32") == {}
+    assert driver.ask(tmp_path, ASK, model_type="deepseek_v3") == {}
+    assert driver.ask(driver.scratch, ASK, model_type="renamed") == model.ask(ASK)  # by the folder's encoder
     (tmp_path / "given").write_text("given")
     assert model.ask(ASK, override=tmp_path / "given") == {"prompt": "given"}
     (driver.scratch / "tokenizer_config.json").write_text('{"chat_template": "own"}')

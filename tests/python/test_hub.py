@@ -72,7 +72,7 @@ def test_only_the_needed_files_are_fetched_and_only_once(client, hub, mirror, mo
 @pytest.mark.parametrize("count", [46, 163])
 def test_deepseeks_shards_and_encoding_are_fetched(client, hub, count):
     shards = [f"model-{i:05}-of-{count:06}.safetensors" for i in range(1, count + 1)]
-    model = sharded_model(*shards) | {"encoding/encoding_dsv4.py": b"A = 'a'"}
+    model = sharded_model(*shards) | {f"encoding/encoding_dsv{v}.py": b"A = %d" % v for v in (32, 4)}
     hub.push(REPO, model | dict.fromkeys(("encoding/README.md", "inference/model.py"), b"stray"))
     assert "encoding/encoding_dsv4.py" in contents(client.locate(REPO, "--no-weights"))
     assert contents(client.locate(REPO)) == contents(client.locate(REPO, HF_HUB_OFFLINE=1)) == model

@@ -118,6 +118,17 @@ def test_a_broken_file_beside_the_weights(hub, refusal, tmp_path, file):
     assert file in refusal()
 
 
+def test_a_model_that_cannot_chat_says_so_first(build_dir, hub, env, tmp_path):
+    hub.push(REPO, contents(tmp_path / "model") | {"tokenizer_config.json": b"{}"})
+    for words in [("chat", REPO), ("generate", REPO, "--prompt", "Hello")]:
+        with Command(build_dir, *words, env=env) as command:
+            assert command.wait() == 1, command.log
+            assert f"{REPO} has no chat template" in command.errors[0]
+    assert not hub.downloads(".safetensors")
+    with Server(build_dir, REPO, env=env) as server:
+        assert server.log.index("serve only text completions") < server.log.index("downloading the weights")
+
+
 def test_quantising_twice(hub, refusal, tmp_path):
     hub.push(REPO, contents(tiny_deepseek.build("deepseek_v4_modelslim", tmp_path / "new")))
     assert "quantised already" in refusal("--quantization", "int8")

@@ -50,7 +50,7 @@ def history(arguments, content=None, **more):
 @pytest.mark.parametrize("family", tool_models.FAMILIES)
 def test_a_named_tool_is_called_once_and_its_result_goes_back(servers, family):
     server, options = servers(family), {"tools": TOOLS} | without_thinking(family)
-    response = ask(server, tool_choice=CHOOSE_SHELL, n=2, streams=family == "granite", **options)
+    response = ask(server, tool_choice=CHOOSE_SHELL, n=2, streams=True, **options)
     for choice in response.choices:
         (call,) = choice.message.tool_calls
         assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
@@ -66,10 +66,13 @@ def test_a_named_tool_is_called_once_and_its_result_goes_back(servers, family):
     assert reply.index("shell") < reply.index("depths") < reply.index("a.txt")
 
 
-@pytest.mark.parametrize("family", tool_models.FAMILIES)
+@pytest.mark.parametrize("family", [name for name in tool_models.FAMILIES if name != "llama3"])
 def test_required_calls_are_of_declared_tools(servers, family):
     server = servers(family)
-    ends = ["</s>", "]", "/"] + (["<｜tool▁calls▁end｜>"] if "v3" in family else [])
+    closers = {"<｜tool▁calls▁end｜>", "<|tool_calls_section_end|>"}.intersection(
+        tool_models.FAMILIES[family][0]
+    )
+    ends = ["</s>", "]", "/", *closers]
     reluctant = {token_of(server, end): -100 for end in ends}
     options = {"tools": TOOLS, "tool_choice": "required", "logit_bias": reluctant} | without_thinking(family)
     (endless,) = ask(server, max_tokens=500, **options).choices
@@ -238,6 +241,9 @@ def test_a_continued_message_may_be_in_the_midst_of_its_reasoning(servers):
         ("deepseek_v3", 'function<｜tool▁sep｜>shell\n```json\n{"a":1}\n```<｜tool▁call▁end｜>'),
         ("deepseek_v31", '<｜tool▁call▁begin｜>shell<｜tool▁sep｜>{"a":1}<｜tool▁call▁end｜>'),
         ("deepseek_v4", '<｜DSML｜parameter name="a" string="false">1</｜DSML｜parameter>'),
+        ("qwen3_5", "<tool_call>\n<function=shell>\n<parameter=a>\n1\n</parameter>\n</function>"),
+        ("glm", "<tool_call>shell<arg_key>a</arg_key><arg_value>1</arg_value></tool_call>"),
+        ("kimi", '<|tool_call_begin|>functions.shell:0<|tool_call_argument_begin|>{"a": 1}<|tool_call_end|>'),
         ("granite", '<|tool_call|>[{"name": "shell", "arguments": {"a":1}}]</s><|tool|>a.txt'),
         ("plain", '"arguments": {"a":1}}\n</tool_call></s><|user|><tool_response>\na.txt\n</tool_response>'),
     ],
@@ -249,7 +255,7 @@ def test_earlier_arguments_are_encoded_once(servers, family, expected):
     assert with_content.index("Looking.") < with_content.index(expected)
 
 
-@pytest.mark.parametrize("family", ["qwen3", "deepseek_v4"])
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5", "glm", "deepseek_v4"])
 def test_arguments_that_cannot_be_decoded_stay_text(servers, family):
     wide = json.dumps(dict.fromkeys(range(17000), 0), separators=(",", ":"))
     for arguments in ["[cut", "[" * 200 + "]" * 200, wide]:

@@ -183,6 +183,21 @@ STYLES = {
         normalizer=step("NFC"),
         post_processor=byte_level(),
     ),
+    "qwen3_5": byte_level_style(
+        split(
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|"
+            r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        ),
+        tokens=[added("<|im_start|>"), added("<tool_call>", special=False)],
+        normalizer=step("NFC"),
+        post_processor=byte_level(),
+    ),
+    "glm5": byte_level_style(
+        llama3_words(r"\p{N}{1,3}"),
+        model=without_merges_for(BYTE_MODEL, "^Ġthe$|^and$") | {"ignore_merges": True},
+        tokens=[added("[gMASK]"), added("<sop>"), added("/nothink", special=False)],
+        post_processor=step("Sequence", processors=[byte_level()]),
+    ),
     "llama3": byte_level_style(
         llama3_words(r"\p{N}{1,3}"),
         model=without_merges_for(BYTE_MODEL, "^Ġthe$|^and$") | {"ignore_merges": True},

@@ -69,7 +69,8 @@ std::vector<std::string> missing_files(const CachedRepo& cached, const std::stri
   if (!cached.has(commit, kConfigFile)) missing.emplace_back(kConfigFile);
   if (!need_weights) return missing;
   // Other tools fill the cache without .no_exist markers, so only files that most models have are required.
-  for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) {
+  const char* vocabulary = cached.has(commit, "tiktoken.model") ? "tiktoken.model" : "tokenizer.json";
+  for (const char* file : {vocabulary, "tokenizer_config.json"}) {
     if (!cached.has(commit, file) && !cached.is_known_absent(commit, file)) missing.emplace_back(file);
   }
   std::ranges::move(missing_weights(cached, commit), std::back_inserter(missing));

@@ -16,11 +16,13 @@ constexpr const char* kConfigFile = "config.json";
 inline constexpr std::array kQuantizationFiles = {"quant_model_description.json", "hf_quant_config.json"};
 inline constexpr std::array kTextFiles = {"generation_config.json",
                                           "tokenizer.json",
+                                          "tiktoken.model",
                                           "tokenizer_config.json",
                                           "special_tokens_map.json",
                                           "chat_template.jinja",
                                           "chat_template.json",
                                           "additional_chat_templates/tool_use.jinja",
+                                          "encoding/encoding_dsv32.py",
                                           "encoding/encoding_dsv4.py"};
 
 /// The weights are one file, or else the shards that an index names.

@@ -71,10 +71,12 @@ void CompletionRequest::add_prompt(Prompt prompt) {
 }
 
 void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::optional<AnswerFormat>& answer) {
+  const reply::ToolCallFormat* calls = model->template_capabilities.calls;
   text.reply_format = {.reasoning = prompts.front().reasoning,
-                       .calls = tools.callable.empty() ? nullptr : model->template_capabilities.calls,
-                       .ends_with_first_call = !tools.allows_several,
-                       .calls_exclude_content = answer.has_value()};
+                       .calls = tools.callable.empty() ? nullptr : calls,
+                       .ends_with_first_call = !tools.allows_several || calls->is_whole_reply,
+                       .calls_exclude_content = answer.has_value(),
+                       .tools = known_tools(*model, tools, must_be_quick)};
   grammar = reply_grammar(*model, text.reply_format, tools, answer, must_be_quick);
 }
 

@@ -24,7 +24,7 @@ void add_defaults(const OrderedJson& defaults, OrderedJson& variables) {
     const bool is_overruled = asks_to_think && name == "reasoning_effort" && value == "none";
     if (!is_overruled && variables[name].is_null()) variables[name] = value;
   }
-  set_thinking(std::nullopt, variables);
+  set_thinking(variables);
 }
 
 /// The text with which the prompt ends if it continues the last message.
@@ -60,14 +60,16 @@ Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_sp
 }
 
 std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort) {
-  if (!model.template_capabilities.has_thinking_switch)
+  const chat::TemplateCapabilities& capabilities = model.template_capabilities;
+  if (!capabilities.has_thinking_switch && capabilities.efforts.empty())
     return "is not implemented for this model; leave it out";
+  if (!capabilities.has_thinking_switch && effort == "none")
+    return "cannot turn thinking off for this model; ask for \"low\"";
   if (std::ranges::count(chat::kEfforts, effort) > 0) return std::nullopt;
   return fmt::format("must be one of {}", fmt::join(chat::kEfforts, ", "));
 }
 
-void set_thinking(const std::optional<std::string>& effort, OrderedJson& variables) {
-  if (effort) variables["reasoning_effort"] = *effort;
+void set_thinking(OrderedJson& variables) {
   const std::optional<bool> thinks = chat::wants_thinking(variables);
   for (const char* name : chat::kThinkingSwitches) {
     if (variables.contains(name) && variables[name].is_null()) variables.erase(name);

@@ -29,8 +29,8 @@ Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_sp
 /// Why the model cannot be given this reasoning effort, in words that follow the option's name.
 std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort);
 
-/// Adds the effort to a template's variables, and sets both switches for thinking, as it may read only one.
-void set_thinking(const std::optional<std::string>& effort, OrderedJson& variables);
+/// Sets both switches for thinking as a template's variables ask, since it may read only one.
+void set_thinking(OrderedJson& variables);
 
 /// Throws if the tokenizer gave an id that the model has no embedding for.
 void check_within_vocabulary(const Prompt& prompt, int vocab_size);

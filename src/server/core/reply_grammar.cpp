@@ -37,6 +37,11 @@ class GrammarWriter {
     const Rule list = calls(format);
     if (!answer && !tools_.is_required) {
       // Whatever the parser takes for the start of a call is held to the tools.
+      if (format.is_whole_reply) {
+        std::vector<std::string> starts(format.openers.begin(), format.openers.end());
+        starts.emplace_back("\n");  // which the parser skips
+        return builder_.choice({list, builder_.text_not_starting_with(starts)});
+      }
       std::vector<Rule> blocks;
       blocks.reserve(format.openers.size());
       for (const std::string_view opener : format.openers)
@@ -70,7 +75,8 @@ class GrammarWriter {
   }
 
   Rule calls(const reply::ToolCallFormat& format) {
-    const Rule after_name = builder_.markup(format.after_name);
+    Rule after_name = builder_.markup(format.after_name);
+    if (format.numbers_calls) after_name = builder_.sequence({call_number(), after_name});
     std::vector<Rule> named;
     named.reserve(tools_.callable.size());
     for (const Tool& tool : tools_.callable) {
@@ -78,10 +84,17 @@ class GrammarWriter {
     }
     const Rule call = builder_.sequence(
         {builder_.markup(format.before_name), builder_.choice(named), builder_.markup(format.end)});
-    const Rule more = tools_.allows_several
+    const Rule more = !shape_.ends_with_first_call
                           ? builder_.repeat(builder_.sequence({builder_.markup(format.between), call}), 0)
                           : builder_.sequence({});
     return builder_.sequence({call, more});
+  }
+
+  Rule call_number() {
+    constexpr int kMaxDigits = 5;
+    std::vector<Rule> digits(10);
+    for (int digit = 0; digit < 10; ++digit) digits[digit] = builder_.text(std::to_string(digit));
+    return builder_.sequence({builder_.text(":"), builder_.repeat(builder_.choice(digits), 1, kMaxDigits)});
   }
 
   Rule arguments(const reply::ToolCallFormat& format, const Tool& tool) {
@@ -93,11 +106,7 @@ class GrammarWriter {
     return blaming(param, [&] {
       if (format.kind != reply::ToolCallFormat::Kind::tagged)
         return builder_.json_object(schema.json(), param, strictness);
-      return builder_.tagged_object(
-          schema.json(), param,
-          {std::string(reply::dsml::kOpen), std::string(reply::dsml::kBeforeText),
-           std::string(reply::dsml::kBeforeJson), std::string(reply::dsml::kClose), "\n"},
-          strictness);
+      return builder_.tagged_object(schema.json(), param, format.tags, strictness);
     });
   }
 
@@ -119,6 +128,26 @@ void check_tool_name(std::string_view name, std::string_view param) {
   if (!name.empty() && name.size() <= kMaxBytes && std::ranges::none_of(name, is_markup)) return;
   throw invalid_parameter(
       param, fmt::format(R"(must be 1 to {} bytes, without a control character, ", \, < or {{)", kMaxBytes));
+}
+
+std::shared_ptr<const reply::KnownTools> known_tools(const ServedModel& model, const ToolChoice& tools,
+                                                     bool must_be_quick) {
+  if (tools.callable.empty()) return nullptr;
+  const reply::ToolCallFormat& format = *model.template_capabilities.calls;
+  const std::string_view name_end = format.after_name.substr(0, 1);
+  grammar::Builder builder(model.require_tokenizer(), must_be_quick);
+  auto known = std::make_shared<reply::KnownTools>();
+  for (const Tool& tool : tools.callable) {
+    if (tool.name.find_first_of(name_end) != std::string::npos) {
+      throw invalid_parameter(tools.param,
+                              fmt::format("has the name {}, but this model's calls end a name at {}",
+                                          quote(tool.name), name_end));
+    }
+    const bool needs_types = format.has_bare_values() && tool.schema;
+    known->emplace(tool.name,
+                   needs_types ? builder.property_types(tool.schema->json()) : reply::ArgumentTypes());
+  }
+  return known;
 }
 
 std::string reply_grammar(const ServedModel& model, const reply::ReplyFormat& reply_format,

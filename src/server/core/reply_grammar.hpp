@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,6 +40,10 @@ struct AnswerFormat {
   std::optional<Fields> schema;
   std::vector<std::string> choices;
 };
+
+/// For ReplyFormat::tools. Throws grammar::NotQuick as `reply_grammar` does.
+std::shared_ptr<const reply::KnownTools> known_tools(const ServedModel& model, const ToolChoice& tools,
+                                                     bool must_be_quick);
 
 /// For GenerationRequest::grammar; empty if the reply is unconstrained. Its reasoning always is. Throws
 /// grammar::NotQuick if it `must_be_quick` and is not.

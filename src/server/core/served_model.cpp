@@ -62,12 +62,14 @@ ServedModel load_served_model(std::string name, const fs::path& folder, const Js
   ServedModel model{.name = std::move(name)};
   std::vector<TokenId>& stops = model.stop_tokens;
   add_eos_ids(config, folder / "config.json", stops);
+  // A checkpoint with a vision tower keeps the language model's settings apart.
+  if (config.contains("text_config")) add_eos_ids(config["text_config"], folder / "config.json", stops);
 
   if (const fs::path file = folder / "generation_config.json"; is_listed(file)) {
     add_eos_ids(read_json_object(file), file, stops);
     read_defaults(file, model);
   }
-  if (tokenizer_required || is_listed(folder / "tokenizer.json")) {
+  if (tokenizer_required || tokenizer::Tokenizer::is_in(folder)) {
     const tokenizer::Tokenizer& tokenizer = model.tokenizer.emplace(tokenizer::Tokenizer::load(folder));
     const auto text = read_eos_token(folder);
     if (const auto id = text ? tokenizer.find(*text) : std::nullopt) stops.push_back(*id);
@@ -91,7 +93,9 @@ std::vector<TokenId> ServedModel::stop_tokens_below(int vocab_size) const {
 
 const tokenizer::Tokenizer& ServedModel::require_tokenizer() const {
   if (!tokenizer) {
-    throw Error("the folder of {} has no tokenizer.json, so it takes only prompts of token ids", name);
+    throw Error(
+        "the folder of {} has no tokenizer.json or tiktoken.model, so it takes only prompts of token ids",
+        name);
   }
   return *tokenizer;
 }

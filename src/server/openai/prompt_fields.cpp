@@ -59,7 +59,8 @@ std::string read_content(Fields& message, bool is_assistant, std::string_view be
   std::string_view separator;
   for (Fields& part : message.objects("content")) {
     const std::string type = part.required_string("type");
-    if (type != "text" && type != "refusal") part.refuse("type", "\"text\", as no other part is implemented");
+    if (type != "text" && type != "refusal")
+      part.refuse("type", R"("text", as Cleave reads text only, and no images, video, audio or files)");
     text.append(std::exchange(separator, between_parts)).append(part.required_string(type));
   }
   return text;

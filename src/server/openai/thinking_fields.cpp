@@ -80,7 +80,7 @@ void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson&
   if (const std::optional<std::string> level = effort.value) {
     if (const auto complaint = core::effort_complaint(model, *level))
       throw unsupported(effort.param, *complaint);
-    variables["reasoning_effort"] = *level;
+    variables["reasoning_effort"] = model.template_capabilities.nearest_effort(*level);
   }
   if (const std::optional<bool> wanted = thinks.value) {
     check_switch(model.template_capabilities, *wanted, thinks.param);
@@ -93,7 +93,7 @@ void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson&
       variables[name] = *wanted;
     }
   }
-  core::set_thinking(std::nullopt, variables);
+  core::set_thinking(variables);
 }
 
 void refuse_thinking_fields(Fields& fields) {

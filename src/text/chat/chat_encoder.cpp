@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "text/chat/dsv4/encoder.hpp"
+#include "text/chat/deepseek/encoder.hpp"
 
 namespace cleave::chat {
 namespace {
@@ -56,7 +56,7 @@ std::shared_ptr<const ChatEncoder> load_chat_encoder(
   if (auto chat_template = jinja::ChatTemplate::load(model_folder, override_file)) {
     return std::make_shared<const TemplateEncoder>(std::move(*chat_template));
   }
-  return model_type == "deepseek_v4" ? dsv4::load_encoder(model_folder) : nullptr;
+  return deepseek::load_encoder(model_folder, model_type);
 }
 
 }  // namespace cleave::chat

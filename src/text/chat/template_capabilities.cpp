@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -56,13 +57,12 @@ bool contains(std::string_view text, std::string_view part) {
 
 /// The tool call format in which the prompt has the probe's call, with its arguments not doubly encoded.
 const reply::ToolCallFormat* detect_call_format(std::string_view prompt) {
-  const reply::ToolCallFormats& all = reply::call_formats();
-  for (const reply::ToolCallFormat* format : {&all.hermes, &all.granite, &all.deepseek_v3, &all.deepseek_v31,
-                                              &all.deepseek_v32, &all.deepseek_v4}) {
+  for (const reply::ToolCallFormat* format : reply::call_formats().all()) {
     const std::string_view arguments =
-        format->kind == reply::ToolCallFormat::Kind::tagged ? reply::dsml::kOpen : R"({"key")";
-    const std::string call =
-        fmt::format("{}{}{}{}", format->before_name, kName, format->after_name, arguments);
+        format->kind == reply::ToolCallFormat::Kind::tagged ? format->tags.open : R"({"key")";
+    // Kimi's templates print the call's id, which the trial does not choose to suit them.
+    const std::string head = format->numbers_calls ? "" : fmt::format("{}{}", format->before_name, kName);
+    const std::string call = fmt::format("{}{}{}", head, format->after_name, arguments);
     if (contains(prompt, format->openers.front()) && contains(prompt, call)) return format;
   }
   return nullptr;
@@ -137,11 +137,47 @@ void probe_thinking(const ChatEncoder& encoder, TemplateCapabilities& capabiliti
     capabilities.always_thinks = start == reply::Reasoning::open;
 }
 
+/// A template raises an error at a level that it does not know, or takes it for one that it names.
+std::vector<std::string_view> probe_efforts(const ChatEncoder& encoder) {
+  const std::vector<std::string> phrases = encoder.phrases();
+  const auto is_named = [&](std::string_view effort) { return std::ranges::count(phrases, effort) > 0; };
+  const auto prompt_at = [&](std::string_view effort) {
+    OrderedJson variables = OrderedJson::parse(fmt::format(kSwitches, true));
+    variables["reasoning_effort"] = effort;
+    return try_to_render(encoder, kUserMessage, variables.dump());
+  };
+  const auto levels = std::span(kEfforts).subspan(1);
+  std::set<std::string> named_prompts;
+  for (const std::string_view effort : levels) {
+    if (const auto prompt = prompt_at(effort); prompt && is_named(effort)) named_prompts.insert(*prompt);
+  }
+  std::vector<std::string_view> efforts;
+  if (named_prompts.size() < 2) return efforts;
+  for (const std::string_view effort : levels) {
+    const auto prompt = prompt_at(effort);
+    if (prompt && (is_named(effort) || !named_prompts.contains(*prompt))) efforts.push_back(effort);
+  }
+  return efforts;
+}
+
+/// Qwen3.5's template raises an error at a system message that is not the first.
+bool refuses_later_system(const ChatEncoder& encoder) {
+  return try_to_render(encoder, conversation({"system", "user"}, "Hello")) &&
+         !try_to_render(encoder, conversation({"system", "user", "assistant", "system", "user"}, "Hello"));
+}
+
 std::string_view without_trailing_space(std::string_view text) {
   return text.substr(0, text.find_last_not_of(reply::kWhiteSpace) + 1);
 }
 
 }  // namespace
+
+std::string_view TemplateCapabilities::nearest_effort(std::string_view wanted) const {
+  if (efforts.empty() || wanted == "none") return wanted;
+  const auto* found =
+      std::find_first_of(std::ranges::find(kEfforts, wanted), kEfforts.end(), efforts.begin(), efforts.end());
+  return found == kEfforts.end() ? efforts.back() : *found;
+}
 
 TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
   for (const bool has_tools : {false, true}) require_messages(encoder, has_tools);
@@ -162,6 +198,8 @@ TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
       capabilities.has_native_tool_calls && (!described || contains(*described, kName));
 
   probe_thinking(encoder, capabilities);
+  capabilities.efforts = probe_efforts(encoder);
+  if (refuses_later_system(encoder)) capabilities.system_role = TemplateCapabilities::SystemRole::first_only;
   const std::optional<std::string> documented = try_to_render(encoder, kUserMessage, kDocuments);
   capabilities.renders_documents = !documented || documented != try_to_render(encoder, kUserMessage);
   capabilities.renders_history = renders_history(encoder);

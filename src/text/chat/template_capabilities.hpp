@@ -32,6 +32,11 @@ struct TemplateCapabilities {
   bool renders_documents = false;      // it renders the variable `documents`
   bool renders_history = false;        // it renders earlier messages, and not only the last
   SystemRole system_role = SystemRole::anywhere;
+  /// The values of `reasoning_effort` that it understands, in rising order. Empty if it names no levels.
+  std::vector<std::string_view> efforts;
+
+  /// The lowest of `efforts` that is at least `wanted`, or else the highest. "none" is not a level.
+  std::string_view nearest_effort(std::string_view wanted) const;
 };
 
 /// Throws if the encoder renders no message at all, as an empty template does.

@@ -1,6 +1,7 @@
 #include "text/chat/tool_use.hpp"
 
 #include <array>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +10,7 @@
 #include <nlohmann/json.hpp>
 
 #include "text/chat/client_json.hpp"
+#include "text/chat/kimi_tools.hpp"
 #include "text/jinja/from_json.hpp"
 #include "text/jinja/printing.hpp"
 
@@ -27,8 +29,7 @@ std::string describe_tools(const reply::ToolCallFormat& format, const OrderedJso
   std::string text = "You can call these tools. Each has a JSON schema for its arguments.\n\n";
   for (const OrderedJson& tool : tools)
     text += jinja::to_json(jinja::from_json(tool.at("function")), {}) + '\n';
-  const std::string tagged =
-      fmt::format("{}KEY{}VALUE{}", reply::dsml::kOpen, reply::dsml::kBeforeText, reply::dsml::kClose);
+  const std::string tagged = format.tags.write("KEY", "VALUE", /*is_text=*/true);
   const std::array example = {reply::Call{
       "NAME", format.kind == reply::ToolCallFormat::Kind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
   return text + "\nTo call one, write exactly this form, and wait for the result:\n" +
@@ -39,6 +40,7 @@ void declare_tools(const TemplateCapabilities& capabilities, const OrderedJson& 
                    OrderedJson& variables) {
   if (capabilities.renders_tools) {
     variables["tools"] = tools;
+    if (capabilities.calls == &reply::call_formats().kimi_k2) prepare_kimi_tools(variables);
     return;
   }
   if (messages.front()["role"] != "system") {
@@ -57,18 +59,40 @@ void write_calls_into_content(const reply::ToolCallFormat& format, OrderedJson& 
 }
 
 void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message) {
+  const reply::ToolCallFormat& format = *capabilities.calls;
   const bool needs_null = capabilities.requires_null_content;
   const bool is_left_out = capabilities.call_arguments == TemplateCapabilities::Arguments::not_rendered ||
-                           (needs_null && !text_of(message["content"]).empty());
-  if (is_left_out && capabilities.calls->kind != reply::ToolCallFormat::Kind::tagged) {
-    return write_calls_into_content(*capabilities.calls, message);
-  }
+                           (needs_null && !text_of(message["content"]).empty()) ||
+                           (format.is_whole_reply && message["tool_calls"].size() > 1);
+  if (is_left_out && format.kind != reply::ToolCallFormat::Kind::tagged)
+    return write_calls_into_content(format, message);
   if (needs_null) message["content"] = nullptr;
   if (capabilities.call_arguments != TemplateCapabilities::Arguments::object) return;
   for (OrderedJson& call : message["tool_calls"]) {
     OrderedJson& arguments = call["function"]["arguments"];
     if (auto decoded = parse_call_arguments(text_of(arguments)); decoded && decoded->is_object()) {
       arguments = std::move(*decoded);
+    } else if (format.has_bare_values()) {  // Its template can write nothing but members.
+      arguments = OrderedJson{{"arguments", arguments}};
+    }
+  }
+}
+
+/// The model reads a call's name from its id, and numbers its next call after the last. So each call, and the
+/// result that answers it, gets the id that the model itself would have written.
+void number_calls(OrderedJson& messages) {
+  std::multimap<std::string, std::string> unanswered;  // by the client's id, which may repeat
+  int count = 0;
+  for (OrderedJson& message : messages) {
+    if (message.contains("tool_calls")) {
+      unanswered.clear();
+      for (OrderedJson& call : message["tool_calls"]) {
+        const std::string id = reply::numbered_call_id(text_of(call["function"]["name"]), count++);
+        unanswered.emplace(std::exchange(text_of(call["id"]), id), id);
+      }
+    } else if (message["role"] == "tool") {
+      const auto [call, end] = unanswered.equal_range(message.value("tool_call_id", ""));
+      if (call != end) message["tool_call_id"] = unanswered.extract(call).mapped();
     }
   }
 }
@@ -95,6 +119,7 @@ OrderedJson tool_results_as_user_messages(OrderedJson messages) {
 void adapt_tool_use(const TemplateCapabilities& capabilities, const OrderedJson& tools, OrderedJson& messages,
                     OrderedJson& variables) {
   if (!tools.empty()) declare_tools(capabilities, tools, messages, variables);
+  if (capabilities.calls->numbers_calls) number_calls(messages);
   for (OrderedJson& message : messages) {
     if (message.contains("tool_calls")) adapt_calls(capabilities, message);
   }

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "base/strings.hpp"
 #include "text/grammar/json_schema/schema_rules.hpp"
 #include "text/grammar/program.hpp"
 
@@ -83,6 +84,14 @@ Rule Builder::text_before(std::span<const std::string_view> markers) {
   return Rule{state_->text_rules.automaton(texts, Escapes::none)};
 }
 
+Rule Builder::text_not_starting_with(const std::vector<std::string>& prefixes) {
+  Dfa starts = one_of(prefixes, state_->budget);
+  for (int id = 0; id < std::ssize(starts.states); ++id) {
+    if (starts.states[id].accepts) starts.states[id].edges = {{0, kLastCharacter, id}};
+  }
+  return Rule{state_->text_rules.automaton(simplify(complement(starts), state_->budget), Escapes::none)};
+}
+
 Rule Builder::sequence(const std::vector<Rule>& rules) {
   return Rule{state_->graph.sequence(nodes_of(rules))};
 }
@@ -107,14 +116,22 @@ Rule Builder::json_object(const OrderedJson& schema, std::string_view origin, St
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kObject); });
 }
 
-Rule Builder::tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
-                            Strictness strictness) {
-  expect(!format.close.empty(), "a closing tag");
+Rule Builder::tagged_object(const OrderedJson& schema, std::string_view origin,
+                            const reply::ArgumentTags& format, Strictness strictness) {
+  expect(!format.before_text.empty() && !trimmed(format.close).empty(), "tags around a value");
   const auto rule = [&](std::string_view text) { return node_of(markup(text)); };
-  const Tags tags{rule(format.open),  rule(format.before_text), rule(format.before_json),
-                  rule(format.close), rule(format.separator),   format.close};
+  const Tags tags{rule(format.open),          rule(format.before_text), rule(format.before_json),
+                  rule(format.close),         rule(format.separator),   trimmed(format.close),
+                  format.before_text.front(), format.has_bare_values()};
   return state_->compile(schema, origin, strictness, "object",
                          [&](SchemaRules& rules, const Schema& root) { return rules.tagged(root, tags); });
+}
+
+reply::ArgumentTypes Builder::property_types(const OrderedJson& schema) try {
+  const SchemaDocument document(schema, Strictness::lenient, state_->budget);
+  return possible_property_types({&document.schemas.front()}, state_->budget);
+} catch (const Error&) {
+  return {};
 }
 
 std::string Builder::encode(Rule root) const {

@@ -10,23 +10,14 @@
 
 #include "base/json.hpp"
 #include "text/grammar/strictness.hpp"
+#include "text/reply/call_format.hpp"
+#include "text/reply/value_types.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace cleave::grammar {
 
 /// A handle to a rule of the grammar. It belongs to the Builder that made it, and may be used many times.
 enum class Rule : std::int32_t {};
-
-/// An XML-like encoding of an object, with one element for each property. A string is `open` NAME
-/// `before_text` TEXT `close`, unescaped. Any other value is `open` NAME `before_json` JSON `close`. All
-/// fields are matched as by Builder::markup.
-struct TagFormat {
-  std::string open;
-  std::string before_text;
-  std::string before_json;
-  std::string close;
-  std::string separator;  // between two elements
-};
 
 /// Builds the grammar of a reply from literals, combinators and JSON schemas. A schema that is unsupported or
 /// unsatisfiable throws an Error that begins with its `origin`; so does a grammar that grows too large.
@@ -44,6 +35,8 @@ class Builder {
   Rule text_before(std::string_view marker) { return text_before({&marker, 1}); }
   /// Free text that could be followed by any one of the markers as its first occurrence.
   Rule text_before(std::span<const std::string_view> markers);
+  /// Free text, possibly empty, that starts with none of `prefixes`.
+  Rule text_not_starting_with(const std::vector<std::string>& prefixes);
 
   Rule sequence(const std::vector<Rule>& rules);
   Rule choice(const std::vector<Rule>& rules);
@@ -58,9 +51,13 @@ class Builder {
   /// Like `json_value`, but only objects, as for a tool's arguments.
   Rule json_object(const OrderedJson& schema, std::string_view origin,
                    Strictness strictness = Strictness::strict);
-  /// Like `json_object`, but written in `format`. An object without properties is the empty text.
-  Rule tagged_object(const OrderedJson& schema, std::string_view origin, const TagFormat& format,
+  /// Like `json_object`, but written in `format`, whose tags are matched as by `markup`. An object without
+  /// properties is the empty text.
+  Rule tagged_object(const OrderedJson& schema, std::string_view origin, const reply::ArgumentTags& format,
                      Strictness strictness = Strictness::strict);
+
+  /// The types that `schema` allows for an object's properties. A schema that cannot be read allows any.
+  reply::ArgumentTypes property_types(const OrderedJson& schema);
 
   /// Serializes the grammar for `GenerationRequest::grammar`. A rank loads it as a Program.
   std::string encode(Rule root) const;

@@ -1,7 +1,13 @@
 #include "text/reply/call_format.hpp"
 
+#include <fmt/core.h>
+
+#include "base/strings.hpp"
+
 namespace cleave::reply {
 namespace {
+
+constexpr std::string_view kIdPrefix = "functions.";
 
 ToolCallFormat hermes() {
   return {.kind = ToolCallFormat::Kind::json,
@@ -28,18 +34,36 @@ ToolCallFormat granite() {
           .tokens = {"<|tool_call|>"}};
 }
 
-ToolCallFormat deepseek_v31() {
-  constexpr std::string_view kOpen = "<｜tool▁calls▁begin｜>";
-  constexpr std::string_view kClose = "<｜tool▁calls▁end｜>";
+// Llama 3.1 sometimes puts <|python_tag|> before the object.
+ToolCallFormat llama3() {
+  return {.kind = ToolCallFormat::Kind::json,
+          .before_name = R"({"name": ")",
+          .after_name = R"(", "parameters": )",
+          .end = "}",
+          .between = "; ",
+          .openers = {"{", "<|python_tag|>"},
+          .closer = "<|eom_id|>",
+          .tokens = {"<|python_tag|>"},
+          .is_whole_reply = true};
+}
+
+ToolCallFormat separated_by(std::string_view open, const CallMarkers& markers, std::string_view close) {
   return {.kind = ToolCallFormat::Kind::separated,
-          .open = kOpen,
-          .before_name = dsv3::kBeginCall,
-          .after_name = dsv3::kSeparator,
-          .end = dsv3::kEndCall,
-          .close = kClose,
-          .openers = {kOpen, dsv3::kBeginCall},
-          .closer = kClose,
-          .tokens = {kOpen, dsv3::kBeginCall, dsv3::kSeparator, dsv3::kEndCall, kClose}};
+          .open = open,
+          .before_name = markers.begin,
+          .after_name = markers.separator,
+          .end = markers.end,
+          .close = close,
+          .openers = {open, markers.begin},
+          .closer = close,
+          .tokens = {open, markers.begin, markers.separator, markers.end, close},
+          .markers = markers};
+}
+
+ToolCallFormat deepseek_v31() {
+  return separated_by("<｜tool▁calls▁begin｜>",
+                      {"<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>"},
+                      "<｜tool▁calls▁end｜>");
 }
 
 ToolCallFormat deepseek_v3() {
@@ -48,6 +72,16 @@ ToolCallFormat deepseek_v3() {
   format.after_name = "\n```json\n";
   format.end = "\n```<｜tool▁call▁end｜>";
   format.between = "\n";
+  return format;
+}
+
+ToolCallFormat kimi_k2() {
+  ToolCallFormat format =
+      separated_by("<|tool_calls_section_begin|>",
+                   {"<|tool_call_begin|>", "<|tool_call_argument_begin|>", "<|tool_call_end|>"},
+                   "<|tool_calls_section_end|>");
+  format.before_name = "<|tool_call_begin|>functions.";
+  format.numbers_calls = true;
   return format;
 }
 
@@ -64,28 +98,85 @@ ToolCallFormat dsml_within(std::string_view open, std::string_view close) {
           .close = close,
           .openers = {open.substr(0, open.size() - 1), kInvoke},
           .closer = close.substr(1),
-          .tokens = {"｜DSML｜"}};
+          .tokens = {"｜DSML｜"},
+          .tags = {.open = "<｜DSML｜parameter name=\"",
+                   .before_text = "\" string=\"true\">",
+                   .before_json = "\" string=\"false\">",
+                   .close = "</｜DSML｜parameter>",
+                   .separator = "\n",
+                   .value_start = ">"}};
+}
+
+// Each call has a block of its own. Qwen3-Coder often leaves out the <tool_call> that opens it.
+ToolCallFormat qwen3_coder() {
+  return {
+      .kind = ToolCallFormat::Kind::tagged,
+      .open = "<tool_call>\n",
+      .before_name = "<function=",
+      .after_name = ">\n",
+      .end = "</function>",
+      .between = "\n</tool_call>\n<tool_call>\n",
+      .close = "\n</tool_call>",
+      .openers = {"<tool_call>", "<function="},
+      .closer = "</tool_call>",
+      .tokens = {"<tool_call>", "</tool_call>"},
+      .tags = {
+          .open = "<parameter=", .before_text = ">\n", .before_json = ">\n", .close = "\n</parameter>\n"}};
+}
+
+ToolCallFormat glm() {
+  return {.kind = ToolCallFormat::Kind::tagged,
+          .before_name = "<tool_call>",
+          .end = "</tool_call>",
+          .openers = {"<tool_call>"},
+          .closer = "</tool_call>",
+          .tokens = {"<tool_call>", "</tool_call>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"},
+          .tags = {.open = "<arg_key>",
+                   .before_text = "</arg_key><arg_value>",
+                   .before_json = "</arg_key><arg_value>",
+                   .close = "</arg_value>",
+                   .value_start = "<arg_value>"}};
 }
 
 }  // namespace
+
+std::string ArgumentTags::write(std::string_view key, std::string_view value, bool is_text) const {
+  return fmt::format("{}{}{}{}{}", open, key, is_text ? before_text : before_json, value, close);
+}
 
 const ToolCallFormats& call_formats() {
   static const ToolCallFormats formats{
       .hermes = hermes(),
       .granite = granite(),
+      .llama3 = llama3(),
       .deepseek_v3 = deepseek_v3(),
       .deepseek_v31 = deepseek_v31(),
+      .kimi_k2 = kimi_k2(),
       .deepseek_v32 = dsml_within("<｜DSML｜function_calls>\n", "\n</｜DSML｜function_calls>"),
-      .deepseek_v4 = dsml_within("<｜DSML｜tool_calls>\n", "\n</｜DSML｜tool_calls>")};
+      .deepseek_v4 = dsml_within("<｜DSML｜tool_calls>\n", "\n</｜DSML｜tool_calls>"),
+      .qwen3_coder = qwen3_coder(),
+      .glm = glm()};
   return formats;
+}
+
+std::string numbered_call_id(std::string_view name, int number) {
+  return fmt::format("{}{}:{}", kIdPrefix, name, number);
+}
+
+std::string_view name_in_call_id(std::string_view id) {
+  id = trimmed(id);
+  if (id.starts_with(kIdPrefix)) id.remove_prefix(kIdPrefix.size());
+  const std::size_t colon = id.find_last_not_of("0123456789");
+  return colon != std::string_view::npos && id[colon] == ':' ? id.substr(0, colon) : id;
 }
 
 std::string write_calls(const ToolCallFormat& format, std::span<const Call> calls) {
   std::string text(format.open);
   for (const Call& call : calls) {
     if (&call != &calls.front()) text += format.between;
-    text.append(format.before_name).append(call.name).append(format.after_name);
-    text.append(call.arguments).append(format.end);
+    text.append(format.before_name).append(call.name);
+    if (format.numbers_calls) text += fmt::format(":{}", &call - calls.data());
+    text.append(format.after_name).append(call.arguments).append(format.end);
   }
   return text.append(format.close);
 }

@@ -10,13 +10,36 @@ namespace cleave::reply {
 constexpr std::string_view kThink = "<think>";
 constexpr std::string_view kEndThink = "</think>";
 
+/// An XML-like encoding of an object, with one element for each property. A string is `open` KEY
+/// `before_text` TEXT `close`, unescaped. Any other value is `open` KEY `before_json` JSON `close`.
+struct ArgumentTags {
+  std::string_view open;
+  std::string_view before_text;
+  std::string_view before_json;
+  std::string_view close;
+  std::string_view separator;  // between two elements
+  /// A key ends at the first character of `before_text`. The parser skips from there to the end of this.
+  std::string_view value_start;
+
+  /// Whether strings and other values look alike, so that only the tool's schema tells them apart.
+  bool has_bare_values() const { return before_text == before_json; }
+  std::string write(std::string_view key, std::string_view value, bool is_text) const;
+};
+
+/// The special tokens around a call and within it.
+struct CallMarkers {
+  std::string_view begin;
+  std::string_view separator;
+  std::string_view end;
+};
+
 /// How a model family writes tool calls. A block is `lead` `open` CALL {`between` CALL} `close`, where
 /// CALL is `before_name` NAME `after_name` ARGUMENTS `end`.
 struct ToolCallFormat {
   enum class Kind {
     json,       // a call is a JSON object with a name and arguments
-    separated,  // special tokens separate the name from a JSON object of arguments
-    tagged,     // each argument is an element, as in XML
+    separated,  // `markers` separate the name from a JSON object of arguments
+    tagged,     // each argument is an element in `tags`
   };
 
   Kind kind;
@@ -34,35 +57,44 @@ struct ToolCallFormat {
   /// The markers that may be special tokens, which `skip_special_tokens` would hide from the parser.
   std::vector<std::string_view> tokens;
 
-  /// Whether the opener is the start of a call itself, in a block that lacks its opening tag.
-  bool starts_call(std::string_view opener) const { return before_name.starts_with(opener) && !open.empty(); }
+  CallMarkers markers;
+  ArgumentTags tags;
+  /// NAME is followed by a colon and the call's number in the conversation. See `numbered_call_id`.
+  bool numbers_calls = false;
+  /// No marker sets a call apart from a JSON answer. So it must be the whole reply, and name a known tool.
+  bool is_whole_reply = false;
+
+  /// Whether the opener is the start of a call itself, in a block that has no opening tag.
+  bool starts_call(std::string_view opener) const {
+    return before_name.starts_with(opener) && (kind != Kind::json || is_whole_reply);
+  }
+  bool has_bare_values() const { return kind == Kind::tagged && tags.has_bare_values(); }
 };
 
-/// The element of one argument in a tagged format.
-namespace dsml {
-constexpr std::string_view kOpen = "<｜DSML｜parameter name=\"";
-constexpr std::string_view kBeforeText = "\" string=\"true\">";
-constexpr std::string_view kBeforeJson = "\" string=\"false\">";
-constexpr std::string_view kClose = "</｜DSML｜parameter>";
-}  // namespace dsml
-
-/// The markers of the separated formats.
-namespace dsv3 {
-constexpr std::string_view kBeginCall = "<｜tool▁call▁begin｜>";
-constexpr std::string_view kSeparator = "<｜tool▁sep｜>";
-constexpr std::string_view kEndCall = "<｜tool▁call▁end｜>";
-}  // namespace dsv3
-
 struct ToolCallFormats {
-  ToolCallFormat hermes;  // Qwen's too
+  ToolCallFormat hermes;  // Qwen3's too
   ToolCallFormat granite;
+  ToolCallFormat llama3;
   ToolCallFormat deepseek_v3;  // R1's too
   ToolCallFormat deepseek_v31;
+  ToolCallFormat kimi_k2;
   ToolCallFormat deepseek_v32;
   ToolCallFormat deepseek_v4;
+  ToolCallFormat qwen3_coder;  // Qwen3.5's and its successors' too
+  ToolCallFormat glm;
+
+  std::vector<const ToolCallFormat*> all() const {
+    return {&hermes,  &granite,      &llama3,      &deepseek_v3, &deepseek_v31,
+            &kimi_k2, &deepseek_v32, &deepseek_v4, &qwen3_coder, &glm};
+  }
 };
 
 const ToolCallFormats& call_formats();
+
+/// What Kimi writes in a name's place, and then takes for the call's id: `functions.NAME:NUMBER`.
+std::string numbered_call_id(std::string_view name, int number);
+/// The name in such an id. Either of the other parts may be missing.
+std::string_view name_in_call_id(std::string_view id);
 
 struct Call {
   std::string name;

@@ -30,8 +30,11 @@ std::string ReplyParser::LineBreakBuffer::release() {
 ReplyParser::ReplyParser(const ReplyFormat& reply_format)
     : shape_(reply_format),
       state_(reply_format.reasoning == Reasoning::absent ? State::content : State::opening) {
-  if (reply_format.reasoning != Reasoning::absent && reply_format.calls != nullptr)
-    lookahead_ = std::make_unique<ReplyParser>(ReplyFormat{.calls = reply_format.calls});
+  if (shape_.calls == nullptr) return;
+  context_.tools = shape_.tools;
+  if (shape_.calls->is_whole_reply) shape_.calls_exclude_content = true;
+  if (shape_.reasoning != Reasoning::absent)
+    lookahead_ = std::make_unique<ReplyParser>(ReplyFormat{.calls = shape_.calls, .tools = shape_.tools});
 }
 
 Reply ReplyParser::push(std::string_view text) {
@@ -126,11 +129,11 @@ bool ReplyParser::read_content() {
 }
 
 bool ReplyParser::read_calls() {
-  using Step = ToolParser::Step;
-  const Step outcome = tool_parser_->step(context_);
-  if (outcome == Step::advanced || outcome == Step::needs_input) return outcome == Step::advanced;
+  using enum ToolParser::Step;
+  const ToolParser::Step outcome = tool_parser_->step(context_);
+  if (outcome == advanced || outcome == needs_input) return outcome == advanced;
   const std::string_view unused = context_.scanner.unmark();
-  if (outcome == Step::closed && context_.opened_calls() > calls_before_block_) {
+  if (outcome == closed && context_.opened_calls() > calls_before_block_) {
     if (!content_.has_text) content_.held_breaks = 0;
     state_ = State::after_calls;
   } else {

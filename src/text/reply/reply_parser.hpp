@@ -22,6 +22,7 @@ struct ReplyFormat {
   const ToolCallFormat* calls = nullptr;
   bool ends_with_first_call = false;
   bool calls_exclude_content = false;  // once content has begun, an opener is content too
+  std::shared_ptr<const KnownTools> tools;
 
   /// The markers that must reach the parser even if they are special tokens.
   std::vector<std::string_view> tokens() const;

@@ -5,17 +5,13 @@
 #include <optional>
 #include <utility>
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "text/reply/state_machine.hpp"
 
 namespace cleave::reply {
 namespace {
-
-using Step = ToolParser::Step;
-
-constexpr std::size_t kMaxNameBytes = 1024;
 
 /// Nothing unless `json` is one JSON string.
 std::optional<std::string> unquote_json(std::string_view json) {
@@ -24,54 +20,7 @@ std::optional<std::string> unquote_json(std::string_view json) {
   return value.is_string() ? std::optional(value.get<std::string>()) : std::nullopt;
 }
 
-bool is_json(std::string_view text) {
-  // The library skips a byte order mark, and stops at a NUL.
-  return !text.starts_with("\uFEFF") && text.find('\0') == std::string_view::npos && Json::accept(text);
-}
-
-/// Takes a name and the `end` that follows it on the same line.
-Step take_name(Scanner& scanner, std::string_view end, std::string& name) {
-  const std::string_view window = scanner.rest().substr(0, kMaxNameBytes);
-  const std::size_t size = window.find(end);
-  if (window.find('\n') < size) return Step::malformed;
-  if (size == std::string_view::npos)
-    return window.size() < kMaxNameBytes ? Step::needs_input : Step::malformed;
-  name = scanner.take(size);
-  scanner.accept(end);
-  return Step::advanced;
-}
-
-/// Skips the white space between calls, then consumes the start of a call or the end of the block.
-Step find_call(Scanner& scanner, std::string_view start, std::string_view closer) {
-  scanner.take_any_of(kWhiteSpace);
-  if (scanner.accept(start)) return Step::advanced;
-  if (scanner.accept(closer)) return Step::closed;
-  return scanner.is_partial(start) || scanner.is_partial(closer) ? Step::needs_input : Step::malformed;
-}
-
-/// A parser whose state is the member function that takes the next step.
-template <typename Parser>
-class StateMachine : public ToolParser {
- public:
-  Step step(ParseContext& context) final { return (static_cast<Parser*>(this)->*state_)(context); }
-
- private:
-  friend Parser;
-  using State = Step (Parser::*)(ParseContext&);
-
-  explicit StateMachine(State first) : state_(first) {}
-
-  /// Changes the state only if the step has advanced.
-  Step then(Step outcome, State state) {
-    if (outcome == Step::advanced) state_ = state;
-    return outcome;
-  }
-  Step go_to(State state) { return then(Step::advanced, state); }
-
-  State state_;
-};
-
-/// Hermes and Granite: JSON objects with a name and arguments in either order, alone or in a list.
+/// Hermes, Granite and Llama 3: JSON objects with a name and arguments in either order, alone or in a list.
 class JsonToolParser final : public StateMachine<JsonToolParser> {
  public:
   explicit JsonToolParser(const ToolCallFormat& format)
@@ -100,6 +49,9 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
     text_ += value_.take_from(context.scanner);
     if (!value_.has_ended()) return Step::needs_input;
     key_ = unquote_json(text_).value_or("");
+    // An answer in JSON should stream as content from its first member on.
+    const bool is_of_call = key_ == "name" || key_ == "type" || is_at_arguments();
+    if (format_.is_whole_reply && !context.is_in_call() && !is_of_call) return Step::malformed;
     return go_to(&JsonToolParser::before_value);
   }
 
@@ -122,7 +74,7 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
     if (!value_.has_ended()) return Step::needs_input;
     if (key_ == "name" && !context.is_in_call()) {
       std::string name = unquote_json(text_).value_or("");
-      if (name.empty()) return Step::malformed;
+      if (name.empty() || (format_.is_whole_reply && !context.find_tool(name))) return Step::malformed;
       context.open_call(std::move(name));
     } else if (is_at_arguments() && !text_.starts_with("null")) {
       has_arguments_ = true;
@@ -149,7 +101,8 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
   bool has_called_ = false;
 };
 
-/// DeepSeek-V3.1 has the name before the separator. V3 has "function" there, and a code fence after it.
+/// DeepSeek-V3.1 has the name before the separator, and Kimi an id that holds it. V3 has "function" there,
+/// and a code fence after it.
 class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
  public:
   explicit SeparatedToolParser(const ToolCallFormat& format)
@@ -157,11 +110,13 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
 
  private:
   Step between_calls(ParseContext& context) {
-    return then(find_call(context.scanner, dsv3::kBeginCall, format_.closer), &SeparatedToolParser::in_head);
+    return then(find_call(context.scanner, format_.markers.begin, format_.closer),
+                &SeparatedToolParser::in_head);
   }
 
   Step in_head(ParseContext& context) {
-    return then(take_name(context.scanner, dsv3::kSeparator, name_), &SeparatedToolParser::after_separator);
+    return then(take_name(context.scanner, format_.markers.separator, name_),
+                &SeparatedToolParser::after_separator);
   }
 
   Step after_separator(ParseContext& context) {
@@ -170,6 +125,7 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
     if (name_ == "function" && !scanner.rest().starts_with('{')) {
       if (const Step outcome = take_name(scanner, "\n", name_); outcome != Step::advanced) return outcome;
     }
+    if (format_.numbers_calls) name_ = std::string(name_in_call_id(name_));
     if (name_.empty()) return Step::malformed;
     context.open_call(name_);
     return go_to(&SeparatedToolParser::before_arguments);
@@ -192,11 +148,11 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
   }
 
   Step after_arguments(ParseContext& context) {
-    const std::array ends = {dsv3::kEndCall, dsv3::kBeginCall, format_.closer};
+    const std::array ends = {format_.markers.end, format_.markers.begin, format_.closer};
     context.scanner.take_before(ends);
     const auto is_next = [&](std::string_view end) { return context.scanner.rest().starts_with(end); };
     if (std::ranges::none_of(ends, is_next)) return Step::needs_input;
-    context.scanner.accept(dsv3::kEndCall);
+    context.scanner.accept(format_.markers.end);
     context.close_call();
     return go_to(&SeparatedToolParser::between_calls);
   }
@@ -206,100 +162,13 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
   JsonValueScanner arguments_;
 };
 
-/// DeepSeek-V3.2's and V4's DSML, whose parameter elements become the members of a JSON object.
-class TaggedToolParser final : public StateMachine<TaggedToolParser> {
- public:
-  explicit TaggedToolParser(const ToolCallFormat& format)
-      : StateMachine(&TaggedToolParser::between_calls), format_(format), end_(format.end.substr(1)) {}
-
-  // A truncated value must not look complete, so its JSON is left unclosed.
-  void end_call(ParseContext& context) override {
-    const bool is_whole = state_ == &TaggedToolParser::between_arguments;
-    if (is_whole && has_members_) context.add_arguments("}");
-    has_members_ = false;
-    context.close_call();
-  }
-
- private:
-  Step between_calls(ParseContext& context) {
-    return then(find_call(context.scanner, format_.before_name, format_.closer), &TaggedToolParser::in_name);
-  }
-
-  Step in_name(ParseContext& context) {
-    std::string name;
-    const Step outcome = take_name(context.scanner, "\"", name);
-    if (outcome != Step::advanced) return outcome;
-    if (name.empty()) return Step::malformed;
-    context.open_call(std::move(name));
-    return then(outcome, &TaggedToolParser::between_arguments);
-  }
-
-  Step between_arguments(ParseContext& context) {
-    Scanner& scanner = context.scanner;
-    const std::array markers = {dsml::kOpen, end_, format_.before_name, format_.closer};
-    scanner.take_before(markers);
-    if (scanner.accept(dsml::kOpen)) return go_to(&TaggedToolParser::in_key);
-    const auto is_next = [&](std::string_view marker) { return scanner.rest().starts_with(marker); };
-    if (std::ranges::none_of(markers, is_next)) return Step::needs_input;
-    scanner.accept(end_);
-    end_call(context);
-    return go_to(&TaggedToolParser::between_calls);
-  }
-
-  Step in_key(ParseContext& context) {
-    const Step outcome = take_name(context.scanner, "\"", key_);
-    if (outcome == Step::malformed) return go_to(&TaggedToolParser::between_arguments);
-    return then(outcome, &TaggedToolParser::in_attributes);
-  }
-
-  Step in_attributes(ParseContext& context) {
-    std::string attributes;
-    const Step outcome = take_name(context.scanner, ">", attributes);
-    if (outcome == Step::needs_input) return outcome;
-    const bool is_text = attributes.find("true") != std::string::npos;
-    context.add_arguments(fmt::format("{}\"{}\": {}", std::exchange(has_members_, true) ? ", " : "{",
-                                      escape_json(key_), is_text ? "\"" : ""));
-    return go_to(is_text ? &TaggedToolParser::in_text : &TaggedToolParser::before_json);
-  }
-
-  Step in_text(ParseContext& context) {
-    context.add_arguments(escape_json(context.scanner.take_before(dsml::kClose)));
-    if (!context.scanner.accept(dsml::kClose)) return Step::needs_input;
-    context.add_arguments("\"");
-    return go_to(&TaggedToolParser::between_arguments);
-  }
-
-  Step before_json(ParseContext& context) {
-    const std::string_view rest = context.scanner.rest();
-    if (rest.empty()) return Step::needs_input;
-    json_.clear();
-    value_ = {};
-    const bool may_quote_markup = rest[0] == '{' || rest[0] == '[' || rest[0] == '"';
-    return go_to(may_quote_markup ? &TaggedToolParser::in_json : &TaggedToolParser::ending_json);
-  }
-
-  Step in_json(ParseContext& context) {
-    json_ += value_.take_from(context.scanner);
-    return then(value_.has_ended() ? Step::advanced : Step::needs_input, &TaggedToolParser::ending_json);
-  }
-
-  // The value is buffered until its end, since invalid JSON must be emitted as a string.
-  Step ending_json(ParseContext& context) {
-    json_ += context.scanner.take_before(dsml::kClose);
-    if (!context.scanner.accept(dsml::kClose)) return Step::needs_input;
-    context.add_arguments(is_json(json_) ? json_ : fmt::format("\"{}\"", escape_json(json_)));
-    return go_to(&TaggedToolParser::between_arguments);
-  }
-
-  const ToolCallFormat& format_;
-  std::string_view end_;  // of a call, without its line break
-  std::string key_;
-  std::string json_;
-  JsonValueScanner value_;
-  bool has_members_ = false;
-};
-
 }  // namespace
+
+const ArgumentTypes* ParseContext::find_tool(std::string_view name) const {
+  if (!tools) return nullptr;
+  const auto entry = tools->find(name);
+  return entry == tools->end() ? nullptr : &entry->second;
+}
 
 void ParseContext::open_call(std::string name) {
   scanner.unmark();
@@ -322,7 +191,7 @@ void ParseContext::close_call() {
 std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format) {
   if (format.kind == ToolCallFormat::Kind::json) return std::make_unique<JsonToolParser>(format);
   if (format.kind == ToolCallFormat::Kind::separated) return std::make_unique<SeparatedToolParser>(format);
-  return std::make_unique<TaggedToolParser>(format);
+  return make_tagged_tool_parser(format);
 }
 
 }  // namespace cleave::reply

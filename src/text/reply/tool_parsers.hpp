@@ -7,6 +7,7 @@
 #include "text/reply/call_format.hpp"
 #include "text/reply/reply.hpp"
 #include "text/reply/scanner.hpp"
+#include "text/reply/value_types.hpp"
 
 namespace cleave::reply {
 
@@ -15,6 +16,8 @@ namespace cleave::reply {
 /// if no name follows.
 class ParseContext {
  public:
+  /// Null for a tool that the request did not declare.
+  const ArgumentTypes* find_tool(std::string_view name) const;
   void open_call(std::string name);
   void add_arguments(std::string_view text);
   void close_call();
@@ -23,6 +26,7 @@ class ParseContext {
   int opened_calls() const { return opened_; }
   int closed_calls() const { return closed_; }
 
+  std::shared_ptr<const KnownTools> tools;
   Scanner scanner;
   Reply delta;
 
@@ -50,5 +54,6 @@ class ToolParser {
 };
 
 std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format);
+std::unique_ptr<ToolParser> make_tagged_tool_parser(const ToolCallFormat& format);
 
 }  // namespace cleave::reply

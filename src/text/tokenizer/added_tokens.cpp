@@ -93,6 +93,7 @@ AddedTokens::AddedTokens(const std::vector<AddedToken>& entries, const Vocabular
 
 AddedTokens::AddedTokens(std::map<TokenId, AddedToken> tokens, const Normalizer& normalizer)
     : tokens_(std::move(tokens)) {
+  for (const auto& [id, token] : tokens_) vocabulary_.add(token.content, id);
   build_tries(normalizer);
 }
 

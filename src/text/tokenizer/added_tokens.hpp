@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/token.hpp"
@@ -18,13 +19,14 @@ namespace cleave::tokenizer {
 /// An entry of `added_tokens`: a token that is matched in the text before the BPE model runs.
 struct AddedToken {
   explicit AddedToken(const Field& entry);
+  AddedToken(std::string text, bool is_special) : content(std::move(text)), special(is_special) {}
 
   std::string content;
   bool special;
-  bool normalized;   // matched in the normalized text, not the raw text
-  bool single_word;  // matches only where no word character is adjacent
-  bool lstrip;       // the match also takes the white space on that side
-  bool rstrip;
+  bool normalized = false;   // matched in the normalized text, not the raw text
+  bool single_word = false;  // matches only where no word character is adjacent
+  bool lstrip = false;       // the match also takes the white space on that side
+  bool rstrip = false;
 };
 
 /// A trie that finds added tokens in text, with leftmost-longest matching.
@@ -59,7 +61,7 @@ class AddedTokens {
   /// A later entry with the same content replaces an earlier one.
   AddedTokens(const std::vector<AddedToken>& entries, const Vocabulary& model_vocabulary,
               const Normalizer& normalizer);
-  /// For tokens whose ids are already assigned. `vocabulary()` is then empty.
+  /// For tokens whose ids are already assigned.
   AddedTokens(std::map<TokenId, AddedToken> tokens, const Normalizer& normalizer);
   // The tries point into `tokens_`.
   AddedTokens(const AddedTokens&) = delete;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -49,8 +50,6 @@ BpeModel::BpeModel(const Field& model)
       merges_(model["merges"], vocabulary_),
       fuse_unknown_(model["fuse_unk"].flag_or(false)),
       ignore_merges_(model["ignore_merges"].flag_or(false)) {
-  for (const auto& [token, id] : vocabulary_)
-    longest_token_bytes_ = std::max(longest_token_bytes_, token.size());
   if (model["byte_fallback"].flag_or(false)) {
     for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = vocabulary_.find(to_byte_fallback(byte));
   }
@@ -60,11 +59,14 @@ BpeModel::BpeModel(const Field& model)
   }
 }
 
+BpeModel::BpeModel(Vocabulary ranks)
+    : vocabulary_(std::move(ranks)), merges_(vocabulary_), ignore_merges_(true) {}
+
 void BpeModel::append_word(std::string_view word, std::vector<TokenId>& ids, int max_ids) const {
   // A prefix of `enough` bytes already exceeds `max_ids`, unless unknown characters are fused or dropped.
   const std::size_t start = ids.size();
   const std::size_t room = std::max<std::ptrdiff_t>(max_ids - std::ssize(ids), 0);
-  if (const std::size_t enough = (room + 2) * longest_token_bytes_; word.size() > enough) {
+  if (const std::size_t enough = (room + 2) * vocabulary_.longest_token_bytes(); word.size() > enough) {
     const std::string_view head = word.substr(0, enough);
     append_merged(head.substr(0, head.size() - incomplete_utf8_size(head)), ids);
     if (std::ssize(ids) > max_ids) return;

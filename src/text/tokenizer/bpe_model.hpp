@@ -16,6 +16,8 @@ namespace cleave::tokenizer {
 class BpeModel {
  public:
   explicit BpeModel(const Field& model);
+  /// tiktoken's BPE, which has ranks in place of a list of merges.
+  explicit BpeModel(Vocabulary ranks);
 
   /// Appends the word's tokens. It may stop early once `ids` has more than `max_ids`.
   void append_word(std::string_view word, std::vector<TokenId>& ids, int max_ids) const;
@@ -34,8 +36,7 @@ class BpeModel {
   Merges merges_;
   std::array<std::optional<TokenId>, 256> byte_ids_;
   std::optional<TokenId> unknown_id_;
-  std::size_t longest_token_bytes_ = 0;
-  bool fuse_unknown_;
+  bool fuse_unknown_ = false;
   bool ignore_merges_;
 };
 

@@ -5,14 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "base/processor_deadline.hpp"
 #include "base/utf8.hpp"
 
 namespace cleave::tokenizer {
 namespace {
 
-// Tables are indexed by id. This is eight times the largest vocabularies.
-constexpr int kIdLimit = (1 << 21) / kLimitDivisor;
 constexpr std::size_t kMaxSteps = 64;
 
 }  // namespace

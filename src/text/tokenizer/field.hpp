@@ -8,9 +8,13 @@
 #include <vector>
 
 #include "base/json.hpp"
+#include "base/processor_deadline.hpp"
 #include "base/token.hpp"
 
 namespace cleave::tokenizer {
+
+/// Tables are indexed by id. This is eight times the largest vocabularies.
+constexpr int kIdLimit = (1 << 21) / kLimitDivisor;
 
 /// A value in a JSON file, possibly absent, with its path. A wrong type throws an Error that names the path.
 class Field {
@@ -18,6 +22,9 @@ class Field {
   /// Calls `use` with the file's root, and prefixes any Error with the file's name. Fields, and the string
   /// views that they return, are valid only during that call.
   static void read(const std::filesystem::path& file, const std::function<void(const Field&)>& use);
+
+  /// For a component that no file describes. `root` outlives the Field.
+  explicit Field(const Json& root) : Field(&root, "") {}
 
   /// Neither absent nor null.
   bool is_set() const;

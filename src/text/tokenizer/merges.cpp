@@ -10,6 +10,8 @@
 
 #include <fmt/core.h>
 
+#include "text/tokenizer/budget.hpp"
+
 namespace cleave::tokenizer {
 namespace {
 
@@ -59,6 +61,20 @@ Merges::Merges(const Field& list, const Vocabulary& vocabulary) {
     const auto [left, right] = read_pair(merge);
     const std::uint64_t key = key_of(id_of(left), id_of(right));
     rules_[key] = {rank++, id_of(std::string(left).append(right))};
+  }
+}
+
+Merges::Merges(const Vocabulary& vocabulary) {
+  std::size_t bytes = 0;
+  for (const auto& [token, id] : vocabulary) bytes += token.size();
+  Budget budget(bytes);
+  for (const auto& [token, id] : vocabulary) {
+    budget.check_time();
+    for (std::size_t cut = 1; cut < token.size(); ++cut) {
+      const auto left = vocabulary.find(std::string_view(token).substr(0, cut));
+      const auto right = left ? vocabulary.find(std::string_view(token).substr(cut)) : std::nullopt;
+      if (left && right) rules_[key_of(*left, *right)] = {id, id};
+    }
   }
 }
 

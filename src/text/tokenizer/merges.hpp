@@ -15,6 +15,8 @@ namespace cleave::tokenizer {
 class Merges {
  public:
   Merges(const Field& list, const Vocabulary& vocabulary);
+  /// As in tiktoken: any two tokens join if the result is a token, whose id is the rank.
+  explicit Merges(const Vocabulary& vocabulary);
 
   /// Joins neighbours in place, lowest rank first and then leftmost, in O(n log n). Returns how many remain.
   std::size_t apply(std::span<TokenId> word) const;

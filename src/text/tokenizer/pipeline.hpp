@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,7 +35,9 @@ struct Tokenizer::Pipeline {
     std::function<void(std::string_view, std::vector<TokenId>&)> append_word;
   };
 
-  Pipeline(const Field& root, const std::vector<AddedToken>& added_by_config);
+  Pipeline(const Field& root, const std::map<TokenId, AddedToken>& added_by_config);
+  /// From the ranks of a tiktoken.model.
+  Pipeline(Vocabulary ranks, const std::map<TokenId, AddedToken>& added_by_config);
 
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, int max_tokens,
                               const Hooks& hooks) const;
@@ -48,6 +51,9 @@ struct Tokenizer::Pipeline {
   Decoder decoder;
   PostProcessor post_processor;
   std::vector<std::optional<Token>> tokens_by_id;
+
+ private:
+  void decode_all_tokens();
 };
 
 }  // namespace cleave::tokenizer

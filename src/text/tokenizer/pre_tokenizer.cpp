@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "text/tokenizer/byte_spelling.hpp"
-#include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 namespace cleave::tokenizer {
@@ -131,6 +130,11 @@ Metaspace::Prepend read_prepend_scheme(const Field& field) {
 
 PreTokenizer::PreTokenizer(const Field& component) {
   for (const Field& step : flatten_sequence(component, "pretokenizers")) add_step(step, steps_);
+}
+
+PreTokenizer::PreTokenizer(const std::vector<Pattern>& patterns) {
+  for (const Pattern& pattern : patterns) steps_.push_back(splitter(pattern, Behavior::isolated));
+  steps_.emplace_back(map_to_byte_level);
 }
 
 void PreTokenizer::run_from(std::size_t step, Piece piece, Budget& budget, const PieceSink& on_word) const {

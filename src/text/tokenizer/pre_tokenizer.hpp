@@ -8,6 +8,7 @@
 
 #include "text/tokenizer/budget.hpp"
 #include "text/tokenizer/field.hpp"
+#include "text/tokenizer/pattern.hpp"
 
 namespace cleave::tokenizer {
 
@@ -31,6 +32,8 @@ class PreTokenizer {
   using Step = std::function<void(Piece, Budget&, const PieceSink&)>;
 
   explicit PreTokenizer(const Field& component);
+  /// Isolates the matches of each pattern in turn, and then maps the words as ByteLevel does.
+  explicit PreTokenizer(const std::vector<Pattern>& patterns);
 
   void split(Piece piece, Budget& budget, const PieceSink& on_word) const {
     run_from(0, piece, budget, on_word);

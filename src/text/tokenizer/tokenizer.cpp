@@ -1,6 +1,9 @@
 #include "text/tokenizer/tokenizer.hpp"
 
 #include <map>
+#include <utility>
+
+#include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -8,57 +11,88 @@
 #include "base/utf8.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 #include "text/tokenizer/pipeline.hpp"
+#include "text/tokenizer/tiktoken.hpp"
 
 namespace cleave::tokenizer {
 namespace {
 
 void refuse_other_formats(const std::filesystem::path& folder) {
-  for (const char* name : {"tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json", "vocab.txt"}) {
+  if (is_listed(folder / tiktoken::kFile)) {
+    throw Error(
+        "{} has {} but no tokenizer.json; Cleave knows how to split text for that file only if "
+        "tokenizer_config.json has Kimi's tokenizer_class, {}",
+        folder.string(), tiktoken::kFile, tiktoken::kTokenizerClass);
+  }
+  for (const char* name : {"tokenizer.model", "tekken.json", "vocab.json", "vocab.txt"}) {
     if (is_listed(folder / name)) {
       throw Error(
-          "{} has {} but no tokenizer.json, the only format that Cleave implements; "
-          "transformers' `AutoTokenizer.save_pretrained` writes one",
+          "{} has {} but no tokenizer.json, and Cleave does not implement that format; "
+          "transformers' `AutoTokenizer.save_pretrained` writes a tokenizer.json",
           folder.string(), name);
     }
   }
 }
 
-/// Some checkpoints list tokens in tokenizer_config.json alone, and transformers adds them by rising id.
-std::vector<AddedToken> read_config_tokens(const std::filesystem::path& file) {
-  std::vector<AddedToken> tokens;
-  if (!is_listed(file)) return tokens;
+struct TokenizerConfig {
+  std::map<TokenId, AddedToken> added_tokens;
+  bool is_tiktoken = false;
+};
+
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& file) {
+  TokenizerConfig config;
+  if (!is_listed(file)) return config;
   Field::read(file, [&](const Field& root) {
+    const Field name = root["tokenizer_class"];
+    config.is_tiktoken = name.is_text() && name.text() == tiktoken::kTokenizerClass;
     const Field table = root["added_tokens_decoder"];
     if (!table.is_set()) return;
-    std::map<unsigned, AddedToken> by_id;
     for (const auto& [key, entry] : table.members()) {
-      const auto id = parse_number<unsigned>(key);
-      if (!id) entry.reject("must have a token id as its key");
-      by_id.emplace(*id, entry);
+      const auto id = parse_number<TokenId>(key);
+      if (!id || *id < 0) entry.reject("must have a token id as its key");
+      config.added_tokens.emplace(*id, entry);
     }
-    for (const auto& [id, token] : by_id) tokens.push_back(token);
   });
-  return tokens;
+  return config;
 }
 
-std::vector<AddedToken> all_added_tokens(const Field& list, const std::vector<AddedToken>& added_by_config) {
+/// Some checkpoints list tokens in tokenizer_config.json alone, and transformers adds them by rising id.
+std::vector<AddedToken> all_added_tokens(const Field& list,
+                                         const std::map<TokenId, AddedToken>& added_by_config) {
   std::vector<AddedToken> tokens;
   for (const Field& entry : list.is_set() ? list.elements() : std::vector<Field>()) {
     entry["id"].check_id();  // AddedTokens assigns the ids itself.
     tokens.emplace_back(entry);
   }
-  tokens.insert(tokens.end(), added_by_config.begin(), added_by_config.end());
+  for (const auto& [id, token] : added_by_config) tokens.push_back(token);
   return tokens;
 }
 
 }  // namespace
 
-Tokenizer::Pipeline::Pipeline(const Field& root, const std::vector<AddedToken>& added_by_config)
+Tokenizer::Pipeline::Pipeline(const Field& root, const std::map<TokenId, AddedToken>& added_by_config)
     : model(root["model"]),
       normalizer(root["normalizer"]),
       pre_tokenizer(root["pre_tokenizer"]),
       added(all_added_tokens(root["added_tokens"], added_by_config), model.vocabulary(), normalizer),
       decoder(root["decoder"]) {
+  decode_all_tokens();
+  post_processor =
+      read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
+}
+
+Tokenizer::Pipeline::Pipeline(Vocabulary ranks, const std::map<TokenId, AddedToken>& added_by_config)
+    : model(std::move(ranks)),
+      normalizer(Field(Json())),
+      pre_tokenizer(tiktoken::word_patterns()),
+      added(tiktoken::special_tokens(added_by_config, model.vocabulary().size()), normalizer),
+      decoder(Field(Json{{"type", "ByteLevel"}})) {
+  decode_all_tokens();
+  // Unlike `tokenizers`, tiktoken does not take the characters of a special token for bytes.
+  for (const auto& [id, entry] : added.by_id())
+    tokens_by_id[id] = Token{entry.content, entry.content, entry.special};
+}
+
+void Tokenizer::Pipeline::decode_all_tokens() {
   std::size_t content_bytes = 0;
   for (const auto& [content, id] : model.vocabulary()) content_bytes += content.size();
   for (const auto& [id, entry] : added.by_id()) content_bytes += entry.content.size();
@@ -70,8 +104,6 @@ Tokenizer::Pipeline::Pipeline(const Field& root, const std::vector<AddedToken>& 
   };
   for (const auto& [content, id] : model.vocabulary()) enter(id, content, false);
   for (const auto& [id, entry] : added.by_id()) enter(id, entry.content, entry.special);
-  post_processor =
-      read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
 }
 
 const Tokenizer::Pipeline::Token* Tokenizer::Pipeline::token(TokenId id) const {
@@ -81,14 +113,24 @@ const Tokenizer::Pipeline::Token* Tokenizer::Pipeline::token(TokenId id) const {
 }
 
 Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
+  const TokenizerConfig config = read_tokenizer_config(folder / "tokenizer_config.json");
+  Tokenizer tokenizer;
+  // A tokenizer.json beside it is a conversion, and not what the model's authors run.
+  if (config.is_tiktoken && is_listed(folder / tiktoken::kFile)) {
+    tokenizer.pipeline_ =
+        std::make_shared<Pipeline>(tiktoken::read_ranks(folder / tiktoken::kFile), config.added_tokens);
+    return tokenizer;
+  }
   const std::filesystem::path file = folder / "tokenizer.json";
   if (!is_listed(file)) refuse_other_formats(folder);
-  const std::vector<AddedToken> added_by_config = read_config_tokens(folder / "tokenizer_config.json");
-  Tokenizer tokenizer;
   Field::read(file, [&](const Field& root) {
-    tokenizer.pipeline_ = std::make_shared<Pipeline>(root, added_by_config);
+    tokenizer.pipeline_ = std::make_shared<Pipeline>(root, config.added_tokens);
   });
   return tokenizer;
+}
+
+bool Tokenizer::is_in(const std::filesystem::path& folder) {
+  return is_listed(folder / "tokenizer.json") || is_listed(folder / tiktoken::kFile);
 }
 
 std::vector<TokenId> Tokenizer::Pipeline::encode(std::string_view text, bool add_special_tokens,

@@ -13,11 +13,13 @@
 
 namespace cleave::tokenizer {
 
-/// A BPE tokenizer, as a `tokenizer.json` describes it. Immutable, so any thread may use it.
+/// A BPE tokenizer, from a `tokenizer.json` or a `tiktoken.model`. Immutable, so any thread may use it.
 class Tokenizer {
  public:
   /// Reads the tokenizer of a model's folder. An unsupported component throws an Error that names it.
   static Tokenizer load(const std::filesystem::path& folder);
+  /// Whether the folder has a file that `load` reads, sound or not.
+  static bool is_in(const std::filesystem::path& folder);
 
   /// `add_special_tokens` applies the post-processor, which is what adds a BOS. Invalid UTF-8 reads as
   /// U+FFFD. Encoding may stop early once the result has more than `max_tokens` ids.

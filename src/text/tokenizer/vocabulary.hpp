@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <optional>
@@ -15,7 +16,10 @@ namespace cleave::tokenizer {
 class Vocabulary {
  public:
   void reserve(std::size_t count) { ids_.reserve(count); }
-  void add(std::string_view token, TokenId id) { ids_.emplace(token, id); }
+  void add(std::string_view token, TokenId id) {
+    ids_.emplace(token, id);
+    longest_token_bytes_ = std::max(longest_token_bytes_, token.size());
+  }
 
   std::optional<TokenId> find(std::string_view token) const {
     const auto entry = ids_.find(token);
@@ -23,6 +27,7 @@ class Vocabulary {
   }
 
   std::size_t size() const { return ids_.size(); }
+  std::size_t longest_token_bytes() const { return longest_token_bytes_; }
   auto begin() const { return ids_.begin(); }
   auto end() const { return ids_.end(); }
 
@@ -32,6 +37,7 @@ class Vocabulary {
   };
 
   std::unordered_map<std::string, TokenId, Hash, std::equal_to<>> ids_;
+  std::size_t longest_token_bytes_ = 0;
 };
 
 }  // namespace cleave::tokenizer

@@ -62,6 +62,11 @@ Reply two_calls(std::string reasoning, std::string content) {
   return {std::move(reasoning), std::move(content), {{0, "shell", kShell}, {1, "now", "{}"}}};
 }
 
+/// The tool `f`, all of whose arguments have these types.
+std::shared_ptr<const KnownTools> tool_f(Types types) {
+  return std::make_shared<const KnownTools>(KnownTools{{"f", {.others = types}}});
+}
+
 TEST(ReplyParser, LeavesAReplyWithoutMarkupAlone) {
   for (const char* text :
        {"", "\n\nhi\n", "a <", "<thin", "<thing>", "\n", "so <think>a</think>", "<tool_cal"}) {
@@ -85,8 +90,9 @@ TEST(ReplyParser, UnclosedReasoningIsNotContent) {
 }
 
 TEST(ReplyParser, OnlyCallsThatEndTheReplyLeaveTheReasoning) {
-  for (const ToolCallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
-                                       &formats.deepseek_v31, &formats.deepseek_v4}) {
+  for (const ToolCallFormat* format :
+       {&formats.hermes, &formats.granite, &formats.deepseek_v3, &formats.deepseek_v31, &formats.deepseek_v4,
+        &formats.kimi_k2, &formats.qwen3_coder, &formats.glm}) {
     const ReplyFormat reply_format{.reasoning = Reasoning::open, .calls = format};
     const std::string arguments = format->kind == ToolCallFormat::Kind::tagged ? "" : "{}";
     const std::string reasoning_with_call =
@@ -183,6 +189,107 @@ TEST(ReplyParser, ReadsDsml) {
                fmt::format(kText, "function_calls"), two_calls("Hm.", "Wait."));
 }
 
+TEST(ReplyParser, ReadsKimi) {
+  const ReplyFormat reply_format{.reasoning = Reasoning::possible, .calls = &formats.kimi_k2};
+  expect_reply(
+      reply_format,
+      fmt::format("<think>Hm.</think>Wait.<|tool_calls_section_begin|><|tool_call_begin|>functions.shell:11"
+                  "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_call_begin|> functions.now:12 "
+                  "<|tool_call_argument_begin|> {{}} <|tool_call_end|><|tool_calls_section_end|>",
+                  kShell),
+      two_calls("Hm.", "Wait."));
+  for (const auto& [id, name] :
+       {std::pair{"functions.a.b:1:0", "a.b:1"}, {"f2", "f2"}, {"functions.function:0", "function"}}) {
+    expect_reply(reply_format, fmt::format("<|tool_call_begin|>{}<|tool_call_argument_begin|>\n{{}}", id),
+                 {.calls = {{0, name, "{}"}}});
+  }
+}
+
+TEST(ReplyParser, ReadsQwen3CoderWithOrWithoutItsBlocks) {
+  constexpr std::string_view kText = R"(Hm.
+</think>
+
+Wait.
+
+{0}<function=shell>
+<parameter=command>
+ls 2>&1 <é> "}}\
+</parameter>
+<parameter=options>
+{{"depth": [1, null]}}
+</parameter>
+</function>
+{1}{0}<function=now>
+</function>
+{1})";
+  for (const char* open : {"<tool_call>\n", ""}) {
+    for (const char* close : {"</tool_call>\n", ""}) {
+      expect_reply({.reasoning = Reasoning::open, .calls = &formats.qwen3_coder},
+                   fmt::format(kText, open, close), two_calls("Hm.", "Wait."));
+    }
+  }
+  expect_reply({.calls = &formats.qwen3_coder},
+               "<tool_call><function=f><parameter=a>b</parameter></tool_call>",
+               {.calls = {{0, "f", R"({"a": "b"})"}}});
+  expect_content({.calls = &formats.qwen3_coder}, "Write <tool_call> and <function=\nfirst.");
+}
+
+TEST(ReplyParser, ReadsGlm) {
+  constexpr std::string_view kText =
+      R"(Hm.</think>Wait.<tool_call>shell{0}<arg_key>command</arg_key>{0}<arg_value>ls 2>&1 <é> "}}\</arg_value>{0})"
+      R"(<arg_key>options</arg_key>{0}<arg_value>{{"depth": [1, null]}}</arg_value>{0}</tool_call>{0})"
+      "<tool_call>now{0}</tool_call>";
+  for (const char* space : {"", "\n"}) {
+    expect_reply({.reasoning = Reasoning::open, .calls = &formats.glm}, fmt::format(kText, space),
+                 two_calls("Hm.", "Wait."));
+  }
+  for (const char* text : {"Use <tool_call> and </tool_call>.", R"(<tool_call>{"name":"f"}</tool_call>)"})
+    expect_content({.calls = &formats.glm}, text);
+}
+
+TEST(ReplyParser, TheSchemaTypesABareValue) {
+  const auto expect_value = [](Types types, std::string_view written, std::string_view json) {
+    for (const ToolCallFormat* format : {&formats.qwen3_coder, &formats.glm}) {
+      const std::vector<Call> calls = {{"f", format->tags.write("k", written, /*is_text=*/true)}};
+      expect_reply({.calls = format, .tools = tool_f(types)}, write_calls(*format, calls),
+                   {.calls = {{0, "f", fmt::format(R"({{"k": {}}})", json)}}});
+    }
+  };
+  for (const char* json : {"5", "-1.5e3", "true", "null", "[1]", "{}"}) {
+    expect_value(kString, json, fmt::format("\"{}\"", json));
+    expect_value(kAnyType, json, json);
+    expect_value(kInteger, json, json);
+  }
+  expect_value(kString, "\n  a\n\n", R"("\n  a\n\n")");
+  expect_value(kString, "", R"("")");
+  expect_value(kString | kNull, "null", "null");
+  expect_value(kString | kNull, "5", R"("5")");
+  expect_value(kString | kInteger, "1.5", R"("1.5")");
+  expect_value(kString | kArray, "[\"a", R"("[\"a")");
+  expect_value(kAnyType, "\"a\"", R"("\"a\"")");
+  expect_value(kAnyType, "True", R"("True")");
+  expect_value(kBoolean, "True", "true");
+  expect_value(kInteger | kNull, "None", "null");
+  expect_value(kInteger, " 5 ", "5");
+  expect_value(kInteger, "five", R"("five")");
+  expect_value(kArray, R"(["</parameter></arg_value>"])", R"(["</parameter></arg_value>"])");
+}
+
+TEST(ReplyParser, ALlamaCallIsAWholeReplyThatNamesATool) {
+  const ReplyFormat reply_format{.calls = &formats.llama3, .tools = tool_f(kAnyType)};
+  for (const char* text : {R"({"name": "f", "parameters": {"a": 1}})",
+                           R"(<|python_tag|>{"type": "function", "name": "f", "parameters": {"a": 1}})",
+                           "\n"
+                           R"({"parameters": {"a": 1}, "name": "f"})"}) {
+    expect_reply(reply_format, text, {.calls = {{0, "f", R"({"a": 1})"}}});
+  }
+  for (const char* text : {R"({"name": "Ann", "parameters": {}})", R"({"age": 3, "name": "f"})", "{}", "{x}",
+                           R"(Send {"name": "f", "parameters": {}})"}) {
+    expect_content(reply_format, text);
+  }
+  EXPECT_EQ(ReplyParser(reply_format).push(R"({"age": 3)").content, R"({"age": 3)");
+}
+
 TEST(ReplyParser, DsmlValuesAlwaysMakeJson) {
   const auto expect_value = [](bool is_text, std::string_view written, std::string_view json) {
     const std::string text = fmt::format(
@@ -263,12 +370,18 @@ TEST(ReplyParser, ArgumentsStreamAsTheyCome) {
               R"(<｜DSML｜tool_calls><｜DSML｜invoke name="f"><｜DSML｜parameter name="a" string="true">b</)")
           .calls,
       (std::vector<ToolCallDelta>{{0, "f", R"({"a": "b)"}}));
+  for (const Types types : {kString, kString | kNull}) {
+    EXPECT_EQ(ReplyParser({.calls = &formats.qwen3_coder, .tools = tool_f(types)})
+                  .push("<tool_call>\n<function=f>\n<parameter=a>\nb\n")
+                  .calls,
+              (std::vector<ToolCallDelta>{{0, "f", R"({"a": "b)"}}));
+  }
 }
 
 TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
   std::mt19937 random(1);
-  for (const ToolCallFormat* format : {&formats.hermes, &formats.granite, &formats.deepseek_v3,
-                                       &formats.deepseek_v31, &formats.deepseek_v4}) {
+  for (const ToolCallFormat* format : formats.all()) {
+    const ArgumentTags& tags = format->has_bare_values() ? format->tags : formats.deepseek_v4.tags;
     const std::string start = fmt::format("{}{}f{}", format->open, format->before_name, format->after_name);
     const std::vector<std::string_view> words = {start,
                                                  start,
@@ -279,10 +392,10 @@ TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
                                                  format->close,
                                                  kThink,
                                                  kEndThink,
-                                                 dsml::kOpen,
-                                                 dsml::kBeforeText,
-                                                 dsml::kBeforeJson,
-                                                 dsml::kClose,
+                                                 tags.open,
+                                                 tags.before_text,
+                                                 tags.before_json,
+                                                 tags.close,
                                                  "\n",
                                                  "{}",
                                                  "{\"a\": ",
@@ -299,7 +412,7 @@ TEST(ReplyParser, RandomMarkupParsesAlikeInAnyChunks) {
       std::string text;
       for (int count = random() % 14; count > 0; --count) text += words[random() % words.size()];
       const ReplyFormat reply_format{static_cast<Reasoning>(random() % 3), format, random() % 4 == 0,
-                                     random() % 4 == 0};
+                                     random() % 4 == 0, tool_f(1 + random() % kAnyType)};
       ASSERT_EQ(parse(reply_format, bytes_of(text)), parse(reply_format, {text})) << text;
     }
   }

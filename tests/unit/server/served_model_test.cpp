@@ -13,6 +13,8 @@ TEST(ServedModel, GathersStopTokensFromEveryFile) {
   const ModelFolder folder;
   folder.write("generation_config.json", R"({"eos_token_id": [9, 7, -1]})");
   EXPECT_EQ(folder.load(R"({"eos_token_id": 7})").stop_tokens, (std::vector{kEos, 7, 9}));
+  EXPECT_EQ(folder.load(R"({"text_config": {"eos_token_id": [8]}})").stop_tokens,
+            (std::vector{kEos, 7, 8, 9}));
   folder.write("tokenizer_config.json", "{}");
   folder.write("special_tokens_map.json", R"({"eos_token": "HI"})");
   EXPECT_EQ(folder.load(R"({"eos_token_id": null})").stop_tokens, (std::vector{7, 9, kHi}));

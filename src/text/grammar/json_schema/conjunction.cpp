@@ -124,6 +124,14 @@ Conjunction property_of(const Conjunction& schemas, const std::string& name) {
   return parts;
 }
 
+Conjunction gather(const Conjunction& schemas, const Schema* Schema::* keyword) {
+  Conjunction parts;
+  for (const Schema* schema : schemas) {
+    if (schema->*keyword != nullptr) parts.push_back(schema->*keyword);
+  }
+  return parts;
+}
+
 Conjunction item_of(const Conjunction& schemas, std::int64_t index) {
   Conjunction parts;
   for (const Schema* schema : schemas) {
@@ -132,6 +140,32 @@ Conjunction item_of(const Conjunction& schemas, std::int64_t index) {
     if (part != nullptr) parts.push_back(part);
   }
   return parts;
+}
+
+Types possible_types(const Conjunction& schemas, Budget& budget) {
+  Types types = 0;
+  for (const Conjunction& alternative : alternatives(schemas, budget)) {
+    if (const auto values = values_of(alternative, budget)) {
+      for (const Scalar& value : *values) types |= value.type;
+    } else {
+      types |= types_of(alternative);
+    }
+  }
+  return types;
+}
+
+reply::ArgumentTypes possible_property_types(const Conjunction& schemas, Budget& budget) {
+  reply::ArgumentTypes types{.others = 0};
+  for (const Conjunction& alternative : alternatives(schemas, budget)) {
+    types.others |= possible_types(gather(alternative, &Schema::additional_properties), budget);
+    for (const Schema* schema : alternative) {
+      for (const std::string& name : schema->property_order) {
+        budget.spend((4 + std::ssize(name) / 16) * std::ssize(alternative));
+        types.listed[name] |= possible_types(property_of(alternative, name), budget);
+      }
+    }
+  }
+  return types;
 }
 
 }  // namespace cleave::grammar

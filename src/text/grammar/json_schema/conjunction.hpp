@@ -20,6 +20,15 @@ Types types_of(const Conjunction& schemas);
 /// The scalars that `enum`, `const` and `type` allow, or nothing if there is no `enum` or `const`.
 std::optional<std::set<Scalar>> values_of(const Conjunction& schemas, Budget& budget);
 Conjunction property_of(const Conjunction& schemas, const std::string& name);
+/// The schemas that `keyword` points to.
+Conjunction gather(const Conjunction& schemas, const Schema* Schema::* keyword);
 Conjunction item_of(const Conjunction& schemas, std::int64_t index);
+
+// These two take any conjunction, and expand it themselves.
+
+/// The types of the values that may satisfy `schemas`.
+Types possible_types(const Conjunction& schemas, Budget& budget);
+/// The same for each property of an object.
+reply::ArgumentTypes possible_property_types(const Conjunction& schemas, Budget& budget);
 
 }  // namespace cleave::grammar

@@ -78,6 +78,12 @@ NodeId ScalarRules::text(const Conjunction& schemas, std::string_view marker) {
   return content(schemas, Escapes::none, ~CharSet(rarest, rarest));
 }
 
+NodeId ScalarRules::unambiguous_text(const Conjunction& schemas, std::string_view marker, Types other) {
+  const Dfa unlike = complement(compile_regex(reply::bare_value_pattern(other), budget_));
+  const Dfa texts = intersect(unlike, text_before(marker, budget_), budget_);
+  return text_rules_.automaton(intersect(strings(schemas), texts, budget_), Escapes::none);
+}
+
 Dfa ScalarRules::strings(const Conjunction& schemas) {
   if (const auto values = values_of(schemas, budget_)) {
     std::vector<std::string> words;

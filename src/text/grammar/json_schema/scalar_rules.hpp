@@ -18,6 +18,8 @@ class ScalarRules {
   NodeId json(const Conjunction& schemas, Types types);
   /// The allowed strings, unquoted and unescaped. None can be mistaken for the `marker` that follows.
   NodeId text(const Conjunction& schemas, std::string_view marker);
+  /// The same, without those that would be read as a bare value of one of the `other` types.
+  NodeId unambiguous_text(const Conjunction& schemas, std::string_view marker, Types other);
   Dfa strings(const Conjunction& schemas);
 
  private:

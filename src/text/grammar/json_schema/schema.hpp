@@ -11,14 +11,13 @@
 #include "text/grammar/dfa.hpp"
 #include "text/grammar/json_schema/numbers.hpp"
 #include "text/grammar/strictness.hpp"
+#include "text/reply/value_types.hpp"
 
 namespace cleave::grammar {
 
-/// A bit set of JSON types.
-using Types = unsigned;
-constexpr Types kNull = 1, kBoolean = 2, kInteger = 4, kFraction = 8, kString = 16, kArray = 32, kObject = 64;
-constexpr Types kNumber = kInteger | kFraction;
-constexpr Types kAnyType = 127;
+using reply::kNull, reply::kBoolean, reply::kInteger, reply::kFraction, reply::kNumber;
+using reply::kString, reply::kArray, reply::kObject;
+using reply::Types, reply::kAnyType;
 
 struct Scalar {
   Types type;

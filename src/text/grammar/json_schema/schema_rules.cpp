@@ -24,14 +24,6 @@ std::vector<std::string> listed_names(const Conjunction& schemas, Budget& budget
   return names;
 }
 
-Conjunction gather(const Conjunction& schemas, const Schema* Schema::* keyword) {
-  Conjunction parts;
-  for (const Schema* schema : schemas) {
-    if (schema->*keyword != nullptr) parts.push_back(schema->*keyword);
-  }
-  return parts;
-}
-
 }  // namespace
 
 SchemaRules::SchemaRules(Graph& graph, TextRules& text_rules, Budget& budget)
@@ -139,8 +131,9 @@ NodeId SchemaRules::object(const Conjunction& schemas, const Tags* tags) {
   bool may_close = true;
   for (const std::string& name : std::views::reverse(names)) {
     budget_.spend(std::ssize(allowed) * (1 + std::ssize(name) / 4));
-    const bool can_write = std::ranges::any_of(allowed, [&](const Dfa& dfa) { return dfa.accepts(name); }) &&
-                           (tags == nullptr || name.find_first_of("\"\n") == std::string::npos);
+    const bool can_write =
+        std::ranges::any_of(allowed, [&](const Dfa& dfa) { return dfa.accepts(name); }) &&
+        (tags == nullptr || name.find_first_of({tags->after_key, '\n'}) == std::string::npos);
     const NodeId spelled = can_write ? graph_.text(tags != nullptr ? name : escape_json(name)) : kNever;
     const NodeId written = graph_.call(member(spelled, property_of(schemas, name), tags), after_member);
     const bool is_optional = !required.contains(name);
@@ -153,10 +146,15 @@ NodeId SchemaRules::object(const Conjunction& schemas, const Tags* tags) {
 
 NodeId SchemaRules::member(NodeId name, const Conjunction& schemas, const Tags* tags) {
   if (tags == nullptr) return graph_.sequence({name, after_name_, value(schemas)});
+  // The bare string 7 is read as a number if numbers are allowed too, and might not be one that is allowed.
+  const Types other = tags->has_bare_values ? possible_types(schemas, budget_) & ~(kString | kNull) : 0;
   NodeId text = kNever;
   for (const Conjunction& alternative : alternatives(schemas, budget_)) {
     if ((types_of(alternative) & kString) == 0) continue;
-    text = graph_.fork(scalars_.text(alternative, tags->close_text), text);
+    const bool is_safe = other == 0 || alternative.empty();
+    text = graph_.fork(is_safe ? scalars_.text(alternative, tags->close_text)
+                               : scalars_.unambiguous_text(alternative, tags->close_text, other),
+                       text);
   }
   const NodeId json = graph_.call(tags->before_json, value(schemas, kAnyType & ~kString));
   return graph_.sequence({name, graph_.fork(graph_.call(tags->before_text, text), json), tags->close});

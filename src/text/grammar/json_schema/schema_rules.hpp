@@ -9,7 +9,7 @@
 
 namespace cleave::grammar {
 
-/// A TagFormat, as rules.
+/// ArgumentTags, as rules.
 struct Tags {
   NodeId open;
   NodeId before_text;
@@ -17,6 +17,8 @@ struct Tags {
   NodeId close;
   NodeId separator;
   std::string_view close_text;
+  char after_key;
+  bool has_bare_values;
 };
 
 /// Compiles one SchemaDocument into grammar rules. The rule of an unsatisfiable schema matches nothing.

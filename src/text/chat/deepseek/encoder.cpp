@@ -1,4 +1,4 @@
-#include "text/chat/dsv4/encoder.hpp"
+#include "text/chat/deepseek/encoder.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,14 +6,15 @@
 
 #include <fmt/format.h>
 
-#include "text/chat/dsv4/paragraphs.hpp"
-#include "text/chat/dsv4/tokens.hpp"
-#include "text/chat/dsv4/turns.hpp"
+#include "base/file.hpp"
+#include "text/chat/deepseek/paragraphs.hpp"
+#include "text/chat/deepseek/tokens.hpp"
+#include "text/chat/deepseek/turns.hpp"
 #include "text/chat/thinking.hpp"
 #include "text/jinja/from_json.hpp"
 #include "text/reply/call_format.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 namespace {
 
 constexpr std::array<std::string_view, 2> kExtraRoles = {"developer", "latest_reminder"};
@@ -58,12 +59,14 @@ std::size_t last_user_turn(const std::vector<Turn>& turns) {
 
 class PromptWriter {
  public:
-  PromptWriter(const Paragraphs& paragraphs, std::vector<Turn> turns, const Mode& mode)
-      : paragraphs_(paragraphs), turns_(std::move(turns)), mode_(mode) {
+  PromptWriter(const Encoding& encoding, const Paragraphs& paragraphs, std::vector<Turn> turns,
+               const Mode& mode)
+      : encoding_(encoding), paragraphs_(paragraphs), turns_(std::move(turns)), mode_(mode) {
     if (!mode.thinks) return;
     std::ranges::for_each(turns_, separate_reasoning);
     const auto has_tools = [](const Turn& turn) { return !turn.declared.tool_schemas.empty(); };
-    if (mode.keeps_all_reasoning || std::ranges::any_of(turns_, has_tools)) return;
+    if (encoding.has_v4_features && (mode.keeps_all_reasoning || std::ranges::any_of(turns_, has_tools)))
+      return;
     first_with_reasoning_ = last_user_turn(turns_);
   }
 
@@ -75,6 +78,7 @@ class PromptWriter {
       if (turns_[i].role == Role::assistant) {
         write_reply(i);
       } else {
+        if (follows_unanswered_turn(i)) open_reply(turns_[i - 1], /*with_reasoning=*/false);
         write_turn(turns_[i]);
       }
     }
@@ -84,6 +88,12 @@ class PromptWriter {
 
  private:
   bool has_reasoning(std::size_t index) const { return mode_.thinks && index >= first_with_reasoning_; }
+
+  /// V3.2 opens a reply after every user turn and block of results, even if another user turn follows.
+  bool follows_unanswered_turn(std::size_t index) const {
+    return !encoding_.merges_user_turns && turns_[index].role == Role::user &&
+           (turns_[index - 1].role == Role::user || turns_[index - 1].role == Role::tool);
+  }
 
   void write_turn(const Turn& turn) {
     if (turn.is_user_or_developer()) prompt_ += kUser;
@@ -112,8 +122,8 @@ class PromptWriter {
     if (!turns_[index].has_eos) return false;  // it is still open
     const std::string& task = task_after(index);
     const bool reasons = task.empty() && has_reasoning(index);
-    if (task.empty()) open_reply(reasons);
-    if (task == "action") open_reply(mode_.thinks);
+    if (task.empty()) open_reply(turns_[index], reasons);
+    if (task == "action") open_reply(turns_[index], mode_.thinks);
     if (!task.empty()) prompt_ += fmt::format(kTask, task);
     return reasons;
   }
@@ -124,10 +134,12 @@ class PromptWriter {
     return turns_[index].task;
   }
 
-  void open_reply(bool with_reasoning) {
-    prompt_.append(kAssistant).append(with_reasoning ? reply::kThink : reply::kEndThink);
+  void open_reply(const Turn& previous, bool with_reasoning) {
+    prompt_.append(previous.role == Role::tool ? "\n\n" : kAssistant)
+        .append(with_reasoning ? reply::kThink : reply::kEndThink);
   }
 
+  const Encoding& encoding_;
   const Paragraphs& paragraphs_;
   std::vector<Turn> turns_;
   Mode mode_;
@@ -137,40 +149,48 @@ class PromptWriter {
 
 class Encoder final : public ChatEncoder {
  public:
-  explicit Encoder(const std::filesystem::path& model_folder) : paragraphs_(model_folder) {}
+  Encoder(const std::filesystem::path& model_folder, const Encoding& encoding)
+      : encoding_(encoding), paragraphs_(model_folder, encoding) {}
 
   std::string render(const OrderedJson& messages, const OrderedJson& variables,
                      const jinja::ChatOptions& options) const override {
     options.check();
     const RequestField settings(jinja::from_json(variables), "chat_template_kwargs");
-    std::vector<Turn> turns = read_turns({jinja::from_json(messages), "messages"});
+    std::vector<Turn> turns = read_turns({jinja::from_json(messages), "messages"}, encoding_);
     add_declarations(settings, turns);
     const Mode mode = read_mode(settings, wants_thinking(variables).value_or(false));
-    return PromptWriter(paragraphs_, std::move(turns), mode).write(options);
+    return PromptWriter(encoding_, paragraphs_, std::move(turns), mode).write(options);
   }
 
-  std::span<const std::string_view> extra_roles() const override { return kExtraRoles; }
+  std::span<const std::string_view> extra_roles() const override {
+    return std::span(kExtraRoles).first(encoding_.has_v4_features ? kExtraRoles.size() : 0);
+  }
 
   std::vector<std::string> phrases() const override {
     std::vector<std::string> phrases(kExtraRoles.begin(), kExtraRoles.end());
-    for (const std::string_view text :
-         {kBos, kEos, kUser, kAssistant, kLatestReminder, reply::kThink, reply::kEndThink, kResult})
+    for (const std::string_view text : {kBos, kEos, kUser, kAssistant, kLatestReminder, reply::kThink,
+                                        reply::kEndThink, encoding_.result, kResults})
       phrases.emplace_back(text);
     for (const std::string_view task : kTasks)
       phrases.insert(phrases.end(), {std::string(task), fmt::format(kTask, task)});
     return phrases;
   }
 
-  std::string origin(bool /*has_tools*/) const override { return "DeepSeek-V4's encoding"; }
+  std::string origin(bool /*has_tools*/) const override { return std::string(encoding_.name); }
 
  private:
+  const Encoding& encoding_;
   Paragraphs paragraphs_;
 };
 
 }  // namespace
 
-std::shared_ptr<const ChatEncoder> load_encoder(const std::filesystem::path& model_folder) {
-  return std::make_shared<const Encoder>(model_folder);
+std::shared_ptr<const ChatEncoder> load_encoder(const std::filesystem::path& model_folder,
+                                                std::string_view model_type) {
+  const auto is_shipped = [&](const Encoding& encoding) { return is_listed(model_folder / encoding.file); };
+  const auto* found = std::ranges::find(kEncodings, model_type, &Encoding::model_type);
+  if (found == kEncodings.end()) found = std::ranges::find_if(kEncodings, is_shipped);
+  return found == kEncodings.end() ? nullptr : std::make_shared<const Encoder>(model_folder, *found);
 }
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

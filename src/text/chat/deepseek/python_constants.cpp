@@ -1,4 +1,4 @@
-#include "text/chat/dsv4/python_constants.hpp"
+#include "text/chat/deepseek/python_constants.hpp"
 
 #include <algorithm>
 #include <optional>
@@ -8,7 +8,7 @@
 #include "text/jinja/limits.hpp"
 #include "text/jinja/strings.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 namespace {
 
 using jinja::Value;
@@ -192,4 +192,4 @@ Value PythonConstants::at(std::string_view name) const {
   }
 }
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

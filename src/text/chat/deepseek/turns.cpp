@@ -1,4 +1,4 @@
-#include "text/chat/dsv4/turns.hpp"
+#include "text/chat/deepseek/turns.hpp"
 
 #include <algorithm>
 #include <array>
@@ -10,12 +10,12 @@
 #include <nlohmann/json.hpp>
 
 #include "text/chat/client_json.hpp"
-#include "text/chat/dsv4/tokens.hpp"
+#include "text/chat/deepseek/tokens.hpp"
 #include "text/jinja/from_json.hpp"
 #include "text/jinja/printing.hpp"
 #include "text/reply/call_format.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 namespace {
 
 using jinja::Dict;
@@ -56,26 +56,27 @@ Dict read_arguments(const RequestField& arguments) {
   return parsed.as_dict();
 }
 
-reply::Call read_call(const RequestField& function) {
+reply::Call read_call(const RequestField& function, const reply::ArgumentTags& tags) {
   std::vector<std::string> lines;
   for (const auto& [name, value] : read_arguments(function["arguments"])) {
     const std::string text = value.is_string() ? value.as_string() : jinja::to_json(value, {});
-    lines.push_back(fmt::format("{}{}{}{}{}", reply::dsml::kOpen, name.as_string(),
-                                value.is_string() ? reply::dsml::kBeforeText : reply::dsml::kBeforeJson, text,
-                                reply::dsml::kClose));
+    lines.push_back(tags.write(name.as_string(), text, value.is_string()));
   }
-  return {function["name"].string(), join(lines, "\n")};
+  return {function["name"].string(), join(lines, tags.separator)};
 }
 
 class TurnReader {
  public:
+  explicit TurnReader(const Encoding& encoding) : encoding_(encoding) {}
+
   void add(const RequestField& message) {
     auto role = static_cast<Role>(message["role"].choice(kRoles));
     if (role == Role::developer && turns_.empty()) role = Role::system;
     if (role == Role::tool) return add_result(message);
     Turn turn{.role = role, .text = read_text(message["content"])};
-    if (const RequestField task = message["task"]; !task.is_absent()) turn.task = kTasks[task.choice(kTasks)];
-    if (role == Role::user) return add_user_message(std::move(turn));
+    if (const RequestField task = message["task"]; encoding_.has_v4_features && !task.is_absent())
+      turn.task = kTasks[task.choice(kTasks)];
+    if (role == Role::user && encoding_.merges_user_turns) return add_user_message(std::move(turn));
     finish_user_turn();
     if (role == Role::assistant) read_reply(message, turn);
     if (role == Role::system || role == Role::developer) read_declarations(message, turn.declared);
@@ -97,7 +98,7 @@ class TurnReader {
   }
 
   void add_result(const RequestField& message) {
-    if (parts_.empty()) turns_.push_back({.role = Role::user});
+    if (parts_.empty()) turns_.push_back({.role = encoding_.merges_user_turns ? Role::user : Role::tool});
     const auto call = call_order_.find(message["tool_call_id"].string_or_empty());
     results_.emplace(call == call_order_.end() ? 0 : call->second, read_text(message["content"]));
     parts_.emplace_back();
@@ -109,9 +110,11 @@ class TurnReader {
     texts.reserve(parts_.size());
     auto result = results_.begin();
     for (std::optional<std::string>& part : parts_) {
-      texts.push_back(part ? std::move(*part) : fmt::format(kResult, (result++)->second));
+      texts.push_back(part ? std::move(*part)
+                           : fmt::format(fmt::runtime(encoding_.result), (result++)->second));
     }
-    turns_.back().text = join(texts, "\n\n");
+    turns_.back().text =
+        encoding_.merges_user_turns ? join(texts, "\n\n") : fmt::format(kResults, join(texts, "\n"));
     parts_.clear();
     results_.clear();
   }
@@ -125,15 +128,16 @@ class TurnReader {
     const std::vector<RequestField> calls = message["tool_calls"].items();
     if (calls.empty()) return;
     call_order_.clear();
+    const reply::ToolCallFormat& format = reply::call_formats().*encoding_.calls;
     std::vector<reply::Call> written;
     for (const RequestField& call : calls) {
       if (const std::string id = call["id"].string_or_empty(); !id.empty()) call_order_[id] = written.size();
-      written.push_back(read_call(call["function"]));
+      written.push_back(read_call(call["function"], format.tags));
     }
-    const reply::ToolCallFormat& format = reply::call_formats().deepseek_v4;
     turn.tool_calls = std::string(format.lead) + reply::write_calls(format, written);
   }
 
+  const Encoding& encoding_;
   std::vector<Turn> turns_;
   std::map<std::string, std::size_t> call_order_;  // by id, in the last turn that made calls
   // The user turn in progress: its texts, with a gap for each tool result, and the results in call order.
@@ -143,8 +147,8 @@ class TurnReader {
 
 }  // namespace
 
-std::vector<Turn> read_turns(const RequestField& messages) {
-  TurnReader reader;
+std::vector<Turn> read_turns(const RequestField& messages, const Encoding& encoding) {
+  TurnReader reader(encoding);
   for (const RequestField& message : messages.items()) reader.add(message);
   std::vector<Turn> turns = reader.finish();
   if (turns.empty()) messages.refuse("a list of one or more messages");
@@ -164,4 +168,4 @@ void read_declarations(const RequestField& object, Declarations& declared) {
     declared.response_schemas.push_back(format.json());
 }
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

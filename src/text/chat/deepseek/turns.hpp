@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "text/chat/dsv4/request_field.hpp"
+#include "text/chat/deepseek/encoding.hpp"
+#include "text/chat/deepseek/request_field.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 
-/// Tool messages become parts of a user's turn.
 enum class Role { system, developer, user, assistant, latest_reminder, tool };
 
 /// The tools and response formats that a system or developer turn declares.
@@ -30,10 +30,10 @@ struct Turn {
 };
 
 /// A developer message that opens the conversation is the system prompt, as OpenAI's clients mean it.
-/// Adjacent user and tool messages make one turn, with the results in the order of their calls.
-std::vector<Turn> read_turns(const RequestField& messages);
+/// Adjacent tool messages make one turn, with the results in the order of their calls.
+std::vector<Turn> read_turns(const RequestField& messages, const Encoding& encoding);
 
 /// Adds the `tools` and `response_format` of `object`, where it has them and they are new.
 void read_declarations(const RequestField& object, Declarations& declared);
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

@@ -3,8 +3,9 @@
 #include <array>
 #include <string_view>
 
-/// DeepSeek-V4's prompt encoding, which its checkpoints define in Python and not in a template.
-namespace cleave::chat::dsv4 {
+/// The prompt encodings of DeepSeek-V3.2 and V4, which their checkpoints define in Python and not in a
+/// template.
+namespace cleave::chat::deepseek {
 
 // The bars are U+FF5C, and the low lines within names U+2581.
 constexpr std::string_view kBos = "<｜begin▁of▁sentence｜>";
@@ -12,7 +13,7 @@ constexpr std::string_view kEos = "<｜end▁of▁sentence｜>";
 constexpr std::string_view kUser = "<｜User｜>";
 constexpr std::string_view kAssistant = "<｜Assistant｜>";
 constexpr std::string_view kLatestReminder = "<｜latest_reminder｜>";
-constexpr std::string_view kResult = "<tool_result>{}</tool_result>";
+constexpr std::string_view kResults = "\n\n<function_results>\n{}\n</function_results>";
 constexpr std::string_view kTask = "<｜{}｜>";
 constexpr std::string_view kDsml = "｜DSML｜";
 
@@ -20,4 +21,4 @@ constexpr std::string_view kDsml = "｜DSML｜";
 inline constexpr std::array<std::string_view, 6> kTasks = {"action", "query", "authority",
                                                            "domain", "title", "read_url"};
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

@@ -1,4 +1,4 @@
-#include "text/chat/dsv4/request_field.hpp"
+#include "text/chat/deepseek/request_field.hpp"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "text/jinja/printing.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 
 using jinja::Kind;
 
@@ -50,4 +50,4 @@ void RequestField::refuse(std::string_view wanted) const {
               jinja::to_json(value_, {.ensure_ascii = true}));
 }
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

@@ -9,7 +9,7 @@
 
 #include "text/jinja/value.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 
 /// A value in a request with its path, which every Error names. Null counts as absent.
 class RequestField {
@@ -38,4 +38,4 @@ class RequestField {
   std::string path_;
 };
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

@@ -5,16 +5,17 @@
 #include <string>
 #include <string_view>
 
-#include "text/chat/dsv4/python_constants.hpp"
+#include "text/chat/deepseek/encoding.hpp"
+#include "text/chat/deepseek/python_constants.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 
 /// The instructions that the prompt has for tools, response formats and reasoning effort. They differ between
-/// releases, so they are read from the checkpoint's encoding_dsv4.py. Most prompts need none, so a missing or
+/// releases, so they are read from the checkpoint's own encoder. Most prompts need none, so a missing or
 /// broken file is an Error only when one is used.
 class Paragraphs {
  public:
-  explicit Paragraphs(const std::filesystem::path& model_folder);
+  Paragraphs(const std::filesystem::path& model_folder, const Encoding& encoding);
 
   /// `schemas` has a line of JSON for each tool.
   std::string tools(std::string_view schemas) const;
@@ -26,8 +27,9 @@ class Paragraphs {
   template <typename Read>
   std::string read(std::string_view purpose, const Read& from_constants) const;
 
+  const Encoding& encoding_;
   std::optional<PythonConstants> constants_;
   std::string failure_;  // why `constants_` is empty
 };
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

@@ -7,7 +7,7 @@
 
 #include "text/jinja/value.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 
 /// The literals that a Python module assigns to names at its top level. Nothing is executed.
 class PythonConstants {
@@ -28,4 +28,4 @@ class PythonConstants {
   std::map<std::string, Assignment, std::less<>> assignments_;
 };
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek

@@ -1,18 +1,16 @@
-#include "text/chat/dsv4/paragraphs.hpp"
+#include "text/chat/deepseek/paragraphs.hpp"
 
 #include "base/error.hpp"
 #include "base/file.hpp"
-#include "text/chat/dsv4/tokens.hpp"
+#include "text/chat/deepseek/tokens.hpp"
 #include "text/jinja/printing.hpp"
 #include "text/reply/call_format.hpp"
 
-namespace cleave::chat::dsv4 {
+namespace cleave::chat::deepseek {
 namespace {
 
 using jinja::Dict;
 using jinja::Value;
-
-constexpr std::string_view kFile = "encoding/encoding_dsv4.py";
 
 std::string string_named(const PythonConstants& constants, std::string_view name) {
   const Value value = constants.at(name);
@@ -46,13 +44,14 @@ std::string effort_paragraph(const PythonConstants& constants, std::string_view 
 
 }  // namespace
 
-Paragraphs::Paragraphs(const std::filesystem::path& model_folder) {
-  if (!is_listed(model_folder / kFile)) {
+Paragraphs::Paragraphs(const std::filesystem::path& model_folder, const Encoding& encoding)
+    : encoding_(encoding) {
+  if (!is_listed(model_folder / encoding.file)) {
     failure_ = "the model's folder lacks that file; copy it from DeepSeek's release, and restart";
     return;
   }
   try {
-    constants_.emplace(read_text_file(model_folder / kFile));
+    constants_.emplace(read_text_file(model_folder / encoding.file));
   } catch (const Error& error) {
     failure_ = error.what();
   }
@@ -64,7 +63,7 @@ std::string Paragraphs::read(std::string_view purpose, const Read& from_constant
     if (!constants_) throw Error("{}", failure_);
     return from_constants(*constants_);
   } catch (const Error& error) {
-    throw Error("cannot read the paragraph for {} from {}: {}", purpose, kFile, error.what());
+    throw Error("cannot read the paragraph for {} from {}: {}", purpose, encoding_.file, error.what());
   }
 }
 
@@ -74,7 +73,8 @@ std::string Paragraphs::tools(std::string_view schemas) const {
   fields.set("dsml_token", kDsml);
   fields.set("thinking_start_token", reply::kThink);
   fields.set("thinking_end_token", reply::kEndThink);
-  return read("tools", [&](const auto& constants) { return fill_in(constants, "TOOLS_TEMPLATE", fields); });
+  return read("tools",
+              [&](const auto& constants) { return fill_in(constants, encoding_.tools_paragraph, fields); });
 }
 
 std::string Paragraphs::response_format(std::string_view schema) const {
@@ -85,9 +85,9 @@ std::string Paragraphs::response_format(std::string_view schema) const {
 }
 
 std::string Paragraphs::effort(std::string_view level) const {
-  if (level == "low") return "";  // in every release
+  if (level == "low" || !encoding_.has_v4_features) return "";  // no release has one for low
   return read("this reasoning effort",
               [&](const auto& constants) { return effort_paragraph(constants, level); });
 }
 
-}  // namespace cleave::chat::dsv4
+}  // namespace cleave::chat::deepseek
