@@ -110,7 +110,7 @@ def test_llama_is_shown_calls_that_its_template_has_no_place_for(servers):
 
 def test_system_messages_are_merged_for_a_template_that_refuses_a_later_one(servers):
     prompt = prompt_of(servers("qwen3_5"), [say("system", "a"), say("user", "q"), say("developer", "b")])
-    assert prompt.startswith("<|system|>a\n\nb</s><|user|>q</s>")
+    assert "<|system|>a\n\nb</s><|user|>q</s><|assistant|>" in prompt
 
 
 def test_an_effort_becomes_the_nearest_that_the_template_knows(servers):

@@ -20,7 +20,7 @@ KIMI_MARKERS += ["<|tool_call_end|>", "<|tool_calls_section_end|>"]
 GLM_MARKERS = [f"<{slash}{name}>" for name in ("tool_call", "arg_key", "arg_value") for slash in ("", "/")]
 LISTED_TOOLS = "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
 V4_ENCODING = 'TOOLS_TEMPLATE = "Tools:\\n{tool_schemas}"\nresponse_format_template = "{schema}"'
-V32_ENCODING = 'TOOLS_SYSTEM_TEMPLATE = "Tools:\\n{tool_schemas}"'
+V32_ENCODING = V4_ENCODING.replace("TOOLS_TEMPLATE", "TOOLS_SYSTEM_TEMPLATE")
 
 
 def template(before: str, content: str, opening: str = "") -> str:
@@ -71,8 +71,9 @@ FAMILIES: dict[str, tuple[list[str], str | None]] = {
     "qwen3_5": (
         [*THINK, "<tool_call>", "</tool_call>"],
         template(
-            "{% if enable_thinking is not false and reasoning_effort %}"
-            "{{ {'low': 'Be quick.', 'xhigh': 'Ponder.'}[reasoning_effort] + '' }}{% endif %}" + LISTED_TOOLS,
+            "{% if enable_thinking is not false %}"
+            "{{ {'low': 'Be quick.', 'xhigh': 'Ponder.'}[reasoning_effort or 'low'] + '' }}{% endif %}"
+            + LISTED_TOOLS,
             "{{ raise_exception('too late') if m.role == 'system' and not loop.first }}"
             + tagged_calls(
                 "<tool_call>\n<function=NAME>\n",

@@ -198,7 +198,6 @@ class TypeScriptWriter {
   bool refers_to_root_ = false;
 };
 
-/// By way of a new object, as OrderedJson's members cannot be moved, and each insertion would search it.
 OrderedJson with_sorted_keys(const OrderedJson& value) {
   if (!value.is_structured()) return value;
   OrderedJson sorted(value.type());
@@ -208,6 +207,7 @@ OrderedJson with_sorted_keys(const OrderedJson& value) {
   }
   std::map<std::string_view, const OrderedJson*> members;
   for (const auto& [key, member] : value.get_ref<const OrderedJson::object_t&>()) members[key] = &member;
+  // Appending skips OrderedJson's linear search for each key.
   auto& entries = sorted.get_ref<OrderedJson::object_t&>();
   entries.reserve(members.size());
   for (const auto& [key, member] : members) entries.emplace_back(key, with_sorted_keys(*member));

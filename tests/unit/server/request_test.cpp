@@ -302,9 +302,10 @@ TEST_F(Requests, AMissingOrRefusingTemplateSaysSo) {
   EXPECT_THAT(refusal(kChat, "", "messages"), HasSubstr("--chat-template"));
 }
 
-TEST_F(Requests, DeepSeekV32NeedsATemplate) {
+TEST_F(Requests, DeepSeekV32NeedsNoTemplate) {
+  engine.max_model_len = 256;
   restart(folder.load_without_template("deepseek_v32"));
-  EXPECT_THAT(refusal(kChat, "", "messages"), HasSubstr("--chat-template"));
+  EXPECT_THAT(rendered(""), testing::EndsWith("<｜Assistant｜></think>"));
 }
 
 class DeepSeekV4Requests : public Requests {

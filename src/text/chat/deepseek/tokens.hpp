@@ -3,8 +3,7 @@
 #include <array>
 #include <string_view>
 
-/// The prompt encodings of DeepSeek-V3.2 and V4, which their checkpoints define in Python and not in a
-/// template.
+/// The prompt encodings of DeepSeek-V3.2 and V4, whose checkpoints have Python in place of a template.
 namespace cleave::chat::deepseek {
 
 // The bars are U+FF5C, and the low lines within names U+2581.
