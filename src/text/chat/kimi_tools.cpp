@@ -169,7 +169,9 @@ class TypeScriptWriter {
       for (const auto& [name, definition] : definitions.as_dict()) definitions_.set(name, definition);
     }
     std::vector<Property> properties = properties_of(schema);
-    std::ranges::stable_partition(properties, &Property::is_required);
+    std::ranges::sort(properties, {}, [](const Property& each) {
+      return std::pair(!each.is_required, std::string_view(each.name));
+    });
     const Value others = schema.get("additionalProperties", Value::none());
     if (properties.empty() && others.is(Kind::none)) return put("{}");
     put("{\n");

@@ -15,7 +15,7 @@ enum Part { ranks, text, config };
 std::string single_bytes() {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string lines;
-  for (int byte = 0; byte < 256; ++byte)
+  for (std::size_t byte = 0; byte < 256; ++byte)
     lines += fmt::format("{}{}== {}\n", kDigits[byte / 4], kDigits[byte % 4 * 16], byte);
   return lines;
 }
