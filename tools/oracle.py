@@ -279,7 +279,7 @@ def hybrid_mtp_record(name: str) -> Record:
         model = load(tiny_hybrids.build_dequantized(name, Path(folder, "target")))
         record = tie_free_drafts(model, HybridMtp(name, Path(folder, "drafter")))
     source = f"MTP and decoder layers of transformers {transformers.__version__}"
-    return {"source": source, "fingerprint": tiny_hybrids.fingerprint(name, mtp=True)} | record
+    return {"source": source, "fingerprint": tiny_hybrids.drafter_fingerprint(name)} | record
 
 
 def real_record(repo: str) -> Record:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-import tiny_deepseek
+import tiny
 import tiny_models
 from oracle_checks import assert_close_to_transformers, assert_matches_transformers
 from scoring import MODES
@@ -39,7 +39,7 @@ class Case:
 
     def build(self, folder):
         if self.model not in CONFIGS:
-            return tiny_deepseek.build(self.model, folder)
+            return tiny.build(self.model, folder)
         return tiny_models.build(self.model, folder, storage="F32" if self.mode == "float32" else "BF16")
 
     def check(self, server):
@@ -58,6 +58,10 @@ FLOAT32_CASES = [
     Case("deepseek_v4", "resident-experts"),
     Case("deepseek_v4_awkward", "colocated"),
     Case("deepseek_v2", "nvshmem-2a2f"),
+    Case("qwen3_5_moe_awkward", "cpu-experts"),
+    Case("qwen4_exp", "tensor-parallel"),
+    Case("glm_moe_dsa", "colocated"),
+    Case("glm5_next_awkward", "both"),
     Case("qwen3_moe", "cpu-attention"),
     Case("qwen3_moe", "ucx"),
     Case("qwen3_moe", "nvshmem-small-window"),
@@ -66,6 +70,7 @@ ROUNDED_CASES = [
     *(Case(model, "colocated", "default") for model in ["qwen3_moe", "mixtral_awkward", "deepseek_v32"]),
     Case("deepseek_v4_flash", "colocated", "default"),
     Case("deepseek_v4_flash", "both", "default"),
+    *(Case(model, "colocated", "default") for model in ["qwen4_exp_fp8", "glm5_next_fp8"]),
     Case("qwen3_moe", "both", "float16"),
     Case("qwen3_moe", "cpu-experts", "int8"),
     Case("mixtral_awkward", "both", "int8"),

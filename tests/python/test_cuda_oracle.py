@@ -4,16 +4,17 @@ import pytest
 from gpu_cases import STAND_IN_CASES, Case
 from marks import slow
 from serving import Server
+from tiny_configs import CONFIGS
 
-# The stand-in takes 5 to 30 seconds for each case of a DeepSeek model. These cover each kind of attention.
-QUICK_DEEPSEEK_CASES = {
+# The stand-in takes 5 to 30 seconds for each case of a larger model. These cover each kind of attention.
+QUICK_CASES = {
     Case("deepseek_v2", "nvshmem-2a2f"),
     Case("deepseek_v32", "both"),
     Case("deepseek_v4_flash", "colocated", "default"),
+    Case("qwen4_exp_fp8", "colocated", "default"),
 }
 CASES = [
-    slow(case) if "deepseek" in case.model and case not in QUICK_DEEPSEEK_CASES else case
-    for case in STAND_IN_CASES
+    slow(case) if case.model not in CONFIGS and case not in QUICK_CASES else case for case in STAND_IN_CASES
 ]
 
 

@@ -1,9 +1,9 @@
-"""DeepSeek's logits too depend on the weights and the tokens before them, and on nothing else."""
+"""The logits of DeepSeek's and the hybrid families too depend only on the weights and the earlier tokens."""
 
 import math
 
 import pytest
-import tiny_deepseek
+import tiny
 import tiny_models
 from machine import has_sanitizer
 from marks import slow
@@ -26,7 +26,7 @@ class Subject:
     """A model in a numeric mode."""
 
     def __init__(self, build_dir, folder, name, mode="default", **options):
-        self._arguments = (build_dir, tiny_deepseek.build(name, folder, **options), *NUMERICS[mode])
+        self._arguments = (build_dir, tiny.build(name, folder, **options), *NUMERICS[mode])
 
     def serve(self, *flags):
         return Server(*self._arguments, *flags)
@@ -50,6 +50,14 @@ class Subject:
         ("deepseek_v4_flash", "default"),
         slow(("deepseek_v4_flash", "int8-wire")),
         ("deepseek_v4_modelslim", "default"),
+        ("qwen3_5_moe", "int8"),
+        slow(("qwen3_5_moe_awkward", "float32")),
+        slow(("qwen4_exp_fp8", "default")),
+        ("qwen4_exp_awkward", "default"),
+        ("glm_moe_dsa", "default"),
+        ("glm5_next", "default"),
+        slow(("glm5_next_awkward", "int8-wire")),
+        slow(("kimi_k25", "default")),
     ],
     ids="-".join,
 )

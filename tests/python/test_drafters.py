@@ -5,19 +5,24 @@ import subprocess
 
 import numpy as np
 import pytest
+import tiny
 import tiny_deepseek
+import tiny_hybrids
 from scoring import recorded
 from serving import DEADLINE_S
 
 TOLERANCE = 1e-4
+DEEPSEEK = ["deepseek_v3", "deepseek_v32", "deepseek_v4", "deepseek_v4_dspark"]
+HYBRIDS = ["qwen3_5_moe", "qwen4_exp", "glm_moe_dsa", "glm5_next"]
 
 
 @pytest.mark.parametrize("way", ["prefill", "decode"])
-@pytest.mark.parametrize("name", ["deepseek_v3", "deepseek_v32", "deepseek_v4", "deepseek_v4_dspark"])
+@pytest.mark.parametrize("name", DEEPSEEK + HYBRIDS)
 def test_drafts_match_the_reference(build_dir, tmp_path, name, way):
     record = recorded(f"drafters/{name}")
-    assert record["fingerprint"] == tiny_deepseek.drafter_fingerprint(name), "the record is stale"
-    command = [build_dir / "drafter_driver", tiny_deepseek.build_any(name, tmp_path), way]
+    fingerprint = (tiny_hybrids if name in HYBRIDS else tiny_deepseek).drafter_fingerprint(name)
+    assert record["fingerprint"] == fingerprint, "the record is stale"
+    command = [build_dir / "drafter_driver", tiny.build(name, tmp_path), way]
     lines = subprocess.check_output(command, input=json.dumps(record), text=True, timeout=DEADLINE_S)
     for expected, line in zip(record["drafts"], lines.splitlines(), strict=True):
         logits = np.array(json.loads(line))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import tiny_deepseek
+import tiny
 import tiny_models
 from gpu_cases import CUDA
 from rank_processes import rank_pids
@@ -27,7 +27,7 @@ def build_with_an_infinite_embedding(name, folder):
         else:
             table[BAD, 3] = np.inf
 
-    return (tiny_deepseek if name in tiny_deepseek.MODELS else tiny_models).build(name, folder, edit=edit)
+    return tiny.build(name, folder, edit=edit)
 
 
 def build_beyond_float16(projection, folder):
@@ -62,6 +62,10 @@ def scoring_failure(server):
         ("deepseek_v2_lite", "--ffn-ranks 0"),
         ("deepseek_v32", "--stages 2"),
         ("deepseek_v4_flash", ""),
+        ("qwen3_5_moe", "--quantization int8"),
+        ("qwen4_exp", "--tensor-parallel-size 2"),
+        ("glm_moe_dsa", "--ffn-ranks 0"),
+        ("glm5_next", "--stages 2"),
     ],
 )
 def test_the_request_alone_fails_and_leaves_nothing_behind(build_dir, tmp_path, name, flags):
@@ -81,7 +85,7 @@ def test_the_request_alone_fails_and_leaves_nothing_behind(build_dir, tmp_path, 
         assert f"failed a request of {len(SPOILED)} tokens: the model's activations" in server.log
 
 
-@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v2_lite", "deepseek_v4"])
+@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v2_lite", "deepseek_v4", "qwen4_exp", "glm5_next"])
 def test_cuda_kernels_carry_it_to_the_logits_too(stand_in_dir, tmp_path, name):
     folder = build_with_an_infinite_embedding(name, tmp_path)
     with Server(stand_in_dir, folder, *CUDA, "--wire-quant", "int8") as server:

@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
+import tiny
 import tiny_deepseek
 from mock_hub import MockHub
 from serving import Command
@@ -90,11 +91,12 @@ def test_weights_are_the_published_parameters(plan):
     [
         ("deepseek_v4_flash", "--ffn-ranks 3 --data-parallel-size 2 --shared-experts ffn"),
         ("deepseek_v3_fp8", "--ffn-ranks 0"),
+        ("qwen4_exp", "--ffn-ranks 2"),
         ("qwen3_moe", "--ffn-ranks 2 --quantization int8"),
     ],
 )
 def test_weights_and_cache_are_those_of_a_real_checkpoint(run, plan, tmp_path, name, flags):
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
     workload = ("--prefill", 199, "--decode", 0, "--repeats", 1)
     real = json.loads(run("bench", "model", folder, "--json", *workload, *flags.split()))
     report = plan("--context", 200, "--concurrency", 1, *flags.split(), folder=folder)

@@ -1,6 +1,7 @@
 """A prompt that begins like an earlier one skips that part, and gets the bits that it would have had."""
 
 import pytest
+import tiny
 import tiny_deepseek
 from rank_processes import ranks
 from scoring import complete, tokens_of
@@ -33,10 +34,14 @@ def conversation(server):
         # The first prompt to part at 128 leaves a snapshot there.
         ("deepseek_v4", [0, 256, 0, 0, 128, 384]),
         ("deepseek_v4_awkward", [0, 256, 0, 0, 128, 384]),
+        ("glm_moe_dsa", [0, 256, 64, 128, 128, 384]),
+        ("qwen3_5_moe", [0, 256, 0, 64, 128, 384]),
+        ("qwen4_exp_awkward", [0, 256, 0, 64, 128, 384]),
+        ("glm5_next", [0, 256, 0, 64, 128, 384]),
     ],
 )
 def test_a_hit_restores_all_of_the_state(build_dir, tmp_path, name, cached, flags):
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
     with Server(build_dir, folder, *flags.split(), "--no-enable-prefix-caching") as server:
         expected, never_cached = zip(*conversation(server), strict=True)
     assert not any(never_cached)
@@ -47,13 +52,13 @@ def test_a_hit_restores_all_of_the_state(build_dir, tmp_path, name, cached, flag
 @pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v32", "deepseek_v4"])
 def test_other_salts_share_no_pages(build_dir, tmp_path, name):
     salts = [{}, {"cache_salt": "first"}, {"cache_salt": "second"}]
-    with Server(build_dir, tiny_deepseek.build_any(name, tmp_path)) as server:
+    with Server(build_dir, tiny.build(name, tmp_path)) as server:
         answers = [ask(server, FIRST, **salt) for salt in salts * 2]
     assert answers == [(answers[0][0], cached) for cached in (0, 0, 0, 256, 256, 256)]
 
 
 def test_another_salts_prefix_does_not_steer_the_router(build_dir, tmp_path):
-    folder = tiny_deepseek.build_any("qwen3_moe", tmp_path)
+    folder = tiny.build("qwen3_moe", tmp_path)
     with Server(build_dir, folder, "--data-parallel-size", 2, "--ffn-ranks", 0) as server:
         for salt in ("ours", "ours", "theirs"):
             ask(server, FIRST, cache_salt=salt)
@@ -67,7 +72,7 @@ def test_a_scored_prompt_runs_whole(build_dir, tmp_path):
 
 
 def test_a_chat_reuses_its_own_earlier_reply(build_dir, tmp_path):
-    with Server(build_dir, tiny_deepseek.build_any("qwen3_moe", tmp_path)) as server:
+    with Server(build_dir, tiny.build("qwen3_moe", tmp_path)) as server:
         # A random model writes text that the tokenizer would split otherwise; digits have one spelling.
         digits = server.post("/tokenize", {"prompt": "0123456789", "add_special_tokens": False})["tokens"]
         options = {"model": "", "logit_bias": dict.fromkeys(digits, 100)}

@@ -3,6 +3,7 @@
 import statistics
 
 import pytest
+import tiny
 import tiny_deepseek
 import tiny_models
 from scoring import complete
@@ -36,7 +37,7 @@ def test_mxfp4_experts_read_int8_rows_with_the_same_bits_on_any_rank(build_dir, 
 )
 def test_no_rank_gets_part_of_a_block(build_dir, tmp_path, name, ffn_ranks, flags):
     """A width of 384 over two ranks, and eight experts over three."""
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
 
     def answer(ranks):
         with Server(build_dir, folder, *flags, "--ffn-ranks", ranks) as server:

@@ -6,7 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import tiny_deepseek
+import tiny
 from drafting import ask, config, counts
 from marks import slow
 from rank_processes import rank_pids
@@ -41,7 +41,7 @@ class Subject:
 
     def __init__(self, build_dir, folder, name):
         self.name = name
-        self._arguments = (build_dir, tiny_deepseek.build_any(name, folder))
+        self._arguments = (build_dir, tiny.build(name, folder))
         with self.serve(*PLAINEST, "--no-speculation") as server:
             text = ask(server, {"prompt": prompt(5)})["choices"][0]["text"]
             self.requests = [*REQUESTS, {"prompt": prompt(5), "stop": text[len(text) // 2 :][:4]}]
@@ -75,6 +75,10 @@ class Subject:
         "deepseek_v4_dspark",
         slow("deepseek_v4_awkward"),
         slow("deepseek_v4_flash_dspark"),
+        slow("qwen3_5_moe"),
+        "qwen4_exp_awkward",
+        slow("glm_moe_dsa"),
+        slow("glm5_next"),
     ],
 )
 def subject(request, build_dir, tmp_path_factory):
@@ -114,6 +118,10 @@ def test_ngrams_change_no_bit(subject):
         slow("deepseek_v32", "mtp"),
         ("deepseek_v4", "mtp"),
         ("deepseek_v4_dspark", "dspark"),
+        slow("qwen3_5_moe", "mtp"),
+        slow("qwen4_exp", "mtp"),
+        slow("glm_moe_dsa", "mtp"),
+        ("glm5_next", "mtp"),
     ],
 )
 def test_a_models_drafts_do_not_depend_on_the_layout(build_dir, tmp_path, name, method):
@@ -136,10 +144,11 @@ def test_a_models_drafts_do_not_depend_on_the_layout(build_dir, tmp_path, name, 
 
 
 @pytest.mark.parametrize(
-    ("name", "cache_size"), [("qwen3_moe", "400K"), ("deepseek_v3", "280K"), ("deepseek_v4_awkward", "225K")]
+    ("name", "cache_size"),
+    [("qwen3_moe", "400K"), ("deepseek_v3", "280K"), ("deepseek_v4_awkward", "225K"), ("qwen4_exp", "1200K")],
 )
 def test_preemption_changes_no_bit(build_dir, tmp_path, name, cache_size):
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
     request = {"prompt": prompt(50), "max_tokens": 260, "n": 6} | FEW_TOKENS
     with Server(build_dir, folder, "--no-speculation") as server:
         expected = ask(server, request)["choices"]
@@ -151,9 +160,9 @@ def test_preemption_changes_no_bit(build_dir, tmp_path, name, cache_size):
 
 
 @pytest.mark.parametrize("victim", ["attention rank 0", "ffn rank 1"])
-@pytest.mark.parametrize("name", [slow("deepseek_v3"), "deepseek_v4"])
+@pytest.mark.parametrize("name", [slow("deepseek_v3"), "deepseek_v4", "qwen4_exp", slow("glm5_next")])
 def test_a_killed_rank_changes_no_bit(build_dir, tmp_path, name, victim):
-    folder = tiny_deepseek.build(name, tmp_path, overrides={"max_position_embeddings": 50_000})
+    folder = tiny.build(name, tmp_path, overrides={"max_position_embeddings": 50_000})
     with (
         Server(build_dir, folder, "--ffn-ranks", 2, *config(num_speculative_tokens=3)) as server,
         contextlib.ExitStack() as stack,
@@ -172,9 +181,9 @@ def test_a_killed_rank_changes_no_bit(build_dir, tmp_path, name, victim):
             assert stream.tokens == scored(answer["choices"][0])
 
 
-@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v4", "deepseek_v4_dspark"])
+@pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v4", "deepseek_v4_dspark", "qwen4_exp", "glm5_next"])
 def test_the_prefix_cache_gets_no_rejected_draft(build_dir, tmp_path, name):
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
     first = {"prompt": prompt(120), "max_tokens": 20}
     with Server(build_dir, folder, "--no-speculation", "--no-enable-prefix-caching") as server:
         reply = ask(server, first)["choices"][0]["token_ids"]
@@ -192,9 +201,11 @@ def test_the_prefix_cache_gets_no_rejected_draft(build_dir, tmp_path, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "method"), [("deepseek_v4", "mtp"), ("deepseek_v4_dspark", "dspark")])
+@pytest.mark.parametrize(
+    ("name", "method"), [("deepseek_v4", "mtp"), ("deepseek_v4_dspark", "dspark"), ("qwen4_exp", "mtp")]
+)
 def test_the_cuda_back_end_verifies_and_drafts(build_dir, stand_in_dir, tmp_path, name, method):
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
     flags = ("--dtype", "float32", "--ffn-ranks", 0, "--max-num-batched-tokens", 64)
     flags += config(method=method, num_speculative_tokens=3)
     request = {"prompt": prompt(3), "max_tokens": 14, "logprobs": None}

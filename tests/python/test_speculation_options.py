@@ -5,6 +5,7 @@ import subprocess
 
 import openai
 import pytest
+import tiny
 import tiny_deepseek
 from drafting import ask, config, counts
 from serving import Command, Server
@@ -15,7 +16,7 @@ DIGITS = "0123456789"
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tiny_deepseek.build_any("qwen3_moe", tmp_path_factory.mktemp("model"))
+    return tiny.build("qwen3_moe", tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="module")
@@ -147,12 +148,12 @@ def test_the_drafter_does_not_take_the_context(build_dir, tmp_path, name, size):
         with Server(build_dir, folder, "--kv-cache-memory", size, *flags) as server:
             return server.get("/v1/models")["data"][0]["max_model_len"], "as it does not fit" in server.log
 
-    folder = tiny_deepseek.build_any(name, tmp_path)
+    folder = tiny.build(name, tmp_path)
     assert context() == (context(*config(method="ngram"))[0], True)
 
 
 def test_the_drafter_is_the_checkpoints_own(tmp_path, refusal):
-    folder = tiny_deepseek.build_any("deepseek_v4_dspark", tmp_path)
+    folder = tiny.build("deepseek_v4_dspark", tmp_path)
     assert "this model's own drafter is dspark" in refusal(folder, *config(method="mtp"))
 
 
@@ -164,13 +165,13 @@ def test_the_drafter_is_the_checkpoints_own(tmp_path, refusal):
     ],
 )
 def test_each_published_layout_drafts_by_default(build_dir, tmp_path, name, method):
-    with Server(build_dir, tiny_deepseek.build_any(name, tmp_path)) as server:
+    with Server(build_dir, tiny.build(name, tmp_path)) as server:
         ask(server, {"prompt": prompt(4)})
         assert counts(server, method)[0] > 0
 
 
 def test_plan_counts_the_drafter(build_dir, tmp_path):
-    folder = tiny_deepseek.build_any("deepseek_v4_dspark", tmp_path)
+    folder = tiny.build("deepseek_v4_dspark", tmp_path)
 
     def plan(*flags):
         return json.loads(subprocess.check_output([build_dir / "cleave", "plan", folder, "--json", *flags]))

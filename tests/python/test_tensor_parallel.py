@@ -1,7 +1,8 @@
 """Splitting attention by head changes no bit."""
 
 import pytest
-import tiny_deepseek
+import tiny
+from marks import slow
 from same_bits import PLAINEST, answers_at_once, answers_one_by_one
 from scoring import MODES
 from serving import Server
@@ -25,10 +26,15 @@ LAYOUTS = [
         ("deepseek_v32_fp8", "default", 4),
         ("deepseek_v4_flash", "default", 2),
         ("deepseek_v4_awkward", "int8", 3),
+        ("qwen3_5_moe_fp8", "default", 4),
+        ("qwen4_exp", "int8", 4),
+        slow("qwen4_exp_awkward", "float32", 3),
+        slow("glm_moe_dsa_fp8", "default", 2),
+        ("glm5_next_awkward", "default", 3),
     ],
 )
 def test_the_bits_are_those_of_one_rank(build_dir, tmp_path, name, mode, size):
-    arguments = (build_dir, tiny_deepseek.build_any(name, tmp_path), *MODES[mode])
+    arguments = (build_dir, tiny.build(name, tmp_path), *MODES[mode])
     with Server(*arguments, *PLAINEST) as server:
         expected = answers_one_by_one(server)
     for layout in LAYOUTS:

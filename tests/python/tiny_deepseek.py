@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tiny_models
 import tiny_quantized as layouts
 from tiny_configs import Config
 from tiny_deepseek_configs import DSPARK, FLOAT_CONFIGS, WIDE_V3, WIDE_V4, WIDE_V32
@@ -142,10 +141,3 @@ def drafter_fingerprint(name: str) -> str:
     model = MODELS[name.removesuffix("_dspark")]
     config = model.config | (DSPARK if name.endswith("_dspark") else {})
     return digest_of(config, dequantized_tensors(config, model.layout, mtp=True))
-
-
-def build_any(name: str, folder: Path) -> Path:
-    """A model of this module or of tiny_models, with default options. `_dspark` may follow a V4's name."""
-    if name.endswith("_dspark"):
-        return build(name.removesuffix("_dspark"), folder, overrides=DSPARK)
-    return build(name, folder) if name in MODELS else tiny_models.build(name, folder)

@@ -153,6 +153,10 @@ def build_dequantized(name: str, folder: Path) -> Path:
     return write(name, folder, MODELS[name] | known_type, dequantized_tensors(name, mtp=False), {})
 
 
-def fingerprint(name: str, *, mtp: bool = False) -> str:
+def fingerprint(name: str) -> str:
     """Changes with the config or the weights, and so tells when recorded values are stale."""
-    return digest_of(MODELS[name], dequantized_tensors(name, mtp=mtp))
+    return digest_of(MODELS[name], dequantized_tensors(name, mtp=False))
+
+
+def drafter_fingerprint(name: str) -> str:
+    return digest_of(MODELS[name], dequantized_tensors(name, mtp=True))

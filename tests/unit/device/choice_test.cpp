@@ -93,6 +93,20 @@ TEST_P(DeviceOps, ChoiceOfExpertsMatchesFloat64AndGivesTiesToTheLowerIndex) {
   }
 }
 
+TEST_P(DeviceOps, ASharedExpertIsWeightedByTheSigmoidOfTheLastLogit) {
+  const RouterSpec spec{.experts = 64, .top_k = 3, .has_shared_expert = true, .gates_shared_expert = true};
+  Matrix logits = random(6, spec.logits(), 3);
+  logits(0, spec.experts) = INFINITY;
+  const auto routes = device().choose_experts({spec, upload(logits)});
+  device().finish();
+  EXPECT_TRUE(std::isnan(routes->weights[spec.top_k]));
+  for (int row = 1; row < logits.rows; ++row) {
+    const std::vector<double> scores = scores_in_float64(spec, logits.row(row).first(spec.experts));
+    EXPECT_EQ(routes->experts[std::size_t{4} * row], choice_in_float64(spec, scores).front());
+    EXPECT_NEAR(routes->weights[4 * row + spec.top_k], 1 / (1 + std::exp(-logits(row, spec.experts))), 1e-6);
+  }
+}
+
 TEST_P(DeviceOps, ATableOfTokensChoosesExpertsThatTheLogitsWeight) {
   const RouterSpec& spec = kRouters[6];
   const std::vector<TokenId> tokens = {4, 0, 4, 2, 1};

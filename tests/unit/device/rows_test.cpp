@@ -53,6 +53,20 @@ TEST_P(DeviceOps, RopeMatchesFloat64) {
   }
 }
 
+TEST_P(DeviceOps, PartialRopeIsRopeOnTheStartOfEachHead) {
+  constexpr int kHeadCols = 45;
+  const Matrix x = random(3, 3 * kHeadCols);
+  const Tensor angles = upload(random(x.rows, 18));
+  for (const RopeStyle style : {RopeStyle::neox, RopeStyle::interleaved}) {
+    const Tensor together = upload(x);
+    const Tensor apart = upload(x);
+    device().partial_rope(together, kHeadCols, angles, style);
+    for (int col = 0; col < x.cols; col += kHeadCols)
+      device().rope(apart.slice_cols(col, angles.cols), angles, style);
+    EXPECT_TRUE(same_bits(download(together), download(apart)));
+  }
+}
+
 TEST_P(DeviceOps, ClampLimitsBothSigns) {
   for (const int width : kSizes) {
     Matrix x = random(5, width);

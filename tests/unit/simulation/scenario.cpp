@@ -38,6 +38,15 @@ constexpr const char* kCompressedModel = R"({
   "sliding_window": 9, "index_n_heads": 2, "index_head_dim": 8, "index_topk": 5,
   "moe_intermediate_size": 16, "n_routed_experts": 5, "num_experts_per_tok": 2
 })";
+constexpr const char* kHybridModel = R"({
+  "model_type": "qwen4_exp", "torch_dtype": "bfloat16", "eos_token_id": 1,
+  "vocab_size": 97, "hidden_size": 24, "num_hidden_layers": 2, "full_attention_interval": 2, "hc_lowrank": 8,
+  "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8, "linear_num_key_heads": 2,
+  "linear_num_value_heads": 4, "linear_key_head_dim": 6, "linear_value_head_dim": 10, "indexer_n_heads": 2,
+  "indexer_head_dim": 8, "indexer_budget": 20, "ple_layer_ids": [2], "heads_per_ngram": 2, "split_ngram_parts": 2,
+  "ngram_vocab_size_base": 50, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16,
+  "num_experts": 5, "num_experts_per_tok": 2
+})";
 constexpr const char* kMtpKeys = R"({"num_nextn_predict_layers": 1})";
 constexpr const char* kDSparkKeys = R"({
   "dspark_block_size": 3, "dspark_noise_token_id": 96, "dspark_target_layer_ids": [0, 1], "dspark_markov_rank": 8
@@ -145,7 +154,7 @@ std::vector<Guest> random_hosts(Dice& dice, planning::ClusterOptions& options) {
 
 Scenario::Scenario(Dice& dice, const Device& device)
     : config(parse_json(dice.pick({kDenseModel, kSparseModel, kSparseModel, kLatentModel, kCompressedModel,
-                                   kCompressedModel}),
+                                   kCompressedModel, kHybridModel}),
                         "the model"),
              "the model"),
       architecture(models::read_architecture(config)),
