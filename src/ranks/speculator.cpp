@@ -11,15 +11,15 @@ namespace cleave::ranks {
 Speculator::Speculator(const protocol::Settings& settings, Device& device, StepRunner& runner,
                        scheduler::Scheduler& scheduler, Requests& requests)
     : max_rows_(settings.batch.tokens_in(StepKind::decode)),
-      max_drafting_(runner.shape().costs.max_drafting_sequences()),
       options_(settings.speculation),
       scheduler_(scheduler),
       requests_(requests),
-      planner_(options_, 1) {
+      planner_(options_, 1, runner.shape().costs.max_drafting_sequences()) {
   const std::optional<models::DrafterSpec>& drafter = runner.shape().drafter;
   if (!drafter) return;
   model_kind_ = drafter->kind;
-  planner_ = {options_, passes_.emplace(device, runner, *drafter).tokens_per_pass()};
+  planner_ = {options_, passes_.emplace(device, runner, *drafter).tokens_per_pass(),
+              runner.shape().costs.max_drafting_sequences()};
 }
 
 void Speculator::add(RequestId id, int prompt_tokens, std::vector<TokenId> prediction) {
@@ -36,13 +36,6 @@ speculation::Draft Speculator::best_draft(RequestId id) {
   return room > 0 ? drafters_.at(id).best(requests_.at(id).tokens(), room) : speculation::Draft{};
 }
 
-std::vector<int> Speculator::choose_lengths(std::span<speculation::Offer> offers, int plain_rows) const {
-  for (int drafting = 0; speculation::Offer & offer : offers) {
-    if (!offer.chances.empty() && ++drafting > max_drafting_) offer.chances.clear();
-  }
-  return planner_.choose(offers, plain_rows, max_rows_ - plain_rows);
-}
-
 void Speculator::add_drafts(std::span<Slice> slices) {
   std::vector<speculation::Draft> drafts;
   std::vector<speculation::Offer> offers;
@@ -52,7 +45,7 @@ void Speculator::add_drafts(std::span<Slice> slices) {
     offers.push_back({drafts.emplace_back(decodes ? best_draft(slice.id) : speculation::Draft{}).chances});
     plain_rows_ += slice.tokens;
   }
-  const std::vector<int> lengths = choose_lengths(offers, plain_rows_);
+  const std::vector<int> lengths = planner_.choose(offers, plain_rows_, max_rows_ - plain_rows_);
   rows_ = plain_rows_;
   for (std::size_t index = 0; index < slices.size(); ++index) {
     if (lengths[index] == 0) continue;
@@ -98,7 +91,7 @@ void Speculator::plan_model_drafts(DraftJobs& jobs, const DraftPasses& passes) {
     if (!drafters.prefers(offer.chances, looked_up)) offer = {looked_up.chances};
   }
   const auto rows = static_cast<int>(jobs.size());
-  const std::vector<int> lengths = choose_lengths(offers, rows);
+  const std::vector<int> lengths = planner_.choose(offers, rows, max_rows_ - rows);
   depth_ = 0;
   for (std::size_t index = 0; auto& [id, job] : jobs) {
     if (offers[index].is_forecast && lengths[index] > 0) {

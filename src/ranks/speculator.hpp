@@ -40,10 +40,9 @@ class Speculator {
  private:
   int draft_room(RequestId id) const;
   speculation::Draft best_draft(RequestId id);
-  std::vector<int> choose_lengths(std::span<speculation::Offer> offers, int plain_rows) const;
   void plan_model_drafts(DraftJobs& jobs, const DraftPasses& passes);
 
-  int max_rows_, max_drafting_;  // of a decode step
+  int max_rows_;  // of a decode step
   SpeculationOptions options_;
   std::optional<DrafterKind> model_kind_;
   scheduler::Scheduler& scheduler_;

@@ -14,6 +14,13 @@ constexpr double kProbingShare = 0.005;  // of the time
 }  // namespace
 
 std::vector<int> DraftPlanner::choose(std::span<const Offer> offers, int plain_rows, int spare_rows) const {
+  std::vector<int> lengths(offers.size());
+  int drafts = 0;
+  const auto is_one_too_many = [&](const Offer& offer) {
+    return !offer.chances.empty() && ++drafts > max_drafts_;
+  };
+  offers = {offers.begin(), std::ranges::find_if(offers, is_one_too_many)};
+
   // Chances fall along a draft, so the first tokens of this ranking are the first tokens of their drafts.
   std::vector<Token> ranked;
   int max_depth = 0;
@@ -38,7 +45,6 @@ std::vector<int> DraftPlanner::choose(std::span<const Offer> offers, int plain_r
     }
   }
 
-  std::vector<int> lengths(offers.size());
   for (const Token& token : ranked) {
     if (token.depth <= best.depth && best.tokens-- > 0) ++lengths[token.offer];
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <climits>
 #include <span>
 #include <vector>
 
@@ -18,9 +19,12 @@ struct Offer {
 /// tokens per second. That may be none.
 class DraftPlanner {
  public:
-  /// One pass of the checkpoint's drafter makes `tokens_per_pass` of a draft.
-  DraftPlanner(const SpeculationOptions& options, int tokens_per_pass)
-      : has_fixed_length_(options.fixed_tokens > 0), tokens_per_pass_(tokens_per_pass) {}
+  /// One pass of the checkpoint's drafter makes `tokens_per_pass` of a draft. In a step, only the first
+  /// `max_drafts` sequences with an offer may get one.
+  DraftPlanner(const SpeculationOptions& options, int tokens_per_pass, int max_drafts = INT_MAX)
+      : has_fixed_length_(options.fixed_tokens > 0),
+        tokens_per_pass_(tokens_per_pass),
+        max_drafts_(max_drafts) {}
 
   /// For a step of `plain_rows` that has room for `spare_rows` more. Returns a length for each offer. Now and
   /// then a forecast gets one token that does not pay, so that a drafter out of favour is still measured.
@@ -51,7 +55,7 @@ class DraftPlanner {
                      int plain_rows) const;
 
   bool has_fixed_length_;
-  int tokens_per_pass_;
+  int tokens_per_pass_, max_drafts_;
   StepCost step_cost_;
   TimedPass last_pass_;
   double pass_cost_ = 0;  // as a share of a plain step's time

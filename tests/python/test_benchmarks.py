@@ -143,6 +143,15 @@ def test_the_comparison_reads_a_peer_and_draws_a_chart(compare, qwen3, tmp_path)
     assert words >= {"Cleave", "ik_llama.cpp", "8-bit", "MXFP4", "Decode 32", "105"}
 
 
+@pytest.mark.slow
+def test_the_comparison_writes_a_hybrid_for_the_peer(compare, tmp_path):
+    config = json.loads((BENCH / "qwen3_5_35b_slice" / "config.json").read_text())
+    tiny_models.write_json(tmp_path / "config.json", config | {"hidden_size": 64, "num_experts": 8})
+    assert "| The limit |" in output_of(*compare, "--model", tmp_path, "--quantization", "int8")
+    (gguf,) = (tmp_path / "build" / "gguf").glob("qwen35moe-*.gguf")
+    assert gguf.read_bytes().count(b".ssm_conv1d.weight") == 3
+
+
 def test_the_comparison_takes_a_real_model_and_its_gguf(compare, tmp_path):
     model = tiny_models.build("mixtral", tmp_path, overrides={"max_position_embeddings": 1024})
     gguf = tmp_path / "model.gguf"

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import tiny
 import tiny_deepseek
 import tiny_models
 from hub_client import REPO, WEIGHTS, contents
@@ -134,9 +135,11 @@ def test_quantising_twice(hub, refusal, tmp_path):
     assert "quantised already" in refusal("--quantization", "int8")
 
 
-@pytest.mark.parametrize("name", ["v3_fp8", "v4_flash", "v4_modelslim"])
-def test_the_index_of_a_quantised_model_passes(build_dir, hub, env, tmp_path, name):
-    files = contents(tiny_deepseek.build(f"deepseek_{name}", tmp_path / "new"))
+@pytest.mark.parametrize(
+    "name", ["deepseek_v3_fp8", "deepseek_v4_flash", "deepseek_v4_modelslim", "qwen4_exp_fp8", "kimi_k25"]
+)
+def test_the_index_of_a_quantised_or_wrapped_model_passes(build_dir, hub, env, tmp_path, name):
+    files = contents(tiny.build(name, tmp_path / "new"))
     cache_only = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
     hub.push(REPO, files | {"hf_quant_config.json": json.dumps(cache_only).encode()})
     with Server(build_dir, REPO, env=env) as server:

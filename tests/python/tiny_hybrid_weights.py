@@ -149,7 +149,7 @@ def kda_shapes(config: Config) -> Shapes:
 
 
 def glm_shapes(config: Config, *, mtp: bool) -> Shapes:
-    """V3.2's, less the indexers that are shared. GLM-5.3-Flash replaces some attention, and adds to the rest."""
+    """V3.2's, less the indexers that are shared. GLM-5.3-Flash has KDA in some layers."""
     layers, hidden, pool = config["num_hidden_layers"], config["hidden_size"], config.get("index_kpool")
     sharing = [kind[0].upper() == "S" for kind in config.get("indexer_types") or config["index_topk_pattern"]]
     left_out = []

@@ -97,7 +97,7 @@ void convolve(const float* const* rows, const float* const* weights, int taps, i
   });
 }
 
-void gate(const GateTask& task) {
+[[gnu::flatten]] void gate(const GateTask& task) {
   const auto activated = [&](Floats gates) {
     return sigmoid(gates) * (task.is_silu ? gates * task.scale : splat(task.scale));
   };

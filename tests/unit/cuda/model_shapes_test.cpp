@@ -65,6 +65,38 @@ TEST_F(OnAGpu, NoDamagedCodeOrScaleGivesAFiniteResult) {
   }
 }
 
+TEST_F(OnAGpu, QwensWideHeadsMatchACpuWithAndWithoutASelection) {
+  constexpr int kHeadDim = 256;
+  constexpr int kKeyCols = 2 * kHeadDim;
+  const std::array pages = {2, 0, 1};
+  const SequenceSpan all{0, 150, 0, pages};
+  const SequenceSpan last{0, 3, 147, pages};
+  const auto dense = [&](Twin twin) {
+    const KvShape shape{2, kHeadDim, DType::bfloat16};
+    const Buffer cache = twin->allocate(3 * twin->page_bytes(shape));
+    twin->store_kv(twin.random(150, kKeyCols), twin.random(150, kKeyCols), {cache.get(), shape, {&all, 1}});
+    const Tensor out = twin.blank(3, 16 * kHeadDim);
+    twin->attention({twin.random(3, out.cols), {cache.get(), shape, {&last, 1}}, 0.06F, 0, out});
+    return twin.download(out);
+  };
+  const auto sparse = [&](Twin twin) {
+    const Tensor rows = twin.random(3 * kPageTokens, 2 * kKeyCols, 1, DType::bfloat16);
+    const Tensor heads = twin.random(3, 12 * kHeadDim);
+    const Tensor top_k = twin.upload(Matrix::of(3, 10, [](int row, int col) { return 3 * col + row; }));
+    twin->latent_attention({.heads = heads,
+                            .key_cols = kHeadDim,
+                            .value_cols = kHeadDim,
+                            .scale = 0.06F,
+                            .sequences = {&last, 1},
+                            .entries = CacheTensor{rows.slice_cols(kHeadDim, 3 * kHeadDim), kPageTokens},
+                            .selection = Selection{top_k, 4},
+                            .value_offset = kKeyCols});
+    return twin.download(heads);
+  };
+  EXPECT_TRUE(is_near(dense(gpu()), dense(cpu()), kBfloat16Share));
+  EXPECT_TRUE(is_near(sparse(gpu()), sparse(cpu()), kBfloat16Share));
+}
+
 TEST_F(OnAGpu, CompressedAttentionMatchesACpu) {
   constexpr int kHeads = 40;
   constexpr int kCols = 512;

@@ -95,5 +95,12 @@ TEST(DraftPlanner, TakesDraftsOfAFixedLengthWhole) {
   EXPECT_THAT(DraftPlanner({.fixed_tokens = 2}, 1).choose(offers, 2, 64), testing::ElementsAre(2, 2));
 }
 
+TEST(DraftPlanner, GivesDraftsToNoMoreSequencesThanItMay) {
+  const Offer likely{{0.9, 0.8}};
+  const std::vector<Offer> offers = {likely, {}, likely, likely};
+  EXPECT_THAT(DraftPlanner({.fixed_tokens = 2}, 1, 2).choose(offers, 4, 100),
+              testing::ElementsAre(2, 0, 2, 0));
+}
+
 }  // namespace
 }  // namespace cleave::speculation
