@@ -105,6 +105,8 @@ class HybridMtp:
             self.decoder.config, PassThrough, norm, layer_idx=0, mixer_cls=PassThrough, use_post_norm=False
         )
         self.join.load_state_dict(joining)
+        # transformers has no drafter for Qwen3.8. vLLM and SGLang, which do, norm its streams as one vector.
+        self.join.hnorm.group_size = None
 
     def forward_layer(self, _index: int, hidden: Any, _positions: Any, _cache: None, input_ids: Any) -> Any:
         joined = self.join(self.decoder.embed_tokens(input_ids), hidden, None, None, None, None)

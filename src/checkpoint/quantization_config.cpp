@@ -40,7 +40,8 @@ QuantizationConfig read_float8(const Config& config, const Config& scheme) {
 
 void check_int8(const Config& numbers) {
   one_of(numbers, "type", {"int"});
-  if (numbers.number("num_bits", 8) != 8) throw numbers.error("num_bits", "Cleave reads only 8");
+  if (numbers.number("num_bits", 8) != 8)
+    throw numbers.error("num_bits", "Cleave reads only 8; use a copy of the model in BF16 or FP8");
   if (!numbers.flag("symmetric", true)) throw numbers.error("symmetric", "Cleave reads only symmetric int8");
 }
 

@@ -73,29 +73,31 @@ void DenseMatmul::linears(Tensor x, std::span<const Projection> projections) {
 void DenseMatmul::linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights,
                                   Tensor out) {
   const auto groups = static_cast<int>(weights.size());
-  const ActivationForm& form = on_gpu(*weights.front()).form;
   const auto run_of = [&](Tensor all, int group, int cols) {
     return all.slice_cols(group * (all.cols / groups), cols);
   };
+  const int inputs = weights.front()->inputs;
   const int outputs = weights.front()->outputs;
-  const bool can_share_activations =
-      x.stride_bytes == row_bytes(x.dtype, x.cols) &&
-      std::ranges::all_of(weights, [&](const auto& weight) { return on_gpu(*weight).form == form; });
-  if (!can_share_activations) {
+  if (x.stride_bytes != row_bytes(x.dtype, x.cols)) {
     for (int group = 0; group < groups; ++group)
-      linears(run_of(x, group, form.inputs),
+      linears(run_of(x, group, inputs),
               std::array{Projection{weights[group].get(), run_of(out, group, outputs)}});
     return;
   }
 
-  const Tensor runs = pack_activations(x.split_rows(groups).slice_cols(0, form.inputs), x.rows, form);
-  std::vector<Matmul> matmuls(groups);
-  for (int group = 0; group < groups; ++group) {
-    matmuls[group] = {&on_gpu(*weights[group]),
-                      {runs.row(group), runs.dtype, x.rows, runs.cols, runs.stride_bytes * groups},
-                      run_of(out, group, outputs)};
+  // MLA's heads differ in form where only some begin on a block of FP8 scales.
+  std::map<ActivationForm, std::vector<int>> by_form;
+  for (int group = 0; group < groups; ++group) by_form[on_gpu(*weights[group]).form].push_back(group);
+  for (const auto& [form, members] : by_form) {
+    const Tensor runs = pack_activations(x.split_rows(groups).slice_cols(0, inputs), x.rows, form);
+    std::vector<Matmul> matmuls(members.size());
+    std::ranges::transform(members, matmuls.begin(), [&](int group) {
+      return Matmul{&on_gpu(*weights[group]),
+                    {runs.row(group), runs.dtype, x.rows, runs.cols, runs.stride_bytes * groups},
+                    run_of(out, group, outputs)};
+    });
+    multiply(matmuls);
   }
-  multiply(matmuls);
 }
 
 void DenseMatmul::multiply(std::span<const Matmul> matmuls) {

@@ -22,7 +22,7 @@ struct AttentionScratch {
   std::array<Scratch, 2> pool_values, pool_gates;  // for each compressor of a layer
   Scratch entries, entry_angle_rows;
   Scratch pool_inputs, open_pool;
-  Scratch betas, forget_logits, gates, streams, low_rank;
+  Scratch convolved, betas, forget_logits, gates, streams, low_rank, forget_low_rank;
   std::vector<float> host_rows;  // before their upload
   /// By ratio: the first positions of the latest compressed KV entries, and their RoPE angles. All layers
   /// of a ratio share these, and so must have the same RoPE.

@@ -94,11 +94,12 @@ class DeltaAttention final : public Attention {
     AttentionScratch& scratch = in.scratch;
     projections.push_back(in.onto(qkv_, scratch.queries));
     projections.push_back(in.onto(beta_, scratch.betas));
-    projections.push_back(forget_down_ ? in.onto(forget_down_, scratch.query_latent)
+    projections.push_back(forget_down_ ? in.onto(forget_down_, scratch.forget_low_rank)
                                        : in.onto(forget_, scratch.forget_logits));
     in.device.linears(in.x, projections);
-    if (forget_down_) in.linear(scratch.query_latent, forget_, scratch.forget_logits);
-    const Tensor qkv = convolution_.apply(in, scratch.queries, in.cache.tensors[recent_inputs], scratch.keys);
+    if (forget_down_) in.linear(scratch.forget_low_rank, forget_, scratch.forget_logits);
+    const Tensor qkv =
+        convolution_.apply(in, scratch.queries, in.cache.tensors[recent_inputs], scratch.convolved);
 
     const auto recur = [this, &device = in.device, &state = in.cache.tensors[matrices],
                         &heads = scratch.heads](std::span<const SequenceSpan> sequences,

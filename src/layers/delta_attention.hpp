@@ -9,6 +9,8 @@ struct DeltaSpec {
   /// Qwen's Gated DeltaNet has one forget gate for each head. Kimi Delta Attention (KDA) has one for each key
   /// channel, and projects both of its gates through a low rank.
   enum class Kind { gated_delta_net, kda };
+  /// Of the heads and of each width, so that a state's values can be counted in an int.
+  static constexpr int kMaxSize = 512;
 
   Kind kind = Kind::gated_delta_net;
   int heads = 0;

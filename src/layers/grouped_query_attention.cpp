@@ -15,6 +15,49 @@ struct Columns {
   Tensor of(Tensor x) const { return x.slice_cols(first, count); }
 };
 
+/// Where q, k or v lies in the fused projection's output: all that is computed, and this shard's heads.
+struct Section {
+  Columns projected, own;
+};
+
+/// Collects rows of a layer's projections for one fused matmul.
+struct FusedRows {
+  const WeightLoader& loader;
+  const AttentionSite& site;
+  bool has_bias;
+  std::vector<StoredMatrix> parts;
+  std::vector<float> bias;
+  int rows = 0;
+
+  Section add(const char* name, int cols, Columns own, bool takes_all) {
+    const Columns taken = takes_all ? Columns{0, cols} : own;
+    const int start = add_runs(name, cols, {taken});
+    return {{start, taken.count}, {start + own.first - taken.first, own.count}};
+  }
+
+  /// Of a projection that has two runs of `head_dim` for each head, the first or the second.
+  Section add_halves(const char* name, int cols, Columns own, int head_dim, int half) {
+    std::vector<Columns> runs;
+    for (int col = own.first; col < own.first + own.count; col += head_dim)
+      runs.push_back({2 * col + half * head_dim, head_dim});
+    const Columns taken{add_runs(name, 2 * cols, runs), own.count};
+    return {taken, taken};
+  }
+
+  /// Returns where they begin.
+  int add_runs(const char* name, int cols, const std::vector<Columns>& runs) {
+    const StoredMatrix matrix = loader.matrix(site.name + name, cols, site.hidden_size);
+    const std::vector<float> all_bias = loader.bias(site.name + name, cols, has_bias);
+    const int start = rows;
+    for (const auto& [first, count] : runs) {
+      parts.push_back(matrix.slice_rows(first, count));
+      if (has_bias) std::copy_n(all_bias.begin() + first, count, std::back_inserter(bias));
+      rows += count;
+    }
+    return start;
+  }
+};
+
 class GroupedQueryAttention final : public Attention {
  public:
   GroupedQueryAttention(const GroupedQuerySpec& spec, const WeightLoader& loader, const AttentionSite& site)
@@ -24,31 +67,19 @@ class GroupedQueryAttention final : public Attention {
     const Columns own_keys{shard.index * spec.kv_heads / shard.count * spec.head_dim,
                            spec.kv_heads_of_shard(shard.count) * spec.head_dim};
 
-    StoredMatrix qkv;
-    std::vector<float> qkv_bias;
-    // Of a projection whose heads have two halves, a section takes one.
-    const auto add_section = [&](const char* name, int cols, Columns own, bool is_normed_whole, int half = 0,
-                                 int halves = 1) {
-      const Columns projected = is_normed_whole ? Columns{0, cols} : own;
-      const int start = static_cast<int>(qkv.rows);
-      const StoredMatrix matrix = loader.matrix(site.name + name, halves * cols, site.hidden_size);
-      const std::vector<float> bias = loader.bias(site.name + name, halves * cols, spec.bias);
-      const int run = halves > 1 ? spec.head_dim : projected.count;
-      for (int col = projected.first; col < projected.first + projected.count; col += run) {
-        const int first = halves * col + half * run;
-        qkv = qkv.rows == 0 ? matrix.slice_rows(first, run) : stack(qkv, matrix.slice_rows(first, run));
-        if (spec.bias) std::copy_n(bias.begin() + first, run, std::back_inserter(qkv_bias));
-      }
-      return Section{{start, projected.count}, {start + own.first - projected.first, own.count}};
-    };
+    FusedRows qkv{loader, site, spec.bias};
     // A norm over all heads makes every shard project them all.
     const bool norms_all_heads = spec.norm == QueryKeyNorm::all_heads;
-    queries_ = add_section("q_proj", spec.query_cols(), own_queries, norms_all_heads, 0,
-                           spec.has_output_gate ? 2 : 1);
-    keys_ = add_section("k_proj", spec.key_cols(), own_keys, norms_all_heads);
-    values_ = add_section("v_proj", spec.key_cols(), own_keys, false);
-    if (spec.has_output_gate) gates_ = add_section("q_proj", spec.query_cols(), own_queries, false, 1, 2);
-    qkv_ = loader.pack(qkv, WeightUse::dense, qkv_bias);
+    if (spec.has_output_gate) {
+      queries_ = qkv.add_halves("q_proj", spec.query_cols(), own_queries, spec.head_dim, 0);
+    } else {
+      queries_ = qkv.add("q_proj", spec.query_cols(), own_queries, norms_all_heads);
+    }
+    keys_ = qkv.add("k_proj", spec.key_cols(), own_keys, norms_all_heads);
+    values_ = qkv.add("v_proj", spec.key_cols(), own_keys, /*takes_all=*/false);
+    if (spec.has_output_gate)
+      gates_ = qkv.add_halves("q_proj", spec.query_cols(), own_queries, spec.head_dim, 1);
+    qkv_ = loader.pack(stack(qkv.parts), WeightUse::dense, qkv.bias);
     output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
     if (spec.norm != QueryKeyNorm::none) {
       const bool each_head = spec.norm == QueryKeyNorm::each_head;
@@ -77,11 +108,6 @@ class GroupedQueryAttention final : public Attention {
   const Weight& output() const override { return *output_; }
 
  private:
-  /// Where q, k or v lies in the fused projection's output: all that is computed, and this shard's heads.
-  struct Section {
-    Columns projected, own;
-  };
-
   static PagedKv cache_of(const AttentionInput& in) {
     return {in.cache.keys_and_values.pages, in.cache.keys_and_values.shape, in.sequences};
   }

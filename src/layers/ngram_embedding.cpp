@@ -76,7 +76,7 @@ void NgramEmbedding::add(const AttentionInput& in, int first_row, MicroBatch& ub
   }
   const Tensor normed = in.scratch.queries.reshape(device, gated.rows, gated.cols);
   norm_streams(device, gated, hidden, convolution_norm_, residual_.norm_epsilon, normed);
-  const Tensor convolved = convolution_.apply(in, normed, in.cache.tensors.front(), in.scratch.keys);
+  const Tensor convolved = convolution_.apply(in, normed, in.cache.tensors.front(), in.scratch.convolved);
 
   const int own_start = ubatch.shard_starts[ubatch.shard];
   const int first = std::max(first_row, own_start);

@@ -133,7 +133,6 @@ void sum_streams(Device& device, Tensor streams, Tensor out) {
 }
 
 void norm_streams(Device& device, Tensor streams, int stream_cols, Tensor weight, float epsilon, Tensor out) {
-  if (weight.cols == stream_cols) return device.rms_norm(streams, weight, epsilon, out);
   for (int col = 0; col < streams.cols; col += stream_cols) {
     device.rms_norm(streams.slice_cols(col, stream_cols), weight.slice_cols(col, stream_cols), epsilon,
                     out.slice_cols(col, stream_cols));

@@ -48,7 +48,7 @@ class Residual {
 };
 
 void sum_streams(Device& device, Tensor streams, Tensor out);
-/// An RMS norm of each stream of `stream_cols`. `weight` is one row, for one stream or for all.
+/// An RMS norm of each stream of `stream_cols`. `weight` is as wide as all of them.
 void norm_streams(Device& device, Tensor streams, int stream_cols, Tensor weight, float epsilon, Tensor out);
 
 }  // namespace cleave::layers

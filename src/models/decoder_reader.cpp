@@ -77,6 +77,12 @@ int read_count_in_row(const Config& config, const std::string& key, int fallback
   return count;
 }
 
+int read_size_up_to(const Config& config, const std::string& key, int fallback, int limit) {
+  const int size = config.size(key, fallback);
+  if (size > limit) throw config.error(key, fmt::format("it must be at most {}", limit));
+  return size;
+}
+
 int read_size_or_zero(const Config& config, const std::string& key, int fallback) {
   return config.number(key, fallback) == 0 ? 0 : config.size(key, fallback);
 }
@@ -119,10 +125,7 @@ void read_pooling(const Config& config, const std::string& key, int fallback, in
 
 int read_streams(const Config& config, const std::string& key, int hidden_size) {
   constexpr int kMaxResidualStreams = 16;
-  const int streams = read_count_in_row(config, key, 4, hidden_size);
-  if (streams > kMaxResidualStreams)
-    throw config.error(key, fmt::format("it must be at most {}", kMaxResidualStreams));
-  return streams;
+  return read_size_up_to(config, key, 4, std::min(kMaxResidualStreams, kMaxProjectionCols / hidden_size));
 }
 
 std::optional<DrafterSpec> read_mtp(const Config& config, const DecoderSpec& target) {
@@ -134,7 +137,7 @@ std::optional<DrafterSpec> read_mtp(const Config& config, const DecoderSpec& tar
     return !std::holds_alternative<layers::DeltaSpec>(layer.attention);
   });
   if (model == target.layers.rend())
-    throw config.error("layer_types", "the drafter's layer is like one that has no linear attention");
+    throw config.error("layer_types", "the drafter needs at least one layer of full attention");
   LayerSpec layer = *model;
   layer.ffn = target.layers.back().ffn;
   layer.ngrams.reset();

@@ -43,6 +43,7 @@ struct DecoderReader {
 
 /// `config.size(key, fallback)`, for a count of things that are `width` wide and lie side by side in one row.
 int read_count_in_row(const Config& config, const std::string& key, int fallback, int width);
+int read_size_up_to(const Config& config, const std::string& key, int fallback, int limit);
 /// `config.size(key, fallback)`, but 0 is allowed.
 int read_size_or_zero(const Config& config, const std::string& key, int fallback);
 /// Reads a list of names, one for each layer, as indices into `kinds`. Empty if there is no list.

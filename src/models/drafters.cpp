@@ -25,9 +25,10 @@ class Mtp final : public Decoder {
     const std::string prefix = spec.prefix_of(spec.target_layers());
     const int hidden = spec.residual.hidden_size;
     token_norm_ = loader.norm_weight(prefix + "enorm", hidden);
-    const bool norms_each_stream = spec.residual.kind == ResidualKind::gated;
+    // V4 norms each stream by itself, and Qwen all of them as one vector.
+    const bool norms_all_streams = spec.residual.kind == ResidualKind::gated;
     hidden_norm_ =
-        loader.norm_weight(prefix + "hnorm", (norms_each_stream ? spec.residual.streams : 1) * hidden);
+        loader.norm_weight(prefix + "hnorm", (norms_all_streams ? spec.residual.streams : 1) * hidden);
     if (spec.residual.kind != ResidualKind::plain) {
       from_token_ = loader.linear(prefix + "e_proj", hidden, hidden);
       from_hidden_ = loader.linear(prefix + "h_proj", hidden, hidden);
@@ -45,8 +46,8 @@ class Mtp final : public Decoder {
     const Tensor streams =
         ubatch.residual.reshape(device, ubatch.normed.rows, spec.streams * spec.hidden_size);
     const Tensor normed_streams = ubatch.update.reshape(device, streams.rows, streams.cols);
-    layers::norm_streams(device, spec.kind == ResidualKind::plain ? ubatch.normed : streams, spec.hidden_size,
-                         hidden_norm_, spec.norm_epsilon, normed_streams);
+    device.rms_norm(spec.kind == ResidualKind::plain ? ubatch.normed : streams, hidden_norm_,
+                    spec.norm_epsilon, normed_streams);
     device.linear(normed_streams.split_rows(spec.streams), *from_hidden_, streams.split_rows(spec.streams));
 
     look_up_tokens(device, ubatch, ubatch.normed);

@@ -50,6 +50,7 @@ std::vector<int> read_shared_indexers(const Config& config, int layers) {
 
 void read_glm_indexers(const Config& config, DecoderSpec& spec) {
   config.refuse("indexer_rope_interleave", "true");
+  config.refuse("use_index_cache", "true");  // vLLM's switch for sharing
   config.refuse("index_dsa_use_layernorm", "true");
   // The router is always float32, and the drafter's indexer chooses afresh for each draft.
   config.ignore({"moe_router_dtype", "index_share_for_mtp_iteration"});
@@ -70,21 +71,26 @@ void read_glm_indexers(const Config& config, DecoderSpec& spec) {
 /// The published config has a section for it, and transformers writes keys of its own.
 layers::DeltaSpec read_kda(const Config& config) {
   const Config section = config.section("linear_attn_config");
-  const auto size = [&](const char* key, const char* flat_key, int fallback, int width) {
-    return read_count_in_row(section, key, read_count_in_row(config, flat_key, fallback, width), width);
+  const auto size = [&](const char* key, const char* flat_key, int fallback, int limit) {
+    return read_size_up_to(section, key, read_size_up_to(config, flat_key, fallback, limit), limit);
   };
   layers::DeltaSpec kda{.kind = layers::DeltaSpec::Kind::kda, .output_gate = GateActivation::sigmoid};
-  kda.key_dim = kda.value_dim = size("head_dim", "linear_head_dim", 128, 1 << 12);
-  kda.heads = kda.key_heads = size("num_heads", "linear_num_heads", 64, kda.key_dim * kda.key_dim);
-  kda.convolution_width = size("short_conv_kernel_size", "linear_conv_kernel_dim", 4, 1 << 18);
+  kda.key_dim = kda.value_dim = size("head_dim", "linear_head_dim", 128, layers::DeltaSpec::kMaxSize);
+  kda.heads = kda.key_heads = size("num_heads", "linear_num_heads", 64, layers::DeltaSpec::kMaxSize);
+  kda.convolution_width =
+      size("short_conv_kernel_size", "linear_conv_kernel_dim", 4, layers::DeltaSpec::kMaxSize);
 
   const bool is_nested = section.json().contains("gate_lower_bound");
   const Config& owner = is_nested ? section : config;
   const char* key = is_nested ? "gate_lower_bound" : "linear_lower_bound";
+  if (section.flag("safe_gate", config.has("linear_attn_config")) || !owner.is_null(key)) {
+    const double bound = owner.number(key, -5);
+    if (bound >= 0 || bound < -80) throw owner.error(key, "it must be below zero, and at least -80");
+    kda.lower_bound = static_cast<float>(bound);
+  }
   config.ignore({"linear_lower_bound"});
-  if (owner.is_null(key) && !section.flag("safe_gate", config.has("linear_attn_config"))) return kda;
-  kda.lower_bound = static_cast<float>(owner.number(key, -5));
-  if (kda.lower_bound >= 0) throw owner.error(key, "it must be below zero");
+  section.ignore({"kda_layers", "full_attn_layers"});  // `layer_types` decides, and the tensors bear it out
+  for (const std::string& unknown : section.unread_keys()) section.refuse(unknown);
   return kda;
 }
 

@@ -109,12 +109,14 @@ ModelShape Architecture::shape(int shards) const {
     const LayerSpec& layer = spec_.layer(index);
     std::visit([&](const auto& kind) { add_cache_layer(kind.shape(hidden, shards), spare_ring_rows, model); },
                layer.attention);
+    const auto* mla = std::get_if<layers::MlaSpec>(&layer.attention);
+    if (mla != nullptr && mla->shares_top_k) model.sharing_layers.insert(index);
     model.layers.push_back(expert_layer(layer, hidden, has_moe));
   }
   for (const LayerSpec& layer : spec_.layers) {
     if (!layer.ngrams) continue;
     add_cache_layer(layers::NgramEmbedding::shape(*layer.ngrams, spec_.residual), 0, model);
-    model.history_tokens = std::max(model.history_tokens, layer.ngrams->max_order - 1);
+    model.ngram_history = std::max(model.ngram_history, layer.ngrams->max_order - 1);
   }
   const double hyper_connections = 4.0 * spec_.residual.gate_rank * spec_.residual.streams;
   model.attention_parameters = model.attention_parameters / spec_.all_layers() +

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -101,8 +102,9 @@ struct ModelShape {
   int head_cols = 0;                       // of the results of all heads, in the widest layer
   std::vector<int> tensor_parallel_sizes;  // those that work
   AttentionCosts costs;
-  int history_tokens = 0;  // before a chunk, that its n-grams reach back to
-  int target_layers = 0;   // the rest of `layers` are the drafter's
+  int ngram_history = 0;                 // the tokens before a chunk that its n-grams reach back to
+  std::set<std::size_t> sharing_layers;  // whose own indexer does not run, even if the checkpoint has one
+  int target_layers = 0;                 // the rest of `layers` are the drafter's
   std::optional<DrafterSpec> drafter;
 
   /// The floats that a MicroBatch keeps for each of its own tokens: `residual`, `normed` and `update`.

@@ -35,13 +35,16 @@ std::optional<DrafterSpec> read_qwen_drafter(const Config& config, const Decoder
 }
 
 layers::DeltaSpec read_gated_delta_net(const Config& config) {
-  layers::DeltaSpec delta{.key_dim = read_count_in_row(config, "linear_key_head_dim", 128, 1 << 12),
-                          .value_dim = read_count_in_row(config, "linear_value_head_dim", 128, 1 << 12)};
-  delta.heads = read_count_in_row(config, "linear_num_value_heads", 32, delta.key_dim * delta.value_dim);
+  const auto size = [&](const char* key, int fallback) {
+    return read_size_up_to(config, key, fallback, layers::DeltaSpec::kMaxSize);
+  };
+  layers::DeltaSpec delta{.heads = size("linear_num_value_heads", 32),
+                          .key_dim = size("linear_key_head_dim", 128),
+                          .value_dim = size("linear_value_head_dim", 128),
+                          .convolution_width = size("linear_conv_kernel_dim", 4)};
   delta.key_heads = config.size("linear_num_key_heads", 16);
   if (delta.heads % delta.key_heads != 0)
     throw config.error("linear_num_key_heads", fmt::format("it must divide the {} value heads", delta.heads));
-  delta.convolution_width = read_count_in_row(config, "linear_conv_kernel_dim", 4, 1 << 18);
   const std::string gate = config.text("output_gate_type", "silu");
   if (gate == "sigmoid") delta.output_gate = GateActivation::sigmoid;
   if (gate != "sigmoid" && gate != "swish") config.refuse("output_gate_type", R"("silu")");
@@ -107,19 +110,22 @@ std::int64_t prime_from(std::int64_t number) {
 
 /// Every head of every such layer takes the next prime, as the size of its table.
 void read_ngrams(const Config& config, DecoderSpec& spec) {
-  layers::NgramSpec ngrams{
-      .max_order = read_count_in_row(config, "ngram_size", 3, 1 << 20),
-      .cols = config.size("ple_embed_dim", spec.residual.hidden_size),
-      .table_shards = read_count_in_row(config, "split_ngram_parts", 512, 1 << 12),
-      .convolution_width = read_count_in_row(config, "ple_conv_kernel_size", 4, 1 << 18)};
-  const int heads = (ngrams.max_order - 1) * read_count_in_row(config, "heads_per_ngram", 8, 1 << 18);
+  layers::NgramSpec ngrams{.max_order = read_size_up_to(config, "ngram_size", 3, 8),
+                           .cols = config.size("ple_embed_dim", spec.residual.hidden_size),
+                           .table_shards = read_size_up_to(config, "split_ngram_parts", 512, 4096),
+                           .convolution_width = read_size_up_to(config, "ple_conv_kernel_size", 4, 64)};
+  const int heads = (ngrams.max_order - 1) * read_size_up_to(config, "heads_per_ngram", 8, 64);
   const double base = config.positive("ngram_vocab_size_base", 2e7);
   const int multiple = config.size("make_ngram_vocab_size_divisible_by", 128);
-  config.ignore({"seed", "ple_embedding_dtype"});  // the checkpoint has the hash's constants, and the type
+  // The checkpoint has the hash's constants and the table's type. The last key is for transformers' cache.
+  config.ignore({"seed", "ple_embedding_dtype", "number_of_conv_states"});
   std::vector<int> numbers = config.integers("ple_layer_ids");
   if (numbers.empty()) return;
   if (heads == 0 || ngrams.cols % heads != 0)
     throw config.error("ple_embed_dim", fmt::format("the {} heads of n-grams must divide it", heads));
+  if (std::ssize(numbers) * heads > 1024)
+    throw config.error("ple_layer_ids",
+                       fmt::format("with {} heads each, that is over 1024 heads of n-grams", heads));
   if (base > 0x1p32) throw config.error("ngram_vocab_size_base", "it must be at most 2^32");
   if (!config.has("eos_token_id")) throw config.error("eos_token_id", "the n-grams need it");
   const bool has_several_ends =

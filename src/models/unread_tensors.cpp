@@ -65,6 +65,7 @@ bool is_skipped(std::string name, const ModelShape& shape) {
     // A router's bias only chooses experts, but V4's vision release has one in hash-routed layers too.
     const bool is_gate_bias = name.ends_with(".gate.bias") || name.ends_with(".e_score_correction_bias");
     if (is_gate_bias && shape.layers[*layer].routes_by_token) return true;
+    if (shape.sharing_layers.contains(*layer) && name.find(".indexer.") != std::string::npos) return true;
   }
   return std::ranges::any_of(kSkippedTensors,
                              [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });

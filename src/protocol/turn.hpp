@@ -20,7 +20,7 @@ struct StepPlan {
     cache::SequenceBlocks blocks;
     std::int64_t sequence = 0;
     bool has_drafts = false;
-    std::vector<TokenId> history;  // the tokens just before it; see ModelShape::history_tokens
+    std::vector<TokenId> history;  // the tokens just before it; see ModelShape::ngram_history
   };
   std::vector<std::vector<Chunk>> ubatches;
   Pass pass = Pass::target;

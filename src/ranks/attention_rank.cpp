@@ -190,7 +190,7 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
       };
       const int sampled = tokens_from(request.next_position());
       const int outputs = std::max(sampled, tokens_from(speculator_.first_read_position(slice)));
-      const int history = std::min(shape.history_tokens, first_position);
+      const int history = std::min(shape.ngram_history, first_position);
       ubatch.push_back({request.inputs(first_position, count), first_position, outputs, *blocks, id,
                         request.has_draft(), request.inputs(first_position - history, history)});
       if (std::exchange(last_id, id) == id)

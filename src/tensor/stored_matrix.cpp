@@ -142,6 +142,12 @@ StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom) {
           }};
 }
 
+// As a balanced tree, since each level copies the readers below it.
+StoredMatrix stack(std::span<const StoredMatrix> parts) {
+  if (parts.size() == 1) return parts.front();
+  return stack(stack(parts.first(parts.size() / 2)), stack(parts.subspan(parts.size() / 2)));
+}
+
 StoredMatrix transpose(const StoredMatrix& matrix) {
   const CodeSource& codes = matrix.codes;
   if (matrix.encoding == WeightEncoding::float8 &&

@@ -54,6 +54,8 @@ struct StoredMatrix {
 
 /// `top` above `bottom`.
 StoredMatrix stack(const StoredMatrix& top, const StoredMatrix& bottom);
+/// The same for one or more, from the top down.
+StoredMatrix stack(std::span<const StoredMatrix> parts);
 
 /// For small matrices: the first read brings all of `matrix` into memory.
 StoredMatrix transpose(const StoredMatrix& matrix);

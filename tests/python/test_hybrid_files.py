@@ -49,6 +49,13 @@ def test_every_spelling_of_shared_indexers_gives_the_same_bits(build_dir, folder
     assert answer(build_dir, tmp_path) == answer(build_dir, folder_of("glm_moe_dsa"))
 
 
+def test_an_override_may_share_indexers_that_the_checkpoint_has(build_dir, folder_of, tmp_path):
+    tiny_hybrids.build("glm_moe_dsa", tmp_path, overrides={"indexer_types": ["full"] * 4})
+    keys = {"use_index_cache": True, "index_topk_freq": 2, "indexer_types": None}
+    shared = answer(build_dir, tmp_path, "--hf-overrides", json.dumps(keys))
+    assert answer(build_dir, tmp_path) != shared == answer(build_dir, folder_of("glm_moe_dsa"))
+
+
 def test_a_language_model_saved_without_its_wrapper_gives_the_same_bits(
     build_dir, folder_of, tmp_path, monkeypatch
 ):
@@ -134,6 +141,7 @@ def test_an_ngram_table_of_90_gib_is_neither_loaded_nor_hashed(build_dir, tmp_pa
         ("glm5_next", {"qk_rope_head_dim": 16}, "qk_rope_head_dim"),
         ("glm5_next", {"index_kpool_always_select_tail": False}, "index_kpool_always_select_tail"),
         ("glm5_next", {"linear_attn_config": {"gate_lower_bound": 1}}, "gate_lower_bound"),
+        ("glm5_next", {"linear_attn_config": {"allow_neg_eigval": True}}, "allow_neg_eigval"),
     ],
     ids=lambda value: "+".join(value) if isinstance(value, dict) else value,
 )

@@ -65,6 +65,20 @@ TEST_F(OnAGpu, NoDamagedCodeOrScaleGivesAFiniteResult) {
   }
 }
 
+TEST_F(OnAGpu, GroupsOfDifferentEncodingsMatchACpu) {
+  const auto run = [](Twin twin, int rows) {
+    std::vector<std::unique_ptr<const Weight>> weights(10);
+    for (int group = 0; auto& weight : weights)
+      weight =
+          twin.weight({group++ % 2 == 0 ? WeightEncoding::float8 : WeightEncoding::float32, false}, 40, 192);
+    const Tensor out = twin.blank(rows, 10 * 40);
+    twin->linear_by_group(twin.random(rows, 10 * 256), weights, out);
+    return twin.download(out);
+  };
+  for (const int rows : {1, 20})
+    EXPECT_TRUE(is_near(run(gpu(), rows), run(cpu(), rows), kBfloat16Share)) << rows;
+}
+
 TEST_F(OnAGpu, QwensWideHeadsMatchACpuWithAndWithoutASelection) {
   constexpr int kHeadDim = 256;
   constexpr int kKeyCols = 2 * kHeadDim;
