@@ -14,11 +14,26 @@
 #include "base/error.hpp"
 #include "text/grammar/builder.hpp"
 #include "text/grammar/matcher.hpp"
+#include "text/reply/reply_parser.hpp"
 
 namespace cleave::grammar {
 namespace {
 
 using Ids = std::vector<TokenId>;
+
+const reply::ToolCallFormat& bare_format(const OrderedJson& call) {
+  return call.at(2) == "glm" ? reply::call_formats().glm : reply::call_formats().qwen3_coder;
+}
+
+/// The JSON that a client gets for these `bare_arguments`.
+std::string parse_arguments(Builder& builder, const OrderedJson& call, const std::string& text) {
+  const reply::KnownTools tools{{"f", builder.property_types(call.at(1))}};
+  reply::ReplyParser parser(
+      {.calls = &bare_format(call), .tools = std::make_shared<reply::KnownTools>(tools)});
+  reply::Reply parsed = parser.push(write_calls(bare_format(call), std::vector<reply::Call>{{"f", text}}));
+  parsed.append(parser.finish());
+  return parsed.calls.at(0).arguments;
+}
 
 Rule build(Builder& builder, const OrderedJson& call) {
   const auto name = call.at(0).get<std::string>();
@@ -30,8 +45,10 @@ Rule build(Builder& builder, const OrderedJson& call) {
   if (name == "json_value") return builder.json_value(call.at(1), "schema");
   if (name == "json_object") return builder.json_object(call.at(1), "schema");
   if (name == "tagged_object") {
-    return builder.tagged_object(call.at(1), "schema", {text(2), text(3), text(4), text(5), text(6)});
+    return builder.tagged_object(call.at(1), "schema",
+                                 {text(2), text(3), text(4), text(5), text(6), "", {{text(5)}}});
   }
+  if (name == "bare_arguments") return builder.tagged_object(call.at(1), "schema", bare_format(call).tags);
   if (name == "optional") return builder.optional(build(builder, call.at(1)));
   if (name == "repeat") {
     const auto max = call.size() > 3 ? std::optional(call.at(3).get<std::int64_t>()) : std::nullopt;
@@ -88,7 +105,12 @@ class Session {
     for (const OrderedJson& text : call.at("texts")) matched.push_back(matches(text.get<std::string>()));
     std::vector<Ids> walks(call.at("walks").get<int>());
     for (Ids& ids : walks) ids = walk(/*checks_masks=*/&ids == walks.data());
-    return {{"matched", matched}, {"walks", walks}};
+    std::vector<std::string> parsed;
+    if (const OrderedJson& grammar = call.at("grammar"); grammar.at(0) == "bare_arguments") {
+      for (const OrderedJson& text : call.at("texts"))
+        parsed.push_back(parse_arguments(builder, grammar, text.get<std::string>()));
+    }
+    return {{"matched", matched}, {"walks", walks}, {"parsed", parsed}};
   } catch (const Error& error) {
     return {{"error", error.what()}};
   }

@@ -179,6 +179,7 @@ def random_schema(rng, depth):
         lambda: {"type": "array", "items": random_schema(rng, depth - 1)},
         lambda: {"anyOf": [random_schema(rng, depth - 1), rng.choice([{}, True, False])]},
         lambda: {"type": "object", "properties": several(), "required": rng.sample("zam", 2)},
+        lambda: {"type": "object", "required": True},
         lambda: {"type": "object", "additionalProperties": rng.choice([True, False, {}, {"type": "string"}])},
     ]
     notes = [

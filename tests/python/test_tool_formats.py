@@ -5,6 +5,8 @@ import json
 import jsonschema
 import openai
 import pytest
+import tool_models
+from serving import Server
 from tool_models import servers_fixture  # noqa: F401
 from tool_requests import NOW, QUESTION, SHELL, TOOLS, ask, parts, prompt_of, say, token_of
 
@@ -58,6 +60,17 @@ def test_bare_values_get_the_types_of_the_schema(servers, family, choice):
 def test_a_schema_that_cannot_be_read_fails_no_request_that_leaves_the_choice_open(servers):
     tools = [tool("f", {"properties": {"a": {"$ref": "#/nowhere"}, "b": {"$ref": "#/properties/b"}}})]
     assert ask(servers("glm"), tools=tools, max_tokens=1).choices[0].finish_reason == "length"
+
+
+def test_no_tool_costs_another_its_types(build_dir, tmp_path):
+    text = "<tool_call>f<arg_key>zip</arg_key><arg_value>12345</arg_value></tool_call>"
+    slow = {"type": "string", "pattern": r"^.{1,100}\..{1,20}$"}
+    endless = {"allOf": [{"anyOf": [{"minLength": 1}, {"minLength": 2}]}] * 40}
+    tools = [tool("g", {"properties": {"a": endless}}), tool("h", {"properties": {"a": slow}})]
+    tools.append(tool("f", {"properties": {"a": slow, "zip": {"type": "string"}}}))
+    with Server(build_dir, tool_models.build("glm", tmp_path, unspecial=[text])) as server:
+        options = {"logit_bias": {token_of(server, text): 100}, "max_tokens": 1, "reasoning_effort": "none"}
+        assert parts(ask(server, tools=tools, **options).choices[0])[2] == [("f", '{"zip": "12345"}')]
 
 
 def test_a_name_that_the_format_would_cut_is_refused(servers):

@@ -141,11 +141,12 @@ class TypeScriptWriter {
   };
 
   static std::vector<Property> properties_of(const Dict& schema) {
+    if (!schema.find("properties")) return {};
     std::set<std::string> required;
     const Value names = schema.get("required", jinja::Items());
     for (const Value& name : names.as_items()) required.insert(name.as_string());
     std::vector<Property> properties;
-    const Value listed = schema.get("properties", Dict());
+    const Value listed = schema.get("properties");
     for (const auto& [name, property] : listed.as_dict())
       properties.push_back({name.as_string(), property, required.contains(name.as_string())});
     return properties;

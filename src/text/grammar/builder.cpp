@@ -1,6 +1,9 @@
 #include "text/grammar/builder.hpp"
 
+#include <map>
 #include <ranges>
+
+#include <nlohmann/json.hpp>
 
 #include "base/strings.hpp"
 #include "text/grammar/json_schema/schema_rules.hpp"
@@ -47,12 +50,16 @@ struct Builder::State {
   Graph graph;
   Budget budget{kBuildUnits, "it is too complex: compiling it would take too long"};
   TextRules text_rules{graph, budget};
+  std::map<std::string, RawStrings> raw_strings;  // by their closing tag
   std::vector<bool> can_end;
+  std::int64_t quick_units_for_types = Count::kUnbounded;
 };
 
 Builder::Builder(tokenizer::Tokenizer tokenizer, bool must_be_quick)
     : state_(std::make_unique<State>(std::move(tokenizer))) {
-  if (must_be_quick) state_->budget.hurry(kQuickBuildUnits);
+  if (!must_be_quick) return;
+  state_->budget.hurry(kQuickBuildUnits);
+  state_->quick_units_for_types = kQuickBuildUnits;
 }
 
 Builder::~Builder() = default;
@@ -118,20 +125,34 @@ Rule Builder::json_object(const OrderedJson& schema, std::string_view origin, St
 
 Rule Builder::tagged_object(const OrderedJson& schema, std::string_view origin,
                             const reply::ArgumentTags& format, Strictness strictness) {
-  expect(!format.before_text.empty() && !trimmed(format.close).empty(), "tags around a value");
+  expect(!format.before_text.empty() && !trimmed(format.close).empty() && !format.value_ends.empty(),
+         "tags around a value");
+  RawStrings& strings =
+      state_->raw_strings
+          .try_emplace(std::string(format.close), format, state_->graph, state_->text_rules, state_->budget)
+          .first->second;
   const auto rule = [&](std::string_view text) { return node_of(markup(text)); };
   const Tags tags{rule(format.open),          rule(format.before_text), rule(format.before_json),
-                  rule(format.close),         rule(format.separator),   trimmed(format.close),
+                  rule(format.close),         rule(format.separator),   &strings,
                   format.before_text.front(), format.has_bare_values()};
   return state_->compile(schema, origin, strictness, "object",
                          [&](SchemaRules& rules, const Schema& root) { return rules.tagged(root, tags); });
 }
 
-reply::ArgumentTypes Builder::property_types(const OrderedJson& schema) try {
-  const SchemaDocument document(schema, Strictness::lenient, state_->budget);
-  return possible_property_types({&document.schemas.front()}, state_->budget);
-} catch (const Error&) {
-  return {};
+reply::ArgumentTypes Builder::property_types(const OrderedJson& schema) {
+  // In proportion to the schema, which keeps a request's total linear in its size.
+  const std::int64_t units = std::min<std::int64_t>(kBuildUnits, 20'000 + 32 * std::ssize(schema.dump()));
+  Budget budget(units, "it is too complex");
+  if (units > state_->quick_units_for_types) budget.hurry(state_->quick_units_for_types);
+  reply::ArgumentTypes types;
+  try {
+    const SchemaDocument document(schema, Strictness::types_only, budget);
+    types = possible_property_types({&document.schemas.front()}, budget);
+  } catch (const Error&) {
+    types = {};  // a schema that is not enforced must not fail the request
+  }
+  state_->quick_units_for_types -= budget.spent();
+  return types;
 }
 
 std::string Builder::encode(Rule root) const {

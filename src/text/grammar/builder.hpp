@@ -57,6 +57,7 @@ class Builder {
                      Strictness strictness = Strictness::strict);
 
   /// The types that `schema` allows for an object's properties. A schema that cannot be read allows any.
+  /// Each schema has a budget of its own, so that the result depends on no other.
   reply::ArgumentTypes property_types(const OrderedJson& schema);
 
   /// Serializes the grammar for `GenerationRequest::grammar`. A rank loads it as a Program.

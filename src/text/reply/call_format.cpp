@@ -104,24 +104,33 @@ ToolCallFormat dsml_within(std::string_view open, std::string_view close) {
                    .before_json = "\" string=\"false\">",
                    .close = "</｜DSML｜parameter>",
                    .separator = "\n",
-                   .value_start = ">"}};
+                   .value_start = ">",
+                   .value_ends = {{"</｜DSML｜parameter>"}}}};
 }
 
 // Each call has a block of its own. Qwen3-Coder often leaves out the <tool_call> that opens it.
 ToolCallFormat qwen3_coder() {
-  return {
-      .kind = ToolCallFormat::Kind::tagged,
-      .open = "<tool_call>\n",
-      .before_name = "<function=",
-      .after_name = ">\n",
-      .end = "</function>",
-      .between = "\n</tool_call>\n<tool_call>\n",
-      .close = "\n</tool_call>",
-      .openers = {"<tool_call>", "<function="},
-      .closer = "</tool_call>",
-      .tokens = {"<tool_call>", "</tool_call>"},
-      .tags = {
-          .open = "<parameter=", .before_text = ">\n", .before_json = ">\n", .close = "\n</parameter>\n"}};
+  const std::vector<std::string_view> after_call = {"</tool_call>", "<tool_call>", "<function="};
+  std::vector<std::string_view> after_argument = after_call;
+  after_argument.insert(after_argument.end(), {"<parameter=", "</function>"});
+  return {.kind = ToolCallFormat::Kind::tagged,
+          .open = "<tool_call>\n",
+          .before_name = "<function=",
+          .after_name = ">\n",
+          .end = "</function>",
+          .between = "\n</tool_call>\n<tool_call>\n",
+          .close = "\n</tool_call>",
+          .openers = {"<tool_call>", "<function="},
+          .closer = "</tool_call>",
+          .tokens = {"<tool_call>", "</tool_call>"},
+          .tags = {.open = "<parameter=",
+                   .before_text = ">\n",
+                   .before_json = ">\n",
+                   .close = "\n</parameter>\n",
+                   .value_ends = {{"\n</parameter>", after_argument},
+                                  {"</parameter>", after_argument},
+                                  {"\n</function>", after_call},
+                                  {.marker = "\n<parameter=", .needs_new_key = true}}}};
 }
 
 ToolCallFormat glm() {
@@ -135,7 +144,10 @@ ToolCallFormat glm() {
                    .before_text = "</arg_key><arg_value>",
                    .before_json = "</arg_key><arg_value>",
                    .close = "</arg_value>",
-                   .value_start = "<arg_value>"}};
+                   .value_start = "<arg_value>",
+                   .value_ends = {{"</arg_value>", {"<arg_key>", "</tool_call>", "<tool_call>"}},
+                                  {"<arg_key>"},
+                                  {"</tool_call>"}}}};
 }
 
 }  // namespace

@@ -10,6 +10,15 @@ namespace cleave::reply {
 constexpr std::string_view kThink = "<think>";
 constexpr std::string_view kEndThink = "</think>";
 
+/// A marker that ends an argument's value. It may be part of the value too, so what follows it decides.
+struct ValueEnd {
+  std::string_view marker;
+  /// If there are any, one of them or the reply's end must come next, after any white space.
+  std::vector<std::string_view> followers;
+  /// It must be followed by a key that the tool declares, and that the call has not yet given.
+  bool needs_new_key = false;
+};
+
 /// An XML-like encoding of an object, with one element for each property. A string is `open` KEY
 /// `before_text` TEXT `close`, unescaped. Any other value is `open` KEY `before_json` JSON `close`.
 struct ArgumentTags {
@@ -20,6 +29,8 @@ struct ArgumentTags {
   std::string_view separator;  // between two elements
   /// A key ends at the first character of `before_text`. The parser skips from there to the end of this.
   std::string_view value_start;
+  /// The closing tag, and what comes next if a model leaves that out.
+  std::vector<ValueEnd> value_ends;
 
   /// Whether strings and other values look alike, so that only the tool's schema tells them apart.
   bool has_bare_values() const { return before_text == before_json; }

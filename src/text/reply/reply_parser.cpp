@@ -47,6 +47,8 @@ Reply ReplyParser::push(std::string_view text) {
 Reply ReplyParser::finish() {
   Scanner& scanner = context_.scanner;
   if (is_reasoning()) finish_reasoning();
+  scanner.close();
+  parse_available();
   if (has_ended()) return std::exchange(context_.delta, {});
   if (context_.is_in_call()) {
     tool_parser_->end_call(context_);
@@ -122,7 +124,7 @@ bool ReplyParser::read_content() {
   if (opener == openers.end()) return false;
   scanner.mark();
   if (!shape_.calls->starts_call(*opener)) scanner.accept(*opener);
-  tool_parser_ = make_tool_parser(*shape_.calls);
+  tool_parser_ = make_tool_parser(*shape_.calls, *opener);
   calls_before_block_ = context_.opened_calls();
   state_ = State::calls;
   return true;

@@ -40,6 +40,12 @@ bool Scanner::accept(std::string_view literal) {
   return true;
 }
 
+std::optional<bool> Scanner::is_at(std::span<const std::string_view> literals) const {
+  if (std::ranges::any_of(literals, [&](auto literal) { return rest().starts_with(literal); })) return true;
+  if (std::ranges::any_of(literals, [&](auto literal) { return is_partial(literal); })) return std::nullopt;
+  return false;
+}
+
 bool Scanner::is_partial(std::string_view literal) const {
   return rest().size() < literal.size() && literal.starts_with(rest());
 }
@@ -49,13 +55,21 @@ std::string_view Scanner::unmark() {
   return std::string_view(text_).substr(start, position_ - start);
 }
 
+std::string_view Scanner::rewind() {
+  const std::string_view taken = unmark();
+  position_ -= taken.size();
+  return taken;
+}
+
 std::string_view JsonValueScanner::take_from(Scanner& scanner) {
   const std::string_view text = scanner.rest();
   std::size_t count = 0;
   for (; count < text.size() && !has_ended_; ++count) {
     const char c = text[count];
     const bool closes = c == '}' || c == ']';
-    if (in_string_) {
+    if (is_strict_ && c == (in_string_ ? '\n' : '\\')) {
+      has_ended_ = true;
+    } else if (in_string_) {
       in_string_ = is_escaped_ || c != '"';
       is_escaped_ = !is_escaped_ && c == '\\';
       has_ended_ = !in_string_ && depth_ == 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,6 +24,25 @@ inline Step take_name(Scanner& scanner, std::string_view end, std::string& name)
   name = scanner.take(size);
   scanner.accept(end);
   return Step::advanced;
+}
+
+/// Takes a name that runs up to the next tag or line, and may start on a line of its own.
+inline Step take_undelimited_name(Scanner& scanner, std::string& name) {
+  scanner.take_any_of("\r\n");
+  const std::string_view window = scanner.rest().substr(0, kMaxNameBytes);
+  const std::size_t size = window.find_first_of("<\r\n");
+  if (size == std::string_view::npos)
+    return window.size() < kMaxNameBytes ? Step::needs_input : Step::malformed;
+  name = scanner.take(size);
+  return Step::advanced;
+}
+
+/// Skips white space, after which one of `markers` must come.
+inline Step expect_marker(Scanner& scanner, std::span<const std::string_view> markers) {
+  scanner.take_any_of(kWhiteSpace);
+  const std::optional<bool> is_there = scanner.is_at(markers);
+  if (!is_there) return Step::needs_input;
+  return *is_there ? Step::advanced : Step::malformed;
 }
 
 /// Skips the white space between calls, then consumes the start of a call or the end of the block.

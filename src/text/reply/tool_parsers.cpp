@@ -1,6 +1,5 @@
 #include "text/reply/tool_parsers.hpp"
 
-#include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
@@ -115,8 +114,13 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
   }
 
   Step in_head(ParseContext& context) {
-    return then(take_name(context.scanner, format_.markers.separator, name_),
-                &SeparatedToolParser::after_separator);
+    return then(take_undelimited_name(context.scanner, name_), &SeparatedToolParser::before_separator);
+  }
+
+  Step before_separator(ParseContext& context) {
+    const Step outcome = expect_marker(context.scanner, {&format_.markers.separator, 1});
+    context.scanner.accept(format_.markers.separator);
+    return then(outcome, &SeparatedToolParser::after_separator);
   }
 
   Step after_separator(ParseContext& context) {
@@ -150,8 +154,7 @@ class SeparatedToolParser final : public StateMachine<SeparatedToolParser> {
   Step after_arguments(ParseContext& context) {
     const std::array ends = {format_.markers.end, format_.markers.begin, format_.closer};
     context.scanner.take_before(ends);
-    const auto is_next = [&](std::string_view end) { return context.scanner.rest().starts_with(end); };
-    if (std::ranges::none_of(ends, is_next)) return Step::needs_input;
+    if (context.scanner.is_at(ends) != true) return Step::needs_input;
     context.scanner.accept(format_.markers.end);
     context.close_call();
     return go_to(&SeparatedToolParser::between_calls);
@@ -188,10 +191,10 @@ void ParseContext::close_call() {
   scanner.mark();
 }
 
-std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format) {
+std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format, std::string_view opener) {
   if (format.kind == ToolCallFormat::Kind::json) return std::make_unique<JsonToolParser>(format);
   if (format.kind == ToolCallFormat::Kind::separated) return std::make_unique<SeparatedToolParser>(format);
-  return make_tagged_tool_parser(format);
+  return make_tagged_tool_parser(format, opener);
 }
 
 }  // namespace cleave::reply

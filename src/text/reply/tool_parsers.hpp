@@ -12,8 +12,8 @@
 namespace cleave::reply {
 
 /// The state that ReplyParser shares with its tool parser: the unparsed text, and the delta to return. A call
-/// is emitted as soon as it has a name. Until then the scanner keeps the consumed text, which becomes content
-/// if no name follows.
+/// is emitted as soon as it is known to be one. Until then the scanner keeps the consumed text, which may
+/// yet become content.
 class ParseContext {
  public:
   /// Null for a tool that the request did not declare.
@@ -53,7 +53,7 @@ class ToolParser {
   virtual void end_call(ParseContext& context) { context.close_call(); }
 };
 
-std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format);
-std::unique_ptr<ToolParser> make_tagged_tool_parser(const ToolCallFormat& format);
+std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format, std::string_view opener);
+std::unique_ptr<ToolParser> make_tagged_tool_parser(const ToolCallFormat& format, std::string_view opener);
 
 }  // namespace cleave::reply

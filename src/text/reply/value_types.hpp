@@ -25,6 +25,7 @@ struct ArgumentTypes {
 /// The tools that a reply may call, by name.
 using KnownTools = std::map<std::string, ArgumentTypes, std::less<>>;
 
+bool is_json(std::string_view text);
 /// `text` if it is JSON, or else the JSON string that holds it.
 std::string json_or_string(std::string_view text);
 
@@ -33,7 +34,11 @@ std::string json_or_string(std::string_view text);
 std::string read_bare_value(std::string_view text, Types allowed);
 /// Whether `read_bare_value` makes a string of every text that starts with this character.
 bool starts_bare_string(char first, Types allowed);
-/// A regular expression for the texts that `read_bare_value` may take for one of `types`, null apart.
-std::string bare_value_pattern(Types types);
+/// The characters with which a bare value of one of `types` may start.
+std::string bare_value_starts(Types types);
+/// A regular expression for the strings that must not be written bare where `types` are allowed too: those
+/// that may be taken for one of them, null apart, and those that leave a JSON string open, which later
+/// arguments could close. Only the latter matter for kAnyType.
+std::string ambiguous_text_pattern(Types types);
 
 }  // namespace cleave::reply

@@ -34,8 +34,9 @@ const tokenizer::Tokenizer& tokenizer() {
 std::string compile(const std::string& text, bool in_tags) {
   const auto document = parse_json<OrderedJson>(text, "the schema");
   grammar::Builder builder(tokenizer());
-  return builder.encode(in_tags ? builder.tagged_object(document, "schema", {"<p>", ">", "=", "</p>", "\n"})
-                                : builder.json_value(document, "schema"));
+  return builder.encode(
+      in_tags ? builder.tagged_object(document, "schema", {"<p>", ">", "=", "</p>", "\n", "", {{"</p>"}}})
+              : builder.json_value(document, "schema"));
 }
 
 /// Each byte of `picks` picks a token. Returns the reply, if it comes to its end.

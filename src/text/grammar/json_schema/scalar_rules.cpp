@@ -54,34 +54,23 @@ NodeId ScalarRules::json(const Conjunction& schemas, Types types) {
   if ((types & kNull) != 0) rules.push_back(graph_.text("null"));
   if ((types & kBoolean) != 0) rules.insert(rules.end(), {graph_.text("true"), graph_.text("false")});
   if ((types & kNumber) != 0) rules.push_back(number(schemas, (types & kFraction) == 0));
-  if ((types & kString) != 0) rules.push_back(quoted(content(schemas, Escapes::json, CharSet::all())));
+  if ((types & kString) != 0) rules.push_back(quoted(content(schemas)));
   return graph_.choice(rules);
 }
 
-NodeId ScalarRules::text(const Conjunction& schemas, std::string_view marker) {
+NodeId ScalarRules::text(const Conjunction& schemas, RawStrings& raw, Types other) {
   if (const auto values = values_of(schemas, budget_)) {
     std::vector<NodeId> rules;
     for (const Scalar& value : valid_values(schemas, *values, kString)) {
-      if (value.text.find(marker) == std::string::npos) rules.push_back(graph_.text(value.text));
+      if (raw.allows(value.text, other)) rules.push_back(graph_.text(value.text));
     }
     return graph_.choice(rules);
   }
-  if (patterns_of(schemas).empty() && length_of(schemas) == Count{}) {
-    NodeId& rule = free_texts_[marker];
-    if (rule == kNever) rule = text_rules_.automaton(text_before(marker, budget_), Escapes::none);
-    return rule;
-  }
-  // Tracking the marker too would multiply the DFA's states, so its least common character is forbidden.
-  const std::u32string characters = code_points(marker);
-  const char32_t largest = std::ranges::max(characters);
-  const char32_t rarest = largest >= 0x80 ? largest : characters[0];
-  return content(schemas, Escapes::none, ~CharSet(rarest, rarest));
-}
-
-NodeId ScalarRules::unambiguous_text(const Conjunction& schemas, std::string_view marker, Types other) {
-  const Dfa unlike = complement(compile_regex(reply::bare_value_pattern(other), budget_));
-  const Dfa texts = intersect(unlike, text_before(marker, budget_), budget_);
-  return text_rules_.automaton(intersect(strings(schemas), texts, budget_), Escapes::none);
+  const std::vector<const Dfa*> patterns = patterns_of(schemas);
+  if (patterns.empty()) return raw.of_length(length_of(schemas), other);
+  const auto [entry, is_new] = raw_texts_.try_emplace({patterns, length_of(schemas), other});
+  if (is_new) entry->second = raw.matching(strings(schemas), other);
+  return entry->second;
 }
 
 Dfa ScalarRules::strings(const Conjunction& schemas) {
@@ -101,13 +90,13 @@ Dfa ScalarRules::strings(const Conjunction& schemas) {
   }
 }
 
-NodeId ScalarRules::content(const Conjunction& schemas, Escapes escapes, const CharSet& allowed) {
+NodeId ScalarRules::content(const Conjunction& schemas) {
   const std::vector<const Dfa*> patterns = patterns_of(schemas);
-  const auto [entry, is_new] = contents_.try_emplace({patterns, length_of(schemas), allowed});
+  const auto [entry, is_new] = contents_.try_emplace({patterns, length_of(schemas)});
   if (is_new) {
-    entry->second = patterns.empty()
-                        ? graph_.repeat(text_rules_.character(allowed, escapes), length_of(schemas))
-                        : text_rules_.automaton(strings(schemas), escapes, allowed);
+    entry->second = patterns.empty() ? graph_.repeat(text_rules_.character(CharSet::all(), Escapes::json),
+                                                     length_of(schemas))
+                                     : text_rules_.automaton(strings(schemas), Escapes::json);
   }
   return entry->second;
 }

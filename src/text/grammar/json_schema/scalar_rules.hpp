@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "text/grammar/json_schema/conjunction.hpp"
+#include "text/grammar/json_schema/raw_strings.hpp"
 #include "text/grammar/text_rules.hpp"
 
 namespace cleave::grammar {
@@ -16,15 +17,13 @@ class ScalarRules {
       : graph_(graph), text_rules_(text_rules), budget_(budget) {}
 
   NodeId json(const Conjunction& schemas, Types types);
-  /// The allowed strings, unquoted and unescaped. None can be mistaken for the `marker` that follows.
-  NodeId text(const Conjunction& schemas, std::string_view marker);
-  /// The same, without those that would be read as a bare value of one of the `other` types.
-  NodeId unambiguous_text(const Conjunction& schemas, std::string_view marker, Types other);
+  /// The allowed strings, unquoted and unescaped, where a value may be of the `other` types too.
+  NodeId text(const Conjunction& schemas, RawStrings& raw, Types other);
   Dfa strings(const Conjunction& schemas);
 
  private:
   NodeId quoted(NodeId content) { return graph_.text("\"", graph_.call(content, graph_.text("\""))); }
-  NodeId content(const Conjunction& schemas, Escapes escapes, const CharSet& allowed);
+  NodeId content(const Conjunction& schemas);
   NodeId number(const Conjunction& schemas, bool only_integers);
   std::optional<Dfa> limited_numbers(const Conjunction& schemas, bool only_integers);
   std::vector<Scalar> valid_values(const Conjunction& schemas, const std::set<Scalar>& values, Types types);
@@ -32,9 +31,9 @@ class ScalarRules {
   Graph& graph_;
   TextRules& text_rules_;
   Budget& budget_;
-  std::map<std::tuple<std::vector<const Dfa*>, Count, CharSet>, NodeId> contents_;
+  std::map<std::pair<std::vector<const Dfa*>, Count>, NodeId> contents_;
+  std::map<std::tuple<std::vector<const Dfa*>, Count, Types>, NodeId> raw_texts_;
   std::map<std::string, NodeId> numbers_;
-  std::map<std::string_view, NodeId> free_texts_;
 };
 
 }  // namespace cleave::grammar

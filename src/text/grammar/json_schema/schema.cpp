@@ -82,7 +82,11 @@ std::vector<std::string> split_pointer(std::string_view pointer) {
 class Reader {
  public:
   Reader(SchemaDocument& document, const OrderedJson& root, Strictness strictness, Budget& budget)
-      : document_(document), root_(root), is_strict_(strictness == Strictness::strict), budget_(budget) {}
+      : document_(document),
+        root_(root),
+        is_strict_(strictness == Strictness::strict),
+        reads_patterns_(strictness != Strictness::types_only),
+        budget_(budget) {}
 
   /// Uses a queue and not recursion, as `$ref` can form chains of any length.
   void read_all() {
@@ -242,9 +246,9 @@ class Reader {
       schema.length.min = read_count(json.at(key));
     } else if (key == "maxLength") {
       schema.length.max = read_count(json.at(key));
-    } else if (key == "pattern") {
+    } else if (key == "pattern" && reads_patterns_) {
       schema.patterns.push_back(compiled(read_string(json.at(key))));
-    } else if (key == "format") {
+    } else if (key == "format" && reads_patterns_) {
       const std::string& name = read_string(json.at(key));
       const auto type = json.find("type");
       const bool is_for_strings =
@@ -331,6 +335,7 @@ class Reader {
   SchemaDocument& document_;
   const OrderedJson& root_;
   bool is_strict_;
+  bool reads_patterns_;
   const OrderedJson false_ = false;
   Budget& budget_;
   std::deque<std::pair<const OrderedJson*, Schema*>> unread_;

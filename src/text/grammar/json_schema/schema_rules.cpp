@@ -151,10 +151,8 @@ NodeId SchemaRules::member(NodeId name, const Conjunction& schemas, const Tags* 
   NodeId text = kNever;
   for (const Conjunction& alternative : alternatives(schemas, budget_)) {
     if ((types_of(alternative) & kString) == 0) continue;
-    const bool is_safe = other == 0 || alternative.empty();
-    text = graph_.fork(is_safe ? scalars_.text(alternative, tags->close_text)
-                               : scalars_.unambiguous_text(alternative, tags->close_text, other),
-                       text);
+    const bool is_untyped = other != 0 && alternative.empty();
+    text = graph_.fork(scalars_.text(alternative, *tags->strings, is_untyped ? kAnyType : other), text);
   }
   const NodeId json = graph_.call(tags->before_json, value(schemas, kAnyType & ~kString));
   return graph_.sequence({name, graph_.fork(graph_.call(tags->before_text, text), json), tags->close});

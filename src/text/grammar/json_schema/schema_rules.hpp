@@ -16,7 +16,7 @@ struct Tags {
   NodeId before_json;
   NodeId close;
   NodeId separator;
-  std::string_view close_text;
+  RawStrings* strings;
   char after_key;
   bool has_bare_values;
 };
