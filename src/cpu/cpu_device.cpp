@@ -155,11 +155,18 @@ class CpuDevice final : public Device {
   }
 
   void gate(const GateArgs& args) override {
-    constexpr std::int64_t kCostOfGate = 4;  // beside a copy's
-    workers_.for_each_row("gate", args.x.rows, kCostOfGate * args.x.cols, [&](int row, Workspace&) {
-      kernels().gated->gate({floats(args.x, row), floats(args.gates, row), args.x.cols, args.gates.cols == 1,
+    constexpr int kGatedCols = 1024;
+    constexpr std::int64_t kCostOfGate = 8;  // beside a copy's
+    const int parts = ceil_div(args.x.cols, kGatedCols);
+    const std::int64_t cost = kCostOfGate * std::min(args.x.cols, kGatedCols);
+    workers_.for_each_row("gate", args.x.rows * parts, cost, [&](int index, Workspace&) {
+      const int row = index / parts;
+      const int col = index % parts * kGatedCols;
+      const bool has_one_gate = args.gates.cols == 1;
+      kernels().gated->gate({floats(args.x, row) + col, floats(args.gates, row) + (has_one_gate ? 0 : col),
+                             std::min(kGatedCols, args.x.cols - col), has_one_gate,
                              args.activation == GateActivation::silu, args.scale, args.accumulates,
-                             floats(args.out, row)});
+                             floats(args.out, row) + col});
     });
   }
 

@@ -4,7 +4,7 @@ namespace cleave::cpu {
 
 // Threads share the tokens and the channels. A tap before a sequence's start is left out.
 void short_convolution(Workers& workers, const ShortConvolutionArgs& args) {
-  constexpr int kConvolvedCols = 2048;
+  constexpr int kConvolvedCols = 1024;
   constexpr std::int64_t kCostOfChannel = 8;  // beside a copy's
   const RecentRows& inputs = args.inputs;
   const int parts = ceil_div(args.out.cols, kConvolvedCols);

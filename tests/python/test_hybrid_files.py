@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny_hybrids
+import tiny_tiktoken
 from rank_processes import rank_pids
 from scoring import complete
 from serving import Server
@@ -76,6 +77,22 @@ def test_overrides_reach_the_language_model_with_or_without_its_section(build_di
 def test_the_class_decides_under_an_unknown_model_type(build_dir, folder_of, tmp_path):
     update_json(tiny_hybrids.build("kimi_k2", tmp_path) / "config.json", {"model_type": "kimi_next"})
     assert answer(build_dir, tmp_path) == answer(build_dir, folder_of("kimi_k2"))
+
+
+def test_kimi_chats_with_only_its_tiktoken_file_and_refuses_an_image(build_dir, tmp_path):
+    (tiny_hybrids.build("kimi_k25", tmp_path) / "tokenizer.json").unlink()
+    template = "{% for message in messages %}<|im_user|>{{ message.content }}{% endfor %}"
+    named = {258: {"content": "<|im_user|>", "special": True}}
+    tiny_tiktoken.save(tmp_path, tiny_tiktoken.BYTES, named, chat_template=template)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+    with Server(build_dir, tmp_path) as server:
+        text = {"messages": [{"role": "user", "content": "你好"}], "max_tokens": 3}
+        assert server.post("/v1/chat/completions", text)["usage"]["prompt_tokens"] == 1 + len("你好".encode())
+        status, answer = server.request(
+            "POST", "/v1/chat/completions", {"messages": [{"role": "user", "content": [image]}]}
+        )
+    assert status == 400
+    assert "text only" in answer
 
 
 def test_an_ngram_table_in_one_tensor_gives_the_same_bits(build_dir, folder_of, tmp_path):

@@ -38,7 +38,7 @@ Matrix in_chunks(int cols, int chunk, const Run& run) {
 }
 
 TEST_P(DeviceOps, GatesMatchFloat64) {
-  for (const int width : kSizes) {
+  for (const int width : {1, 7, 64, 65, 1100}) {
     for (int form = 0; form < 8; ++form) {
       const Matrix x = random(3, width);
       const Matrix gates = random(3, (form & 1) != 0 ? 1 : width, 4);
