@@ -89,9 +89,9 @@ def test_batch_mates_and_preemption_do_not_matter(build_dir, tmp_path, name, cac
     prompts = [tiny_models.prompt(length) for length in range(50, 56)]
     flags = ("--kv-cache-memory", cache_size, "--max-model-len", 320)
     with Subject(build_dir, tmp_path, name).serve(*flags) as server:
-        alone = [complete(server, prompt, 220, **SAMPLED) for prompt in prompts]
+        alone = [complete(server, prompt, 260, **SAMPLED) for prompt in prompts]
         assert "preempts requests" not in server.log
-        assert complete_together(server, prompts, 220, **SAMPLED) == alone
+        assert complete_together(server, prompts, 260, **SAMPLED) == alone
         assert "preempts requests" in server.log
 
 
