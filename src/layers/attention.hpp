@@ -15,6 +15,12 @@
 
 namespace cleave::layers {
 
+/// Cache entries that each stand for a run of tokens: their first positions, and the RoPE angles of those.
+struct EntryAngles {
+  std::vector<int> starts;
+  std::vector<float> angles;
+};
+
 /// Intermediate results for one RowBlock. All layers and micro-batches share it.
 struct AttentionScratch {
   Scratch query_latent, queries, heads, keys, rounded_keys;
@@ -24,9 +30,8 @@ struct AttentionScratch {
   Scratch pool_inputs, open_pool;
   Scratch convolved, betas, forget_logits, gates, streams, low_rank, forget_low_rank;
   std::vector<float> host_rows;  // before their upload
-  /// By ratio: the first positions of the latest compressed KV entries, and their RoPE angles. All layers
-  /// of a ratio share these, and so must have the same RoPE.
-  std::map<int, std::pair<std::vector<int>, std::vector<float>>> entry_angles;
+  /// The latest, by ratio. All layers of a ratio share these, and so must have the same RoPE.
+  std::map<int, EntryAngles> entry_angles;
 };
 
 /// The tokens of one RowBlock, at one layer.
@@ -47,6 +52,8 @@ struct AttentionInput {
     device.linear(in, *weight, out.reshape(device, in.rows, weight->outputs));
     return out;
   }
+  /// The entries of `ratio` tokens that these tokens complete.
+  const EntryAngles& closing_entries(const Rope& rope, int ratio) const;
 };
 
 /// What loading a layer's attention needs to know of the model around it.

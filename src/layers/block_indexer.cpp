@@ -26,15 +26,8 @@ void BlockIndexer::append_keys(const AttentionInput& in) const {
   const Tensor keys = pool_keys(in, projected.slice_cols(spec_.query_cols(), spec_.head_dim),
                                 in.cache.tensors[open_block], zero_gates_);
   if (keys.rows == 0) return;
-  const int block = spec_.tokens_per_key;
-  std::vector<int> starts;
-  for (const SequenceSpan& span : in.sequences) {
-    for (int key = span.first_position / block; key < span.end_position() / block; ++key)
-      starts.push_back(key * block);
-  }
-  rope_.angles(device, starts, in.scratch.host_rows);
   const Tensor angles = in.scratch.entry_angle_rows.reshape(device, keys.rows, rope_.cols());
-  device.upload(in.scratch.host_rows, angles);
+  device.upload(in.closing_entries(rope_, spec_.tokens_per_key).angles, angles);
   device.rms_norm(keys, key_norm_, norm_epsilon_, keys);
   device.partial_rope(keys, spec_.head_dim, angles, spec_.rope_style);
   device.store_entries(keys, in.cache.tensors[block_keys], in.sequences);

@@ -17,16 +17,8 @@ std::array<Projection, 2> Compressor::projections(const AttentionInput& in) cons
 
 void Compressor::compress(const AttentionInput& in) const {
   Device& device = in.device;
-  std::vector<int> starts;  // of the runs that close here
-  for (const SequenceSpan& span : in.sequences) {
-    for (int entry = span.first_position / spec_.ratio; entry < span.end_position() / spec_.ratio; ++entry) {
-      starts.push_back(entry * spec_.ratio);
-    }
-  }
+  const auto& [starts, angles] = in.closing_entries(rope_, spec_.ratio);
   const auto count = static_cast<int>(starts.size());
-  auto& [last_starts, angles] = in.scratch.entry_angles[spec_.ratio];
-  if (starts != last_starts) rope_.angles(device, starts, angles);
-  last_starts = std::move(starts);
   record_for_replay(in);
   device.compress({{in.scratch.pool_values[index_], in.scratch.pool_gates[index_], gate_bias_, in.sequences,
                     open_entries(in), in.scratch.entries.reshape(device, count, spec_.cols)},

@@ -52,7 +52,7 @@ class DeltaAttention final : public Attention {
     const auto own = [&](std::int64_t first, std::int64_t rows) {
       return loader.own_rows(all.slice_rows(first, rows));
     };
-    return stack(stack(own(0, keys), own(keys, keys)), own(2 * keys, spec_.value_cols()));
+    return stack(std::array{own(0, keys), own(keys, keys), own(2 * keys, spec_.value_cols())});
   }
 
   void load_gated_delta_net(const WeightLoader& loader, const std::string& name, int hidden_size) {
@@ -75,7 +75,7 @@ class DeltaAttention final : public Attention {
       const auto own = [&](const char* which) {
         return loader.own_rows(loader.tensor(name + which + suffix, shape));
       };
-      return stack(stack(own("q"), own("k")), own("v"));
+      return stack(std::array{own("q"), own("k"), own("v")});
     };
     qkv_ = loader.pack(of_all_three("_proj.weight", {cols, hidden_size}), WeightUse::dense);
     convolution_ = {loader, of_all_three("_conv1d.weight", {cols, 1, spec_.convolution_width})};

@@ -15,8 +15,8 @@ void ReplayLog::clear() {
 }
 
 Tensor ReplayLog::save(Device& device, Tensor from) {
-  constexpr std::int64_t kBlockBytes =
-      32 * kMiB;  // many of a hybrid's states, so a block's end wastes little
+  // Many of a hybrid's states, so a block's end wastes little.
+  constexpr std::int64_t kBlockBytes = 32 * kMiB;
   constexpr std::int64_t kAlignment = 256;
   const std::int64_t bytes = round_up(from.rows * row_bytes(from.dtype, from.cols), kAlignment);
   if (used_blocks_ == 0 || used_bytes_ + bytes > blocks_[used_blocks_ - 1].cols) {

@@ -8,9 +8,10 @@ Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& n
                int hash_table_rows)
     : spec_(spec) {
   StoredMatrix gate = loader.matrix(name, spec.experts, hidden_size);
-  if (spec.gates_shared_expert)
-    gate =
-        stack(gate, loader.matrix(name.substr(0, name.rfind('.')) + ".shared_expert_gate", 1, hidden_size));
+  if (spec.gates_shared_expert) {
+    const std::string sibling = name.substr(0, name.rfind('.')) + ".shared_expert_gate";
+    gate = stack(gate, loader.matrix(sibling, 1, hidden_size));
+  }
   gate_ = loader.pack(gate, WeightUse::router);
   if (hash_table_rows > 0) {
     const std::vector<float> table =
