@@ -62,8 +62,6 @@ ServedModel load_served_model(std::string name, const fs::path& folder, const Js
   ServedModel model{.name = std::move(name)};
   std::vector<TokenId>& stops = model.stop_tokens;
   add_eos_ids(config, folder / "config.json", stops);
-  // A checkpoint with a vision tower keeps the language model's settings apart.
-  if (config.contains("text_config")) add_eos_ids(config["text_config"], folder / "config.json", stops);
 
   if (const fs::path file = folder / "generation_config.json"; is_listed(file)) {
     add_eos_ids(read_json_object(file), file, stops);

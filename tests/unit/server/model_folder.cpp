@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "checkpoint/config.hpp"
 
 namespace cleave::server {
 namespace {
@@ -44,7 +45,8 @@ ModelFolder::ModelFolder() {
 }
 
 core::ServedModel ModelFolder::load(std::string_view config, bool tokenizer_required) const {
-  return core::load_served_model("tiny", path(), parse_json(config, "the config"), std::nullopt,
+  write("config.json", config);
+  return core::load_served_model("tiny", path(), checkpoint::Config::read(path(), "").json(), std::nullopt,
                                  tokenizer_required);
 }
 
