@@ -118,17 +118,41 @@ constexpr auto kInertKeys = std::to_array<std::string_view>({
     "transformers.js_config",
     "transformers_version",
     "use_cache",
+    // Older releases of transformers write these into every section of a config.
+    "add_cross_attention",
+    "chunk_size_feed_forward",
+    "diversity_penalty",
+    "do_sample",
+    "early_stopping",
+    "encoder_no_repeat_ngram_size",
+    "id2label",
+    "is_decoder",
+    "is_encoder_decoder",
+    "label2id",
+    "length_penalty",
+    "max_length",
+    "min_length",
+    "no_repeat_ngram_size",
+    "num_beam_groups",
+    "num_beams",
+    "num_return_sequences",
+    "output_attentions",
+    "output_hidden_states",
+    "output_scores",
+    "pruned_heads",
+    "remove_invalid_values",
+    "repetition_penalty",
+    "return_dict",
+    "return_dict_in_generate",
+    "temperature",
+    "tf_legacy_loss",
+    "tie_encoder_decoder",
+    "top_k",
+    "top_p",
+    "torchscript",
+    "typical_p",
+    "use_bfloat16",
 });
-
-/// What older releases of transformers write into every section of a config.
-constexpr std::string_view kBoilerplateKeys =
-    " add_cross_attention chunk_size_feed_forward diversity_penalty do_sample early_stopping"
-    " encoder_no_repeat_ngram_size id2label is_decoder is_encoder_decoder label2id length_penalty max_length"
-    " min_length no_repeat_ngram_size num_beam_groups num_beams num_return_sequences output_attentions"
-    " output_hidden_states output_scores pruned_heads remove_invalid_values repetition_penalty return_dict"
-    " return_dict_in_generate temperature tf_legacy_loss tie_encoder_decoder top_k top_p torchscript "
-    "typical_p"
-    " use_bfloat16 ";
 
 /// Under a `model_type` that we do not know, `architectures` decides.
 const Family& find_family(const Config& config) {
@@ -184,8 +208,7 @@ std::vector<std::string> unknown_keys(const Config& config) {
   std::vector<std::string> keys = config.unread_keys();
   std::erase_if(keys, [](const std::string& key) {
     return key.starts_with('_') || key.starts_with("dspark_") || key.starts_with("mtp") ||
-           std::ranges::count(kInertKeys, key) > 0 ||
-           kBoilerplateKeys.find(" " + key + " ") != std::string_view::npos;
+           std::ranges::count(kInertKeys, key) > 0;
   });
   return keys;
 }

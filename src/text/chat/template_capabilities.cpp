@@ -146,16 +146,18 @@ std::vector<std::string_view> probe_efforts(const ChatEncoder& encoder) {
     variables["reasoning_effort"] = effort;
     return try_to_render(encoder, kUserMessage, variables.dump());
   };
-  const auto levels = std::span(kEfforts).subspan(1);
+  std::vector<std::pair<std::string_view, std::string>> rendered;
   std::set<std::string> named_prompts;
-  for (const std::string_view effort : levels) {
-    if (const auto prompt = prompt_at(effort); prompt && is_named(effort)) named_prompts.insert(*prompt);
+  for (const std::string_view effort : std::span(kEfforts).subspan(1)) {
+    const std::optional<std::string> prompt = prompt_at(effort);
+    if (!prompt) continue;
+    rendered.emplace_back(effort, *prompt);
+    if (is_named(effort)) named_prompts.insert(*prompt);
   }
   std::vector<std::string_view> efforts;
   if (named_prompts.size() < 2) return efforts;
-  for (const std::string_view effort : levels) {
-    const auto prompt = prompt_at(effort);
-    if (prompt && (is_named(effort) || !named_prompts.contains(*prompt))) efforts.push_back(effort);
+  for (const auto& [effort, prompt] : rendered) {
+    if (is_named(effort) || !named_prompts.contains(prompt)) efforts.push_back(effort);
   }
   return efforts;
 }
