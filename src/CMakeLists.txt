@@ -1,19 +1,21 @@
 # Lowest layer first. A folder links every folder that it includes, and all of those are listed above it.
 cleave_library(base fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::hwloc spdlog::spdlog Threads::Threads)
 
+cleave_library(gguf cleave_base)
+
 cleave_library(engine cleave_base)
 cleave_library(tensor cleave_base)
-cleave_library(text/jinja cleave_base PkgConfig::utf8proc SUBFOLDERS builtins render syntax)
+cleave_library(text/jinja cleave_gguf PkgConfig::utf8proc SUBFOLDERS builtins render syntax)
 cleave_library(text/reply cleave_base)
 cleave_library(text/chat cleave_jinja cleave_reply SUBFOLDERS deepseek)
-cleave_library(text/tokenizer cleave_base PkgConfig::pcre2 PkgConfig::utf8proc)
+cleave_library(text/tokenizer cleave_gguf PkgConfig::pcre2 PkgConfig::utf8proc)
 cleave_library(text/grammar cleave_reply cleave_tokenizer Boost::headers SUBFOLDERS json_schema)
 cleave_library(transport cleave_base OpenSSL::SSL ${CMAKE_DL_LIBS} SUBFOLDERS ucx)
 target_include_directories(cleave_transport SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 cleave_library(cache cleave_tensor)
-cleave_library(checkpoint cleave_tensor PkgConfig::xxhash)
-cleave_library(checkpoint/hub cleave_base CURL::libcurl)
+cleave_library(checkpoint cleave_gguf cleave_tensor PkgConfig::xxhash)
+cleave_library(checkpoint/hub cleave_gguf CURL::libcurl)
 cleave_library(cpu cleave_tensor)
 cleave_add_native_kernels(cleave_cpu)
 include(${PROJECT_SOURCE_DIR}/cmake/Cuda.cmake)

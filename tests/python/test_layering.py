@@ -8,6 +8,7 @@ import pytest
 SOURCES = Path(__file__).parents[2] / "src"
 ROWS = [
     "base",
+    "gguf",
     "engine tensor text transport",
     "cache checkpoint cpu cuda placement sampling speculation",
     "exchange layers",
