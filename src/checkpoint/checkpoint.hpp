@@ -33,11 +33,11 @@ struct MatrixHash {
 
 /// The hashes of what has been read of one checkpoint shard, which is a file.
 struct ShardHashes {
-  std::string file;  // within the model's folder
+  std::string file;  // within the model's folder, or absolute
   std::vector<MatrixHash> matrices;
 };
 
-/// By file, within the model's folder.
+/// By file, named as above.
 using ShardStamps = std::map<std::string, FileStamp>;
 
 /// A matrix that stays in its file, and is read a row at a time for as long as the model runs.
@@ -74,6 +74,8 @@ class Checkpoint {
 
   /// The tensors that are in this host's files, in order.
   virtual std::vector<std::string> stored_names() const { return {}; }
+  /// The name under which `tensor` reads a stored one, if the format renames them.
+  virtual std::string name_in_model(const std::string& stored) const { return stored; }
   /// The stored tensors that `tensor` reads with a quantised one: its scales, and any offsets.
   virtual std::vector<std::string> scales_of(const std::string& /*name*/) const { return {}; }
   /// A cheap fingerprint of a stored tensor: its type, its shape and a few of its bytes.
@@ -96,6 +98,14 @@ std::unique_ptr<Checkpoint> open_safetensors(const std::filesystem::path& folder
 
 /// The stamps of the shards that are in the folder. It reads no header.
 ShardStamps stamp_shards(const std::filesystem::path& folder);
+
+/// A GGUF file or split set, under the names and in the order of the checkpoint that it was converted from.
+/// `config` is what `Config::read` makes of it.
+std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, const Config& config);
+/// The same tensors in the same types, with seeded random values. It needs only the headers.
+std::unique_ptr<Checkpoint> make_dummy_gguf(const std::filesystem::path& file, const Config& config);
+/// The stamps of all the parts of its set. It reads no header.
+ShardStamps stamp_gguf(const std::filesystem::path& file);
 
 /// Seeded random tensors of any name and shape, in the types that the config implies.
 std::unique_ptr<Checkpoint> make_dummy_checkpoint(const Config& config);

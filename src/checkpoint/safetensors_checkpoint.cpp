@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/checkpoint.hpp"
+#include "checkpoint/file_checkpoint.hpp"
 #include "checkpoint/quantized_tensor.hpp"
 
 namespace cleave::checkpoint {
@@ -50,41 +50,31 @@ WeightFiles weight_files(const fs::path& folder) {
       folder.string(), kSingleFile, kSingleFile, kIndexSuffix);
 }
 
-class SafetensorsCheckpoint final : public Checkpoint {
+class SafetensorsCheckpoint final : public FileCheckpoint {
  public:
   SafetensorsCheckpoint(const fs::path& folder, const Config& config, ShardFiles shards)
       : folder_(folder.string()), quantization_(read_quantization(config)) {
     check_quantization_files(folder);
-    for (const auto& [name, tensors] : weight_files(folder)) {
+    for (const auto& [name, listed] : weight_files(folder)) {
       if (shards == ShardFiles::present && !is_listed(folder / name)) {
-        for (const std::string& tensor : tensors) shard_of_absent_[tensor] = name;
+        for (const std::string& tensor : listed) shard_of_absent_[tensor] = name;
         continue;
       }
-      auto shard = read_safetensors_header(folder / name);
-      if (!shard.empty()) name_of_file_[shard.begin()->second.file.get()] = name;
-      tensors_.merge(shard);
-      if (!shard.empty()) {
-        const std::string& twin = shard.begin()->first;
-        throw Error("{} is in both {} and {}", twin, tensors_.at(twin).file->path().string(), name);
-      }
+      add_shard(name, read_safetensors_header(folder / name));
     }
   }
 
   bool contains(const std::string& name) const override {
-    return tensors_.contains(name) || shard_of_absent_.contains(name);
+    return tensors().contains(name) || shard_of_absent_.contains(name);
   }
 
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
     const TensorEntry& entry = find(name);
-    if (holds_codes(entry)) return quantized_tensor(tensors_, name, shape, quantization_);
+    if (holds_codes(entry)) return quantized_tensor(tensors(), name, shape, quantization_);
     if (name.ends_with(".weight")) entry.check_type({"F32", "BF16", "F16", "F8_E4M3", "I8", "U8"});
     entry.check_type({"F32", "BF16", "F16", "I64", "I32"});
     entry.check_shape(shape);
-    WeightEncoding encoding = WeightEncoding::float32;
-    if (entry.dtype_name == "BF16") encoding = WeightEncoding::bfloat16;
-    if (entry.dtype_name == "F16") encoding = WeightEncoding::float16;
-    return {rows_in(shape), shape.back(), encoding,
-            [entry](std::int64_t first, std::span<float> out) { entry.read(first, out); }};
+    return entry.matrix(rows_in(shape), shape.back());
   }
 
   DiskTable disk_table(const std::string& name, std::int64_t rows, std::int64_t cols) const override {
@@ -108,44 +98,13 @@ class SafetensorsCheckpoint final : public Checkpoint {
     return values;
   }
 
-  std::vector<std::string> stored_names() const override {
-    std::vector<std::string> names;
-    for (const auto& [name, entry] : tensors_) names.push_back(name);
-    return names;
-  }
-
   std::vector<std::string> scales_of(const std::string& name) const override {
-    return names_of_scales(tensors_, find(name));
-  }
-
-  std::uint64_t digest(const std::string& name) const override { return find(name).digest(); }
-
-  ShardStamps stamps() const override {
-    ShardStamps stamps;
-    for (const auto& [file, name] : name_of_file_) stamps[name] = file->stamp();
-    return stamps;
-  }
-
-  std::vector<ShardHashes> hash_what_was_read() const override {
-    std::map<const InputFile*, std::vector<MatrixHash>> by_file;
-    for (const auto& [name, entry] : tensors_) {
-      for (const std::int64_t matrix : entry.hasher->touched_matrices())
-        by_file[entry.file.get()].push_back({name, matrix, entry.hash(matrix)});
-      entry.hasher->forget();
-    }
-    std::vector<ShardHashes> shards;
-    shards.reserve(by_file.size());
-    for (auto& [file, matrices] : by_file) shards.push_back({name_of_file_.at(file), std::move(matrices)});
-    return shards;
-  }
-
-  std::uint64_t hash(const std::string& name, std::int64_t matrix) const override {
-    return find(name).hash(matrix);
+    return names_of_scales(tensors(), find(name));
   }
 
  private:
-  const TensorEntry& find(const std::string& name) const {
-    if (const auto entry = tensors_.find(name); entry != tensors_.end()) return entry->second;
+  const TensorEntry& find(const std::string& name) const override {
+    if (const auto entry = tensors().find(name); entry != tensors().end()) return entry->second;
     if (contains(name))
       throw Error("{} lacks the shard {}, which holds {}", folder_, shard_of_absent_.at(name), name);
     throw Error("the checkpoint in {} has no tensor {}", folder_, name);
@@ -153,8 +112,6 @@ class SafetensorsCheckpoint final : public Checkpoint {
 
   std::string folder_;
   QuantizationConfig quantization_;
-  TensorEntries tensors_;
-  std::map<const InputFile*, std::string> name_of_file_;
   std::map<std::string, std::string> shard_of_absent_;
 };
 

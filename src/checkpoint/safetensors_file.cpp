@@ -110,10 +110,7 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
     const auto overflows = [&](std::int64_t extent) { return __builtin_mul_overflow(bytes, extent, &bytes); };
     if (std::ranges::any_of(entry.shape, overflows) || bytes != entry.bytes) return {};
   }
-  // A convolution's weight is [channels, 1, width], which is no stack of matrices.
-  const bool has_rows = type != nullptr && entry.bytes > 0 && shape->size() > 1 && shape->end()[-2] > 1;
-  entry.hasher = has_rows ? std::make_shared<ReadHasher>(shape->end()[-2], shape->back() * type->bytes)
-                          : std::make_shared<ReadHasher>(1, entry.bytes);
+  entry.start_hashing();
   return entry;
 }
 
@@ -157,6 +154,13 @@ void TensorEntry::read(std::int64_t first, std::span<float> out) const {
   }
 }
 
+StoredMatrix TensorEntry::matrix(std::int64_t rows, std::int64_t cols) const {
+  WeightEncoding encoding = WeightEncoding::float32;
+  if (dtype_name == "BF16") encoding = WeightEncoding::bfloat16;
+  if (dtype_name == "F16") encoding = WeightEncoding::float16;
+  return {rows, cols, encoding, std::bind_front(&TensorEntry::read, *this)};
+}
+
 std::uint64_t TensorEntry::digest() const {
   std::string sample = fmt::format("{} {}", dtype_name, fmt::join(shape, " "));
   std::string piece(std::min<std::int64_t>(bytes, 64), 0);
@@ -173,6 +177,18 @@ std::uint64_t TensorEntry::hash(std::int64_t matrix) const {
     throw error(fmt::format("has no matrix {}", matrix));
   const std::uint64_t of_bytes = hasher->finish(matrix, std::bind_front(&TensorEntry::read_bytes, this));
   return std::accumulate(dtype_name.begin(), dtype_name.end(), of_bytes, hash_byte);
+}
+
+void TensorEntry::start_hashing() {
+  // A convolution's weight is [channels, 1, width], which is no stack of matrices.
+  std::int64_t rows = shape.size() > 1 && shape.end()[-2] > 1 ? 1 : 0;
+  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    if (__builtin_mul_overflow(rows, shape[axis], &rows))
+      rows = 0;  // the shape of an unknown type is unchecked
+  }
+  const bool has_rows = rows > 0 && bytes > 0 && bytes % rows == 0;
+  hasher = has_rows ? std::make_shared<ReadHasher>(shape.end()[-2], bytes / rows)
+                    : std::make_shared<ReadHasher>(1, bytes);
 }
 
 void TensorEntry::check_type(std::initializer_list<std::string_view> known) const {

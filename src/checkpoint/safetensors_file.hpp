@@ -12,8 +12,8 @@
 
 namespace cleave::checkpoint {
 
-/// A tensor's place in a safetensors file. Values are read, not mapped: a file that shrinks is then an error
-/// and not a signal, and weights are never resident twice.
+/// A tensor's place in a safetensors or GGUF file. Values are read, not mapped: a file that shrinks is then
+/// an error and not a signal, and weights are never resident twice.
 struct TensorEntry {
   std::shared_ptr<const InputFile> file;
   std::string name;
@@ -27,10 +27,15 @@ struct TensorEntry {
   void read_bytes(std::int64_t first_byte, std::span<std::byte> out) const;
   /// Widens values from the `first` on. For any type but U8. No scale is applied.
   void read(std::int64_t first, std::span<float> out) const;
+  /// Those values, unread. Integers become float32.
+  StoredMatrix matrix(std::int64_t rows, std::int64_t cols) const;
   /// Hashes the type, the shape, and some bytes from the start, the middle and the end.
   std::uint64_t digest() const;
   /// Hashes the type and every byte of one matrix. Reads those that have not been read yet.
   std::uint64_t hash(std::int64_t matrix) const;
+
+  /// Sets `hasher`, once the shape and the size are known.
+  void start_hashing();
 
   void check_type(std::initializer_list<std::string_view> known) const;
   void check_shape(const Shape& implied) const;
