@@ -27,7 +27,7 @@ StoredMatrix random_matrix(WeightEncoding type, int rows, int cols) {
   // The cleared bit keeps a float8 from being NaN.
   const std::uint64_t kept = type == WeightEncoding::float8 ? 0xBFBFBFBFBFBFBFBF : ~std::uint64_t{0};
   CodeSource source{1, scale_block(type)};
-  source.read = [type, kept, scales = source.scales_in(cols)](const Region& region) {
+  source.read = [type, kept, scales = source.blocks_in(cols)](const Region& region) {
     Codes codes{std::vector<std::uint8_t>(region.rows * value_bytes(type, region.cols)),
                 std::vector(region.rows * scales, 0x1p-6F)};
     for (std::size_t index = 0; index + sizeof kept <= codes.bytes.size(); index += sizeof kept) {

@@ -79,7 +79,7 @@ StoredMatrix random_codes(std::uint64_t key, const Shape& shape, WeightEncoding 
     constexpr std::int64_t kBytes = sizeof(std::uint64_t);
     const std::int64_t first = value_bytes(encoding, region.first_col);
     const std::int64_t width = value_bytes(encoding, region.cols);
-    Codes codes{{}, std::vector(region.rows * source.scales_in(region.cols), scale)};
+    Codes codes{{}, std::vector(region.rows * source.blocks_in(region.cols), scale)};
     codes.bytes.reserve(region.rows * width);
     std::vector<std::uint64_t> words(ceil_div(first % kBytes + width, kBytes));
     const auto* start = reinterpret_cast<const std::uint8_t*>(words.data()) + first % kBytes;

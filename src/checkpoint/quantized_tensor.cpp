@@ -91,7 +91,7 @@ struct Reader {
     for (const float scale : stored) check_scale(scale);
 
     const std::int64_t first = blocks.block_cols > 0 ? region.first_col / blocks.block_cols : 0;
-    const std::int64_t width = blocks.scales_in(region.cols);
+    const std::int64_t width = blocks.blocks_in(region.cols);
     std::vector<float> result(region.rows * width);
     for (std::int64_t row = 0; row < region.rows; ++row) {
       std::copy_n(&stored[(scale_row(region.first_row + row) - first_row) * stride + first], width,
@@ -103,7 +103,7 @@ struct Reader {
   void check_scale(float scale) const {
     if (!std::isfinite(scale))
       throw scales.error(std::isnan(scale) ? "holds NaN" : "holds an infinite scale");
-    if (info_of(encoding).scale_type == ScaleType::e8m0 && !is_e8m0(scale)) {
+    if (info_of(encoding).block.scale == ScaleType::e8m0 && !is_e8m0(scale)) {
       throw scales.error(fmt::format("holds {}, but the scales of MXFP4 are powers of two", scale));
     }
   }
@@ -151,7 +151,7 @@ StoredMatrix quantized_tensor(const TensorEntries& tensors, const std::string& n
 
   Reader reader{encoding, codes, find_scales(tensors, codes), {}, rows, blocks_of(encoding, config)};
   const Shape scale_shape =
-      ending_in(ceil_div(rows, reader.blocks.block_rows), reader.blocks.scales_in(cols));
+      ending_in(ceil_div(rows, reader.blocks.block_rows), reader.blocks.blocks_in(cols));
   reader.scales.check_shape(scale_shape);
   if (reader.scales.dtype_name == "U8") reader.scales.dtype_name = "F8_E8M0";  // older files lack that type
   reader.scales.check_type({"F32", "BF16", "F16", "F8_E8M0"});

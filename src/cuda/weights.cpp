@@ -12,8 +12,8 @@ namespace {
 std::int64_t stride_of(WeightEncoding encoding, int cols) {
   constexpr std::int64_t kBurstBytes = 64;
   const EncodingInfo& info = info_of(encoding);
-  const std::int64_t scales = info.scale_block == 0 ? 1 : ceil_div(cols, info.scale_block);
-  return round_up(value_bytes(encoding, cols) + scales * size_of(info.scale_type), kBurstBytes);
+  const std::int64_t scales = info.block.values == 0 ? 1 : ceil_div(cols, info.block.values);
+  return round_up(value_bytes(encoding, cols) + scales * size_of(info.block.scale), kBurstBytes);
 }
 
 void write_scales(ScaleType type, std::span<const float> scales, std::byte* out) {
@@ -96,9 +96,9 @@ void WeightUploader::for_each_strip(const WeightRows& part, const Read& read) {
 bool WeightUploader::upload_codes(const StoredMatrix& matrix, int first_row, const WeightRows& part) {
   const std::span<std::byte> staged = queue_.stage(part.outputs * part.stride_bytes);
   const std::int64_t bytes = value_bytes(part.encoding, matrix.cols);
-  const std::int64_t scales = matrix.codes.scales_in(matrix.cols);
+  const std::int64_t scales = matrix.codes.blocks_in(matrix.cols);
   const std::int64_t padded_bytes = value_bytes(part.encoding, part.padded_inputs);
-  const ScaleType scale_type = info_of(part.encoding).scale_type;
+  const ScaleType scale_type = info_of(part.encoding).block.scale;
   std::atomic<bool> are_powers_of_two = true;
   for_each_strip(part, [&](int first, int count) {
     Codes codes = matrix.codes.read({first_row + first, count, 0, matrix.cols});

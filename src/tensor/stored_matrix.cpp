@@ -18,13 +18,14 @@ void dequantize(WeightEncoding encoding, std::int64_t cols, const CodeSource& so
   const std::int64_t block_cols = source.block_cols > 0 ? source.block_cols : cols;
   const std::uint8_t* bytes = codes.bytes.data();
   const float* scales = codes.scales.data();
+  const std::int64_t per_block = info_of(encoding).scales_per_block();
   std::int64_t col = first % cols;
   for (float& value : out) {
-    value = info_of(encoding).decode(bytes, col) * scales[col / block_cols];
+    value = decode(encoding, bytes, col, scales + col / block_cols * per_block);
     if (++col < cols) continue;
     col = 0;
     bytes += value_bytes(encoding, cols);
-    scales += source.scales_in(cols);
+    scales += source.blocks_in(cols) * per_block;
   }
 }
 
@@ -83,7 +84,7 @@ WeightEncoding unquantized(WeightEncoding encoding) {
 
 }  // namespace
 
-std::int64_t CodeSource::scales_in(std::int64_t cols) const {
+std::int64_t CodeSource::blocks_in(std::int64_t cols) const {
   return block_cols > 0 ? ceil_div(cols, block_cols) : 1;
 }
 

@@ -19,17 +19,17 @@ struct Region {
 
 /// A region of a quantised matrix, row after row. Every row has its own copy of its scales.
 struct Codes {
-  std::vector<std::uint8_t> bytes;  // as the encoding's decoder reads them
-  std::vector<float> scales;
+  std::vector<std::uint8_t> bytes;  // see `value_bytes`
+  std::vector<float> scales;        // see `EncodingInfo::scales_per_block`
 };
 
 /// How a quantised matrix is read at its stored width.
 struct CodeSource {
   std::int64_t block_rows = 1;  // runs of so many rows have the same scales
-  std::int64_t block_cols = 0;  // runs of so many columns share a scale; 0 is the whole row
+  std::int64_t block_cols = 0;  // runs of so many columns are a block; 0 is the whole row
   std::function<Codes(const Region&)> read;
 
-  std::int64_t scales_in(std::int64_t cols) const;
+  std::int64_t blocks_in(std::int64_t cols) const;
 };
 
 /// A matrix that is read lazily, so that a rank can slice it first and read only its own shard. A quantised

@@ -32,8 +32,7 @@ inline std::int64_t packed_bytes(const StoredMatrix& matrix, WeightFormat format
   constexpr std::int64_t kScaleAndBiasBytes = 2 * sizeof(float);
   const std::int64_t block = scale_block(format.encoding);
   if (block == 0) return matrix.rows * (value_bytes(format.encoding, matrix.cols) + kScaleAndBiasBytes);
-  const std::int64_t block_bytes =
-      value_bytes(format.encoding, block) + size_of(info_of(format.encoding).scale_type);
+  const std::int64_t block_bytes = info_of(format.encoding).block_bits() / 8;
   return matrix.rows * (ceil_div(matrix.cols, block) * block_bytes + kScaleAndBiasBytes);
 }
 
@@ -44,8 +43,7 @@ struct Weight {
   int inputs = 0;
 };
 
-/// A SwiGLU MLP: down(silu(min(gate x, limit)) * clamp(up x, -limit, limit)). `gate` and `up` share their
-/// packed activations, and so one format; `down` may have another.
+/// A SwiGLU MLP: down(silu(min(gate x, limit)) * clamp(up x, -limit, limit)). Each may have its own format.
 struct Expert {
   std::unique_ptr<const Weight> gate, up, down;
   float limit = 0;  // 0 is none

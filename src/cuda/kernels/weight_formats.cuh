@@ -13,7 +13,7 @@ template <WeightEncoding encoding>
 class WeightRow {
  public:
   // Device code cannot read kEncodings as it runs.
-  static constexpr ScaleType kScaleType = info_of(encoding).scale_type;
+  static constexpr ScaleType kScaleType = info_of(encoding).block.scale;
   static constexpr int kScaleBlock = scale_block(encoding);
   static constexpr std::size_t kScaleBytes = size_of(kScaleType);
   /// The type of `decode_pair`, and of the activations on tensor cores.

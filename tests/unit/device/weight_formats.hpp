@@ -30,7 +30,7 @@ StoredMatrix quantized(WeightEncoding encoding, int rows, int cols, const ByteAt
                        const ScaleAt& scale_at) {
   CodeSource source{1, scale_block(encoding)};
   const auto bytes = Grid<std::uint8_t>::of(rows, static_cast<int>(value_bytes(encoding, cols)), byte_at);
-  const auto scales = Matrix::of(rows, static_cast<int>(source.scales_in(cols)), scale_at);
+  const auto scales = Matrix::of(rows, static_cast<int>(source.blocks_in(cols)), scale_at);
   source.read = [=](const Region& region) {
     const auto part = [&](const auto& grid) { return grid.slice_rows(region.first_row, region.rows).values; };
     return Codes{part(bytes), part(scales)};
