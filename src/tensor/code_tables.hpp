@@ -7,15 +7,15 @@
 // MIT).
 namespace cleave::inline tensor {
 
-// clang-format off
-inline constexpr std::int8_t kDoubledE2m1[16]  = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-inline constexpr std::int8_t kIq4Levels[16]    = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                                  1, 13, 25, 38, 53, 69, 89, 113};
-inline constexpr std::int8_t kIq2Levels[16]    = {8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43};
-inline constexpr std::int8_t kIq3XxsLevels[16] = {4, 12, 20, 28, 36, 44, 52, 62,
-                                                  -4, -12, -20, -28, -36, -44, -52, -62};
-inline constexpr std::int8_t kIq3SLevels[16]   = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15};
-// clang-format on
+struct LevelTable {
+  std::int8_t levels[16];
+};
+
+constexpr LevelTable kDoubledE2m1 = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+constexpr LevelTable kIq4Levels = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+constexpr LevelTable kIq2Levels = {8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43};
+constexpr LevelTable kIq3XxsLevels = {4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62};
+constexpr LevelTable kIq3SLevels = {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15};
 
 /// An entry gives the low three bits of four or eight codes: the first four in the low nibbles of its bytes,
 /// and any others in the high nibbles. A code's top bit is its sign, which is stored apart.

@@ -18,10 +18,7 @@ unsigned code_at(const CodeSet& codes, const std::uint8_t* row, std::int64_t ind
 float level_at(WeightEncoding encoding, const std::uint8_t* row, std::int64_t index) {
   if (encoding == WeightEncoding::float8) return from_e4m3(row[index]);
   const CodeSet& codes = info_of(encoding).codes;
-  if (codes.bits == 8) return static_cast<std::int8_t>(row[index]);
-  const unsigned code = code_at(codes, row, index);
-  const int level = codes.levels != nullptr ? codes.levels[code] : static_cast<int>(code) - codes.zero;
-  return static_cast<float>(level) * codes.unit;
+  return static_cast<float>(codes.level(static_cast<int>(code_at(codes, row, index)))) * codes.unit;
 }
 
 }  // namespace
@@ -32,7 +29,7 @@ float from_e4m3(std::uint8_t bits) {
   return from_float16((bits & 0x80) << 8 | (bits & 0x7F) << 7) * 0x1p8F;
 }
 
-float from_e2m1(std::uint8_t bits) { return static_cast<float>(kDoubledE2m1[bits & 0xF]) / 2; }
+float from_e2m1(std::uint8_t bits) { return static_cast<float>(kDoubledE2m1.levels[bits & 0xF]) / 2; }
 
 float from_e8m0(std::uint8_t bits) {
   if (bits == 0xFF) return NAN;

@@ -52,10 +52,16 @@ bool is_e8m0(float value);
 /// What codes stand for. Eight bits are a signed byte, or E4M3 in float8.
 struct CodeSet {
   int bits;
-  int zero = 0;                         // the level is the code less this,
-  const std::int8_t* levels = nullptr;  // or else an entry of these 16,
-  float unit = 1;                       // times this power of two
-  Codebook codebook{};                  // if it has entries, the codes come from there
+  int zero = 0;         // the level is the code less this,
+  LevelTable table{};   // or else an entry of this,
+  float unit = 1;       // times this power of two
+  Codebook codebook{};  // if it has entries, the codes come from there
+
+  constexpr bool has_table() const { return table.levels[1] != 0; }
+  /// In units.
+  constexpr int level(int code) const {
+    return bits == 8 ? static_cast<std::int8_t>(code) : has_table() ? table.levels[code] : code - zero;
+  }
 };
 
 /// What the values of a block, or of a group, share.
