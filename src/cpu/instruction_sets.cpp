@@ -17,18 +17,18 @@ namespace cleave::cpu {
 // clang-format off
 namespace portable { extern const KernelTable kKernels; }
 namespace avx2 { extern const KernelTable kKernels; }
-namespace avxvnni { extern const IntegerKernels kIntegerKernels; }
+namespace avxvnni { extern const EncodingKernels kIntegerKernels; }
 namespace avx512 { extern const KernelTable kKernels; }
 namespace avx512bf16 { extern const KernelTable kKernels; }
 namespace neondot { extern const KernelTable kKernels; }
 // clang-format on
 // NOLINTEND(readability-identifier-naming)
 
-KernelTable with_integer_kernels(KernelTable table, const IntegerKernels& kernels) {
-  for (const EncodingKernels& row : kernels.matmul) {
-    if (row.fast.multiply != nullptr) table.matmul[static_cast<int>(row.encoding)].fast = row.fast;
+KernelTable with_integer_kernels(KernelTable table, const EncodingKernels& kernels) {
+  for (int row = 0; row < kEncodingCount; ++row) {
+    if (kernels.of[row].multiply != nullptr) table.fast_matmul.of[row] = kernels.of[row];
   }
-  table.hadamard_int8_matmul = table.matmul[static_cast<int>(WeightEncoding::int8)].fast;
+  table.hadamard_int8_matmul = kernels.of[static_cast<int>(WeightEncoding::int8)];
   return table;
 }
 

@@ -13,7 +13,8 @@ struct InstructionSet {
   bool runs_here = false;
 };
 
-KernelTable with_integer_kernels(KernelTable table, const IntegerKernels& kernels);
+/// Replaces the fast matmuls that `kernels` has. Their panels must be as wide.
+KernelTable with_integer_kernels(KernelTable table, const EncodingKernels& kernels);
 
 /// The instruction sets in this build, slowest first.
 std::vector<InstructionSet> instruction_sets();

@@ -43,9 +43,9 @@ struct MatmulKernels {
   std::int64_t (*panel_bytes)(int inputs);
   /// Packs one panel's outputs from rows of `weight.inputs` values. Null if nothing is rounded to the format.
   void (*pack)(const float* rows, int first_output, int outputs, const Panels& weight);
-  /// The same from `Codes` of the format. Null if it is not quantised.
-  void (*pack_codes)(const std::uint8_t* codes, const float* scales, int first_output, int outputs,
-                     const Panels& weight);
+  /// The same from `Codes` of the format, with `row_bytes` to a row. Null if it is not quantised.
+  void (*pack_codes)(const std::uint8_t* codes, const float* scales, std::int64_t row_bytes, int first_output,
+                     int outputs, const Panels& weight);
   void (*unpack)(const Panels& weight, int output, float scale, float* row);
 
   int activation_block_bytes;
@@ -57,8 +57,7 @@ struct MatmulKernels {
 };
 
 struct EncodingKernels {
-  WeightEncoding encoding;
-  MatmulKernels fast, exact;  // see WeightFormat::exact
+  MatmulKernels of[kEncodingCount];  // by WeightEncoding
 };
 
 /// An online softmax's denominator: the sum of a query's weights is `total` * e^`peak`.
@@ -205,7 +204,7 @@ struct GatedKernels {
 
 struct KernelTable {
   int panel_outputs;
-  EncodingKernels matmul[kEncodingCount];       // by WeightEncoding
+  EncodingKernels fast_matmul, exact_matmul;    // see WeightFormat::exact
   MatmulKernels hadamard_int8_matmul;           // the fast one for WeightFormat::hadamard
   AttentionKernels attention[kFloatingDTypes];  // by DType, as the conversions are
   ConversionKernels conversions[kFloatingDTypes];
@@ -223,11 +222,6 @@ struct KernelTable {
   void (*dequantize)(const std::int8_t* x, float scale, int count, float* out);
   /// The Hadamard rotation of each block of inputs, which is its own inverse. `out` may be `x`.
   void (*hadamard)(const float* x, int count, float* out);
-};
-
-/// Replacements for some `fast` matmuls of a table whose panels are as wide, in any order.
-struct IntegerKernels {
-  EncodingKernels matmul[kEncodingCount];
 };
 
 }  // namespace cleave::cpu

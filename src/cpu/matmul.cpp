@@ -1,5 +1,6 @@
 #include "cpu/matmul.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -102,7 +103,7 @@ void Matmul::experts(std::span<const ExpertGroup> groups) {
 }
 
 void Matmul::gather_routes(std::span<const ExpertGroup> groups) {
-  auto& [first_groups, gates, downs, inputs, intermediates, outputs] = batch_;
+  auto& [first_groups, gates, downs, gate_inputs, up_inputs, intermediates, outputs] = batch_;
   const auto clear = [](auto&... lists) { (lists.clear(), ...); };
   clear(sources_, first_groups, gates, downs, intermediates, outputs);
   std::int64_t intermediate_bytes = 0;
@@ -119,7 +120,16 @@ void Matmul::gather_routes(std::span<const ExpertGroup> groups) {
     intermediate_bytes += group.out.rows * activation_stride(*downs.back().weight);
     for (int row = 0; row < group.out.rows; ++row) outputs.push_back(group.out.row(row));
   }
-  inputs = activations_.pack(sources_);
+  const auto packs_alike = [](const ExpertGroup* group) {
+    return packed(*group->expert->up).kernels == packed(*group->expert->gate).kernels;
+  };
+  if (!std::ranges::all_of(first_groups, packs_alike)) {
+    for (const ExpertGroup& group : groups)
+      sources_.push_back({group.rows, &packed(*group.expert->up), group.row_of_route});
+  }
+  const std::span inputs = activations_.pack(sources_);
+  gate_inputs = inputs.first(outputs.size());
+  up_inputs = inputs.last(outputs.size());
   for (std::byte* next = intermediates_.reserve(intermediate_bytes); const MatmulRows& down : downs) {
     const std::int64_t stride = activation_stride(*down.weight);
     for (int row = 0; row < down.rows; ++row, next += stride) intermediates.push_back(next);
@@ -136,8 +146,9 @@ void Matmul::run_gate_and_up() {
     const Expert& expert = *batch_.first_groups[block.matmul]->expert;
     const OutputBlock columns{block.matmul, block.first_row, block.rows, block.first_output + first,
                               std::min(count, block.outputs - first)};
-    multiply(packed(is_up ? *expert.up : *expert.gate), columns, batch_.inputs,
-             results + (is_up ? values_in(block) : 0) + first, block.outputs);
+    multiply(packed(is_up ? *expert.up : *expert.gate), columns,
+             is_up ? batch_.up_inputs : batch_.gate_inputs, results + (is_up ? values_in(block) : 0) + first,
+             block.outputs);
   };
   const auto activate = [&](const OutputBlock& block, float* gate) {
     const Expert& expert = *batch_.first_groups[block.matmul]->expert;

@@ -28,7 +28,7 @@ class Matmul {
   struct ExpertBatch {
     std::vector<const ExpertGroup*> first_groups;  // by expert, as are the next two
     std::vector<MatmulRows> gates, downs;
-    std::span<const std::byte* const> inputs;  // by route, as are the next two
+    std::span<const std::byte* const> gate_inputs, up_inputs;  // by route, as are the next two
     std::vector<std::byte*> intermediates, outputs;
   };
 

@@ -42,7 +42,7 @@ std::span<const std::byte* const> PackedActivations::pack(std::span<const Source
   rows_.clear();
   places_.clear();
   uses_.clear();
-  std::map<std::tuple<Tensor, const MatmulKernels*, bool>, std::size_t> first_places;
+  std::map<std::tuple<Tensor, decltype(MatmulKernels::pack_row), bool>, std::size_t> first_places;
   std::int64_t bytes = 0;
   int max_cols = 1;
   for (int source = 0; const auto& [x, weight, chosen] : sources) {
@@ -50,7 +50,7 @@ std::span<const std::byte* const> PackedActivations::pack(std::span<const Source
     max_cols = std::max(max_cols, x.cols);
     const std::int64_t stride = activation_stride(*weight);
     const auto [first, is_new] =
-        first_places.try_emplace({x, weight->kernels, weight->hadamard}, places_.size());
+        first_places.try_emplace({x, weight->kernels->pack_row, weight->hadamard}, places_.size());
     if (is_new) places_.resize(places_.size() + x.rows, -1);
     int* const places = places_.data() + first->second;
     for (int use = 0, count = chosen ? static_cast<int>(chosen->size()) : x.rows; use < count; ++use) {

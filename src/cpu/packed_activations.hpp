@@ -28,7 +28,7 @@ class PackedActivations {
 
   explicit PackedActivations(Workers& workers) : workers_(workers) {}
 
-  /// The rows of all the sources in turn, valid until the next call. A row is packed once for each format.
+  /// The rows of all the sources in turn, valid until the next call. A row is packed once for each layout.
   std::span<const std::byte* const> pack(std::span<const Source> sources);
 
  private:

@@ -9,10 +9,10 @@ namespace cleave::cpu {
 namespace {
 
 const MatmulKernels& matmul_for(const KernelTable& table, WeightFormat format) {
-  const EncodingKernels& row = table.matmul[static_cast<int>(format.encoding)];
-  expect(row.encoding == format.encoding, "a row of kernels for each encoding, in order");
-  if (format.exact) return row.exact;
-  return format.hadamard && format.encoding == WeightEncoding::int8 ? table.hadamard_int8_matmul : row.fast;
+  const auto row = static_cast<int>(format.encoding);
+  if (format.exact) return table.exact_matmul.of[row];
+  return format.hadamard && format.encoding == WeightEncoding::int8 ? table.hadamard_int8_matmul
+                                                                    : table.fast_matmul.of[row];
 }
 
 }  // namespace
@@ -129,7 +129,8 @@ void WeightPacker::read_panel(const UnreadPanel& panel, Workspace& workspace) co
   if (!bias.empty()) std::copy_n(&bias[first], count, slice.panels.bias + first_in_slice);
   if (format.keeps_codes_of(matrix)) {
     const Codes codes = matrix.codes.read({first, count, 0, matrix.cols});
-    return weight.kernels->pack_codes(codes.bytes.data(), codes.scales.data(), first_in_slice, count,
+    return weight.kernels->pack_codes(codes.bytes.data(), codes.scales.data(),
+                                      value_bytes(format.encoding, matrix.cols), first_in_slice, count,
                                       slice.panels);
   }
   const std::span rows(workspace.reserve<float>(count * matrix.cols), count * matrix.cols);

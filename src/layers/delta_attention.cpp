@@ -1,6 +1,10 @@
 #include "layers/delta_attention.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/elementary.hpp"
+#include "layers/fused_linear.hpp"
 #include "layers/short_convolution.hpp"
 
 namespace cleave::layers {
@@ -47,21 +51,19 @@ class DeltaAttention final : public Attention {
   enum StateIndex { recent_inputs, matrices };
 
   /// This shard's rows of the queries, the keys and the values, which `all` has in that order.
-  StoredMatrix own_channels(const WeightLoader& loader, const StoredMatrix& all) const {
+  std::array<StoredMatrix, 3> own_channels(const WeightLoader& loader, const StoredMatrix& all) const {
     const std::int64_t keys = spec_.key_cols();
     const auto own = [&](std::int64_t first, std::int64_t rows) {
       return loader.own_rows(all.slice_rows(first, rows));
     };
-    return stack(std::array{own(0, keys), own(keys, keys), own(2 * keys, spec_.value_cols())});
+    return {own(0, keys), own(keys, keys), own(2 * keys, spec_.value_cols())};
   }
 
   void load_gated_delta_net(const WeightLoader& loader, const std::string& name, int hidden_size) {
-    qkv_ =
-        loader.pack(own_channels(loader, loader.matrix(name + "in_proj_qkv", spec_.channels(), hidden_size)),
-                    WeightUse::dense);
-    convolution_ = {loader,
-                    own_channels(loader, loader.tensor(name + "conv1d.weight",
-                                                       {spec_.channels(), 1, spec_.convolution_width}))};
+    qkv_ = {loader, own_channels(loader, loader.matrix(name + "in_proj_qkv", spec_.channels(), hidden_size))};
+    convolution_ = {
+        loader, stack(own_channels(loader, loader.tensor(name + "conv1d.weight",
+                                                         {spec_.channels(), 1, spec_.convolution_width})))};
     beta_ = loader.sharded_linear(name + "in_proj_b", spec_.heads, hidden_size);
     forget_ = loader.sharded_linear(name + "in_proj_a", spec_.heads, hidden_size);
     gate_ = loader.sharded_linear(name + "in_proj_z", spec_.value_cols(), hidden_size);
@@ -75,10 +77,10 @@ class DeltaAttention final : public Attention {
       const auto own = [&](const char* which) {
         return loader.own_rows(loader.tensor(name + which + suffix, shape));
       };
-      return stack(std::array{own("q"), own("k"), own("v")});
+      return std::array{own("q"), own("k"), own("v")};
     };
-    qkv_ = loader.pack(of_all_three("_proj.weight", {cols, hidden_size}), WeightUse::dense);
-    convolution_ = {loader, of_all_three("_conv1d.weight", {cols, 1, spec_.convolution_width})};
+    qkv_ = {loader, of_all_three("_proj.weight", {cols, hidden_size})};
+    convolution_ = {loader, stack(of_all_three("_conv1d.weight", {cols, 1, spec_.convolution_width}))};
     beta_ = loader.sharded_linear(name + "b_proj", spec_.heads, hidden_size);
     forget_down_ = loader.linear(name + "f_a_proj", spec_.key_dim, hidden_size);
     forget_ = loader.sharded_linear(name + "f_b_proj", cols, spec_.key_dim);
@@ -92,7 +94,7 @@ class DeltaAttention final : public Attention {
   /// layer's input, which are fused with those needed here.
   Tensor advance(const AttentionInput& in, std::vector<Projection> projections) const {
     AttentionScratch& scratch = in.scratch;
-    projections.push_back(in.onto(qkv_, scratch.queries));
+    std::ranges::copy(qkv_.onto(in.device, in.x.rows, scratch.queries), std::back_inserter(projections));
     projections.push_back(in.onto(beta_, scratch.betas));
     projections.push_back(forget_down_ ? in.onto(forget_down_, scratch.forget_low_rank)
                                        : in.onto(forget_, scratch.forget_logits));
@@ -123,7 +125,8 @@ class DeltaAttention final : public Attention {
   DeltaSpec spec_;
   int key_cols_;  // of this shard
   float norm_epsilon_;
-  WeightPtr qkv_, beta_, forget_down_, forget_, gate_down_, gate_, output_;
+  FusedLinear qkv_;
+  WeightPtr beta_, forget_down_, forget_, gate_down_, gate_, output_;
   ShortConvolution convolution_;
   Scratch rate_and_bias_, norm_weight_;
 };

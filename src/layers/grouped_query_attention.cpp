@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "layers/block_indexer.hpp"
+#include "layers/fused_linear.hpp"
 
 namespace cleave::layers {
 namespace {
@@ -79,7 +80,7 @@ class GroupedQueryAttention final : public Attention {
     values_ = qkv.add("v_proj", spec.key_cols(), own_keys, /*takes_all=*/false);
     if (spec.has_output_gate)
       gates_ = qkv.add_halves("q_proj", spec.query_cols(), own_queries, spec.head_dim, 1);
-    qkv_ = loader.pack(stack(qkv.parts), WeightUse::dense, qkv.bias);
+    qkv_ = {loader, qkv.parts, qkv.bias};
     output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
     if (spec.norm != QueryKeyNorm::none) {
       const bool each_head = spec.norm == QueryKeyNorm::each_head;
@@ -115,7 +116,8 @@ class GroupedQueryAttention final : public Attention {
   /// Stores the keys and values, and returns the fused projection's output.
   Tensor project(const AttentionInput& in) const {
     Device& device = in.device;
-    const Tensor qkv = in.linear(in.x, qkv_, in.scratch.queries);
+    device.linears(in.x, qkv_.onto(device, in.x.rows, in.scratch.queries));
+    const Tensor qkv = in.scratch.queries;
     if (spec_.norm != QueryKeyNorm::none) {
       device.rms_norm(queries_.projected.of(qkv), query_norm_, norm_epsilon_, queries_.projected.of(qkv));
       device.rms_norm(keys_.projected.of(qkv), key_norm_, norm_epsilon_, keys_.projected.of(qkv));
@@ -156,7 +158,8 @@ class GroupedQueryAttention final : public Attention {
   GroupedQuerySpec spec_;
   float norm_epsilon_;
   Section queries_, keys_, values_, gates_;
-  WeightPtr qkv_, output_;
+  FusedLinear qkv_;
+  WeightPtr output_;
   Scratch query_norm_, key_norm_;
   std::optional<BlockIndexer> indexer_;
 };

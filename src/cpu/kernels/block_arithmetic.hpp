@@ -2,147 +2,142 @@
 
 #include "cpu/kernels/block_formats.hpp"
 
-// The dot of a block of weights with a block of activations. A vector of groups decodes to kParts vectors,
-// each of which `dot` multiplies by the next four bytes of the `ActivationBlock`. A block is summed on its
-// own, from `start`, and `finish` scales it and adds it to the blocks before.
+// The dot of a run of weights with a run of activations, in kSteps steps of kParts vectors. `dot` multiplies
+// each by the next four bytes of the `ActivationRun`. Each of the run's kGroups is summed on its own, from
+// `start`, and `finish` scales it and adds it to those before.
 namespace cleave::cpu::CLEAVE_ISA {
 
-template <typename Stored, typename Rounded>
-struct FloatingBlocks {
-  using Format = Stored;
+/// `depth` inputs to a step.
+template <typename Rounded, int inputs, int depth>
+struct FloatingRuns {
   using Sum = Floats;
-  struct ActivationBlock {
-    typename Rounded::Element values[Format::kInputs];
+  using Scales = Floats;
+  struct ActivationRun {
+    typename Rounded::Element values[inputs];
   };
-  static constexpr int kParts = Format::kDepth / Rounded::kDepth;
+  static constexpr int kInputs = inputs;
+  static constexpr int kSteps = inputs / depth;
+  static constexpr int kParts = depth / Rounded::kDepth;
+  static constexpr int kGroups = 1;
   static constexpr int kTileRows = 6;
-  // NOLINTNEXTLINE(readability-identifier-naming): as the function
-  static constexpr std::nullptr_t pack_int8_row = nullptr;
 
   static void pack_row(const float* row, int count, std::byte* activation) {
     narrow_row<Rounded>(row, count, activation);
-    const int padding = ceil_div(count, Format::kInputs) * Format::kInputs - count;
+    const int padding = ceil_div(count, inputs) * inputs - count;
     __builtin_memset(activation + count * kElementBytes<Rounded>, 0, padding * kElementBytes<Rounded>);
   }
 
-  static Floats scales(const std::byte* block, int v) { return Format::scales(block, v); }
-  static Sum start(const ActivationBlock& /*activation*/) { return Sum{}; }
-  static Floats finish(Sum sum, Floats scales, const ActivationBlock& /*activation*/, Floats total) {
+  static Sum start(const ActivationRun& /*activation*/, int /*group*/) { return Sum{}; }
+  static Sum dot(Ints weights, Ints activations, Sum sum) {
+#ifdef CLEAVE_HAS_BFLOAT16_DOT
+    if constexpr (Rounded::kDepth == 2) return dot_bfloat16(weights, activations, sum);
+#endif
+    return multiply_add(bits_as<Floats>(weights), bits_as<Floats>(activations), sum);
+  }
+  static Floats finish(Sum sum, Scales scales, const ActivationRun& /*activation*/, int /*group*/,
+                       Floats total) {
     return multiply_add(sum, scales, total);
   }
 };
 
-/// Widens the weights and multiplies in float32.
-template <typename Format>
-struct FloatBlocks : FloatingBlocks<Format, Float32> {
-  static Ints decode(const std::byte* groups, int v, int part) {
-    return bits_as<Ints>(Format::column(groups, v, part));
-  }
-  static Floats dot(Ints weights, Ints inputs, Floats sum) {
-    return multiply_add(bits_as<Floats>(weights), bits_as<Floats>(inputs), sum);
-  }
-};
-
-#ifdef CLEAVE_HAS_BFLOAT16_DOT
-struct Float8Arithmetic : FloatingBlocks<Float8, Bfloat16> {
-  static Ints decode(const std::byte* groups, int v, int /*part*/) {
-    return float8_to_bfloat16(load<Halves>(groups + v * sizeof(Halves)));
-  }
-  static Floats dot(Ints weights, Ints inputs, Floats sum) { return dot_bfloat16(weights, inputs, sum); }
-};
-#else
-using Float8Arithmetic = FloatBlocks<Float8>;
-#endif
-
 #ifdef CLEAVE_HAS_INT8_DOT
+/// How large levels may be. Where the multiplier's sums saturate, smaller ones take fewer instructions.
+enum class Levels : std::uint8_t {
+  small,      // half of a group's products fit in 16 bits
+  unsigned7,  // offset, they are from 0 to 127
+  any,
+};
+
 #ifndef CLEAVE_HAS_SATURATING_DOT
-// Small weights gain nothing where products are summed in 32 bits anyway.
 inline Ints dot_small(Ints weights, Ints inputs, Ints sum) { return dot_int8(weights, inputs, sum); }
+inline Ints saturating_dot(Ints weights, Ints inputs, Ints sum) { return dot_int8(weights, inputs, sum); }
 inline Ints total_of_small(Ints sum) { return sum; }
 #endif
 
-/// Quantises rows to int8 in the weights' own blocks, and sums each block exactly in integers.
-struct Mxfp4Arithmetic {
-  using Format = Mxfp4;
+/// Quantises each run of a row to int8, and sums each group exactly in integers.
+template <int groups, bool has_minimum, Levels levels>
+struct IntegerRuns {
   using Sum = Ints;
-  struct ActivationBlock {
-    std::int8_t values[Format::kInputs];
-    std::int32_t scale;  // see `addend`
-    std::int32_t start;  // cancels kOffset
+  using Scales = GroupScales;
+  struct ActivationRun {
+    std::int8_t values[kRunInputs];
+    float scale;
+    std::int32_t starts[groups];  // cancel the offset of the levels
+    float negated_sums[groups];   // which multiply the minimums
   };
+  static constexpr int kInputs = kRunInputs;
   static constexpr int kParts = 2;
-  // Blocks are short, so where there is room the totals stay in registers too.
+  static constexpr int kSteps = kRunQuads / kParts;
+  static constexpr int kGroups = groups;
+  // Runs are short, so where there is room the totals stay in registers too.
   static constexpr int kTileRows = kRegisters >= 32 ? 3 : 6;
-  static constexpr int kOffset = 12;  // which makes the weights unsigned
 
+  template <int offset>
   static void pack_row(const float* row, int count, std::byte* activation) {
-    for_each_block(count, activation, [&](int first, int inputs, ActivationBlock& block) {
-      block.scale = addend(quantize_row(row + first, inputs, block.values));
+    for_each_run(count, offset, activation, [&](int first, int inputs, ActivationRun& run) {
+      run.scale = quantize_row(row + first, inputs, run.values);
     });
   }
 
+  template <int offset>
   static void pack_int8_row(const std::int8_t* row, float scale, int count, std::byte* activation) {
-    for_each_block(count, activation, [&](int first, int inputs, ActivationBlock& block) {
-      __builtin_memcpy(block.values, row + first, inputs);
-      block.scale = addend(scale);
+    for_each_run(count, offset, activation, [&](int first, int inputs, ActivationRun& run) {
+      __builtin_memcpy(run.values, row + first, inputs);
+      run.scale = scale;
     });
   }
 
-  static Ints decode(const std::byte* groups, int v, int part) {
-    constexpr ByteTable kValues = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-    return look_up_bytes(kValues + kOffset, load<Words>(groups + v * sizeof(Words)) >> 4 * part & 0x0F0F0F0F);
+  static Sum start(const ActivationRun& activation, int group) { return splat(activation.starts[group]); }
+  static Sum dot(Ints weights, Ints inputs, Sum sum) {
+    if constexpr (levels == Levels::small) return dot_small(weights, inputs, sum);
+    if constexpr (levels == Levels::unsigned7) return saturating_dot(weights, inputs, sum);
+    return dot_int8(weights, inputs, sum);
   }
-
-  static Floats scales(const std::byte* block, int v) {
-    return lesser(greater(Format::scales(block, v), splat(1 / kLargestScale)), splat(kLargestScale));
-  }
-  static Sum start(const ActivationBlock& activation) { return splat(activation.start); }
-  static Sum dot(Ints weights, Ints inputs, Sum sum) { return dot_small(weights, inputs, sum); }
-  static Floats finish(Sum sum, Floats scales, const ActivationBlock& activation, Floats total) {
-    const auto both_scales = bits_as<Floats>(bits_as<Ints>(scales) + activation.scale);
-    return multiply_add(to_floats(total_of_small(sum)), both_scales, total);
-  }
-
-  /// `finish` cannot make a NaN, so a non-finite block gets the largest scale, which this looks for.
-  static bool has_overflowed(const ActivationBlock* row, int blocks) {
-    bool found = false;
-    for (int index = 0; index < blocks; ++index) found |= row[index].scale == addend(kLargestScale);
-    return found;
+  static Floats finish(Sum sum, const Scales& scales, const ActivationRun& activation, int group,
+                       Floats total) {
+    if constexpr (levels == Levels::small) sum = total_of_small(sum);
+    if constexpr (has_minimum)
+      total = multiply_add(scales.minimum, splat(activation.negated_sums[group]), total);
+    return multiply_add(to_floats(sum), scales.scale * activation.scale, total);
   }
 
  private:
-  static constexpr float kLargestScale = 0x1p63F;  // so that the product of two is a normal number
+  using Shorts = std::int16_t __attribute__((vector_size(16)));
 
-  /// Adding this to the bits of a power of two multiplies it by `scale`, and leaves the multipliers free.
-  static std::int32_t addend(float scale) {
-    return bits_as<std::int32_t>(lesser(greater(1 / kLargestScale, scale), kLargestScale)) -
-           bits_as<std::int32_t>(1.0F);
+  /// Lanes 0 and 1 are the sums of the first two and of the last two values of each quad, as in `dot_small`.
+  static Shorts pair_sums(const std::int8_t* values) {
+    using Unsigned = std::uint16_t __attribute__((vector_size(sizeof(Shorts))));
+    Shorts sums{};
+    CLEAVE_UNROLLED for (int first = 0; first < kRunInputs / groups; first += sizeof(Shorts)) {
+      const auto pairs = load<Unsigned>(values + first);
+      sums += (bits_as<Shorts>(pairs << 8) >> 8) + (bits_as<Shorts>(pairs) >> 8);
+    }
+    sums += __builtin_shufflevector(sums, sums, 4, 5, 6, 7, 0, 1, 2, 3);
+    return sums + __builtin_shufflevector(sums, sums, 2, 3, 0, 1, 6, 7, 4, 5);
   }
 
-  /// Lets `fill(first, inputs, block)` set each block's values and scale, and does the rest.
+  /// Lets `fill(first, inputs, run)` set each run's values and scale, and does the rest.
   template <typename Fill>
-  [[gnu::flatten]] static void for_each_block(int count, std::byte* activation, const Fill& fill) {
-    auto* block = reinterpret_cast<ActivationBlock*>(activation);
-    for (int first = 0; first < count; first += Format::kInputs, ++block) {
-      if (count - first >= Format::kInputs) {
-        fill(first, Format::kInputs, *block);
+  [[gnu::flatten]] static void for_each_run(int count, int offset, std::byte* activation, const Fill& fill) {
+    auto* run = reinterpret_cast<ActivationRun*>(activation);
+    for (int first = 0; first < count; first += kRunInputs, ++run) {
+      if (count - first >= kRunInputs) {
+        fill(first, kRunInputs, *run);
       } else {
-        *block = {};
-        fill(first, count - first, *block);
+        *run = {};
+        fill(first, count - first, *run);
       }
-      // Unsigned, as a block whose scale is NaN may hold -128.
-      using Wrapping = std::uint8_t __attribute__((vector_size(sizeof(Ints))));
-      Sum sum{};
-      for (int i = 0; i < Format::kInputs; i += 4) {
-        const Wrapping negated = -bits_as<Wrapping>(splat(load<std::int32_t>(block->values + i)));
-        sum = dot(splat(kOffset * 0x01010101), bits_as<Ints>(negated), sum);
+      CLEAVE_UNROLLED for (int group = 0; group < groups; ++group) {
+        const Shorts sums = pair_sums(run->values + group * kRunInputs / groups);
+        const std::uint32_t low = -offset * sums[0];
+        const std::uint32_t high = -offset * sums[1];
+        run->starts[group] =
+            bits_as<std::int32_t>(levels == Levels::small ? (low & 0xFFFF) | high << 16 : low + high);
+        run->negated_sums[group] = -run->scale * static_cast<float>(sums[0] + sums[1]);
       }
-      block->start = sum[0];
     }
   }
 };
-#else
-using Mxfp4Arithmetic = FloatBlocks<Mxfp4>;
 #endif
 
 }  // namespace cleave::cpu::CLEAVE_ISA

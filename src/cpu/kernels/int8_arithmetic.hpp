@@ -62,7 +62,7 @@ struct IntegerArithmetic {
                                         add_dots(groups, tile.activations, offset + step * Format::kDepth,
                                                  dots, Range::dot);
                                       });
-      float* sums = sums_of(tile);
+      float* sums = opaque(tile.sums);
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
         const Floats scale = splat(block(r)->scale);
         CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) {

@@ -54,11 +54,11 @@ void pack_panel(const float* rows, int first_output, int outputs, const Panels& 
   }
 }
 
-inline void pack_int8_codes(const std::uint8_t* codes, const float* scales, int first_output, int outputs,
-                            const Panels& weight) {
+inline void pack_int8_codes(const std::uint8_t* codes, const float* scales, std::int64_t row_bytes,
+                            int first_output, int outputs, const Panels& weight) {
   // Adding 128 to a byte flips its top bit.
   constexpr std::uint32_t kOffsets = kInt8WeightOffset * 0x01010101U;
-  for (int output = first_output; output < first_output + outputs; ++output, codes += weight.inputs) {
+  for (int output = first_output; output < first_output + outputs; ++output, codes += row_bytes) {
     weight.scales[output] = *scales++;
     std::byte* group = weight.data + packed_offset<Int8>(weight.inputs, output, 0);
     int first = 0;

@@ -57,12 +57,13 @@ inline void pack_as_mxfp4(const float* rows, int first_output, int outputs, cons
   for (int output = 0; output < outputs; ++output, rows += weight.inputs) {
     std::byte* block = panel_of<Mxfp4>(weight, first_output);
     for (int first = 0; first < weight.inputs; first += Mxfp4::kInputs, block += kBlockBytes<Mxfp4>) {
-      std::uint8_t codes[kCodeBytes<Mxfp4>];
+      std::uint8_t codes[Mxfp4::kCodeBytes];
       const float scale = round_to_mxfp4(rows + first, lesser(Mxfp4::kInputs, weight.inputs - first), codes);
-      pack_block<Mxfp4>(codes, sizeof codes, scale, output, block);
+      Mxfp4::pack(codes, &scale, output, block);
     }
     // No code stands for a NaN or an infinity, so the output's scale becomes NaN for one.
-    weight.scales[first_output + output] = Mxfp4::kUnit + largest_magnitude(rows, weight.inputs) * 0;
+    weight.scales[first_output + output] =
+        Mxfp4::row_scale(nullptr) + largest_magnitude(rows, weight.inputs) * 0;
   }
 }
 

@@ -1,10 +1,8 @@
 // Compiled once for each instruction set, into the namespace CLEAVE_ISA and over CLEAVE_SIMD_HEADER.
 
 #include "cpu/kernels/attention.hpp"
-#include "cpu/kernels/block_matmul.hpp"
+#include "cpu/kernels/encoding_rows.hpp"
 #include "cpu/kernels/hadamard.hpp"
-#include "cpu/kernels/matmul.hpp"
-#include "cpu/kernels/mxfp4_rounding.hpp"
 
 namespace cleave::cpu::CLEAVE_ISA {
 
@@ -19,14 +17,8 @@ extern const GatedKernels kGatedKernels;
 
 extern constexpr KernelTable kKernels = {
     .panel_outputs = kPanelOutputs,
-    .matmul =
-        {{WeightEncoding::float32, kMatmul<FloatArithmetic<Float32>>, kMatmul<FloatArithmetic<Float32>>},
-         {WeightEncoding::bfloat16, kMatmul<Bfloat16Arithmetic>, kMatmul<FloatArithmetic<Bfloat16>>},
-         {WeightEncoding::float16, kMatmul<FloatArithmetic<Float16>>, kMatmul<FloatArithmetic<Float16>>},
-         {WeightEncoding::int8, kMatmul<Int8Arithmetic>, kMatmul<FloatArithmetic<Int8>>},
-         {WeightEncoding::float8, block_matmul<Float8Arithmetic>(), block_matmul<FloatBlocks<Float8>>()},
-         {WeightEncoding::mxfp4, block_matmul<Mxfp4Arithmetic>(pack_as_mxfp4),
-          block_matmul<FloatBlocks<Mxfp4>>(pack_as_mxfp4)}},
+    .fast_matmul = kernels_by_encoding</*exact=*/false>(),
+    .exact_matmul = kernels_by_encoding</*exact=*/true>(),
     .hadamard_int8_matmul = kMatmul<HadamardInt8Arithmetic>,
     .attention = {kAttention<FloatArithmetic<Float32>>, kAttention<Bfloat16Arithmetic>,
                   kAttention<FloatArithmetic<Float16>>},

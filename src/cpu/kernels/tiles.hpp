@@ -87,12 +87,12 @@ template <typename Format, int run, typename Visit>
   });
 }
 
-/// Hides where a tile's sums are. Otherwise g++ holds their addresses, or their values, across the inner
-/// loop, and spills them.
-[[gnu::always_inline]] inline float* sums_of(const Tile& tile) {
-  float* sums = tile.sums;
-  asm volatile("" : "+r"(sums));
-  return sums;
+/// Hides where a pointer comes from. Otherwise g++ holds the addresses that follow from it, or their values,
+/// across the inner loop, and spills them.
+template <typename T>
+[[gnu::always_inline]] inline T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
 }
 
 /// Loads a tile's sums, lets `add_step(step, groups, sums)` add to them, and stores them.
@@ -105,7 +105,7 @@ template <typename Format, int rows, int vectors, typename AddStep>
   }
   walk_panel<Format, ceil_div(kStepUnroll, 2)>(
       tile, 0, tile.steps, [&](std::int64_t step, const std::byte* groups) { add_step(step, groups, sums); });
-  float* out = sums_of(tile);
+  float* out = opaque(tile.sums);
   CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) {
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) store(out + offset(r, v), sums[r][v]);
   }

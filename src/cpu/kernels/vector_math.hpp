@@ -52,6 +52,13 @@ inline Ints lane_indices() {
   return indices;
 }
 
+/// Lane by lane, which on Zen 3 is as fast as the gather instruction.
+inline Words gather(const std::uint32_t* table, Words indices) {
+  return [&]<int... lane>(std::integer_sequence<int, lane...>) {
+    return Words{table[indices[lane]]...};
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 /// Lane `i` of vector `j` trades places with lane `j` of vector `i`.
 template <int distance = kLanes / 2>
 void transpose(Words (&square)[kLanes]) {

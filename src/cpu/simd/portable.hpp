@@ -26,4 +26,11 @@ inline Halves narrow_float16(Floats values) {
   return halves;
 }
 
+/// Replaces each byte, which is below 16, by that entry of the table.
+inline Ints look_up_bytes(ByteTable table, Words indices) {
+  auto bytes = bits_as<ByteTable>(indices);
+  for (int i = 0; i < 16; ++i) bytes[i] = table[bytes[i]];
+  return bits_as<Ints>(bytes);
+}
+
 }  // namespace cleave::cpu::CLEAVE_ISA

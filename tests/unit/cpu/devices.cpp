@@ -6,7 +6,7 @@ namespace cleave {
 // NOLINTBEGIN(readability-identifier-naming): constexpr where they are defined
 // clang-format off
 namespace cpu::emulated_avx2 { extern const cpu::KernelTable kKernels; }
-namespace cpu::emulated_avxvnni { extern const cpu::IntegerKernels kIntegerKernels; }
+namespace cpu::emulated_avxvnni { extern const cpu::EncodingKernels kIntegerKernels; }
 namespace cpu::emulated_avx512 { extern const cpu::KernelTable kKernels; }
 namespace cpu::emulated_avx512bf16 { extern const cpu::KernelTable kKernels; }
 namespace cpu::emulated_neondot { extern const cpu::KernelTable kKernels; }

@@ -8,12 +8,6 @@
 namespace cleave {
 namespace {
 
-Matrix values_of(const StoredMatrix& stored) {
-  Matrix matrix(static_cast<int>(stored.rows), static_cast<int>(stored.cols));
-  stored.read(0, matrix.values);
-  return matrix;
-}
-
 Matrix identity(int size) {
   return Matrix::of(size, size, [](int row, int col) { return row == col ? 1.0F : 0.0F; });
 }

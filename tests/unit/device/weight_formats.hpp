@@ -24,13 +24,14 @@ inline constexpr std::array<WeightFormat, 6> kQuantizedFormats = {{
     {WeightEncoding::mxfp4, false},
 }};
 
-/// `byte_at(row, index)` and `scale_at(row, block)` give the contents.
+/// `byte_at(row, index)` and `scale_at(row, index)` give the contents.
 template <typename ByteAt, typename ScaleAt>
 StoredMatrix quantized(WeightEncoding encoding, int rows, int cols, const ByteAt& byte_at,
                        const ScaleAt& scale_at) {
   CodeSource source{1, scale_block(encoding)};
   const auto bytes = Grid<std::uint8_t>::of(rows, static_cast<int>(value_bytes(encoding, cols)), byte_at);
-  const auto scales = Matrix::of(rows, static_cast<int>(source.blocks_in(cols)), scale_at);
+  const auto scales = Matrix::of(
+      rows, static_cast<int>(source.blocks_in(cols)) * info_of(encoding).scales_per_block(), scale_at);
   source.read = [=](const Region& region) {
     const auto part = [&](const auto& grid) { return grid.slice_rows(region.first_row, region.rows).values; };
     return Codes{part(bytes), part(scales)};
@@ -50,6 +51,12 @@ inline StoredMatrix random_codes(WeightEncoding encoding, int rows, int cols, st
     return encoding == WeightEncoding::mxfp4 ? std::ldexp(1.0F, bits % 6 - 9)
                                              : 1e-6F * static_cast<float>(bits + 10);
   });
+}
+
+inline Matrix values_of(const StoredMatrix& stored) {
+  Matrix matrix(static_cast<int>(stored.rows), static_cast<int>(stored.cols));
+  stored.read(0, matrix.values);
+  return matrix;
 }
 
 inline std::string describe(WeightFormat format) {
