@@ -14,7 +14,7 @@ cleave_library(transport cleave_base OpenSSL::SSL ${CMAKE_DL_LIBS} SUBFOLDERS uc
 target_include_directories(cleave_transport SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
 cleave_library(cache cleave_tensor)
-cleave_library(checkpoint cleave_gguf cleave_tensor PkgConfig::xxhash)
+cleave_library(checkpoint cleave_gguf cleave_tensor cleave_tokenizer PkgConfig::xxhash SUBFOLDERS gguf)
 cleave_library(checkpoint/hub cleave_gguf CURL::libcurl)
 cleave_library(cpu cleave_tensor)
 cleave_add_native_kernels(cleave_cpu)

@@ -7,6 +7,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/gguf/key_translator.hpp"
+#include "checkpoint/quantization_config.hpp"
+
 namespace cleave::checkpoint {
 namespace {
 
@@ -38,9 +41,14 @@ bool is_int(const Json& value) {
 
 }  // namespace
 
-Config Config::read(const std::filesystem::path& folder, std::string_view overrides) {
-  const std::filesystem::path path = folder / "config.json";
-  Json values = unwrap_text_config(read_json_object(path));
+std::filesystem::path Config::path_in(const std::filesystem::path& model) {
+  return gguf::is_gguf(model) ? model : model / "config.json";
+}
+
+Config Config::read(const std::filesystem::path& model, std::string_view overrides) {
+  const std::filesystem::path path = path_in(model);
+  Json values = path == model ? read_gguf_config(path) : unwrap_text_config(read_json_object(path));
+  if (path != model) add_model_opt_file(model, values);
   if (overrides.empty()) return {std::move(values), path.string()};
   Json changes = parse_json(overrides, "--hf-overrides");
   if (!changes.is_object()) throw Error("--hf-overrides must be a JSON object");

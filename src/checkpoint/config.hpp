@@ -17,9 +17,11 @@ namespace cleave::checkpoint {
 /// A null counts as absent.
 class Config {
  public:
-  /// Reads the language model's keys, which may be in `text_config`. `overrides` is a JSON object, or empty;
-  /// it is merged in, section by section.
-  static Config read(const std::filesystem::path& folder, std::string_view overrides);
+  /// Reads the language model's keys, which may be in `text_config`. `model` is a folder, or a GGUF file,
+  /// whose keys are translated. `overrides` is a JSON object, or empty; it is merged in, section by section.
+  static Config read(const std::filesystem::path& model, std::string_view overrides);
+  /// The file that `read` takes them from.
+  static std::filesystem::path path_in(const std::filesystem::path& model);
   Config(Json values, std::string origin);
 
   const Json& json() const { return *values_; }

@@ -90,6 +90,7 @@ void print_plan(Arguments arguments) {
                         {.revision = arguments.cluster.revision, .need_weights = false, .only_config = true});
   checkpoint::check_quantization_files(location.folder);
   protocol::Settings& settings = arguments.cluster.settings;
+  settings.model.folder = location.folder;
   if (const auto& machines = arguments.plan.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());
   if (has_unlisted_int8(location.folder)) {
@@ -98,7 +99,7 @@ void print_plan(Arguments arguments) {
     std::erase_if(arguments.serve_flags, [](const auto& flag) { return flag.first == "--quantization"; });
   }
 
-  const checkpoint::Config config = checkpoint::Config::read(location.folder, settings.model.overrides);
+  const checkpoint::Config config = settings.model.read_config();
   const std::unique_ptr<Device> device = cpu::make_device(cpu::choose_instruction_set(), 1);
   planning::ModelSizes model = planning::measure_model(config, arguments.cluster, *device);
   planning::Question question = arguments.plan;

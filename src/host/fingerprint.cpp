@@ -73,8 +73,7 @@ void check_fingerprint(const protocol::Fingerprint& theirs, const protocol::Mode
 
 void pin_files(protocol::ModelSource& model, const checkpoint::Config& config) {
   model.config_values = values_of(config);
-  model.shard_stamps =
-      model.dummy_weights ? checkpoint::ShardStamps{} : checkpoint::stamp_shards(model.folder);
+  model.shard_stamps = model.stamp_shards();
 }
 
 checkpoint::Config read_pinned_config(const protocol::ModelSource& model) {
@@ -83,7 +82,7 @@ checkpoint::Config read_pinned_config(const protocol::ModelSource& model) {
     throw Error(
         "{} has changed since the cluster started: {} was {:.80}, and is {:.80}; put it back, or start the "
         "cluster again",
-        (std::filesystem::path(model.folder) / "config.json").string(), difference->key, difference->first,
+        checkpoint::Config::path_in(model.folder).string(), difference->key, difference->first,
         difference->second);
   }
   return config;

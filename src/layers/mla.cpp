@@ -25,13 +25,7 @@ class Mla final : public Attention {
     }
     kv_down_ = loader.linear(name + "kv_a_proj_with_mqa", spec.latent_cols(), site.hidden_size, spec.bias);
     latent_norm_ = loader.norm_weight(name + "kv_a_layernorm", spec.kv_rank);
-    const int head_rows = spec.nope_dim + spec.value_dim;
-    const StoredMatrix up = loader.matrix(name + "kv_b_proj", spec.heads * head_rows, spec.kv_rank);
-    for (int head = 0; head < heads_; ++head) {
-      const int first = (loader.shard.first_of(spec.heads) + head) * head_rows;
-      w_uk_.push_back(loader.pack(transpose(up.slice_rows(first, spec.nope_dim)), WeightUse::dense));
-      w_uv_.push_back(loader.pack(up.slice_rows(first + spec.nope_dim, spec.value_dim), WeightUse::dense));
-    }
+    load_up_projections(loader, name);
     output_ = loader.linear(name + "o_proj", site.hidden_size, spec.result_cols(), spec.bias);
     if (spec.indexer && !spec.shares_top_k)
       load_indexer(*spec.indexer, loader, name + "indexer.", site.hidden_size);
@@ -101,6 +95,30 @@ class Mla final : public Attention {
     in.device.linears(query_latent, std::array{indexer_->query_projection(in)});
     in.device.linears(in.x, std::array{indexer_->weight_projection(in)});
     return Selection{indexer_->top_k(in, in.cache.tensors[index_keys], heads), pool};
+  }
+
+  /// kv_b_proj has each head's W_UK and then its W_UV. GGUF keeps the two apart, with W_UK already
+  /// transposed.
+  void load_up_projections(const WeightLoader& loader, const std::string& name) {
+    const bool is_split =
+        !loader.contains(name + "kv_b_proj.weight") && loader.contains(name + "k_b_proj.weight");
+    const int first_head = loader.shard.first_of(spec_.heads);
+    for (std::int64_t head = first_head; head < first_head + heads_; ++head) {
+      const auto of_head = [&](const char* matrix, int rows, int cols) {
+        return loader.matrix(name + matrix, spec_.heads * rows, cols).slice_rows(head * rows, rows);
+      };
+      const auto add = [&](const StoredMatrix& w_uk, const StoredMatrix& w_uv) {
+        w_uk_.push_back(loader.pack(w_uk, WeightUse::dense));
+        w_uv_.push_back(loader.pack(w_uv, WeightUse::dense));
+      };
+      if (is_split) {
+        add(of_head("k_b_proj", spec_.kv_rank, spec_.nope_dim),
+            of_head("v_b_proj", spec_.value_dim, spec_.kv_rank));
+      } else {
+        const StoredMatrix both = of_head("kv_b_proj", spec_.nope_dim + spec_.value_dim, spec_.kv_rank);
+        add(transpose(both.slice_rows(0, spec_.nope_dim)), both.slice_rows(spec_.nope_dim, spec_.value_dim));
+      }
+    }
   }
 
   void load_indexer(IndexerSpec spec, const WeightLoader& loader, const std::string& name, int hidden_size) {

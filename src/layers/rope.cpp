@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "base/elementary.hpp"
+#include "layers/weight_loader.hpp"
 
 namespace cleave::layers {
 namespace {
@@ -89,8 +90,11 @@ Rope Rope::read(const checkpoint::Config& config, int head_dim, double default_t
     config.refuse(kShareKey, "1");
     scaling.refuse(kShareKey, "1");
   }
-  return scaled(scaling, rotary_dim, theta, config.size("max_position_embeddings", default_max_positions),
-                config.size(kOriginalKey, 0));
+  Rope rope =
+      scaled(scaling, rotary_dim, theta, config.size("max_position_embeddings", default_max_positions),
+             config.size(kOriginalKey, 0));
+  rope.has_divisors = config.flag("rope_freqs", false);
+  return rope;
 }
 
 Rope Rope::scaled(const checkpoint::Config& scaling, int head_dim, double theta, int max_positions,
@@ -120,6 +124,16 @@ Rope Rope::scaled(const checkpoint::Config& scaling, int head_dim, double theta,
     if (key != "finetuned") scaling.refuse(key);  // that one is a remark in early YaRN configs
   }
   return rope;
+}
+
+void Rope::load_divisors(const WeightLoader& loader) {
+  if (!has_divisors) return;
+  const std::vector<float> divisors = loader.tensor("model.rope_freqs", {std::ssize(frequencies)}).read_all();
+  for (std::size_t pair = 0; const float divisor : divisors) {
+    if (!std::isnormal(divisor) || divisor < 0)
+      throw Error("rope_freqs.weight holds {}, but RoPE's divisors must be above zero", divisor);
+    frequencies[pair++] /= divisor;
+  }
 }
 
 void Rope::angles(Device& device, std::span<const int> positions, std::vector<float>& table) const {

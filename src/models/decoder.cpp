@@ -27,6 +27,7 @@ Decoder::Decoder(const DecoderSpec& spec, const layers::WeightLoader& loader, Em
           spec.residual, loader,
           {head_names.norm, head_names.hc_prefix, /*is_head=*/true, spec.logit_scale})) {
   for (int layer = range.first; layer < range.end; ++layer) layers_.push_back(load_layer(loader, layer));
+  for (layers::Rope& rope : spec_.ropes) rope.load_divisors(loader);
   if (spec.drafter) tapped_layers_ = spec.drafter->tapped_layers;
 }
 

@@ -12,7 +12,7 @@ DecoderSpec read_granite_moe(const Config& config) {
   attention.scale = multiplier("attention_multiplier");
   attention.bias = config.flag("attention_bias", false);
   reader.spec.expert_names = {
-      .routers = {"block_sparse_moe.router.layer", "block_sparse_moe.router"},
+      .routers = {"block_sparse_moe.router.layer", "block_sparse_moe.router", "mlp.gate"},
       .separate = "",
       .stacked = {{"block_sparse_moe.input_linear.weight", "block_sparse_moe.output_linear.weight"},
                   {"block_sparse_moe.experts.gate_up_proj", "block_sparse_moe.experts.down_proj"}},

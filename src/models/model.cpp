@@ -78,6 +78,14 @@ layers::StoredMlp find_expert(const DecoderSpec& spec, const layers::WeightLoade
   auto stacked = std::ranges::find_if(names.stacked, [&](const ExpertNames::Stacked& spelling) {
     return loader.contains(prefix + spelling.gates_and_ups);
   });
+  // GGUF stacks gates and ups apart, as their types may differ.
+  if (stacked == names.stacked.end() && loader.contains(prefix + "mlp.experts.gate_proj")) {
+    const auto cut = [&](const char* matrix, std::int64_t rows, int cols) {
+      return loader.tensor(prefix + "mlp.experts." + matrix, {experts, rows, cols})
+          .slice_rows(rows * expert, rows);
+    };
+    return {cut("gate_proj", width, hidden), cut("up_proj", width, hidden), cut("down_proj", hidden, width)};
+  }
   if (!names.separate.empty() &&
       (stacked == names.stacked.end() || loader.contains(name + names.gate + ".weight"))) {
     return {loader.matrix(name + names.gate, width, hidden), loader.matrix(name + names.up, width, hidden),

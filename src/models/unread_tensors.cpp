@@ -39,9 +39,15 @@ constexpr auto kSkippedTensors = std::to_array<const char*>({
     "*._extra_state",
     // For engines that round activations or the cache with fixed scales
     "*.input_scale",
+    "*.input_scale_ub",
+    "*.input_global_scale",
+    "*.input_zero_point",
     "*.activation_scale",
     "*.output_scale",
+    "*.output_zero_point",
     "*.[qkv]_scale",
+    "*.[qkv]_zero_point",
+    "*_proj.[kv]_bias",
     "*.kv_scale",
     "*.prob_scale",
     "*.indexer.[qk]_rot",
@@ -101,7 +107,8 @@ void refuse_unread_tensors(const checkpoint::Checkpoint& checkpoint, const std::
   if (shape.drafter && std::ranges::count(unread, "rot.weight") > 0)
     throw Error("the drafter needs ModelSlim's rot.weight, which Cleave does not apply");
   for (const std::string& name : unread) {
-    if (!opened.contains(name) && !is_skipped(wrapping.unwrap(name), shape)) continue;
+    const std::string in_model = checkpoint.name_in_model(name);
+    if (!opened.contains(in_model) && !is_skipped(wrapping.unwrap(in_model), shape)) continue;
     known.insert(name);
     for (std::string& scales : checkpoint.scales_of(name)) known.insert(std::move(scales));
   }

@@ -34,9 +34,10 @@ ModelSizes measure_model(const checkpoint::Config& config, ClusterOptions option
   sizes.drafter_bytes -= plan.weight_bytes();
   sizes.target_shard_bytes = shard_bytes_less_experts(plan);
 
-  const StoredMatrix table = checkpoint::make_dummy_checkpoint(config)->weight(
+  const StoredMatrix table = settings.model.open_checkpoint(config)->weight(
       "model.embed_tokens", shape.vocab_size, shape.hidden_size);
-  sizes.embedding_bytes = packed_bytes(table, settings.numerics.format_for(table, layers::WeightUse::dense));
+  sizes.embedding_bytes =
+      packed_bytes(table, settings.numerics.format_for(table, layers::WeightUse::dense, device));
   return sizes;
 }
 

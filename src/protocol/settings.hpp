@@ -16,7 +16,7 @@ namespace cleave::protocol {
 
 /// Where the model is, and how to read it.
 struct ModelSource {
-  std::string folder;
+  std::string folder;     // or a GGUF file, the first of its set
   std::string overrides;  // --hf-overrides: a JSON object, or empty
   bool dummy_weights = false;
   // The folder's contents, pinned when the command started. A rank refuses to load anything else.
@@ -29,10 +29,9 @@ struct ModelSource {
   }
   checkpoint::Config read_config() const { return checkpoint::Config::read(folder, overrides); }
   std::unique_ptr<checkpoint::Checkpoint> open_checkpoint(
-      const checkpoint::Config& config, checkpoint::ShardFiles shards = checkpoint::ShardFiles::all) const {
-    return dummy_weights ? checkpoint::make_dummy_checkpoint(config)
-                         : checkpoint::open_safetensors(folder, config, shards);
-  }
+      const checkpoint::Config& config, checkpoint::ShardFiles shards = checkpoint::ShardFiles::all) const;
+  /// Of the weight files as they are now.
+  checkpoint::ShardStamps stamp_shards() const;
 };
 
 /// The limit on replicas, on the ranks of one replica, and on FFN ranks.

@@ -27,7 +27,8 @@ std::vector<checkpoint::ShardHashes> OpenModel::hash_reads() const {
   for (const checkpoint::ShardHashes& shard : shards) {
     // Some rows are read again for hashing, so the hashes hold only if the file is unchanged.
     if (opened_.at(shard.file) != now.at(shard.file))
-      throw Error("{}/{} has changed while it was being read", folder_, shard.file);
+      throw Error("{} has changed while it was being read",
+                  (std::filesystem::path(folder_) / shard.file).string());
   }
   return shards;
 }
