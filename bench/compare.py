@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times Cleave beside the machine's limits, llama.cpp and ik_llama.cpp, and writes tables and a chart.
 
-By default the weights are random, and the peers get a GGUF of the same shapes. With --gguf, --model is a real
-model, as a folder or a Hugging Face name, and the peers read that file. The limits are then left out.
+By default the weights are random, and the peers get a GGUF of the same shapes. With --gguf, all read that file,
+unless Cleave is given the --model that it was made from, to quantise. The limits are then left out.
 
 A peer is the path of its llama-batched-bench, built for this processor. ik_llama.cpp's feeds token 0
 everywhere, so that all tokens take the same experts: change it to draw random tokens, as llama.cpp's does.
@@ -31,7 +31,8 @@ from random_gguf import gguf_for
 from work import Shape
 
 DECODE_PROMPT, DECODE_STEPS = 8, 16
-WIDTHS = {"int8": "8-bit", "mxfp4": "MXFP4"}
+WIDTHS = {"int8": "8-bit", "mxfp4": "MXFP4", "none": "the same file"}
+ROUNDED = ["int8", "mxfp4"]
 # The fastest that were found.
 PEER_FLAGS = {"llama.cpp": "-fa on -ub 2048 -kvu -lm none", "ik_llama.cpp": "-fa on -ub 2048 -rtr"}
 
@@ -48,8 +49,8 @@ def cases_of(args: argparse.Namespace) -> list[str]:
 def time_cleave(args: argparse.Namespace, quantization: str) -> Figures:
     cases = ["--prefill", with_warm_up(args.prefill), "--decode", with_warm_up(args.decode)]
     once = ["--decode-steps", DECODE_STEPS, "--warm-ups", 0, "--repeats", 1]
-    weights = ["--quantization", quantization, *([] if args.gguf else DUMMY)]
-    return bench_cases(args.build, args.model, *weights, *cases, *once)
+    rounding = ["--quantization", quantization] if quantization in ROUNDED else []
+    return bench_cases(args.build, args.model, *rounding, *([] if args.gguf else DUMMY), *cases, *once)
 
 
 def time_peer(args: argparse.Namespace, *command: object) -> Figures:
@@ -106,9 +107,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(
             f"{option}-flags", dest=f"{name} flags", default=flags, metavar="FLAGS", help=f"default: {flags}"
         )
-    parser.add_argument("--gguf", type=Path, metavar="FILE", help="the peers' copy of a real --model")
+    parser.add_argument("--gguf", type=Path, metavar="FILE", help="a real model")
     parser.add_argument(
-        "--quantization", choices=WIDTHS, nargs="+", help="Cleave's; default: each, or int8 with --gguf"
+        "--quantization", choices=ROUNDED, nargs="+", help="Cleave's; default: each, or int8 with --gguf"
     )
     parser.add_argument("--prefill", type=int, nargs="+", default=[512, 2048], metavar="TOKENS")
     parser.add_argument("--decode", type=int, nargs="+", default=[1, 8, 32], metavar="SEQUENCES")
@@ -119,11 +120,11 @@ def parse_arguments() -> argparse.Namespace:
     for name in PEER_FLAGS:
         if (program := vars(args)[name]) and not program.is_file():
             parser.error(f"{program} is not a file; give the path of {name}'s llama-batched-bench")
-    args.quantization = args.quantization or (["int8"] if args.gguf else list(WIDTHS))
+    args.quantization = args.quantization or (["int8"] if args.gguf else ROUNDED)
     if args.gguf and not args.gguf.is_file():
         parser.error(f"{args.gguf} is not a file; give the path of the model's GGUF")
     if args.gguf and args.model == parser.get_default("model"):
-        parser.error("with --gguf, give the --model that it was made from")
+        args.model, args.quantization = args.gguf, ["none"]
     if args.gguf and len(args.quantization) > 1:
         parser.error("a GGUF has one quantisation, so give only the --quantization that matches it")
     if min(*args.prefill, *args.decode) < 1:
