@@ -18,7 +18,9 @@ from unittest import mock
 
 import safetensors.numpy
 import tiny_deepseek
+import tiny_gguf
 import tiny_hybrids
+import tiny_layouts
 import tiny_models
 import torch
 import transformers
@@ -37,6 +39,8 @@ PROMPT_LENGTHS = (1, 60, 200)  # the second crosses into a new KV page while dec
 V4_EDGE_LENGTHS = (3, 4, 5, 127, 128, 129, 252, 300)  # around the ends of the compressors' blocks
 DEEPSEEK_LENGTHS = (1, 125, 300)  # the second closes a block of 128 while decoding
 HYBRID_LENGTHS = (1, 96, 200)  # the second passes the indexers' top k while decoding
+GGUF_LENGTHS = (1, 110)
+LAYOUT_LENGTHS = (1, 70)
 DRAFT_LENGTHS = (3, 4, 5, 6, 33, 60, 100, 102, 103, 126, 128, 129, 130, 131, 200, 300)  # V3.2 keeps 101 keys
 NEW_TOKENS = 8
 DRAFTS = 3
@@ -190,6 +194,20 @@ def hybrid_record(name: str) -> Record:
     return {"fingerprint": tiny_hybrids.fingerprint(name)} | record
 
 
+def mixed_gguf_record(name: str) -> Record:
+    with tempfile.TemporaryDirectory() as folder:
+        model = load(tiny_gguf.write_original(name, Path(folder), mtp=False))
+        record = cases_and_likeliest(model, GGUF_LENGTHS)
+    return {"fingerprint": tiny_gguf.fingerprint(tiny_gguf.converted_tensors(name))} | record
+
+
+def layout_record(name: str) -> Record:
+    with tempfile.TemporaryDirectory() as folder:
+        model = load(tiny_layouts.build_dequantized(name, Path(folder)))
+        cases = [tie_free_case(model, length) for length in LAYOUT_LENGTHS]
+    return {"fingerprint": tiny_layouts.fingerprint(name), "cases": cases}
+
+
 def load_with_mtp(name: str, folder: Path) -> tuple[Any, Any]:
     """The target, and an MTP layer that shares its embedding and head."""
     config = transformers.AutoConfig.from_pretrained(tiny_deepseek.build_dequantized(name, folder, mtp=True))
@@ -300,6 +318,8 @@ def main() -> None:
         dict.fromkeys(CONFIGS, tiny_record)
         | dict.fromkeys(tiny_deepseek.MODELS, deepseek_record)
         | dict.fromkeys(tiny_hybrids.MODELS, hybrid_record)
+        | dict.fromkeys(tiny_gguf.MIXED, mixed_gguf_record)
+        | dict.fromkeys(tiny_layouts.MODELS, layout_record)
         | dict.fromkeys(MTP_MODELS, mtp_record)
         | dict.fromkeys(HYBRID_MTP_MODELS, hybrid_mtp_record)
         | dict.fromkeys(REAL_MODELS, real_record)

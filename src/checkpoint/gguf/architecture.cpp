@@ -41,8 +41,9 @@ GgufOutline read_outline(const gguf::FileSet& files) {
 
   GgufOutline outline{static_cast<GgufArchitecture>(known - kArchitectureNames.begin()), name + "."};
   const int blocks = metadata.get<int>(outline.prefix + "block_count");
-  if (blocks < 1 || blocks > gguf::kMaxTensors)
-    throw metadata.error(outline.prefix + "block_count", fmt::format("is {}, which cannot be", blocks));
+  if (blocks < 1 || blocks > std::ssize(files.tensors()))
+    throw metadata.error(outline.prefix + "block_count",
+                         fmt::format("is {}, which does not fit its tensors", blocks));
   const int drafter_layers = metadata.get_or(outline.prefix + "nextn_predict_layers", 0);
   if (drafter_layers < 0 || drafter_layers >= blocks)
     throw metadata.error(outline.prefix + "nextn_predict_layers", "must be less than block_count");

@@ -137,6 +137,10 @@ void translate_ngrams(KeyTranslator& model) {
   if (layers.empty()) return;
   if (layers.size() > 1 || layers.front() < 0 || layers.front() >= model.outline.layers)
     throw keys.error("ple.layers", fmt::format("it must name one of the {} layers", model.outline.layers));
+  if (model.files.find("per_layer_token_embd.weight") == nullptr) {
+    throw keys.error("ple.layers",
+                     "the file lacks their table, per_layer_token_embd.weight; convert it without --no-ple");
+  }
   const std::vector<int> head_rows = keys.integers("ple.head_vocab_sizes");
   if (head_rows.empty()) throw keys.error("ple.head_vocab_sizes", "the n-grams need it");
   model.copy({{"ple.ngram_size", "ngram_size"},

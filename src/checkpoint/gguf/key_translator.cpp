@@ -20,7 +20,7 @@ constexpr auto kMathsKeys = std::to_array<std::pair<const char*, std::string_vie
     {"attention.max_alibi_bias", "0"},
     {"attention.output_scale", "1"},
     {"attention.rope_pattern", "null"},
-    {"attention.scale", "0"},
+    {"attention.scale", "null"},
     {"attention.sliding_window", "0"},
     {"attention.temperature_scale", "0"},
     {"attention.value_scale", "1"},
@@ -28,6 +28,7 @@ constexpr auto kMathsKeys = std::to_array<std::pair<const char*, std::string_vie
     {"embedding_scale", "1"},
     {"expert_gating_func", "1"},
     {"expert_group_count", "1"},
+    {"expert_group_used_count", "1"},
     {"expert_shared_count", "0"},
     {"expert_shared_feed_forward_length", "0"},
     {"expert_weights_scale", "1"},
@@ -49,6 +50,11 @@ constexpr auto kMathsKeys = std::to_array<std::pair<const char*, std::string_vie
     {"swiglu_clamp_shexp", "null"},
     {"use_parallel_residual", "false"},
 });
+
+/// For llama.cpp, a zero in these is the same as no key.
+constexpr std::array kUnsetIfZero = {"attention.q_lora_rank", "attention.scale",    "embedding_scale",
+                                     "expert_gating_func",    "expert_group_count", "expert_group_used_count",
+                                     "expert_weights_scale",  "residual_scale"};
 
 template <typename T>
 Json values_as(const gguf::Metadata& metadata, const std::string& key) {
@@ -84,6 +90,9 @@ Config architecture_keys(const gguf::Metadata& metadata, const std::string& pref
       throw metadata.error(key, "says that the weights are rotated, which Cleave does not implement");
     if (key.starts_with(prefix))
       keys[gguf::printable(key.substr(prefix.size()))] = value_of(metadata, key, stored);
+  }
+  for (const char* key : kUnsetIfZero) {
+    if (keys[key] == 0) keys.erase(key);
   }
   const std::string name = prefix.substr(0, prefix.size() - 1);
   return Config({{name, std::move(keys)}}, metadata.file_name()).section(name);
