@@ -3,11 +3,11 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
-#include <set>
 
 #include "base/arithmetic.hpp"
 #include "base/elementary.hpp"
 #include "checkpoint/checkpoint.hpp"
+#include "checkpoint/module_set.hpp"
 #include "checkpoint/quantization_config.hpp"
 
 namespace cleave::checkpoint {
@@ -63,23 +63,31 @@ void fill(std::uint64_t key, const Levels& levels, std::uint64_t first, std::spa
   }
 }
 
+double deviation_of_levels(WeightEncoding encoding) {
+  const CodeSet& codes = info_of(encoding).codes;
+  if (encoding == WeightEncoding::float8) return 13.6;
+  if (codes.bits == 8) return kDeviationOfBytes;
+  return encoding == WeightEncoding::mxfp4 || encoding == WeightEncoding::nvfp4 ? 2.93 : 4.61;
+}
+
 /// Random codes, with one scale that gives the values about this deviation.
 StoredMatrix random_codes(std::uint64_t key, const Shape& shape, WeightEncoding encoding, double deviation) {
   // The masks keep the magnitude of a float8 code between 2 and 30.
   const bool is_float8 = encoding == WeightEncoding::float8;
   const std::uint64_t kept = is_float8 ? 0x9F9F9F9F9F9F9F9F : ~std::uint64_t{0};
   const std::uint64_t added = is_float8 ? 0x4040404040404040 : 0;
-  double deviation_of_codes = is_float8 ? 13.6 : kDeviationOfBytes;
-  if (encoding == WeightEncoding::mxfp4) deviation_of_codes = 2.93;
-  const auto scale =
-      static_cast<float>(math::exp2(std::round(math::log(deviation / deviation_of_codes) / math::log(2))));
+  const auto scale = static_cast<float>(
+      math::exp2(std::round(math::log(deviation / deviation_of_levels(encoding)) / math::log(2))));
+  const std::int64_t per_block = info_of(encoding).scales_per_block();
+  const float of_groups = info_of(encoding).has_minimum() ? 8 : 1;  // a zero point, or a scale
 
   CodeSource source{scale_block(WeightEncoding::float8), scale_block(encoding)};
   source.read = [=](const Region& region) {
     constexpr std::int64_t kBytes = sizeof(std::uint64_t);
     const std::int64_t first = value_bytes(encoding, region.first_col);
     const std::int64_t width = value_bytes(encoding, region.cols);
-    Codes codes{{}, std::vector(region.rows * source.blocks_in(region.cols), scale)};
+    Codes codes{{}, std::vector(region.rows * source.blocks_in(region.cols) * per_block, of_groups)};
+    for (std::int64_t at = 0; at < std::ssize(codes.scales); at += per_block) codes.scales[at] = scale;
     codes.bytes.reserve(region.rows * width);
     std::vector<std::uint64_t> words(ceil_div(first % kBytes + width, kBytes));
     const auto* start = reinterpret_cast<const std::uint8_t*>(words.data()) + first % kBytes;
@@ -107,21 +115,18 @@ StoredMatrix random_routes(std::uint64_t key, const Shape& shape, std::uint64_t 
           }};
 }
 
-/// Without the prefixes of any wrapper, which configs and checkpoints do not always spell alike.
-std::string_view bare_name(std::string_view name) {
-  while (name.starts_with("model.") || name.starts_with("language_model."))
-    name.remove_prefix(name.find('.') + 1);
-  return name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name;
-}
+struct CompiledRule {
+  WeightEncoding encoding;
+  ModuleSet ignored, targets;
+};
 
 class DummyCheckpoint final : public Checkpoint {
  public:
   DummyCheckpoint(DType dtype, const Config& config)
       : floating_(encoding_of(dtype)),
-        quantization_(read_quantization(config)),
         experts_(config.size("n_routed_experts", config.size("num_local_experts", 1))) {
-    for (const std::string& module : config.section("quantization_config").texts("modules_to_not_convert"))
-      unquantized_.emplace(bare_name(module));
+    for (const QuantizationRule& rule : read_quantization(config).rules)
+      rules_.push_back({rule.encoding, ModuleSet(rule.ignored), ModuleSet(rule.targets)});
   }
 
   bool contains(const std::string& /*name*/) const override { return true; }
@@ -141,17 +146,20 @@ class DummyCheckpoint final : public Checkpoint {
   WeightEncoding encoding_for(std::string_view name, const Shape& shape) const {
     if (mentions(name, {"hc_", "attn_sink", ".ape", "gate.bias", "correction_bias"}))
       return WeightEncoding::float32;
-    if (shape.size() == 1 || unquantized_.contains(bare_name(name)) ||
-        mentions(name, {"embed", "head.", "gate.", "router", "compress", "weights_proj", "conv1d"})) {
+    if (shape.size() == 1 ||
+        mentions(name, {"embed", "gate.", "router", "compress", "weights_proj", "conv1d"}))
       return floating_;
+    const std::string module(name.ends_with(".weight") ? name.substr(0, name.rfind('.')) : name);
+    for (const auto& [encoding, ignored, targets] : rules_) {
+      const bool is_target = targets.empty() ? !mentions(name, {"head."}) : targets.contains(module);
+      if (is_target && !ignored.contains(module)) return encoding;
     }
-    return (mentions(name, {".experts."}) ? quantization_.experts : quantization_.dense).value_or(floating_);
+    return floating_;
   }
 
   WeightEncoding floating_;
-  QuantizationConfig quantization_;
   int experts_;
-  std::set<std::string, std::less<>> unquantized_;
+  std::vector<CompiledRule> rules_;
 };
 
 }  // namespace

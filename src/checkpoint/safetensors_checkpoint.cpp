@@ -65,12 +65,14 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
   }
 
   bool contains(const std::string& name) const override {
-    return tensors().contains(name) || shard_of_absent_.contains(name);
+    return std::ranges::any_of(names_of_codes(name), [&](const std::string& stored) {
+      return tensors().contains(stored) || shard_of_absent_.contains(stored);
+    });
   }
 
   StoredMatrix tensor(const std::string& name, const Shape& shape) const override {
-    const TensorEntry& entry = find(name);
-    if (holds_codes(entry)) return quantized_tensor(tensors(), name, shape, quantization_);
+    const TensorEntry& entry = find_weight(name);
+    if (holds_codes(entry)) return quantized_tensor(parts_of(entry), shape, quantization_);
     if (name.ends_with(".weight")) entry.check_type({"F32", "BF16", "F16", "F8_E4M3", "I8", "U8"});
     entry.check_type({"F32", "BF16", "F16", "I64", "I32"});
     entry.check_shape(shape);
@@ -98,16 +100,42 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
     return values;
   }
 
+  std::string name_in_model(const std::string& stored) const override { return name_of_weight(stored); }
+
   std::vector<std::string> scales_of(const std::string& name) const override {
-    return names_of_scales(tensors(), find(name));
+    const TensorEntry& entry = find(name);
+    return holds_codes(entry) ? parts_of(entry).names() : std::vector<std::string>{};
   }
 
  private:
+  /// Null if there is none. One whose shard is absent is an error, lest a weight be read without a part.
+  const TensorEntry* look_up(const std::string& name) const {
+    if (const auto entry = tensors().find(name); entry != tensors().end()) return &entry->second;
+    if (const auto shard = shard_of_absent_.find(name); shard != shard_of_absent_.end())
+      throw Error("{} lacks the shard {}, which holds {}", folder_, shard->second, name);
+    return nullptr;
+  }
+
   const TensorEntry& find(const std::string& name) const override {
-    if (const auto entry = tensors().find(name); entry != tensors().end()) return entry->second;
-    if (contains(name))
-      throw Error("{} lacks the shard {}, which holds {}", folder_, shard_of_absent_.at(name), name);
-    throw Error("the checkpoint in {} has no tensor {}", folder_, name);
+    const TensorEntry* entry = look_up(name);
+    if (entry == nullptr) throw Error("the checkpoint in {} has no tensor {}", folder_, name);
+    return *entry;
+  }
+
+  /// The tensor of that name, or the codes that stand for it.
+  const TensorEntry& find_weight(const std::string& name) const {
+    const TensorEntry* found = nullptr;
+    for (const std::string& stored : names_of_codes(name)) {
+      const TensorEntry* entry = look_up(stored);
+      if (entry == nullptr) continue;
+      if (found != nullptr) throw entry->error(fmt::format("is the same weight as {}", found->name));
+      found = entry;
+    }
+    return found != nullptr ? *found : find(name);
+  }
+
+  WeightParts parts_of(const TensorEntry& codes) const {
+    return {codes, std::bind_front(&SafetensorsCheckpoint::look_up, this)};
   }
 
   std::string folder_;

@@ -55,6 +55,9 @@ class CudaDevice final : public Gpu {
 
   void copy(Tensor x, Tensor out) override { queue_.move_rows(x, out.slice_cols(0, x.cols)); }
 
+  bool has_kernels_for(WeightEncoding encoding) const override { return has_cuda_kernels(encoding); }
+  bool fuses_gate_and_up() const override { return true; }
+
   std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
                                      WeightFormat format) override {
     return uploader_.pack(matrix, bias, format);

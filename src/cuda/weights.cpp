@@ -51,6 +51,7 @@ DType activation_type(WeightFormat format) {
 std::unique_ptr<const Weight> WeightUploader::pack(const StoredMatrix& matrix, std::span<const float> bias,
                                                    WeightFormat format) {
   expect(bias.empty() || std::ssize(bias) == matrix.rows, "a bias for each output");
+  expect(has_cuda_kernels(format.encoding), "an encoding that the GPU has kernels for");
   const bool keeps_codes = format.keeps_codes_of(matrix);
   const bool is_mxfp4 = format.encoding == WeightEncoding::mxfp4;
   expect(keeps_codes || is_mxfp4 || scale_block(format.encoding) == 0,

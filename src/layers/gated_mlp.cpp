@@ -50,8 +50,10 @@ StoredMlp StoredMlp::slice(int index) const {
 }
 
 Expert StoredMlp::pack(const WeightLoader& loader, float limit) const {
-  const WeightFormat gate_format = loader.numerics.format_for(stack(gate, up), WeightUse::expert);
-  WeightFormat up_format = gate_format;
+  WeightFormat gate_format = loader.format_for(gate, WeightUse::expert);
+  WeightFormat up_format = loader.format_for(up, WeightUse::expert);
+  if (gate_format.encoding != up_format.encoding && loader.memory.fuses_gate_and_up())
+    gate_format = up_format = loader.format_for(stack(gate, up), WeightUse::expert);
   up_format.follows_gate = true;
   return {loader.memory.pack(gate, gate_bias, gate_format), loader.memory.pack(up, up_bias, up_format),
           loader.pack(down, WeightUse::expert, down_bias), limit};

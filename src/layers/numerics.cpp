@@ -11,13 +11,16 @@ std::string_view name_of(Quantization quantization) {
   return kNames.at(static_cast<std::size_t>(quantization));
 }
 
-WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use) const {
-  if (use == WeightUse::router) return {.encoding = stored.encoding, .exact = true, .part_inputs = 512};
+WeightFormat Numerics::format_for(const StoredMatrix& stored, WeightUse use,
+                                  const DeviceMemory& device) const {
   WeightEncoding encoding = stored.encoding;
+  if (!device.has_kernels_for(encoding))
+    encoding = encoding_of(use == WeightUse::router ? DType::float32 : dtype);
+  if (use == WeightUse::router) return {.encoding = encoding, .exact = true, .part_inputs = 512};
   if (quantization != Quantization::none) {
-    if (is_quantized(encoding)) {
+    if (is_quantized(stored.encoding)) {
       throw Error("--quantization is {}, but the checkpoint is quantised already, to {}; leave the flag out",
-                  name_of(quantization), name_of(encoding));
+                  name_of(quantization), name_of(stored.encoding));
     }
     const bool has_4_bits = quantization == Quantization::mxfp4 && use == WeightUse::expert;
     encoding = has_4_bits ? WeightEncoding::mxfp4 : WeightEncoding::int8;

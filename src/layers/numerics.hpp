@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "tensor/weight.hpp"
+#include "tensor/device.hpp"
 
 namespace cleave::layers {
 
@@ -25,8 +25,9 @@ struct Numerics {
   bool int8_wire = false;  // for rows on their way to the experts
 
   bool operator==(const Numerics&) const = default;
-  /// Throws if that would quantise `stored` a second time.
-  WeightFormat format_for(const StoredMatrix& stored, WeightUse use) const;
+  /// An encoding that `device` has no kernels for is widened to `dtype`. Throws if `quantization` would
+  /// quantise `stored` a second time.
+  WeightFormat format_for(const StoredMatrix& stored, WeightUse use, const DeviceMemory& device) const;
   /// Whether every expert is `WeightFormat::hadamard`. If not, none is.
   bool uses_hadamard() const { return quantization == Quantization::int8; }
 };

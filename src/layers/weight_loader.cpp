@@ -11,7 +11,7 @@ std::vector<float> WeightLoader::bias(const std::string& name, int outputs, bool
 }
 
 WeightPtr WeightLoader::pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias) const {
-  return memory.pack(matrix, bias, numerics.format_for(matrix, use));
+  return memory.pack(matrix, bias, format_for(matrix, use));
 }
 
 WeightPtr WeightLoader::linear(const std::string& name, int outputs, int inputs, bool has_bias) const {

@@ -33,6 +33,9 @@ struct WeightLoader {
   /// `<name>.bias` if the model has one, and otherwise nothing.
   std::vector<float> bias(const std::string& name, int outputs, bool present) const;
 
+  WeightFormat format_for(const StoredMatrix& matrix, WeightUse use) const {
+    return numerics.format_for(matrix, use, memory);
+  }
   WeightPtr pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias = {}) const;
   WeightPtr linear(const std::string& name, int outputs, int inputs, bool has_bias = false) const;
   /// This tensor-parallel shard's equal share.

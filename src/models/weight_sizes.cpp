@@ -13,7 +13,14 @@ namespace {
 class ByteCounter final : public DeviceMemory {
  public:
   std::int64_t take_total() { return std::exchange(bytes_, 0); }
+  std::optional<WeightEncoding> take_cpu_only() { return std::exchange(cpu_only_, std::nullopt); }
   bool saw_quantized() const { return saw_quantized_; }
+  void count_for_gpu(bool is_gpu) { is_gpu_ = is_gpu; }
+
+  bool has_kernels_for(WeightEncoding encoding) const override {
+    return !is_gpu_ || has_cuda_kernels(encoding);
+  }
+  bool fuses_gate_and_up() const override { return is_gpu_; }
 
   Buffer allocate(std::int64_t bytes) override {
     add(bytes);
@@ -24,7 +31,8 @@ class ByteCounter final : public DeviceMemory {
 
   layers::WeightPtr pack(const StoredMatrix& matrix, std::span<const float> /*bias*/,
                          WeightFormat format) override {
-    saw_quantized_ |= is_quantized(format.encoding);
+    saw_quantized_ |= is_quantized(matrix.encoding) || is_quantized(format.encoding);
+    if (!has_cuda_kernels(matrix.encoding)) cpu_only_ = matrix.encoding;
     add(packed_bytes(matrix, format));
     return nullptr;
   }
@@ -34,7 +42,9 @@ class ByteCounter final : public DeviceMemory {
   void add(std::int64_t bytes) { bytes_ = std::min(bytes_ + bytes, std::int64_t{1} << 53); }
 
   std::int64_t bytes_ = 0;
+  bool is_gpu_ = false;
   bool saw_quantized_ = false;
+  std::optional<WeightEncoding> cpu_only_;
 };
 
 /// Notes which tensors are asked for.
@@ -70,23 +80,32 @@ class WatchedCheckpoint final : public checkpoint::Checkpoint {
 }  // namespace
 
 WeightBytes measure_weights(const Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                            layers::Numerics numerics, const placement::Placement& placement, int shards) {
+                            layers::Numerics numerics, const placement::Placement& placement, int shards,
+                            GpuRoles on_gpu) {
   ByteCounter counter;
   const WatchedCheckpoint watched(checkpoint);
   const layers::WeightLoader loader{watched, counter, numerics};
+  const ModelShape shape = architecture.shape();
   WeightBytes bytes;
+  counter.count_for_gpu(on_gpu.attention);
   for (int shard = 0; shard < shards; ++shard) {
     architecture.load_models({watched, counter, numerics, {shard, shards}});
     bytes.of_shard.push_back(counter.take_total());
   }
+  counter.take_cpu_only();
   for (int layer = 0; layer < placement.layers(); ++layer) {
     std::vector<std::int64_t>& of_layer = bytes.of_expert.emplace_back();
     for (int expert = 0; expert < placement.originals(layer); ++expert) {
+      const bool is_local = placement.holds(placement.attention_holder(), layer, expert);
+      counter.count_for_gpu(is_local ? on_gpu.attention : on_gpu.ffn);
       architecture.load_expert(loader, layer, expert);
       of_layer.push_back(counter.take_total());
+      const std::optional<WeightEncoding> cpu_only = counter.take_cpu_only();
+      if (cpu_only && expert < shape.layers[layer].experts && !shape.layers[layer].stays_on_attention)
+        bytes.cpu_only_experts = cpu_only;
     }
   }
-  refuse_unread_tensors(checkpoint, watched.opened(), architecture.shape());
+  refuse_unread_tensors(checkpoint, watched.opened(), shape);
   bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
   for (std::int64_t& of_shard : bytes.of_shard) of_shard += bytes.of_ffn_rank.back();
   bytes.of_ffn_rank.pop_back();

@@ -118,6 +118,45 @@ Settings fit_own_memory(const ClusterPlan& plan, std::int64_t free_memory_bytes)
   return settings;
 }
 
+/// A GPU widens what it has no kernels for. That is a small price for attention or a dense MLP, but routed
+/// experts are most of a model, and would take several times their memory.
+void check_cpu_only_experts(const ClusterPlan& plan, const ModelShape& shape, WeightEncoding encoding) {
+  const bool is_routed = std::ranges::any_of(
+      shape.layers, [](const ExpertLayer& layer) { return layer.routes_per_token < layer.experts; });
+  const bool is_colocated = plan.settings.ffn_ranks == 0;
+  if (is_routed && plan.is_on_gpu(is_colocated ? protocol::Role::attention : protocol::Role::ffn)) {
+    throw Error(
+        "this checkpoint has experts in {}, which has no CUDA kernel; keep them on CPUs with --ffn-device "
+        "cpu{}",
+        name_of(encoding), is_colocated ? " --ffn-ranks 1" : "");
+  }
+  if (plan.gpu_expert_bytes.value_or(0) > 0) {
+    throw Error(
+        "--gpu-expert-memory would put experts on a GPU, but this checkpoint has some in {}, which has no "
+        "CUDA kernel; leave the flag out, and they stay on CPUs",
+        name_of(encoding));
+  }
+}
+
+/// The weights' sizes on the devices that the plan gives their ranks.
+models::WeightBytes measure_on_devices(const ClusterPlan& plan, const models::Architecture& architecture,
+                                       const ModelShape& shape, const checkpoint::Checkpoint& checkpoint) {
+  const Settings& settings = plan.settings;
+  models::WeightBytes weights = models::measure_weights(
+      architecture, checkpoint, settings.numerics, {shape.layers, settings.placement_options()},
+      settings.tensor_parallel_size,
+      {plan.is_on_gpu(protocol::Role::attention), plan.is_on_gpu(protocol::Role::ffn)});
+  if (weights.cpu_only_experts) check_cpu_only_experts(plan, shape, *weights.cpu_only_experts);
+  return weights;
+}
+
+void leave_out_cpu_only_residents(ClusterPlan& plan) {
+  const std::optional<WeightEncoding> encoding = plan.weights.cpu_only_experts;
+  if (!encoding || !plan.has_resident_experts()) return;
+  log::info("no experts are resident on the GPU, as {} has no CUDA kernel", name_of(*encoding));
+  plan.gpu_expert_bytes = 0;
+}
+
 /// Throws unless the checkpoint has a drafter that can be loaded, of the kind that was asked for, if any was.
 void add_drafter(ClusterPlan& plan, const checkpoint::Config& config,
                  const checkpoint::Checkpoint& checkpoint) {
@@ -129,9 +168,7 @@ void add_drafter(ClusterPlan& plan, const checkpoint::Config& config,
   if (!shape.drafter) throw Error("this model has no drafter of its own");
   if (!settings.speculation.allows(shape.drafter->kind))
     throw Error("this model's own drafter is {}", name_of(shape.drafter->kind));
-  models::WeightBytes weights =
-      models::measure_weights(*architecture, checkpoint, settings.numerics,
-                              {shape.layers, settings.placement_options()}, settings.tensor_parallel_size);
+  models::WeightBytes weights = measure_on_devices(plan, *architecture, shape, checkpoint);
   plan.without_drafter.emplace(std::exchange(plan.shape, std::move(shape)),
                                std::exchange(plan.weights, std::move(weights)));
   plan.settings = settings;
@@ -241,9 +278,9 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
   colocate_for_projection(plan);
   const Settings& settings = plan.settings;
   const std::unique_ptr<checkpoint::Checkpoint> checkpoint = settings.model.open_checkpoint(config);
-  plan.weights = models::measure_weights(*architecture, *checkpoint, settings.numerics,
-                                         {plan.shape.layers, settings.placement_options()}, shards);
+  plan.weights = measure_on_devices(plan, *architecture, plan.shape, *checkpoint);
   try_drafter(plan, config, *checkpoint);
+  leave_out_cpu_only_residents(plan);
   fit_window_to_gpus(plan);
   fit_with_drafter(plan, [&] { return fit_own_memory(plan, free_memory_bytes); });
   check_window(plan);

@@ -95,6 +95,9 @@ struct AttentionArgs {
 /// RoPE's pairs of columns: i and i + dim / 2 (GPT-NeoX), or 2i and 2i + 1 (GPT-J). The last undoes GPT-J's.
 enum class RopeStyle { neox, interleaved, interleaved_inverse };
 
+/// The encodings of cuda/kernels/weight_formats.cuh. A cluster's plan must know them without a GPU.
+constexpr bool has_cuda_kernels(WeightEncoding encoding) { return encoding <= WeightEncoding::mxfp4; }
+
 /// Where a model's tensors go as it loads.
 class DeviceMemory {
  public:
@@ -102,6 +105,9 @@ class DeviceMemory {
 
   virtual Buffer allocate(std::int64_t bytes) = 0;
   virtual void upload(std::span<const float> values, Tensor out) = 0;
+  virtual bool has_kernels_for(WeightEncoding /*encoding*/) const { return true; }
+  /// Whether one kernel reads an expert's gate and up projection, which must then have one format.
+  virtual bool fuses_gate_and_up() const { return false; }
   /// `matrix` is [outputs, inputs]; `bias` may be empty.
   virtual std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
                                              WeightFormat format) = 0;

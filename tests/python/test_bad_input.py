@@ -121,7 +121,7 @@ def test_ranks_that_all_fail_give_one_error(refusal, folder):
             {"rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5}},
             "partial_rotary_factor",
         ),
-        ({"quantization_config": {"quant_method": "awq", "bits": 4}}, "quantization_config"),
+        ({"quantization_config": {"quant_method": "awq", "bits": 3}}, "quantization_config"),
         ({"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
         ({"rope_scaling": {"rope_type": "linear"}}, "factor"),
         ({"hidden_size": "wide"}, "hidden_size"),

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 import tiny
 import tiny_deepseek
+import tiny_layouts
 import tiny_models
 from hub_client import REPO, WEIGHTS, contents
 from mock_hub import MockHub
 from serving import Command, Server
 from tiny_quantized import FP8_CONFIG
 
-NVFP4 = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4", "group_size": 16}}
+NVFP4_AWQ = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4_AWQ", "group_size": 16}}
 TOOL_TEMPLATE = """{{ tools | tojson }}{% for message in messages %}{{ message.content or '' }}
 {% for call in message.tool_calls or [] %}<tool_call>
 {{ call.function | tojson }}
@@ -70,14 +71,15 @@ def plan(build_dir, model, env):
 @pytest.mark.parametrize(
     ("file", "keys", "cause"),
     [
-        ("hf_quant_config.json", NVFP4, "NVFP4"),
+        ("hf_quant_config.json", NVFP4_AWQ, "NVFP4_AWQ"),
         ("hf_quant_config.json", {"quant_algo": "W4A8_AWQ"}, "W4A8_AWQ"),
         (
             "config.json",
-            {"quantization_config": FP8_CONFIG | {"quant_algo": "MIXED_PRECISION"}},
+            {"quantization_config": FP8_CONFIG | {"quant_algo": "MXFP8"}},
             "quant_algo",
         ),
-        ("config.json", {"quantization_config": FP8_CONFIG | {"moe_quant_algo": "NVFP4"}}, "moe_quant_algo"),
+        ("config.json", {"quantization_config": FP8_CONFIG | {"moe_quant_algo": "MXFP8"}}, "moe_quant_algo"),
+        ("config.json", {"quantization_config": {"quant_method": "gptq", "desc_act": True}}, "desc_act"),
         ("quant_model_description.json", {"lm_head.weight": "W4A8_DYNAMIC"}, "W4A8_DYNAMIC"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -142,6 +144,13 @@ def test_the_index_of_a_quantised_or_wrapped_model_passes(build_dir, hub, env, t
     files = contents(tiny.build(name, tmp_path / "new"))
     cache_only = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
     hub.push(REPO, files | {"hf_quant_config.json": json.dumps(cache_only).encode()})
+    with Server(build_dir, REPO, env=env) as server:
+        assert server.get("/v1/models")["data"][0]["id"] == REPO
+
+
+@pytest.mark.parametrize("name", ["modelopt_mixed", "ct_nvfp4", "ct_int4", "gptq"])
+def test_the_index_of_a_four_bit_model_passes(build_dir, hub, env, tmp_path, name):
+    hub.push(REPO, contents(tiny_layouts.build(name, tmp_path / "new")))
     with Server(build_dir, REPO, env=env) as server:
         assert server.get("/v1/models")["data"][0]["id"] == REPO
 

@@ -99,6 +99,8 @@ CLEAVE_DEVICE void with_encoding(WeightEncoding encoding, Visit visit) {
     case WeightEncoding::mxfp4: return visit.template operator()<WeightEncoding::mxfp4>();
     case WeightEncoding::float32:
       if constexpr (has_float32) visit.template operator()<WeightEncoding::float32>();
+      return;
+    default: return;  // see has_cuda_kernels
   }
 }
 

@@ -8,7 +8,6 @@
 #include "base/temporary_folder.hpp"
 #include "checkpoint/checkpoint.hpp"
 #include "checkpoint/helpers.hpp"
-#include "checkpoint/quantization_config.hpp"
 
 namespace cleave::checkpoint {
 namespace {
@@ -62,7 +61,7 @@ std::vector<float> some_scales(int count) {
 
 class QuantizedFile : public testing::Test {
  protected:
-  std::unique_ptr<Checkpoint> open(const std::vector<Stored>& tensors, std::string_view config = "{}") const {
+  void write(const std::vector<Stored>& tensors) const {
     Json header;
     std::string data;
     for (const auto& [name, dtype, shape, bytes] : tensors) {
@@ -71,6 +70,10 @@ class QuantizedFile : public testing::Test {
       data += bytes;
     }
     folder.write(file_name, file_of(header.dump(), data));
+  }
+
+  std::unique_ptr<Checkpoint> open(const std::vector<Stored>& tensors, std::string_view config = "{}") const {
+    write(tensors);
     return open_safetensors(folder.path(), config_of(config));
   }
 
@@ -192,6 +195,49 @@ TEST_F(QuantizedFile, StaysFloat8WhileItsBlocksAreWhole) {
   EXPECT_TRUE(holds(transpose(stack(matrix, matrix)), WeightEncoding::float32, transposed(0)));
 }
 
+TEST_F(QuantizedFile, AStackHasAScaleForEachMatrixOrOneForAll) {
+  const std::string codes = some_codes(2 * 3 * 200);
+  const std::vector<float> scales = some_scales(2);
+  for (const Shape& shape : {Shape{2}, Shape{2, 1, 1}, Shape{}}) {
+    const int count = shape.empty() ? 1 : 2;
+    const auto checkpoint = open(
+        {{"up", "F8_E4M3", {2, 3, 200}, codes}, {"up_scale", "F32", shape, bytes_of(some_scales(count))}});
+    EXPECT_TRUE(holds(checkpoint->tensor("up", {2, 3, 200}), WeightEncoding::float8, [&](int row, int col) {
+      return from_e4m3(codes[row * 200 + col]) * scales[row / 3 % count];
+    }));
+  }
+}
+
+TEST_F(QuantizedFile, Int4MayHaveUnpackedZeroPoints) {
+  const auto with_zero_points = [&](const char* zeros) {
+    return open({{"w.weight_packed", "I32", {2, 1}, bytes_of<std::uint32_t>({0xF0, 0x98})},
+                 {"w.weight_scale", "F32", {2, 1}, bytes_of<float>({1, 2})},
+                 {"w.weight_zero_point", "I8", {2, 1}, zeros}})
+        ->weight("w", 2, 2)
+        .read_all();
+  };
+  EXPECT_EQ(with_zero_points("\xF8\x07"), (std::vector<float>{0, 15, -14, -12}));
+  EXPECT_TRUE(fails_with([&] { with_zero_points("\x01\x08"); }, {"w.weight_zero_point", "four bits"}));
+}
+
+TEST_F(QuantizedFile, GptqsFirstFormatRestoresAZeroPointOfZero) {
+  const auto checkpoint =
+      open({{"w.qweight", "I32", {1, 8}, std::string(32, 0)},
+            {"w.qzeros", "I32", {1, 1}, bytes_of<std::uint32_t>({0x0F300201U - 0x11111111U})},
+            {"w.scales", "F32", {1, 8}, bytes_of(std::vector(8, -1.0F))}},
+           R"({"quantization_config": {"quant_method": "gptq"}})");
+  EXPECT_EQ(checkpoint->weight("w", 8, 1).read_all(), (std::vector<float>{1, 0, 2, 0, 0, 3, 15, 0}));
+}
+
+TEST_F(QuantizedFile, AWeightIsNotReadWithoutAPartWhoseShardIsAbsent) {
+  file_name = "a.safetensors";
+  folder.write("model.safetensors.index.json", R"({"weight_map": {"w.weight": "a.safetensors",
+      "w.weight_scale": "a.safetensors", "w.weight_offset": "b.safetensors"}})");
+  write({{"w.weight", "I8", {1, 2}, "ab"}, {"w.weight_scale", "F32", {1, 1}, "abcd"}});
+  const auto checkpoint = open_safetensors(folder.path(), config_of("{}"), ShardFiles::present);
+  EXPECT_TRUE(fails_with([&] { checkpoint->weight("w", 1, 2); }, {"b.safetensors", "w.weight_offset"}));
+}
+
 TEST_F(QuantizedFile, IntegersAreReadAsATableButNotAsAWeight) {
   const auto checkpoint = open({{"long", "I64", {2}, bytes_of<std::int64_t>({255, -1})},
                                 {"w.weight", "I32", {1, 2}, bytes_of<std::int32_t>({7, 3})},
@@ -205,6 +251,8 @@ TEST_F(QuantizedFile, RefusesABadTensorByName) {
   const Stored float8{"w.weight", "F8_E4M3", {1, 2}, "ab"};
   const Stored int8{"w.weight", "I8", {1, 2}, "ab"};
   const Stored mxfp4{"w.weight", "U8", {1, 1}, "a"};
+  const Stored packed_fp4{"w.weight_packed", "U8", {1, 1}, "a"};
+  const Stored e4m3_scale{"w.weight_scale", "F8_E4M3", {1, 1}, "a"};
   const auto number = [](const char* name, float value) {
     return Stored{name, "F32", {1, 1}, bytes_of<float>({value})};
   };
@@ -217,8 +265,16 @@ TEST_F(QuantizedFile, RefusesABadTensorByName) {
       {{{"w.weight", "I8", {1, 3}, "abc"}, scale}, "w.weight in", "[1, 3]"},
       {{float8, {"w.scale", "F8_E8M0", {1, 1}, "\xFF"}}, "w.scale", "NaN"},
       {{float8, number("w.scale", INFINITY)}, "w.scale", "infinite"},
-      {{float8, {"w.scale", "F32", {}, "abcd"}}, "w.scale", "shape []"},
-      {{mxfp4, {"w.scale", "F8_E4M3", {1, 1}, "a"}}, "w.scale", "F8_E4M3"},
+      {{float8, {"w.scale", "F32", {2}, "abcdefgh"}}, "w.scale", "shape [2]"},
+      {{float8, {"w.scale", "F8_E4M3", {1, 1}, "a"}}, "w.scale", "F8_E4M3"},
+      {{mxfp4, e4m3_scale}, "w.weight_scale_2", "missing"},
+      {{mxfp4, {"w.scale", "F8_E4M3", {1, 1}, "\x7F"}, number("w.weight_scale_2", 1)}, "w.scale", "NaN"},
+      {{packed_fp4, e4m3_scale}, "w.weight_global_scale", "missing"},
+      {{packed_fp4, e4m3_scale, number("w.weight_global_scale", 0)}, "w.weight_global_scale", "zero"},
+      {{packed_fp4, float8, scale}, "w.weight_packed", "same weight"},
+      {{{"w.weight_packed", "F32", {1, 1}, "abcd"}, scale}, "w.weight_packed", "F32"},
+      {{{"w.weight_packed", "I32", {1, 1}, "abcd"}, scale}, "w.weight_zero_point", "missing"},
+      {{{"w.qweight", "I32", {1, 1}, "abcd"}}, "w.qweight", "quant_method"},
       {{mxfp4, number("w.scale", 3)}, "w.scale", "powers of two"},
       {{int8, number("w.weight_scale", NAN)}, "w.weight_scale", "NaN"},
       {{int8, scale, number("w.weight_offset", 0.5)}, "w.weight_offset", "not zero"},
@@ -248,32 +304,6 @@ TEST(Config, OverridesMergeIntoSectionsAndReplaceAllElse) {
   EXPECT_TRUE(fails_with([&] { Config::read(folder.path(), "[]"); }, {"--hf-overrides", "object"}));
 }
 
-TEST(QuantizationConfig, RefusesOtherSchemesByName) {
-  const auto grouped = [](std::string_view group) {
-    return fmt::format(R"("quant_method": "compressed-tensors", "config_groups": {{"g": {{{}}}}})", group);
-  };
-  const std::vector<std::pair<std::string, std::string_view>> cases = {
-      {R"("quant_method": "gptq")", "gptq"},
-      {R"("bits": 4)", "quant_method is not set"},
-      {R"("quant_method": "fp8", "fmt": "e5m2")", "e5m2"},
-      {R"("quant_method": "fp8", "activation_scheme": "static")", "static"},
-      {R"("quant_method": "fp8", "expert_dtype": "nvfp4")", "nvfp4"},
-      {R"("quant_method": "fp8", "weight_block_size": null)", "weight_block_size"},
-      {R"("quant_method": "fp8", "weight_block_size": [128, 0])", "weight_block_size"},
-      {R"("quant_method": "compressed-tensors", "format": "pack-quantized")", "pack-quantized"},
-      {R"("quant_method": "compressed-tensors", "kv_cache_scheme": {"num_bits": 8})", "kv_cache_scheme"},
-      {grouped(R"("weights": {"num_bits": 4})"), "g.weights.num_bits is 4"},
-      {grouped(R"("weights": {"type": "float"})"), "float"},
-      {grouped(R"("weights": {"strategy": "group"})"), "strategy"},
-      {grouped(R"("weights": {"symmetric": false})"), "symmetric"},
-      {grouped(R"("input_activations": {"dynamic": false})"), "dynamic"},
-  };
-  for (const auto& [fields, cause] : cases) {
-    const Config config = config_of(fmt::format(R"({{"quantization_config": {{{}}}}})", fields));
-    EXPECT_TRUE(fails_with([&] { read_quantization(config); }, {"quantization_config.", cause}));
-  }
-}
-
 constexpr const char* kFlash = R"({"torch_dtype": "bfloat16", "n_routed_experts": 64, "expert_dtype": "fp4",
                                    "quantization_config": {"quant_method": "fp8"}})";
 
@@ -296,8 +326,15 @@ TEST(DummyCheckpoint, HasThePublishedTypes) {
 }
 
 TEST(DummyCheckpoint, HasCodesOfAboutUnitVarianceHoweverTheyAreCut) {
-  const char* const int8 = R"({"quantization_config": {"quant_method": "compressed-tensors"}})";
-  for (const auto& [config, name] : {std::pair{kFlash, "a.wq"}, {kFlash, "a.experts.0.w1"}, {int8, "a.wq"}}) {
+  const char* const int8 = R"({"quantization_config": {"quant_method": "compressed-tensors",
+                                                         "config_groups": {"g": {"weights": {}}}}})";
+  const char* const nvfp4 = R"({"quantization_config": {"quant_algo": "NVFP4"}})";
+  const char* const awq = R"({"quantization_config": {"quant_method": "awq"}})";
+  for (const auto& [config, name] : {std::pair{kFlash, "a.wq"},
+                                     {kFlash, "a.experts.0.w1"},
+                                     {int8, "a.wq"},
+                                     {nvfp4, "a.wq"},
+                                     {awq, "a.wq"}}) {
     const StoredMatrix matrix = make_dummy_checkpoint(config_of(config))->weight(name, 50, 300);
     const std::vector<float> values = matrix.read_all();
     const double variance = std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / 50;
