@@ -21,6 +21,7 @@ function(cleave_fuzzer name inputs)
   endif()
 endfunction()
 
+cleave_fuzzer(gguf 4000 cleave_tokenizer)
 cleave_fuzzer(grammar 1000 cleave_grammar)
 cleave_fuzzer(safetensors 4000 cleave_checkpoint)
 cleave_fuzzer(template 10000 cleave_jinja)

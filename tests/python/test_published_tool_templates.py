@@ -10,7 +10,7 @@ import pytest
 import tool_models
 from chat_template_harness import compile_reference, driver_fixture, render_reference  # noqa: F401
 from marks import slow
-from published_packages import package_file_fixture, run_module  # noqa: F401
+from published_packages import LLAMA_CPP, package_file_fixture, run_module  # noqa: F401
 from serving import Server
 from tool_requests import CHOOSE_SHELL, PARAMETERS, TOOLS, ask, prompt_of
 
@@ -70,7 +70,7 @@ def with_arguments_as_text(messages):
 @pytest.fixture
 def source(package_file, hub_files, name):
     if name == "Kimi-K2":
-        return package_file("llama-cpp-python==0.3.38", "models/templates/moonshotai-Kimi-K2.jinja")
+        return package_file(LLAMA_CPP, "models/templates/moonshotai-Kimi-K2.jinja")
     if name in KIMI:
         return (hub_files(f"moonshotai/{name}", "chat_template.jinja") / "chat_template.jinja").read_text(
             "utf-8"

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.hpp"
+#include "gguf/file_set.hpp"
+#include "gguf/tokens.hpp"
 #include "server/core/api_error.hpp"
 #include "server/core/sampling_fields.hpp"
 
@@ -45,39 +47,66 @@ std::string model_type(const Json& config) {
   return type != config.end() && type->is_string() ? type->get<std::string>() : "";
 }
 
-void read_defaults(const fs::path& file, ServedModel& model) {
-  Fields fields = Fields::parse(read_text_file(file), file.string());
+/// `text` is a generation_config.json.
+void read_defaults(std::string_view text, const std::string& origin, ServedModel& model) {
+  Fields fields = Fields::parse(text, origin);
   try {
     model.sampling_defaults = read_sampling_options(fields, {});
     model.max_new_tokens = fields.integer("max_new_tokens", 1);
   } catch (const ApiError& error) {
-    throw Error("{}: {}", file.string(), error.what());
+    throw Error("{}: {}", origin, error.what());
   }
+}
+
+/// Adds the stop tokens and the sampling defaults of a folder.
+void read_generation_files(const fs::path& folder, const Json& config, ServedModel& model) {
+  add_eos_ids(config, folder / "config.json", model.stop_tokens);
+  if (const fs::path file = folder / "generation_config.json"; is_listed(file)) {
+    add_eos_ids(read_json_object(file), file, model.stop_tokens);
+    read_defaults(read_text_file(file), file.string(), model);
+  }
+  if (!model.tokenizer) return;
+  const auto text = read_eos_token(folder);
+  if (const auto id = text ? model.tokenizer->find(*text) : std::nullopt) model.stop_tokens.push_back(*id);
+}
+
+/// The same for a GGUF file, whose converter has copied generation_config.json to `general.sampling`.
+void read_generation_keys(const fs::path& file, const Json& config, ServedModel& model) {
+  constexpr std::pair<const char*, const char*> kNumbers[] = {{"temp", "temperature"},
+                                                              {"top_p", "top_p"},
+                                                              {"min_p", "min_p"},
+                                                              {"penalty_repeat", "repetition_penalty"}};
+  const gguf::Metadata metadata = gguf::FileSet(file).metadata();
+  if (model.tokenizer) model.stop_tokens = gguf::Tokens(metadata).end_of_generation();
+  add_eos_ids(config, file, model.stop_tokens);
+  Json defaults = Json::object();
+  for (const auto& [key, name] : kNumbers) {
+    if (const auto value = metadata.find<double>(fmt::format("general.sampling.{}", key)))
+      defaults[name] = *value;
+  }
+  if (const auto top_k = metadata.find<int>("general.sampling.top_k")) defaults["top_k"] = *top_k;
+  read_defaults(defaults.dump(), "general.sampling in " + file.string(), model);
 }
 
 }  // namespace
 
-ServedModel load_served_model(std::string name, const fs::path& folder, const Json& config,
+ServedModel load_served_model(std::string name, const fs::path& path, const Json& config,
                               const std::optional<fs::path>& chat_template_file, bool tokenizer_required) {
   ServedModel model{.name = std::move(name)};
-  std::vector<TokenId>& stops = model.stop_tokens;
-  add_eos_ids(config, folder / "config.json", stops);
-
-  if (const fs::path file = folder / "generation_config.json"; is_listed(file)) {
-    add_eos_ids(read_json_object(file), file, stops);
-    read_defaults(file, model);
+  if (tokenizer_required || tokenizer::Tokenizer::is_in(path))
+    model.tokenizer = tokenizer::Tokenizer::load(path);
+  if (gguf::is_gguf(path)) {
+    read_generation_keys(path, config, model);
+  } else {
+    read_generation_files(path, config, model);
   }
-  if (tokenizer_required || tokenizer::Tokenizer::is_in(folder)) {
-    const tokenizer::Tokenizer& tokenizer = model.tokenizer.emplace(tokenizer::Tokenizer::load(folder));
-    const auto text = read_eos_token(folder);
-    if (const auto id = text ? tokenizer.find(*text) : std::nullopt) stops.push_back(*id);
-  }
-  model.chat_encoder = chat::load_chat_encoder(folder, model_type(config), chat_template_file);
+  model.chat_encoder = chat::load_chat_encoder(path, model_type(config), chat_template_file);
   if (model.chat_encoder) model.template_capabilities = chat::probe_capabilities(*model.chat_encoder);
   if (model.chat_encoder && model.tokenizer)
     model.chat_tokenizer.emplace(*model.tokenizer,
                                  chat::fixed_phrases(*model.chat_encoder, model.template_capabilities));
 
+  std::vector<TokenId>& stops = model.stop_tokens;
   std::ranges::sort(stops);
   stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
   return model;
@@ -92,7 +121,7 @@ std::vector<TokenId> ServedModel::stop_tokens_below(int vocab_size) const {
 const tokenizer::Tokenizer& ServedModel::require_tokenizer() const {
   if (!tokenizer) {
     throw Error(
-        "the folder of {} has no tokenizer.json or tiktoken.model, so it takes only prompts of token ids",
+        "{} has no tokenizer.json, tiktoken.model or GGUF vocabulary, so it takes only prompts of token ids",
         name);
   }
   return *tokenizer;

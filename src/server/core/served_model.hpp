@@ -37,8 +37,9 @@ struct ServedModel {
   const tokenizer::ChatTokenizer& require_chat_tokenizer() const;
 };
 
-/// `config` is config.json after overrides. `chat_template_file` replaces the folder's own template.
-ServedModel load_served_model(std::string name, const std::filesystem::path& folder, const Json& config,
+/// `path` is a folder or a GGUF file, and `config` its config after overrides. `chat_template_file` replaces
+/// the model's own template.
+ServedModel load_served_model(std::string name, const std::filesystem::path& path, const Json& config,
                               const std::optional<std::filesystem::path>& chat_template_file,
                               bool tokenizer_required);
 

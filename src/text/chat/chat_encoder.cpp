@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "gguf/file_names.hpp"
 #include "text/chat/deepseek/encoder.hpp"
 
 namespace cleave::chat {
@@ -51,12 +52,13 @@ class TemplateEncoder final : public ChatEncoder {
 }  // namespace
 
 std::shared_ptr<const ChatEncoder> load_chat_encoder(
-    const std::filesystem::path& model_folder, std::string_view model_type,
+    const std::filesystem::path& model_path, std::string_view model_type,
     const std::optional<std::filesystem::path>& override_file) {
-  if (auto chat_template = jinja::ChatTemplate::load(model_folder, override_file)) {
+  if (auto chat_template = jinja::ChatTemplate::load(model_path, override_file)) {
     return std::make_shared<const TemplateEncoder>(std::move(*chat_template));
   }
-  return deepseek::load_encoder(model_folder, model_type);
+  return deepseek::load_encoder(gguf::is_gguf(model_path) ? model_path.parent_path() : model_path,
+                                model_type);
 }
 
 }  // namespace cleave::chat

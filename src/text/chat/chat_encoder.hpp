@@ -32,7 +32,7 @@ class ChatEncoder {
 
 /// The template in `override_file`, else the model's own, else its family's encoding, else null.
 std::shared_ptr<const ChatEncoder> load_chat_encoder(
-    const std::filesystem::path& model_folder, std::string_view model_type,
+    const std::filesystem::path& model_path, std::string_view model_type,
     const std::optional<std::filesystem::path>& override_file);
 
 }  // namespace cleave::chat

@@ -79,12 +79,11 @@ struct ChatTemplate::Contents {
 
 ChatTemplate::ChatTemplate(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
 
-std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& model_folder,
+std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& model_path,
                                                const std::optional<std::filesystem::path>& override_file) {
-  const TemplateSources sources =
-      override_file ? read_override(*override_file) : find_templates(model_folder);
+  const TemplateSources sources = override_file ? read_override(*override_file) : find_templates(model_path);
   if (!sources.default_template && !sources.tool_use) return std::nullopt;
-  Dict variables = read_special_tokens(model_folder);
+  Dict variables = read_special_tokens(model_path);
   variables.set("tools", Value::none());
   variables.set("documents", Value::none());
   return ChatTemplate(std::make_shared<const Contents>(Contents{parse_template(sources.default_template),

@@ -24,7 +24,7 @@ struct ChatOptions {
 class ChatTemplate {
  public:
   /// The model's own template, or the one in `override_file`; nothing if there is neither.
-  static std::optional<ChatTemplate> load(const std::filesystem::path& model_folder,
+  static std::optional<ChatTemplate> load(const std::filesystem::path& model_path,
                                           const std::optional<std::filesystem::path>& override_file);
 
   /// `variables` holds the template's keyword arguments, such as `tools` and `enable_thinking`. Throws an

@@ -1,7 +1,12 @@
 #include "text/jinja/model_files.hpp"
 
+#include <utility>
+
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/utf8.hpp"
+#include "gguf/file_set.hpp"
+#include "gguf/tokens.hpp"
 #include "text/jinja/from_json.hpp"
 
 namespace cleave::jinja {
@@ -52,21 +57,48 @@ void merge_tokens(const Dict& entries, Dict& tokens) {
   }
 }
 
+TemplateSources read_gguf_templates(const std::filesystem::path& file) {
+  const gguf::FileSet files(file);
+  const auto pick = [&](std::string_view key) -> std::optional<TemplateSource> {
+    const auto text = files.metadata().find<std::string_view>(key);
+    if (!text) return std::nullopt;
+    return TemplateSource{file, replace_invalid_utf8(*text)};
+  };
+  return {pick("tokenizer.chat_template"), pick("tokenizer.chat_template.tool_use")};
+}
+
+Dict read_gguf_special_tokens(const std::filesystem::path& file) {
+  // transformers' name for each role, and GGUF's, which misspells the last.
+  constexpr std::pair<const char*, const char*> kRoles[] = {
+      {"bos_token", "bos"},     {"eos_token", "eos"},   {"unk_token", "unknown"},
+      {"pad_token", "padding"}, {"mask_token", "mask"}, {"sep_token", "seperator"}};
+  const gguf::FileSet files(file);
+  if (!gguf::Tokens::are_in(files.metadata())) return {};
+  const gguf::Tokens tokens(files.metadata());
+  Dict texts;
+  for (const auto& [name, role] : kRoles) {
+    if (const auto id = tokens.with_role(role))
+      texts.set(name, replace_invalid_utf8(tokens.by_id()[*id].text));
+  }
+  return texts;
+}
+
 }  // namespace
 
-TemplateSources find_templates(const std::filesystem::path& model_folder) {
-  TemplateSources sources{read_optional_template(model_folder / "chat_template.jinja"),
-                          read_optional_template(model_folder / "additional_chat_templates/tool_use.jinja")};
+TemplateSources find_templates(const std::filesystem::path& model_path) {
+  if (gguf::is_gguf(model_path)) return read_gguf_templates(model_path);
+  TemplateSources sources{read_optional_template(model_path / "chat_template.jinja"),
+                          read_optional_template(model_path / "additional_chat_templates/tool_use.jinja")};
   for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
-    if (!sources.default_template && !sources.tool_use)
-      sources = read_embedded_templates(model_folder / name);
+    if (!sources.default_template && !sources.tool_use) sources = read_embedded_templates(model_path / name);
   }
   return sources;
 }
 
-Dict read_special_tokens(const std::filesystem::path& model_folder) {
-  const Dict config = read_optional_dict(model_folder / "tokenizer_config.json");
-  const Dict token_map = read_optional_dict(model_folder / "special_tokens_map.json");
+Dict read_special_tokens(const std::filesystem::path& model_path) {
+  if (gguf::is_gguf(model_path)) return read_gguf_special_tokens(model_path);
+  const Dict config = read_optional_dict(model_path / "tokenizer_config.json");
+  const Dict token_map = read_optional_dict(model_path / "special_tokens_map.json");
   // special_tokens_map.json overrides tokenizer_config.json only if that predates `added_tokens_decoder`.
   const bool is_old_config = config.find("added_tokens_decoder") == nullptr;
   Dict merged;

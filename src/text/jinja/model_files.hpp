@@ -19,10 +19,10 @@ struct TemplateSources {
   std::optional<TemplateSource> tool_use;
 };
 
-/// Searches the same files as transformers, in the same order.
-TemplateSources find_templates(const std::filesystem::path& model_folder);
+/// Reads a GGUF file's own. In a folder, it searches the same files as transformers, in the same order.
+TemplateSources find_templates(const std::filesystem::path& model_path);
 
 /// The text of `bos_token`, `eos_token` and the like, by name.
-Dict read_special_tokens(const std::filesystem::path& model_folder);
+Dict read_special_tokens(const std::filesystem::path& model_path);
 
 }  // namespace cleave::jinja

@@ -43,24 +43,34 @@ Vocabulary read_vocabulary(const Field& model) {
   return vocabulary;
 }
 
+BpeModel::Options read_options(const Field& model, const Vocabulary& vocabulary) {
+  BpeModel::Options options{.ignore_merges = model["ignore_merges"].flag_or(false),
+                            .byte_fallback = model["byte_fallback"].flag_or(false),
+                            .fuse_unknown = model["fuse_unk"].flag_or(false)};
+  if (const Field unknown = model["unk_token"]; unknown.is_set()) {
+    options.unknown_id = vocabulary.find(unknown.text());
+    if (!options.unknown_id)
+      unknown.reject(fmt::format("is \"{}\", which the vocabulary lacks", unknown.text()));
+  }
+  return options;
+}
+
 }  // namespace
 
 BpeModel::BpeModel(const Field& model)
     : vocabulary_(read_vocabulary(model)),
       merges_(model["merges"], vocabulary_),
-      fuse_unknown_(model["fuse_unk"].flag_or(false)),
-      ignore_merges_(model["ignore_merges"].flag_or(false)) {
-  if (model["byte_fallback"].flag_or(false)) {
-    for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = vocabulary_.find(to_byte_fallback(byte));
-  }
-  if (const Field unknown = model["unk_token"]; unknown.is_set()) {
-    unknown_id_ = vocabulary_.find(unknown.text());
-    if (!unknown_id_) unknown.reject(fmt::format("is \"{}\", which the vocabulary lacks", unknown.text()));
-  }
-}
+      options_(read_options(model, vocabulary_)) {}
 
-BpeModel::BpeModel(Vocabulary ranks)
-    : vocabulary_(std::move(ranks)), merges_(vocabulary_), ignore_merges_(true) {}
+BpeModel::BpeModel(Vocabulary vocabulary, Merges merges, const Options& options)
+    : vocabulary_(std::move(vocabulary)), merges_(std::move(merges)), options_(options) {}
+
+BpeModel::ByteIds BpeModel::find_byte_ids() const {
+  ByteIds ids;
+  if (!options_.byte_fallback) return ids;
+  for (int byte = 0; byte < 256; ++byte) ids[byte] = vocabulary_.find(to_byte_fallback(byte));
+  return ids;
+}
 
 void BpeModel::append_word(std::string_view word, std::vector<TokenId>& ids, int max_ids) const {
   // A prefix of `enough` bytes already exceeds `max_ids`, unless unknown characters are fused or dropped.
@@ -76,11 +86,11 @@ void BpeModel::append_word(std::string_view word, std::vector<TokenId>& ids, int
 }
 
 bool BpeModel::is_fallback(TokenId id) const {
-  return id == unknown_id_ || std::ranges::find(byte_ids_, id) != byte_ids_.end();
+  return id == options_.unknown_id || std::ranges::find(byte_ids_, id) != byte_ids_.end();
 }
 
 void BpeModel::append_merged(std::string_view word, std::vector<TokenId>& ids) const {
-  if (const auto whole = ignore_merges_ ? vocabulary_.find(word) : std::nullopt) {
+  if (const auto whole = options_.ignore_merges ? vocabulary_.find(word) : std::nullopt) {
     ids.push_back(*whole);
     return;
   }
@@ -94,7 +104,7 @@ void BpeModel::append_characters(std::string_view word, std::vector<TokenId>& id
   // one drops unknown characters.
   bool unknown_is_pending = false;
   const auto flush_unknown = [&] {
-    if (unknown_is_pending && unknown_id_) ids.push_back(*unknown_id_);
+    if (unknown_is_pending && options_.unknown_id) ids.push_back(*options_.unknown_id);
     unknown_is_pending = false;
   };
   while (!word.empty()) {
@@ -104,7 +114,7 @@ void BpeModel::append_characters(std::string_view word, std::vector<TokenId>& id
       flush_unknown();
       ids.push_back(*id);
     } else if (!append_bytes(character, ids)) {
-      if (!fuse_unknown_) flush_unknown();
+      if (!options_.fuse_unknown) flush_unknown();
       unknown_is_pending = true;
     }
   }

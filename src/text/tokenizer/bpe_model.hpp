@@ -15,9 +15,15 @@ namespace cleave::tokenizer {
 /// The `model` component, which is always BPE here. It turns one pre-tokenized word into tokens.
 class BpeModel {
  public:
+  struct Options {
+    bool ignore_merges = false;  // for a word that is a token as a whole
+    bool byte_fallback = false;
+    bool fuse_unknown = false;
+    std::optional<TokenId> unknown_id;
+  };
+
   explicit BpeModel(const Field& model);
-  /// tiktoken's BPE, which has ranks in place of a list of merges.
-  explicit BpeModel(Vocabulary ranks);
+  BpeModel(Vocabulary vocabulary, Merges merges, const Options& options);
 
   /// Appends the word's tokens. It may stop early once `ids` has more than `max_ids`.
   void append_word(std::string_view word, std::vector<TokenId>& ids, int max_ids) const;
@@ -28,16 +34,17 @@ class BpeModel {
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
  private:
+  using ByteIds = std::array<std::optional<TokenId>, 256>;
+
+  ByteIds find_byte_ids() const;
   void append_merged(std::string_view word, std::vector<TokenId>& ids) const;
   /// Byte fallback. Returns false, and appends nothing, if one of the bytes has no token.
   bool append_bytes(std::string_view character, std::vector<TokenId>& ids) const;
 
   Vocabulary vocabulary_;
   Merges merges_;
-  std::array<std::optional<TokenId>, 256> byte_ids_;
-  std::optional<TokenId> unknown_id_;
-  bool fuse_unknown_ = false;
-  bool ignore_merges_;
+  Options options_;
+  ByteIds byte_ids_ = find_byte_ids();
 };
 
 }  // namespace cleave::tokenizer

@@ -51,31 +51,40 @@ struct Neighbours {
 Merges::Merges(const Field& list, const Vocabulary& vocabulary) {
   const std::vector<Field> merges = list.elements();
   rules_.reserve(merges.size());
-  std::int32_t rank = 0;
   for (const Field& merge : merges) {
     if (merge.is_text() && merge.text().starts_with("#version")) continue;  // The heading of a merges.txt.
-    const auto id_of = [&](std::string_view token) {
-      if (const auto id = vocabulary.find(token)) return *id;
-      merge.reject(fmt::format("needs the token \"{}\", which the vocabulary lacks", token));
-    };
     const auto [left, right] = read_pair(merge);
-    const std::uint64_t key = key_of(id_of(left), id_of(right));
-    rules_[key] = {rank++, id_of(std::string(left).append(right))};
+    if (const auto missing = add(left, right, vocabulary))
+      merge.reject(fmt::format("needs the token \"{}\", which the vocabulary lacks", *missing));
   }
 }
 
-Merges::Merges(const Vocabulary& vocabulary) {
+Merges::Merges(const Vocabulary& vocabulary, const std::function<std::optional<int>(TokenId)>& rank_of) {
   std::size_t bytes = 0;
   for (const auto& [token, id] : vocabulary) bytes += token.size();
   Budget budget(bytes);
   for (const auto& [token, id] : vocabulary) {
+    const std::optional<int> rank = rank_of(id);
+    if (!rank) continue;
     budget.check_time();
     for (std::size_t cut = 1; cut < token.size(); ++cut) {
       const auto left = vocabulary.find(std::string_view(token).substr(0, cut));
       const auto right = left ? vocabulary.find(std::string_view(token).substr(cut)) : std::nullopt;
-      if (left && right) rules_[key_of(*left, *right)] = {id, id};
+      if (left && right) rules_[key_of(*left, *right)] = {*rank, id};
     }
   }
+}
+
+std::optional<std::string> Merges::add(std::string_view left, std::string_view right,
+                                       const Vocabulary& vocabulary) {
+  std::string joined = std::string(left).append(right);
+  const auto left_id = vocabulary.find(left), right_id = vocabulary.find(right),
+             result = vocabulary.find(joined);
+  if (!left_id) return std::string(left);
+  if (!right_id) return std::string(right);
+  if (!result) return joined;
+  rules_[key_of(*left_id, *right_id)] = {next_rank_++, *result};
+  return std::nullopt;
 }
 
 const Merges::Rule* Merges::find(TokenId left, TokenId right) const {

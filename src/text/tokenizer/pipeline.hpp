@@ -7,13 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "text/tokenizer/added_tokens.hpp"
-#include "text/tokenizer/bpe_model.hpp"
-#include "text/tokenizer/decoder.hpp"
+#include "text/tokenizer/components.hpp"
 #include "text/tokenizer/field.hpp"
-#include "text/tokenizer/normalizer.hpp"
-#include "text/tokenizer/post_processor.hpp"
-#include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace cleave::tokenizer {
@@ -36,8 +31,7 @@ struct Tokenizer::Pipeline {
   };
 
   Pipeline(const Field& root, const std::map<TokenId, AddedToken>& added_by_config);
-  /// From the ranks of a tiktoken.model.
-  Pipeline(Vocabulary ranks, const std::map<TokenId, AddedToken>& added_by_config);
+  explicit Pipeline(Components components);
 
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, int max_tokens,
                               const Hooks& hooks) const;

@@ -10,9 +10,6 @@ namespace {
 
 using Step = PreTokenizer::Step;
 
-constexpr std::string_view kGpt2Words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
 /// `tokenizers`' SplitDelimiterBehavior.
 enum class Behavior { removed, isolated, merged_with_previous, merged_with_next, contiguous };
 

@@ -12,6 +12,10 @@
 
 namespace cleave::tokenizer {
 
+/// How ByteLevel splits a text.
+constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
 /// A slice of the text that is being encoded.
 struct Piece {
   std::string_view text;

@@ -4,6 +4,9 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
+
+#include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -16,8 +19,7 @@ namespace cleave::tokenizer::tiktoken {
 namespace {
 
 constexpr TokenId kReservedIds = 256;
-/// Finding a token's merges takes time quadratic in its length. Real ones have up to a few hundred bytes.
-constexpr std::size_t kMaxTokenBytes = 4096;
+constexpr std::size_t kMaxTokenBytes = Merges::kMaxTokenBytes / 2;  // ByteLevel may double them
 
 std::optional<std::string> from_base64(std::string_view text) {
   constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -77,8 +79,7 @@ std::vector<Match> slices(std::string_view text, Budget& /*budget*/) {
   return found;
 }
 
-}  // namespace
-
+/// Spells the tokens as ByteLevel does.
 Vocabulary read_ranks(const std::filesystem::path& file) {
   const std::string text = read_text_file(file);
   Vocabulary vocabulary;
@@ -103,6 +104,7 @@ Vocabulary read_ranks(const std::filesystem::path& file) {
   return vocabulary;
 }
 
+/// The named tokens, and a placeholder for each reserved id that they leave out.
 std::map<TokenId, AddedToken> special_tokens(const std::map<TokenId, AddedToken>& named, TokenId first_id) {
   std::map<TokenId, AddedToken> tokens;
   // tiktoken matches every one of them literally, whatever its other flags say.
@@ -119,6 +121,16 @@ std::map<TokenId, AddedToken> special_tokens(const std::map<TokenId, AddedToken>
       throw Error("in tokenizer_config.json, the added token {} is empty, or the same as another", id);
   }
   return tokens;
+}
+
+}  // namespace
+
+Components read(const std::filesystem::path& file, const std::map<TokenId, AddedToken>& named) {
+  Vocabulary ranks = read_ranks(file);
+  std::map<TokenId, AddedToken> added = special_tokens(named, static_cast<TokenId>(ranks.size()));
+  Merges merges(ranks, [](TokenId id) { return id; });
+  return {BpeModel(std::move(ranks), std::move(merges), {.ignore_merges = true}), Normalizer(Field(Json())),
+          PreTokenizer(word_patterns()), std::move(added), Decoder(Field(Json{{"type", "ByteLevel"}}))};
 }
 
 std::vector<Pattern> word_patterns() {

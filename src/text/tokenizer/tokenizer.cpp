@@ -9,6 +9,9 @@
 #include "base/file.hpp"
 #include "base/strings.hpp"
 #include "base/utf8.hpp"
+#include "gguf/file_set.hpp"
+#include "gguf/tokens.hpp"
+#include "text/tokenizer/gguf_tokenizer.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 #include "text/tokenizer/pipeline.hpp"
 #include "text/tokenizer/tiktoken.hpp"
@@ -80,14 +83,15 @@ Tokenizer::Pipeline::Pipeline(const Field& root, const std::map<TokenId, AddedTo
       read_post_processor(root["post_processor"], [&](TokenId id) { return token(id) != nullptr; });
 }
 
-Tokenizer::Pipeline::Pipeline(Vocabulary ranks, const std::map<TokenId, AddedToken>& added_by_config)
-    : model(std::move(ranks)),
-      normalizer(Field(Json())),
-      pre_tokenizer(tiktoken::word_patterns()),
-      added(tiktoken::special_tokens(added_by_config, model.vocabulary().size()), normalizer),
-      decoder(Field(Json{{"type", "ByteLevel"}})) {
+Tokenizer::Pipeline::Pipeline(Components components)
+    : model(std::move(components.model)),
+      normalizer(std::move(components.normalizer)),
+      pre_tokenizer(std::move(components.pre_tokenizer)),
+      added(std::move(components.added), normalizer),
+      decoder(std::move(components.decoder)),
+      post_processor(std::move(components.post_processor)) {
   decode_all_tokens();
-  // Unlike `tokenizers`, tiktoken does not take the characters of a special token for bytes.
+  // Only `tokenizers` takes the characters of an added token for bytes.
   for (const auto& [id, entry] : added.by_id())
     tokens_by_id[id] = Token{entry.content, entry.content, entry.special};
 }
@@ -112,25 +116,30 @@ const Tokenizer::Pipeline::Token* Tokenizer::Pipeline::token(TokenId id) const {
   return slot ? &*slot : nullptr;
 }
 
-Tokenizer Tokenizer::load(const std::filesystem::path& folder) {
-  const TokenizerConfig config = read_tokenizer_config(folder / "tokenizer_config.json");
+Tokenizer Tokenizer::load(const std::filesystem::path& model) {
   Tokenizer tokenizer;
-  // A tokenizer.json beside it is a conversion, and not what the model's authors run.
-  if (config.is_tiktoken && is_listed(folder / tiktoken::kFile)) {
-    tokenizer.pipeline_ =
-        std::make_shared<Pipeline>(tiktoken::read_ranks(folder / tiktoken::kFile), config.added_tokens);
+  if (gguf::is_gguf(model)) {
+    tokenizer.pipeline_ = std::make_shared<Pipeline>(read_gguf_tokenizer(gguf::FileSet(model).metadata()));
     return tokenizer;
   }
-  const std::filesystem::path file = folder / "tokenizer.json";
-  if (!is_listed(file)) refuse_other_formats(folder);
+  const TokenizerConfig config = read_tokenizer_config(model / "tokenizer_config.json");
+  // A tokenizer.json beside it is a conversion, and not what the model's authors run.
+  if (config.is_tiktoken && is_listed(model / tiktoken::kFile)) {
+    tokenizer.pipeline_ =
+        std::make_shared<Pipeline>(tiktoken::read(model / tiktoken::kFile, config.added_tokens));
+    return tokenizer;
+  }
+  const std::filesystem::path file = model / "tokenizer.json";
+  if (!is_listed(file)) refuse_other_formats(model);
   Field::read(file, [&](const Field& root) {
     tokenizer.pipeline_ = std::make_shared<Pipeline>(root, config.added_tokens);
   });
   return tokenizer;
 }
 
-bool Tokenizer::is_in(const std::filesystem::path& folder) {
-  return is_listed(folder / "tokenizer.json") || is_listed(folder / tiktoken::kFile);
+bool Tokenizer::is_in(const std::filesystem::path& model) {
+  if (gguf::is_gguf(model)) return gguf::Tokens::are_in(gguf::FileSet(model).metadata());
+  return is_listed(model / "tokenizer.json") || is_listed(model / tiktoken::kFile);
 }
 
 std::vector<TokenId> Tokenizer::Pipeline::encode(std::string_view text, bool add_special_tokens,

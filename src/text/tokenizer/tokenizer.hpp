@@ -13,13 +13,14 @@
 
 namespace cleave::tokenizer {
 
-/// A BPE tokenizer, from a `tokenizer.json` or a `tiktoken.model`. Immutable, so any thread may use it.
+/// A BPE tokenizer, from a `tokenizer.json`, a `tiktoken.model` or a GGUF file. Immutable, so any thread may
+/// use it.
 class Tokenizer {
  public:
-  /// Reads the tokenizer of a model's folder. An unsupported component throws an Error that names it.
-  static Tokenizer load(const std::filesystem::path& folder);
-  /// Whether the folder has a file that `load` reads, sound or not.
-  static bool is_in(const std::filesystem::path& folder);
+  /// Reads the tokenizer of a folder or a GGUF file. An unsupported component throws an Error that names it.
+  static Tokenizer load(const std::filesystem::path& model);
+  /// Whether the model has a tokenizer for `load` to read, sound or not.
+  static bool is_in(const std::filesystem::path& model);
 
   /// `add_special_tokens` applies the post-processor, which is what adds a BOS. Invalid UTF-8 reads as
   /// U+FFFD. Encoding may stop early once the result has more than `max_tokens` ids.

@@ -47,7 +47,9 @@ std::string effort_paragraph(const PythonConstants& constants, std::string_view 
 Paragraphs::Paragraphs(const std::filesystem::path& model_folder, const Encoding& encoding)
     : encoding_(encoding) {
   if (!is_listed(model_folder / encoding.file)) {
-    failure_ = "the model's folder lacks that file; copy it from DeepSeek's release, and restart";
+    failure_ =
+        "the model's folder lacks that file; copy it from DeepSeek's release, or give a --chat-template, and "
+        "restart";
     return;
   }
   try {
