@@ -14,7 +14,7 @@ void add_model_flags(CLI::App& app, Arguments& arguments) {
   using layers::Quantization;
   protocol::Settings& settings = arguments.cluster.settings;
   app.option_defaults()->group("Model");
-  app.add_option("MODEL", arguments.model, "A folder or a Hugging Face name.")
+  app.add_option("MODEL", arguments.model, "A folder, a GGUF file, or a Hugging Face NAME[:TAG].")
       ->default_str("a small chat model");
   app.add_option("--revision", arguments.cluster.revision, "A branch, tag or commit on the hub.")
       ->capture_default_str();

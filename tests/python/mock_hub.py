@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+LARGE_FILES = (".safetensors", ".gguf")
+
 
 def checksum(name, content):
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE_FILES):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
@@ -147,7 +149,7 @@ class MockHub:
         repo, revision = path.removeprefix("/api/models/").split("/tree/")
         if repo in self.refusals:
             return handler.reply(*self.refusals[repo])
-        if not (commit := self._refs.get((repo, revision))):
+        if not (commit := self._refs.get((repo, unquote(revision)))):
             return handler.reply(404)
         entries = [{"type": "directory", "oid": commit, "size": 0, "path": "onnx"}] + [
             {"type": "file", "oid": checksum(name, content), "size": self._size(commit, name), "path": name}
@@ -166,7 +168,7 @@ class MockHub:
         return {"X-Repo-Commit": commit, etag_header: etag, **self.forged_headers.get(name, {})}
 
     def _redirect(self, handler, commit, name):
-        if name.endswith(".safetensors"):
+        if name.endswith(LARGE_FILES):
             location = f"{self._storage.url}/{commit}/{quote(name)}?signature=secret"
             status, headers = 302, {"Location": location, "X-Linked-Size": len(self._commits[commit][name])}
         else:
@@ -180,9 +182,10 @@ class MockHub:
     def _send(self, handler, commit, name, headers):
         body, status = self._commits[commit][name], 200
         if self.honours_ranges and (wanted := handler.headers["Range"]):
-            start = int(wanted.removeprefix("bytes=").removesuffix("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(body) - 1}/{len(body)}"
-            body, status = body[start:], 206
+            first, last = wanted.removeprefix("bytes=").split("-")
+            start, end = int(first), min(int(last or len(body)) + 1, len(body))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(body)}"
+            body, status = body[start:end], 206
         fault = self.faults[name].pop(0) if handler.command == "GET" and self.faults[name] else None
         half = len(body) // 2
         match fault:

@@ -33,13 +33,6 @@ def test_what_cannot_be_a_hub_name_fails_without_a_request(client, hub):
     assert not hub.requests
 
 
-def test_gguf_is_explained_in_each_of_its_guises(client):
-    (client.home / "folder").mkdir()
-    (client.home / "folder/m.gguf").write_bytes(b"GGUF")
-    for name in ("folder", "folder/m.gguf", "absent.gguf", "acme/tiny-GGUF", "acme/tiny-GGUF:Q4_K_M"):
-        assert "Cleave reads only safetensors" in client.error(name)
-
-
 def test_a_name_that_is_nearly_right_gets_advice(client, hub):
     for page in (REPO, f"{REPO}/tree/main", f"{REPO}?library=x"):
         assert client.error(f"{hub.url}/{page}").endswith(f"name the model as {REPO}\n")

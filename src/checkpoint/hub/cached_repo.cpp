@@ -17,6 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kGgufOnly = ".gguf_only";
+
 std::string folder_name(std::string name) {
   if (const std::size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
   return "models--" + name;
@@ -33,6 +35,12 @@ void wait_for_lock(const FileDescriptor& file, const fs::path& path) {
 bool is_unlinked(const FileDescriptor& file) {
   struct stat status{};
   return ::fstat(file.number(), &status) == 0 && status.st_nlink == 0;
+}
+
+void write_marker(const fs::path& marker) {
+  std::error_code ignored;
+  fs::create_directories(marker.parent_path(), ignored);
+  std::ofstream(marker).close();
 }
 
 }  // namespace
@@ -55,6 +63,11 @@ bool CachedRepo::is_known_absent(const std::string& commit, const std::string& f
   return fs::exists(absence_marker(commit, file), absent);
 }
 
+bool CachedRepo::is_known_gguf_only(const std::string& commit) const {
+  std::error_code absent;
+  return fs::exists(root_ / kGgufOnly / commit, absent);
+}
+
 void CachedRepo::write_ref(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) == commit) return;
   const fs::path ref = root_ / "refs" / revision;
@@ -68,10 +81,21 @@ void CachedRepo::write_ref(const std::string& revision, const std::string& commi
 }
 
 void CachedRepo::mark_absent(const std::string& commit, const std::string& file) const {
-  const fs::path marker = absence_marker(commit, file);
-  std::error_code ignored;
-  fs::create_directories(marker.parent_path(), ignored);
-  std::ofstream(marker).close();
+  write_marker(absence_marker(commit, file));
+}
+
+void CachedRepo::mark_gguf_only(const std::string& commit) const { write_marker(root_ / kGgufOnly / commit); }
+
+void CachedRepo::write_header(const std::string& commit, const std::string& file,
+                              std::string_view bytes) const {
+  const fs::path path = headers(commit) / file;
+  create_cache_folder(path.parent_path());
+  const fs::path new_file = temporary_path();
+  std::error_code failure;
+  if (std::ofstream(new_file) << bytes << std::flush) fs::rename(new_file, path, failure);
+  const std::string cause = failure ? failure.message() : errno_text();
+  fs::remove(new_file, failure);
+  if (size_of(path) != std::ssize(bytes)) report_unwritable(path, cause);
 }
 
 FileDescriptor CachedRepo::lock_blob(const std::string& checksum) const {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/file_descriptor.hpp"
 
@@ -15,6 +16,9 @@ namespace cleave::hub {
 ///                         snapshots/COMMIT/FILE       links to blobs
 ///                         refs/REVISION               the commit that a branch or tag names
 ///                         .no_exist/COMMIT/FILE       empty; the commit has no such file
+///                         .gguf_headers/COMMIT/FILE   our own: the header of a GGUF file
+///                         .gguf_only/COMMIT           our own: empty; the commit has GGUF files, and no
+///                         safetensors
 ///     .locks/models--OWNER--NAME/CHECKSUM.lock
 class CachedRepo {
  public:
@@ -22,14 +26,19 @@ class CachedRepo {
 
   std::filesystem::path blobs() const { return root_ / "blobs"; }
   std::filesystem::path snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
+  std::filesystem::path headers(const std::string& commit) const { return root_ / ".gguf_headers" / commit; }
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   bool has(const std::string& commit, const std::string& file) const;
   bool is_known_absent(const std::string& commit, const std::string& file) const;
+  bool is_known_gguf_only(const std::string& commit) const;
 
-  /// These two only speed up later runs, so they ignore failures, as in a read-only cache.
+  /// These three only serve later runs, so they ignore failures, as in a read-only cache.
   void write_ref(const std::string& revision, const std::string& commit) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
+  void mark_gguf_only(const std::string& commit) const;
+
+  void write_header(const std::string& commit, const std::string& file, std::string_view bytes) const;
 
   /// Blocks until it holds the blob's file lock, which lasts until the result is closed. Some file systems
   /// ignore locks, so this only avoids duplicate downloads.

@@ -114,13 +114,15 @@ Response HttpClient::head(const std::string& url) {
   return perform(url, 0, [](std::string_view) {});
 }
 
-Response HttpClient::get(const std::string& url, std::int64_t offset, const ByteSink& sink) {
+Response HttpClient::get(const std::string& url, std::int64_t offset, const ByteSink& sink,
+                         std::optional<std::int64_t> end) {
   constexpr long kBufferBytes = 1L << 19;
   prepare(url);
   curl_easy_setopt(curl_.get(), CURLOPT_BUFFERSIZE, kBufferBytes);
   curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, long{settings_.stall_timeout.count()});
-  if (offset > 0) curl_easy_setopt(curl_.get(), CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
+  const std::string range = fmt::format("{}-{}", offset, end ? std::to_string(*end - 1) : "");
+  if (offset > 0 || end) curl_easy_setopt(curl_.get(), CURLOPT_RANGE, range.c_str());
   return perform(url, offset, sink);
 }
 

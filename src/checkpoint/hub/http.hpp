@@ -35,8 +35,10 @@ class HttpClient {
   explicit HttpClient(Settings settings);
 
   Response head(const std::string& url);
-  /// On success, `sink` gets the body from byte `offset` on, whether or not the server supports Range.
-  Response get(const std::string& url, std::int64_t offset, const ByteSink& sink);
+  /// On success, `sink` gets the body from byte `offset` on, whether or not the server supports Range. A
+  /// server that does stops before `end`.
+  Response get(const std::string& url, std::int64_t offset, const ByteSink& sink,
+               std::optional<std::int64_t> end = {});
 
  private:
   void prepare(const std::string& url);

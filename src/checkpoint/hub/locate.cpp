@@ -8,11 +8,14 @@
 
 #include "base/file.hpp"
 #include "base/log.hpp"
+#include "checkpoint/hub/cached_model.hpp"
 #include "checkpoint/hub/errors.hpp"
+#include "checkpoint/hub/gguf_files.hpp"
 #include "checkpoint/hub/model_files.hpp"
 #include "checkpoint/hub/names.hpp"
 #include "checkpoint/hub/settings.hpp"
 #include "checkpoint/hub/snapshot.hpp"
+#include "gguf/file_names.hpp"
 
 namespace cleave::hub {
 namespace {
@@ -21,28 +24,25 @@ namespace fs = std::filesystem;
 
 constexpr const char* kQuickStartModel = "ibm-granite/granite-3.1-1b-a400m-instruct";
 constexpr const char* kFallbackQuickStartModel = "HuggingFaceTB/SmolLM2-135M-Instruct";
-constexpr const char* kGgufAdvice =
-    "name the model that it was made from, as Cleave reads only safetensors; --quantization shrinks them";
 
 bool is_named_like_a_file(std::string_view model) {
   constexpr std::array kEndings = {".safetensors", ".gguf", ".bin", ".json"};
   return std::ranges::any_of(kEndings, [&](const char* ending) { return model.ends_with(ending); });
 }
 
-bool is_gguf_file(const fs::path& path) { return path.extension() == ".gguf"; }
-
-/// Rejects two folders that users mistake for a model: one of GGUF files, and a cache entry's root.
-void check_folder(const std::string& model, const fs::path& folder) {
-  if (is_listed(folder / kConfigFile)) return;
-  std::error_code failure;
-  for (const fs::path& entry : fs::directory_iterator(folder, failure)) {
-    if (is_gguf_file(entry))
-      throw Error("{} has no {}, but {}; {}", model, kConfigFile, entry.filename().string(), kGgufAdvice);
-    if (entry.filename() == "snapshots") {
-      throw Error("{} is a folder of the hub's cache; name the model as owner/name, or a folder in {}", model,
-                  entry.string());
-    }
+/// The folder itself, or the one GGUF model that it holds.
+fs::path model_in_folder(const std::string& model, const fs::path& folder) {
+  const FileNames files = files_in(folder, /*depth=*/0);
+  if (has_only_gguf(files)) {
+    const FileNames models = gguf_models(files);
+    if (models.size() == 1) return folder / models.front();
+    throw Error("{} holds {} GGUF models; name one of them: {}", model, models.size(), name_some(models, 40));
   }
+  if (!is_listed(folder / kConfigFile) && is_listed(folder / "snapshots")) {
+    throw Error("{} is a folder of the hub's cache; name the model as owner/name, or a folder in {}", model,
+                (folder / "snapshots").string());
+  }
+  return folder;
 }
 
 /// The owner/name in the address of a model's page, such as https://host/owner/name/tree/main.
@@ -55,9 +55,6 @@ std::string name_in_url(const std::string& url) {
 
 /// A sentence to append to a "not found" error, if the form of the name suggests the cause.
 std::string advice_on_name(const std::string& model) {
-  if (model.find("GGUF") != std::string::npos || model.find("gguf") != std::string::npos) {
-    return fmt::format(". If it is in GGUF, {}", kGgufAdvice);
-  }
   if (is_repo_id(model) && !is_named_like_a_file(model) && model.find('/') == std::string::npos) {
     return fmt::format(". Names on the hub have an owner, as {} has", kQuickStartModel);
   }
@@ -65,25 +62,25 @@ std::string advice_on_name(const std::string& model) {
 }
 
 /// Nothing if `model` can only be a name on the hub.
-std::optional<fs::path> local_folder(const std::string& model) {
+std::optional<fs::path> local_model(const std::string& model) {
   const fs::path path = expand_home(model);
   std::error_code failure;
   const fs::file_status status = fs::status(path, failure);
-  if (fs::is_directory(status)) {
-    check_folder(model, path);
-    return fs::absolute(path);
-  }
-  if (is_gguf_file(path)) throw Error("{} is a GGUF file; {}", model, kGgufAdvice);
+  if (fs::is_directory(status)) return fs::absolute(model_in_folder(model, path));
   if (is_web_url(model)) throw Error("MODEL is a web address; name the model as {}", name_in_url(model));
   if (fs::exists(status)) {
-    throw Error("{} is a file; name the folder that holds config.json and the safetensors files", model);
+    if (gguf::is_gguf(path)) return fs::absolute(gguf::first_part_name(path.string()));
+    throw Error(
+        "{} is a file, but not GGUF; name the folder that holds config.json and the safetensors files",
+        model);
   }
   if (is_listed(path)) {
     throw Error("{} is a link to {}, which does not exist", model, fs::read_symlink(path, failure).string());
   }
-  if (is_repo_id(model) && !is_named_like_a_file(model)) return std::nullopt;
-  throw Error("cannot find the model '{}': {}; name a folder, or a Hugging Face model as owner/name{}", model,
-              failure.message(), advice_on_name(model));
+  if (parse_model_name(model) && !is_named_like_a_file(model)) return std::nullopt;
+  throw Error(
+      "cannot find the model '{}': {}; name a folder, a GGUF file, or a Hugging Face model as owner/name{}",
+      model, failure.message(), advice_on_name(model));
 }
 
 void check_revision(const std::string& revision) {
@@ -95,15 +92,17 @@ void check_revision(const std::string& revision) {
 }  // namespace
 
 ModelLocation locate_model(const std::string& model, const LocateOptions& options) {
-  if (const auto folder = local_folder(model)) {
+  if (const auto path = local_model(model)) {
     if (options.revision != LocateOptions{}.revision) {
-      log::warning("--revision has no effect, as {} is a folder", model);
+      log::warning("--revision has no effect, as {} is a {}", model,
+                   fs::is_directory(expand_home(model)) ? "folder" : "file");
     }
-    return {model, *folder};
+    return {model, *path};
   }
   check_revision(options.revision);
   try {
-    return {model, snapshot_download(settings_from_environment(), model, options)};
+    return {model, snapshot_download(settings_from_environment(),
+                                     parse_model_name(model).value_or(ModelName()), options)};
   } catch (const Refused& error) {
     throw Error("{}{}", error.what(), advice_on_name(model));
   }
@@ -116,12 +115,12 @@ ModelLocation locate_quick_start_model(const LocateOptions& options) {
     log::warning("using the smaller {} as the quick-start model: {}", kFallbackQuickStartModel, error.what());
   };
   try {
-    return {kQuickStartModel, snapshot_download(settings, kQuickStartModel, options)};
+    return {kQuickStartModel, snapshot_download(settings, {kQuickStartModel}, options)};
   } catch (const Refused& error) {
     announce_fallback(error);
-    return {kFallbackQuickStartModel, snapshot_download(settings, kFallbackQuickStartModel, options)};
+    return {kFallbackQuickStartModel, snapshot_download(settings, {kFallbackQuickStartModel}, options)};
   } catch (const Unreachable& error) {
-    const auto fallback = cached_snapshot(settings, kFallbackQuickStartModel, options);
+    const auto fallback = cached_model(settings, {kFallbackQuickStartModel}, options);
     if (!fallback) throw;
     announce_fallback(error);
     return {kFallbackQuickStartModel, *fallback};

@@ -9,7 +9,8 @@ namespace cleave::hub {
 struct ModelLocation {
   /// The model as the user named it, or the quick-start model's name on the hub.
   std::string name;
-  /// Absolute. Its files may be links.
+  /// A folder, or the first file of a GGUF model. It is absolute, and files may be links. Unless the weights
+  /// are needed, GGUF files may end after their headers.
   std::filesystem::path folder;
 };
 
@@ -18,11 +19,12 @@ struct LocateOptions {
   std::string revision = "main";
   bool need_weights = true;
   bool only_config = false;  // skips the tokenizer too; requires `need_weights` to be false
-  /// Called with the folder before the weights are downloaded. It may throw to prevent the download.
+  /// Called with the rest of the model before its weights are downloaded. It may throw to prevent that.
   std::function<void(const std::filesystem::path&)> before_weights;
 };
 
-/// Resolves `model`, a local folder or a repo id. For a repo id, it downloads what the cache lacks.
+/// Resolves `model`, a local folder or GGUF file, or a repo id with an optional ":TAG". For a repo id, it
+/// downloads what the cache lacks.
 ModelLocation locate_model(const std::string& model, const LocateOptions& options);
 
 /// The model to serve when the user names none.

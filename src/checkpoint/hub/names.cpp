@@ -34,6 +34,14 @@ bool is_repo_id(std::string_view text) {
   return is_repo_id_part(text.substr(0, slash)) && is_repo_id_part(text.substr(slash + 1));
 }
 
+std::optional<ModelName> parse_model_name(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  const bool has_tag = colon != std::string_view::npos;
+  ModelName name{std::string(text.substr(0, colon)), std::string(has_tag ? text.substr(colon + 1) : "")};
+  if (!is_repo_id(name.repo) || (has_tag && !is_repo_id_part(name.tag))) return std::nullopt;
+  return name;
+}
+
 bool is_contained_path(std::string_view text) {
   for (std::size_t slash = text.find('/'); slash != std::string_view::npos; slash = text.find('/')) {
     if (!is_path_part(text.substr(0, slash))) return false;

@@ -1,5 +1,8 @@
 #include "checkpoint/hub/remote_repo.hpp"
 
+#include <algorithm>
+#include <cstring>
+#include <exception>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -115,11 +118,12 @@ std::optional<RemoteFile> RemoteRepo::file_metadata(const std::string& revision,
   return RemoteFile{.name = file, .commit = commit, .checksum = checksum, .size = *size};
 }
 
-void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink) {
+void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink,
+                      std::optional<std::int64_t> end) {
   // Each read starts at the hub, as the signed URL that it redirects to expires.
   std::string url = url_of(file.commit, file.name);
   const Response last =
-      follow_redirects(url, [&](const std::string& next) { return http_.get(next, offset, sink); });
+      follow_redirects(url, [&](const std::string& next) { return http_.get(next, offset, sink, end); });
   try {
     if (!is_success(last)) report_status(last, url, file.name);
   } catch (const NotFound&) {
@@ -127,11 +131,27 @@ void RemoteRepo::read(const RemoteFile& file, std::int64_t offset, const ByteSin
   }
 }
 
-std::optional<Listing> RemoteRepo::list(const std::string& commit) {
+void RemoteRepo::read_at(const RemoteFile& file, std::int64_t offset, std::span<std::byte> out) {
+  struct Enough : std::exception {};  // hangs up on a server that ignores the range
+  const auto fill = [&](std::string_view bytes) {
+    const std::size_t count = std::min(bytes.size(), out.size());
+    std::memcpy(out.data(), bytes.data(), count);
+    out = out.subspan(count);
+    if (count < bytes.size()) throw Enough();
+  };
+  try {
+    read(file, offset, fill, offset + std::ssize(out));
+  } catch (const Enough&) {
+    return;
+  }
+  if (!out.empty()) throw TransientError("the download of {} ended early", file.name);
+}
+
+std::optional<Listing> RemoteRepo::list(const std::string& revision) {
   constexpr int kMaxPages = 20;  // of a thousand files
   Listing listing;
-  std::string url =
-      fmt::format("{}/api/models/{}/tree/{}?recursive=true&expand=false", endpoint_, name_, commit);
+  std::string url = fmt::format("{}/api/models/{}/tree/{}?recursive=true&expand=false", endpoint_, name_,
+                                url_encode(revision));
   for (int page = 0; page < kMaxPages && is_web_url(url) && read_page(url, listing); ++page) {
     if (url.empty()) return listing;
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "checkpoint/hub/http.hpp"
@@ -28,10 +30,14 @@ class RemoteRepo {
 
   /// A file's metadata, by HEAD request, or nothing on EntryNotFound. The result is safe to use in paths.
   std::optional<RemoteFile> file_metadata(const std::string& revision, const std::string& file);
-  /// Lists a commit's files with the tree API. Nothing if a mirror does not implement it.
-  std::optional<Listing> list(const std::string& commit);
-  /// Passes the file to `sink`, from byte `offset` on.
-  void read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink);
+  /// Lists a revision's files with the tree API. Nothing if the hub refuses, or a mirror does not implement
+  /// it.
+  std::optional<Listing> list(const std::string& revision);
+  /// Passes the file to `sink`, from byte `offset` on. A server may or may not stop before `end`.
+  void read(const RemoteFile& file, std::int64_t offset, const ByteSink& sink,
+            std::optional<std::int64_t> end = {});
+  /// Fills all of `out`.
+  void read_at(const RemoteFile& file, std::int64_t offset, std::span<std::byte> out);
 
  private:
   /// False if `url` has no page of a listing. Otherwise `url` becomes the next page's, or empty.

@@ -1,44 +1,64 @@
 #include "checkpoint/hub/snapshot.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include "base/byte_size.hpp"
 #include "base/log.hpp"
-#include "checkpoint/hub/cached_repo.hpp"
+#include "checkpoint/hub/cached_model.hpp"
 #include "checkpoint/hub/download.hpp"
 #include "checkpoint/hub/errors.hpp"
+#include "checkpoint/hub/gguf_files.hpp"
+#include "checkpoint/hub/gguf_headers.hpp"
 #include "checkpoint/hub/model_files.hpp"
 #include "checkpoint/hub/remote_repo.hpp"
 #include "checkpoint/hub/retry.hpp"
+#include "gguf/file_set.hpp"
 
 namespace cleave::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
+FileNames names_in(const Listing& listing) {
+  FileNames names;
+  for (const auto& [name, size] : listing) names.push_back(name);
+  return names;
+}
+
 /// Updates the cached snapshot of one revision from the hub.
 class SnapshotUpdate {
  public:
   /// With a cached copy to fall back on, only the download of weights is worth a long wait.
-  SnapshotUpdate(const Settings& settings, const std::string& name, LocateOptions options, bool has_copy)
-      : remote_(settings, name),
-        cached_(settings.cache, name),
-        name_(name),
+  SnapshotUpdate(const Settings& settings, const ModelName& name, LocateOptions options, bool has_copy)
+      : remote_(settings, name.repo),
+        cached_(settings.cache, name.repo),
+        name_(name.repo),
+        tag_(name.tag),
         options_(std::move(options)),
         show_progress_(settings.show_progress),
-        has_copy_(has_copy),
-        retry_budget_{kBriefWait, has_copy ? kBriefWait : kLongWait} {}
+        retry_budget_{kBriefWait, has_copy ? kBriefWait : kLongWait},
+        first_retry_budget_(has_copy ? RetryBudget{} : retry_budget_) {}
 
   fs::path run() {
-    commit_ = resolve_revision();
-    update_ref();
-    try {
-      list_files();
-    } catch (const Unreachable&) {
-      listing_.reset();  // At this point the listing only saves requests.
-    }
+    const std::optional<RemoteFile> config = tag_.empty() ? resolve_revision(kConfigFile) : std::nullopt;
+    if (!config) return update_gguf();
+    start_at(*config);
+    return listing_ && has_only_gguf(names_in(*listing_)) ? update_gguf() : update_safetensors();
+  }
+
+  /// Whether the hub has shown that the cached `copy` lacks a file, or has one of the wrong size.
+  bool found_incomplete(const fs::path& copy) const {
+    return copy == model_path_ && !std::ranges::all_of(needed_, [&](const auto& file) {
+             return is_cached_with_size(file.first, file.second);
+           });
+  }
+
+ private:
+  fs::path update_safetensors() {
+    model_path_ = cached_.snapshot(commit_);
     for (const char* file : kQuantizationFiles) queue(file);
     if (!options_.only_config) {
       for (const char* file : kTextFiles) queue(file);
@@ -46,53 +66,89 @@ class SnapshotUpdate {
     // The config comes last, so that an interrupted download does not pass for a whole one.
     queue_required(kConfigFile);
     download_queued(retry_budget_);
-    if (options_.need_weights) download_weights();
-    if (options_.only_config) warn_of_oversized_weights();
-    update_ref();
-    return cached_.snapshot(commit_);
+    if (options_.need_weights) {
+      queue_weights();
+      download_weights(model_path_);
+    }
+    if (options_.only_config) warn_of_oversized_weights([&] { queue_weights(); });
+    update_ref(cached_, options_.revision, commit_);
+    return model_path_;
   }
 
-  /// Whether the hub has shown that `snapshot` lacks a file, or has one of the wrong size.
-  bool found_incomplete(const fs::path& snapshot) const {
-    return snapshot == cached_.snapshot(commit_) && !std::ranges::all_of(needed_, [&](const auto& file) {
-             return is_cached_with_size(file.first, file.second);
-           });
+  fs::path update_gguf() {
+    const FileNames files = list_gguf_repo();
+    const std::optional<std::string> first = choose_gguf(files, tag_);
+    if (!first) {
+      throw Refused("{} has no GGUF file with the tag {}; it has {}", name_, tag_,
+                    gguf_models(files).empty() ? "none at all" : name_some(gguf_models(files), 40));
+    }
+    if (commit_.empty()) start_at(required(resolve_revision(*first), *first));
+    if (has_only_gguf(files)) cached_.mark_gguf_only(commit_);
+    model_path_ = cached_.snapshot(commit_) / *first;
+    const FileNames parts = gguf::part_names(*first);
+    for (const std::string& part : parts) queue_required(part);
+    if (!queued_.empty()) {
+      fs::path headers = fetch_headers(parts);
+      if (options_.only_config) warn_of_oversized_weights([] {});
+      if (!options_.need_weights) return headers;
+      download_weights(headers);
+    }
+    update_ref(cached_, options_.revision, commit_);
+    return model_path_;
   }
 
- private:
-  /// Later requests name the commit, so that a push in the meantime cannot mix two versions.
-  std::string resolve_revision() {
-    std::optional<RemoteFile> config;
+  /// Only the list of files says what a tag means, or that a repository without a config has GGUF files.
+  FileNames list_gguf_repo() {
+    if (!listing_)
+      listing_ = with_retries(first_retry_budget_, [&] { return remote_.list(options_.revision); });
+    FileNames files = names_in(listing_.value_or(Listing()));
+    if (tag_.empty() ? has_only_gguf(files) : listing_.has_value()) return files;
+    throw Refused(
+        "'{}' is no folder here, and the hub has no such model with {} at revision '{}'; check the name, "
+        "and for a private model set HF_TOKEN",
+        name_, tag_.empty() ? fmt::format("a {} or GGUF files", kConfigFile) : "a list of files",
+        options_.revision);
+  }
+
+  /// Returns the path of the first.
+  fs::path fetch_headers(const FileNames& parts) {
+    const fs::path folder = cached_.headers(commit_);
+    for (const std::string& part : parts) {
+      if (size_of(folder / part)) continue;
+      const auto file = with_retries(retry_budget_, [&] { return file_metadata(part); });
+      fetch_gguf_header(remote_, cached_, required(file, part), retry_budget_);
+    }
+    return gguf::FileSet(folder / parts.front()).files().front()->path();  // which checks that they are a set
+  }
+
+  /// The file at the revision that was asked for, or nothing if there is none.
+  std::optional<RemoteFile> resolve_revision(const std::string& file) {
     try {
-      config = with_retries(has_copy_ ? RetryBudget{} : retry_budget_,
-                            [&] { return remote_.file_metadata(options_.revision, kConfigFile); });
+      return with_retries(first_retry_budget_,
+                          [&] { return remote_.file_metadata(options_.revision, file); });
     } catch (const NotFound&) {
-      config.reset();  // A mirror reports a missing file this way.
+      return std::nullopt;  // A mirror reports a missing file this way.
     } catch (const Refused& error) {
       // The hub answers a wrong name without a token with a 401, and the name may be a mistyped path.
       throw Refused("'{}' is no folder here, and {}", name_, error.what());
     }
-    if (config) return config->commit;
-    throw Refused(
-        "'{}' is no folder here, and the hub has no such model with a {} at revision '{}'; check the name, "
-        "and for a private model set HF_TOKEN",
-        name_, kConfigFile, options_.revision);
   }
 
-  /// The config is known to exist, so a listing that lacks it is discarded.
+  /// Later requests name the file's commit, so that a push in the meantime cannot mix two versions.
+  void start_at(const RemoteFile& file) {
+    commit_ = file.commit;
+    known_file_ = file.name;
+    update_ref(cached_, options_.revision, commit_);
+    try {
+      list_files();
+    } catch (const Unreachable&) {
+      listing_.reset();  // At this point the listing only saves requests.
+    }
+  }
+
   void list_files() {
     listing_ = remote_.list(commit_);
-    if (listing_ && !listing_->contains(kConfigFile)) listing_.reset();
-  }
-
-  /// Offline runs resolve the ref, so it is never moved from a complete snapshot to an incomplete one.
-  void update_ref() const {
-    const auto is_complete = [&](const std::string& commit) {
-      return missing_files(cached_, commit, true).empty();
-    };
-    const auto old = cached_.commit_of(options_.revision);
-    if (old == commit_) return;
-    if (!old || !is_complete(*old) || is_complete(commit_)) cached_.write_ref(options_.revision, commit_);
+    if (listing_ && !listing_->contains(known_file_)) listing_.reset();
   }
 
   bool is_cached_with_size(const std::string& name, std::int64_t size) const {
@@ -136,19 +192,28 @@ class SnapshotUpdate {
     return true;
   }
 
+  Refused lack_of(const std::string& name) const {
+    return Refused("{} lacks its file {} on the hub; try another --revision", name_, name);
+  }
+
+  RemoteFile required(const std::optional<RemoteFile>& file, const std::string& name) const {
+    if (!file) throw lack_of(name);
+    return *file;
+  }
+
   void queue_required(const std::string& name) {
-    if (!queue(name)) throw Refused("{} lacks its file {} on the hub; try another --revision", name_, name);
+    if (!queue(name)) throw lack_of(name);
   }
 
   void download_queued(RetryBudget retry_budget) {
     download(remote_, cached_, std::exchange(queued_, {}), {retry_budget, show_progress_});
   }
 
-  void download_weights() {
-    queue_weights();
+  /// `preview` is the model without its weights.
+  void download_weights(const fs::path& preview) {
     if (queued_.empty()) return;
     refuse_oversized(cached_, queued_);
-    if (options_.before_weights) options_.before_weights(cached_.snapshot(commit_));
+    if (options_.before_weights) options_.before_weights(preview);
     std::int64_t bytes = 0;
     for (const RemoteFile& file : queued_) bytes += file.size;
     log::info("downloading the weights of {} ({}) into {}", name_, format_byte_size(bytes),
@@ -157,11 +222,11 @@ class SnapshotUpdate {
   }
 
   /// Only a warning: a plan is still valid, as the user can download such weights with another tool.
-  void warn_of_oversized_weights() {
+  void warn_of_oversized_weights(const std::function<void()>& queue_them) {
     const auto is_oversized = [](const auto& file) { return file.second > kMaxHttpFileBytes; };
     if (!listing_ || std::ranges::none_of(*listing_, is_oversized)) return;
     try {
-      queue_weights();
+      queue_them();
       refuse_oversized(cached_, queued_);
     } catch (const Error& error) {
       log::warning("{}", error.what());
@@ -173,8 +238,8 @@ class SnapshotUpdate {
       if (queue(layout.single_file) || queue_shards(layout.shard_index)) return;
     }
     const WeightLayout& usual = kWeightLayouts.front();
-    throw Refused("{} has neither {} nor {}; choose a version of the model in safetensors format", name_,
-                  usual.single_file, usual.shard_index);
+    throw Refused("{} has neither {} nor {}; choose a version of the model in safetensors or GGUF format",
+                  name_, usual.single_file, usual.shard_index);
   }
 
   /// False if the commit has no such index.
@@ -188,48 +253,23 @@ class SnapshotUpdate {
   RemoteRepo remote_;
   CachedRepo cached_;
   std::string name_;
+  std::string tag_;
   LocateOptions options_;
   bool show_progress_;
-  bool has_copy_;
-  RetryBudget retry_budget_;  // for the requests before the weights' download
+  RetryBudget retry_budget_;        // for the requests before the weights' download
+  RetryBudget first_retry_budget_;  // for those that find the commit
   std::string commit_;
+  std::string known_file_;  // the commit has it, so a listing that lacks it is discarded
+  fs::path model_path_;
   std::optional<Listing> listing_;
   Listing needed_;  // the files asked for so far that the commit is known to have
   std::vector<RemoteFile> queued_;
 };
 
-std::string describe_missing_files(const Settings& settings, const std::string& name,
-                                   const LocateOptions& options) {
-  constexpr std::size_t kMaxNamed = 5;
-  const CachedRepo cached(settings.cache, name);
-  const auto commit = cached.commit_of(options.revision);
-  if (!commit) {
-    return fmt::format("'{}' is no folder here, and its revision '{}' is not in the cache at {}", name,
-                       options.revision, settings.cache.string());
-  }
-  const std::vector<std::string> missing = missing_files(cached, *commit, options.need_weights);
-  if (missing.empty())
-    return fmt::format("the copy of {} in {} is not whole", name, cached.snapshot(*commit).string());
-  std::string text = fmt::format("the copy of {} in {} lacks", name, cached.snapshot(*commit).string());
-  for (std::size_t i = 0; i < std::min(missing.size(), kMaxNamed); ++i) {
-    text += (i == 0 ? " " : ", ") + missing[i];
-  }
-  if (missing.size() > kMaxNamed) text += fmt::format(" and {} more", missing.size() - kMaxNamed);
-  return text;
-}
-
 }  // namespace
 
-std::optional<fs::path> cached_snapshot(const Settings& settings, const std::string& name,
-                                        const LocateOptions& options) {
-  const CachedRepo cached(settings.cache, name);
-  const auto commit = cached.commit_of(options.revision);
-  if (!commit || !missing_files(cached, *commit, options.need_weights).empty()) return std::nullopt;
-  return cached.snapshot(*commit);
-}
-
-fs::path snapshot_download(const Settings& settings, const std::string& name, const LocateOptions& options) {
-  const auto copy = cached_snapshot(settings, name, options);
+fs::path snapshot_download(const Settings& settings, const ModelName& name, const LocateOptions& options) {
+  const auto copy = cached_model(settings, name, options);
   if (settings.offline) {
     if (copy) return *copy;
     throw Unreachable("{}; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
@@ -240,7 +280,8 @@ fs::path snapshot_download(const Settings& settings, const std::string& name, co
     return update.run();
   } catch (const Error& error) {
     if (copy && !update.found_incomplete(*copy)) {
-      log::warning("using the cached copy of {}, as it cannot be brought up to date: {}", name, error.what());
+      log::warning("using the cached copy of {}, as it cannot be brought up to date: {}", name.repo,
+                   error.what());
       return *copy;
     }
     if (dynamic_cast<const Unreachable*>(&error) == nullptr) throw;
