@@ -4,12 +4,16 @@ import gguf
 from gguf import TokenType
 
 
-def write(path, keys, tensors=(), architecture="llama", **options):
-    """`tensors` are names with arrays of bytes and their types. Returns the path of each part."""
-    writer = gguf.GGUFWriter(path, architecture, **options)
+def add_keys(writer, keys):
     for key, value in keys.items():
         if value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+
+def write(path, keys, tensors=(), architecture="llama", **options):
+    """`tensors` are names with arrays of bytes and their types. Returns the path of each part."""
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    add_keys(writer, keys)
     for name, values, kind in tensors:
         writer.add_tensor(name, values, raw_dtype=kind)
     writer.write_header_to_file()

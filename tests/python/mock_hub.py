@@ -111,6 +111,9 @@ class MockHub:
             and (self.mirror or "/resolve/" not in request.path)
         ]
 
+    def whole_downloads(self, name):
+        return [request for request in self.downloads(name) if "Range" not in request.headers]
+
     def _note(self, server, handler):
         path = urlsplit(handler.path).path  # A proxy is sent the whole URL.
         self.requests.append(Request(server, handler.command, path, dict(handler.headers), time.monotonic()))

@@ -35,10 +35,6 @@ def place(folder, files):
         (folder / name).write_bytes(content)
 
 
-def whole_downloads(hub):
-    return [request for request in hub.downloads(".gguf") if "Range" not in request.headers]
-
-
 def test_a_file_a_part_or_a_folder_with_one_model(client, hub, files):
     (content,) = files("m.gguf").values()
     place(client.home, files("set/m.gguf", parts=3) | {"m.gguf": content, "sha256-1f": content})
@@ -74,7 +70,7 @@ def test_a_tag_chooses_as_in_llama_cpp(client, hub, files):
         for tag, stem in chosen.items():
             assert client.locate(f"{GGUFS}:{tag}", HF_HUB_OFFLINE=offline).stem == stem
             assert client.name == f"{GGUFS}:{tag}"
-    assert len(whole_downloads(hub)) == 8
+    assert len(hub.whole_downloads(".gguf")) == 8
     message = client.error(f"{GGUFS}:Q4")
     assert (
         "no GGUF file with the tag Q4; it has IQ4_XS.gguf, Q2_K/m-Q2_K-00001-of-00002.gguf, m-BF16" in message
@@ -142,7 +138,7 @@ def test_each_type_has_its_size_or_is_refused_by_name_before_the_download(client
             assert f"cut-{kind.name}.gguf is cut short" in client.error(f"{GGUFS}:cut-{kind.name}")
         else:
             assert f"has the type {kind.name}, " in client.error(f"{GGUFS}:whole-{kind.name}")
-    assert not whole_downloads(hub)
+    assert not hub.whole_downloads(".gguf")
 
 
 def test_a_broken_set_is_refused_before_the_download(client, hub, files):
@@ -153,7 +149,7 @@ def test_a_broken_set_is_refused_before_the_download(client, hub, files):
         assert f"lacks its file {name}" in client.error(f"{GGUFS}:F32")
     hub.push(GGUFS, repo | {second: repo[third]})
     assert f"{second} is not from this split set" in client.error(f"{GGUFS}:F32")
-    assert not whole_downloads(hub)
+    assert not hub.whole_downloads(".gguf")
     hub.push(GGUFS, repo)
     client.locate(f"{GGUFS}:F32").with_name(second).unlink()
     assert f"lacks {second}" in client.error(f"{GGUFS}:F32", HF_HUB_OFFLINE=1)
