@@ -162,7 +162,8 @@ RECORDERS: dict[str, Callable[[], Record]] = {
 
 
 def main() -> None:
-    configs, tensors = [], {}
+    configs = []
+    tensors: Tensors = {}
     for name, record in RECORDERS.items():
         torch.manual_seed(0)
         config, stored = record()

@@ -156,6 +156,7 @@ void read_compressed_tensors(const Config& config, const Config& scheme, Quantiz
   scheme.refuse("transform_config", "{}");
   one_of(scheme.section("sparsity_config"), "format", {"dense"});
   const Config groups = scheme.section("config_groups");
+  std::vector<QuantizationRule> by_class;  // which yield to those that name modules
   for (const auto& [name, value] : groups.json().items()) {
     const Config group = groups.section(name);
     if (!group.has("weights")) continue;
@@ -163,10 +164,10 @@ void read_compressed_tensors(const Config& config, const Config& scheme, Quantiz
     QuantizationRule rule{read_weights(config, group.section("weights"), owner, result),
                           ignored_modules(scheme), group.texts("targets")};
     if (std::ranges::count(rule.targets, "Linear") > 0) rule.targets.clear();
-    result.rules.push_back(std::move(rule));
+    std::vector<QuantizationRule>& rules = rule.targets.empty() ? by_class : result.rules;
+    rules.push_back(std::move(rule));
   }
-  // A module's name goes before its class.
-  std::ranges::stable_partition(result.rules, [](const auto& rule) { return !rule.targets.empty(); });
+  std::ranges::move(by_class, std::back_inserter(result.rules));
 }
 
 struct ModelOptAlgorithm {

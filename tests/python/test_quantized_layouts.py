@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import tiny_gguf
 import tiny_layouts
 import tiny_models
 from marks import slow
@@ -127,6 +128,14 @@ def test_a_gpu_widens_its_matrices_and_leaves_the_experts_on_cpus(stand_in_dir, 
             assert_matches_transformers(server, "layout_mixed")
         else:
             assert_close_to_transformers(server, "layout_mixed", mode)
+
+
+@pytest.mark.parametrize("name", ["gguf_mixtral", slow("gguf_deepseek_v3")])
+def test_a_gpu_widens_ggufs_types_too(stand_in_dir, tmp_path, name):
+    flags = (*SMALL, *MODES["float32"], "--device", "cuda", "--ffn-device", "cpu")
+    with Server(stand_in_dir, tiny_gguf.build(name, tmp_path), *flags) as server:
+        assert "no experts are resident" in server.log
+        assert_matches_transformers(server, name)
 
 
 def test_a_gpus_budget_counts_the_widened_size(stand_in_dir, mixed):

@@ -208,8 +208,8 @@ MIXED = {
     },
 }
 KIMI_IGNORES = ("re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*")
-FP4 = {"type": "float", "num_bits": 4}
-INT4 = {"type": "int", "num_bits": 4, "strategy": "group"}
+FP4: Config = {"type": "float", "num_bits": 4}
+INT4: Config = {"type": "int", "num_bits": 4, "strategy": "group"}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": False, "sym": False}
 ct_fp8 = partial(compressed_tensors, "float-quantized", type="float", num_bits=8)
 
@@ -285,7 +285,7 @@ def quantized_weights(model: str) -> dict[str, Numbers | Array]:
 def build(name: str, folder: Path, *, edit: Callable[[Parts], object] | None = None) -> Path:
     """Writes layout `name` into `folder`, and returns that. `edit` may replace or remove stored tensors."""
     layout = LAYOUTS[name]
-    tensors = {}
+    tensors: Parts = {}
     for key, weight in quantized_weights(layout.model).items():
         if isinstance(weight, Numbers):
             tensors |= {

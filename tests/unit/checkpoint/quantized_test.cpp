@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <thread>
 
 #include <nlohmann/json.hpp>
 
@@ -227,6 +228,32 @@ TEST_F(QuantizedFile, GptqsFirstFormatRestoresAZeroPointOfZero) {
             {"w.scales", "F32", {1, 8}, bytes_of(std::vector(8, -1.0F))}},
            R"({"quantization_config": {"quant_method": "gptq"}})");
   EXPECT_EQ(checkpoint->weight("w", 8, 1).read_all(), (std::vector<float>{1, 0, 2, 0, 0, 3, 15, 0}));
+}
+
+TEST_F(QuantizedFile, ThreadsShareTheStripsOfATransposedMatrix) {
+  constexpr int kOutputs = 1000;
+  constexpr int kInputs = 1280;
+  const std::string codes = some_codes(kOutputs * kInputs / 2);
+  const auto nibble = [&](int word, int index) { return codes[4 * word + index / 2] >> index % 2 * 4 & 0xF; };
+  for (const bool is_awq : {true, false}) {
+    const Shape shape = is_awq ? Shape{kInputs, kOutputs / 8} : Shape{kInputs / 8, kOutputs};
+    const StoredMatrix matrix =
+        open({{"w.qweight", "I32", shape, codes},
+              {"w.qzeros", "I32", {1, kOutputs / 8}, std::string(kOutputs / 2, 0)},
+              {"w.scales", "F32", {1, kOutputs}, bytes_of(std::vector(kOutputs, 1.0F))}},
+             fmt::format(R"({{"quantization_config": {{"quant_method": {}, "group_size": -1}}}})",
+                         is_awq ? R"("awq")" : R"("gptq", "format": "gptq_v2")"))
+            ->weight("w", kOutputs, kInputs);
+    const auto check_rows = [&](int first) {
+      EXPECT_TRUE(holds(matrix.slice_rows(first, 250), WeightEncoding::int4_zp128, [&](int row, int col) {
+        const int output = first + row;
+        return is_awq ? nibble((col * kOutputs + output) / 8, output % 8 / 2 + output % 2 * 4)
+                      : nibble(col / 8 * kOutputs + output, col % 8);
+      }));
+    };
+    std::vector<std::jthread> threads;
+    for (int first = 0; first < kOutputs; first += 250) threads.emplace_back(check_rows, first);
+  }
 }
 
 TEST_F(QuantizedFile, AWeightIsNotReadWithoutAPartWhoseShardIsAbsent) {
