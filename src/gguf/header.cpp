@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -28,7 +27,7 @@ class HeaderCursor {
   template <typename Number>
   Number number() {
     Number value{};
-    std::memcpy(&value, bytes(sizeof value).data(), sizeof value);
+    bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
@@ -151,7 +150,7 @@ std::int64_t alignment_of(const Metadata& metadata) {
 void place_tensors(Header& header) {
   const std::int64_t alignment = alignment_of(header.metadata);
   const std::int64_t start = round_up(header.bytes, alignment);
-  std::ranges::stable_sort(header.tensors, {}, &TensorInfo::offset);
+  std::ranges::sort(header.tensors, {}, &TensorInfo::offset);
   std::int64_t end = start;
   for (TensorInfo& tensor : header.tensors) {
     const auto damaged = [&](const std::string& cause) {

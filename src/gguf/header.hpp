@@ -18,7 +18,7 @@ namespace cleave::gguf {
 
 constexpr std::string_view kMagic = "GGUF";
 
-// The limits on one file. The largest published headers have about 20 MB, 100 keys and 3,000 tensors.
+// The limits on one file. A header with a vocabulary of 250,000 tokens has about 10 MB.
 constexpr std::int64_t kMaxHeaderBytes = std::int64_t{256} << 20;
 constexpr std::int64_t kMaxKeys = 1 << 16;
 constexpr std::int64_t kMaxTensors = 1 << 18;

@@ -176,3 +176,10 @@ def test_the_cache_is_shared_with_huggingface_hub(client, hub, files):
     client.locate(f"{GGUFS}:F16")
     scan = huggingface_hub.scan_cache_dir(client.cache)
     assert ([repo.nb_files for repo in scan.repos], scan.warnings) == ([2], [])
+
+
+def test_a_file_that_the_hub_does_not_serve(client, hub, files):
+    hub.push(GGUFS, files("m-F32.gguf", weights=1 << 20))
+    hub.forged_headers["m-F32.gguf"] = {"X-Linked-Size": 50 * 10**9 + 1}
+    assert "hf download" in client.error(f"{GGUFS}:F32")
+    assert client.locate(f"{GGUFS}:F32", "--no-weights").exists()
