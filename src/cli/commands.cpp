@@ -42,12 +42,12 @@ Launch prepare(const Arguments& arguments) {
   if (options.listens()) host::cluster_token(options.rendezvous());
   options.gpus = gpus_for(options);
   protocol::ModelSource& source = options.settings.model;
-  const hub::ModelLocation location = locate(arguments, {.revision = options.revision,
-                                                         .need_weights = !source.dummy_weights,
-                                                         .before_weights = [&](const auto& folder) {
-                                                           check_before_download(arguments, options, folder);
-                                                         }});
-  source.folder = location.folder;
+  const hub::ModelLocation location =
+      locate(arguments,
+             {.revision = options.revision,
+              .need_weights = !source.dummy_weights,
+              .before_weights = [&](const auto& path) { check_before_download(arguments, options, path); }});
+  source.folder = location.path;
 
   if (arguments.command == Command::bench_model) {
     options.settings.prefix_caching = false;  // its prompts never repeat
@@ -60,7 +60,7 @@ Launch prepare(const Arguments& arguments) {
   host::pin_files(launch.plan.settings.model, config);
   if (arguments.command != Command::bench_model) {
     launch.model =
-        core::load_served_model(arguments.served_model_name.value_or(location.name), location.folder,
+        core::load_served_model(arguments.served_model_name.value_or(location.name), location.path,
                                 config.json(), arguments.chat_template_file, !source.dummy_weights);
   }
   if (arguments.command == Command::serve && launch.model.tokenizer) {
@@ -135,12 +135,12 @@ void with_cluster(const Launch& launch, const std::function<void(host::Cluster&)
 
 /// Lends ranks to a front end elsewhere, until it stops or we are interrupted.
 void join_front_end(const Arguments& arguments) {
-  const auto locate_folder = [&](const std::string& revision, bool need_weights) {
+  const auto locate_path = [&](const std::string& revision, bool need_weights) {
     const bool has_revision = arguments.cluster.revision != hub::LocateOptions{}.revision;
     return locate(arguments, {has_revision ? arguments.cluster.revision : revision, need_weights})
-        .folder.string();
+        .path.string();
   };
-  host::HostAgent agent(arguments.cluster, instruction_sets_here(), locate_folder, cuda::survey_gpus);
+  host::HostAgent agent(arguments.cluster, instruction_sets_here(), locate_path, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // even during a download
     if (is_graceful(signal, is_first)) {
@@ -150,8 +150,7 @@ void join_front_end(const Arguments& arguments) {
     }
   });
   // A wrong MODEL fails here, without waiting for the front end. Only that knows if weights are needed.
-  checkpoint::Config::read(locate(arguments, {arguments.cluster.revision, /*need_weights=*/false}).folder,
-                           "");
+  checkpoint::Config::read(locate(arguments, {arguments.cluster.revision, /*need_weights=*/false}).path, "");
   agent.serve();
 }
 

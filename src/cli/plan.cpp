@@ -88,12 +88,12 @@ void print_plan(Arguments arguments) {
   const hub::ModelLocation location =
       hub::locate_model(arguments.model.value_or(""),
                         {.revision = arguments.cluster.revision, .need_weights = false, .only_config = true});
-  checkpoint::check_quantization_files(location.folder);
+  checkpoint::check_quantization_files(location.path);
   protocol::Settings& settings = arguments.cluster.settings;
-  settings.model.folder = location.folder;
+  settings.model.folder = location.path;
   if (const auto& machines = arguments.plan.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());
-  if (has_unlisted_int8(location.folder)) {
+  if (has_unlisted_int8(location.path)) {
     settings.numerics.quantization = layers::Quantization::int8;
     // `serve` would not quantise them again.
     std::erase_if(arguments.serve_flags, [](const auto& flag) { return flag.first == "--quantization"; });

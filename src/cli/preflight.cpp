@@ -23,11 +23,11 @@ void check_api_port(const server::ServerOptions& server) {
 }
 
 void check_plan_from_config(planning::ClusterOptions options, const checkpoint::Config& config,
-                            const std::filesystem::path& folder) {
+                            const std::filesystem::path& path) {
   protocol::Settings& settings = options.settings;
-  settings.model.folder = folder;
+  settings.model.folder = path;
   settings.model.dummy_weights = true;  // of the types that the config implies
-  if (has_unlisted_int8(folder)) {
+  if (has_unlisted_int8(path)) {
     if (settings.numerics.quantization != layers::Quantization::none)
       throw Error("the checkpoint is quantised already, to int8; leave out --quantization");
     settings.numerics.quantization = layers::Quantization::int8;
@@ -36,12 +36,12 @@ void check_plan_from_config(planning::ClusterOptions options, const checkpoint::
 }
 
 /// Throws if the checkpoint's index lists a tensor that the model would not read.
-void check_index(const checkpoint::Config& config, const std::filesystem::path& folder) {
+void check_index(const checkpoint::Config& config, const std::filesystem::path& path) {
   for (const hub::WeightLayout& layout : hub::kWeightLayouts) {
-    if (!is_listed(folder / layout.shard_index)) continue;
+    if (!is_listed(path / layout.shard_index)) continue;
     const std::unique_ptr<const models::Architecture> architecture = models::read_architecture(config);
     models::measure_weights(*architecture,
-                            *checkpoint::make_indexed_checkpoint(folder / layout.shard_index, config), {},
+                            *checkpoint::make_indexed_checkpoint(path / layout.shard_index, config), {},
                             placement::Placement(architecture->shape().layers, {}));
     return;
   }
@@ -49,9 +49,9 @@ void check_index(const checkpoint::Config& config, const std::filesystem::path& 
 
 /// A model that cannot chat is of no use to `chat` and `generate`, but can serve text completions.
 void check_text_files(const Arguments& arguments, const checkpoint::Config& config,
-                      const std::filesystem::path& folder) {
+                      const std::filesystem::path& path) {
   const core::ServedModel model =
-      core::load_served_model(arguments.model.value_or("the model"), folder, config.json(),
+      core::load_served_model(arguments.model.value_or("the model"), path, config.json(),
                               arguments.chat_template_file, /*tokenizer_required=*/true);
   if (arguments.command != Command::serve) return check_reply_options(model, arguments.reply);
   if (!model.chat_encoder) {
@@ -64,18 +64,18 @@ void check_text_files(const Arguments& arguments, const checkpoint::Config& conf
 
 }  // namespace
 
-bool has_unlisted_int8(const std::filesystem::path& folder) {
-  return is_listed(folder / "quant_model_description.json");
+bool has_unlisted_int8(const std::filesystem::path& path) {
+  return is_listed(path / "quant_model_description.json");
 }
 
 void check_before_download(const Arguments& arguments, const planning::ClusterOptions& options,
-                           const std::filesystem::path& folder) {
+                           const std::filesystem::path& path) {
   if (arguments.command == Command::serve) check_api_port(arguments.server);
-  checkpoint::check_quantization_files(folder);
-  const checkpoint::Config config = checkpoint::Config::read(folder, options.settings.model.overrides);
-  check_plan_from_config(options, config, folder);
-  check_index(config, folder);
-  if (arguments.command != Command::bench_model) check_text_files(arguments, config, folder);
+  checkpoint::check_quantization_files(path);
+  const checkpoint::Config config = checkpoint::Config::read(path, options.settings.model.overrides);
+  check_plan_from_config(options, config, path);
+  check_index(config, path);
+  if (arguments.command != Command::bench_model) check_text_files(arguments, config, path);
 }
 
 }  // namespace cleave::cli

@@ -7,11 +7,11 @@
 namespace cleave::cli {
 
 /// Throws the errors that would otherwise follow a long download: a busy port, too little memory, or a
-/// family, layout, tokenizer or template that cannot run. `folder` has all of the model but its weights.
+/// family, layout, tokenizer or template that cannot run. `path` has all of the model but its weights.
 void check_before_download(const Arguments& arguments, const planning::ClusterOptions& options,
-                           const std::filesystem::path& folder);
+                           const std::filesystem::path& path);
 
 /// Whether the weights are int8 though the config does not show it, as with ModelSlim.
-bool has_unlisted_int8(const std::filesystem::path& folder);
+bool has_unlisted_int8(const std::filesystem::path& path);
 
 }  // namespace cleave::cli

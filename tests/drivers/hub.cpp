@@ -1,4 +1,4 @@
-// hub_driver [MODEL] [--revision REVISION] [--no-weights] prints the model's name and folder, one a line.
+// hub_driver [MODEL] [--revision REVISION] [--no-weights] prints the model's name and path, one a line.
 
 #include <cstdio>
 #include <optional>
@@ -24,7 +24,7 @@ int main(int argc, char** argv) {
   try {
     const auto found =
         model ? cleave::hub::locate_model(*model, options) : cleave::hub::locate_quick_start_model(options);
-    std::printf("%s\n%s\n", found.name.c_str(), found.folder.c_str());
+    std::printf("%s\n%s\n", found.name.c_str(), found.path.c_str());
     return 0;
   } catch (const cleave::Error& error) {
     std::fprintf(stderr, "error: %s\n", error.what());

@@ -11,7 +11,7 @@ struct ModelLocation {
   std::string name;
   /// A folder, or the first file of a GGUF model. It is absolute, and files may be links. Unless the weights
   /// are needed, GGUF files may end after their headers.
-  std::filesystem::path folder;
+  std::filesystem::path path;
 };
 
 struct LocateOptions {
