@@ -55,7 +55,7 @@ inline Ints total_of_small(Ints sum) { return sum; }
 #endif
 
 /// Quantises each run of a row to int8, and sums each group exactly in integers.
-template <int groups, bool has_minimum, Levels levels>
+template <int groups, bool has_offset, bool has_minimum, Levels levels>
 struct IntegerRuns {
   using Sum = Ints;
   using Scales = GroupScales;
@@ -87,7 +87,9 @@ struct IntegerRuns {
     });
   }
 
-  static Sum start(const ActivationRun& activation, int group) { return splat(activation.starts[group]); }
+  static Sum start(const ActivationRun& activation, int group) {
+    return has_offset ? splat(activation.starts[group]) : Sum{};
+  }
   static Sum dot(Ints weights, Ints inputs, Sum sum) {
     if constexpr (levels == Levels::small) return dot_small(weights, inputs, sum);
     if constexpr (levels == Levels::unsigned7) return saturating_dot(weights, inputs, sum);

@@ -37,18 +37,9 @@ struct DecodedReader {
   const std::byte* block;
 };
 
-/// Prefetches for a step of a packed block, in a stream that stops at `end`.
-template <typename Reader, typename Format = typename Reader::Format>
-[[gnu::always_inline]] inline void prefetch_step(const std::byte* block, int run, std::int64_t step,
-                                                 const std::byte* end) {
-  constexpr std::int64_t kBytes = Format::kRunBytes / Reader::Arithmetic::kSteps;
-  prefetch_stream<kBytes>(block + Format::kScaleBytes + run * Format::kRunBytes + step * kBytes, end);
-}
-
 template <typename Reader, typename Arithmetic = typename Reader::Arithmetic>
-[[gnu::noinline, gnu::flatten]] void decode_block(const std::byte* __restrict block, const std::byte* end,
+[[gnu::noinline, gnu::flatten]] void decode_block(const std::byte* __restrict block,
                                                   DecodedRun<Arithmetic>* __restrict out) {
-  prefetch_stream<Reader::Format::kScaleBytes>(block, end);
   const Reader reader{block};
   for (int run = 0; run < Reader::Format::kRuns; ++run, ++out) {
     CLEAVE_UNROLLED for (int group = 0; group < Arithmetic::kGroups; ++group) {
@@ -56,7 +47,6 @@ template <typename Reader, typename Arithmetic = typename Reader::Arithmetic>
           reader.scales(run, group, v);
     }
     for_each_step<Reader::kUnrolledSteps * Arithmetic::kGroups>(Arithmetic::kSteps, [&](std::int64_t step) {
-      prefetch_step<Reader>(block, run, step, end);
       CLEAVE_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
         CLEAVE_UNROLLED for (int part = 0; part < Arithmetic::kParts; ++part) {
           out->vectors[step][part][v] = reader.weights(run, step, part, 0, v);
@@ -66,6 +56,8 @@ template <typename Reader, typename Arithmetic = typename Reader::Arithmetic>
   }
 }
 
+constexpr int kPrefetchSteps = 4;
+
 /// A few rows times some consecutive blocks of a panel.
 struct BlockTile {
   const std::byte* const* activations;
@@ -74,7 +66,7 @@ struct BlockTile {
   int runs;
   Floats (*totals)[kPanelVectors];  // added to
   const std::byte* end;             // of the task's weights, up to which packed blocks prefetch
-  const std::byte* ahead;           // decoded blocks prefetch from here on, a line at every step
+  const std::byte* ahead;  // decoded blocks prefetch from here on, so many bytes every kPrefetchSteps
   std::int64_t ahead_stride;
 };
 
@@ -116,6 +108,15 @@ template <typename Reader, int rows, int vectors, typename Prefetch,
   }
 }
 
+/// Returns the end of them.
+[[gnu::always_inline]] inline const std::byte* prefetch_lines(const std::byte* first, std::int64_t bytes) {
+  const std::byte* end = opaque(first + bytes);
+  do {
+    prefetch_line(first);
+  } while ((first += kLineBytes) < end);
+  return end;
+}
+
 template <typename Reader, int rows, int vectors>
 [[gnu::noinline, gnu::flatten]] void add_blocks(const BlockTile& tile, int first_vector) {
   using Format = typename Reader::Format;
@@ -128,7 +129,8 @@ template <typename Reader, int rows, int vectors>
     activations[r] = reinterpret_cast<const ActivationRun*>(tile.activations[r]) + tile.first_run;
     CLEAVE_UNROLLED for (int v = 0; v < vectors; ++v) totals[r][v] = tile.totals[r][first_vector + v];
   }
-  const std::byte* ahead = tile.ahead;
+  const int steps_before = first_vector / vectors * tile.runs * Reader::Arithmetic::kSteps;
+  const std::byte* ahead = tile.ahead + steps_before / kPrefetchSteps * tile.ahead_stride;
   const std::byte* const end = tile.end;
   const std::byte* block = tile.blocks;
   for (int left = tile.runs; left > 0; left -= Format::kRuns, block = opaque(block + kBlockBytes<Format>)) {
@@ -137,14 +139,15 @@ template <typename Reader, int rows, int vectors>
     for (int run = 0; run < Format::kRuns && run < left; ++run) {
       // Keeps totals that do not fit in memory. Otherwise g++ spills the sums of the inner loop instead.
       if constexpr (2 * rows * vectors + 4 >= kRegisters) asm volatile("" : "+m"(totals));
-      add_run(reader, run, first_vector, activations, totals,
-              [&](std::int64_t step) __attribute__((always_inline)) {
-                if constexpr (kIsPacked) {
-                  prefetch_step<Reader>(block, run, step, end);
-                } else {
-                  prefetch_line(ahead = opaque(ahead + tile.ahead_stride));
-                }
-              });
+      const auto prefetch = [&](std::int64_t step) __attribute__((always_inline)) {
+        constexpr std::int64_t kBytes = Format::kRunBytes / Reader::Arithmetic::kSteps;
+        if constexpr (kIsPacked) {
+          prefetch_stream<kBytes>(block + Format::kScaleBytes + run * Format::kRunBytes + step * kBytes, end);
+        } else if (step % kPrefetchSteps == 0) {
+          ahead = prefetch_lines(ahead, tile.ahead_stride);
+        }
+      };
+      add_run(reader, run, first_vector, activations, totals, prefetch);
       CLEAVE_UNROLLED for (int r = 0; r < rows; ++r) activations[r] = opaque(activations[r] + 1);
     }
   }
@@ -192,12 +195,14 @@ void add_part(const std::byte* const* activations, int rows, const PanelPart& pa
   constexpr int kMinRows = lesser(Reader::kTileRows + 1, (Arithmetic::kTileRows + 1) / 2);
   DecodedRun<Arithmetic> decoded[kRuns];
   // The tiles share the fetching of the next blocks, so that memory works while these are multiplied.
-  const int share = kBlocks * kBlockBytes<Format> / ceil_div(rows, Arithmetic::kTileRows);
-  const int stride = ceil_div(share, kRuns * Arithmetic::kSteps);
+  const int tiles = ceil_div(rows, Arithmetic::kTileRows);
+  const int share = kBlocks * kBlockBytes<Format> / tiles;
+  const int passes = passes_for(ceil_div(rows, tiles));
+  const int stride = ceil_div(share * kPrefetchSteps, passes * kRuns * Arithmetic::kSteps);
   for (int first = 0; first < runs; first += kRuns) {
     const int count = lesser(kRuns, runs - first);
     for (int run = 0; run < count; run += Format::kRuns)
-      decode_block<Reader>(block_of(first + run), end, decoded + run);
+      decode_block<Reader>(block_of(first + run), decoded + run);
     for_each_tile<Arithmetic>(rows, [&](std::int64_t index, int first_row, int height) {
       add_block_tile<DecodedReader<Arithmetic>, kMinRows>(
           height, {activations + first_row, reinterpret_cast<const std::byte*>(decoded), before + first,
@@ -225,7 +230,7 @@ void unpack_blocks(const Panels& weight, int output, float scale, float* row) {
   const int v = output % kPanelOutputs / kLanes;
   DecodedRun<Arithmetic> runs[Format::kRuns];
   for (int first = 0; first < weight.inputs; first += Format::kInputs, block += kBlockBytes<Format>) {
-    decode_block<Reader>(block, block, runs);
+    decode_block<Reader>(block, runs);
     for (int input = 0; input < lesser(Format::kInputs, weight.inputs - first); ++input) {
       const auto& [scales, vectors] = runs[input / Arithmetic::kInputs];
       const Ints values =

@@ -95,8 +95,9 @@ struct IntegerReader : IntegerBlock<Stored> {
   static constexpr Levels kLevels = Levels::any;
 #endif
 
-  using Arithmetic = IntegerRuns<kRunInputs / kGroupInputs, Format::kHasMinimum, kLevels>;
-  static constexpr int kTileRows = 2;
+  using Arithmetic =
+      IntegerRuns<kRunInputs / kGroupInputs, (Format::kOffset + kCentre > 0), Format::kHasMinimum, kLevels>;
+  static constexpr int kTileRows = kRegisters / kPanelVectors / 2;  // their sums take half of the registers
   static constexpr int kUnrolledSteps = Arithmetic::kSteps / Arithmetic::kGroups;
   static constexpr auto kPackRow = Arithmetic::template pack_row<Format::kOffset + kCentre>;
   static constexpr auto kPackInt8Row = Arithmetic::template pack_int8_row<Format::kOffset + kCentre>;
