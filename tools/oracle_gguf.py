@@ -10,13 +10,12 @@ from typing import Any
 from unittest import mock
 
 import conversion
+import gguf
 import tiny
 import tiny_deepseek
 import tiny_gguf
 import tiny_models
 import torch
-
-import gguf
 
 
 def write_source(name: str, folder: Path) -> Path:

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <future>
-#include <numeric>
 #include <utility>
 
 #include <fmt/format.h>

@@ -45,7 +45,7 @@ WeightFiles weight_files(const fs::path& folder) {
       return shards_in_index(index);
   }
   throw Error(
-      "{} has neither {} nor {}{}. Weights must be safetensors, not .bin or .gguf; "
+      "{} has neither {} nor {}{}. Weights must be safetensors or GGUF, not .bin; "
       "--load-format dummy runs without any",
       folder.string(), kSingleFile, kSingleFile, kIndexSuffix);
 }

@@ -47,7 +47,7 @@ Launch prepare(const Arguments& arguments) {
              {.revision = options.revision,
               .need_weights = !source.dummy_weights,
               .before_weights = [&](const auto& path) { check_before_download(arguments, options, path); }});
-  source.folder = location.path;
+  source.path = location.path;
 
   if (arguments.command == Command::bench_model) {
     options.settings.prefix_caching = false;  // its prompts never repeat

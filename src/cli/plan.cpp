@@ -90,7 +90,7 @@ void print_plan(Arguments arguments) {
                         {.revision = arguments.cluster.revision, .need_weights = false, .only_config = true});
   checkpoint::check_quantization_files(location.path);
   protocol::Settings& settings = arguments.cluster.settings;
-  settings.model.folder = location.path;
+  settings.model.path = location.path;
   if (const auto& machines = arguments.plan.machines; !machines.empty())
     settings.ffn_ranks = static_cast<int>(machines.size());
   if (has_unlisted_int8(location.path)) {

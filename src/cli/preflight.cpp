@@ -25,7 +25,7 @@ void check_api_port(const server::ServerOptions& server) {
 void check_plan_from_config(planning::ClusterOptions options, const checkpoint::Config& config,
                             const std::filesystem::path& path) {
   protocol::Settings& settings = options.settings;
-  settings.model.folder = path;
+  settings.model.path = path;
   settings.model.dummy_weights = true;  // of the types that the config implies
   if (has_unlisted_int8(path)) {
     if (settings.numerics.quantization != layers::Quantization::none)

@@ -207,7 +207,7 @@ void Coordinator::on(const RankSlot& slot, protocol::Loaded loaded) {
 
 void Coordinator::on(const RankSlot& slot, protocol::LateWeights late) {
   if (slot.is_ffn() || !slot.is_loaded()) throw Error("it spoke out of turn");
-  const protocol::Loaded loaded{.folder = slot.process.loaded.folder, .weights = std::move(late.weights)};
+  const protocol::Loaded loaded{.path = slot.process.loaded.path, .weights = std::move(late.weights)};
   outbox_.command(slot, protocol::WeightsVerdict{weights_.refusal_of(loaded, has_started_)});
 }
 

@@ -7,7 +7,7 @@
 namespace cleave::control {
 
 bool WeightLedger::record(const protocol::Loaded& loaded, const std::string& host) {
-  const std::string* origin = &*origins_.insert(fmt::format("{} on {}", loaded.folder, host)).first;
+  const std::string* origin = &*origins_.insert(fmt::format("{} on {}", loaded.path, host)).first;
   bool has_overruled = false;
   for (const checkpoint::ShardHashes& shard : loaded.weights) {
     for (const checkpoint::MatrixHash& matrix : shard.matrices) {
@@ -27,7 +27,7 @@ bool WeightLedger::record(const protocol::Loaded& loaded, const std::string& hos
 
 std::string WeightLedger::refusal_of(const protocol::Loaded& loaded, bool has_started) const {
   const auto path_of = [&](const std::string& file) {
-    return (std::filesystem::path(loaded.folder) / file).string();
+    return (std::filesystem::path(loaded.path) / file).string();
   };
   // Until every matrix has a hash, nothing else shows that two ranks have read halves of two models.
   if (!has_started && !loaded.changed_shards.empty()) {

@@ -78,8 +78,10 @@ void FileSet::check_complete() const {
   }
   for (const auto& file : files_) {
     if (file->size() < ends[file.get()]) {
-      throw Error("{} is cut short: it has {} bytes, and its tensors need {}; download it again",
-                  file->path().string(), file->size(), ends[file.get()]);
+      const bool is_piece = file->path().extension().string().starts_with(".part1of");
+      throw Error("{} is cut short: it has {} bytes, and its tensors need {}; {}", file->path().string(),
+                  file->size(), ends[file.get()],
+                  is_piece ? "join its pieces with cat" : "download it again");
     }
   }
 }

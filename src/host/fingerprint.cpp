@@ -59,7 +59,7 @@ void check_fingerprint(const protocol::Fingerprint& theirs, const protocol::Mode
                        const checkpoint::Checkpoint* checkpoint) {
   if (const std::optional<Difference> difference = find_difference(model.config_values, theirs.config)) {
     throw Error(
-        "the model's fingerprint differs: {} in config.json is {:.80} at the front end, and {:.80} at the "
+        "the model's fingerprint differs: {} in the config is {:.80} at the front end, and {:.80} at the "
         "joining host",
         difference->key, difference->first, difference->second);
   }
@@ -82,7 +82,7 @@ checkpoint::Config read_pinned_config(const protocol::ModelSource& model) {
     throw Error(
         "{} has changed since the cluster started: {} was {:.80}, and is {:.80}; put it back, or start the "
         "cluster again",
-        checkpoint::Config::path_in(model.folder).string(), difference->key, difference->first,
+        checkpoint::Config::path_in(model.path).string(), difference->key, difference->first,
         difference->second);
   }
   return config;

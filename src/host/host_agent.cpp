@@ -104,12 +104,12 @@ void HostAgent::send_offer(protocol::Welcome welcome) {
   const bool is_same_model = may_have_ranks_ && welcome.revision == welcome_.revision &&
                              model.config_values == fingerprint_.config &&
                              model.dummy_weights == welcome_.model.dummy_weights;
-  model.folder = is_same_model ? welcome_.model.folder : locate_(welcome.revision, /*need_weights=*/false);
+  model.path = is_same_model ? welcome_.model.path : locate_(welcome.revision, /*need_weights=*/false);
   const checkpoint::Config config = model.read_config();
   protocol::Fingerprint fingerprint = take_fingerprint(config);
   // With another config the offer will be refused, so the weights are not worth downloading.
   if (fingerprint.config == model.config_values) {
-    if (!is_same_model) model.folder = locate_(welcome.revision, !model.dummy_weights);
+    if (!is_same_model) model.path = locate_(welcome.revision, !model.dummy_weights);
     fingerprint = take_fingerprint(config, *model.open_checkpoint(config, checkpoint::ShardFiles::present));
     pin_files(model, config);
   }

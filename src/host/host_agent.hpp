@@ -19,7 +19,7 @@ namespace cleave::host {
 /// loses the front end, it keeps its experts loaded and reconnects until that or a new one answers.
 class HostAgent {
  public:
-  /// Finds or downloads this host's copy of the front end's model, and returns its folder.
+  /// Finds or downloads this host's copy of the front end's model, and returns its path.
   using Locate = std::function<std::string(const std::string& revision, bool need_weights)>;
   /// Lists this host's GPUs, and throws if there is none.
   using FindGpus = std::function<std::vector<GpuFacts>()>;

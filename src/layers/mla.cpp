@@ -100,24 +100,27 @@ class Mla final : public Attention {
   /// kv_b_proj has each head's W_UK and then its W_UV. GGUF keeps the two apart, with W_UK already
   /// transposed.
   void load_up_projections(const WeightLoader& loader, const std::string& name) {
-    const bool is_split =
-        !loader.contains(name + "kv_b_proj.weight") && loader.contains(name + "k_b_proj.weight");
-    const int first_head = loader.shard.first_of(spec_.heads);
-    for (std::int64_t head = first_head; head < first_head + heads_; ++head) {
-      const auto of_head = [&](const char* matrix, int rows, int cols) {
-        return loader.matrix(name + matrix, spec_.heads * rows, cols).slice_rows(head * rows, rows);
-      };
-      const auto add = [&](const StoredMatrix& w_uk, const StoredMatrix& w_uv) {
-        w_uk_.push_back(loader.pack(w_uk, WeightUse::dense));
-        w_uv_.push_back(loader.pack(w_uv, WeightUse::dense));
-      };
-      if (is_split) {
-        add(of_head("k_b_proj", spec_.kv_rank, spec_.nope_dim),
-            of_head("v_b_proj", spec_.value_dim, spec_.kv_rank));
-      } else {
-        const StoredMatrix both = of_head("kv_b_proj", spec_.nope_dim + spec_.value_dim, spec_.kv_rank);
-        add(transpose(both.slice_rows(0, spec_.nope_dim)), both.slice_rows(spec_.nope_dim, spec_.value_dim));
+    const auto own_heads = [&](const char* matrix, int head_rows, int cols) {
+      const StoredMatrix all = loader.own_rows(loader.matrix(name + matrix, spec_.heads * head_rows, cols));
+      std::vector<StoredMatrix> heads(heads_);
+      for (std::int64_t head = 0; head < heads_; ++head)
+        heads[head] = all.slice_rows(head * head_rows, head_rows);
+      return heads;
+    };
+    std::vector<StoredMatrix> w_uk, w_uv;
+    if (!loader.contains(name + "kv_b_proj.weight") && loader.contains(name + "k_b_proj.weight")) {
+      w_uk = own_heads("k_b_proj", spec_.kv_rank, spec_.nope_dim);
+      w_uv = own_heads("v_b_proj", spec_.value_dim, spec_.kv_rank);
+    } else {
+      for (const StoredMatrix& both :
+           own_heads("kv_b_proj", spec_.nope_dim + spec_.value_dim, spec_.kv_rank)) {
+        w_uk.push_back(transpose(both.slice_rows(0, spec_.nope_dim)));
+        w_uv.push_back(both.slice_rows(spec_.nope_dim, spec_.value_dim));
       }
+    }
+    for (int head = 0; head < heads_; ++head) {
+      w_uk_.push_back(loader.pack(w_uk[head], WeightUse::dense));
+      w_uv_.push_back(loader.pack(w_uv[head], WeightUse::dense));
     }
   }
 

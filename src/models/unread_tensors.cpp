@@ -117,7 +117,7 @@ void refuse_unread_tensors(const checkpoint::Checkpoint& checkpoint, const std::
 
   const std::span named = std::span(unread).first(std::min<std::size_t>(unread.size(), 3));
   throw Error(
-      "the checkpoint has tensors that this architecture, as config.json describes it, does not read: "
+      "the checkpoint has tensors that this architecture, as the config describes it, does not read: "
       "{:.200}{}. Cleave would give wrong answers without them",
       fmt::join(named, ", "),
       unread.size() > named.size() ? fmt::format(" and {} more", unread.size() - named.size()) : "");

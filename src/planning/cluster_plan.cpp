@@ -266,7 +266,7 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
   check_tensor_parallel_size(shards, architecture->shape());
   ClusterPlan plan{options, architecture->shape(shards)};
   if (const std::vector<std::string> keys = models::unknown_keys(config); !keys.empty()) {
-    log::warning("these keys of config.json mean nothing to this architecture: {}", fmt::join(keys, ", "));
+    log::warning("these keys of the config mean nothing to this architecture: {}", fmt::join(keys, ", "));
   }
   if (plan.settings.max_model_len > plan.shape.max_positions) {
     throw Error(

@@ -121,7 +121,7 @@ struct Loaded {
   std::string device;
   int threads = 0;
   CacheSize cache;
-  std::string folder;  // of the model, on its host
+  std::string path;  // of the model, on its host
   std::vector<checkpoint::ShardHashes> weights;
   std::vector<std::string> changed_shards;  // among those, since its host's command started
   std::vector<NumaNode> numa_nodes;         // as it was assigned

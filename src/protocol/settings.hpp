@@ -16,10 +16,10 @@ namespace cleave::protocol {
 
 /// Where the model is, and how to read it.
 struct ModelSource {
-  std::string folder;     // or a GGUF file, the first of its set
+  std::string path;       // a folder, or a GGUF file, the first of its set
   std::string overrides;  // --hf-overrides: a JSON object, or empty
   bool dummy_weights = false;
-  // The folder's contents, pinned when the command started. A rank refuses to load anything else.
+  // The model's contents, pinned when the command started. A rank refuses to load anything else.
   std::map<std::string, std::string> config_values;  // each key's value, as JSON
   checkpoint::ShardStamps shard_stamps;
 
@@ -27,7 +27,7 @@ struct ModelSource {
   bool is_pinned(const std::string& shard, FileStamp stamp) const {
     return shard_stamps.contains(shard) && shard_stamps.at(shard) == stamp;
   }
-  checkpoint::Config read_config() const { return checkpoint::Config::read(folder, overrides); }
+  checkpoint::Config read_config() const { return checkpoint::Config::read(path, overrides); }
   std::unique_ptr<checkpoint::Checkpoint> open_checkpoint(
       const checkpoint::Config& config, checkpoint::ShardFiles shards = checkpoint::ShardFiles::all) const;
   /// Of the weight files as they are now.

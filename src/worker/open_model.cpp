@@ -6,7 +6,7 @@
 
 namespace cleave::worker {
 
-OpenModel::OpenModel(protocol::Settings& settings) : folder_(settings.model.folder) {
+OpenModel::OpenModel(protocol::Settings& settings) : path_(settings.model.path) {
   const checkpoint::Config config = host::read_pinned_config(settings.model);
   architecture_ = models::read_architecture(config, settings.speculation);
   try {
@@ -28,7 +28,7 @@ std::vector<checkpoint::ShardHashes> OpenModel::hash_reads() const {
     // Some rows are read again for hashing, so the hashes hold only if the file is unchanged.
     if (opened_.at(shard.file) != now.at(shard.file))
       throw Error("{} has changed while it was being read",
-                  (std::filesystem::path(folder_) / shard.file).string());
+                  (std::filesystem::path(path_) / shard.file).string());
   }
   return shards;
 }

@@ -22,7 +22,7 @@ class OpenModel {
   std::vector<checkpoint::ShardHashes> hash_reads() const;
 
  private:
-  std::string folder_;
+  std::string path_;
   std::unique_ptr<const models::Architecture> architecture_;
   std::unique_ptr<checkpoint::Checkpoint> checkpoint_;
   checkpoint::ShardStamps opened_;

@@ -57,7 +57,7 @@ std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, c
     }
   });
 
-  protocol::Loaded loaded{device.name(), assignment.threads, rank->cache_size(), settings.model.folder,
+  protocol::Loaded loaded{device.name(), assignment.threads, rank->cache_size(), settings.model.path,
                           model.hash_reads()};
   loaded.numa_nodes = assignment.numa_nodes;
   for (const checkpoint::ShardHashes& shard : loaded.weights) {

@@ -94,7 +94,7 @@ class Reader {
 
   Tokens tokens_;
   protocol::Settings settings_;
-  checkpoint::Config config_ = checkpoint::Config::read(settings_.model.folder, "");
+  checkpoint::Config config_ = checkpoint::Config::read(settings_.model.path, "");
   std::unique_ptr<const Architecture> architecture_ =
       models::read_architecture(config_, settings_.speculation);
   std::unique_ptr<Checkpoint> checkpoint_ = settings_.model.open_checkpoint(config_);

@@ -47,6 +47,12 @@ def test_a_file_a_part_or_a_folder_with_one_model(client, hub, files):
     assert not hub.requests
 
 
+def test_a_model_in_a_subfolder_or_named_for_its_imatrix_is_found(client, files):
+    place(client.home, {"repo/config.json": b"{}"} | files("repo/UD/m-imatrix-IQ2_XS.gguf", parts=2))
+    place(client.home / "repo/UD", {"._m.gguf": b"", "m-imatrix.gguf": b""})
+    assert client.locate("repo") == client.home / "repo/UD/m-imatrix-IQ2_XS-00001-of-00002.gguf"
+
+
 def test_a_folder_with_several_models_lists_them_unless_it_has_safetensors(client, files):
     place(client.home, files("all/a.gguf") | files("all/b.gguf", parts=2))
     assert client.error("all").endswith("name one of them: a.gguf, b-00001-of-00002.gguf\n")

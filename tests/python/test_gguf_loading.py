@@ -4,6 +4,7 @@ import json
 import math
 import os
 
+import gguf
 import numpy as np
 import pytest
 import tiny_gguf
@@ -11,8 +12,6 @@ import tiny_models
 from hosts import FFN, Site, error_of, stop
 from scoring import complete
 from serving import Command, Server
-
-import gguf
 
 PROMPT = tiny_models.prompt(40)
 ONES = np.ones(4, np.float32)
@@ -78,6 +77,11 @@ def cut_to_header(file):
         ("llama", with_tensor("blk.0.attn_k.weight", np.ones((96, 128), "f4")), "[96, 128], but the model's"),
         ("llama", with_tensor("rope_freqs.weight", np.zeros(16, "f4")), "rope_freqs.weight holds 0"),
         ("llama_650", with_tensor("blk.0.attn_qkv.weight", np.ones((9, 72), "f4")), "for its part attn_q"),
+        ("llama", with_tensor("blk.00.attn_q.weight"), "does not read: blk.00.attn_q.weight"),
+        ("llama", with_tensor("blk.0.ffn_gate.0.weight"), "convert the model again"),
+        ("llama", with_tensor("blk.0.ffn_up.weight", np.ones((192, 128), "i4")), "only a table of experts"),
+        ("llama", with_key("llama.list", "ARRAY", "UINT8", [0] * 2**16), "limit of 65536 values"),
+        ("qwen4_exp", with_key("qwen4exp.ssm.v_head_reordered", "BOOL", False), "v_head_reordered is false"),
         ("qwen3_moe", with_tensor("rope_freqs.weight"), "does not read: rope_freqs.weight"),
         ("deepseek_v2", with_key("deepseek2.expert_gating_func", "UINT32", 3), "expert_gating_func is 3"),
         ("deepseek_v32", without("blk.0."), "It may be a drafter"),

@@ -44,4 +44,6 @@ def test_random_blocks_have_the_packages_values_however_they_are_cut(build_dir, 
 def test_a_scale_that_is_not_a_number_is_refused(build_dir, name):
     kind = gguf.GGMLQuantizationType[name]
     data, _ = random_blocks(kind, are_finite=False)
-    assert dequantize(build_dir, kind, data, 0, COLS).stderr == b"the tensor holds a scale that is not finite\n"
+    assert (
+        dequantize(build_dir, kind, data, 0, COLS).stderr == b"the tensor holds a scale that is not finite\n"
+    )

@@ -16,21 +16,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import tiny_deepseek
 import tiny_deepseek_weights
 import tiny_hybrid_weights
 import tiny_hybrids
 import tiny_models
+from gguf import GGMLQuantizationType as Type
 from gguf_conversion import Tensors, convert
 from numpy.typing import NDArray
 from tiny_configs import CONFIGS, Config
 from tiny_deepseek_configs import V3
 from tiny_hybrid_configs import QWEN4
 from tiny_tokenizer import CHAT_TEMPLATE, SPECIAL_TOKENS, tokenizer_json
-
-import gguf
-from gguf import GGMLQuantizationType as Type
 
 RECORD = Path(__file__).parent / "data" / "oracle" / "gguf_conversions.json"
 FUSED_QKV, FUSED_EXPERTS = {"fuse_qkv": True}, {"fuse_gate_up_exps": True}

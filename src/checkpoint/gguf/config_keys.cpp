@@ -203,10 +203,25 @@ constexpr int kSoftmaxGating = 1;
 constexpr int kSigmoidGating = 2;
 constexpr int kSqrtSoftplusGating = 4;
 
+/// Converters before late 2025 dropped a few keys. These shapes tell the published models that had them.
+void restore_dropped_keys(KeyTranslator& model) {
+  Json& config = model.config;
+  const auto has_shape = [&](int hidden_size, int experts) {
+    return config["hidden_size"] == hidden_size && config["num_local_experts"] == experts;
+  };
+  if (!model.keys.has("expert_group_count")) {
+    if (has_shape(5120, 160)) config.update({{"n_group", 8}, {"topk_group", 3}});  // DeepSeek-V2
+    if (has_shape(7168, 256)) config.update({{"n_group", 8}, {"topk_group", 4}});  // V3 and R1
+  }
+  if (has_shape(7168, 384) && config.contains("rope_scaling"))
+    config["rope_scaling"].emplace("beta_fast", 1);  // Kimi K2
+}
+
 const char* translate_deepseek2(KeyTranslator& model) {
   const int implied = model.has_tensor("exp_probs_b.bias") ? kSigmoidGating : kSoftmaxGating;
   const bool is_v2 = model.keys.number("expert_gating_func", implied) == kSoftmaxGating;
   translate_mla(model, is_v2 ? kSoftmaxGating : kSigmoidGating);
+  restore_dropped_keys(model);
   if (is_v2) model.config["topk_method"] = "group_limited_greedy";
   return is_v2 ? "deepseek_v2" : "deepseek_v3";
 }

@@ -25,6 +25,9 @@ std::string shard_name(const std::filesystem::path& part) { return std::filesyst
 
 StoredMatrix stored_matrix(const gguf::TensorInfo& tensor, const TensorEntry& entry) {
   const std::int64_t rows = rows_in(tensor.shape);
+  if (!entry.name.ends_with("tid2eid.weight") && (entry.dtype_name == "I32" || entry.dtype_name == "I64"))
+    throw entry.error(
+        fmt::format("has the type {}, which only a table of experts may have", entry.dtype_name));
   if (tensor.type->block_values == 1) return entry.matrix(rows, tensor.shape.back());
   return decode_matrix(tensor.type->id, rows, tensor.shape.back(),
                        std::bind_front(&TensorEntry::read_bytes, entry),

@@ -45,6 +45,7 @@ constexpr auto kMathsKeys = std::to_array<std::pair<const char*, std::string_vie
     {"rope.scaling.yarn_ext_factor", "1"},
     {"rope.section_order", R"("tyxz")"},
     {"router_logit_softcapping", "0"},
+    {"ssm.v_head_reordered", "true"},
     {"swiglu_clamp", "null"},
     {"swiglu_clamp_exp", "null"},
     {"swiglu_clamp_shexp", "null"},
@@ -62,8 +63,6 @@ Json values_as(const gguf::Metadata& metadata, const std::string& key) {
 }
 
 Json value_of(const gguf::Metadata& metadata, const std::string& key, const gguf::Metadata::Value& stored) {
-  constexpr std::int64_t kLongestList = 1 << 12;
-  if (stored.count > kLongestList || stored.type == gguf::ValueType::array) return "a long list";
   Json values;
   if (stored.type == gguf::ValueType::boolean) {
     values = values_as<bool>(metadata, key);
@@ -84,12 +83,18 @@ Json value_of(const gguf::Metadata& metadata, const std::string& key, const gguf
 }
 
 Config architecture_keys(const gguf::Metadata& metadata, const std::string& prefix) {
+  constexpr std::int64_t kMaxValues = 1 << 16;  // as JSON, each takes dozens of bytes
+  std::int64_t values = 0;
   Json keys = Json::object();
   for (const auto& [key, stored] : metadata.values()) {
     if (key.starts_with("prism.hadamard."))
       throw metadata.error(key, "says that the weights are rotated, which Cleave does not implement");
-    if (key.starts_with(prefix))
-      keys[gguf::printable(key.substr(prefix.size()))] = value_of(metadata, key, stored);
+    if (!key.starts_with(prefix)) continue;
+    values += std::max<std::int64_t>(stored.count, 1);
+    if (values > kMaxValues)
+      throw metadata.error(
+          key, fmt::format("takes the architecture's keys past their limit of {} values", kMaxValues));
+    keys[gguf::printable(key.substr(prefix.size()))] = value_of(metadata, key, stored);
   }
   for (const char* key : kUnsetIfZero) {
     if (keys[key] == 0) keys.erase(key);

@@ -20,7 +20,7 @@ GgufName parse_gguf_name(std::string_view name) {
     int layer = 0;
     const auto [end, error] = std::from_chars(name.data() + kBlock.size(), name.data() + name.size(), layer);
     if (const std::string_view rest = name.substr(end - name.data());
-        error == std::errc{} && layer >= 0 && rest.starts_with('.')) {
+        error == std::errc{} && layer >= 0 && name.starts_with(fmt::format("{}{}.", kBlock, layer))) {
       parsed.layer = layer;
       name = rest.substr(1);
     }
@@ -59,6 +59,11 @@ std::string GgufIndex::name_in_gguf(const std::string& name_in_model) const {
 
 void GgufIndex::add(const gguf::FileSet& files, const gguf::TensorInfo& tensor) {
   GgufName name = parse_gguf_name(tensor.name);
+  if (name.stem == "ffn_gate.0") {
+    throw Error(
+        "{} stores each expert by itself, as converters did until April 2024; convert the model again",
+        files.metadata().file_name());
+  }
   const auto layer_has = [&](const char* sibling) {
     return files.find(fmt::format("blk.{}.{}", name.layer.value_or(0), sibling)) != nullptr;
   };

@@ -14,10 +14,20 @@
 namespace cleave::hub {
 namespace {
 
+/// A model that was quantised with one may say so too, but it also names its type.
+bool is_importance_matrix(std::string_view name) {
+  const std::string text = lowered(std::string(name));
+  const auto begins_type = [](char letter, char digit) {
+    return letter == 'q' && digit >= '1' && digit <= '8';
+  };
+  return text.find("imatrix") != text.npos && std::ranges::adjacent_find(text, begins_type) == text.end();
+}
+
 bool is_gguf_model(std::string_view path) {
-  constexpr std::array kCompanions = {"imatrix", "mmproj", "mtp-", "dflash-", "dspark-", "eagle3-"};
+  constexpr std::array kCompanions = {"mmproj", "mtp-", "dflash-", "dspark-", "eagle3-"};
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  return is_contained_path(path) && gguf::has_gguf_extension(name) &&
+  return is_contained_path(path) && gguf::has_gguf_extension(name) && !name.starts_with('.') &&
+         !is_importance_matrix(name) &&
          std::ranges::none_of(kCompanions, [&](const char* word) { return name.find(word) != name.npos; });
 }
 

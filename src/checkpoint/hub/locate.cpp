@@ -32,7 +32,9 @@ bool is_named_like_a_file(std::string_view model) {
 
 /// The folder itself, or the one GGUF model that it holds.
 fs::path model_in_folder(const std::string& model, const fs::path& folder) {
-  const FileNames files = files_in(folder, /*depth=*/0);
+  FileNames files = files_in(folder, /*depth=*/0);
+  if (gguf_models(files).empty())
+    files = files_in(folder, /*depth=*/1);  // a split set often has its own folder
   if (has_only_gguf(files)) {
     const FileNames models = gguf_models(files);
     if (models.size() == 1) return folder / models.front();

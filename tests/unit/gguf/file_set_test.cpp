@@ -51,6 +51,12 @@ TEST_F(SplitSet, OpensByAnyPart) {
   }
 }
 
+TEST_F(SplitSet, TellsToJoinAFileThatWasCutIntoPieces) {
+  const fs::path piece = path(1).replace_filename("m.gguf.part1of2");
+  std::ofstream(piece) << FileBuilder().tensor("a", {8}, 0, 0).file(16);
+  expect_refusal(piece, "join its pieces");
+}
+
 TEST_F(SplitSet, NamesAMissingPart) {
   fs::remove(path(2));
   expect_refusal(path(3), "m-00002-of-00003.gguf is missing");
