@@ -1,14 +1,11 @@
 """Holds a server to what transformers computed for the same tiny model."""
 
-import json
 import math
-import subprocess
 
 import numpy as np
 import pytest
 from machine import ISA_FLAGS, has_isa
 from scoring import complete, recorded
-from serving import DEADLINE_S
 
 TOLERANCE = 1e-4
 # Rounded activations flip a few routers' choices, so the bounds are on the median and the mean error.
@@ -58,14 +55,3 @@ def assert_top_token_stays_close(server, name):
     rows = zip(tokens, record["likeliest"]["ids"], record["likeliest"]["logprobs"], strict=True)
     errors = [abs(token.top.get(best, -math.inf) - logprob) for token, best, logprob in rows]
     assert np.median(errors) < TOP_TOKEN_BOUND
-
-
-def assert_drafts_match_reference(build_dir, model, name, way):
-    record = recorded(f"drafters/{name}")
-    command = [build_dir / "drafter_driver", model, way]
-    lines = subprocess.check_output(command, input=json.dumps(record), text=True, timeout=DEADLINE_S)
-    for expected, line in zip(record["drafts"], lines.splitlines(), strict=True):
-        logits = np.array(json.loads(line))
-        logprobs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        ours = np.take_along_axis(logprobs, np.array(expected["top_ids"]), axis=1)
-        assert ours == pytest.approx(np.array(expected["top_logprobs"]), abs=TOLERANCE), expected["length"]

@@ -45,6 +45,7 @@ REWRITES = {
 CHAT_MODELS = [
     "MODEL",
     "Qwen/Qwen3-30B-A3B",
+    "unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
     "bench/qwen3_30b_slice",

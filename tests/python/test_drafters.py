@@ -4,7 +4,7 @@ import pytest
 import tiny
 import tiny_deepseek
 import tiny_hybrids
-from oracle_checks import assert_drafts_match_reference
+from drafting import assert_drafts_match_reference
 from scoring import recorded
 
 DEEPSEEK = ["deepseek_v3", "deepseek_v32", "deepseek_v4", "deepseek_v4_dspark"]

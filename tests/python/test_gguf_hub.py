@@ -22,7 +22,7 @@ def files(tmp_path):
         rng = np.random.default_rng(list(name.encode()))
         tensors = [(f"t{i}", rng.integers(256, size=(1, weights), dtype=np.uint8), F32) for i in range(parts)]
         keys = {"general.description": "x" * header}
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         paths = gguf_headers.write(tmp_path / name, keys, tensors, split_max_tensors=1)
         return {str(path.relative_to(tmp_path)): path.read_bytes() for path in paths}
 
@@ -31,7 +31,7 @@ def files(tmp_path):
 
 def place(folder, files):
     for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
 
 

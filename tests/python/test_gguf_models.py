@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 import tiny_gguf
+from drafting import assert_drafts_match_reference
 from oracle_checks import (
-    assert_drafts_match_reference,
     assert_matches_transformers,
     assert_top_token_stays_close,
 )

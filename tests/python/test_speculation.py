@@ -154,7 +154,11 @@ def test_preemption_changes_no_bit(build_dir, tmp_path, name, cache_size):
         expected = ask(server, request)["choices"]
     flags = ("--kv-cache-memory", cache_size, "--max-model-len", 320, *config(num_speculative_tokens=4))
     with Server(build_dir, folder, *flags) as server:
-        assert ask(server, request)["choices"] == expected
+        # Whether the choices collide depends on how far apart they start.
+        for _ in range(5):
+            assert ask(server, request)["choices"] == expected
+            if "preempts requests" in server.log:
+                break
         assert "preempts requests" in server.log
         assert counts(server)[1] > 100
 
