@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times Cleave beside the machine's limits, llama.cpp and ik_llama.cpp, and writes tables and a chart.
 
-By default the weights are random, and the peers get a GGUF of the same shapes. With --gguf, all read that file,
-unless Cleave is given the --model that it was made from, to quantise. The limits are then left out.
+By default the weights are random, and the peers get a GGUF of the same shapes. With --gguf, all read that
+file, unless Cleave is given the --model that it was made from, to quantise. The limits are then left out.
 
 A peer is the path of its llama-batched-bench, built for this processor. ik_llama.cpp's feeds token 0
 everywhere, so that all tokens take the same experts: change it to draw random tokens, as llama.cpp's does.

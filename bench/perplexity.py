@@ -17,7 +17,6 @@ CHUNK = 512
 
 def our_perplexity(build: Path, gguf: Path, text: str, chunks: int) -> float:
     with serving(build, gguf, "--max-model-len", str(2 * CHUNK)) as (url, _):
-        url = url.removesuffix("/v1")
         start = call(f"{url}/tokenize", {"prompt": ""})["tokens"]  # BOS, for a model that has one
         tokens = call(f"{url}/tokenize", {"prompt": text})["tokens"]
         scores: list[float] = []

@@ -15,4 +15,6 @@ def build(name: str, folder: Path, **options: Any) -> Path:
         return tiny_deepseek.build(name.removesuffix("_dspark"), folder, overrides=DSPARK)
     if name in tiny_hybrids.MODELS:
         return tiny_hybrids.build(name, folder, **options)
-    return (tiny_deepseek if name in tiny_deepseek.MODELS else tiny_models).build(name, folder, **options)
+    if name in tiny_deepseek.MODELS:
+        return tiny_deepseek.build(name, folder, **options)
+    return tiny_models.build(name, folder, **options)
