@@ -102,8 +102,8 @@ TEST_P(DeviceOps, IntegerLinearMatchesFloat64WithTheSameBitsInAnyBatch) {
       const auto weight = device().pack(stored, {}, format);
       const Matrix together = linear(x, *weight);
       ASSERT_TRUE(is_within(together, expected)) << describe(format);
-      for (const int rows : {1, 2})
-        ASSERT_TRUE(same_bits(linear(x.slice_rows(rows, rows), *weight), together.slice_rows(rows, rows)))
+      for (const int rows : {1, 2, 3, 4})
+        ASSERT_TRUE(same_bits(linear(x.slice_rows(1, rows), *weight), together.slice_rows(1, rows)))
             << describe(format);
     }
   }
