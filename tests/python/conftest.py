@@ -166,6 +166,17 @@ def hub():
 
 
 @pytest.fixture
+def hub_env(hub, tmp_path):
+    """The variables that point a command at `hub`, with an empty cache."""
+    return {
+        "HF_ENDPOINT": hub.url,
+        "HF_HUB_CACHE": str(tmp_path / "cache"),
+        "HF_HUB_OFFLINE": "0",
+        "no_proxy": "*",
+    }
+
+
+@pytest.fixture
 def client(build_dir, tmp_path, hub):
     """Cleave's downloader, pointed at `hub`."""
     home = tmp_path / "höme folder"

@@ -20,33 +20,23 @@ def with_keys(keys):
     return lambda found: found.keys.update(keys)
 
 
-@pytest.fixture
-def env(hub, tmp_path):
-    return {
-        "HF_ENDPOINT": hub.url,
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": "0",
-        "no_proxy": "*",
-    }
-
-
 def push(hub, folder, edit=None):
     hub.push(
         NAME.partition(":")[0], contents(tiny_gguf.build("qwen3_moe", folder, parts=3, edit=edit).parent)
     )
 
 
-def test_a_plan_takes_the_headers_and_serving_the_rest(build_dir, hub, env, tmp_path):
+def test_a_plan_takes_the_headers_and_serving_the_rest(build_dir, hub, hub_env, tmp_path):
     push(hub, tmp_path / "model")
     plans = []
     for model in (NAME, tmp_path / "model"):
-        with Command(build_dir, "plan", model, "--json", env=env) as command:
+        with Command(build_dir, "plan", model, "--json", env=hub_env) as command:
             assert command.wait() == 0, command.log
             plans.append(json.loads(command.output))
     assert plans[0]["ranks"] == plans[1]["ranks"]
     assert not hub.whole_downloads(".gguf")
     for offline in "01":
-        with Server(build_dir, NAME, env=env | {"HF_HUB_OFFLINE": offline}) as server:
+        with Server(build_dir, NAME, env=hub_env | {"HF_HUB_OFFLINE": offline}) as server:
             assert ask(server, max_tokens=2).model == NAME
         assert len(hub.whole_downloads(".gguf")) == 3
 
@@ -61,9 +51,11 @@ def test_a_plan_takes_the_headers_and_serving_the_rest(build_dir, hub, env, tmp_
     ],
     ids=["architecture", "defaults", "tensor", "memory"],
 )
-def test_what_cannot_run_is_refused_before_its_download(build_dir, hub, env, tmp_path, edit, flags, cause):
+def test_what_cannot_run_is_refused_before_its_download(
+    build_dir, hub, hub_env, tmp_path, edit, flags, cause
+):
     push(hub, tmp_path / "model", edit)
-    with Command(build_dir, "serve", NAME, "--port", 0, *flags, env=env) as command:
+    with Command(build_dir, "serve", NAME, "--port", 0, *flags, env=hub_env) as command:
         command.await_refusal()
         assert cause in command.errors[0].replace(str(tmp_path), "").lower()
     assert not hub.whole_downloads(".gguf")

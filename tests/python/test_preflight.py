@@ -31,19 +31,9 @@ def hub(tmp_path):
 
 
 @pytest.fixture
-def env(hub, tmp_path):
-    return {
-        "HF_ENDPOINT": hub.url,
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": "0",
-        "no_proxy": "*",
-    }
-
-
-@pytest.fixture
-def refusal(build_dir, hub, env):
+def refusal(build_dir, hub, hub_env):
     def run(*flags):
-        with Command(build_dir, "serve", REPO, "--port", 0, *flags, env=env) as command:
+        with Command(build_dir, "serve", REPO, "--port", 0, *flags, env=hub_env) as command:
             assert command.wait() == 1, command.log
             assert not hub.downloads(".safetensors")
             return command.errors[0]
@@ -63,8 +53,8 @@ def test_a_model_that_cannot_run(refusal, keys, cause):
     assert cause in refusal("--hf-overrides", json.dumps(keys)).lower()
 
 
-def plan(build_dir, model, env):
-    with Command(build_dir, "plan", model, env=env) as command:
+def plan(build_dir, model, hub_env):
+    with Command(build_dir, "plan", model, env=hub_env) as command:
         return command.wait(), command.log
 
 
@@ -84,13 +74,13 @@ def plan(build_dir, model, env):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_layout_that_cannot_load(build_dir, hub, env, refusal, tmp_path, file, keys, cause):
+def test_a_layout_that_cannot_load(build_dir, hub, hub_env, refusal, tmp_path, file, keys, cause):
     folder = tmp_path / "model"
     path = folder / file
     tiny_models.write_json(path, (json.loads(path.read_bytes()) if path.exists() else {}) | keys)
     hub.push(REPO, contents(folder))
     for model in (REPO, folder):
-        status, log = plan(build_dir, model, env)
+        status, log = plan(build_dir, model, hub_env)
         assert status == 1
         assert cause in log.replace(str(folder), "")
     assert cause in refusal().replace(str(tmp_path), "")
@@ -100,9 +90,9 @@ def test_a_layout_that_cannot_load(build_dir, hub, env, refusal, tmp_path, file,
         assert cause in command.log.replace(str(folder), "")
 
 
-def test_a_file_that_the_hub_does_not_serve(build_dir, hub, env, refusal):
+def test_a_file_that_the_hub_does_not_serve(build_dir, hub, hub_env, refusal):
     hub.forged_headers[WEIGHTS] = {"X-Linked-Size": 50 * 10**9 + 1}
-    for said in (refusal(), plan(build_dir, REPO, env)[1]):
+    for said in (refusal(), plan(build_dir, REPO, hub_env)[1]):
         assert all(fact in said for fact in (WEIGHTS, "50 GB", "hf download")), said
 
 
@@ -121,14 +111,14 @@ def test_a_broken_file_beside_the_weights(hub, refusal, tmp_path, file):
     assert file in refusal()
 
 
-def test_a_model_that_cannot_chat_says_so_first(build_dir, hub, env, tmp_path):
+def test_a_model_that_cannot_chat_says_so_first(build_dir, hub, hub_env, tmp_path):
     hub.push(REPO, contents(tmp_path / "model") | {"tokenizer_config.json": b"{}"})
     for words in [("chat", REPO), ("generate", REPO, "--prompt", "Hello")]:
-        with Command(build_dir, *words, env=env) as command:
+        with Command(build_dir, *words, env=hub_env) as command:
             assert command.wait() == 1, command.log
             assert f"{REPO} has no chat template" in command.errors[0]
     assert not hub.downloads(".safetensors")
-    with Server(build_dir, REPO, env=env) as server:
+    with Server(build_dir, REPO, env=hub_env) as server:
         assert server.log.index("serve only text completions") < server.log.index("downloading the weights")
 
 
@@ -140,22 +130,22 @@ def test_quantising_twice(hub, refusal, tmp_path):
 @pytest.mark.parametrize(
     "name", ["deepseek_v3_fp8", "deepseek_v4_flash", "deepseek_v4_modelslim", "qwen4_exp_fp8", "kimi_k25"]
 )
-def test_the_index_of_a_quantised_or_wrapped_model_passes(build_dir, hub, env, tmp_path, name):
+def test_the_index_of_a_quantised_or_wrapped_model_passes(build_dir, hub, hub_env, tmp_path, name):
     files = contents(tiny.build(name, tmp_path / "new"))
     cache_only = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
     hub.push(REPO, files | {"hf_quant_config.json": json.dumps(cache_only).encode()})
-    with Server(build_dir, REPO, env=env) as server:
+    with Server(build_dir, REPO, env=hub_env) as server:
         assert server.get("/v1/models")["data"][0]["id"] == REPO
 
 
 @pytest.mark.parametrize("name", ["modelopt_mixed", "ct_nvfp4", "ct_int4", "gptq"])
-def test_the_index_of_a_four_bit_model_passes(build_dir, hub, env, tmp_path, name):
+def test_the_index_of_a_four_bit_model_passes(build_dir, hub, hub_env, tmp_path, name):
     hub.push(REPO, contents(tiny_layouts.build(name, tmp_path / "new")))
-    with Server(build_dir, REPO, env=env) as server:
+    with Server(build_dir, REPO, env=hub_env) as server:
         assert server.get("/v1/models")["data"][0]["id"] == REPO
 
 
-def test_a_name_and_a_folder_give_the_same_prompt(build_dir, hub, env, tmp_path):
+def test_a_name_and_a_folder_give_the_same_prompt(build_dir, hub, hub_env, tmp_path):
     folder = tmp_path / "model"
     (folder / "additional_chat_templates").mkdir()
     (folder / "chat_template.jinja").write_text(TOOL_TEMPLATE)
@@ -165,7 +155,7 @@ def test_a_name_and_a_folder_give_the_same_prompt(build_dir, hub, env, tmp_path)
     chat = {"messages": [{"role": "user", "content": "Hi"}], "tools": tools, "max_tokens": 1}
 
     def prompt_tokens(model):
-        with Server(build_dir, model, env=env) as server:
+        with Server(build_dir, model, env=hub_env) as server:
             return server.post("/v1/chat/completions", chat)["usage"]["prompt_tokens"]
 
     assert prompt_tokens(REPO) == prompt_tokens(folder)
@@ -177,7 +167,7 @@ def test_a_busy_port(refusal):
         assert str(port) in refusal("--port", port)
 
 
-def test_a_model_that_can_run_is_downloaded_and_served(build_dir, hub, env):
-    with Server(build_dir, REPO, env=env) as server:
+def test_a_model_that_can_run_is_downloaded_and_served(build_dir, hub, hub_env):
+    with Server(build_dir, REPO, env=hub_env) as server:
         assert server.get("/v1/models")["data"][0]["id"] == REPO
     assert len(hub.downloads(WEIGHTS)) == 1
