@@ -40,6 +40,8 @@ struct GenerationRequest {
   std::string grammar;
   /// Requests share the prefix cache, and its hints to the router, only if this is equal.
   std::string cache_namespace;
+  /// How many of the prompt's first tokens are a chat's system prompt and tools, which others may share.
+  int preamble_tokens = 0;
   /// The client's guess at the reply. It can only make the reply faster.
   std::vector<TokenId> prediction;
 };

@@ -13,7 +13,7 @@
 namespace cleave::protocol {
 
 /// Raise it with any change to a control message, or to the wire format of the exchange.
-constexpr int kVersion = 10;
+constexpr int kVersion = 11;
 
 constexpr double heartbeat_period_seconds(double rank_timeout_seconds) {
   return std::min(rank_timeout_seconds / 8, 1.0);
