@@ -20,6 +20,7 @@
 #include "server/core/choice_decoder.hpp"
 #include "server/core/prompt.hpp"
 #include "server/core/sampling_fields.hpp"
+#include "server/core/thinking_request.hpp"
 
 namespace cleave::cli {
 namespace {
@@ -112,6 +113,12 @@ OrderedJson message(const char* role, std::string_view content) {
   return {{"role", role}, {"content", replace_invalid_utf8(content)}};
 }
 
+OrderedJson template_variables(const core::ServedModel& model, const ReplyOptions& options) {
+  OrderedJson variables = OrderedJson::object();
+  core::ThinkingRequest{.effort = {options.reasoning_effort, "--reasoning-effort"}}.apply(model, variables);
+  return variables;
+}
+
 /// A chat's turns so far, and the printing of each new reply.
 class Conversation {
  public:
@@ -161,9 +168,7 @@ class Conversation {
       messages.push_back(message("assistant", turns_[i].reply));
     }
     messages.push_back(message("user", question));
-    if (const auto& effort = options_.reasoning_effort)
-      chat.variables["reasoning_effort"] = model_.template_capabilities.nearest_effort(*effort);
-    core::set_thinking(chat.variables);
+    chat.variables = template_variables(model_, options_);
     core::Prompt prompt = core::chat_prompt(model_, chat);
     core::check_within_vocabulary(prompt, limits_.vocab_size);
     if (prompt.tokens.empty()) throw Error("the chat template makes an empty prompt of this message");
@@ -182,7 +187,8 @@ class Conversation {
     GenerationRequest request{.prompt = prompt.tokens,
                               .max_tokens = std::min(max_reply_tokens(), room_after(prompt)),
                               .stop_tokens = model_.stop_tokens_below(limits_.vocab_size),
-                              .sampling = model_.sampling_defaults};
+                              .sampling = model_.sampling_defaults,
+                              .preamble_tokens = prompt.preamble_tokens};
     SamplingOptions& sampling = request.sampling;
     sampling.temperature = core::effective_temperature(options_.temperature.value_or(sampling.temperature));
     sampling.top_k = std::min(sampling.top_k, limits_.vocab_size);
@@ -226,10 +232,7 @@ class Conversation {
 void check_reply_options(const core::ServedModel& model, const ReplyOptions& options) {
   model.require_tokenizer();
   model.require_chat_encoder();
-  if (!options.reasoning_effort) return;
-  if (const auto complaint = core::effort_complaint(model, *options.reasoning_effort)) {
-    throw Error("--reasoning-effort {}", *complaint);
-  }
+  template_variables(model, options);
 }
 
 void generate_reply(Engine& engine, const core::ServedModel& model, const std::string& prompt,

@@ -21,18 +21,13 @@ void check_length(const Prompt& prompt, const CompletionRequest& request) {
   const int max_counted = request.max_counted_tokens();
   const std::string count =
       length > max_counted ? fmt::format("over {}", max_counted) : std::to_string(length);
-  const auto too_long = [&](std::string_view param, std::string_view rest) {
-    return ApiError(400,
-                    fmt::format("this model's maximum context length is {} tokens, but the prompt has {}{}",
-                                context, count, rest),
-                    Fault::context_exceeded, param);
-  };
   if (room < std::min(1, request.max_tokens)) {
-    throw too_long(names.prompt, ", which leaves no room for a reply; shorten it, or raise --max-model-len");
-  }
-  if (request.has_own_max_tokens && request.max_tokens > room) {
-    throw too_long(names.max_tokens, fmt::format(" and '{}' is {}; ask for at most {}", names.max_tokens,
-                                                 request.max_tokens, room));
+    throw ApiError(
+        400,
+        fmt::format("this model's maximum context length is {} tokens, but the prompt has {}, which "
+                    "leaves no room for a reply; shorten it, or raise --max-model-len",
+                    context, count),
+        Fault::context_exceeded, names.prompt);
   }
   if (const int longest = request.max_tokens_after(prompt); request.text.min_tokens > longest) {
     throw invalid_parameter(names.min_tokens,
@@ -80,6 +75,12 @@ void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::opti
   grammar = reply_grammar(*model, text.reply_format, tools, answer, must_be_quick);
 }
 
+void CompletionRequest::add_chat(const chat::Chat& chat, const ToolChoice& tools,
+                                 const std::optional<AnswerFormat>& answer) {
+  add_prompt(blaming(names.prompt, [&] { return chat_prompt(*model, chat, answer, max_counted_tokens()); }));
+  constrain_reply(tools, answer);
+}
+
 int CompletionRequest::max_tokens_after(const Prompt& prompt) const {
   return std::min(max_tokens, engine_limits.max_model_len - static_cast<int>(prompt.tokens.size()));
 }
@@ -95,7 +96,8 @@ GenerationRequest CompletionRequest::generation_for(int choice) const {
                                .logprobs = logprobs,
                                .score_prompt = scores_prompt && place == 0,  // its siblings share the scores
                                .grammar = grammar,
-                               .cache_namespace = cache_namespace};
+                               .cache_namespace = cache_namespace,
+                               .preamble_tokens = prompt.preamble_tokens};
   if (prediction) generation.prediction = *prediction;
   generation.sampling.top_k = std::min(sampling.top_k, engine_limits.vocab_size);
   // Counted within the prompt, so that a prompt's choices are the same in a batch as alone.

@@ -47,7 +47,7 @@ struct CompletionRequest {
   std::vector<Prompt> prompts;
   int choices_per_prompt = 1;
   int max_tokens = 0;               // or as many as fit in the context
-  bool has_own_max_tokens = false;  // which must then fit
+  bool has_own_max_tokens = false;  // and not the model's default
   SamplingOptions sampling;
   std::optional<std::uint64_t> seed;
   std::optional<int> logprobs;
@@ -69,6 +69,9 @@ struct CompletionRequest {
   void add_prompt(Prompt prompt);
   /// Sets the grammar, and the markup that the reply is parsed for.
   void constrain_reply(const ToolChoice& tools, const std::optional<AnswerFormat>& answer);
+  /// For a chat, in place of the last two: renders its prompt, adds it and constrains the reply. `chat.tools`
+  /// are what the model is shown of `tools.declared`.
+  void add_chat(const chat::Chat& chat, const ToolChoice& tools, const std::optional<AnswerFormat>& answer);
 
   int choice_count() const { return static_cast<int>(prompts.size()) * choices_per_prompt; }
   int max_tokens_after(const Prompt& prompt) const;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
@@ -37,8 +36,8 @@ std::string continued_text(const tokenizer::ChatTokenizer& tokenizer, const chat
 
 }  // namespace
 
-Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_special_tokens,
-                   int max_tokens) {
+Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat,
+                   const std::optional<AnswerFormat>& /*answer*/, int max_tokens) {
   const tokenizer::Tokenizer& tokenizer = model.require_tokenizer();
   const chat::ChatEncoder& encoder = model.require_chat_encoder();
   const tokenizer::ChatTokenizer& chat_tokenizer = model.require_chat_tokenizer();
@@ -51,22 +50,12 @@ Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_sp
   });
   // One more, as a second BOS is taken off again.
   std::vector<TokenId> ids =
-      chat_tokenizer.encode(text, add_special_tokens, std::min(max_tokens, kNoLimit - 1) + 1);
-  if (add_special_tokens && repeats_bos(tokenizer, ids)) ids.erase(ids.begin());
+      chat_tokenizer.encode(text, chat.add_special_tokens, std::min(max_tokens, kNoLimit - 1) + 1);
+  if (chat.add_special_tokens && repeats_bos(tokenizer, ids)) ids.erase(ids.begin());
   const bool has_think_tokens = tokenizer.find(reply::kEndThink).has_value();
   return {.tokens = std::move(ids),
           .opens_turn = !chat.options.continue_final_message,
           .reasoning = chat::reasoning_after(text, continued_text(chat_tokenizer, chat), has_think_tokens)};
-}
-
-std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort) {
-  const chat::TemplateCapabilities& capabilities = model.template_capabilities;
-  if (!capabilities.has_thinking_switch && capabilities.efforts.empty())
-    return "is not implemented for this model; leave it out";
-  if (!capabilities.has_thinking_switch && effort == "none")
-    return "cannot turn thinking off for this model; ask for \"low\"";
-  if (std::ranges::count(chat::kEfforts, effort) > 0) return std::nullopt;
-  return fmt::format("must be one of {}", fmt::join(chat::kEfforts, ", "));
 }
 
 void set_thinking(OrderedJson& variables) {

@@ -2,11 +2,11 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/json.hpp"
 #include "server/core/fields.hpp"
+#include "server/core/reply_grammar.hpp"
 #include "server/core/served_model.hpp"
 #include "text/chat/chat.hpp"
 
@@ -19,15 +19,13 @@ struct Prompt {
   /// The reply starts a new message, so the space that a tokenizer puts before the first word is dropped.
   bool opens_turn = false;
   reply::Reasoning reasoning = reply::Reasoning::absent;
+  int preamble_tokens = 0;  // as in GenerationRequest
 };
 
-/// A template writes its own BOS, so `add_special_tokens` adds one only where it has not. Tokenising may stop
-/// once the prompt has more than `max_tokens`.
-Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat, bool add_special_tokens = false,
-                   int max_tokens = kNoLimit);
-
-/// Why the model cannot be given this reasoning effort, in words that follow the option's name.
-std::optional<std::string> effort_complaint(const ServedModel& model, std::string_view effort);
+/// The prompt of a chat whose reply must have the format `answer`. It needs no engine, so it also serves to
+/// count tokens. Tokenising may stop once the prompt has more than `max_tokens`.
+Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat,
+                   const std::optional<AnswerFormat>& answer = {}, int max_tokens = kNoLimit);
 
 /// Sets both switches for thinking as a template's variables ask, since it may read only one.
 void set_thinking(OrderedJson& variables);

@@ -43,6 +43,12 @@ Fields read_body(const Service& service, const Call& call) {
   return fields;
 }
 
+Prompt read_chat_prompt(Fields& fields, const ServedModel& model) {
+  const chat::Chat chat = read_chat(fields, model, read_tool_choice(fields));
+  const std::optional<core::AnswerFormat> answer = read_answer_format(fields);
+  return core::blaming("messages", [&] { return core::chat_prompt(model, chat, answer); });
+}
+
 void complete(Endpoint endpoint, Service& service, const Call& call) {
   if (!service.engine().takes_requests()) throw service.not_ready();
   Fields fields = read_body(service, call);
@@ -80,8 +86,7 @@ void tokenize(Service& service, const Call& call) {
     throw invalid_parameter("prompt", "and 'messages' cannot both be given");
   }
   const ServedModel& model = service.model();
-  const Prompt prompt =
-      is_chat ? read_chat_prompt(fields, model, read_tool_choice(fields)) : read_text_prompt(fields, model);
+  const Prompt prompt = is_chat ? read_chat_prompt(fields, model) : read_text_prompt(fields, model);
   service.log_unknown(fields);
   const Engine& engine = service.engine();
   const std::string context =

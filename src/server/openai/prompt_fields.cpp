@@ -208,16 +208,15 @@ std::optional<std::vector<TokenId>> read_prediction(Fields& fields, const core::
   return tokens;
 }
 
-Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools, int max_tokens) {
+chat::Chat read_chat(Fields& fields, const ServedModel& model, const ToolChoice& tools) {
   std::string prefix_param;
   chat::Chat chat;
   chat.messages = read_messages(fields, model, prefix_param);
   if (!tools.declared.empty()) chat.tools = read_template_tools(fields);
   chat.variables = read_template_variables(fields, model);
   chat.options = read_chat_options(fields, prefix_param, chat.messages.back());
-  const bool add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
-  return core::blaming("messages",
-                       [&] { return core::chat_prompt(model, chat, add_special_tokens, max_tokens); });
+  chat.add_special_tokens = fields.boolean("add_special_tokens").value_or(false);
+  return chat;
 }
 
 }  // namespace cleave::openai

@@ -144,16 +144,16 @@ Request read_request(Endpoint endpoint, Fields& fields, core::Service& service, 
 
   // Last, as tokenising and the grammar are the slow steps.
   if (endpoint == Endpoint::chat) {
-    request.add_prompt(read_chat_prompt(fields, model, tools, request.max_counted_tokens()));
+    request.add_chat(read_chat(fields, model, tools), tools, answer);
   } else {
     read_prompts(fields, request);
+    request.constrain_reply(tools, answer);
   }
   request.prediction = read_prediction(fields, request);
   const bool has_length = request.has_own_max_tokens || fields.boolean("ignore_eos").value_or(false);
   if (!request.stream && expected_logprob_bytes(request, has_length) > request.limits.reply_bytes) {
     throw request.reply_too_large();
   }
-  request.constrain_reply(tools, answer);
   return request;
 }
 

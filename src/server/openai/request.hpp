@@ -40,8 +40,7 @@ Prompt read_text_prompt(Fields& fields, const ServedModel& model);
 /// Reads `prediction`, whose content is a text, a list of text parts, or a list of token ids.
 std::optional<std::vector<TokenId>> read_prediction(Fields& fields, const core::CompletionRequest& request);
 /// Reads `messages` and the options for the chat template.
-Prompt read_chat_prompt(Fields& fields, const ServedModel& model, const ToolChoice& tools,
-                        int max_tokens = core::kNoLimit);
+chat::Chat read_chat(Fields& fields, const ServedModel& model, const ToolChoice& tools);
 
 // tool_fields.cpp:
 /// Reads `tools`, `tool_choice` and `parallel_tool_calls`. With "none", it is as if there were no tools.

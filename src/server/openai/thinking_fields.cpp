@@ -4,38 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/core/thinking_request.hpp"
 #include "server/openai/request.hpp"
-#include "text/chat/thinking.hpp"
 
 namespace cleave::openai {
 namespace {
 
-/// A setting that several fields can give, as long as they agree.
-template <typename Value>
-struct Setting {
-  std::optional<Value> value;
-  std::string param;
-
-  void set(std::optional<Value> given, std::string by) {
-    if (!given) return;
-    if (value && value != given) throw invalid_parameter(param, fmt::format("contradicts '{}'", by));
-    value = std::move(given);
-    param = std::move(by);
-  }
-};
-
-struct ThinkingRequest {
-  Setting<bool> thinks;
-  Setting<std::string> effort;
-
-  void read_effort(Fields& owner, std::string_view name) {
-    if (owner.asks_for(name)) effort.set(owner.required_string(name), owner.path_of(name));
-  }
-};
-
-core::ApiError unsupported(std::string_view param, std::string_view complaint) {
-  return invalid_parameter(param, complaint, core::Fault::unsupported);
-}
+using core::ThinkingRequest;
 
 /// Refuses all other members, as one such as a budget of tokens would change the reply.
 void allow_only(Fields& object, std::initializer_list<std::string_view> known) {
@@ -60,45 +35,22 @@ void read_openrouter_reasoning(Fields reasoning, ThinkingRequest& request) {
   request.thinks.set(reasoning.boolean("enabled"), reasoning.path_of("enabled"));
 }
 
-/// Asking a model without a switch for what it does anyway is not an error.
-void check_switch(const chat::TemplateCapabilities& capabilities, bool thinks, std::string_view param) {
-  if (capabilities.has_thinking_switch || capabilities.always_thinks == thinks) return;
-  throw unsupported(
-      param, fmt::format("cannot turn thinking {} for this model; leave it out", thinks ? "on" : "off"));
-}
-
 }  // namespace
 
 void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson& variables) {
   ThinkingRequest request;
-  auto& [thinks, effort] = request;
   request.read_effort(fields, "reasoning_effort");
-  thinks.set(fields.boolean("enable_thinking"), "enable_thinking");
+  request.thinks.set(fields.boolean("enable_thinking"), "enable_thinking");
   if (const auto thinking = fields.object("thinking")) read_deepseek_thinking(*thinking, request);
   if (const auto reasoning = fields.object("reasoning")) read_openrouter_reasoning(*reasoning, request);
-
-  if (const std::optional<std::string> level = effort.value) {
-    if (const auto complaint = core::effort_complaint(model, *level))
-      throw unsupported(effort.param, *complaint);
-    variables["reasoning_effort"] = model.template_capabilities.nearest_effort(*level);
-  }
-  if (const std::optional<bool> wanted = thinks.value) {
-    check_switch(model.template_capabilities, *wanted, thinks.param);
-    // Clients send their usual effort beside a switch that is off, so only the reverse is a contradiction.
-    if (variables.value("reasoning_effort", OrderedJson()) == "none")
-      thinks.set(false, effort.value ? effort.param : "chat_template_kwargs.reasoning_effort");
-    for (const char* name : chat::kThinkingSwitches) {
-      if (variables[name].is_boolean())
-        thinks.set(variables[name].get<bool>(), fmt::format("chat_template_kwargs.{}", name));
-      variables[name] = *wanted;
-    }
-  }
-  core::set_thinking(variables);
+  request.apply(model, variables);
 }
 
 void refuse_thinking_fields(Fields& fields) {
   for (const std::string_view name : {"reasoning_effort", "thinking", "enable_thinking", "reasoning"}) {
-    if (fields.asks_for(name)) throw unsupported(name, "is not implemented for 'prompt'; send 'messages'");
+    if (fields.asks_for(name))
+      throw invalid_parameter(name, "is not implemented for 'prompt'; send 'messages'",
+                              core::Fault::unsupported);
   }
 }
 

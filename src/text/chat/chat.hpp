@@ -15,6 +15,7 @@ struct Chat {
   OrderedJson tools = OrderedJson::array();
   OrderedJson variables = OrderedJson::object();
   jinja::ChatOptions options;
+  bool add_special_tokens = false;  // a template writes its own BOS, so this adds one only where it has not
 };
 
 /// Returns `capabilities`, lowered until all of this chat reaches the prompt, or throws if that cannot be.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <set>
 
 #include <fmt/core.h>
@@ -132,9 +133,7 @@ void probe_thinking(const ChatEncoder& encoder, TemplateCapabilities& capabiliti
   };
   const reply::Reasoning start = start_with(true);
   capabilities.has_thinking_switch = start != start_with(false);
-  const auto ends_thinking = [](const std::string& phrase) { return contains(phrase, reply::kEndThink); };
-  if (start != reply::Reasoning::possible || std::ranges::none_of(encoder.phrases(), ends_thinking))
-    capabilities.always_thinks = start == reply::Reasoning::open;
+  capabilities.opens_reasoning = start == reply::Reasoning::open;
 }
 
 /// A template raises an error at a level that it does not know, or takes it for one that it names.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,13 +27,15 @@ struct TemplateCapabilities {
   Arguments call_arguments = Arguments::not_rendered;
   bool requires_null_content = false;  // it renders tool calls only if the message's content is null
   bool has_thinking_switch = false;    // `enable_thinking` or `thinking`
-  std::optional<bool> always_thinks;   // applies without that switch; nothing if the model decides
+  bool opens_reasoning = false;        // it ends a prompt with `<think>`, if that switch allows
   bool renders_documents = false;      // it renders the variable `documents`
   bool renders_history = false;        // it renders earlier messages, and not only the last
   SystemRole system_role = SystemRole::anywhere;
   /// The values of `reasoning_effort` that it understands, in rising order. Empty if it names no levels.
   std::vector<std::string_view> efforts;
 
+  /// Whether no variable turns thinking off.
+  bool must_think() const { return !has_thinking_switch && (opens_reasoning || !efforts.empty()); }
   /// The lowest of `efforts` that is at least `wanted`, or else the highest. "none" is not a level.
   std::string_view nearest_effort(std::string_view wanted) const;
 };
