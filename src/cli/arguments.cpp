@@ -67,9 +67,13 @@ void add_vllm_flags(CLI::App& app, compat::VllmOptions& vllm) {
              [&](const std::string& text) { vllm.additional_config = compat::read_additional_config(text); });
   app.add_option("--seed", vllm.seed, "Seeds the requests that have no `seed` of their own.")
       ->default_str("random");
+  app.option_defaults()->group("");  // the rest are hidden from the help
+  app.add_option("--data-parallel-address", vllm.data_parallel_address);
+  add_number(app, "--data-parallel-size-local", vllm.local_replicas, 0, protocol::kMaxRanksPerRole, "");
+  add_number(app, "--prefill-context-parallel-size", vllm.context_parallel_size, 1,
+             protocol::kMaxRanksPerRole, "");
   for (const auto& [name, takes] : compat::ignored_flags()) {
     CLI::Option* option = takes == compat::Takes::nothing ? app.add_flag(name) : app.add_option(name);
-    option->group("");  // hidden from the help
     if (takes == compat::Takes::values) option->allow_extra_args();
   }
   app.get_option("--worker-cls")->each([&](const std::string& name) { vllm.worker_class = name; });
@@ -81,7 +85,10 @@ void add_serve_flags(CLI::App& app, Arguments& arguments, compat::VllmOptions& v
   add_cluster_flags(app, arguments);
   app.add_option("--host", options.host, "The address that the API listens on.")->capture_default_str();
   add_number(app, "--port", options.port, 0, 65535, "The port that the API listens on. 0 takes a free one.");
-  app.add_option("--served-model-name", arguments.served_model_name, "The model's name in the API.")
+  app.add_option("--served-model-name", arguments.served_model_names,
+                 "The model's names in the API. Replies have the first.")
+      ->trigger_on_parse()  // so that a repeated flag replaces the list
+      ->type_name("NAME...")
       ->default_str("MODEL");
   add_parsed(app, "--api-key", "TEXT", "Requires this bearer token.", [&](const std::string& key) {
     // An unset shell variable must not open the server.
@@ -119,6 +126,14 @@ void take_api_key_from_environment(server::ServerOptions& server) {
   if (key == nullptr || server.api_key) return;
   if (*key == '\0') throw CLI::ValidationError("CLEAVE_API_KEY is empty; set it to a key, or unset it");
   server.api_key = key;
+}
+
+/// In `serve --served-model-name NAME MODEL`, the list of names has taken the model too.
+void take_model_from_names(Arguments& arguments) {
+  std::vector<std::string>& names = arguments.served_model_names;
+  if (arguments.model || names.size() < 2) return;
+  arguments.model = names.back();
+  names.pop_back();
 }
 
 /// For `generate` and `chat`.
@@ -241,6 +256,7 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("a command");
+    take_model_from_names(arguments);
     if (serve) take_api_key_from_environment(arguments.server);
     if (serve || plan) apply_vllm_flags(serve ? serve : plan, vllm, arguments);
     arguments.serve_flags = serve_flags_of(plan);

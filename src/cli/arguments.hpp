@@ -22,7 +22,7 @@ enum class Command { serve, generate, chat, plan, bench_model, bench_exchange, b
 struct Arguments {
   Command command = Command::serve;
   std::optional<std::string> model;  // without one, the quick-start model
-  std::optional<std::string> served_model_name;
+  std::vector<std::string> served_model_names;
   std::optional<std::string> chat_template_file;
   planning::ClusterOptions cluster;
 

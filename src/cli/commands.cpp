@@ -58,10 +58,14 @@ Launch prepare(const Arguments& arguments) {
   const checkpoint::Config config = source.read_config();
   Launch launch{planning::plan_cluster(options, config, available_memory_bytes()), {location.name}};
   host::pin_files(launch.plan.settings.model, config);
+  const std::vector<std::string>& names = arguments.served_model_names;
   if (arguments.command != Command::bench_model) {
     launch.model =
-        core::load_served_model(arguments.served_model_name.value_or(location.name), location.path,
-                                config.json(), arguments.chat_template_file, !source.dummy_weights);
+        core::load_served_model(names.empty() ? location.name : names.front(), location.path, config.json(),
+                                arguments.chat_template_file, !source.dummy_weights);
+  }
+  for (const std::string& name : names) {
+    if (!launch.model.has_name(name)) launch.model.aliases.push_back(name);
   }
   if (arguments.command == Command::serve && launch.model.tokenizer) {
     launch.plan.settings.token_bytes =

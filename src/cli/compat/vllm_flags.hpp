@@ -25,6 +25,9 @@ struct VllmOptions {
   std::string worker_class;
   std::string tokenizer_mode = "auto";
   std::optional<std::int64_t> seed;
+  std::string data_parallel_address;
+  std::optional<int> local_replicas;  // --data-parallel-size-local
+  int context_parallel_size = 1;
 };
 
 /// Merges the `afd` config into `cluster`, and logs what has no effect. Throws an Error for a conflict.

@@ -71,7 +71,11 @@ void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::opti
                        .calls = tools.callable.empty() ? nullptr : calls,
                        .ends_with_first_call = !tools.allows_several || calls->is_whole_reply,
                        .calls_exclude_content = answer.has_value(),
-                       .tools = known_tools(*model, tools, must_be_quick)};
+                       .tools = known_tools(*model, tools, must_be_quick),
+                       .line_breaks = model->template_capabilities.line_breaks};
+  // The line breaks before a call must not end the reply as a stop string.
+  if (std::ranges::any_of(text.stop_strings, [](const std::string& stop) { return stop.ends_with('\n'); }))
+    text.reply_format.line_breaks.dropped_before_calls = std::string::npos;
   grammar = reply_grammar(*model, text.reply_format, tools, answer, must_be_quick);
 }
 

@@ -78,8 +78,8 @@ std::optional<int> Fields::integer(std::string_view name, int min, int max) {
   const OrderedJson* value = find(name);
   if (value == nullptr) return std::nullopt;
   if (!is_integer_within(*value, min, max)) {
-    const bool plainly_too_low = max == kNoLimit && !is_number_within(*value, max, HUGE_VAL);
-    refuse(name, plainly_too_low ? fmt::format("an integer of at least {}", min)
+    if (max == kNoLimit && is_number_within(*value, max, HUGE_VAL)) return kNoLimit;
+    refuse(name, max == kNoLimit ? fmt::format("an integer of at least {}", min)
                                  : fmt::format("an integer from {} to {}", min, max));
   }
   return value->get<int>();
@@ -124,10 +124,9 @@ std::vector<std::string> Fields::strings(std::string_view name) {
 
 std::vector<std::string> Fields::nonempty_strings(std::string_view name, std::size_t max_count) {
   std::vector<std::string> list = strings(name);
+  std::erase(list, "");
   if (list.size() > max_count)
     throw invalid_parameter(path_of(name), fmt::format("may hold at most {} strings", max_count));
-  if (std::ranges::any_of(list, &std::string::empty))
-    throw invalid_parameter(path_of(name), "must not hold an empty string");
   return list;
 }
 

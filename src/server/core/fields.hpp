@@ -25,6 +25,7 @@ class Fields {
 
   const OrderedJson* find(std::string_view name);
   std::optional<bool> boolean(std::string_view name);
+  /// Without a `max`, one that is too large for an int is read as kNoLimit.
   std::optional<int> integer(std::string_view name, int min, int max = kNoLimit);
   std::optional<float> number(std::string_view name, float min, float max);
   /// Any 64-bit integer, signed or not.
@@ -32,7 +33,7 @@ class Fields {
   std::optional<std::string> string(std::string_view name);
   /// One string or a list of them.
   std::vector<std::string> strings(std::string_view name);
-  /// The same, but none may be empty.
+  /// The same, less those that are empty.
   std::vector<std::string> nonempty_strings(std::string_view name, std::size_t max_count = kNoLimit);
   std::optional<std::vector<TokenId>> tokens(std::string_view name, int vocab_size);
   /// An object from token ids to numbers, sorted by id.

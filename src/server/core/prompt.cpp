@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "server/core/chat_quoting.hpp"
+#include "text/chat/answer_schema.hpp"
 #include "text/chat/thinking.hpp"
 
 namespace cleave::core {
@@ -34,28 +35,84 @@ std::string continued_text(const tokenizer::ChatTokenizer& tokenizer, const chat
   return content.empty() ? last.value("reasoning_content", "") : content;
 }
 
+/// Renders and tokenizes a chat, and then parts of it in the same way.
+class PromptMaker {
+ public:
+  PromptMaker(const ServedModel& model, const chat::Chat& chat, int max_tokens)
+      : model_(model),
+        tokenizer_(model.require_tokenizer()),
+        encoder_(model.require_chat_encoder()),
+        chat_tokenizer_(model.require_chat_tokenizer()),
+        chat_(chat),
+        max_tokens_(max_tokens) {}
+
+  Prompt make() {
+    const std::string text = render(chat_);
+    const bool has_think_tokens = tokenizer_.find(reply::kEndThink).has_value();
+    Prompt prompt{
+        .tokens = encode(text),
+        .opens_turn = !chat_.options.continue_final_message,
+        .reasoning = chat::reasoning_after(text, continued_text(chat_tokenizer_, chat_), has_think_tokens)};
+    const std::vector<TokenId> shared = preamble();
+    prompt.preamble_tokens =
+        static_cast<int>(std::ranges::mismatch(shared, prompt.tokens).in1 - shared.begin());
+    return prompt;
+  }
+
+ private:
+  std::string render(const chat::Chat& chat) {
+    return render_quoted(chat_tokenizer_, chat, [&](chat::Chat quoted) {
+      // These are the operator's, so they are not quoted.
+      if (model_.template_defaults) add_defaults(*model_.template_defaults, quoted.variables);
+      if (!capabilities_)
+        capabilities_ = chat::capabilities_for(encoder_, model_.template_capabilities, quoted);
+      return chat::render_chat(encoder_, *capabilities_, std::move(quoted));
+    });
+  }
+
+  std::vector<TokenId> encode(std::string_view text) const {
+    // One more, as a second BOS is taken off again.
+    std::vector<TokenId> ids =
+        chat_tokenizer_.encode(text, chat_.add_special_tokens, std::min(max_tokens_, kNoLimit - 1) + 1);
+    if (chat_.add_special_tokens && repeats_bos(tokenizer_, ids)) ids.erase(ids.begin());
+    return ids;
+  }
+
+  /// All that precedes the question of another user with the same system messages and tools.
+  std::vector<TokenId> preamble() try {
+    constexpr std::string_view kQuestion = "918273645";  // digits, which no filter trims, recases or escapes
+    chat::Chat other{.tools = chat_.tools, .variables = chat_.variables};
+    for (const OrderedJson& message : chat_.messages) {
+      if (message["role"] != "system" && (message["role"] != "developer" || !other.messages.empty())) break;
+      other.messages.push_back(message);
+    }
+    if (other.messages.empty() && other.tools.empty()) return {};
+    other.messages.push_back({{"role", "user"}, {"content", kQuestion}});
+    const std::string text = render(other);
+    const std::size_t end = text.rfind(kQuestion);
+    return end == std::string::npos ? std::vector<TokenId>() : encode(std::string_view(text).substr(0, end));
+  } catch (const Error&) {
+    return {};  // it is only a hint to the cache
+  }
+
+  const ServedModel& model_;
+  const tokenizer::Tokenizer& tokenizer_;
+  const chat::ChatEncoder& encoder_;
+  const tokenizer::ChatTokenizer& chat_tokenizer_;
+  const chat::Chat& chat_;
+  int max_tokens_;
+  std::optional<chat::TemplateCapabilities> capabilities_;  // as the whole chat needs them
+};
+
 }  // namespace
 
 Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat,
-                   const std::optional<AnswerFormat>& /*answer*/, int max_tokens) {
-  const tokenizer::Tokenizer& tokenizer = model.require_tokenizer();
-  const chat::ChatEncoder& encoder = model.require_chat_encoder();
-  const tokenizer::ChatTokenizer& chat_tokenizer = model.require_chat_tokenizer();
-  std::optional<chat::TemplateCapabilities> capabilities;
-  const std::string text = render_quoted(chat_tokenizer, chat, [&](chat::Chat quoted) {
-    // These are the operator's, so they are not quoted.
-    if (model.template_defaults) add_defaults(*model.template_defaults, quoted.variables);
-    if (!capabilities) capabilities = chat::capabilities_for(encoder, model.template_capabilities, quoted);
-    return chat::render_chat(encoder, *capabilities, std::move(quoted));
-  });
-  // One more, as a second BOS is taken off again.
-  std::vector<TokenId> ids =
-      chat_tokenizer.encode(text, chat.add_special_tokens, std::min(max_tokens, kNoLimit - 1) + 1);
-  if (chat.add_special_tokens && repeats_bos(tokenizer, ids)) ids.erase(ids.begin());
-  const bool has_think_tokens = tokenizer.find(reply::kEndThink).has_value();
-  return {.tokens = std::move(ids),
-          .opens_turn = !chat.options.continue_final_message,
-          .reasoning = chat::reasoning_after(text, continued_text(chat_tokenizer, chat), has_think_tokens)};
+                   const std::optional<AnswerFormat>& answer, int max_tokens) {
+  if (!answer || !answer->schema || !answer->is_shown) return PromptMaker(model, chat, max_tokens).make();
+  chat::Chat with_schema = chat;
+  chat::declare_answer_schema(model.require_chat_encoder(), answer->schema->json(), answer->description,
+                              with_schema.messages);
+  return PromptMaker(model, with_schema, max_tokens).make();
 }
 
 void set_thinking(OrderedJson& variables) {

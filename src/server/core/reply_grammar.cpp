@@ -24,9 +24,10 @@ class GrammarWriter {
  private:
   Rule reasoning() {
     if (shape_.reasoning == reply::Reasoning::absent) return builder_.sequence({});
+    const int max_breaks = shape_.line_breaks.are_kept_in_reasoning ? 0 : 2;
     const Rule rest =
         builder_.sequence({builder_.text_before(reply::kEndThink), builder_.markup(reply::kEndThink),
-                           builder_.repeat(builder_.text("\n"), 0, 2)});
+                           builder_.repeat(builder_.text("\n"), 0, max_breaks)});
     if (shape_.reasoning == reply::Reasoning::open) return rest;
     return builder_.optional(builder_.sequence({builder_.markup(reply::kThink), rest}));
   }
@@ -50,7 +51,7 @@ class GrammarWriter {
           {builder_.text_before(format.openers), builder_.optional(builder_.choice(blocks))});
     }
     const Rule block = block_after(format.openers.front(), format, list);
-    const Rule led = builder_.sequence({builder_.optional(builder_.text(format.lead)), block});
+    const Rule led = builder_.sequence({builder_.text(format.lead), block});
     return answer && !tools_.is_required ? builder_.choice({content(*answer), led}) : led;
   }
 
@@ -65,7 +66,9 @@ class GrammarWriter {
   Rule content(const AnswerFormat& answer) {
     if (answer.schema) {
       const OrderedJson& schema = answer.schema->json();
-      return blaming(answer.param, [&] { return builder_.json_value(schema, answer.param); });
+      const auto strictness =
+          answer.is_strict ? grammar::Strictness::strict : grammar::Strictness::well_formed;
+      return blaming(answer.param, [&] { return builder_.json_value(schema, answer.param, strictness); });
     }
     if (answer.choices.empty()) return builder_.json_object();
     std::vector<Rule> texts;
@@ -104,9 +107,11 @@ class GrammarWriter {
     const std::string& param = tool.schema_param;
     const auto strictness = tool.is_strict ? grammar::Strictness::strict : grammar::Strictness::lenient;
     return blaming(param, [&] {
-      if (format.kind != reply::ToolCallFormat::Kind::tagged)
-        return builder_.json_object(schema.json(), param, strictness);
-      return builder_.tagged_object(schema.json(), param, format.tags, strictness);
+      using enum reply::ToolCallFormat::Kind;
+      if (format.kind == tagged) return builder_.tagged_object(schema.json(), param, format.tags, strictness);
+      // Between markers, a template prints the arguments as they came, so the model may have any habit.
+      const auto spacing = format.kind == separated ? grammar::Spacing::free : grammar::Spacing::tojson;
+      return builder_.json_object(schema.json(), param, strictness, spacing);
     });
   }
 

@@ -39,6 +39,9 @@ struct AnswerFormat {
   std::string param;
   std::optional<Fields> schema;
   std::vector<std::string> choices;
+  std::string description;  // of the schema, for the model
+  bool is_strict = true;    // a keyword that cannot be enforced is refused, and not ignored
+  bool is_shown = true;     // a chat's prompt has the schema
 };
 
 /// For ReplyFormat::tools. Throws grammar::NotQuick as `reply_grammar` does.

@@ -112,6 +112,10 @@ ServedModel load_served_model(std::string name, const fs::path& path, const Json
   return model;
 }
 
+bool ServedModel::has_name(std::string_view wanted) const {
+  return wanted == name || std::ranges::count(aliases, wanted) > 0;
+}
+
 std::vector<TokenId> ServedModel::stop_tokens_below(int vocab_size) const {
   std::vector<TokenId> ids = stop_tokens;
   std::erase_if(ids, [&](TokenId id) { return id >= vocab_size; });

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.hpp"
@@ -19,6 +20,7 @@ namespace cleave::core {
 /// The side of a model that turns text into tokens and back; the ranks hold the rest.
 struct ServedModel {
   std::string name;
+  std::vector<std::string> aliases;                       // further names that requests may use
   std::optional<tokenizer::Tokenizer> tokenizer;          // a folder for dummy weights may have none
   std::shared_ptr<const chat::ChatEncoder> chat_encoder;  // null if the model cannot chat
   chat::TemplateCapabilities template_capabilities;
@@ -29,6 +31,7 @@ struct ServedModel {
   std::optional<int> max_new_tokens;    // for a request that sets no limit
   std::optional<int> max_reply_tokens;  // also for one that asks for more
 
+  bool has_name(std::string_view wanted) const;
   /// The stop tokens within the vocabulary, which --hf-overrides may have shrunk. They are sorted.
   std::vector<TokenId> stop_tokens_below(int vocab_size) const;
   /// Each throws an Error that says what to do if the model lacks the part.

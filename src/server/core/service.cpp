@@ -21,7 +21,7 @@ ApiError Service::not_ready() const {
 }
 
 void Service::require_model(const std::string& name, std::string_view param) const {
-  if (name == model_.name) return;
+  if (model_.has_name(name)) return;
   throw ApiError(404,
                  fmt::format("the model '{:.200}' does not exist; this server has '{}'", name, model_.name),
                  Fault::unknown_model, param);

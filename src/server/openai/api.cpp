@@ -26,9 +26,9 @@ std::string bearer_token(const http::Request& request) {
   return std::string(trimmed(std::string_view(header).substr(kScheme.size())));
 }
 
-OrderedJson model_json(const Service& service) {
+OrderedJson model_json(const Service& service, std::string_view name) {
   if (!service.engine().is_ready()) throw service.not_ready();
-  return {{"id", service.model().name},
+  return {{"id", name},
           {"object", "model"},
           {"created", service.start_time()},
           {"owned_by", "cleave"},
@@ -63,15 +63,17 @@ constexpr core::Dialect kDialect{
     .api_key = bearer_token, .key_header = "Authorization: Bearer KEY", .error_response = error_response};
 
 void list_models(Service& service, const Call& call) {
-  const OrderedJson model = model_json(service);
-  call.responder->send({.body = dump_json({{"object", "list"}, {"data", OrderedJson::array({model})}})});
+  OrderedJson models = OrderedJson::array({model_json(service, service.model().name)});
+  for (const std::string& alias : service.model().aliases) models.push_back(model_json(service, alias));
+  call.responder->send({.body = dump_json({{"object", "list"}, {"data", models}})});
 }
 
 void describe_model(Service& service, const Call& call) {
-  const std::string name = http::percent_decoded(std::string_view(call.path).substr(kModelPath.size()));
+  std::string name = http::percent_decoded(std::string_view(call.path).substr(kModelPath.size()));
   // The name of a folder may end in a slash of its own.
-  if (http::without_final_slash(name) != service.model().name) service.require_model(name, "model");
-  call.responder->send({.body = dump_json(model_json(service))});
+  if (!service.model().has_name(name)) name = std::string(http::without_final_slash(name));
+  service.require_model(name, "model");
+  call.responder->send({.body = dump_json(model_json(service, name))});
 }
 
 void complete_text(Service& service, const Call& call) { complete(Endpoint::text, service, call); }

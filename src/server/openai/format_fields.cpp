@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "server/openai/request.hpp"
@@ -14,21 +15,27 @@ std::optional<AnswerFormat> read_response_format(Fields& fields) {
   if (type == "json_object") return AnswerFormat{"response_format"};
   if (type != "json_schema") format->refuse("type", R"("text", "json_object" or "json_schema")");
   Fields described = format->required_object("json_schema");
-  return AnswerFormat{described.path_of("schema"), described.object("schema")};
+  return AnswerFormat{.param = described.path_of("schema"),
+                      .schema = described.object("schema"),
+                      .description = described.string("description").value_or(""),
+                      .is_strict = described.boolean("strict").value_or(false)};
 }
 
-/// vLLM takes a schema as an object or as its text.
+/// vLLM takes a schema as an object or as its text, and leaves the prompt as it is.
 std::optional<AnswerFormat> read_schema(Fields& fields, std::string_view name) {
+  const bool is_object = fields.has_object(name);
+  if (!is_object && !fields.asks_for(name)) return std::nullopt;
   const std::string param = fields.path_of(name);
-  if (fields.has_object(name)) return AnswerFormat{param, fields.object(name)};
-  if (!fields.asks_for(name)) return std::nullopt;
-  const std::string text = fields.required_string(name);
-  return AnswerFormat{param,
-                      core::blaming(param, [&] { return Fields::parse(text, fmt::format("'{}'", param)); })};
+  const auto parse = [&] { return Fields::parse(fields.required_string(name), fmt::format("'{}'", param)); };
+  return AnswerFormat{.param = param,
+                      .schema = is_object ? fields.object(name) : core::blaming(param, parse),
+                      .is_shown = false};
 }
 
 std::optional<AnswerFormat> read_choices(Fields& fields, std::string_view name) {
-  std::vector<std::string> choices = fields.nonempty_strings(name);
+  std::vector<std::string> choices = fields.strings(name);
+  if (std::ranges::any_of(choices, &std::string::empty))
+    throw invalid_parameter(fields.path_of(name), "must not hold an empty string");
   if (choices.empty()) return std::nullopt;
   return AnswerFormat{.param = fields.path_of(name), .choices = std::move(choices)};
 }

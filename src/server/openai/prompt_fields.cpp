@@ -48,17 +48,20 @@ std::string read_role(Fields& message, const ServedModel& model) {
   message.refuse("role", "system, developer, user, assistant or tool");
 }
 
-std::string read_content(Fields& message, bool is_assistant, std::string_view between_parts = "\n") {
+std::string read_content(Fields& message, std::string_view role, std::string_view between_parts = "\n") {
   const OrderedJson* content = message.find("content");
   const bool is_missing = content == nullptr || is_empty_string(*content);
-  if (is_missing && is_assistant) return message.string("refusal").value_or("");
+  if (is_missing && role == "assistant") return message.string("refusal").value_or("");
+  if (is_missing && role == "tool") return "";  // it returned nothing
   if (content != nullptr && content->is_string()) return content->get<std::string>();
   if (content == nullptr || !content->is_array())
     message.refuse("content", "a string or a list of text parts");
   std::string text;
   std::string_view separator;
   for (Fields& part : message.objects("content")) {
-    const std::string type = part.required_string("type");
+    if (role == "assistant" && is_reasoning_part(part)) continue;
+    std::string type = part.required_string("type");
+    if (type == "input_text" || type == "output_text") type = "text";  // as the Responses API has it
     if (type != "text" && type != "refusal")
       part.refuse("type", R"("text", as Cleave reads text only, and no images, video, audio or files)");
     text.append(std::exchange(separator, between_parts)).append(part.required_string(type));
@@ -85,7 +88,7 @@ OrderedJson read_message(Fields& message, const ServedModel& model) {
   }
   OrderedJson plain = without_nulls(message.json());
   plain["role"] = role;
-  plain["content"] = read_content(message, /*is_assistant=*/role == "assistant");
+  plain["content"] = read_content(message, role);
   message.string("tool_call_id");  // only to check its type
   plain.erase("tool_calls");
   for (Fields& call : message.objects("tool_calls")) {
@@ -197,7 +200,7 @@ std::optional<std::vector<TokenId>> read_prediction(Fields& fields, const core::
   if (content->is_array() && (content->empty() || content->front().is_number())) {
     tokens = core::read_token_list(*content, "prediction.content", vocab_size);
   } else {
-    const std::string text = read_content(*prediction, /*is_assistant=*/false, /*between_parts=*/"");
+    const std::string text = read_content(*prediction, /*role=*/"", /*between_parts=*/"");
     tokens = core::blaming("prediction.content", [&] {
       return request.model->require_tokenizer().encode(text, /*add_special_tokens=*/false, context);
     });

@@ -60,7 +60,9 @@ void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson&
 void refuse_thinking_fields(Fields& fields);
 /// Reads `include_reasoning` and `reasoning.exclude`.
 bool read_shows_reasoning(Fields& fields);
-/// An assistant's `reasoning_content`, or else its `reasoning`, or else OpenRouter's `reasoning_details`.
+bool is_reasoning_part(Fields& part);
+/// An assistant's `reasoning_content`, `reasoning`, OpenRouter's `reasoning_details`, or the reasoning parts
+/// of its content: the first that has text.
 std::optional<std::string> read_earlier_reasoning(Fields& message);
 
 // unimplemented_fields.cpp:

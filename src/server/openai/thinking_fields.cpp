@@ -30,12 +30,28 @@ void read_deepseek_thinking(Fields thinking, ThinkingRequest& request) {
 }
 
 void read_openrouter_reasoning(Fields reasoning, ThinkingRequest& request) {
-  allow_only(reasoning, {"enabled", "effort", "exclude"});
+  allow_only(reasoning, {"enabled", "effort", "exclude", "summary"});
   request.read_effort(reasoning, "effort");
   request.thinks.set(reasoning.boolean("enabled"), reasoning.path_of("enabled"));
 }
 
+/// Anthropic's part has a string under its type, Mistral's a list of text parts, and others have `text`.
+std::string reasoning_in(Fields& part) {
+  const std::string type = part.required_string("type");
+  const OrderedJson* value = part.find(type);
+  if (value == nullptr || !value->is_array())
+    return part.string(value != nullptr ? type : "text").value_or("");
+  std::string text;
+  for (Fields& piece : part.objects(type)) text += piece.string("text").value_or("");
+  return text;
+}
+
 }  // namespace
+
+bool is_reasoning_part(Fields& part) {
+  const std::optional<std::string> type = part.string("type");
+  return type == "thinking" || type == "reasoning" || type == "redacted_thinking";
+}
 
 void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson& variables) {
   ThinkingRequest request;
@@ -66,12 +82,17 @@ std::optional<std::string> read_earlier_reasoning(Fields& message) {
     if (auto given = message.string(name)) text = std::move(given);
     if (text && !text->empty()) return text;
   }
+  const auto add = [&](const std::string& piece) { text = std::move(text).value_or("") + piece; };
   // Any other type, such as the encrypted reasoning of another vendor's model, has no text for a template.
   for (Fields& detail : message.objects("reasoning_details")) {
     const std::optional<std::string> type = detail.string("type");
-    if (type != "reasoning.text" && type != "reasoning.summary") continue;
-    if (!text) text.emplace();
-    *text += detail.string(type == "reasoning.text" ? "text" : "summary").value_or("");
+    if (type == "reasoning.text") add(detail.string("text").value_or(""));
+    if (type == "reasoning.summary") add(detail.string("summary").value_or(""));
+  }
+  const OrderedJson* content = message.find("content");
+  if ((text && !text->empty()) || content == nullptr || !content->is_array()) return text;
+  for (Fields& part : message.objects("content")) {
+    if (is_reasoning_part(part)) add(reasoning_in(part));
   }
   return text;
 }

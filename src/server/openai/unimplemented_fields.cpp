@@ -17,9 +17,7 @@ constexpr Unimplemented kUnimplemented[] = {
     {"suffix"},
     {"modalities", R"(["text"])"},
     {"audio"},
-    {"verbosity", R"("medium")"},
     {"web_search_options"},
-    {"store"},
     {"moderation"},
     // vLLM's
     {"use_beam_search"},
@@ -35,7 +33,6 @@ constexpr Unimplemented kUnimplemented[] = {
     {"truncate_prompt_tokens"},
     {"chat_template"},
     {"logits_processors"},
-    {"priority", "0"},
     {"thinking_token_budget", "-1"},
     {"watermarking"},
     {"return_prompt_text"},
@@ -60,13 +57,13 @@ constexpr Unimplemented kUnimplemented[] = {
 constexpr std::string_view kUnimplementedInStructuredOutputs[] = {
     "disable_any_whitespace", "disable_additional_properties", "whitespace_pattern"};
 
-/// These label or route a request, or tune a feature that is refused when it is asked for.
+/// These label or route a request, hint at a style, or tune a feature that is refused when it is asked for.
 constexpr std::string_view kWithoutEffect[] = {
     // OpenAI's
     "user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options",
-    "prompt_cache_retention",
+    "prompt_cache_retention", "store", "verbosity",
     // vLLM's
-    "request_id", "session_id", "stream_interval", "length_penalty", "truncation_side",
+    "priority", "request_id", "session_id", "stream_interval", "length_penalty", "truncation_side",
     "spaces_between_special_tokens", "guided_decoding_backend", "mm_processor_kwargs", "media_io_kwargs",
     // Qwen's
     "search_options", "tool_stream", "vl_high_resolution_images",

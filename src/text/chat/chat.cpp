@@ -109,6 +109,12 @@ void merge_system_messages(TemplateCapabilities::SystemRole place, OrderedJson& 
 
 }  // namespace
 
+void add_paragraph(OrderedJson& message, std::string_view separator, std::string_view paragraph) {
+  auto& content = message["content"].get_ref<std::string&>();
+  if (!content.empty()) content += separator;
+  content += paragraph;
+}
+
 TemplateCapabilities capabilities_for(const ChatEncoder& encoder, TemplateCapabilities capabilities,
                                       const Chat& chat) {
   if (!capabilities.renders_history) return capabilities;

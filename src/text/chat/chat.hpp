@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include <nlohmann/json.hpp>
 
@@ -17,6 +18,9 @@ struct Chat {
   jinja::ChatOptions options;
   bool add_special_tokens = false;  // a template writes its own BOS, so this adds one only where it has not
 };
+
+/// Appends to a message's content, after `separator` unless that is empty so far.
+void add_paragraph(OrderedJson& message, std::string_view separator, std::string_view paragraph);
 
 /// Returns `capabilities`, lowered until all of this chat reaches the prompt, or throws if that cannot be.
 /// Templates silently drop messages by role and position, so this renders a probe of the same shape.

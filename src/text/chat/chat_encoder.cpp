@@ -51,6 +51,10 @@ class TemplateEncoder final : public ChatEncoder {
 
 }  // namespace
 
+std::string ChatEncoder::describe_answer(std::string_view schema) const {
+  return fmt::format("Write your answer as JSON that follows this schema:\n{}", schema);
+}
+
 std::shared_ptr<const ChatEncoder> load_chat_encoder(
     const std::filesystem::path& model_path, std::string_view model_type,
     const std::optional<std::filesystem::path>& override_file) {

@@ -24,6 +24,8 @@ class ChatEncoder {
                              const jinja::ChatOptions& options) const = 0;
   /// The roles beyond OpenAI's system, user, assistant and tool that it is known to understand.
   virtual std::span<const std::string_view> extra_roles() const { return {}; }
+  /// The paragraph that asks for an answer in JSON that follows `schema`.
+  virtual std::string describe_answer(std::string_view schema) const;
   /// The literal texts that it writes, and the names and values that it compares against.
   virtual std::vector<std::string> phrases() const = 0;
   /// Describes it for error messages. Requests with tools may use another template than those without.

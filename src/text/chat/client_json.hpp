@@ -8,10 +8,11 @@
 // Lookup in an OrderedJson is linear, so JSON from clients may not have very large objects.
 namespace cleave::chat {
 
-/// As parse_json, but it also refuses an object of over 16,384 members.
+/// As parse_json, but it also refuses an object of over 16,384 members, and reads half of a surrogate pair as
+/// U+FFFD. JavaScript leaves those where it cuts a string.
 OrderedJson parse_client_json(std::string_view text, std::string_view origin);
 
-/// Parses an earlier tool call's arguments. Nothing if the model wrote invalid JSON, or they exceed a limit.
-std::optional<OrderedJson> parse_call_arguments(std::string_view text);
+/// For what a model wrote in an earlier turn. Nothing if it is not JSON, or exceeds a limit.
+std::optional<OrderedJson> try_parse_client_json(std::string_view text);
 
 }  // namespace cleave::chat

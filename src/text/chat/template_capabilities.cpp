@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/strings.hpp"
+#include "text/chat/chat.hpp"
 #include "text/chat/thinking.hpp"
 
 namespace cleave::chat {
@@ -82,7 +83,7 @@ bool delimits_every_call_block(const ChatEncoder& encoder, const reply::ToolCall
 void probe_tool_calls(const ChatEncoder& encoder, std::string_view variables,
                       TemplateCapabilities& capabilities) {
   for (const bool has_content : {true, false}) {
-    for (const bool as_object : {true, false}) {
+    for (const bool as_object : {false, true}) {
       const std::string round = fmt::format(kRound, has_content ? R"("")" : "null",
                                             as_object ? R"({"key": "value"})" : R"("{\"key\": \"value\"}")");
       const reply::ToolCallFormat* format =
@@ -97,6 +98,36 @@ void probe_tool_calls(const ChatEncoder& encoder, std::string_view variables,
       return;
     }
   }
+}
+
+/// A round of tool use as `render_chat` writes it, or nothing at all if that fails.
+std::string render_round(const ChatEncoder& encoder, const TemplateCapabilities& capabilities,
+                         std::string_view content) try {
+  const std::string round = fmt::format(kRound, OrderedJson(content).dump(), R"("{\"key\": true}")");
+  Chat chat{.messages = OrderedJson::parse(fmt::format(kHistory, round)),
+            .tools = OrderedJson::parse(kTools)["tools"],
+            .variables = OrderedJson::parse(fmt::format(kSwitches, true))};
+  chat.messages[1]["reasoning"] = chat.messages[1]["reasoning_content"] = "\nHm\n";
+  return render_chat(encoder, capabilities, std::move(chat));
+} catch (const Error&) {
+  return "";
+}
+
+/// What a reply must be like, and what the parser must keep of it, for the template to write it again.
+void probe_round_trip(const ChatEncoder& encoder, TemplateCapabilities& capabilities) {
+  const std::string text = "1234567890";
+  const std::string prompt = render_round(encoder, capabilities, text);
+  const reply::ToolCallFormats& formats = reply::call_formats();
+  if (capabilities.calls == &formats.qwen3_coder && contains(prompt, "\nTrue\n"))
+    capabilities.calls = &formats.qwen3_coder_python;
+  reply::LineBreaks& breaks = capabilities.line_breaks;
+  breaks.are_kept_in_reasoning =
+      contains(prompt, fmt::format("{}\nHm\n{}{}", reply::kThink, reply::kEndThink, text));
+  const std::size_t start = prompt.find(text);
+  if (start == std::string::npos) return;
+  const std::size_t end = start + text.size();
+  if (render_round(encoder, capabilities, text + '\n') == std::string(prompt).insert(end, "\n"))
+    breaks.dropped_before_calls = prompt.find_first_not_of('\n', end) - end;
 }
 
 /// Throws if the prompt does not depend on the messages. A template that rejects the probes passes: it may
@@ -204,6 +235,7 @@ TemplateCapabilities probe_capabilities(const ChatEncoder& encoder) {
   const std::optional<std::string> documented = try_to_render(encoder, kUserMessage, kDocuments);
   capabilities.renders_documents = !documented || documented != try_to_render(encoder, kUserMessage);
   capabilities.renders_history = renders_history(encoder);
+  probe_round_trip(encoder, capabilities);
   return capabilities;
 }
 

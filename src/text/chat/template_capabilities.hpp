@@ -23,13 +23,14 @@ struct TemplateCapabilities {
   const reply::ToolCallFormat* calls = &reply::call_formats().hermes;
   bool has_native_tool_calls = false;  // `calls` is the model's own format, and it takes tool messages
   bool renders_tools = false;          // it renders the variable `tools`
-  /// The type that it expects for the arguments of earlier tool calls, if it renders those calls at all.
+  /// The type in which it takes the arguments of earlier tool calls, if it renders those. Text, if either.
   Arguments call_arguments = Arguments::not_rendered;
   bool requires_null_content = false;  // it renders tool calls only if the message's content is null
-  bool has_thinking_switch = false;    // `enable_thinking` or `thinking`
-  bool opens_reasoning = false;        // it ends a prompt with `<think>`, if that switch allows
-  bool renders_documents = false;      // it renders the variable `documents`
-  bool renders_history = false;        // it renders earlier messages, and not only the last
+  reply::LineBreaks line_breaks;
+  bool has_thinking_switch = false;  // `enable_thinking` or `thinking`
+  bool opens_reasoning = false;      // it ends a prompt with `<think>`, if that switch allows
+  bool renders_documents = false;    // it renders the variable `documents`
+  bool renders_history = false;      // it renders earlier messages, and not only the last
   SystemRole system_role = SystemRole::anywhere;
   /// The values of `reasoning_effort` that it understands, in rising order. Empty if it names no levels.
   std::vector<std::string_view> efforts;

@@ -1,7 +1,9 @@
 #include "text/chat/tool_use.hpp"
 
+#include <algorithm>
 #include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,29 +11,24 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "text/chat/call_arguments.hpp"
+#include "text/chat/chat.hpp"
 #include "text/chat/client_json.hpp"
 #include "text/chat/kimi_tools.hpp"
-#include "text/jinja/from_json.hpp"
-#include "text/jinja/printing.hpp"
 
 namespace cleave::chat {
 namespace {
 
-std::string& text_of(OrderedJson& value) { return value.get_ref<std::string&>(); }
+using CallKind = reply::ToolCallFormat::Kind;
 
-void add_paragraph(OrderedJson& message, std::string_view separator, std::string_view paragraph) {
-  std::string& content = text_of(message["content"]);
-  if (!content.empty()) content += separator;
-  content += paragraph;
-}
+std::string& text_of(OrderedJson& value) { return value.get_ref<std::string&>(); }
 
 std::string describe_tools(const reply::ToolCallFormat& format, const OrderedJson& tools) {
   std::string text = "You can call these tools. Each has a JSON schema for its arguments.\n\n";
-  for (const OrderedJson& tool : tools)
-    text += jinja::to_json(jinja::from_json(tool.at("function")), {}) + '\n';
+  for (const OrderedJson& tool : tools) text += template_json(tool.at("function")) + '\n';
   const std::string tagged = format.tags.write("KEY", "VALUE", /*is_text=*/true);
-  const std::array example = {reply::Call{
-      "NAME", format.kind == reply::ToolCallFormat::Kind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
+  const std::array example = {
+      reply::Call{"NAME", format.kind == CallKind::tagged ? tagged : R"({"KEY": "VALUE"})"}};
   return text + "\nTo call one, write exactly this form, and wait for the result:\n" +
          reply::write_calls(format, example);
 }
@@ -58,22 +55,53 @@ void write_calls_into_content(const reply::ToolCallFormat& format, OrderedJson& 
   add_paragraph(message, "\n", reply::write_calls(format, calls));
 }
 
+/// A template prints such a value unquoted if it is a string, so JSON keeps its spelling by passing as one.
+OrderedJson bare_values(const std::string& text) {
+  std::optional<std::vector<Argument>> arguments = split_arguments(text);
+  if (!arguments) return {{"arguments", text}};  // the template can write nothing but members
+  OrderedJson::object_t members;
+  members.reserve(arguments->size());
+  for (auto& [name, value, json] : *arguments) {
+    const bool has_spellings = value.is_number() || value.is_structured();
+    members.emplace_back(std::move(name), has_spellings ? OrderedJson(std::move(json)) : std::move(value));
+  }
+  return members;
+}
+
+bool survives_tojson(const OrderedJson& call) {
+  const auto& text = call.at("function").at("arguments").get_ref<const std::string&>();
+  const std::optional<OrderedJson> value = try_parse_client_json(text);
+  return value && template_json(*value) == text;
+}
+
+/// Whether the template would drop, refuse or respell the message's calls.
+bool needs_own_rendering(const TemplateCapabilities& capabilities, const OrderedJson& message) {
+  using enum TemplateCapabilities::Arguments;
+  const reply::ToolCallFormat& format = *capabilities.calls;
+  const OrderedJson& calls = message.at("tool_calls");
+  if (format.kind == CallKind::tagged) return false;
+  return capabilities.call_arguments == not_rendered ||
+         (capabilities.requires_null_content && !is_empty_string(message.at("content"))) ||
+         (format.is_whole_reply && calls.size() > 1) ||
+         (format.kind == CallKind::json && capabilities.call_arguments == object &&
+          !std::all_of(calls.begin(), calls.end(), survives_tojson));
+}
+
 void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message) {
   const reply::ToolCallFormat& format = *capabilities.calls;
-  const bool needs_null = capabilities.requires_null_content;
-  const bool is_left_out = capabilities.call_arguments == TemplateCapabilities::Arguments::not_rendered ||
-                           (needs_null && !text_of(message["content"]).empty()) ||
-                           (format.is_whole_reply && message["tool_calls"].size() > 1);
-  if (is_left_out && format.kind != reply::ToolCallFormat::Kind::tagged)
-    return write_calls_into_content(format, message);
-  if (needs_null) message["content"] = nullptr;
+  for (OrderedJson& call : message["tool_calls"]) {
+    std::string& arguments = text_of(call["function"]["arguments"]);
+    if (format.kind == CallKind::json) arguments = as_generated(arguments);
+  }
+  if (needs_own_rendering(capabilities, message)) return write_calls_into_content(format, message);
+  if (capabilities.requires_null_content) message["content"] = nullptr;
   if (capabilities.call_arguments != TemplateCapabilities::Arguments::object) return;
   for (OrderedJson& call : message["tool_calls"]) {
     OrderedJson& arguments = call["function"]["arguments"];
-    if (auto decoded = parse_call_arguments(text_of(arguments)); decoded && decoded->is_object()) {
+    if (format.has_bare_values()) {
+      arguments = bare_values(text_of(arguments));
+    } else if (auto decoded = try_parse_client_json(text_of(arguments)); decoded && decoded->is_object()) {
       arguments = std::move(*decoded);
-    } else if (format.has_bare_values()) {  // Its template can write nothing but members.
-      arguments = OrderedJson{{"arguments", arguments}};
     }
   }
 }

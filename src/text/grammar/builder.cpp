@@ -34,10 +34,10 @@ struct Builder::State {
   }
 
   template <typename Write>
-  Rule compile(const OrderedJson& schema, std::string_view origin, Strictness strictness,
+  Rule compile(const OrderedJson& schema, std::string_view origin, Strictness strictness, Spacing spacing,
                std::string_view wanted, const Write& write) try {
     const SchemaDocument document(schema, strictness, budget);
-    SchemaRules rules(graph, text_rules, budget);
+    SchemaRules rules(graph, text_rules, spacing, budget);
     const NodeId rule = write(rules, document.schemas.front());
     if (!is_satisfiable(rule))
       throw Error("no {} satisfies the schema; see {}", wanted, rules.unsatisfiable_path(can_end));
@@ -110,16 +110,18 @@ Rule Builder::repeat(Rule rule, std::int64_t min, std::optional<std::int64_t> ma
 }
 
 Rule Builder::json_object() {
-  return Rule{SchemaRules(state_->graph, state_->text_rules, state_->budget).json({}, kObject)};
+  return Rule{
+      SchemaRules(state_->graph, state_->text_rules, Spacing::free, state_->budget).json({}, kObject)};
 }
 
-Rule Builder::json_value(const OrderedJson& schema, std::string_view origin) {
-  return state_->compile(schema, origin, Strictness::strict, "value",
+Rule Builder::json_value(const OrderedJson& schema, std::string_view origin, Strictness strictness) {
+  return state_->compile(schema, origin, strictness, Spacing::free, "value",
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kAnyType); });
 }
 
-Rule Builder::json_object(const OrderedJson& schema, std::string_view origin, Strictness strictness) {
-  return state_->compile(schema, origin, strictness, "object",
+Rule Builder::json_object(const OrderedJson& schema, std::string_view origin, Strictness strictness,
+                          Spacing spacing) {
+  return state_->compile(schema, origin, strictness, spacing, "object",
                          [](SchemaRules& rules, const Schema& root) { return rules.json(root, kObject); });
 }
 
@@ -132,10 +134,16 @@ Rule Builder::tagged_object(const OrderedJson& schema, std::string_view origin,
           .try_emplace(std::string(format.close), format, state_->graph, state_->text_rules, state_->budget)
           .first->second;
   const auto rule = [&](std::string_view text) { return node_of(markup(text)); };
-  const Tags tags{rule(format.open),          rule(format.before_text), rule(format.before_json),
-                  rule(format.close),         rule(format.separator),   &strings,
-                  format.before_text.front(), format.has_bare_values()};
-  return state_->compile(schema, origin, strictness, "object",
+  const Tags tags{rule(format.open),
+                  rule(format.before_text),
+                  rule(format.before_json),
+                  rule(format.close),
+                  rule(format.separator),
+                  &strings,
+                  format.before_text.front(),
+                  format.has_bare_values(),
+                  format.has_python_literals ? property_types(schema) : reply::ArgumentTypes()};
+  return state_->compile(schema, origin, strictness, Spacing::tojson, "object",
                          [&](SchemaRules& rules, const Schema& root) { return rules.tagged(root, tags); });
 }
 

@@ -47,12 +47,13 @@ class Builder {
   /// Any JSON object.
   Rule json_object();
   /// JSON that satisfies `schema`, with the properties in the schema's order.
-  Rule json_value(const OrderedJson& schema, std::string_view origin);
+  Rule json_value(const OrderedJson& schema, std::string_view origin,
+                  Strictness strictness = Strictness::strict);
   /// Like `json_value`, but only objects, as for a tool's arguments.
   Rule json_object(const OrderedJson& schema, std::string_view origin,
-                   Strictness strictness = Strictness::strict);
-  /// Like `json_object`, but written in `format`, whose tags are matched as by `markup`. An object without
-  /// properties is the empty text.
+                   Strictness strictness = Strictness::strict, Spacing spacing = Spacing::free);
+  /// Like `json_object` with Spacing::tojson, but written in `format`, whose tags are matched as by `markup`.
+  /// An object without properties is the empty text.
   Rule tagged_object(const OrderedJson& schema, std::string_view origin, const reply::ArgumentTags& format,
                      Strictness strictness = Strictness::strict);
 

@@ -109,7 +109,7 @@ ToolCallFormat dsml_within(std::string_view open, std::string_view close) {
 }
 
 // Each call has a block of its own. Qwen3-Coder often leaves out the <tool_call> that opens it.
-ToolCallFormat qwen3_coder() {
+ToolCallFormat qwen3_coder(bool has_python_literals) {
   const std::vector<std::string_view> after_call = {"</tool_call>", "<tool_call>", "<function="};
   std::vector<std::string_view> after_argument = after_call;
   after_argument.insert(after_argument.end(), {"<parameter=", "</function>"});
@@ -130,7 +130,8 @@ ToolCallFormat qwen3_coder() {
                    .value_ends = {{"\n</parameter>", after_argument},
                                   {"</parameter>", after_argument},
                                   {"\n</function>", after_call},
-                                  {.marker = "\n<parameter=", .needs_new_key = true}}}};
+                                  {.marker = "\n<parameter=", .needs_new_key = true}},
+                   .has_python_literals = has_python_literals}};
 }
 
 ToolCallFormat glm() {
@@ -166,7 +167,8 @@ const ToolCallFormats& call_formats() {
       .kimi_k2 = kimi_k2(),
       .deepseek_v32 = dsml_within("<｜DSML｜function_calls>\n", "\n</｜DSML｜function_calls>"),
       .deepseek_v4 = dsml_within("<｜DSML｜tool_calls>\n", "\n</｜DSML｜tool_calls>"),
-      .qwen3_coder = qwen3_coder(),
+      .qwen3_coder = qwen3_coder(/*has_python_literals=*/false),
+      .qwen3_coder_python = qwen3_coder(/*has_python_literals=*/true),
       .glm = glm()};
   return formats;
 }

@@ -31,6 +31,8 @@ struct ArgumentTags {
   std::string_view value_start;
   /// The closing tag, and what comes next if a model leaves that out.
   std::vector<ValueEnd> value_ends;
+  /// The template prints a value that is true, false or null as Python does.
+  bool has_python_literals = false;
 
   /// Whether strings and other values look alike, so that only the tool's schema tells them apart.
   bool has_bare_values() const { return before_text == before_json; }
@@ -91,7 +93,8 @@ struct ToolCallFormats {
   ToolCallFormat kimi_k2;
   ToolCallFormat deepseek_v32;
   ToolCallFormat deepseek_v4;
-  ToolCallFormat qwen3_coder;  // Qwen3.5's and its successors' too
+  ToolCallFormat qwen3_coder;         // Qwen3.5's and its successors' too
+  ToolCallFormat qwen3_coder_python;  // the same with Python's literals; not in `all`
   ToolCallFormat glm;
 
   std::vector<const ToolCallFormat*> all() const {

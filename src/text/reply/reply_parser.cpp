@@ -22,14 +22,16 @@ std::string ReplyParser::LineBreakBuffer::pass(std::string_view text) {
   return passed;
 }
 
-std::string ReplyParser::LineBreakBuffer::release() {
-  std::string breaks(std::exchange(held_breaks, 0), '\n');
+std::string ReplyParser::LineBreakBuffer::release(std::size_t still_held) {
+  std::string breaks(held_breaks - std::min(held_breaks, still_held), '\n');
+  held_breaks -= breaks.size();
   return breaks;
 }
 
 ReplyParser::ReplyParser(const ReplyFormat& reply_format)
     : shape_(reply_format),
-      state_(reply_format.reasoning == Reasoning::absent ? State::content : State::opening) {
+      state_(reply_format.reasoning == Reasoning::absent ? State::content : State::opening),
+      reasoning_{.drops_leading_breaks = !reply_format.line_breaks.are_kept_in_reasoning} {
   if (shape_.calls == nullptr) return;
   context_.tools = shape_.tools;
   if (shape_.calls->is_whole_reply) shape_.calls_exclude_content = true;
@@ -96,7 +98,10 @@ bool ReplyParser::read_opening() {
   Scanner& scanner = context_.scanner;
   content_.held_breaks += scanner.take_any_of("\n").size();
   if (scanner.is_partial(kThink)) return false;
-  const bool reasons = scanner.accept(kThink) || shape_.reasoning == Reasoning::open;
+  const bool has_marker = scanner.accept(kThink);
+  const bool reasons = has_marker || shape_.reasoning == Reasoning::open;
+  if (reasons && !has_marker && !reasoning_.drops_leading_breaks)
+    reasoning_.held_breaks = content_.held_breaks;
   if (reasons) content_ = {.drops_leading_breaks = true};
   state_ = reasons ? State::reasoning : State::content;
   return true;
@@ -106,6 +111,7 @@ bool ReplyParser::read_reasoning() {
   add_reasoning(context_.scanner.take_before(kEndThink));
   if (!context_.scanner.accept(kEndThink)) return false;
   release_reasoning(0);
+  if (shape_.line_breaks.are_kept_in_reasoning) context_.delta.reasoning += reasoning_.release();
   state_ = State::content;
   return true;
 }
@@ -133,6 +139,8 @@ bool ReplyParser::read_content() {
 bool ReplyParser::read_calls() {
   using enum ToolParser::Step;
   const ToolParser::Step outcome = tool_parser_->step(context_);
+  if (has_calls() && content_.has_text)
+    context_.delta.content += content_.release(shape_.line_breaks.dropped_before_calls);
   if (outcome == advanced || outcome == needs_input) return outcome == advanced;
   const std::string_view unused = context_.scanner.unmark();
   if (outcome == closed && context_.opened_calls() > calls_before_block_) {

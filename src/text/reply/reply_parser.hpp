@@ -16,6 +16,12 @@ enum class Reasoning {
   open,      // the prompt has opened it
 };
 
+/// Line breaks next to markup are dropped, except those that the template needs to write the reply again.
+struct LineBreaks {
+  bool are_kept_in_reasoning = false;                    // the template has none of its own around it
+  std::size_t dropped_before_calls = std::string::npos;  // as many as the template puts after the content
+};
+
 /// Which markup the parser looks for. With none, the whole reply is content.
 struct ReplyFormat {
   Reasoning reasoning = Reasoning::absent;
@@ -23,15 +29,15 @@ struct ReplyFormat {
   bool ends_with_first_call = false;
   bool calls_exclude_content = false;  // once content has begun, an opener is content too
   std::shared_ptr<const KnownTools> tools;
+  LineBreaks line_breaks;
 
   /// The markers that must reach the parser even if they are special tokens.
   std::vector<std::string_view> tokens() const;
 };
 
 /// The streaming reasoning parser and tool parser: splits a reply into reasoning, content and tool calls, in
-/// linear time. The result does not depend on how the text is chunked, and never has part of a marker. Line
-/// breaks next to markup are dropped. Tool calls inside the reasoning stay reasoning, unless the reply ends
-/// with them and without </think>.
+/// linear time. The result does not depend on how the text is chunked, and never has part of a marker. Tool
+/// calls inside the reasoning stay reasoning, unless the reply ends with them and without </think>.
 class ReplyParser {
  public:
   explicit ReplyParser(const ReplyFormat& reply_format);
@@ -58,7 +64,7 @@ class ReplyParser {
     std::size_t held_breaks = 0;
 
     std::string pass(std::string_view text);
-    std::string release();
+    std::string release(std::size_t still_held = 0);
   };
   enum class State { opening, reasoning, content, calls, after_calls };
 
@@ -79,7 +85,7 @@ class ReplyParser {
   ReplyFormat shape_;
   State state_;
   ParseContext context_;
-  LineBreakBuffer reasoning_{.drops_leading_breaks = true};
+  LineBreakBuffer reasoning_;
   LineBreakBuffer content_;
   std::unique_ptr<ToolParser> tool_parser_;
   int calls_before_block_ = 0;

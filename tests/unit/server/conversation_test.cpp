@@ -123,7 +123,7 @@ TEST_F(Terminal, FailuresAreErrorsThatNameTheCause) {
   const auto fails = [](const char* cause) { return ThrowsMessage<Error>(HasSubstr(cause)); };
   EXPECT_THAT([&] { cli::generate_reply(engine, model, std::string(58, 'x'), {}); },
               fails("--max-model-len"));
-  EXPECT_THAT([&] { chat("", {.reasoning_effort = "low"}); }, fails("--reasoning-effort is not implemented"));
+  EXPECT_THAT([&] { chat("", {.reasoning_effort = "huge"}); }, fails("'--reasoning-effort' must be"));
   engine.set_script({kHi});
   EXPECT_THAT([&] { chat("x"); }, fails("the script ran out"));
   model.chat_encoder.reset();

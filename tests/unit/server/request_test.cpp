@@ -3,49 +3,10 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "server/api_fixture.hpp"
+#include "server/request_fixture.hpp"
 
 namespace cleave::server {
 namespace {
-
-using testing::HasSubstr;
-
-class Requests : public ApiFixture {
- protected:
-  Requests() { engine.set_script({kEos}); }
-
-  /// A valid request with `members` laid over it.
-  static std::string body_with(std::string_view line, std::string_view members) {
-    Json body =
-        json(line == kChat ? R"({"messages": [{"role": "user", "content": "x"}]})" : R"({"prompt": [5]})");
-    body.update(json(fmt::format("{{{}}}", members)));
-    return body.dump();
-  }
-
-  GenerationRequest submitted(std::string_view line, std::string_view members) {
-    whole(line, body_with(line, members));
-    return engine.request(engine.request_count() - 1);
-  }
-
-  Json rendered(std::string_view members) {
-    const Json tokens = whole("POST /tokenize", body_with(kChat, members))["tokens"];
-    EXPECT_EQ(tokens, Json(submitted(kChat, members).prompt));
-    return whole("POST /detokenize", Json{{"tokens", tokens}}.dump())["prompt"];
-  }
-
-  /// The message of a 400 that must blame `param`, or by default the first of `members`.
-  std::string refusal(std::string_view line, std::string_view members, std::string_view param = {}) {
-    if (param.empty()) param = members.substr(1, members.find('"', 1) - 1);
-    const std::size_t before = engine.request_count();
-    const Client::Response response = call(line, body_with(line, members));
-    EXPECT_EQ(response.status, 400) << members;
-    EXPECT_EQ(engine.request_count(), before) << members;
-    Json error = json(response.body)["error"];
-    EXPECT_EQ(error["param"], param) << members;
-    EXPECT_EQ(error["type"], "invalid_request_error") << members;
-    return error["message"].dump();
-  }
-};
 
 TEST_F(Requests, EveryOptionReachesTheEngine) {
   const GenerationRequest request = submitted(kText, R"("temperature": 0.5, "top_k": 7, "top_p": 0.75,
@@ -94,7 +55,7 @@ TEST_F(Requests, TheContextHasAnExactEdge) {
   EXPECT_EQ(submitted(kText, prompt(60) + R"(, "max_tokens": 4)").max_tokens, 4);
   EXPECT_EQ(submitted(kText, prompt(64) + R"(, "max_tokens": 0, "echo": true)").max_tokens, 0);
   EXPECT_THAT(refusal(kText, prompt(64)), HasSubstr("maximum context length is 64"));
-  EXPECT_THAT(refusal(kText, prompt(60) + R"(, "max_tokens": 5)", "max_tokens"), HasSubstr("at most 4"));
+  EXPECT_EQ(submitted(kText, prompt(60) + R"(, "max_tokens": 5)").max_tokens, 4);
   refusal(kText, prompt(65) + R"(, "max_tokens": 0, "echo": true)");
 }
 
@@ -116,11 +77,11 @@ TEST_F(Requests, ABadValueIsRefusedByName) {
                               R"("seed": "1")",
                               R"("seed": 1e30)",
                               R"("max_tokens": 0)",
-                              R"("max_tokens": 2147483647)",
-                              R"("max_tokens": 4294967297)",
+
+                              R"("max_tokens": -4294967297)",
                               R"("max_completion_tokens": -1)",
                               R"("min_tokens": 64)",
-                              R"("stop": "")",
+
                               R"("stop": 1)",
                               R"("stop_token_ids": [280])",
                               R"("logit_bias": {"280": 1})",
@@ -194,6 +155,7 @@ TEST_F(Requests, BadToolsAndFormatsAreRefusedByName) {
             "response_format.json_schema.schema"},
            {R"("response_format": {"type": "json_object"}, "guided_choice": ["a"])", "guided_choice"},
            {R"("guided_json": "{")", "guided_json"},
+           {R"("guided_choice": ["a", ""])", "guided_choice"},
            {R"("structured_outputs": {"regex": "a"})", "structured_outputs.regex"}}) {
     refusal(kChat, members, param);
   }
@@ -227,14 +189,12 @@ TEST_F(Requests, ABodyThatIsNoObjectIsRefused) {
 
 TEST_F(Requests, WhatIsNotImplementedIsRefusedUnlessItAsksForNothing) {
   for (const char* members :
-       {R"("functions": [{}])", R"("moderation": {"model": "m"})", R"("suffix": "x")",
-        R"("verbosity": "low")", R"("top_a": 0.1)", R"("priority": 1)", R"("best_of": 2)", R"("echo": true)",
-        R"("prompt_logprobs": 0)", R"("reasoning_effort": "low")"}) {
+       {R"("functions": [{}])", R"("moderation": {"model": "m"})", R"("suffix": "x")", R"("top_a": 0.1)",
+        R"("best_of": 2)", R"("echo": true)", R"("prompt_logprobs": 0)"}) {
     EXPECT_THAT(refusal(kChat, members), HasSubstr("not implemented"));
   }
   submitted(kChat, R"("tools": [], "tool_choice": "none", "suffix": "", "response_format": {"type": "text"},
       "best_of": 1, "echo": false, "store": false, "audio": null, "priority": 0, "model": "tiny")");
-  submitted(kChat, R"("verbosity": "medium")");
 }
 
 TEST_F(Requests, EachKeySaltAndUserHasACacheOfItsOwn) {

@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
 #include "base/file.hpp"
 #include "text/chat/deepseek/paragraphs.hpp"
 #include "text/chat/deepseek/tokens.hpp"
@@ -164,6 +165,13 @@ class Encoder final : public ChatEncoder {
 
   std::span<const std::string_view> extra_roles() const override {
     return std::span(kExtraRoles).first(encoding_.has_v4_features ? kExtraRoles.size() : 0);
+  }
+
+  // The grammar enforces the format in any case, so a folder without the paragraph must not fail the request.
+  std::string describe_answer(std::string_view schema) const override try {
+    return paragraphs_.response_format(schema);
+  } catch (const Error&) {
+    return ChatEncoder::describe_answer(schema);
   }
 
   std::vector<std::string> phrases() const override {

@@ -9,16 +9,14 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "text/chat/call_arguments.hpp"
 #include "text/chat/client_json.hpp"
 #include "text/chat/deepseek/tokens.hpp"
-#include "text/jinja/from_json.hpp"
-#include "text/jinja/printing.hpp"
 #include "text/reply/call_format.hpp"
 
 namespace cleave::chat::deepseek {
 namespace {
 
-using jinja::Dict;
 using jinja::Kind;
 using jinja::Value;
 
@@ -41,27 +39,19 @@ std::string read_text(const RequestField& content) {
 }
 
 /// Invalid JSON, which a model may have written, is wrapped as a single argument named "arguments".
-Value parse_arguments(const std::string& text) {
-  if (const auto arguments = parse_call_arguments(text)) return jinja::from_json(*arguments);
-  Dict wrapped;
-  wrapped.set("arguments", text);
-  return wrapped;
-}
-
-Dict read_arguments(const RequestField& arguments) {
+std::vector<Argument> read_arguments(const RequestField& arguments) {
   const Value& given = arguments.value();
   if (arguments.is_absent() || given == "") return {};
-  const Value parsed = given.is_string() ? parse_arguments(given.as_string()) : given;
-  if (!parsed.is(Kind::dict)) arguments.refuse("an object, or the JSON text of one");
-  return parsed.as_dict();
+  const std::string text = given.is_string() ? given.as_string() : arguments.json();
+  if (auto split = split_arguments(text)) return std::move(*split);
+  if (try_parse_client_json(text)) arguments.refuse("an object, or the JSON text of one");
+  return {{.name = "arguments", .value = text}};
 }
 
 reply::Call read_call(const RequestField& function, const reply::ArgumentTags& tags) {
   std::vector<std::string> lines;
-  for (const auto& [name, value] : read_arguments(function["arguments"])) {
-    const std::string text = value.is_string() ? value.as_string() : jinja::to_json(value, {});
-    lines.push_back(tags.write(name.as_string(), text, value.is_string()));
-  }
+  for (const auto& [name, value, json] : read_arguments(function["arguments"]))
+    lines.push_back(tags.write(name, value.is_string() ? value.get<std::string>() : json, value.is_string()));
   return {function["name"].string(), join(lines, tags.separator)};
 }
 

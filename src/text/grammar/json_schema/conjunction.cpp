@@ -1,6 +1,7 @@
 #include "text/grammar/json_schema/conjunction.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 namespace cleave::grammar {
 namespace {
@@ -77,7 +78,8 @@ class Expansion {
     if (types != kObject || depth == 0) return types == 0;
     const auto differ_in = [&](const std::string& name) {
       budget_.spend(std::ssize(both));
-      return are_disjoint(of(property_of(one, name)), of(property_of(other, name)), depth - 1);
+      return are_disjoint(of(property_of(one, name, budget_)), of(property_of(other, name, budget_)),
+                          depth - 1);
     };
     return std::ranges::any_of(
         both, [&](const Schema* schema) { return std::ranges::any_of(schema->required, differ_in); });
@@ -86,6 +88,24 @@ class Expansion {
   Budget& budget_;
   int nesting_ = 0;
 };
+
+/// Takes the names that match `pattern` out of `classes`, and returns them in classes of their own.
+std::vector<NameClass> split_off(std::vector<NameClass>& classes, const Dfa& pattern, Budget& budget) {
+  const auto is_empty = [](const NameClass& each) {
+    return std::ranges::none_of(each.names.states, &Dfa::State::accepts);
+  };
+  budget.spend(std::ssize(pattern.states));
+  const Dfa others = complement(pattern);
+  std::vector<NameClass> inside;
+  for (NameClass& each : classes) {
+    budget.spend(10 + std::ssize(each.values));
+    inside.push_back({intersect(each.names, pattern, budget), each.values});
+    each.names = intersect(each.names, others, budget);
+  }
+  std::erase_if(classes, is_empty);
+  std::erase_if(inside, is_empty);
+  return inside;
+}
 
 }  // namespace
 
@@ -114,14 +134,40 @@ std::optional<std::set<Scalar>> values_of(const Conjunction& schemas, Budget& bu
   return left;
 }
 
-Conjunction property_of(const Conjunction& schemas, const std::string& name) {
+Conjunction property_of(const Conjunction& schemas, const std::string& name, Budget& budget) {
   Conjunction parts;
   for (const Schema* schema : schemas) {
-    const auto listed = schema->properties.find(name);
-    const Schema* part = listed != schema->properties.end() ? listed->second : schema->additional_properties;
-    if (part != nullptr) parts.push_back(part);
+    const std::size_t before = parts.size();
+    if (const auto listed = schema->properties.find(name); listed != schema->properties.end())
+      parts.push_back(listed->second);
+    for (const auto& [names, value] : schema->pattern_properties) {
+      budget.spend(1 + std::ssize(name) / 4);
+      if (names != nullptr && names->accepts(name)) parts.push_back(value);
+    }
+    if (parts.size() == before && schema->additional_properties != nullptr)
+      parts.push_back(schema->additional_properties);
   }
   return parts;
+}
+
+std::vector<NameClass> classify_names(const Conjunction& schemas, Dfa names, Budget& budget) {
+  std::vector<NameClass> classes = {{std::move(names)}};
+  for (const Schema* schema : schemas) {
+    std::vector<NameClass> matched;  // by a pattern of this schema; `classes` keeps the rest
+    for (const auto& [pattern, value] : schema->pattern_properties) {
+      std::vector<NameClass> inside = split_off(matched, *pattern, budget);
+      std::ranges::move(split_off(classes, *pattern, budget), std::back_inserter(inside));
+      for (NameClass& each : inside) {
+        each.values.push_back(value);
+        matched.push_back(std::move(each));
+      }
+    }
+    for (NameClass& each : classes) {
+      if (schema->additional_properties != nullptr) each.values.push_back(schema->additional_properties);
+    }
+    std::ranges::move(matched, std::back_inserter(classes));
+  }
+  return classes;
 }
 
 Conjunction gather(const Conjunction& schemas, const Schema* Schema::* keyword) {
@@ -157,11 +203,16 @@ Types possible_types(const Conjunction& schemas, Budget& budget) {
 reply::ArgumentTypes possible_property_types(const Conjunction& schemas, Budget& budget) {
   reply::ArgumentTypes types{.others = 0};
   for (const Conjunction& alternative : alternatives(schemas, budget)) {
-    types.others |= possible_types(gather(alternative, &Schema::additional_properties), budget);
+    const Conjunction additional = gather(alternative, &Schema::additional_properties);
+    const auto has_patterns = [](const Schema* schema) { return !schema->pattern_properties.empty(); };
+    if (!additional.empty() || std::ranges::none_of(alternative, has_patterns))
+      types.others |= possible_types(additional, budget);
     for (const Schema* schema : alternative) {
+      for (const auto& [names, value] : schema->pattern_properties)
+        types.others |= possible_types({value}, budget);
       for (const std::string& name : schema->property_order) {
         budget.spend((4 + std::ssize(name) / 16) * std::ssize(alternative));
-        types.listed[name] |= possible_types(property_of(alternative, name), budget);
+        types.listed[name] |= possible_types(property_of(alternative, name, budget), budget);
       }
     }
   }

@@ -19,7 +19,16 @@ std::vector<Conjunction> alternatives(const Conjunction& schemas, Budget& budget
 Types types_of(const Conjunction& schemas);
 /// The scalars that `enum`, `const` and `type` allow, or nothing if there is no `enum` or `const`.
 std::optional<std::set<Scalar>> values_of(const Conjunction& schemas, Budget& budget);
-Conjunction property_of(const Conjunction& schemas, const std::string& name);
+Conjunction property_of(const Conjunction& schemas, const std::string& name, Budget& budget);
+
+/// Names of properties that match the same `patternProperties`, with what their values must satisfy.
+struct NameClass {
+  Dfa names;
+  Conjunction values;
+};
+/// Partitions `names`, none of which may be in `properties`.
+std::vector<NameClass> classify_names(const Conjunction& schemas, Dfa names, Budget& budget);
+
 /// The schemas that `keyword` points to.
 Conjunction gather(const Conjunction& schemas, const Schema* Schema::* keyword);
 Conjunction item_of(const Conjunction& schemas, std::int64_t index);

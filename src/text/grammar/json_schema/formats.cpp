@@ -55,6 +55,12 @@ std::string uri() {
                      hostname(), R"(([\w.~!$&'()*+,;=:@/-]|%[0-9A-Fa-f]{2}))");
 }
 
+/// RFC 4648's, padded. `last_two` are the digits 62 and 63.
+std::string base64(std::string_view last_two) {
+  return fmt::format("({0}{{4}})*({0}[AQgw]==|{0}{{2}}[AEIMQUYcgkosw048]=)?",
+                     fmt::format("[A-Za-z0-9{}]", last_two));
+}
+
 }  // namespace
 
 std::optional<std::string> format_pattern(std::string_view format) {
@@ -67,8 +73,15 @@ std::optional<std::string> format_pattern(std::string_view format) {
       {"hostname", hostname()},
       {"ipv4", ipv4()},
       {"ipv6", ipv6()},
+      {"ipvanyaddress", fmt::format("({}|{})", ipv4(), ipv6())},
       {"uuid", uuid("[0-9A-Fa-f]", "[0-9A-Fa-f]")},
+      {"uuid1", uuid("1", "[89ABab]")},
+      {"uuid3", uuid("3", "[89ABab]")},
       {"uuid4", uuid("4", "[89ABab]")},
+      {"uuid5", uuid("5", "[89ABab]")},
+      {"uuid7", uuid("7", "[89ABab]")},
+      {"base64", base64("+/")},
+      {"base64url", base64("_-")},
       {"uri", uri()},
   };
   const auto found = patterns.find(format);

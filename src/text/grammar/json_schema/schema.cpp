@@ -19,10 +19,16 @@ constexpr int kMaxComposition = 64;
 /// Assertions that we cannot enforce. By the specification, any other unread keyword asserts nothing.
 constexpr auto kUnsupported = std::to_array<std::string_view>(
     {"not", "if", "contains", "uniqueItems", "unevaluatedItems", "minProperties", "maxProperties",
-     "patternProperties", "unevaluatedProperties", "dependencies", "dependentRequired", "dependentSchemas",
-     "$dynamicRef", "$recursiveRef"});
+     "unevaluatedProperties", "dependencies", "dependentRequired", "dependentSchemas", "$dynamicRef",
+     "$recursiveRef"});
 /// pydantic's names for strings that may be anything.
-constexpr auto kFreeFormats = std::to_array<std::string_view>({"password", "binary", "path"});
+constexpr auto kFreeFormats =
+    std::to_array<std::string_view>({"password", "binary", "path", "file-path", "directory-path"});
+
+/// A keyword is valid, but cannot be enforced.
+struct Unenforceable : Error {
+  using Error::Error;
+};
 
 void require(bool holds, std::string_view what) {
   if (!holds) throw Error("must be {}", what);
@@ -85,6 +91,7 @@ class Reader {
       : document_(document),
         root_(root),
         is_strict_(strictness == Strictness::strict),
+        must_be_valid_(is_strict_ || strictness == Strictness::well_formed),
         reads_patterns_(strictness != Strictness::types_only),
         budget_(budget) {}
 
@@ -124,7 +131,7 @@ class Reader {
       schema.types = schema.asserts ? 0 : kAnyType;
       return;
     }
-    if (!json.is_object() && !is_strict_) return;
+    if (!json.is_object() && !must_be_valid_) return;
     if (!json.is_object()) throw Error("the schema at {} must be an object or a boolean", schema.path);
     for (const auto& [key, value] : json.get_ref<const OrderedJson::object_t&>()) {
       try {
@@ -135,10 +142,12 @@ class Reader {
             read_object(key, value, path, schema)) {
           schema.asserts = true;
         } else if (is_unsupported(key, value, &json == &root_)) {
-          throw Error("is not supported");
+          throw Unenforceable("is not supported");
         }
       } catch (const Error& error) {
-        if (is_strict_) throw Error("`{}` at {} {}", key, schema.path, error.what());
+        const bool is_valid = dynamic_cast<const Unenforceable*>(&error) != nullptr;
+        if (is_valid ? is_strict_ : must_be_valid_)
+          throw Error("`{}` at {} {}", key, schema.path, error.what());
       }
     }
   }
@@ -255,7 +264,7 @@ class Reader {
           type == json.end() || std::find(type->begin(), type->end(), "string") != type->end();
       if (!is_for_strings || std::ranges::count(kFreeFormats, name) > 0) return false;
       const std::optional<std::string> pattern = format_pattern(name);
-      if (!pattern) throw Error("is \"{:.64}\", which is not supported", name);
+      if (!pattern) throw Unenforceable("is \"{:.64}\", which is not supported", name);
       schema.patterns.push_back(compiled(*pattern));
     } else {
       return false;
@@ -267,7 +276,7 @@ class Reader {
     if (!document_.patterns.contains(pattern)) document_.patterns[pattern] = compile_regex(pattern, budget_);
     return &document_.patterns.at(pattern);
   } catch (const Error& error) {
-    throw Error("cannot be enforced: {}", error.what());
+    throw Unenforceable("cannot be enforced: {}", error.what());
   }
 
   bool read_array(const std::string& key, const OrderedJson& json, const std::string& path, Schema& schema) {
@@ -296,6 +305,15 @@ class Reader {
         schema.property_order.push_back(name);
         schema.properties[name] = schema_at(property, fmt::format("{}/{:.64}", path, name));
       }
+    } else if (key == "patternProperties") {
+      require(value.is_object(), "an object");
+      std::vector<Schema::PatternProperty> properties;  // all or none
+      for (const auto& [pattern, property] : value.get_ref<const OrderedJson::object_t&>()) {
+        properties.push_back({reads_patterns_ ? compiled(pattern) : nullptr,
+                              schema_at(property, fmt::format("{}/{:.64}", path, pattern))});
+      }
+      schema.lists_properties = schema.lists_properties || !properties.empty();
+      schema.pattern_properties = std::move(properties);
     } else if (key == "required") {
       require(
           value.is_array() && std::all_of(value.begin(), value.end(), std::mem_fn(&OrderedJson::is_string)),
@@ -335,6 +353,7 @@ class Reader {
   SchemaDocument& document_;
   const OrderedJson& root_;
   bool is_strict_;
+  bool must_be_valid_;
   bool reads_patterns_;
   const OrderedJson false_ = false;
   Budget& budget_;

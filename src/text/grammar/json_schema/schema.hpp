@@ -32,6 +32,11 @@ struct Schema {
     bool is_exclusive = false;
   };
 
+  struct PatternProperty {
+    const Dfa* names;  // null under Strictness::types_only
+    const Schema* value;
+  };
+
   std::string path;
   std::vector<const Schema*> all_of;  // and `$ref`
   std::vector<Choice> choices;
@@ -47,9 +52,10 @@ struct Schema {
   const Schema* items = nullptr;
   Count item_count;
 
-  bool lists_properties = false;
+  bool lists_properties = false;  // by name or by pattern
   std::vector<std::string> property_order;
   std::map<std::string, const Schema*> properties;
+  std::vector<PatternProperty> pattern_properties;
   std::vector<std::string> required;
   const Schema* additional_properties = nullptr;
   const Schema* property_names = nullptr;

@@ -24,18 +24,25 @@ std::vector<std::string> listed_names(const Conjunction& schemas, Budget& budget
   return names;
 }
 
+bool has_only_listed_properties(const Schema* schema) {
+  const Schema* additional = schema->additional_properties;
+  return schema->pattern_properties.empty() && (additional == nullptr || additional->types == 0);
+}
+
 }  // namespace
 
-SchemaRules::SchemaRules(Graph& graph, TextRules& text_rules, Budget& budget)
+SchemaRules::SchemaRules(Graph& graph, TextRules& text_rules, Spacing spacing, Budget& budget)
     : graph_(graph), text_rules_(text_rules), budget_(budget), scalars_(graph, text_rules, budget) {
-  const NodeId space = text_rules.whitespace();
+  const bool is_free = spacing == Spacing::free;
+  const NodeId space = is_free ? text_rules.whitespace() : kDone;
+  const NodeId blank = graph.text(" ");
   const auto brackets = [&](std::string_view open, std::string_view close) {
-    return Brackets{graph.text(open, space), graph.text(",", space), graph.call(space, graph.text(close)),
-                    graph.text(close)};
+    return Brackets{graph.text(open, space), graph.text(",", is_free ? space : blank),
+                    graph.call(space, graph.text(close)), graph.text(close)};
   };
   braces_ = brackets("{", "}");
   square_brackets_ = brackets("[", "]");
-  after_name_ = graph.text("\":", graph.fork(graph.text(" "), kDone));
+  after_name_ = graph.text("\":", is_free ? graph.fork(blank, kDone) : blank);
 }
 
 NodeId SchemaRules::json(const Schema& root, Types types) {
@@ -134,8 +141,10 @@ NodeId SchemaRules::object(const Conjunction& schemas, const Tags* tags) {
     const bool can_write =
         std::ranges::any_of(allowed, [&](const Dfa& dfa) { return dfa.accepts(name); }) &&
         (tags == nullptr || name.find_first_of({tags->after_key, '\n'}) == std::string::npos);
+    const bool is_python = tags != nullptr && tags->python_types.of(name) != kAnyType;
     const NodeId spelled = can_write ? graph_.text(tags != nullptr ? name : escape_json(name)) : kNever;
-    const NodeId written = graph_.call(member(spelled, property_of(schemas, name), tags), after_member);
+    const NodeId written =
+        graph_.call(member(spelled, property_of(schemas, name, budget_), tags, is_python), after_member);
     const bool is_optional = !required.contains(name);
     may_close = may_close && is_optional;
     members = graph_.fork(written, is_optional ? members : kNever);
@@ -144,7 +153,7 @@ NodeId SchemaRules::object(const Conjunction& schemas, const Tags* tags) {
   return graph_.call(open, graph_.fork(graph_.call(lead, members), may_close ? close_empty : kNever));
 }
 
-NodeId SchemaRules::member(NodeId name, const Conjunction& schemas, const Tags* tags) {
+NodeId SchemaRules::member(NodeId name, const Conjunction& schemas, const Tags* tags, bool is_python) {
   if (tags == nullptr) return graph_.sequence({name, after_name_, value(schemas)});
   // The bare string 7 is read as a number if numbers are allowed too, and might not be one that is allowed.
   const Types other = tags->has_bare_values ? possible_types(schemas, budget_) & ~(kString | kNull) : 0;
@@ -154,8 +163,24 @@ NodeId SchemaRules::member(NodeId name, const Conjunction& schemas, const Tags* 
     const bool is_untyped = other != 0 && alternative.empty();
     text = graph_.fork(scalars_.text(alternative, *tags->strings, is_untyped ? kAnyType : other), text);
   }
-  const NodeId json = graph_.call(tags->before_json, value(schemas, kAnyType & ~kString));
+  const NodeId json =
+      graph_.call(tags->before_json, is_python ? python_value(schemas) : value(schemas, kAnyType & ~kString));
   return graph_.sequence({name, graph_.fork(graph_.call(tags->before_text, text), json), tags->close});
+}
+
+NodeId SchemaRules::python_value(const Conjunction& schemas) {
+  static const std::map<Scalar, std::string_view> literals = {
+      {{kBoolean, "true"}, "True"}, {{kBoolean, "false"}, "False"}, {{kNull, "null"}, "None"}};
+  NodeId rule = value(schemas, kNumber | kArray | kObject);
+  for (const Conjunction& alternative : alternatives(schemas, budget_)) {
+    const std::optional<std::set<Scalar>> values = values_of(alternative, budget_);
+    for (const auto& [literal, word] : literals) {
+      const bool is_allowed =
+          values ? values->contains(literal) : (types_of(alternative) & literal.type) != 0;
+      if (is_allowed) rule = graph_.fork(graph_.text(word), rule);
+    }
+  }
+  return rule;
 }
 
 std::vector<Dfa> SchemaRules::allowed_names(const Conjunction& schemas) {
@@ -168,21 +193,25 @@ std::vector<Dfa> SchemaRules::allowed_names(const Conjunction& schemas) {
 
 NodeId SchemaRules::additional_member(const Conjunction& schemas, const std::vector<std::string>& listed,
                                       const std::vector<Dfa>& allowed, const Tags* tags) {
-  const Conjunction values = gather(schemas, &Schema::additional_properties);
   // With `properties` but no `additionalProperties`, others are valid but rarely wanted, so we allow none.
-  const bool is_wanted = !values.empty() || std::ranges::none_of(schemas, &Schema::lists_properties);
-  if (!is_wanted || types_of(values) == 0) return kNever;
-
-  const Dfa unlisted = complement(one_of(listed, budget_));
+  const bool wants_any = std::ranges::none_of(schemas, &Schema::lists_properties);
   const CharSet in_tags = ~(CharSet(0, ' ' - 1) | CharSet::of(U"\"<>"));
-  NodeId name = kNever;
-  for (const Dfa& dfa : allowed) {
-    const Dfa names = intersect(dfa, unlisted, budget_);
-    name = graph_.fork(tags != nullptr ? text_rules_.automaton(names, Escapes::none, in_tags)
-                                       : text_rules_.automaton(names, Escapes::json),
-                       name);
+  if (!wants_any && std::ranges::all_of(schemas, has_only_listed_properties)) return kNever;
+
+  NodeId members = kNever;
+  for (const auto& [unlisted, values] :
+       classify_names(schemas, complement(one_of(listed, budget_)), budget_)) {
+    if ((values.empty() && !wants_any) || types_of(values) == 0) continue;
+    NodeId name = kNever;
+    for (const Dfa& dfa : allowed) {
+      const Dfa names = intersect(dfa, unlisted, budget_);
+      name = graph_.fork(tags != nullptr ? text_rules_.automaton(names, Escapes::none, in_tags)
+                                         : text_rules_.automaton(names, Escapes::json),
+                         name);
+    }
+    members = graph_.fork(member(name, values, tags), members);
   }
-  return member(name, values, tags);
+  return members;
 }
 
 }  // namespace cleave::grammar

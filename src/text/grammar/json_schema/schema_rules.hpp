@@ -19,12 +19,14 @@ struct Tags {
   RawStrings* strings;
   char after_key;
   bool has_bare_values;
+  /// Python's literals take the place of JSON's in each property for which this names some types.
+  reply::ArgumentTypes python_types;
 };
 
 /// Compiles one SchemaDocument into grammar rules. The rule of an unsatisfiable schema matches nothing.
 class SchemaRules {
  public:
-  SchemaRules(Graph& graph, TextRules& text_rules, Budget& budget);
+  SchemaRules(Graph& graph, TextRules& text_rules, Spacing spacing, Budget& budget);
 
   NodeId json(const Schema& root, Types types);
   NodeId tagged(const Schema& root, const Tags& tags);
@@ -51,7 +53,9 @@ class SchemaRules {
   /// Written as JSON if `tags` is null.
   NodeId object(const Conjunction& schemas, const Tags* tags);
   /// One property with its value, starting at the first character of its name.
-  NodeId member(NodeId name, const Conjunction& schemas, const Tags* tags);
+  NodeId member(NodeId name, const Conjunction& schemas, const Tags* tags, bool is_python = false);
+  /// Any value but a string, with `True`, `False` and `None` for the literals.
+  NodeId python_value(const Conjunction& schemas);
   std::vector<Dfa> allowed_names(const Conjunction& schemas);
   NodeId additional_member(const Conjunction& schemas, const std::vector<std::string>& listed,
                            const std::vector<Dfa>& allowed, const Tags* tags);
