@@ -16,6 +16,13 @@
 namespace cleave::server {
 namespace {
 
+std::string bearer_token(const http::Request& request) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string header = request.header("authorization");
+  if (lowered(header.substr(0, kScheme.size())) != kScheme) return {};
+  return std::string(trimmed(std::string_view(header).substr(kScheme.size())));
+}
+
 /// The "host:port" of a web page's origin, or "" for any other.
 std::string_view authority_of(std::string_view origin) {
   const bool is_web = origin.starts_with("http://") || origin.starts_with("https://");
@@ -66,12 +73,15 @@ Access::Access(const ServerOptions& options) : origins_(options.allowed_origins)
   hosts_.push_back(checks_hosts ? http::host_of(options.host) : "*");
 }
 
-std::optional<std::string> Access::identify(const std::string& key) const {
+std::optional<std::string> Access::identify(const http::Request& request) const {
   if (key_digests_.empty()) return "";
-  if (key.empty()) return std::nullopt;
-  // Digests are compared, so the time taken does not tell how much of a guess was right.
-  const auto found = key_digests_.find(sha256(key));
-  return found == key_digests_.end() ? std::nullopt : std::optional(*found);
+  // Anthropic's clients may send both headers, of which only one is meant for this server.
+  for (const std::string& key : {bearer_token(request), request.header("x-api-key")}) {
+    // Digests are compared, so the time taken does not tell how much of a guess was right.
+    const auto found = key_digests_.find(sha256(key));
+    if (!key.empty() && found != key_digests_.end()) return *found;
+  }
+  return std::nullopt;
 }
 
 std::optional<core::ApiError> Access::forbids(const http::Request& request) const {
@@ -92,7 +102,7 @@ http::Headers Access::cors_headers(const http::Request& request) const {
   http::Headers headers = {{"Access-Control-Allow-Origin", origin}, {"Vary", "Origin"}};
   if (is_preflight(request)) {
     headers.insert(headers.end(),
-                   {{"Access-Control-Allow-Methods", "GET, POST"},
+                   {{"Access-Control-Allow-Methods", "GET, POST, DELETE"},
                     {"Access-Control-Allow-Headers", request.header("access-control-request-headers")},
                     {"Access-Control-Max-Age", "600"}});
   } else {

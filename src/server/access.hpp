@@ -19,8 +19,8 @@ class Access {
 
   /// The 403, on every route, for a request that a foreign web page may have caused.
   std::optional<core::ApiError> forbids(const http::Request& request) const;
-  /// The client that holds `key`: the key's digest, or "" on a server without keys. Nothing for a wrong key.
-  std::optional<std::string> identify(const std::string& key) const;
+  /// The client: the digest of the request's key, or "" on a server without keys. Nothing for a wrong key.
+  std::optional<std::string> identify(const http::Request& request) const;
   /// The CORS headers for any response to the request; none unless it is from an allowed origin.
   http::Headers cors_headers(const http::Request& request) const;
   /// Whether a browser is asking if it may send a request.

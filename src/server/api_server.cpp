@@ -3,6 +3,7 @@
 #include <chrono>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -55,10 +56,10 @@ class ApiServer::Dispatcher {
   http::Handlers handlers() {
     return {.serve = std::bind_front(&Dispatcher::serve, this),
             .refuse =
-                [this](int status, const auto& cause) {
+                [this](const http::Request& head, int status, const auto& cause) {
                   // Its route may not have been read, so it is logged in case that is one to generate.
                   return refusal(
-                      {.dialect = kDefaultDialect, .log_entry = service_.monitor().log().begin("-")},
+                      {.dialect = &dialect_of(head), .log_entry = service_.monitor().log().begin("-")},
                       {status, cause});
                 },
             .after_burst = [this] { asio::post(reporter_, [] { ::malloc_trim(0); }); }};
@@ -66,11 +67,10 @@ class ApiServer::Dispatcher {
 
   /// Runs on the I/O thread.
   void serve(http::Request request, const std::shared_ptr<http::Responder>& responder) {
-    const HttpRoute* route = find_route(request.path);
-    const core::Dialect& dialect = route != nullptr ? *route->dialect : *kDefaultDialect;
+    const HttpRoute* route = find_route(request);
+    const core::Dialect& dialect = dialect_of(request);
     const core::Completions& completions = service_.completions();
-    core::Call call{request.path, std::move(request.body), access_.identify(dialect.api_key(request)),
-                    responder, &dialect};
+    core::Call call{request.path, std::move(request.body), access_.identify(request), responder, &dialect};
     const bool generates = route != nullptr && route->work == HttpRoute::Work::generate;
     if (generates && !Access::is_preflight(request))
       call.log_entry = service_.monitor().log().begin(route->path);
@@ -87,13 +87,15 @@ class ApiServer::Dispatcher {
     } else if (route == nullptr) {
       responder->send(refusal(call, no_route(request.path)));
     } else if (request.method != route->method) {
-      const auto message = fmt::format("{} takes {}, not {:.20}", route->path, route->method, request.method);
+      const auto message =
+          fmt::format("{:.200} takes {}, not {:.20}", request.path, methods_of(*route), request.method);
       http::Response response = refusal(call, {405, message});
-      response.headers.emplace_back("Allow", route->method);
+      response.headers.emplace_back("Allow", methods_of(*route));
       responder->send(std::move(response));
     } else if (generates && completions.is_full()) {
       responder->send(refusal(call, completions.queue_is_full()));
     } else {
+      call.resource = route->resource_in(request.path);
       dispatch(*route, std::move(call));
     }
   }
@@ -102,11 +104,18 @@ class ApiServer::Dispatcher {
     // A pool that has been joined would never run the call, so `run` refuses it here instead.
     const std::lock_guard lock(stopping_mutex_);
     if (stopping_ || route.work == HttpRoute::Work::quick) return run(route, call);
+    if (route.work == HttpRoute::Work::report)
+      return asio::post(reporter_, [this, &route, call = std::move(call)] { run(route, call); });
     const std::int64_t bytes = std::ssize(call.body);
-    call.must_be_quick = bytes <= core::Workers::kMaxSmallBytes;
-    auto task = [this, &route, call = std::move(call)] { run(route, call); };
-    if (route.work == HttpRoute::Work::report) return asio::post(reporter_, std::move(task));
-    readers_.post(bytes, std::move(task));
+    post_to_reader(route, std::move(call), bytes);
+  }
+
+  void post_to_reader(const HttpRoute& route, core::Call call, std::int64_t bytes) {
+    using core::Workers;
+    call.must_be_quick = bytes <= Workers::kMaxSmallBytes;
+    call.thread_bytes = call.must_be_quick ? Workers::kMaxSmallBytes : Workers::kMaxMediumBytes;
+    if (bytes > call.thread_bytes) call.thread_bytes = std::numeric_limits<std::int64_t>::max();
+    readers_.post(bytes, [this, &route, call = std::move(call)] { run(route, call); });
   }
 
   void run(const HttpRoute& route, const core::Call& call) {
@@ -115,10 +124,9 @@ class ApiServer::Dispatcher {
       if (stopping_) throw shutting_down();
       route.handler(service_, call);
     } catch (const grammar::NotQuick&) {
-      core::Call slow = call;
-      slow.must_be_quick = false;
-      readers_.post(core::Workers::kMaxMediumBytes,
-                    [this, &route, slow = std::move(slow)] { run(route, slow); });
+      post_to_reader(route, call, core::Workers::kMaxMediumBytes);
+    } catch (const core::NeedsLargerThread&) {
+      post_to_reader(route, call, call.thread_bytes + 1);
     } catch (const ApiError& error) {
       call.responder->send(refusal(call, error));
     } catch (const Error& error) {

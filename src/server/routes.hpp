@@ -1,9 +1,9 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "server/core/service.hpp"
-#include "server/openai/api.hpp"
 
 namespace cleave::server {
 
@@ -24,13 +24,18 @@ struct HttpRoute {
   const core::Dialect* dialect;
   Work work = Work::quick;
   bool needs_key = true;
+
+  /// What follows `path` in the request's path, decoded.
+  std::string resource_in(std::string_view request_path) const;
 };
 
-/// Null if there is none.
-const HttpRoute* find_route(std::string_view path);
+/// The route of the request's path, or null. Of several, the one with its method and its client's dialect.
+const HttpRoute* find_route(const http::Request& request);
+/// The methods that the route's path takes, as the header Allow lists them.
+std::string methods_of(const HttpRoute& route);
 /// The 404 for a path without a route.
 core::ApiError no_route(std::string_view path);
-/// For the operator's routes, a path without a route, and a request that is not valid HTTP.
-constexpr const core::Dialect* kDefaultDialect = &openai::kDialect;
+/// The dialect of the request's route, or else the one that its headers suggest.
+const core::Dialect& dialect_of(const http::Request& request);
 
 }  // namespace cleave::server

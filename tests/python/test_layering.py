@@ -24,7 +24,7 @@ ROWS = [
 # The same rule among a folder's own layers. "." is the files at its top.
 INNER_ROWS = {
     "text": ["jinja reply tokenizer", "chat grammar"],
-    "server": ["http", "monitor", "core", "openai", "."],
+    "server": ["http", "monitor", "core", "anthropic openai responses", "."],
     "cli": ["compat", "."],
 }
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)', re.MULTILINE)

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "server/core/api_error.hpp"
@@ -15,12 +18,22 @@
 // The seam between the core and an API. server/openai is an example of the other side.
 namespace cleave::core {
 
-/// How an API takes a key and writes an error.
+/// How an API asks for a key and writes an error.
 struct Dialect {
-  std::string (*api_key)(const http::Request&);  // empty if there is none
-  std::string_view key_header;                   // an example, for a client that sent no valid key
+  std::string_view key_header;  // an example, for a client that sent no valid key
   http::Response (*error_response)(const ApiError&);
 };
+
+/// An error's JSON `body`, with the headers that its status calls for.
+inline http::Response error_response(const ApiError& error, std::string body) {
+  http::Response response{.status = error.status, .body = std::move(body)};
+  if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (error.status == 503) response.headers.emplace_back("Retry-After", "1");
+  return response;
+}
+
+/// A handler has more to read than its thread is for. It is called again on a thread for larger work.
+struct NeedsLargerThread : std::exception {};
 
 /// An HTTP request that has passed the checks of its route.
 struct Call {
@@ -32,6 +45,13 @@ struct Call {
   monitor::LogEntry log_entry;  // of a request to generate
   /// It is on a thread for small requests. A handler that throws grammar::NotQuick is called again elsewhere.
   bool must_be_quick = false;
+  std::string resource;  // what follows a route's path that ends in a slash, decoded
+  std::int64_t thread_bytes =
+      std::numeric_limits<std::int64_t>::max();  // the largest work that its thread takes
+
+  void require_thread_for(std::int64_t bytes) const {
+    if (bytes > thread_bytes) throw NeedsLargerThread();
+  }
 };
 
 struct Usage {
@@ -56,6 +76,8 @@ class ReplyWriter {
   virtual void add_prompt_scores(int prompt, std::vector<ScoredToken> scores) = 0;
   /// Returns no events unless the reply is streamed.
   virtual Events add_delta(int choice, ChoiceDelta delta, const Usage& of_choice) = 0;
+  /// For a stream that has been silent, as proxies and clients give up on one. Every reader skips a comment.
+  virtual Events keep_alive(const Usage& /*so_far*/) { return {": keep-alive\n\n"}; }
   /// What it has kept back so far, which counts against CompletionLimits.
   virtual std::int64_t held_bytes() const = 0;
 

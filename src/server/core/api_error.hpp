@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +14,7 @@ enum class Fault {
   other,
   invalid_key,
   unknown_model,
+  unknown_response,
   unsupported,
   context_exceeded,
   reply_too_large,
@@ -27,6 +30,12 @@ struct ApiError : Error {
   int status;
   Fault fault;
   std::string param;  // the field at fault, as the client's API spells it; may be empty
+
+  struct Overflow {
+    std::int64_t prompt_tokens = 0;  // as far as they were counted
+    int max_prompt_tokens = 0;
+  };
+  std::optional<Overflow> overflow;  // with Fault::context_exceeded
 };
 
 /// A 400 whose message reads "'<param>' <complaint>".

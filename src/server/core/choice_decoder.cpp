@@ -38,6 +38,7 @@ ChoiceDelta ChoiceDecoder::push(GenerationUpdate update) {
     add_parts(update.finish == FinishReason::stop ? parser_.finish() : parser_.cut(), delta);
   if (has_stopped()) delta.finish = FinishReason::stop;
   if (delta.finish != FinishReason::none) delta.reply.content += stop_filter_.finish();
+  delta.stop_string = stop_filter_.match();
   delta.has_called = parser_.has_calls();
   if (!options_.shows_reasoning) delta.reply.reasoning.clear();
   return delta;

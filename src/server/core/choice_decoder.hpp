@@ -39,7 +39,8 @@ struct ChoiceDelta {
   std::vector<PlacedToken> tokens;
   int reasoning_tokens = 0;  // among `tokens`
   FinishReason finish = FinishReason::none;
-  bool has_called = false;  // a tool, in this delta or before
+  bool has_called = false;       // a tool, in this delta or before
+  std::string_view stop_string;  // that finished the choice, if one did
 
   bool has_output() const { return !tokens.empty() || finish != FinishReason::none; }
 };

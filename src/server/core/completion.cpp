@@ -221,10 +221,9 @@ void Completions::Completion::send_events(ReplyWriter::Events events) {
   }
 }
 
-// Proxies and clients give up on a silent connection. Every reader of server-sent events skips a comment.
 void Completions::Completion::keep_alive() {
   const auto silence = request_->limits.stream_silence;
-  if (Clock::now() >= last_event_ + silence) send_events({": keep-alive\n\n"});
+  if (Clock::now() >= last_event_ + silence) send_events(writer_->keep_alive(total_usage()));
   strand_->post_at(last_event_ + silence, guarded([this] { keep_alive(); }));
 }
 

@@ -22,12 +22,14 @@ void check_length(const Prompt& prompt, const CompletionRequest& request) {
   const std::string count =
       length > max_counted ? fmt::format("over {}", max_counted) : std::to_string(length);
   if (room < std::min(1, request.max_tokens)) {
-    throw ApiError(
+    ApiError error(
         400,
         fmt::format("this model's maximum context length is {} tokens, but the prompt has {}, which "
                     "leaves no room for a reply; shorten it, or raise --max-model-len",
                     context, count),
         Fault::context_exceeded, names.prompt);
+    error.overflow = {.prompt_tokens = length, .max_prompt_tokens = context - 1};
+    throw error;
   }
   if (const int longest = request.max_tokens_after(prompt); request.text.min_tokens > longest) {
     throw invalid_parameter(names.min_tokens,

@@ -19,14 +19,14 @@ struct CompletionLimits {
   // For replies that are held until they are complete: one, and all together.
   std::int64_t reply_bytes = std::int64_t{256} << 20;
   std::int64_t all_reply_bytes = std::int64_t{1} << 30;
-  std::chrono::milliseconds stream_silence{5000};  // after which a stream gets a comment
+  std::chrono::milliseconds stream_silence{5000};       // after which a stream shows that it is alive
+  std::int64_t stored_bytes = std::int64_t{256} << 20;  // of the responses that clients may come back to
 };
 
 /// How a request's API spells the fields that the core's errors are about. All are literals.
 struct FieldNames {
   std::string_view prompt;
   std::string_view choices_per_prompt;
-  std::string_view max_tokens;
   std::string_view min_tokens;
   std::string_view stream;
   std::string_view smaller_reply_advice;

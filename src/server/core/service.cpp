@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "server/http/url.hpp"
 
 namespace cleave::core {
 
@@ -12,6 +13,7 @@ Service::Service(ServedModel model, Engine& engine, const CompletionLimits& limi
       engine_(engine),
       seeds_(seed),
       monitor_(model_.name, /*can_chat=*/model_.tokenizer && model_.chat_encoder, engine, logs_requests),
+      responses_(limits.stored_bytes),
       completions_(monitor_, limits) {}
 
 ApiError Service::not_ready() const {
@@ -25,6 +27,14 @@ void Service::require_model(const std::string& name, std::string_view param) con
   throw ApiError(404,
                  fmt::format("the model '{:.200}' does not exist; this server has '{}'", name, model_.name),
                  Fault::unknown_model, param);
+}
+
+std::string Service::model_name_in(const Call& call) const {
+  // The name of a folder may end in a slash of its own.
+  std::string name = call.resource;
+  if (!model_.has_name(name)) name = http::without_final_slash(call.resource);
+  require_model(name, "model");
+  return name;
 }
 
 CompletionRequest Service::new_request(const Call& call, const FieldNames& names) {

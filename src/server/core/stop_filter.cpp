@@ -6,7 +6,7 @@
 namespace cleave::core {
 
 std::string StopFilter::push(std::string_view text, bool armed) {
-  if (stopped_) return {};
+  if (has_stopped()) return {};
   const std::size_t old_size = held_.size();
   held_ += text;
 
@@ -17,14 +17,14 @@ std::string StopFilter::push(std::string_view text, bool armed) {
     const std::size_t match = held_.find(stop, old_size - std::min(old_size, stop.size() - 1));
     if (armed && match < first_match) {
       first_match = match;
+      match_ = stop;
       cut = keeps_stop_ ? match + stop.size() : match;
     }
   }
-  stopped_ = first_match != std::string::npos;
-  if (!stopped_) cut = undecided_from();
+  if (!has_stopped()) cut = undecided_from();
 
   std::string safe = held_.substr(0, cut);
-  held_.erase(0, stopped_ ? held_.size() : cut);
+  held_.erase(0, has_stopped() ? held_.size() : cut);
   return safe;
 }
 

@@ -17,14 +17,16 @@ class StopFilter {
   std::string push(std::string_view text, bool armed);
   /// Releases the suffix, once no more text will continue it.
   std::string finish();
-  bool has_stopped() const { return stopped_; }
+  bool has_stopped() const { return !match_.empty(); }
+  /// The stop string that ended the text, or "".
+  std::string_view match() const { return match_; }
 
  private:
   std::size_t undecided_from() const;
 
   std::span<const std::string> stops_;
   bool keeps_stop_;
-  bool stopped_ = false;
+  std::string_view match_;
   std::string held_;
 };
 

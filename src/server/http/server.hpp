@@ -13,10 +13,10 @@ namespace cleave::http {
 
 /// The callbacks of a Server. All run on the thread that serves every connection, so they must not block.
 struct Handlers {
-  using Refusal = std::function<Response(int status, const std::string& cause)>;
+  using Refusal = std::function<Response(const Request& head, int status, const std::string& cause)>;
 
   std::function<void(Request, std::shared_ptr<Responder>)> serve;
-  /// Writes the response to a request that is malformed or past a limit.
+  /// Writes the response to a request that is malformed or past a limit. `head` is as much as was read.
   Refusal refuse;
   /// Called once most of the memory that a burst of requests took has been freed.
   std::function<void()> after_burst = [] {};

@@ -20,6 +20,15 @@ constexpr std::uint32_t kMaxHeaderBytes = 64 << 10;
 
 void release(std::string& buffer) { std::string().swap(buffer); }
 
+Request head_of(const beast::request<beast::string_body>& message) {
+  const std::string target(message.target());
+  Headers headers;
+  for (const auto& field : message) headers.emplace_back(lowered(field.name_string()), field.value());
+  return {.method = message.method() == beast::verb::head ? "GET" : std::string(message.method_string()),
+          .path = target.substr(0, target.find('?')),
+          .headers = std::move(headers)};
+}
+
 }  // namespace
 
 struct Session::Parser : beast::request_parser<beast::string_body> {
@@ -71,20 +80,17 @@ Request Session::take_request() {
   keep_alive_ = message.keep_alive();
   supports_chunks_ = message.version() >= 11;
   head_only_ = message.method() == beast::verb::head;
-  const std::string target(message.target());
-  Headers headers;
-  for (const auto& field : message) headers.emplace_back(lowered(field.name_string()), field.value());
-  return {.method = head_only_ ? "GET" : std::string(message.method_string()),
-          .path = target.substr(0, target.find('?')),
-          .headers = std::move(headers),
-          .body = std::move(message.body())};
+  Request request = head_of(message);
+  request.body = std::move(message.body());
+  return request;
 }
 
 void Session::refuse(int status, const std::string& cause) {
+  const Request head = parser_ ? head_of(parser_->get()) : Request();
   parser_.reset();
   keep_alive_ = false;
   head_only_ = false;
-  send(refusal_(status, cause));
+  send(refusal_(head, status, cause));
 }
 
 void Session::send(Response response) {

@@ -1,6 +1,6 @@
 #include "server/openai/api.hpp"
 
-#include <memory>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -8,8 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/byte_size.hpp"
-#include "base/strings.hpp"
-#include "server/http/url.hpp"
+#include "server/core/common_fields.hpp"
 #include "server/openai/completion_writer.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 
@@ -18,13 +17,6 @@ namespace {
 
 using core::Call;
 using core::Service;
-
-std::string bearer_token(const http::Request& request) {
-  constexpr std::string_view kScheme = "bearer ";
-  const std::string header = request.header("authorization");
-  if (lowered(header.substr(0, kScheme.size())) != kScheme) return {};
-  return std::string(trimmed(std::string_view(header).substr(kScheme.size())));
-}
 
 OrderedJson model_json(const Service& service, std::string_view name) {
   if (!service.engine().is_ready()) throw service.not_ready();
@@ -35,14 +27,6 @@ OrderedJson model_json(const Service& service, std::string_view name) {
           {"max_model_len", service.engine().limits().max_model_len}};
 }
 
-Fields read_body(const Service& service, const Call& call) {
-  Fields fields = Fields::parse(call.body, "the request's body");
-  // Some clients send an empty name where their user gave none.
-  const std::string name = fields.string("model").value_or("");
-  if (!name.empty()) service.require_model(name, "model");
-  return fields;
-}
-
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model) {
   const chat::Chat chat = read_chat(fields, model, read_tool_choice(fields));
   const std::optional<core::AnswerFormat> answer = read_answer_format(fields);
@@ -50,17 +34,12 @@ Prompt read_chat_prompt(Fields& fields, const ServedModel& model) {
 }
 
 void complete(Endpoint endpoint, Service& service, const Call& call) {
-  if (!service.engine().takes_requests()) throw service.not_ready();
-  Fields fields = read_body(service, call);
-  const auto request = std::make_shared<const Request>(read_request(endpoint, fields, service, call));
-  service.log_unknown(fields);
-  service.completions().start(call, request, make_writer(request));
+  core::complete(service, call, std::bind_front(read_request, endpoint), make_writer);
 }
 
 }  // namespace
 
-constexpr core::Dialect kDialect{
-    .api_key = bearer_token, .key_header = "Authorization: Bearer KEY", .error_response = error_response};
+constexpr core::Dialect kDialect{.key_header = "Authorization: Bearer KEY", .error_response = error_response};
 
 void list_models(Service& service, const Call& call) {
   OrderedJson models = OrderedJson::array({model_json(service, service.model().name)});
@@ -69,11 +48,7 @@ void list_models(Service& service, const Call& call) {
 }
 
 void describe_model(Service& service, const Call& call) {
-  std::string name = http::percent_decoded(std::string_view(call.path).substr(kModelPath.size()));
-  // The name of a folder may end in a slash of its own.
-  if (!service.model().has_name(name)) name = std::string(http::without_final_slash(name));
-  service.require_model(name, "model");
-  call.responder->send({.body = dump_json(model_json(service, name))});
+  call.responder->send({.body = dump_json(model_json(service, service.model_name_in(call)))});
 }
 
 void complete_text(Service& service, const Call& call) { complete(Endpoint::text, service, call); }
@@ -81,7 +56,7 @@ void complete_text(Service& service, const Call& call) { complete(Endpoint::text
 void complete_chat(Service& service, const Call& call) { complete(Endpoint::chat, service, call); }
 
 void tokenize(Service& service, const Call& call) {
-  Fields fields = read_body(service, call);
+  Fields fields = core::read_body(service, call);
   refuse_unimplemented(fields);
   const bool is_chat = fields.find("messages") != nullptr;
   if (is_chat && fields.find("prompt") != nullptr) {
@@ -98,7 +73,7 @@ void tokenize(Service& service, const Call& call) {
 }
 
 void detokenize(Service& service, const Call& call) {
-  Fields fields = read_body(service, call);
+  Fields fields = core::read_body(service, call);
   const Engine& engine = service.engine();
   const auto tokens =
       fields.tokens("tokens", engine.takes_requests() ? engine.limits().vocab_size : core::kNoLimit);

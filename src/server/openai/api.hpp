@@ -1,16 +1,11 @@
 #pragma once
 
-#include <string_view>
-
 #include "server/core/service.hpp"
 
 // OpenAI's API, with vLLM's routes for the tokenizer: its dialect, and the handlers of its routes.
 namespace cleave::openai {
 
 extern const core::Dialect kDialect;  // NOLINT(readability-identifier-naming): it is defined constexpr
-
-/// The model's name follows it.
-constexpr std::string_view kModelPath = "/v1/models/";
 
 void list_models(core::Service& service, const core::Call& call);
 void describe_model(core::Service& service, const core::Call& call);

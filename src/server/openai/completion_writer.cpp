@@ -34,6 +34,7 @@ OrderedJson error_code(core::Fault fault) {
   switch (fault) {
     case core::Fault::invalid_key: return "invalid_api_key";
     case core::Fault::unknown_model: return "model_not_found";
+    case core::Fault::unknown_response: return "previous_response_not_found";
     case core::Fault::unsupported: return "unsupported_parameter";
     case core::Fault::context_exceeded: return "context_length_exceeded";
     case core::Fault::reply_too_large: return "reply_too_large";
@@ -210,10 +211,7 @@ http::Response error_response(const core::ApiError& error) {
                    {"type", error.status >= 500 ? "server_error" : "invalid_request_error"},
                    {"param", error.param.empty() ? OrderedJson() : OrderedJson(error.param)},
                    {"code", error_code(error.fault)}};
-  http::Response response{.status = error.status, .body = dump_json(body)};
-  if (error.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (error.status == 503) response.headers.emplace_back("Retry-After", "1");
-  return response;
+  return core::error_response(error, dump_json(body));
 }
 
 }  // namespace cleave::openai

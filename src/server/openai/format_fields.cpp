@@ -1,25 +1,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/core/common_fields.hpp"
 #include "server/openai/request.hpp"
 
 namespace cleave::openai {
 namespace {
 
 using core::AnswerFormat;
-
-std::optional<AnswerFormat> read_response_format(Fields& fields) {
-  std::optional<Fields> format = fields.object("response_format");
-  const std::string type = format ? format->required_string("type") : "text";
-  if (!format || type == "text") return std::nullopt;
-  if (type == "json_object") return AnswerFormat{"response_format"};
-  if (type != "json_schema") format->refuse("type", R"("text", "json_object" or "json_schema")");
-  Fields described = format->required_object("json_schema");
-  return AnswerFormat{.param = described.path_of("schema"),
-                      .schema = described.object("schema"),
-                      .description = described.string("description").value_or(""),
-                      .is_strict = described.boolean("strict").value_or(false)};
-}
 
 /// vLLM takes a schema as an object or as its text, and leaves the prompt as it is.
 std::optional<AnswerFormat> read_schema(Fields& fields, std::string_view name) {
@@ -43,8 +31,8 @@ std::optional<AnswerFormat> read_choices(Fields& fields, std::string_view name) 
 }  // namespace
 
 std::optional<AnswerFormat> read_answer_format(Fields& fields) {
-  std::vector asked = {read_response_format(fields), read_schema(fields, "guided_json"),
-                       read_choices(fields, "guided_choice")};
+  std::vector asked = {core::read_answer_format(fields, "response_format", "json_schema"),
+                       read_schema(fields, "guided_json"), read_choices(fields, "guided_choice")};
   if (std::optional<Fields> outputs = fields.object("structured_outputs")) {
     for (const std::string_view name : {"regex", "grammar", "structural_tag"}) {
       if (outputs->asks_for(name)) throw unimplemented(outputs->path_of(name));

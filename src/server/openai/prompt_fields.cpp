@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "server/core/chat_builder.hpp"
+#include "server/core/common_fields.hpp"
 #include "server/openai/request.hpp"
 
 namespace cleave::openai {
 namespace {
-
-constexpr std::size_t kMaxMessages = 65536;
 
 bool is_batch(const OrderedJson& prompt) {
   return prompt.is_array() && !prompt.empty() && !prompt.front().is_number();
@@ -40,14 +40,6 @@ OrderedJson without_nulls(const OrderedJson& object) {
   return kept;
 }
 
-std::string read_role(Fields& message, const ServedModel& model) {
-  std::string role = message.required_string("role");
-  if (model.chat_encoder && std::ranges::count(model.chat_encoder->extra_roles(), role) > 0) return role;
-  if (role == "developer") return "system";  // OpenAI's newer name, which few templates know
-  if (role == "system" || role == "user" || role == "assistant" || role == "tool") return role;
-  message.refuse("role", "system, developer, user, assistant or tool");
-}
-
 std::string read_content(Fields& message, std::string_view role, std::string_view between_parts = "\n") {
   const OrderedJson* content = message.find("content");
   const bool is_missing = content == nullptr || is_empty_string(*content);
@@ -60,29 +52,21 @@ std::string read_content(Fields& message, std::string_view role, std::string_vie
   std::string_view separator;
   for (Fields& part : message.objects("content")) {
     if (role == "assistant" && is_reasoning_part(part)) continue;
-    std::string type = part.required_string("type");
-    if (type == "input_text" || type == "output_text") type = "text";  // as the Responses API has it
-    if (type != "text" && type != "refusal")
-      part.refuse("type", R"("text", as Cleave reads text only, and no images, video, audio or files)");
-    text.append(std::exchange(separator, between_parts)).append(part.required_string(type));
+    text.append(std::exchange(separator, between_parts))
+        .append(core::read_text_part(part, core::kOpenAiTextParts));
   }
   return text;
 }
 
 OrderedJson read_call(Fields& call) {
   Fields function = read_function(call);
-  std::string arguments = function.has_object("arguments") ? function.find("arguments")->dump()
-                                                           : function.string("arguments").value_or("");
-  return {{"id", call.string("id").value_or("")},
-          {"type", "function"},
-          {"function",
-           {{"name", function.required_string("name")},
-            {"arguments", arguments.empty() ? "{}" : std::move(arguments)}}}};
+  return core::tool_call(call.string("id").value_or(""), function.required_string("name"),
+                         core::read_arguments(function));
 }
 
 /// The message as templates expect it: its content one string, and no member null.
 OrderedJson read_message(Fields& message, const ServedModel& model) {
-  const std::string role = read_role(message, model);
+  const std::string role = core::read_role(message, model);
   for (const std::string_view name : {"function_call", "audio"}) {
     if (message.asks_for(name)) throw unimplemented(message.path_of(name));
   }
@@ -107,7 +91,7 @@ OrderedJson read_message(Fields& message, const ServedModel& model) {
 /// Sets `prefix_param` if the last message asks to be continued, by DeepSeek's field or by Qwen's.
 OrderedJson read_messages(Fields& fields, const ServedModel& model, std::string& prefix_param) {
   OrderedJson messages = OrderedJson::array();
-  std::vector<Fields> given = fields.objects("messages", kMaxMessages);
+  std::vector<Fields> given = fields.objects("messages", core::kMaxMessages);
   for (Fields& message : given) {
     messages.push_back(read_message(message, model));
     for (const std::string_view name : {"prefix", "partial"}) {
@@ -131,8 +115,7 @@ OrderedJson read_template_tools(Fields& fields) {
 }
 
 OrderedJson read_template_variables(Fields& fields, const ServedModel& model) {
-  const std::optional<Fields> given = fields.object("chat_template_kwargs");
-  OrderedJson variables = given ? given->json() : OrderedJson::object();
+  OrderedJson variables = core::read_template_variables(fields);
   if (!fields.objects("documents").empty()) {
     if (model.chat_encoder && !model.template_capabilities.renders_documents)
       throw unimplemented("documents",

@@ -5,8 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/utf8.hpp"
-#include "server/core/sampling_fields.hpp"
+#include "server/core/common_fields.hpp"
 
 namespace cleave::openai {
 namespace {
@@ -14,13 +13,10 @@ namespace {
 constexpr int kDefaultTextTokens = 16;
 constexpr int kMaxChoicesPerPrompt = 128;
 constexpr int kMaxTopLogprobs = 20;
-constexpr float kMaxLogitBias = 100;
-constexpr std::size_t kMaxSaltCharacters = 1024;
 
 constexpr core::FieldNames kNames{
     .prompt = "prompt",
     .choices_per_prompt = "n",
-    .max_tokens = "max_tokens",
     .min_tokens = "min_tokens",
     .stream = "stream",
     .smaller_reply_advice = "set 'stream', or lower 'max_tokens', 'n' or the number of log-probabilities"};
@@ -67,7 +63,6 @@ void read_text_options(Fields& fields, const ServedModel& model, int vocab_size,
 }
 
 void read_response_options(Fields& fields, Request& request) {
-  request.stream = fields.boolean("stream").value_or(false);
   if (auto options = fields.object("stream_options")) {
     request.include_usage = options->boolean("include_usage").value_or(false);
     request.has_usage_in_every_chunk =
@@ -84,25 +79,13 @@ void read_response_options(Fields& fields, Request& request) {
   request.return_tokens_as_token_ids = fields.boolean("return_tokens_as_token_ids").value_or(false);
 }
 
-/// vLLM's `cache_salt` and DeepSeek's `user_id` both give a client's users a prefix cache each.
-std::string read_cache_namespace(Fields& fields, const std::string& client) {
-  const std::optional<std::string> salt = fields.string("cache_salt");
-  if (salt && (salt->empty() || count_characters(*salt) > kMaxSaltCharacters)) {
-    fields.refuse("cache_salt", fmt::format("a string of 1 to {} characters", kMaxSaltCharacters));
-  }
-  const OrderedJson* user = fields.find("user_id");  // some clients number their users
-  return core::cache_namespace_of(client, salt.value_or(""), user == nullptr ? "" : dump_json(*user));
-}
-
 /// Of its two names, the newer wins.
 void read_max_tokens(Fields& fields, Request& request) {
   if (request.endpoint == Endpoint::text)
     request.max_tokens = std::min(request.max_tokens, kDefaultTextTokens);
   for (const std::string_view name : {"max_tokens", "max_completion_tokens"}) {
-    if (const std::optional<int> asked = fields.integer(name, request.echo ? 0 : 1)) {
+    if (const std::optional<int> asked = fields.integer(name, request.echo ? 0 : 1))
       request.set_max_tokens(*asked);
-      request.names.max_tokens = name;
-    }
   }
 }
 
@@ -131,10 +114,7 @@ Request read_request(Endpoint endpoint, Fields& fields, core::Service& service, 
   refuse_unimplemented(fields);
   request.choices_per_prompt = read_choices_per_prompt(fields);
   request.check_choice_count(endpoint == Endpoint::text ? count_prompts(fields) : 1);
-  request.cache_namespace = read_cache_namespace(fields, call.client.value_or(""));
-  request.sampling = core::read_sampling_options(fields, request.sampling);
-  request.sampling.logit_bias = fields.token_weights("logit_bias", vocab_size, kMaxLogitBias);
-  request.seed = fields.integer64("seed");
+  core::read_common_fields(fields, call, request);
   request.logprobs = read_logprobs(endpoint, fields, vocab_size);
   read_text_options(fields, model, vocab_size, request.text);
   read_response_options(fields, request);

@@ -42,11 +42,12 @@ Client::Response Client::read_response() {
 std::optional<std::string> Client::read_event() {
   constexpr std::string_view kStart = "data: ";
   if (!std::exchange(is_in_stream_, true)) expect(read_response().status == 200, "a stream");
-  const std::string chunk = read_bytes(std::stoul(read_through("\r\n"), nullptr, 16));
+  std::string chunk = read_bytes(std::stoul(read_through("\r\n"), nullptr, 16));
   expect(read_bytes(2) == "\r\n", "the end of a chunk");
   is_in_stream_ = !chunk.empty();
   if (chunk.empty()) return std::nullopt;
   if (chunk.starts_with(':')) return read_event();
+  if (chunk.starts_with("event: ")) chunk.erase(0, chunk.find('\n') + 1);
   expect(chunk.starts_with(kStart) && chunk.find('\n') == chunk.size() - 2 && chunk.ends_with('\n'),
          "one event");
   return chunk.substr(kStart.size(), chunk.size() - kStart.size() - 2);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view kGet = "GET / HTTP/1.1\r\n\r\n";
 
-http::Response plain_refusal(int status, const std::string& cause) {
+http::Response plain_refusal(const http::Request& /*head*/, int status, const std::string& cause) {
   return {.status = status, .body = cause};
 }
 

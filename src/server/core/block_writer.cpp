@@ -1,0 +1,98 @@
+#include "server/core/block_writer.hpp"
+
+#include <span>
+#include <utility>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "server/core/sampling_fields.hpp"
+
+namespace cleave::core {
+
+BlockWriter::BlockWriter(bool streams, std::int64_t fixed_bytes)
+    : streams_(streams),
+      held_bytes_(fixed_bytes),
+      nonce_(fmt::format("{:016x}{:016x}", random_seed(), random_seed())) {}
+
+ReplyWriter::Events BlockWriter::add_delta(int /*choice*/, ChoiceDelta delta, const Usage& of_choice) {
+  start(of_choice);
+  std::span calls(delta.reply.calls);
+  // The end of an open call comes before any text that follows it.
+  if (!calls.empty() && calls.front().name.empty()) {
+    grow(calls.front().arguments);
+    calls = calls.subspan(1);
+  }
+  add_text(Block::Kind::reasoning, delta.reply.reasoning);
+  add_text(Block::Kind::text, delta.reply.content);
+  for (reply::ToolCallDelta& call : calls) {
+    open(Block::Kind::call, std::move(call.name));
+    grow(call.arguments);
+  }
+  if (delta.finish != FinishReason::none) {
+    ending_ = {delta.finish == FinishReason::length, delta.has_called, delta.stop_string};
+    if (blocks_.empty()) open(Block::Kind::text);
+    blocks_.back().is_cut = ending_.is_cut;
+    close();
+  }
+  return std::exchange(events_, {});
+}
+
+// An event and not a comment, as some clients' idle timeouts count only events.
+ReplyWriter::Events BlockWriter::keep_alive(const Usage& so_far) {
+  start(so_far);
+  if (events_.empty()) on_silence();
+  return std::exchange(events_, {});
+}
+
+ReplyWriter::Events BlockWriter::finish_stream(const Usage& total) {
+  on_finish(total);
+  return std::exchange(events_, {});
+}
+
+ReplyWriter::Events BlockWriter::fail_stream(const ApiError& error) {
+  if (!blocks_.empty()) blocks_.back().is_cut = true;
+  on_failure(error);
+  return std::exchange(events_, {});
+}
+
+std::string BlockWriter::id_of(const Block& block, std::string_view prefix) const {
+  return fmt::format("{}_{}{}", prefix, nonce_, block.index);
+}
+
+void BlockWriter::emit(std::string_view type, const OrderedJson& members) {
+  OrderedJson data = {{"type", type}};
+  data.update(members);
+  events_.emplace_back(fmt::format("event: {}\ndata: {}\n\n", type, dump_json(data)));
+}
+
+void BlockWriter::start(const Usage& so_far) {
+  if (streams_ && !std::exchange(has_started_, true)) on_start(so_far);
+}
+
+void BlockWriter::add_text(Block::Kind kind, const std::string& piece) {
+  if (piece.empty()) return;
+  if (blocks_.empty() || blocks_.back().kind != kind) open(kind);
+  grow(piece);
+}
+
+void BlockWriter::open(Block::Kind kind, std::string tool) {
+  constexpr std::int64_t kBytesAroundBlock = 200;  // its type, ids and status
+  if (!blocks_.empty()) close();
+  held_bytes_ += kBytesAroundBlock + std::ssize(tool);
+  blocks_.push_back({.kind = kind, .index = static_cast<int>(blocks_.size()), .tool = std::move(tool)});
+  if (streams_) on_open(blocks_.back());
+}
+
+void BlockWriter::grow(const std::string& piece) {
+  if (piece.empty()) return;
+  held_bytes_ += std::ssize(escape_json(piece));
+  blocks_.back().text += piece;
+  if (streams_) on_piece(blocks_.back(), piece);
+}
+
+void BlockWriter::close() {
+  if (streams_) on_close(blocks_.back());
+}
+
+}  // namespace cleave::core

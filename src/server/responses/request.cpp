@@ -1,0 +1,109 @@
+#include "server/responses/request.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "server/core/common_fields.hpp"
+#include "server/core/thinking_request.hpp"
+
+namespace cleave::responses {
+namespace {
+
+constexpr core::FieldNames kNames{
+    .prompt = "input", .stream = "stream", .smaller_reply_advice = "lower 'max_output_tokens'"};
+
+constexpr std::string_view kUnimplemented[] = {"background", "conversation", "prompt", "moderation"};
+
+constexpr std::string_view kWithoutEffect[] = {
+    // These label or route a request.
+    "user", "safety_identifier", "client_metadata", "service_tier", "storage_routing", "access_programs",
+    "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "stream_options",
+    // These tune a feature that is refused when it is asked for.
+    "max_tool_calls", "background_options", "image",
+    // These would only shorten a long conversation, and a prompt that does not fit is refused.
+    "truncation", "context_management"};
+
+void read_include(Fields& fields, Request& request) {
+  constexpr std::string_view kWayOut = "log-probabilities come from /v1/chat/completions";
+  const std::vector<std::string> include = fields.strings("include");
+  if (fields.asks_for("top_logprobs", "0")) throw core::unimplemented("top_logprobs", kWayOut);
+  if (std::ranges::count(include, "message.output_text.logprobs") > 0) {
+    throw core::invalid_parameter("include",
+                                  fmt::format(R"(has "message.output_text.logprobs", but {})", kWayOut),
+                                  core::Fault::unsupported);
+  }
+  request.has_reasoning_token = std::ranges::count(include, "reasoning.encrypted_content") > 0;
+}
+
+OrderedJson read_settings(Fields& fields, const Request& request) {
+  OrderedJson settings = {{"instructions", nullptr},
+                          {"previous_response_id", nullptr},
+                          {"max_output_tokens", nullptr},
+                          {"tools", OrderedJson::array()},
+                          {"tool_choice", "auto"},
+                          {"parallel_tool_calls", true},
+                          {"reasoning", nullptr},
+                          {"text", {{"format", {{"type", "text"}}}}},
+                          {"temperature", request.sampling.temperature},
+                          {"top_p", request.sampling.top_p},
+                          {"store", true},
+                          {"metadata", OrderedJson::object()}};
+  fields.object("metadata");  // only to check its type
+  for (const auto& [name, value] : settings.items()) {
+    if (const OrderedJson* given = fields.find(name)) value = *given;
+  }
+  return settings;
+}
+
+std::optional<core::StoredResponse> read_turn(Fields& fields) {
+  if (!fields.boolean("store").value_or(true)) return std::nullopt;
+  const OrderedJson* input = fields.find("input");
+  return core::StoredResponse{
+      .previous_id = fields.string("previous_response_id").value_or(""),
+      .input = input == nullptr ? "{}" : fmt::format(R"({{"input":{}}})", dump_json(*input))};
+}
+
+}  // namespace
+
+core::ChatRequest read_chat(Fields& fields, core::Service& service, const core::Call& call,
+                            ToolTable& tools) {
+  for (const std::string_view name : kUnimplemented) {
+    if (fields.asks_for(name)) throw core::unimplemented(name);
+  }
+  for (const std::string_view name : kWithoutEffect) fields.find(name);
+
+  core::ChatBuilder chat(kNames.prompt);
+  if (fields.asks_for("instructions")) chat.add_message("system", fields.required_string("instructions"));
+  read_tools(fields, chat, tools);
+  read_conversation(fields, service, call, chat, tools);
+  core::ToolChoice choice = read_tool_choice(fields, chat);
+  core::ChatRequest asked = std::move(chat).finish(std::move(choice));
+  if (std::optional<Fields> text = fields.object("text"))
+    asked.answer = core::read_answer_format(*text, "format");
+
+  core::ThinkingRequest thinking;
+  if (std::optional<Fields> reasoning = fields.object("reasoning"))
+    thinking.read_effort(*reasoning, "effort");
+  asked.chat.variables = core::read_template_variables(fields);
+  thinking.apply(service.model(), asked.chat.variables);
+  return asked;
+}
+
+Request read_request(Fields& fields, core::Service& service, const core::Call& call) {
+  Request request{service.new_request(call, kNames)};
+  core::read_common_fields(fields, call, request);
+  if (const std::optional<int> asked = fields.integer("max_output_tokens", 1)) request.set_max_tokens(*asked);
+  read_include(fields, request);
+  if (std::optional<Fields> reasoning = fields.object("reasoning"))
+    request.summarizes =
+        reasoning->asks_for("summary", R"("none")") || reasoning->asks_for("generate_summary");
+  const core::ChatRequest asked = read_chat(fields, service, call, request.tools);
+  request.add_chat(asked.chat, asked.tools, asked.answer);
+  request.settings = read_settings(fields, request);
+  request.client = call.client.value_or("");
+  request.turn = read_turn(fields);
+  return request;
+}
+
+}  // namespace cleave::responses

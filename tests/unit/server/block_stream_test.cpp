@@ -1,0 +1,81 @@
+#include <chrono>
+
+#include "server/agent_api_fixture.hpp"
+
+// What the streams of the Responses and Messages APIs do while they wait, and when they fail.
+namespace cleave::server {
+namespace {
+
+class BlockStreams : public AgentApiFixture {
+ protected:
+  /// The types of the remaining events, apart from `filler`.
+  static std::vector<std::string> rest_without(std::string_view filler, Client& client, Json& last) {
+    std::vector<std::string> types;
+    for (const Json& event : events_of(client)) {
+      if (event["type"] != filler) types.push_back(event["type"]);
+      last = event;
+    }
+    return types;
+  }
+
+  void fail_after_a_token() {
+    engine.emit(0, {.tokens = {{kHi}}});
+    engine.emit(0, {.finish = FinishReason::error, .error = "lost", .is_unavailable = true});
+  }
+
+  static constexpr std::string_view kEitherApi =
+      R"({"input": "Hi", "messages": [{"role": "user", "content": "Hi"}]})";
+  const ServerOptions impatient{.port = 0, .limits = {.stream_silence = std::chrono::milliseconds(1)}};
+};
+
+TEST_F(BlockStreams, AResponseSaysThatItIsInProgressAndThenThatItFailed) {
+  restart(folder.load(), impatient);
+  Client client = ask_for_stream(kResponses, kEitherApi);
+  EXPECT_EQ(next_chunk(client)["type"], "response.created");
+  for (int number = 1; number < 4; ++number) {
+    const Json event = next_chunk(client);
+    EXPECT_EQ(event["type"], "response.in_progress");
+    EXPECT_EQ(event["sequence_number"], number);
+  }
+  fail_after_a_token();
+  Json last;
+  EXPECT_THAT(rest_without("response.in_progress", client, last),
+              testing::ElementsAre("response.output_item.added", "response.content_part.added",
+                                   "response.reasoning_text.delta", "error", "response.failed"));
+  EXPECT_EQ(last["response"]["error"]["message"], "lost");
+  EXPECT_EQ(last["response"]["output"][0]["status"], "incomplete");
+  EXPECT_EQ(call("GET /v1/responses/" + last["response"]["id"].get<std::string>()).status, 404);
+}
+
+TEST_F(BlockStreams, AMessagePingsAndThenEndsInAnError) {
+  restart(folder.load(), impatient);
+  Client client = ask_for_stream(kMessages, kEitherApi);
+  for (const char* type : {"message_start", "ping", "ping"}) EXPECT_EQ(next_chunk(client)["type"], type);
+  fail_after_a_token();
+  Json last;
+  EXPECT_THAT(rest_without("ping", client, last),
+              testing::ElementsAre("content_block_start", "content_block_delta", "error"));
+  EXPECT_EQ(last["error"], json(R"({"type": "overloaded_error", "message": "lost"})"));
+}
+
+TEST_F(BlockStreams, BothAreHeldToTheQueuesLimitAndAreCancelledWhenTheirClientLeaves) {
+  restart(folder.load(), {.port = 0, .limits = {.open_choices = 1}});
+  RequestId id = 0;
+  for (const std::string_view line : {kResponses, kMessages}) {
+    Client client = ask_for_stream(line, kEitherApi);
+    engine.request(id);
+    EXPECT_EQ(call(line, kEitherApi).status, 503);
+    client.leave();
+    EXPECT_TRUE(engine.is_soon_cancelled(id++));
+  }
+}
+
+TEST_F(BlockStreams, BothAreHeldToTheLimitOnAReplysSize) {
+  restart(folder.load(), {.port = 0, .limits = {.reply_bytes = 1000}});
+  set_reply(std::string(1000, 'a'));
+  for (const std::string_view line : {kResponses, kMessages})
+    EXPECT_THAT(call(line, kEitherApi).body, testing::HasSubstr("the reply would be larger"));
+}
+
+}  // namespace
+}  // namespace cleave::server
