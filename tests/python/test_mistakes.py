@@ -82,7 +82,7 @@ def test_a_plan_without_machines_tells_how_to_name_them(cleave, folder):
 
 
 def test_a_wrong_route_names_the_right_one(server):
-    for path, advice in {"/chat/completions": "end in /v1", "/v1/responses": "/v1/chat/completions"}.items():
+    for path, advice in {"/chat/completions": "end in /v1", "/v1/generate": "/v1/chat/completions"}.items():
         status, text = server.request("POST", path, {})
         assert status == 404
         assert advice in text

@@ -6,6 +6,7 @@
 
 #include "server/core/common_fields.hpp"
 #include "server/core/thinking_request.hpp"
+#include "server/core/unimplemented_fields.hpp"
 
 namespace cleave::anthropic {
 namespace {
@@ -15,17 +16,24 @@ using core::invalid_parameter;
 constexpr core::FieldNames kNames{
     .prompt = "messages", .stream = "stream", .smaller_reply_advice = "lower 'max_tokens'"};
 
-constexpr std::string_view kUnimplemented[] = {"container", "mcp_servers", "compaction", "thread",
-                                               "resumption"};
+constexpr core::Unimplemented kUnimplemented[] = {
+    {"container"},
+    {"mcp_servers"},
+    {"compaction"},
+    {"thread"},
+    {"resumption"},
+    {"response_format", {}, "use 'output_config.format'"},
+    {"max_completion_tokens", {}, "use 'max_tokens'"},
+};
 
 constexpr std::string_view kWithoutEffect[] = {
     // These label, route or bill a request.
-    "metadata",          "service_tier",          "speed",
-    "inference_geo",     "diagnostics",           "billing_policy",
-    "fallbacks",         "fallback_credit_token", "server_timeout_minutes",
-    "safeguards",           // the reply has no verdict, which its client sees
-    "cache_control",        // every prompt is cached
-    "context_management"};  // it would only drop old turns, and a prompt that does not fit is refused
+    "speed", "inference_geo", "diagnostics", "billing_policy", "fallbacks", "fallback_credit_token",
+    "server_timeout_minutes",
+    // The reply has no verdict of these, which its client can see.
+    "safeguards",
+    // It would only drop old turns, and a prompt that does not fit is refused.
+    "context_management"};
 
 /// Anthropic calls `budget_tokens` a target, and it is not enforced here either.
 core::ThinkingRequest read_thinking_request(Fields& fields, const core::ServedModel& model) {
@@ -71,11 +79,7 @@ void continue_prefill(core::ChatRequest& asked) {
 }  // namespace
 
 core::ChatRequest read_chat(Fields& fields, const core::ServedModel& model) {
-  for (const std::string_view name : kUnimplemented) {
-    if (fields.asks_for(name)) throw core::unimplemented(name);
-  }
-  for (const std::string_view name : kWithoutEffect) fields.find(name);
-
+  core::refuse_unimplemented(fields, kUnimplemented, kWithoutEffect);
   core::ChatBuilder chat(kNames.prompt);
   read_messages(fields, read_tools(fields, chat), chat);
   core::ToolChoice tools = read_tool_choice(fields, chat.tools());
@@ -92,7 +96,10 @@ Request read_request(Fields& fields, core::Service& service, const core::Call& c
   core::read_common_fields(fields, call, request);
   // With 0, a request only fills the prefix cache.
   if (const std::optional<int> asked = fields.integer("max_tokens", 0)) request.set_max_tokens(*asked);
-  request.text.stop_strings = fields.nonempty_strings("stop_sequences", core::kMaxStopStrings);
+  if (fields.asks_for("stop_sequences")) {
+    if (fields.asks_for("stop")) throw invalid_parameter("stop", "and 'stop_sequences' cannot both be given");
+    request.text.stop_strings = fields.nonempty_strings("stop_sequences", core::kMaxStopStrings);
+  }
   if (std::optional<Fields> thinking = fields.object("thinking"))
     request.omits_thinking = thinking->string("display") == "omitted";
   for (Fields& tool : fields.objects("tools", core::kMaxTools)) {

@@ -1,6 +1,8 @@
 #include "server/core/common_fields.hpp"
 
+#include <algorithm>
 #include <string>
+#include <vector>
 
 #include <nlohmann/json.hpp>
 
@@ -23,6 +25,25 @@ std::string read_cache_namespace(Fields& fields, const std::string& client) {
   return cache_namespace_of(client, salt.value_or(""), user == nullptr ? "" : dump_json(*user));
 }
 
+void read_text_options(Fields& fields, const ServedModel& model, int vocab_size, TextOptions& text) {
+  text.stop_strings = fields.nonempty_strings("stop", kMaxStopStrings);
+  if (!text.stop_strings.empty() && !model.tokenizer) {
+    throw invalid_parameter("stop", "needs a tokenizer, and the model has none; use 'stop_token_ids'");
+  }
+  std::vector<TokenId>& stops = text.stop_tokens;
+  const auto more_stops = fields.tokens("stop_token_ids", vocab_size);
+  if (fields.boolean("ignore_eos").value_or(false)) stops.clear();
+  if (more_stops) stops.insert(stops.end(), more_stops->begin(), more_stops->end());
+  std::ranges::sort(stops);
+  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
+  text.min_tokens = fields.integer("min_tokens", 0).value_or(0);
+  text.keeps_stop = fields.boolean("include_stop_str_in_output").value_or(false);
+  text.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
+  if (text.min_tokens > 0 && std::ssize(stops) == vocab_size) {
+    throw invalid_parameter("min_tokens", "cannot be met, as every token is a stop token");
+  }
+}
+
 }  // namespace
 
 Fields read_body(const Service& service, const Call& call) {
@@ -40,6 +61,7 @@ void read_common_fields(Fields& fields, const Call& call, CompletionRequest& req
   request.sampling.logit_bias =
       fields.token_weights("logit_bias", request.engine_limits.vocab_size, kMaxLogitBias);
   request.seed = fields.integer64("seed");
+  read_text_options(fields, *request.model, request.engine_limits.vocab_size, request.text);
 }
 
 OrderedJson read_template_variables(Fields& fields) {

@@ -23,7 +23,8 @@ void complete(Service& service, const Call& call, ReadRequest read_request, Make
   service.completions().start(call, request, make_writer(request));
 }
 
-/// Reads `stream`, the sampling options with `seed` and `logit_bias`, and `cache_salt` and `user_id`.
+/// Reads `stream`, the sampling options with `seed` and `logit_bias`, `stop` and the other TextOptions,
+/// and `cache_salt` and `user_id`.
 void read_common_fields(Fields& fields, const Call& call, CompletionRequest& request);
 
 /// Reads `chat_template_kwargs`.

@@ -70,6 +70,7 @@ Strand::Step Completions::Completion::guarded(std::function<void()> step) {
 }
 
 void Completions::Completion::submit() {
+  count_held_bytes();  // a writer may start with a copy of part of the request
   std::vector<Engine::Submission> batch;
   for (int i = 0; i < request_->choice_count(); ++i) {
     const auto listener = [this, self = shared_from_this(), i](GenerationUpdate update) {

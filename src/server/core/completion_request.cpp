@@ -32,7 +32,7 @@ void check_length(const Prompt& prompt, const CompletionRequest& request) {
     throw error;
   }
   if (const int longest = request.max_tokens_after(prompt); request.text.min_tokens > longest) {
-    throw invalid_parameter(names.min_tokens,
+    throw invalid_parameter("min_tokens",
                             fmt::format("is above the {} tokens that the reply may have", longest));
   }
 }

@@ -27,7 +27,6 @@ struct CompletionLimits {
 struct FieldNames {
   std::string_view prompt;
   std::string_view choices_per_prompt;
-  std::string_view min_tokens;
   std::string_view stream;
   std::string_view smaller_reply_advice;
 };

@@ -9,6 +9,7 @@
 
 #include "base/byte_size.hpp"
 #include "server/core/common_fields.hpp"
+#include "server/core/unimplemented_fields.hpp"
 #include "server/openai/completion_writer.hpp"
 #include "text/tokenizer/incremental_decoder.hpp"
 
@@ -57,7 +58,7 @@ void complete_chat(Service& service, const Call& call) { complete(Endpoint::chat
 
 void tokenize(Service& service, const Call& call) {
   Fields fields = core::read_body(service, call);
-  refuse_unimplemented(fields);
+  core::refuse_unimplemented(fields);
   const bool is_chat = fields.find("messages") != nullptr;
   if (is_chat && fields.find("prompt") != nullptr) {
     throw invalid_parameter("prompt", "and 'messages' cannot both be given");

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/core/common_fields.hpp"
+#include "server/core/unimplemented_fields.hpp"
 
 namespace cleave::openai {
 namespace {
@@ -17,7 +18,6 @@ constexpr int kMaxTopLogprobs = 20;
 constexpr core::FieldNames kNames{
     .prompt = "prompt",
     .choices_per_prompt = "n",
-    .min_tokens = "min_tokens",
     .stream = "stream",
     .smaller_reply_advice = "set 'stream', or lower 'max_tokens', 'n' or the number of log-probabilities"};
 
@@ -40,26 +40,6 @@ std::optional<int> read_logprobs(Endpoint endpoint, Fields& fields, int vocab_si
     count.reset();
   }
   return count ? std::optional(std::min(*count, vocab_size)) : std::nullopt;
-}
-
-void read_text_options(Fields& fields, const ServedModel& model, int vocab_size, core::TextOptions& text) {
-  text.stop_strings = fields.nonempty_strings("stop", core::kMaxStopStrings);
-  if (!text.stop_strings.empty() && !model.tokenizer) {
-    throw invalid_parameter("stop", "needs a tokenizer, and the model has none; use 'stop_token_ids'");
-  }
-  std::vector<TokenId>& stops = text.stop_tokens;
-  const auto more_stops = fields.tokens("stop_token_ids", vocab_size);
-  if (fields.boolean("ignore_eos").value_or(false)) stops.clear();
-  if (more_stops) stops.insert(stops.end(), more_stops->begin(), more_stops->end());
-  std::ranges::sort(stops);
-  stops.erase(std::unique(stops.begin(), stops.end()), stops.end());
-  text.min_tokens = fields.integer("min_tokens", 0).value_or(0);
-  text.keeps_stop = fields.boolean("include_stop_str_in_output").value_or(false);
-  text.skip_special_tokens = fields.boolean("skip_special_tokens").value_or(true);
-  text.shows_reasoning = read_shows_reasoning(fields);
-  if (text.min_tokens > 0 && std::ssize(stops) == vocab_size) {
-    throw invalid_parameter("min_tokens", "cannot be met, as every token is a stop token");
-  }
 }
 
 void read_response_options(Fields& fields, Request& request) {
@@ -111,12 +91,12 @@ Request read_request(Endpoint endpoint, Fields& fields, core::Service& service, 
   if (endpoint == Endpoint::chat) request.names.prompt = "messages";
   const ServedModel& model = service.model();
   const int vocab_size = request.engine_limits.vocab_size;
-  refuse_unimplemented(fields);
+  core::refuse_unimplemented(fields);
   request.choices_per_prompt = read_choices_per_prompt(fields);
   request.check_choice_count(endpoint == Endpoint::text ? count_prompts(fields) : 1);
   core::read_common_fields(fields, call, request);
   request.logprobs = read_logprobs(endpoint, fields, vocab_size);
-  read_text_options(fields, model, vocab_size, request.text);
+  request.text.shows_reasoning = read_shows_reasoning(fields);
   read_response_options(fields, request);
   read_max_tokens(fields, request);
   const ToolChoice tools = read_tool_choice(fields);

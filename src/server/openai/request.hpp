@@ -65,9 +65,4 @@ bool is_reasoning_part(Fields& part);
 /// of its content: the first that has text.
 std::optional<std::string> read_earlier_reasoning(Fields& message);
 
-// unimplemented_fields.cpp:
-/// Goes through the fields that other servers document and Cleave does not act on. Throws if the request asks
-/// for one that would change the reply; the others count as read.
-void refuse_unimplemented(Fields& fields);
-
 }  // namespace cleave::openai

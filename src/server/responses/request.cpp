@@ -6,6 +6,7 @@
 
 #include "server/core/common_fields.hpp"
 #include "server/core/thinking_request.hpp"
+#include "server/core/unimplemented_fields.hpp"
 
 namespace cleave::responses {
 namespace {
@@ -13,24 +14,29 @@ namespace {
 constexpr core::FieldNames kNames{
     .prompt = "input", .stream = "stream", .smaller_reply_advice = "lower 'max_output_tokens'"};
 
-constexpr std::string_view kUnimplemented[] = {"background", "conversation", "prompt", "moderation"};
+constexpr core::Unimplemented kUnimplemented[] = {
+    {"background"},
+    {"conversation"},
+    {"prompt"},
+    {"messages", {}, "use 'input'"},
+    {"response_format", {}, "use 'text.format'"},
+    {"max_tokens", {}, "use 'max_output_tokens'"},
+    {"max_completion_tokens", {}, "use 'max_output_tokens'"},
+};
 
 constexpr std::string_view kWithoutEffect[] = {
     // These label or route a request.
-    "user", "safety_identifier", "client_metadata", "service_tier", "storage_routing", "access_programs",
-    "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "stream_options",
+    "client_metadata", "storage_routing", "access_programs", "stream_options",
     // These tune a feature that is refused when it is asked for.
     "max_tool_calls", "background_options", "image",
     // These would only shorten a long conversation, and a prompt that does not fit is refused.
     "truncation", "context_management"};
 
 void read_include(Fields& fields, Request& request) {
-  constexpr std::string_view kWayOut = "log-probabilities come from /v1/chat/completions";
   const std::vector<std::string> include = fields.strings("include");
-  if (fields.asks_for("top_logprobs", "0")) throw core::unimplemented("top_logprobs", kWayOut);
   if (std::ranges::count(include, "message.output_text.logprobs") > 0) {
     throw core::invalid_parameter("include",
-                                  fmt::format(R"(has "message.output_text.logprobs", but {})", kWayOut),
+                                  "asks for log-probabilities, which only /v1/chat/completions has",
                                   core::Fault::unsupported);
   }
   request.has_reasoning_token = std::ranges::count(include, "reasoning.encrypted_content") > 0;
@@ -68,11 +74,7 @@ std::optional<core::StoredResponse> read_turn(Fields& fields) {
 
 core::ChatRequest read_chat(Fields& fields, core::Service& service, const core::Call& call,
                             ToolTable& tools) {
-  for (const std::string_view name : kUnimplemented) {
-    if (fields.asks_for(name)) throw core::unimplemented(name);
-  }
-  for (const std::string_view name : kWithoutEffect) fields.find(name);
-
+  core::refuse_unimplemented(fields, kUnimplemented, kWithoutEffect);
   core::ChatBuilder chat(kNames.prompt);
   if (fields.asks_for("instructions")) chat.add_message("system", fields.required_string("instructions"));
   read_tools(fields, chat, tools);
@@ -83,6 +85,7 @@ core::ChatRequest read_chat(Fields& fields, core::Service& service, const core::
     asked.answer = core::read_answer_format(*text, "format");
 
   core::ThinkingRequest thinking;
+  thinking.read_effort(fields, "reasoning_effort");  // as a chat spells it
   if (std::optional<Fields> reasoning = fields.object("reasoning"))
     thinking.read_effort(*reasoning, "effort");
   asked.chat.variables = core::read_template_variables(fields);

@@ -60,8 +60,15 @@ class ResponseWriter final : public core::BlockWriter {
     on_silence();
   }
 
+  // A client may take it in place of the response that it has built, so it has the output so far.
   void on_silence() override {
-    emit_numbered("response.in_progress", {{"response", empty_response("in_progress")}});
+    OrderedJson response = response_with_output("in_progress");
+    if (!blocks().empty()) {
+      OrderedJson& open_item = response["output"].back();
+      if (&kind_of(blocks().back()) == &kCustomCall) open_item[kCustomCall.text_member] = "";
+      open_item["status"] = "in_progress";
+    }
+    emit_numbered("response.in_progress", {{"response", std::move(response)}});
   }
 
   void on_open(const Block& block) override {

@@ -23,14 +23,16 @@ class BlockStreams : public AgentApiFixture {
     engine.emit(0, {.finish = FinishReason::error, .error = "lost", .is_unavailable = true});
   }
 
-  static constexpr std::string_view kEitherApi =
-      R"({"input": "Hi", "messages": [{"role": "user", "content": "Hi"}]})";
+  static std::string_view greeting(std::string_view line) {
+    return line == kResponses ? R"({"input": "Hi"})" : R"({"messages": [{"role": "user", "content": "Hi"}]})";
+  }
+
   const ServerOptions impatient{.port = 0, .limits = {.stream_silence = std::chrono::milliseconds(1)}};
 };
 
 TEST_F(BlockStreams, AResponseSaysThatItIsInProgressAndThenThatItFailed) {
   restart(folder.load(), impatient);
-  Client client = ask_for_stream(kResponses, kEitherApi);
+  Client client = ask_for_stream(kResponses, greeting(kResponses));
   EXPECT_EQ(next_chunk(client)["type"], "response.created");
   for (int number = 1; number < 4; ++number) {
     const Json event = next_chunk(client);
@@ -47,9 +49,20 @@ TEST_F(BlockStreams, AResponseSaysThatItIsInProgressAndThenThatItFailed) {
   EXPECT_EQ(call("GET /v1/responses/" + last["response"]["id"].get<std::string>()).status, 404);
 }
 
+TEST_F(BlockStreams, AResponseInProgressHasItsOutputSoFar) {
+  restart(folder.load(), impatient);
+  Client client = ask_for_stream(kResponses, greeting(kResponses));
+  engine.emit(0, {.tokens = {{kHi}}});
+  while (next_chunk(client)["type"] != "response.reasoning_text.delta") {
+  }
+  const Json item = next_chunk(client)["response"]["output"][0];
+  EXPECT_EQ(item["status"], "in_progress");
+  EXPECT_EQ(item["content"][0]["text"], "HI");
+}
+
 TEST_F(BlockStreams, AMessagePingsAndThenEndsInAnError) {
   restart(folder.load(), impatient);
-  Client client = ask_for_stream(kMessages, kEitherApi);
+  Client client = ask_for_stream(kMessages, greeting(kMessages));
   for (const char* type : {"message_start", "ping", "ping"}) EXPECT_EQ(next_chunk(client)["type"], type);
   fail_after_a_token();
   Json last;
@@ -62,9 +75,9 @@ TEST_F(BlockStreams, BothAreHeldToTheQueuesLimitAndAreCancelledWhenTheirClientLe
   restart(folder.load(), {.port = 0, .limits = {.open_choices = 1}});
   RequestId id = 0;
   for (const std::string_view line : {kResponses, kMessages}) {
-    Client client = ask_for_stream(line, kEitherApi);
+    Client client = ask_for_stream(line, greeting(line));
     engine.request(id);
-    EXPECT_EQ(call(line, kEitherApi).status, 503);
+    EXPECT_EQ(call(line, greeting(line)).status, 503);
     client.leave();
     EXPECT_TRUE(engine.is_soon_cancelled(id++));
   }
@@ -74,7 +87,9 @@ TEST_F(BlockStreams, BothAreHeldToTheLimitOnAReplysSize) {
   restart(folder.load(), {.port = 0, .limits = {.reply_bytes = 1000}});
   set_reply(std::string(1000, 'a'));
   for (const std::string_view line : {kResponses, kMessages})
-    EXPECT_THAT(call(line, kEitherApi).body, testing::HasSubstr("the reply would be larger"));
+    EXPECT_THAT(call(line, greeting(line)).body, testing::HasSubstr("the reply would be larger"));
+  const std::string echoed = Json{{"input", "Hi"}, {"metadata", {{"a", std::string(1000, 'a')}}}}.dump();
+  EXPECT_THAT(refusal(kResponses, echoed, ""), testing::StartsWith("the reply would be larger"));
 }
 
 }  // namespace

@@ -136,6 +136,8 @@ TEST_F(Messages, RefusalsNameTheField) {
       {R"("output_config": {"effort": "ultra"})", "'output_config.effort' must be one of"},
       {R"("output_config": {"format": {"type": "json_schema"}})",
        "'output_config.format.schema' is required"},
+      {R"("n": 2)", "'n' is not implemented"},
+      {R"("stop": "a", "stop_sequences": ["b"])", "'stop' and 'stop_sequences'"},
       {R"("mcp_servers": [{}])", "'mcp_servers' is not implemented"},
       {R"("max_tokens": -1)", "'max_tokens' must be"}};
   for (const auto& [members, start] : cases)

@@ -1,14 +1,9 @@
-#include <string_view>
+#include "server/core/unimplemented_fields.hpp"
 
-#include "server/openai/request.hpp"
+#include "server/core/api_error.hpp"
 
-namespace cleave::openai {
+namespace cleave::core {
 namespace {
-
-struct Unimplemented {
-  std::string_view name;
-  std::string_view no_op;  // the JSON of a value that asks for nothing
-};
 
 constexpr Unimplemented kUnimplemented[] = {
     // OpenAI's
@@ -71,12 +66,28 @@ constexpr std::string_view kWithoutEffect[] = {
     "provider", "models", "route", "cache_control", "trace", "debug",
     "transforms"};  // these cut only a prompt that does not fit, and that is refused
 
+constexpr std::string_view kUseChat = "only /v1/chat/completions has it";
+constexpr Unimplemented kOnlyInChat[] = {
+    {"n", "1", kUseChat},
+    {"logprobs", {}, kUseChat},
+    {"top_logprobs", "0", kUseChat},
+    {"documents", {}, kUseChat},
+    {"continue_final_message", {}, kUseChat},
+    {"structured_outputs", {}, kUseChat},
+    {"guided_json", {}, kUseChat},
+    {"guided_choice", {}, kUseChat},
+};
+
+void refuse_each(Fields& fields, std::span<const Unimplemented> refused) {
+  for (const auto& [name, no_op, way_out] : refused) {
+    if (fields.asks_for(name, no_op)) throw unimplemented(name, way_out);
+  }
+}
+
 }  // namespace
 
 void refuse_unimplemented(Fields& fields) {
-  for (const auto& [name, no_op] : kUnimplemented) {
-    if (fields.asks_for(name, no_op)) throw unimplemented(name);
-  }
+  refuse_each(fields, kUnimplemented);
   auto detection = fields.object("repetition_detection");
   if (detection && detection->asks_for("max_pattern_size", "0")) throw unimplemented("repetition_detection");
   auto outputs = fields.object("structured_outputs");
@@ -86,4 +97,12 @@ void refuse_unimplemented(Fields& fields) {
   for (const std::string_view name : kWithoutEffect) fields.find(name);
 }
 
-}  // namespace cleave::openai
+void refuse_unimplemented(Fields& fields, std::span<const Unimplemented> refused,
+                          std::span<const std::string_view> without_effect) {
+  refuse_each(fields, refused);
+  refuse_each(fields, kOnlyInChat);
+  refuse_unimplemented(fields);
+  for (const std::string_view name : without_effect) fields.find(name);
+}
+
+}  // namespace cleave::core
