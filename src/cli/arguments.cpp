@@ -67,13 +67,16 @@ void add_vllm_flags(CLI::App& app, compat::VllmOptions& vllm) {
              [&](const std::string& text) { vllm.additional_config = compat::read_additional_config(text); });
   app.add_option("--seed", vllm.seed, "Seeds the requests that have no `seed` of their own.")
       ->default_str("random");
-  app.option_defaults()->group("");  // the rest are hidden from the help
-  app.add_option("--data-parallel-address", vllm.data_parallel_address);
-  add_number(app, "--data-parallel-size-local", vllm.local_replicas, 0, protocol::kMaxRanksPerRole, "");
+  app.add_option("--data-parallel-address", vllm.data_parallel_address,
+                 "Stands in for a missing `--afd-host`.");
+  add_number(app, "--data-parallel-size-local", vllm.local_replicas, 0, protocol::kMaxRanksPerRole,
+             "`--local-ranks`, counted in replicas.")
+      ->default_str("");
   add_number(app, "--prefill-context-parallel-size", vllm.context_parallel_size, 1,
-             protocol::kMaxRanksPerRole, "");
+             protocol::kMaxRanksPerRole, "Multiplies `--tensor-parallel-size`.");
   for (const auto& [name, takes] : compat::ignored_flags()) {
     CLI::Option* option = takes == compat::Takes::nothing ? app.add_flag(name) : app.add_option(name);
+    option->group("");  // hidden from the help
     if (takes == compat::Takes::values) option->allow_extra_args();
   }
   app.get_option("--worker-cls")->each([&](const std::string& name) { vllm.worker_class = name; });

@@ -1,5 +1,6 @@
 """Drives text/grammar, and judges what it writes with json and jsonschema."""
 
+import base64
 import datetime
 import ipaddress
 import json
@@ -88,6 +89,10 @@ for name, check in {
     "ipv6": ipaddress.IPv6Address,
     "uuid": lambda text: str(uuid.UUID(text)) == text.lower(),
     "uuid4": lambda text: uuid.UUID(text).version == 4,
+    "uuid1": lambda text: uuid.UUID(text).version == 1,
+    "ipvanyaddress": ipaddress.ip_address,
+    "base64": lambda text: base64.b64encode(base64.b64decode(text)).decode() == text,
+    "base64url": lambda text: base64.urlsafe_b64encode(base64.urlsafe_b64decode(text)).decode() == text,
     "uri": lambda text: urllib.parse.urlsplit(text).hostname,
 }.items():
     FORMATS.checks(name, ValueError)(lambda value, check=check: not isinstance(value, str) or check(value))

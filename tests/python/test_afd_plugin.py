@@ -52,6 +52,11 @@ def plan(build_dir, model):
         ),
         (extra({"connector": "DeepEPM2NAFDConnector"}, num_sms=8) | EIGHT_AND_EIGHT, "", (8, 1, 8)),
         (extra(GPU, ring_depth=2, recv_poll_timeout_ms=50, attn_ranks_per_dp="2"), "", (1, 2, 1)),
+        (
+            extra(attn_ranks_per_dp=2) | {"num_attention_ranks": 6},
+            "--data-parallel-size 3 --tensor-parallel-size 1 --prefill-context-parallel-size 2",
+            (3, 2, 1),
+        ),
     ],
 )
 def test_layouts(plan, afd, flags, layout):
@@ -139,11 +144,29 @@ def test_spellings_of_booleans(plan, stages, spellings):
         (extra(hccl_buffer_size=4096), "--window-size 1G", "--window-size"),
         (extra(async_moe_ubatching=True), "--stages 3", "--stages"),
         (extra(async_moe_split="request"), "--stage-split token", "--stage-split"),
+        (EIGHT_AND_EIGHT, "--data-parallel-size-local 2 --local-ranks 4", "--local-ranks"),
+        (None, "--data-parallel-size 2 --data-parallel-size-local 1", "--role attention"),
         ({}, "--pipeline-parallel-size 2", "--pipeline-parallel-size"),
     ],
 )
 def test_refusals(plan, afd, flags, cause):
     assert cause in plan(afd, flags, status=2)
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ("MODEL --served-model-name a b a", ["a", "b"]),
+        ("--served-model-name a MODEL", ["a"]),
+        ("--served-model-name x y --served-model-name a b MODEL", ["a", "b"]),
+    ],
+)
+def test_every_served_name_is_listed(build_dir, model, words, names):
+    (port,) = free_ports(1)
+    words = [model if word == "MODEL" else word for word in words.split()]
+    with Command(build_dir, "serve", "--port", port, *words, env={"HF_HUB_OFFLINE": "1"}) as server:
+        wait_until_serving(server)
+        assert [each["id"] for each in Api(port).ask("/v1/models")["data"]] == names
 
 
 def test_keys_beside_afd_turn_nothing_on(build_dir, model):
@@ -211,3 +234,36 @@ def test_the_command_lines_of_its_recipes_give_the_colocated_bits(build_dir, mod
             assert "--max-num-seqs" not in notice
         attention.process.terminate()
         assert_all_end(attention, ffn)
+
+
+DBO = "--enable-dbo --dbo-decode-token-threshold 2 --dbo-prefill-token-threshold 12"
+V32_FLAGS = f"""{DBO} --ubatch-size 2 --async-scheduling --no-enable-chunked-prefill --quantization ascend
+    --kv-transfer-config {{"kv_role":"kv_both"}} --max-num-batched-tokens 28 --max-num-seqs 28"""
+
+
+def test_vllms_data_parallel_flags_spread_the_replicas_over_hosts(build_dir, model):
+    """As in the V3.2 recipes: a first attention node, a headless one, and an FFN node."""
+    afd_port, port = free_ports(2)
+    nodes = "--data-parallel-size 3 --data-parallel-address 127.0.0.2 --data-parallel-rpc-port 13377"
+
+    def start(role, flags):
+        afd = CAM_P2P | {"role": role, "port": afd_port, "num_attention_ranks": 3, "num_ffn_ranks": 2}
+        config = json.dumps({"afd": afd | ({"host": "127.0.0.2"} if role == "ffn" else {})})
+        words = f"--port {port} {V32_FLAGS} {flags}".split()
+        return Command(build_dir, "serve", model, *words, "--additional-config", config)
+
+    with (
+        start("attention", f"{nodes} --data-parallel-size-local 2 --data-parallel-start-rank 0") as first,
+        start(
+            "attention", f"{nodes} --data-parallel-size-local 1 --data-parallel-start-rank 2 --headless"
+        ) as second,
+        start("ffn", "--data-parallel-size 2") as ffn,
+    ):
+        wait_until_serving(first, second, ffn)
+        assert Api(port).count_ready_ranks() == {"attention": 3, "ffn": 2}
+        assert [len(each.live_pids()) - 1 for each in (first, second, ffn)] == [2, 1, 2]
+        [notice] = [line for line in first.log.splitlines() if "no effect" in line]
+        assert "--enable-dbo" in notice
+        assert "--data-parallel-address" not in notice
+        first.process.terminate()
+        assert_all_end(first, second, ffn)

@@ -316,7 +316,8 @@ def test_tokenize_and_detokenize(server, tokenizer):
     [
         ({"prompt": [10**6]}, "prompt"),
         ({"prompt": "word " * 200_000}, "prompt"),
-        ({"max_tokens": CONTEXT}, "max_tokens"),
+        ({"max_tokens": -1}, "max_tokens"),
+        ({"prompt": [5] * CONTEXT, "max_tokens": CONTEXT}, "prompt"),
         ({"temperature": -1, "stream": True}, "temperature"),
         ({"suffix": "."}, "suffix"),
     ],

@@ -103,6 +103,23 @@ CASES = [
         {"type": "object", "required": ["x"], "additionalProperties": NULL},
         [{"x": None, "y": None}, {"x": 1}, {}],
     ),
+    (
+        {
+            "type": "object",
+            "patternProperties": {"^a": INTEGER, "^a?b$": {"minimum": 5, "type": ["integer", "null"]}},
+        },
+        [{}, {"a": 1, "b": None}, {"ab": 5}, {"ab": 1}, {"ab": None}, {"a": "x"}],
+    ),
+    (
+        {
+            "type": "object",
+            "properties": {"aa": {"maximum": 3}, "c": STRING},
+            "patternProperties": {"^a": INTEGER},
+            "allOf": [{"patternProperties": {"^[a-c]": True}, "additionalProperties": {"type": "null"}}],
+            "additionalProperties": {"type": ["null", "boolean"]},
+        },
+        [{"aa": 3, "c": "", "a": 9, "b": True, "d": None}, {"aa": 4}, {"aa": None}, {"b": 1}, {"d": True}],
+    ),
     ({"type": "object", "propertyNames": {"enum": ["a", "b"]}}, [{"b": 1, "a": []}, {"c": 1}]),
     (
         {"type": "array", "prefixItems": [INTEGER, STRING], "items": NULL, "minItems": 1, "maxItems": 3},
@@ -240,6 +257,10 @@ FORMAT_EXAMPLES = {
     "ipv6": ["::", "::1", "2001:db8::8:1", "1:2:3:4:5:6:7:8", "::ffff:192.0.2.1", "1::2::3", "1:2:3:4:5:6:7"],
     "uuid": [str(uuid.UUID(int=2**127 + 11)), "0" * 32],
     "uuid4": [str(uuid.UUID(int=11, version=4)), str(uuid.UUID(int=11))],
+    "uuid1": [str(uuid.UUID(int=11, version=1)), str(uuid.UUID(int=11, version=4))],
+    "ipvanyaddress": ["192.0.2.255", "::1", "localhost"],
+    "base64": ["", "YQ==", "+/8=", "YWJj", "YQ", "-_8="],
+    "base64url": ["YQ==", "-_8=", "+/8="],
     "uri": ["https://example.org:8080/a%20b?c=d#e", "example"],
 }
 
@@ -273,6 +294,8 @@ class Owner(pydantic.BaseModel):
     place: tuple[float, float]
     scores: dict[Colour, pydantic.PositiveFloat]
     favourite: Colour = Colour.RED
+    codes: dict[Annotated[str, pydantic.Field(pattern="^[a-z]{2}$")], int] = {}
+    photo: pydantic.Base64Bytes = b""
 
 
 def test_pydantic(driver):
@@ -340,7 +363,7 @@ def test_tags(driver):
         ({"type": "array", "uniqueItems": True}, "`uniqueItems` at #/properties/a is not supported"),
         ({"not": STRING}, "`not` at #/properties/a is not supported"),
         ({"items": {"if": {}}}, "`if` at #/properties/a/items is not supported"),
-        ({"patternProperties": {}}, "`patternProperties` at #/properties/a is not"),
+        ({"patternProperties": {r"\b": {}}}, "`patternProperties` at #/properties/a cannot be enforced"),
         ({"format": "iri"}, '`format` at #/properties/a is "iri", which is not supported'),
         ({"oneOf": [INTEGER, {"type": "number"}]}, "`oneOf` at #/properties/a is supported only where"),
         ({"oneOf": [{"properties": {"k": {"const": k}}, "required": ["k"]} for k in "ab"]}, "`oneOf` at"),
@@ -391,6 +414,7 @@ HOSTILE = {
         28, lambda inner: {"anyOf": [inner | {"minimum": 1}, inner | {"maximum": 1}]}
     ),
     "many choices": {"allOf": [{"anyOf": [{}, {}]}] * 3000},
+    "overlapping patterns": {"patternProperties": {letter: {} for letter in "abcdefghijklmnopqrstuvwxyz"}},
     "long constant": {"const": "a" * 600_000},
 }
 

@@ -1,4 +1,4 @@
-"""Each family's own template against jinja2, with tools. Hugging Face's trl package has copies of most."""
+"""Each family's own template against jinja2, with tools."""
 
 import itertools
 import json
@@ -6,24 +6,16 @@ import random
 import re
 
 import jsonschema
+import published_templates
 import pytest
 import tool_models
 from chat_template_harness import compile_reference, driver_fixture, render_reference  # noqa: F401
 from marks import slow
-from published_packages import LLAMA_CPP, package_file_fixture, run_module  # noqa: F401
+from published_packages import package_file_fixture, run_module  # noqa: F401
+from published_templates import DEEPSEEK, FIRST_DEEPSEEK, GLM, KIMI, LLAMA, QWEN3, QWEN3_XML, source_fixture  # noqa: F401
 from serving import Server
 from tool_requests import CHOOSE_SHELL, PARAMETERS, TOOLS, ask, prompt_of
 
-QWEN3 = {"Qwen3": "qwen3", "Qwen3-Instruct": "qwen3_instruct_2507", "Qwen3-Thinking": "qwen3_thinking_2507"}
-DEEPSEEK = {"V3-0324": "deepseekv3_v4", "R1-0528": "deepseekv3_v2", "V3.1": "deepseekv3_v5"}
-FIRST_DEEPSEEK = {"V3": "deepseekv3_v3", "R1": "deepseekv3"}
-QWEN3_XML = {"Qwen3-Coder": "qwen3_coder", "Qwen3.5": "qwen3_5_think", "Qwen3.6": "qwen3_6_v2"}
-QWEN3_XML |= {"Qwen3.8": "qwen3_8_v2"}
-GLM = {"GLM-5": "glm5", "GLM-5.1": "glm5_1", "GLM-5.2": "glm5_2", "GLM-5.3": "glm5_3"}
-GLM |= {"GLM-5.3-Flash": "glm5_3_flash"}
-LLAMA = {"Llama-3.1": "llama3_1", "Llama-3.2": "llama3_2"}
-KIMI = ["Kimi-K2", "Kimi-K2-Thinking", "Kimi-K2.5", "Kimi-K2.6"]
-FILES = QWEN3 | QWEN3_XML | GLM | LLAMA | DEEPSEEK | FIRST_DEEPSEEK
 OPENINGS = {
     '<tool_call>\n{"name": "shell", "arguments": {': QWEN3,
     "<tool_call>\n<function=shell>\n<parameter=command>\nls": QWEN3_XML,
@@ -68,22 +60,8 @@ def with_arguments_as_text(messages):
 
 
 @pytest.fixture
-def source(package_file, hub_files, name):
-    if name == "Kimi-K2":
-        return package_file(LLAMA_CPP, "models/templates/moonshotai-Kimi-K2.jinja")
-    if name in KIMI:
-        return (hub_files(f"moonshotai/{name}", "chat_template.jinja") / "chat_template.jinja").read_text(
-            "utf-8"
-        )
-    return package_file("trl==1.20.0", f"trl/chat_templates/{FILES[name]}.jinja")
-
-
-@pytest.fixture
 def server(build_dir, tmp_path, name, source):
-    (tmp_path / "chat_template.jinja").write_text(source, encoding="utf-8")
-    families = {"qwen3": QWEN3 | QWEN3_XML, "glm": GLM, "kimi": KIMI, "llama3": LLAMA}
-    family = next((family for family, names in families.items() if name in names), "deepseek_v31")
-    with Server(build_dir, tool_models.build(family, tmp_path)) as server:
+    with Server(build_dir, published_templates.build(name, source, tmp_path)) as server:
         yield server
 
 

@@ -95,6 +95,10 @@ def test_a_schema_and_a_tool_get_sensible_values(repo, server):
 
     answer = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY, "strict": True}}
     check(reply("Which city is the capital of France? Answer in JSON.", response_format=answer).content)
+    if repo == GRANITE:  # Only the schema says what is wanted.
+        capital = {"type": "string", "maxLength": 30, "description": "the capital city"}
+        answer["json_schema"]["schema"] = {"type": "object", "properties": {"a": capital}, "required": ["a"]}
+        assert json.loads(reply("Tell me about France.", response_format=answer).content) == {"a": "Paris"}
     function = {
         "name": "get_weather",
         "description": "Gets the current weather in a city",

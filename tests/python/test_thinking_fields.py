@@ -28,14 +28,9 @@ def test_every_switch_serves_every_model(servers, family):
     assert {prompt(fields | {"reasoning_effort": "high"}) for fields in OFF} == {off}
 
 
-def test_a_model_without_a_switch_refuses_only_what_it_does_not_do(servers):
+def test_a_model_without_a_switch_takes_every_one_as_a_hint(servers):
     server = servers("plain")
-    assert {prompt_of(server, QUESTION, **fields) for fields in OFF} == {prompt_of(server, QUESTION)}
-    assert [refused(server, fields) for fields in ON] == [
-        "thinking.type",
-        "enable_thinking",
-        "reasoning.enabled",
-    ]
+    assert {prompt_of(server, QUESTION, **fields) for fields in ON + OFF} == {prompt_of(server, QUESTION)}
 
 
 @pytest.mark.parametrize(

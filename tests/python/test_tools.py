@@ -249,8 +249,8 @@ def test_a_continued_message_may_be_in_the_midst_of_its_reasoning(servers):
     ],
 )
 def test_earlier_arguments_are_encoded_once(servers, family, expected):
-    for arguments in ['{"a":1}', {"a": 1}]:
-        assert expected in prompt_of(servers(family), history(arguments))
+    assert expected in prompt_of(servers(family), history('{"a":1}'))
+    assert expected.replace('"a":1', '"a": 1') in prompt_of(servers(family), history({"a": 1}))
     with_content = prompt_of(servers(family), history('{"a":1}', "Looking."))
     assert with_content.index("Looking.") < with_content.index(expected)
 

@@ -105,6 +105,19 @@ FAMILIES: dict[str, tuple[list[str], str | None]] = {
             "{{ '<think></think>' if thinking is false else '<think>' }}",
         ),
     ),
+    # It also prints arguments that are text as they are, and keeps the reasoning.
+    "kimi_k25": (
+        THINK + KIMI_MARKERS,
+        template(
+            LISTED_TOOLS,
+            "{% if m.role == 'assistant' %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
+            "{% if m.tool_calls %}<|tool_calls_section_begin|>{% for c in m.tool_calls %}<|tool_call_begin|>"
+            "{{ c.id }}<|tool_call_argument_begin|>{% set a = c.function.arguments %}"
+            "{{ a if a is string else a | tojson }}<|tool_call_end|>{% endfor %}"
+            "<|tool_calls_section_end|>{% endif %}",
+            "{{ '<think></think>' if thinking is false else '<think>' }}",
+        ),
+    ),
     # It writes a call in place of the content, and refuses two.
     "llama3": (
         ["<|python_tag|>"],

@@ -121,9 +121,10 @@ void probe_round_trip(const ChatEncoder& encoder, TemplateCapabilities& capabili
   if (capabilities.calls == &formats.qwen3_coder && contains(prompt, "\nTrue\n"))
     capabilities.calls = &formats.qwen3_coder_python;
   reply::LineBreaks& breaks = capabilities.line_breaks;
-  breaks.are_kept_in_reasoning =
-      contains(prompt, fmt::format("{}\nHm\n{}{}", reply::kThink, reply::kEndThink, text));
-  const std::size_t start = prompt.find(text);
+  const std::string thought = fmt::format("{}\nHm\n{}{}", reply::kThink, reply::kEndThink, text);
+  breaks.are_kept_in_reasoning = capabilities.opens_reasoning && contains(prompt, thought);
+  // Models often write more line breaks before a call than their template does, but none where it has none.
+  const std::size_t start = prompt.find(text + '\n');
   if (start == std::string::npos) return;
   const std::size_t end = start + text.size();
   if (render_round(encoder, capabilities, text + '\n') == std::string(prompt).insert(end, "\n"))

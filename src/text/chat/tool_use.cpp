@@ -50,6 +50,7 @@ void write_calls_into_content(const reply::ToolCallFormat& format, OrderedJson& 
   std::vector<reply::Call> calls;
   for (OrderedJson& call : message["tool_calls"]) {
     calls.push_back({text_of(call["function"]["name"]), text_of(call["function"]["arguments"])});
+    if (format.has_styles) calls.back().style = reply::CallStyle::of_id(call.value("id", ""));
   }
   message.erase("tool_calls");
   add_paragraph(message, "\n", reply::write_calls(format, calls));
@@ -89,9 +90,11 @@ bool needs_own_rendering(const TemplateCapabilities& capabilities, const Ordered
 
 void adapt_calls(const TemplateCapabilities& capabilities, OrderedJson& message) {
   const reply::ToolCallFormat& format = *capabilities.calls;
-  for (OrderedJson& call : message["tool_calls"]) {
-    std::string& arguments = text_of(call["function"]["arguments"]);
-    if (format.kind == CallKind::json) arguments = as_generated(arguments);
+  // Only the template of such a format has taught the model one spelling.
+  if (format.kind == CallKind::json &&
+      capabilities.call_arguments != TemplateCapabilities::Arguments::not_rendered) {
+    for (OrderedJson& call : message["tool_calls"])
+      call["function"]["arguments"] = as_generated(text_of(call["function"]["arguments"]));
   }
   if (needs_own_rendering(capabilities, message)) return write_calls_into_content(format, message);
   if (capabilities.requires_null_content) message["content"] = nullptr;

@@ -31,7 +31,8 @@ ToolCallFormat granite() {
           .close = "]",
           .openers = {"<|tool_call|>", "<tool_call>"},
           .closer = "</tool_call>",
-          .tokens = {"<|tool_call|>"}};
+          .tokens = {"<|tool_call|>"},
+          .has_styles = true};
 }
 
 // Llama 3.1 sometimes puts <|python_tag|> before the object.
@@ -184,10 +185,28 @@ std::string_view name_in_call_id(std::string_view id) {
   return colon != std::string_view::npos && id[colon] == ':' ? id.substr(0, colon) : id;
 }
 
+CallStyle CallStyle::of_id(std::string_view id) {
+  for (const CallStyle style : {CallStyle{true, false}, CallStyle{false, true}, CallStyle{true, true}}) {
+    if (id.ends_with(style.id_suffix())) return style;
+  }
+  return {};
+}
+
+std::string CallStyle::id_suffix() const {
+  const int number = (has_second_opener ? 1 : 0) + (has_arguments_first ? 2 : 0);
+  return number == 0 ? "" : fmt::format("_style{}", number);
+}
+
 std::string write_calls(const ToolCallFormat& format, std::span<const Call> calls) {
   std::string text(format.open);
+  if (!calls.empty() && calls.front().style.has_second_opener)
+    text.replace(0, format.openers[0].size(), format.openers[1]);
   for (const Call& call : calls) {
     if (&call != &calls.front()) text += format.between;
+    if (call.style.has_arguments_first) {
+      text += fmt::format(R"({{"arguments": {}, "name": "{}"}})", call.arguments, call.name);
+      continue;
+    }
     text.append(format.before_name).append(call.name);
     if (format.numbers_calls) text += fmt::format(":{}", &call - calls.data());
     text.append(format.after_name).append(call.arguments).append(format.end);

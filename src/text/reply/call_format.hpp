@@ -76,6 +76,8 @@ struct ToolCallFormat {
   bool numbers_calls = false;
   /// No marker sets a call apart from a JSON answer. So it must be the whole reply, and name a known tool.
   bool is_whole_reply = false;
+  /// No template has taught the model one CallStyle.
+  bool has_styles = false;
 
   /// Whether the opener is the start of a call itself, in a block that has no opening tag.
   bool starts_call(std::string_view opener) const {
@@ -110,9 +112,21 @@ std::string numbered_call_id(std::string_view name, int number);
 /// The name in such an id. Either of the other parts may be missing.
 std::string_view name_in_call_id(std::string_view id);
 
+/// How a JSON call differs from its format. The call's id carries this to the next request, so that the
+/// prompt repeats what the model wrote, and hits the prefix cache.
+struct CallStyle {
+  bool has_second_opener = false;
+  bool has_arguments_first = false;
+
+  static CallStyle of_id(std::string_view id);
+  /// Empty for the format's own style.
+  std::string id_suffix() const;
+};
+
 struct Call {
   std::string name;
   std::string arguments;  // as the format writes them
+  CallStyle style;
 };
 
 /// Renders a block of tool calls, without its `lead`.

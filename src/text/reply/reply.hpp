@@ -10,6 +10,7 @@ struct ToolCallDelta {
   int index = 0;
   std::string name;  // in the call's first piece, and only there
   std::string arguments;
+  std::string id_suffix;  // beside the name; see CallStyle
 
   bool operator==(const ToolCallDelta&) const = default;
 };

@@ -22,8 +22,10 @@ std::optional<std::string> unquote_json(std::string_view json) {
 /// Hermes, Granite and Llama 3: JSON objects with a name and arguments in either order, alone or in a list.
 class JsonToolParser final : public StateMachine<JsonToolParser> {
  public:
-  explicit JsonToolParser(const ToolCallFormat& format)
-      : StateMachine(&JsonToolParser::between_calls), format_(format) {}
+  JsonToolParser(const ToolCallFormat& format, std::string_view opener)
+      : StateMachine(&JsonToolParser::between_calls),
+        format_(format),
+        has_second_opener_(opener != format.openers.front()) {}
 
  private:
   Step between_calls(ParseContext& context) {
@@ -74,7 +76,8 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
     if (key_ == "name" && !context.is_in_call()) {
       std::string name = unquote_json(text_).value_or("");
       if (name.empty() || (format_.is_whole_reply && !context.find_tool(name))) return Step::malformed;
-      context.open_call(std::move(name));
+      context.open_call(std::move(name),
+                        format_.has_styles ? CallStyle{has_second_opener_, has_arguments_} : CallStyle());
     } else if (is_at_arguments() && !text_.starts_with("null")) {
       has_arguments_ = true;
       early_arguments_ = unquote_json(text_).value_or(text_);  // some models encode them twice
@@ -92,6 +95,7 @@ class JsonToolParser final : public StateMachine<JsonToolParser> {
   bool is_at_arguments() const { return !has_arguments_ && (key_ == "arguments" || key_ == "parameters"); }
 
   const ToolCallFormat& format_;
+  bool has_second_opener_;
   JsonValueScanner value_;
   std::string text_;
   std::string key_;
@@ -173,10 +177,10 @@ const ArgumentTypes* ParseContext::find_tool(std::string_view name) const {
   return entry == tools->end() ? nullptr : &entry->second;
 }
 
-void ParseContext::open_call(std::string name) {
+void ParseContext::open_call(std::string name, CallStyle style) {
   scanner.unmark();
   has_arguments_ = false;
-  delta.add({.index = opened_++, .name = std::move(name)});
+  delta.add({.index = opened_++, .name = std::move(name), .id_suffix = style.id_suffix()});
 }
 
 void ParseContext::add_arguments(std::string_view text) {
@@ -192,7 +196,7 @@ void ParseContext::close_call() {
 }
 
 std::unique_ptr<ToolParser> make_tool_parser(const ToolCallFormat& format, std::string_view opener) {
-  if (format.kind == ToolCallFormat::Kind::json) return std::make_unique<JsonToolParser>(format);
+  if (format.kind == ToolCallFormat::Kind::json) return std::make_unique<JsonToolParser>(format, opener);
   if (format.kind == ToolCallFormat::Kind::separated) return std::make_unique<SeparatedToolParser>(format);
   return make_tagged_tool_parser(format, opener);
 }

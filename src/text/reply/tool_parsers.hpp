@@ -18,7 +18,7 @@ class ParseContext {
  public:
   /// Null for a tool that the request did not declare.
   const ArgumentTypes* find_tool(std::string_view name) const;
-  void open_call(std::string name);
+  void open_call(std::string name, CallStyle style = {});
   void add_arguments(std::string_view text);
   void close_call();
 

@@ -12,7 +12,7 @@ namespace cleave::reply {
 inline void PrintTo(const Reply& reply, std::ostream* out) {
   *out << fmt::format("reasoning [{}] content [{}]", reply.reasoning, reply.content);
   for (const ToolCallDelta& call : reply.calls)
-    *out << fmt::format(" {}: {}({})", call.index, call.name, call.arguments);
+    *out << fmt::format(" {}: {}({}){}", call.index, call.name, call.arguments, call.id_suffix);
 }
 
 inline const ToolCallFormats& formats = call_formats();

@@ -1,5 +1,6 @@
 #include "text/reply/reply_parser.hpp"
 
+#include <array>
 #include <random>
 
 #include <fmt/core.h>
@@ -89,12 +90,30 @@ TEST(ReplyParser, ReadsQwen3) {
       two_calls("Hm.", "Wait."));
 }
 
-TEST(ReplyParser, ReadsGranite) {
-  for (const char* opener : {"<|tool_call|>", "<tool_call>"}) {
-    expect_reply({.calls = &formats.granite},
-                 fmt::format(R"({}[{{"arguments": {}, "name": "shell"}}, {{"name":"now"}}])", opener, kShell),
-                 two_calls("", ""));
+TEST(ReplyParser, ReadsGraniteAndNotesItsStyle) {
+  for (const auto& [opener, first, second] :
+       {std::array{"<|tool_call|>", "_style2", ""}, std::array{"<tool_call>", "_style3", "_style1"}}) {
+    const auto block = [&](const char* last) {
+      return fmt::format(R"({}[{{"arguments": {}, "name": "shell"}}, {}])", opener, kShell, last);
+    };
+    expect_reply({.calls = &formats.granite}, block(R"({"name":"now"})"),
+                 {.calls = {{0, "shell", kShell, first}, {1, "now", "{}", second}}});
+    const std::vector<Call> calls = {{"shell", kShell, CallStyle::of_id(std::string("call_1") + first)},
+                                     {"now", "{}", CallStyle::of_id(std::string("call_2") + second)}};
+    EXPECT_EQ(write_calls(formats.granite, calls), block(R"({"name": "now", "arguments": {}})"));
   }
+}
+
+TEST(ReplyParser, KeepsTheLineBreaksThatTheTemplateWouldNotWrite) {
+  const ReplyFormat reply_format{.reasoning = Reasoning::open,
+                                 .calls = &formats.hermes,
+                                 .line_breaks = {.are_kept_in_reasoning = true, .dropped_before_calls = 1}};
+  const std::string call = R"(<tool_call>{"name": "f"}</tool_call>)";
+  const std::vector<ToolCallDelta> calls = {{0, "f", "{}"}};
+  expect_reply(reply_format, "\na\n\n</think>\nb\n\n" + call, {"\na\n\n", "b\n", calls});
+  expect_reply(reply_format, "\n<think>\n</think>b\n" + call, {"\n", "b", calls});
+  expect_reply(reply_format, "a</think>\n\n" + call, {"a", "", calls});
+  expect_reply(reply_format, "</think>b\n\n<tool_call>no", {.content = "b\n\n<tool_call>no"});
 }
 
 TEST(ReplyParser, ReadsDeepSeekV3) {
