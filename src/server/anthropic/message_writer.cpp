@@ -121,7 +121,7 @@ class MessageWriter final : public core::BlockWriter {
               {"signature", signature(block)}};
     }
     return {{"type", "tool_use"},
-            {"id", id_of(block, "toolu")},
+            {"id", call_id_of(block, "toolu")},
             {"name", block.tool},
             {"input", input_of(block)}};
   }

@@ -26,12 +26,12 @@ ReplyWriter::Events BlockWriter::add_delta(int /*choice*/, ChoiceDelta delta, co
   add_text(Block::Kind::reasoning, delta.reply.reasoning);
   add_text(Block::Kind::text, delta.reply.content);
   for (reply::ToolCallDelta& call : calls) {
-    open(Block::Kind::call, std::move(call.name));
+    open({.kind = Block::Kind::call, .tool = std::move(call.name), .id_suffix = std::move(call.id_suffix)});
     grow(call.arguments);
   }
   if (delta.finish != FinishReason::none) {
     ending_ = {delta.finish == FinishReason::length, delta.has_called, delta.stop_string};
-    if (blocks_.empty()) open(Block::Kind::text);
+    if (blocks_.empty()) open({.kind = Block::Kind::text});
     blocks_.back().is_cut = ending_.is_cut;
     close();
   }
@@ -72,15 +72,16 @@ void BlockWriter::start(const Usage& so_far) {
 
 void BlockWriter::add_text(Block::Kind kind, const std::string& piece) {
   if (piece.empty()) return;
-  if (blocks_.empty() || blocks_.back().kind != kind) open(kind);
+  if (blocks_.empty() || blocks_.back().kind != kind) open({.kind = kind});
   grow(piece);
 }
 
-void BlockWriter::open(Block::Kind kind, std::string tool) {
+void BlockWriter::open(Block block) {
   constexpr std::int64_t kBytesAroundBlock = 200;  // its type, ids and status
   if (!blocks_.empty()) close();
-  held_bytes_ += kBytesAroundBlock + std::ssize(tool);
-  blocks_.push_back({.kind = kind, .index = static_cast<int>(blocks_.size()), .tool = std::move(tool)});
+  held_bytes_ += kBytesAroundBlock + std::ssize(block.tool);
+  block.index = static_cast<int>(blocks_.size());
+  blocks_.push_back(std::move(block));
   if (streams_) on_open(blocks_.back());
 }
 

@@ -19,9 +19,10 @@ struct Block {
 
   Kind kind = Kind::text;
   int index = 0;
-  std::string tool;     // of a call
-  std::string text;     // of a call, its arguments
-  bool is_cut = false;  // by the token limit, or by a failure
+  std::string tool;       // of a call
+  std::string id_suffix;  // of a call; see reply::CallStyle
+  std::string text;       // of a call, its arguments
+  bool is_cut = false;    // by the token limit, or by a failure
 };
 
 /// Why a reply ended.
@@ -52,6 +53,10 @@ class BlockWriter : public ReplyWriter {
   /// Random, for the ids of the response and its blocks.
   const std::string& nonce() const { return nonce_; }
   std::string id_of(const Block& block, std::string_view prefix) const;
+  /// The id by which a result names the call.
+  std::string call_id_of(const Block& call, std::string_view prefix) const {
+    return id_of(call, prefix) + call.id_suffix;
+  }
   /// Sends an event whose data is `members` after the `type`.
   void emit(std::string_view type, const OrderedJson& members);
 
@@ -69,7 +74,7 @@ class BlockWriter : public ReplyWriter {
 
   void start(const Usage& so_far);
   void add_text(Block::Kind kind, const std::string& piece);
-  void open(Block::Kind kind, std::string tool = {});
+  void open(Block block);
   void grow(const std::string& piece);
   void close();
 

@@ -164,7 +164,7 @@ class CompletionWriter final : public core::ReplyWriter {
       OrderedJson call;
       if (request_->stream) call["index"] = piece.index;
       if (!piece.name.empty()) {
-        call["id"] = fmt::format("call_{:016x}{:03x}{:x}", nonce_, index, piece.index);
+        call["id"] = fmt::format("call_{:016x}{:03x}{:x}{}", nonce_, index, piece.index, piece.id_suffix);
         call["type"] = "function";
         call["function"]["name"] = piece.name;
       }

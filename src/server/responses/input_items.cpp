@@ -24,6 +24,8 @@ std::string read_reasoning_text(Fields& item) {
   return text;
 }
 
+Fields parse_stored(const std::string& json) { return Fields::parse(json, "a stored item"); }
+
 class ItemReader {
  public:
   ItemReader(core::Service& service, const core::Call& call, core::ChatBuilder& chat, ToolTable& tools)
@@ -36,14 +38,7 @@ class ItemReader {
 
   void read_turns_up_to(std::string id) {
     std::vector<std::shared_ptr<const core::StoredResponse>> turns;
-    for (; !id.empty(); id = turns.back()->previous_id) {
-      turns.push_back(store_.find(call_.client.value_or(""), id));
-      if (turns.back()) continue;
-      throw core::invalid_parameter(
-          "previous_response_id",
-          fmt::format("needs the response {}, which is not stored; {}", core::quote(id), kWhyNotStored),
-          core::Fault::unknown_response);
-    }
+    for (; !id.empty(); id = turns.back()->previous_id) turns.push_back(find_turn(id));
     for (const auto& turn : std::views::reverse(turns)) {
       read_input(parse_stored(turn->input));
       for (const std::string& item : turn->output) read_item(parse_stored(item));
@@ -108,6 +103,19 @@ class ItemReader {
         item.path_of("id"), fmt::format("is {}, which is not stored; {}", core::quote(id), kWhyNotStored));
   }
 
+  std::shared_ptr<const core::StoredResponse> find_turn(const std::string& id) {
+    auto turn = store_.find(call_.client.value_or(""), id);
+    if (!turn) {
+      throw core::invalid_parameter(
+          "previous_response_id",
+          fmt::format("needs the response {}, which is not stored; {}", core::quote(id), kWhyNotStored),
+          core::Fault::unknown_response);
+    }
+    count_bytes(turn->input);
+    for (const std::string& item : turn->output) count_bytes(item);
+    return turn;
+  }
+
   /// An item's id is a prefix, its response's nonce and its index.
   std::optional<Fields> find_item(std::string_view id) {
     id.remove_prefix(id.find('_') + 1);
@@ -116,11 +124,12 @@ class ItemReader {
     const auto response = store_.find(call_.client.value_or(""), response_id);
     const auto index = parse_number<std::size_t>(id);
     if (!response || !index || *index >= response->output.size()) return std::nullopt;
+    count_bytes(response->output[*index]);
     return parse_stored(response->output[*index]);
   }
 
   /// What a request draws from the store counts as part of its body.
-  Fields parse_stored(const std::string& json) {
+  void count_bytes(const std::string& json) {
     bytes_ += std::ssize(json);
     if (std::cmp_greater(bytes_, http::kMaxBodyBytes)) {
       throw core::invalid_parameter("input",
@@ -128,7 +137,6 @@ class ItemReader {
                                         format_byte_size(http::kMaxBodyBytes));
     }
     call_.require_thread_for(bytes_);
-    return Fields::parse(json, "a stored item");
   }
 
   const core::ServedModel& model_;

@@ -155,7 +155,7 @@ class ResponseWriter final : public core::BlockWriter {
       return item;
     }
     const ClientTool tool = tool_of(block);
-    item.update({{"call_id", id_of(block, "call")}, {"name", tool.name}, {kind.text_member, ""}});
+    item.update({{"call_id", call_id_of(block, "call")}, {"name", tool.name}, {kind.text_member, ""}});
     if (tool.name_space) item["namespace"] = *tool.name_space;
     return item;
   }

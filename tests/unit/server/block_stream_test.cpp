@@ -1,8 +1,9 @@
 #include <chrono>
+#include <utility>
 
 #include "server/agent_api_fixture.hpp"
 
-// What the streams of the Responses and Messages APIs do while they wait, and when they fail.
+// What the Responses and Messages APIs have in common: waiting, failing, limits and the ids of calls.
 namespace cleave::server {
 namespace {
 
@@ -90,6 +91,20 @@ TEST_F(BlockStreams, BothAreHeldToTheLimitOnAReplysSize) {
     EXPECT_THAT(call(line, greeting(line)).body, testing::HasSubstr("the reply would be larger"));
   const std::string echoed = Json{{"input", "Hi"}, {"metadata", {{"a", std::string(1000, 'a')}}}}.dump();
   EXPECT_THAT(refusal(kResponses, echoed, ""), testing::StartsWith("the reply would be larger"));
+}
+
+TEST_F(BlockStreams, ACallsIdCarriesTheStyleInWhichTheModelWroteIt) {
+  core::ServedModel granite = folder.load();
+  granite.template_capabilities.calls = &reply::call_formats().granite;
+  restart(std::move(granite));
+  set_reply(R"(</think><tool_call>[{"arguments": {}, "name": "run"}])");
+  const auto style = testing::EndsWith(reply::CallStyle{true, true}.id_suffix());
+  const Json response =
+      whole(kResponses, R"({"input": "Hi", "tools": [{"type": "function", "name": "run"}]})");
+  EXPECT_THAT(response["output"][0]["call_id"].get<std::string>(), style);
+  Json request = json(greeting(kMessages));
+  request["tools"] = json(R"([{"name": "run"}])");
+  EXPECT_THAT(whole(kMessages, request.dump())["content"][0]["id"].get<std::string>(), style);
 }
 
 }  // namespace

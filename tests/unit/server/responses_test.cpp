@@ -87,6 +87,18 @@ TEST_F(Responses, APreviousResponseBringsItsTurnsButNotItsInstructions) {
   EXPECT_THAT(refusal(kResponses, third, ""), HasSubstr(first["id"].get<std::string>()));
 }
 
+TEST_F(Responses, AConversationTakesRoomInProportionToItsLength) {
+  constexpr int kTurns = 30;
+  constexpr int kTurnBytes = 1000;
+  restart(folder.load(), {.port = 0, .limits = {.stored_bytes = std::int64_t{4} * kTurns * kTurnBytes}});
+  Json next = {{"input", std::string(kTurnBytes, 'x')}};
+  for (int i = 0; i < kTurns; ++i) next["previous_response_id"] = whole(kResponses, next.dump())["id"];
+  EXPECT_GT(prompt_of(kResponses, next.dump()).size(), kTurns * kTurnBytes);
+
+  whole(kResponses, Json{{"input", std::string(std::size_t{3} * kTurns * kTurnBytes, 'x')}}.dump());
+  EXPECT_THAT(refusal(kResponses, next.dump(), ""), HasSubstr("is not stored"));
+}
+
 TEST_F(Responses, WhatARequestDrawsFromTheStoreCountsAsItsBody) {
   const Json large = {{"role", "user"}, {"content", "1"}, {"unread", std::string(17 << 20, 'x')}};
   const Json first = whole(kResponses, Json{{"input", {large}}}.dump());
