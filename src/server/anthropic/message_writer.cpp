@@ -68,7 +68,11 @@ class MessageWriter final : public core::BlockWriter {
 
   void on_start(const Usage& so_far) override { emit("message_start", {{"message", empty_message(so_far)}}); }
 
-  void on_silence() override { emit("ping", OrderedJson::object()); }
+  // Claude Code's timeout does not count pings, so a block whose text is held back gets an empty delta.
+  void on_silence() override {
+    if (blocks().empty() || !is_held_back(blocks().back())) return emit("ping", OrderedJson::object());
+    emit_piece(blocks().back(), "");
+  }
 
   void on_open(const Block& block) override {
     OrderedJson content = block_json(block);
@@ -77,18 +81,13 @@ class MessageWriter final : public core::BlockWriter {
   }
 
   void on_piece(const Block& block, const std::string& piece) override {
-    if (block.kind == Block::Kind::text) emit_delta(block, "text_delta", "text", piece);
-    if (block.kind == Block::Kind::reasoning && !request_->omits_thinking)
-      emit_delta(block, "thinking_delta", "thinking", piece);
-    if (is_eager(block)) emit_delta(block, "input_json_delta", "partial_json", piece);
+    if (!is_held_back(block)) emit_piece(block, piece);
   }
 
-  // The SDKs raise an error at input that is not JSON, so it waits until it is complete.
   void on_close(const Block& block) override {
     if (block.kind == Block::Kind::reasoning)
       emit_delta(block, "signature_delta", "signature", signature(block));
-    if (block.kind == Block::Kind::call && !is_eager(block))
-      emit_delta(block, "input_json_delta", "partial_json", dump_json(input_of(block)));
+    if (block.kind == Block::Kind::call && is_held_back(block)) emit_piece(block, dump_json(input_of(block)));
     emit("content_block_stop", {{"index", block.index}});
   }
 
@@ -104,8 +103,18 @@ class MessageWriter final : public core::BlockWriter {
     emit("content_block_delta", {{"index", block.index}, {"delta", {{"type", type}, {member, text}}}});
   }
 
-  bool is_eager(const Block& block) const {
-    return block.kind == Block::Kind::call && request_->eager_tools.contains(block.tool);
+  void emit_piece(const Block& block, const std::string& piece) {
+    switch (block.kind) {
+      case Block::Kind::text: return emit_delta(block, "text_delta", "text", piece);
+      case Block::Kind::reasoning: return emit_delta(block, "thinking_delta", "thinking", piece);
+      case Block::Kind::call: return emit_delta(block, "input_json_delta", "partial_json", piece);
+    }
+  }
+
+  // The SDKs raise an error at input that is not JSON, so by default it waits until it is complete.
+  bool is_held_back(const Block& block) const {
+    if (block.kind == Block::Kind::call) return !request_->eager_tools.contains(block.tool);
+    return block.kind == Block::Kind::reasoning && request_->omits_thinking;
   }
 
   // Never empty, as some clients drop a block without a signature.

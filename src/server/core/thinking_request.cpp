@@ -37,7 +37,9 @@ void ThinkingRequest::apply(const ServedModel& model, OrderedJson& variables) {
     throw invalid_parameter(thinks.param, "cannot turn thinking off for this model; leave it out",
                             Fault::unsupported);
   }
-  if (const std::optional<bool> wanted = thinks.value; wanted && capabilities.has_thinking_switch) {
+  // "Off" goes to every template, in case it has a switch that the probe did not find.
+  if (const std::optional<bool> wanted = thinks.value;
+      wanted && (capabilities.has_thinking_switch || !*wanted)) {
     // Clients send their usual effort beside a switch that is off, so only the reverse is a contradiction.
     if (variables.value("reasoning_effort", OrderedJson()) == "none")
       thinks.set(false, effort.value ? effort.param : "chat_template_kwargs.reasoning_effort");

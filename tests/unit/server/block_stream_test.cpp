@@ -72,6 +72,17 @@ TEST_F(BlockStreams, AMessagePingsAndThenEndsInAnError) {
   EXPECT_EQ(last["error"], json(R"({"type": "overloaded_error", "message": "lost"})"));
 }
 
+TEST_F(BlockStreams, OmittedThinkingHasEmptyDeltasInPlaceOfPings) {
+  restart(folder.load(), impatient);
+  Json request = json(greeting(kMessages));
+  request["thinking"] = json(R"({"type": "adaptive", "display": "omitted"})");
+  Client client = ask_for_stream(kMessages, request.dump());
+  engine.emit(0, {.tokens = {{kHi}}});
+  while (next_chunk(client)["type"] != "content_block_start") {
+  }
+  EXPECT_EQ(next_chunk(client)["delta"], json(R"({"type": "thinking_delta", "thinking": ""})"));
+}
+
 TEST_F(BlockStreams, BothAreHeldToTheQueuesLimitAndAreCancelledWhenTheirClientLeaves) {
   restart(folder.load(), {.port = 0, .limits = {.open_choices = 1}});
   RequestId id = 0;
