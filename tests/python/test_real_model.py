@@ -113,3 +113,23 @@ def test_a_schema_and_a_tool_get_sensible_values(repo, server):
         ).tool_calls
         assert call.function.name == "get_weather"
         check(call.function.arguments)
+
+
+@pytest.mark.parametrize("mode", ["int8"], indirect=True)
+def test_a_call_in_the_history_hits_the_cache(repo, server):
+    function = {"name": "get_weather", "description": "Gets the weather in a city", "parameters": CITY}
+    body = {"tools": [{"type": "function", "function": function}], "temperature": 0, "return_token_ids": True}
+    messages = [
+        {"role": "system", "content": "Help."},
+        {"role": "user", "content": "Weather in Oslo, in celsius?"},
+    ]
+    choice = {"tool_choice": "auto" if repo == GRANITE else "required", "parallel_tool_calls": False}
+    first = server.post("/v1/chat/completions", body | choice | {"messages": messages, "max_tokens": 100})
+    reply = first["choices"][0]
+    (call,) = reply["message"]["tool_calls"]
+    messages += [reply["message"], {"role": "tool", "tool_call_id": call["id"], "content": "4"}]
+    second = server.post("/v1/chat/completions", body | {"messages": messages, "max_tokens": 1})
+    # The last token may be one that joins the call's end to what followed it.
+    computed = first["prompt_token_ids"] + reply["token_ids"][:-1]
+    assert second["prompt_token_ids"][: len(computed)] == computed
+    assert second["usage"]["prompt_tokens_details"]["cached_tokens"] >= len(computed) // 64 * 64

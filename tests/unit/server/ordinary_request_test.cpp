@@ -67,8 +67,8 @@ TEST_F(OrdinaryRequests, AGenerousCapEndsWithTheContext) {
 }
 
 TEST_F(OrdinaryRequests, AHarmlessHintChangesNothing) {
-  // A variable that is no switch for reasoning must not be set by a hint either.
-  use_template("{{ thinking }}{{ enable_thinking }}{{ reasoning_effort }}{{ messages[0].content }}");
+  // A variable that is no switch for reasoning must not be turned on by a hint either.
+  use_template("{{ 1 if thinking or enable_thinking }}{{ reasoning_effort }}{{ messages[0].content }}");
   const Json plain = rendered("");
   for (const char* hint :
        {R"("store": true)", R"("verbosity": "low")", R"("priority": 1)", R"("stop": "")",
