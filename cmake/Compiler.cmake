@@ -27,6 +27,10 @@ if(CLEAVE_SANITIZE)
   # As a shared library beside ASan, g++'s UBSan ignores log_path, by which the tests find a rank's reports.
   add_link_options("$<$<CXX_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
 endif()
+if(CLEAVE_SANITIZE MATCHES thread)
+  # g++ warns that it cannot check Asio's fences. Asio hands its work over under a mutex, which it can.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()
 
 if(CLEAVE_LIBFUZZER)
   add_compile_options(-fsanitize=fuzzer-no-link

@@ -13,7 +13,7 @@ cleave_library(text/grammar cleave_reply cleave_tokenizer Boost::headers SUBFOLD
 cleave_library(transport cleave_base OpenSSL::SSL ${CMAKE_DL_LIBS} SUBFOLDERS ucx)
 target_include_directories(cleave_transport SYSTEM PRIVATE ${ucx_INCLUDE_DIRS})
 
-cleave_library(cache cleave_tensor)
+cleave_library(cache cleave_tensor PkgConfig::xxhash)
 cleave_library(checkpoint cleave_gguf cleave_tensor cleave_tokenizer PkgConfig::xxhash SUBFOLDERS gguf)
 cleave_library(checkpoint/hub cleave_gguf CURL::libcurl)
 cleave_library(cpu cleave_tensor)
@@ -30,7 +30,7 @@ cleave_library(models cleave_layers cleave_placement)
 cleave_library(scheduler cleave_exchange cleave_layers)
 
 cleave_library(protocol cleave_engine cleave_layers cleave_scheduler Boost::headers)
-cleave_library(ranks cleave_models cleave_protocol cleave_sampling cleave_speculation)
+cleave_library(ranks cleave_models cleave_protocol cleave_sampling cleave_speculation Boost::headers)
 cleave_library(planning cleave_ranks)
 cleave_library(control cleave_planning)
 cleave_library(host cleave_control)

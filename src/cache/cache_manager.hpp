@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -21,6 +22,12 @@ struct CacheCapacity {
   int lookahead = 0;
 };
 
+/// Where the parts of a prompt end. Other requests are likely to go on from there.
+struct PromptMarks {
+  int preamble = 0;  // the system prompt and the tools
+  int end = 0;
+};
+
 /// The pages and the state slot of one sequence.
 struct SequenceBlocks {
   std::vector<int> pages;  // its page table, empty while it waits
@@ -33,14 +40,15 @@ struct SequenceBlocks {
 
   // Only CacheManager writes these.
   int published_pages = 0;
+  PromptMarks marks;
   int divergence_position = 0;  // where its match in the prefix cache ends; a snapshot there serves others
   std::optional<int> rolling_page;  // the page of its rolling snapshot, which its next one replaces
 };
 
 /// Allocates pages and state slots, and runs the prefix cache, for every family. It touches no tensor.
 /// A prefix is reused in whole pages. A model with recurrent state can resume only where a state snapshot was
-/// taken: at the last page boundary of a prompt, at the last one that a sequence has reached, and where two
-/// sequences diverge.
+/// taken: at the last page boundary of a prompt and of its preamble, at intervals in between, at the last one
+/// that a sequence has reached, and where two sequences diverge.
 class CacheManager {
  public:
   explicit CacheManager(CacheCapacity capacity);
@@ -49,22 +57,25 @@ class CacheManager {
 
   /// Allocates for all of `sequence`, and takes what it can of its first `reusable` tokens from the prefix
   /// cache. If there is no room, it returns false and leaves `blocks` empty.
-  bool open(SequenceBlocks& blocks, Prefix sequence, int reusable);
-  /// An upper bound on the tokens of `prefix` that `open` would find cached.
+  ///
+  /// With `restored` above 0, so many tokens count as computed. The caller then fills in their pages from
+  /// `published_pages` on, and the state slot.
+  bool open(SequenceBlocks& blocks, Prefix sequence, int reusable, PromptMarks marks, int restored = 0);
+  /// The tokens of `prefix` that `open` would find cached.
   int tokens_found(Prefix prefix) const {
-    return static_cast<int>(pages_.find(prefix).size()) * capacity_.page_tokens;
+    return resumable_pages(pages_.find(prefix)) * capacity_.page_tokens;
   }
   bool grow(SequenceBlocks& blocks, int tokens) { return pages_.reserve(blocks.pages, tokens); }
   int tokens_held(const SequenceBlocks& blocks) const {
     return static_cast<int>(blocks.pages.size()) * capacity_.page_tokens;
   }
   /// Counts `tokens` more as computed, and schedules the state snapshots that fall among them.
-  void advance(SequenceBlocks& blocks, int tokens, int prompt_tokens);
+  void advance(SequenceBlocks& blocks, int tokens);
   /// Before `publish`: takes back what `advance` did beyond so many tokens, which were rejected drafts.
   void cut(SequenceBlocks& blocks, int tokens);
   /// After a step: adds the new full pages and snapshots to the prefix cache, and frees what only drafts
   /// needed.
-  void publish(SequenceBlocks& blocks, Prefix sequence, int prompt_tokens);
+  void publish(SequenceBlocks& blocks, Prefix sequence);
   /// Invalidates every cached prefix that begins with the sequence's first page.
   void invalidate(const SequenceBlocks& blocks) {
     if (blocks.published_pages > 0) pages_.invalidate(blocks.pages.front());
@@ -72,15 +83,20 @@ class CacheManager {
   /// Frees the blocks, which must have been published since their last step.
   void close(SequenceBlocks& blocks);
 
+  bool has_recurrent_state() const { return capacity_.state_slots > 0; }
+  int page_tokens() const { return capacity_.page_tokens; }
+  const PageStore& pages() const { return pages_; }
+  const StateStore& states() const { return states_; }
   int free_pages() const { return pages_.available(); }
   int free_state_slots() const { return states_.available(); }
 
  private:
   void drop_snapshots_after(SequenceBlocks& blocks, int position);
-  bool has_recurrent_state() const { return capacity_.state_slots > 0; }
   int boundary_before(int position) const { return position - position % capacity_.page_tokens; }
-  /// A repeated prompt must still compute its last token, for the logits.
-  int prompt_boundary(int prompt_tokens) const { return boundary_before(prompt_tokens - 1); }
+  /// How many of these published pages a sequence can go on from.
+  int resumable_pages(std::span<const int> pages) const;
+  /// The positions at which later prompts are expected to resume.
+  std::array<int, 3> landmarks(const SequenceBlocks& blocks) const;
 
   CacheCapacity capacity_;
   StateStore states_;

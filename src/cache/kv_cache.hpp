@@ -14,6 +14,12 @@ struct LayerCache {
   void copy_state(Device& device, int from, int to) const;
 };
 
+/// A page or a state slot, over all layers.
+struct Block {
+  bool is_state = false;
+  int index = 0;
+};
+
 /// The memory behind the pages and the state slots. A page or slot has the same index in every layer.
 class KvCache {
  public:
@@ -21,9 +27,17 @@ class KvCache {
 
   const LayerCache& layer(int index) const { return layers_[index]; }
   void copy_state(Device& device, int from, int to) const;
+  /// Where so many bytes of a block lie, from `offset` on.
+  std::vector<DeviceBytes> regions(Block block, std::int64_t offset, std::int64_t bytes) const;
 
  private:
-  std::vector<Buffer> memory_;
+  struct Allocation {
+    Buffer memory;
+    bool is_state = false;
+    std::int64_t block_bytes = 0;
+  };
+
+  std::vector<Allocation> allocations_;
   std::vector<LayerCache> layers_;
 };
 

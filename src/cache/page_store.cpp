@@ -45,7 +45,7 @@ int PageStore::take() {
   }
   const int page = pool_.take();
   pages_.resize(std::max<std::size_t>(pages_.size(), page + 1));
-  pages_[page] = {.users = 1};
+  pages_[page] = {.users = 1, .generation = pages_[page].generation + 1};
   return page;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <map>
@@ -26,6 +27,8 @@ class PageStore {
 
   /// The published pages that `prefix` begins with.
   std::vector<int> find(Prefix prefix) const;
+  /// Changes whenever the page is handed out for other tokens.
+  std::uint64_t generation(int page) const { return pages_[page].generation; }
   /// Becomes a user of published pages.
   void share(std::span<const int> pages);
   /// Lengthens a page table to hold `tokens`, or returns false and leaves it as it was.
@@ -48,6 +51,7 @@ class PageStore {
   };
   struct Page {
     int users = 0;
+    std::uint64_t generation = 0;
     std::optional<std::map<Key, int>::iterator> published;
     std::list<int>::iterator place_in_idle;
   };

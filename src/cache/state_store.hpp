@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <optional>
+#include <set>
 
 #include "cache/number_pool.hpp"
 
@@ -18,18 +20,26 @@ struct StateSnapshot {
 /// under the page at whose end it was taken.
 class StateStore {
  public:
-  StateStore(int capacity, int max_snapshots) : pool_(capacity), max_snapshots_(max_snapshots) {}
+  StateStore(int capacity, int max_snapshots)
+      : pool_(capacity),
+        max_snapshots_(max_snapshots),
+        max_unproven_(std::min(capacity, max_snapshots) / 2) {}
 
   int available() const { return pool_.available() + static_cast<int>(snapshots_.size()); }
 
   /// Evicts the least recently used snapshot if no slot is free.
   std::optional<int> take();
-  void give_back(int state_slot) { pool_.give_back(state_slot); }
+  /// For a snapshot that is only taken in case. Those that have not been used yet replace each other once
+  /// they are half of all, so that one long prompt cannot push out every conversation's.
+  std::optional<int> take_unproven();
+  void give_back(int state_slot);
 
   /// Keeps a slot from `take` as the snapshot of `page`.
   void keep(int page, int state_slot);
-  /// The slot of the page's snapshot, which becomes the most recently used.
-  std::optional<int> find(int page);
+  /// The slot of the page's snapshot.
+  std::optional<int> find(int page) const;
+  /// The same, and it becomes the most recently used.
+  std::optional<int> use(int page);
   void forget(int page);
 
  private:
@@ -40,6 +50,8 @@ class StateStore {
 
   NumberPool pool_;
   int max_snapshots_;
+  int max_unproven_;
+  std::set<int> unproven_;         // slots
   std::list<Snapshot> snapshots_;  // least recently used first
 };
 

@@ -145,6 +145,15 @@ void add_batch_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   app.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", settings.prefix_caching,
                "Reuses the KV cache of earlier requests that began with the same tokens.")
       ->default_str("on");
+  CLI::Option* folder =
+      add_parsed(app, "--prefix-cache-dir", "FOLDER",
+                 "Also keeps the prefix cache there, for later starts too.", [&](const std::string& path) {
+                   if (path.empty()) throw Error("the folder's name is empty");
+                   settings.disk_cache.folder = std::filesystem::absolute(path);
+                 });
+  add_size(app, "--prefix-cache-disk", settings.disk_cache.max_bytes, "The limit on that folder's size.")
+      ->default_str("half of the disk's free space, up to 64GiB")
+      ->needs(folder);
   CLI::Option* config =
       add_parsed(app, "--speculative-config", "JSON",
                  "Sets the drafter's `method` (`auto`, `ngram`, `mtp` or `dspark`), and fixes the length of "

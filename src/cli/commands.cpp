@@ -34,12 +34,20 @@ hub::ModelLocation locate(const Arguments& arguments, const hub::LocateOptions& 
                          : hub::locate_quick_start_model(options);
 }
 
+void prepare_disk_cache(const planning::ClusterOptions& options) {
+  const protocol::Settings& settings = options.settings;
+  if (!settings.disk_cache.is_on() || options.role == planning::HostRole::ffn) return;
+  if (!settings.prefix_caching) throw Error("--prefix-cache-dir cannot go with --no-enable-prefix-caching");
+  cache::DiskStore(settings.disk_cache).make_folder();
+}
+
 /// Finds or downloads the model, and checks all that can be checked before a rank starts.
 Launch prepare(const Arguments& arguments) {
   planning::ClusterOptions options = arguments.cluster;
-  // These two throw for a bad CLEAVE_ISA and a missing token, which should not cost a download.
+  // These throw for a bad CLEAVE_ISA, a missing token and a bad folder, which should not cost a download.
   cpu::choose_instruction_set();
   if (options.listens()) host::cluster_token(options.rendezvous());
+  prepare_disk_cache(options);
   options.gpus = gpus_for(options);
   protocol::ModelSource& source = options.settings.model;
   const hub::ModelLocation location =
@@ -134,7 +142,10 @@ void with_cluster(const Launch& launch, const std::function<void(host::Cluster&)
     cluster.stop();
     die_of(signal);
   });
-  if (load(cluster, launch.model.name)) use(cluster);
+  if (!load(cluster, launch.model.name)) return;
+  use(cluster);
+  cluster.drain();  // which saves the prefix cache
+  cluster.wait_until_stopped();
 }
 
 /// Lends ranks to a front end elsewhere, until it stops or we are interrupted.
@@ -144,6 +155,7 @@ void join_front_end(const Arguments& arguments) {
     return locate(arguments, {has_revision ? arguments.cluster.revision : revision, need_weights})
         .path.string();
   };
+  prepare_disk_cache(arguments.cluster);
   host::HostAgent agent(arguments.cluster, instruction_sets_here(), locate_path, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // even during a download

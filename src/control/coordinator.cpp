@@ -244,6 +244,17 @@ void Coordinator::on(const RankSlot& slot, protocol::Updates updates) {
   if (holds_new_requests_) timers_.reconcile_soon();
 }
 
+void Coordinator::on(const RankSlot& slot, protocol::Unsaved /*unsaved*/) {
+  if (slot.process.leaves_at || membership_.host_of(slot).leaves_by) timers_.reconcile_soon();
+}
+
+bool Coordinator::is_saving() const {
+  return std::ranges::any_of(membership_.slots(), [this](const RankSlot& slot) {
+    return slot.is_leader() && replicas_[membership_.replica_of(slot)].is_available &&
+           slot.process.unsaved != protocol::Unsaved{};
+  });
+}
+
 // A failure at start-up, such as unreadable weights, would only repeat, so it ends the cluster.
 void Coordinator::on(const RankSlot& slot, const protocol::Failure& failure) {
   if (!has_started_ && !failure.cause.empty() && fatal_cause_.empty())

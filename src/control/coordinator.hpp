@@ -42,6 +42,8 @@ class Coordinator {
     is_draining_ = true;
     timers_.reconcile_soon();
   }
+  /// Whether a replica that can still work has yet to fill its disk cache.
+  bool is_saving() const;
   void poll_ranks();
   /// Whether every rank in service has answered the last poll.
   bool is_up_to_date() const;
@@ -83,6 +85,7 @@ class Coordinator {
   void on(const RankSlot& slot, const protocol::Status& status);
   void on(const RankSlot& slot, protocol::Updates updates);
   void on(const RankSlot& /*slot*/, protocol::Leaving /*leaving*/) { timers_.reconcile_soon(); }
+  void on(const RankSlot& slot, protocol::Unsaved unsaved);
   void on(const RankSlot& slot, const protocol::Failure& failure);
   void on(const RankSlot& slot, const protocol::Ended& ended) { supervisor_.on_exit(slot, ended.how); }
   /// Returns whether the rank may stay.
@@ -98,6 +101,7 @@ class Coordinator {
   void reconcile_start();
   void reconcile_outage();
   bool is_needed(HostId host) const;
+  bool has_unsaved_entries(const RankSlot& slot) const;
 
   ClusterPlan plan_;  // deployment may drop its drafter
   Observer observer_;

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "control/coordinator.hpp"
 #include "control/deployment.hpp"
+#include "control/model_digest.hpp"
 #include "transport/link.hpp"
 
 namespace cleave::control {
@@ -72,14 +73,18 @@ void Coordinator::reconcile_hosts() {
   holds_new_requests_ = false;
   for (const HostId id : remote) {
     const Host& host = membership_.hosts().at(id);
+    const bool is_in_grace = host.leaves_by && !timers_.is_due(*host.leaves_by);
+    const auto saves_there = [&](const RankSlot& slot) {
+      return slot.host == id && has_unsaved_entries(slot);
+    };
     if (timers_.now() - host.heard_at > plan_.rank_timeout_seconds) {
       lose_host(id,
                 fmt::format("it has been silent for {} s, the --rank-timeout", plan_.rank_timeout_seconds));
     } else if (!membership_.has_slots(id)) {
       dismiss(id, "its ranks were lost too often. " + readiness_.describe_given_up(), "");
-    } else if (host.leaves_by && !timers_.is_due(*host.leaves_by) && is_needed(id)) {
+    } else if (is_in_grace && is_needed(id)) {
       holds_new_requests_ = true;
-    } else if (host.leaves_by) {
+    } else if (host.leaves_by && !(is_in_grace && std::ranges::any_of(membership_.slots(), saves_there))) {
       log::info("{} has left, with {}", membership_.name_of(id), membership_.ranks_of(id));
       dismiss(id, "", membership_.name_of(id) + " has left");
     }
@@ -97,6 +102,11 @@ bool Coordinator::is_needed(HostId host) const {
     can_serve |= readiness_.can_serve(replica, any_slot);
   }
   return can_serve && requests_.has_placed();
+}
+
+/// Any shard of a replica holds a part of them.
+bool Coordinator::has_unsaved_entries(const RankSlot& slot) const {
+  return membership_.restart_group(slot).front().process.unsaved.has_entries;
 }
 
 void Coordinator::reconcile_ranks() {
@@ -118,7 +128,7 @@ void Coordinator::reconcile_ranks() {
           slot, fmt::format("it did not load in {} s, the --startup-timeout", plan_.startup_timeout_seconds),
           RankSupervisor::Blame::rank_or_request);
     } else if (process.leaves_at && !is_draining_ && !membership_.host_of(slot).leaves_by &&
-               timers_.is_due(*process.leaves_at)) {
+               timers_.is_due(*process.leaves_at + (has_unsaved_entries(slot) ? timeout : 0))) {
       supervisor_.kill(slot, "it was told to stop, and handed over its work", RankSupervisor::Blame::nobody);
     }
   }
@@ -190,8 +200,10 @@ void Coordinator::reconcile_start() {
   has_started_ = std::ranges::all_of(membership_.slots(), [this](const RankSlot& slot) {
     return slot.is_added || readiness_.is_connected(slot);
   });
-  if (has_started_ && plan_.settings.prefix_caching)
+  if (has_started_ && plan_.settings.prefix_caching) {
     requests_.router().expect_caches(cache_size_.pages, plan_.shape.cache.page_tokens);
+    requests_.set_model_digest(model_digest(plan_.settings, weights_, membership_));
+  }
   if (!has_started_ && timers_.is_due(plan_.startup_timeout_seconds))
     throw Error("waited {} s, the --startup-timeout, for {}", plan_.startup_timeout_seconds,
                 readiness_.awaited());

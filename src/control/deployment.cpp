@@ -13,6 +13,7 @@
 #include "placement/shares.hpp"
 #include "planning/memory_budget.hpp"
 #include "planning/working_memory.hpp"
+#include "ranks/cache_size.hpp"
 
 namespace cleave::control {
 namespace {
@@ -81,6 +82,7 @@ Demand demand_of(const SlotFilter& is_among, const ClusterPlan& plan, const Memb
     demand.host = std::min(demand.host, *slot.host);
     demand.memory.free_bytes = std::max(demand.memory.free_bytes, host.free_memory_bytes);
     demand.memory.fixed_bytes += planning::process_bytes(slot.gpu ? 1 : threads);
+    if (slot.is_leader()) demand.memory.fixed_bytes += ranks::disk_buffer_bytes(plan.shape, plan.settings);
     if (!slot.gpu) add_need(slot, plan, membership, demand.memory);
     add_links(slot, is_among, plan, membership, demand.memory);
     demand.cores = std::max(demand.cores, host.cores);

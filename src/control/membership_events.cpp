@@ -53,6 +53,8 @@ void Membership::record_report(protocol::RankId id, const protocol::Report& repo
     for (const auto& link : status->links) process.has_served |= slot.is_ffn() && link.sent > 1;
   } else if (const auto* updates = std::get_if<protocol::Updates>(&report)) {
     process.has_served |= slot.is_leader() && updates->ends_step;
+  } else if (const auto* unsaved = std::get_if<protocol::Unsaved>(&report)) {
+    process.unsaved = *unsaved;
   } else if (std::holds_alternative<protocol::Leaving>(report)) {
     // A signal to a whole job may reach a rank a moment before it reaches its host, which then decides.
     constexpr double kGraceSeconds = 0.25;

@@ -68,7 +68,7 @@ void OpenRequests::send_to(int replica, RequestId id) {
   ++router_.load(replica).requests;
   router_.record_prefix(replica, {request.request.cache_namespace, request.request.prompt});
   update_load(request, std::ssize(request.request.prompt) + std::ssize(request.progress.reply));
-  send_(replica, protocol::Submit{request.ticket, request.request, request.progress});
+  send_(replica, protocol::Submit{request.ticket, request.request, request.progress, model_digest_});
 }
 
 /// `prompt_tokens` are those that must run before its next token.

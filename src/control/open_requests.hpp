@@ -34,6 +34,7 @@ class OpenRequests {
   int unplaced() const { return static_cast<int>(waiting_.size() + suspects_.size()); }
   bool has_placed() const { return std::ssize(requests_) > unplaced(); }
   std::int64_t replays() const { return replays_; }
+  void set_model_digest(std::string digest) { model_digest_ = std::move(digest); }
   ReplicaRouter& router() { return router_; }
   const ReplicaRouter& router() const { return router_; }
 
@@ -111,6 +112,7 @@ class OpenRequests {
 
   int vocab_size_;
   Send send_;
+  std::string model_digest_;
   ReplicaRouter router_;
   std::vector<Replica> replicas_;
   std::map<RequestId, Request> requests_;

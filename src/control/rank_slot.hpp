@@ -77,6 +77,7 @@ struct RankProcess {
   std::optional<double> connected_at;  // when it first had all its links
   std::optional<double> leaves_at;     // after a SIGTERM
   bool has_served = false;             // it has finished a step, or run experts
+  protocol::Unsaved unsaved;
   std::string kill_cause;
 };
 

@@ -4,8 +4,6 @@
 #include <cstring>
 #include <utility>
 
-#include "base/sha256.hpp"
-
 namespace cleave::control {
 namespace {
 
@@ -20,17 +18,12 @@ void ReplicaRouter::expect_caches(int pages, int page_tokens) {
   page_tokens_ = page_tokens;
 }
 
-// With a weaker hash, a client could forge a prompt that collides with a guess at another namespace's, and
-// tell from the replica that it gets whether the guess was right.
 ReplicaRouter::Digests ReplicaRouter::digests_of(cache::Prefix prefix) const {
-  if (pages_ == 0) return {};
-  Digests digests(prefix.tokens.size() / page_tokens_);
-  std::string chain = sha256(prefix.cache_namespace);
-  for (std::size_t page = 0; page < digests.size(); ++page) {
-    const auto tokens = prefix.tokens.subspan(page * page_tokens_, page_tokens_);
-    chain = sha256(chain.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()));
-    std::memcpy(&digests[page], chain.data(), sizeof digests[page]);
-  }
+  std::vector<cache::Digest> whole;
+  if (pages_ > 0) cache::extend_digests(whole, /*scope=*/"", prefix, page_tokens_);
+  Digests digests(whole.size());
+  for (std::size_t page = 0; page < digests.size(); ++page)
+    std::memcpy(&digests[page], whole[page].data(), sizeof digests[page]);
   return digests;
 }
 

@@ -32,7 +32,7 @@ class ReplicaRouter {
   void forget_cache(int replica);
 
  private:
-  /// Chained hashes: each stands for a page, all before it, and their namespace.
+  /// The first bytes of each page's cache::Digest.
   using Digests = std::vector<std::uint64_t>;
 
   struct Replica {
@@ -45,7 +45,7 @@ class ReplicaRouter {
 
   std::vector<Replica> replicas_;
   std::size_t pages_ = 0;
-  std::size_t page_tokens_ = 0;
+  int page_tokens_ = 0;
 };
 
 }  // namespace cleave::control

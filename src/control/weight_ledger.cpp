@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "base/sha256.hpp"
+
 namespace cleave::control {
 
 bool WeightLedger::record(const protocol::Loaded& loaded, const std::string& host) {
@@ -47,6 +49,13 @@ std::string WeightLedger::refusal_of(const protocol::Loaded& loaded, bool has_st
     }
   }
   return "";
+}
+
+std::string WeightLedger::digest() const {
+  std::string lines;
+  for (const auto& [matrix, entry] : entries_)
+    lines += fmt::format("{} {} {}\n", matrix.first, matrix.second, entry.hash);
+  return sha256(lines);
 }
 
 }  // namespace cleave::control

@@ -26,6 +26,8 @@ class WeightLedger {
   bool record(const protocol::Loaded& loaded, const std::string& host);
   /// Why a rank must not serve, naming the file. Empty if it may.
   std::string refusal_of(const protocol::Loaded& loaded, bool has_started) const;
+  /// The SHA-256 of all its entries.
+  std::string digest() const;
 
  private:
   static constexpr const char* kOwnCopy = "the front end's files";

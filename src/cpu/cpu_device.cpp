@@ -51,6 +51,18 @@ class CpuDevice final : public Device {
     for_each_row("copy", x, [&](int row) { copy_row(x, row, out.row(row), out.dtype); });
   }
 
+  void download_bytes(std::span<const DeviceBytes> regions, std::span<std::byte> bytes) override {
+    for (auto next = bytes.begin(); const DeviceBytes region : regions)
+      next = std::ranges::copy(region, next).out;
+  }
+
+  void upload_bytes(std::span<const std::byte> bytes, std::span<const DeviceBytes> regions) override {
+    for (const DeviceBytes region : regions) {
+      std::ranges::copy(bytes.first(region.size()), region.begin());
+      bytes = bytes.subspan(region.size());
+    }
+  }
+
   std::unique_ptr<const Weight> pack(const StoredMatrix& matrix, std::span<const float> bias,
                                      WeightFormat format) override {
     return packer_.pack(matrix, bias, format);

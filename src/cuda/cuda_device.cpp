@@ -55,6 +55,24 @@ class CudaDevice final : public Gpu {
 
   void copy(Tensor x, Tensor out) override { queue_.move_rows(x, out.slice_cols(0, x.cols)); }
 
+  void download_bytes(std::span<const DeviceBytes> regions, std::span<std::byte> bytes) override {
+    const std::span<std::byte> staged = queue_.stage(std::ssize(bytes));
+    for (std::byte* next = staged.data(); const DeviceBytes region : regions) {
+      check(cudaMemcpyAsync(next, region.data(), region.size(), cudaMemcpyDeviceToHost, queue_.stream()),
+            "copy from the GPU");
+      next += region.size();
+    }
+    fetch(staged, bytes);
+  }
+
+  void upload_bytes(std::span<const std::byte> bytes, std::span<const DeviceBytes> regions) override {
+    queue_.finish_if_full();
+    for (const DeviceBytes region : regions) {
+      queue_.copy_in(bytes.first(region.size()), region.data());
+      bytes = bytes.subspan(region.size());
+    }
+  }
+
   bool has_kernels_for(WeightEncoding encoding) const override { return has_cuda_kernels(encoding); }
   bool fuses_gate_and_up() const override { return true; }
 

@@ -18,6 +18,7 @@ struct Activity {
   int waiting_requests = 0;
   double cache_use = 0;  // the share of the pages that requests hold
   std::int64_t preemptions = 0;
+  std::int64_t restored_tokens = 0;  // from the disk cache
 
   std::int64_t resident_routes = 0;  // that an attention rank's resident experts served
 
@@ -28,6 +29,7 @@ struct Activity {
     later.sent_bytes += sent_bytes;
     later.received_bytes += received_bytes;
     later.preemptions += preemptions;
+    later.restored_tokens += restored_tokens;
     later.resident_routes += resident_routes;
     *this = later;
   }

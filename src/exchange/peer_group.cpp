@@ -34,7 +34,7 @@ PeerGroup::PeerGroup(Device& device, Shard shard) : device_(device), shard_(shar
 
 void PeerGroup::connect(int peer, std::shared_ptr<transport::Link> link) {
   if (peer < 0 || peer >= shard_.count || peer == shard_.index) throw Error("there is no shard {}", peer);
-  peers_[peer < shard_.index ? peer : peer - 1].link = std::move(link);
+  peer_at(peer).link = std::move(link);
 }
 
 void PeerGroup::swap_rows(std::span<const Tensor> outgoing, std::span<const Tensor> incoming) {
@@ -48,13 +48,16 @@ void PeerGroup::swap_rows(std::span<const Tensor> outgoing, std::span<const Tens
   device_.copy(outgoing[shard_.index], incoming[shard_.index]);
 }
 
-void PeerGroup::broadcast(std::span<int> words) {
+PeerGroup::Copy PeerGroup::copy_of(std::span<int> words) {
   static_assert(sizeof(int) == size_of(DType::float32));
-  const Copy all_words{Tensor::contiguous(std::as_writable_bytes(words).data(), DType::float32,
-                                          static_cast<int>(words.size()), 1),
-                       true};
-  if (shard_.index > 0) return peers_.front().incoming.push_back(all_words);
-  for (Peer& peer : peers_) peer.outgoing.push_back(all_words);
+  return {Tensor::contiguous(std::as_writable_bytes(words).data(), DType::float32,
+                             static_cast<int>(words.size()), 1),
+          true};
+}
+
+void PeerGroup::broadcast(std::span<int> words) {
+  if (shard_.index > 0) return receive(0, words);
+  for (int peer = 1; peer < shard_.count; ++peer) send(peer, words);
 }
 
 bool PeerGroup::is_idle() const {

@@ -11,8 +11,8 @@
 
 namespace cleave::exchange {
 
-/// All-to-all and broadcast among the tensor-parallel shards of one replica. It never blocks, and it only
-/// copies, as an all-reduce would make the bits depend on the layout.
+/// All-to-all, broadcast and single copies among the tensor-parallel shards of one replica. It never blocks,
+/// and it only copies, as an all-reduce would make the bits depend on the layout.
 ///
 /// Both ends must post a copy, in the same order and with the same shape. Its memory must stay until the
 /// group is idle.
@@ -31,7 +31,10 @@ class PeerGroup {
 
   /// Starts an all-to-all, this shard included. Both lists are by shard.
   void swap_rows(std::span<const Tensor> outgoing, std::span<const Tensor> incoming);
-  /// From shard 0 to the others, in the host's memory.
+  // These are in the host's memory.
+  void send(int peer, std::span<int> words) { peer_at(peer).outgoing.push_back(copy_of(words)); }
+  void receive(int peer, std::span<int> words) { peer_at(peer).incoming.push_back(copy_of(words)); }
+  /// From shard 0 to the others.
   void broadcast(std::span<int> words);
 
   bool is_idle() const;
@@ -54,6 +57,8 @@ class PeerGroup {
     std::array<std::span<std::byte>, transport::Channel::kSlots> arrived{};
   };
 
+  static Copy copy_of(std::span<int> words);
+  Peer& peer_at(int shard) { return peers_[shard < shard_.index ? shard : shard - 1]; }
   bool advance(Peer& peer);
   bool send_piece(Peer& peer);
   bool take_piece(Peer& peer);

@@ -27,6 +27,8 @@ void Cluster::drain() {
     stop();
   } else if (state_ == State::serving) {
     if (has_requests()) log::info("finishing the open requests; another signal ends them");
+    if (loop_->coordinator().is_saving())
+      log::info("saving the prefix cache; another signal cuts that short");
     state_ = State::draining;
     loop_->coordinator().drain();
     wakeup_.signal();
@@ -153,7 +155,7 @@ bool Cluster::tick() {
     state_ = State::serving;
     state_changed_.notify_all();
   }
-  return state_ != State::draining || has_requests();
+  return state_ != State::draining || has_requests() || loop_->coordinator().is_saving();
 }
 
 void Cluster::open(BatchQueue::Released requests) {

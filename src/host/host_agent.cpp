@@ -189,8 +189,11 @@ bool HostAgent::handle(protocol::HostMessage& message) {
     log::info("{}", goal_ == Goal::leave ? "the work is handed over" : "the front end has stopped");
     return false;
   } else {
-    if (auto* start = std::get_if<protocol::Start>(&message))
-      start->assignment.settings.model = welcome_.model;
+    if (auto* start = std::get_if<protocol::Start>(&message)) {
+      protocol::Settings& settings = start->assignment.settings;
+      settings.model = welcome_.model;
+      if (options_.settings.disk_cache.is_on()) settings.disk_cache = options_.settings.disk_cache;
+    }
     rank_log_.note_command(message);
     ranks_.handle(message);
   }

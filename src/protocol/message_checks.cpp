@@ -47,6 +47,7 @@ void check_request(const GenerationRequest& request, const Progress& progress, i
   require(request.max_tokens >= 0 && (replied == 0 || replied < request.max_tokens), "max_tokens");
   require(progress.scored >= 0 && progress.scored < std::ssize(request.prompt), "progress");
   require(request.logprobs.value_or(0) >= 0, "logprobs");
+  require_between<std::int64_t>(request.preamble_tokens, 0, std::ssize(request.prompt), "preamble");
   for (const auto* tokens : {&request.prompt, &request.stop_tokens, &request.prediction, &progress.reply})
     require_tokens(*tokens, vocab_size);
 
@@ -98,6 +99,7 @@ void check_fields(const Settings& settings) {
   require(settings.batch.sequences > 0 && settings.batch.tokens > 0, "batch limit");
   require(settings.max_model_len >= 0 && settings.ubatches >= 0, "context or number of micro-batches");
   require_between(settings.kv_cache_bytes, 0, std::numeric_limits<std::int64_t>::max(), "cache size");
+  require(settings.disk_cache.max_bytes >= 0, "size of the disk cache");
   require_between(settings.ffn_cores_per_core, 0, kMaxCount, "ratio of cores");
   require_between(settings.speculation.fixed_tokens, 0, SpeculationOptions::kMaxFixedTokens,
                   "length of drafts");
@@ -172,7 +174,7 @@ void check_fields(const Status& status) {
   for (const double seconds : {status.asked_at, activity.busy_seconds, activity.waiting_seconds})
     require_between(seconds, 0, kMaxSeconds, "time");
   for (const std::int64_t count : {activity.sent_bytes, activity.received_bytes, activity.preemptions,
-                                   activity.resident_routes, status.failovers})
+                                   activity.restored_tokens, activity.resident_routes, status.failovers})
     require_between(count, 0, kMaxInOneReport, "count");
   for (const int count : {activity.running_requests, activity.waiting_requests})
     require_between(count, 0, kMaxCount, "number of requests");
@@ -243,6 +245,11 @@ void check(const Turn& turn, int vocab_size, const cache::CacheCapacity& cache) 
   }
   for (const Rollback& rollback : turn.rollbacks)
     require_between(rollback.position, 0, kMaxCount, "position");
+  if (const std::optional<BlockCopy>& copy = turn.copy) {
+    require_between(copy->block.index, 0, (copy->block.is_state ? cache.state_slots : cache.pages) - 1,
+                    "block");
+    require_between(copy->offset, 0, kMaxBytes, "offset");
+  }
 }
 
 }  // namespace cleave::protocol

@@ -79,6 +79,7 @@ struct Submit {
   RequestId id = 0;
   GenerationRequest request;
   Progress progress;
+  std::string model_digest;  // of the ModelIdentity, which no one rank knows
 };
 
 struct Cancel {
@@ -170,6 +171,14 @@ struct Updates {
   bool goes_idle = false;
 };
 
+/// What a leader with a disk cache would lose if it were stopped now. It is sent at each change.
+struct Unsaved {
+  bool has_entries = false;
+  bool has_requests = false;  // which may leave more
+
+  bool operator==(const Unsaved&) const = default;
+};
+
 /// The sender has had a SIGTERM, and asks to hand over its work.
 struct Leaving {};
 
@@ -184,7 +193,7 @@ struct Ended {
 };
 
 using Report = std::variant<Heartbeat, Endpoints, Loaded, LinkEvent, Status, Updates, Leaving, Failure, Ended,
-                            LateWeights>;
+                            LateWeights, Unsaved>;
 
 std::string encode(const Command& command);
 std::string encode(const Report& report);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/drafts.hpp"
+#include "cache/disk_store.hpp"
 #include "checkpoint/checkpoint.hpp"
 #include "exchange/wire.hpp"
 #include "layers/weight_loader.hpp"
@@ -49,6 +50,7 @@ struct Settings {
   int max_model_len = 0;            // 0 is the most that the model and the cache allow
   std::int64_t kv_cache_bytes = 0;  // for each replica; 0 leaves it to the front end
   bool prefix_caching = true;
+  cache::DiskOptions disk_cache;
   bool prefills_first = false;  // decode gets no share of the time while prompts have work
   bool enforce_eager = false;   // no CUDA graphs
   int ubatches = 0;             // micro-batches in a step; 0 chooses for each step
@@ -87,6 +89,19 @@ struct ExpertConfig {
 
   bool operator==(const ExpertConfig&) const = default;
 };
+
+/// All that the bits depend on, but for the build and the tokens. It is part of the disk cache's keys.
+struct ModelIdentity {
+  std::map<std::string, std::string> config_values;
+  std::string overrides;
+  std::string weights;  // a digest of their hashes, or for dummy weights the model's path
+  layers::Numerics numerics;
+  // The layout matters only where ranks differ in their kernels. Otherwise these are one name, and empty.
+  std::vector<std::string> kernels;  // by rank
+  placement::Placement placement;
+};
+
+std::string encode(const ModelIdentity& identity);
 
 inline exchange::wire::Format wire_format(const layers::Numerics& numerics, int hidden_size) {
   return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.uses_hadamard()};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -7,6 +8,7 @@
 #include "base/drafts.hpp"
 #include "base/step_kind.hpp"
 #include "cache/cache_manager.hpp"
+#include "cache/kv_cache.hpp"
 
 namespace cleave::protocol {
 
@@ -34,13 +36,24 @@ struct Rollback {
   int position = 0;
 };
 
-/// What a replica's ranks run before its leader looks for more urgent work: a whole decode step, or some rows
-/// of a prefill at one layer. The leader broadcasts it, so that all shards take their turns in one order.
+/// Copies a piece of a block between every shard's KV cache and the leader's entry of the disk cache.
+struct BlockCopy {
+  static constexpr int kMaxBytes = 2 << 20;
+
+  cache::Block block;
+  std::int64_t offset = 0;  // in each shard's block
+  bool is_restore = false;
+};
+
+/// What a replica's ranks run before its leader looks for more urgent work: a whole decode step, some rows of
+/// a prefill at one layer, or a BlockCopy. The leader broadcasts it, so that all shards take their turns in
+/// one order.
 struct Turn {
   StepPlan plan;  // of a pass that begins with this turn; otherwise empty
   StepKind kind = StepKind::decode;
   bool is_brief = false;            // as streams are waiting
   std::vector<Rollback> rollbacks;  // of the last decode step; they come before all else
+  std::optional<BlockCopy> copy;    // in place of a step's work
 };
 
 std::string encode(const Turn& turn);

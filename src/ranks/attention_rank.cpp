@@ -11,6 +11,9 @@ namespace cleave::ranks {
 
 using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
 
+// While steps have work, the disk cache gets about a millisecond between two of their turns.
+constexpr int kMaxCopiesBetweenTurns = 3;
+
 AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                              const protocol::Assignment& assignment, const RankIo& io)
     : Rank(io, device, architecture.shape().layers, assignment.placement),
@@ -20,7 +23,10 @@ AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint&
       runner_(architecture, checkpoint, device, assignment, profiler()),
       scheduler_(settings_.batch, runner_.cache_capacity()),
       sampler_(device, settings_.numerics.dtype),
-      speculator_(settings_, device, runner_, scheduler_, requests_) {}
+      speculator_(settings_, device, runner_, scheduler_, requests_) {
+  if (settings_.disk_cache.is_on() && settings_.prefix_caching)
+    disk_.emplace(settings_.disk_cache, runner_.copier(), scheduler_, io.wake);
+}
 
 bool AttentionRank::work() {
   wake_at_.reset();
@@ -30,11 +36,13 @@ bool AttentionRank::work() {
     pacer_.reset(now());
   }
   handle_commands();
+  report_unsaved();
+  if (copies_in_a_row_ < kMaxCopiesBetweenTurns && work_on_disk()) return true;
   if (prepare_a_mask()) return true;
   const std::optional<StepKind> kind = choose_step();
   if (std::exchange(is_busy_, kind.has_value()) && !kind)
     front_end().send(protocol::Updates{.last_admitted = last_admitted_, .goes_idle = true});
-  if (!kind) return runner_.advance();
+  if (!kind) return runner_.advance() || work_on_disk();
   if (!runner_.is_running(*kind)) {
     conclude(*kind);
     return true;
@@ -44,7 +52,7 @@ bool AttentionRank::work() {
     take_turn(*kind);
   }
   const bool has_begun_turn = runner_.is_in_turn();
-  return runner_.advance() || has_begun_turn;
+  return runner_.advance() || has_begun_turn || work_on_disk();
 }
 
 void AttentionRank::report_metrics(protocol::Status& status) {
@@ -56,6 +64,7 @@ void AttentionRank::report_metrics(protocol::Status& status) {
   activity.cache_use = 1 - 1.0 * cache().free_pages() / cache_size().pages;
   activity.preemptions = static_cast<std::int64_t>(
       scheduler_.preemptions() - std::exchange(reported_preemptions_, scheduler_.preemptions()));
+  if (disk_) activity.restored_tokens = disk_->take_restored_tokens();
   runner_.report_metrics(status);
 }
 
@@ -84,7 +93,8 @@ void AttentionRank::admit(protocol::Submit submit) {
                                       .try_emplace(submit.id, std::move(submit.request), submit.progress,
                                                    cache_size().max_model_len, &grammars_)
                                       .first->second;
-    scheduler_.add(submit.id, request.prefix(), request.next_position());
+    scheduler_.add(submit.id, request.prefix(), request.next_position(), request.preamble_tokens());
+    if (disk_) disk_->add(submit.id, submit.model_digest, request.prefix(), request.next_position());
     not_begun_.insert(submit.id);
   } catch (const Error& error) {
     front_end().send(protocol::Updates{
@@ -93,11 +103,28 @@ void AttentionRank::admit(protocol::Submit submit) {
 }
 
 void AttentionRank::remove(RequestId id) {
+  if (disk_) disk_->remove(id);
   requests_.erase(id);
   scheduler_.remove(id);
   speculator_.remove(id);
   not_begun_.erase(id);
   std::erase(awaiting_masks_, id);
+}
+
+bool AttentionRank::work_on_disk() {
+  if (!disk_) return false;
+  const bool has_progressed = disk_->advance(now());
+  const std::optional<EntryCopy> next = disk_->take_copy();
+  if (!next) return has_progressed;
+  ++copies_in_a_row_;
+  begin({.copy = next->copy}, next->entry);
+  return true;
+}
+
+void AttentionRank::report_unsaved() {
+  if (!disk_) return;
+  const protocol::Unsaved unsaved{disk_->has_unsaved_entries(), !requests_.empty()};
+  if (std::exchange(reported_unsaved_, unsaved) != unsaved) front_end().send(unsaved);
 }
 
 /// A request whose grammar is slow sits steps out, so that the others do not wait for its mask.
@@ -205,7 +232,12 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
 
 void AttentionRank::take_turn(StepKind kind, protocol::StepPlan plan) {
   const bool has_streams = kind == StepKind::decode || scheduler_.decoding() > 0;
-  protocol::Turn turn{std::move(plan), kind, /*is_brief=*/has_streams, speculator_.take_rollbacks()};
+  copies_in_a_row_ = 0;
+  begin({std::move(plan), kind, /*is_brief=*/has_streams});
+}
+
+void AttentionRank::begin(protocol::Turn turn, std::span<int> entry) {
+  turn.rollbacks = speculator_.take_rollbacks();
   if (exchange::PeerGroup& peers = runner_.peers(); peers.shard().count > 1) {
     const std::string message = encode(turn);
     turn_bytes_ = static_cast<int>(message.size());
@@ -214,7 +246,7 @@ void AttentionRank::take_turn(StepKind kind, protocol::StepPlan plan) {
     peers.broadcast({&turn_bytes_, 1});
     peers.broadcast(turn_words_);
   }
-  runner_.begin(std::move(turn));
+  runner_.begin(std::move(turn), entry);
 }
 
 /// All of a step's tokens reach the last layer together, so each layer counts as its share of them.
@@ -275,6 +307,9 @@ void AttentionRank::sample(StepKind kind) {
 void AttentionRank::finish(StepKind kind) {
   Step step = std::exchange(steps_[kind], {});
   scheduler_.finish(kind);
+  for (const ScheduledTokens& slice : step.slices) {
+    if (disk_) disk_->record_step(slice, requests_.at(slice.id).prefix());
+  }
   protocol::Updates updates{.requests = std::move(step.updates),
                             .last_admitted = last_admitted_,
                             .ends_step = true,
@@ -288,13 +323,17 @@ void AttentionRank::finish(StepKind kind) {
     updates.requests.front().second.jobs = device_.take_job_times();
 
   for (const auto& [id, update] : updates.requests) {
-    if (requests_.at(id).has_overflowed()) scheduler_.invalidate_pages(id);
+    if (requests_.at(id).has_overflowed()) {
+      scheduler_.invalidate_pages(id);
+      if (disk_) disk_->invalidate(id);
+    }
     if (update.finish != FinishReason::none) {
       remove(id);
     } else if (!update.tokens.empty()) {
       pause_for_mask(id);
     }
   }
+  report_unsaved();  // first, as a host that is leaving is dismissed when its last request ends
   front_end().send(std::move(updates));
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ranks/batch_sampler.hpp"
+#include "ranks/disk_cache.hpp"
 #include "ranks/speculator.hpp"
 #include "ranks/step_runner.hpp"
 #include "scheduler/decode_pacer.hpp"
@@ -59,6 +60,9 @@ class AttentionRank final : public Rank {
   void admit(protocol::Submit submit);
   void remove(RequestId id);
 
+  bool work_on_disk();
+  void report_unsaved();
+
   void pause_for_mask(RequestId id);
   bool prepare_a_mask();
 
@@ -67,6 +71,7 @@ class AttentionRank final : public Rank {
   bool try_start(StepKind kind);
   protocol::StepPlan plan(Step& step);
   void take_turn(StepKind kind, protocol::StepPlan plan = {});
+  void begin(protocol::Turn turn, std::span<int> entry = {});
   void report_progress(Step& step, double progress);
   /// Does the next thing for a step that no pass is running for.
   void conclude(StepKind kind);
@@ -80,6 +85,9 @@ class AttentionRank final : public Rank {
   scheduler::Scheduler scheduler_;
   scheduler::DecodePacer pacer_;
   BatchSampler sampler_;
+  std::optional<DiskCache> disk_;
+  int copies_in_a_row_ = 0;
+  protocol::Unsaved reported_unsaved_;
 
   std::vector<protocol::Command> commands_;
   Requests requests_;

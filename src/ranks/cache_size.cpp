@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
-#include "base/byte_size.hpp"
 
 namespace cleave::ranks {
 namespace {
@@ -47,6 +46,13 @@ protocol::CacheSize size_cache(const models::ModelShape& shape, std::int64_t pag
   const std::int64_t pages = std::min({affordable, usable, kMaxCacheRows / page_tokens});
   return {static_cast<int>(pages), page_bytes, state_slots, state_bytes,
           static_cast<int>(std::min(wanted, pages * page_tokens))};
+}
+
+std::int64_t disk_buffer_bytes(const models::ModelShape& shape, const protocol::Settings& settings) {
+  if (!settings.disk_cache.is_on()) return 0;
+  const DType dtype = settings.numerics.dtype;
+  const std::int64_t block = std::max(shape.cache.unpadded_page_bytes(dtype), shape.cache.state_bytes(dtype));
+  return 2 * (kDiskWindowBytes + block * settings.tensor_parallel_size);
 }
 
 }  // namespace cleave::ranks

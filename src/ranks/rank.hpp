@@ -42,6 +42,8 @@ struct RankIo {
   Network& network;
   /// In seconds. It only shares the time between streams and prompts.
   std::function<double()> clock = [] { return 1e-6 * static_cast<double>(clock_microseconds()); };
+  /// For another thread, to have `step` called soon.
+  std::function<void()> wake = [] {};
 };
 
 inline scheduler::TurnSize turn_size_of(const models::ModelShape& shape, int shards, const Device& device) {

@@ -23,6 +23,7 @@ class RequestState {
   std::span<const TokenId> tokens() const { return tokens_; }
   std::size_t reply_tokens() const { return tokens_.size() - request_.prompt.size(); }
   cache::Prefix prefix() const { return {request_.cache_namespace, tokens_}; }
+  int preamble_tokens() const { return request_.preamble_tokens; }
   /// The first position whose logits are still wanted. Preemption does not move it back.
   int next_position() const { return next_position_; }
 

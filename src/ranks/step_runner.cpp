@@ -41,6 +41,8 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
       context_{device,
                {device, shape_.cache, assignment.settings.numerics.dtype, cache_size_.pages,
                 cache_size_.state_slots}},
+      copier_(device, context_.cache, peers_, architecture.shape().cache, shape_.cache,
+              assignment.settings.numerics.dtype),
       models_(architecture.load_models({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
       placement_(assignment.placement),
       local_experts_(placement_, placement_.attention_holder(),
@@ -111,11 +113,12 @@ Pipeline& StepRunner::pipeline_of(StepKind kind) {
   return *pipeline;
 }
 
-void StepRunner::begin(protocol::Turn turn) {
+void StepRunner::begin(protocol::Turn turn, std::span<int> entry) {
   for (const auto& [state_slot, position] : turn.rollbacks) {
     for (const MicroBatch& ubatch : ubatches(StepKind::decode))
       ubatch.replay_log.roll_back(context_.device, state_slot, position);
   }
+  if (turn.copy) return copier_.begin(*turn.copy, entry);
   if (!turn.plan.ubatches.empty()) start(turn.kind, std::move(turn.plan));
   pipeline_of(turn.kind).begin_turn();
   is_brief_ = turn.is_brief;
@@ -164,6 +167,7 @@ Tensor StepRunner::logits(StepKind kind, int ubatch, std::span<const int> output
 }
 
 bool StepRunner::advance() {
+  if (copier_.is_busy()) return copier_.advance();
   const std::optional<StepKind> kind = turn_ ? turn_ : most_urgent();
   if (!kind) {
     experts_.combine_recv();  // no reply is due, but this releases lost links

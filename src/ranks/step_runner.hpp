@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "protocol/turn.hpp"
+#include "ranks/block_copier.hpp"
 #include "ranks/pipeline.hpp"
 #include "ranks/rank.hpp"
 
@@ -30,6 +31,7 @@ class StepRunner {
             .lookahead = shape_.drafter ? 1 : 0};
   }
   exchange::PeerGroup& peers() { return peers_; }
+  const BlockCopier& copier() const { return copier_; }
   void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link);
   exchange::ResidentExperts& residents() { return residents_; }
   /// Adds what it has counted since the last call.
@@ -42,8 +44,9 @@ class StepRunner {
   /// The share of its layers that a running step has been through.
   double progress(StepKind kind) { return pipeline_of(kind).progress(); }
 
-  void begin(protocol::Turn turn);
-  bool is_in_turn() const { return turn_.has_value(); }
+  /// For a copy, the leader gives its `entry`, which must outlast the turn.
+  void begin(protocol::Turn turn, std::span<int> entry = {});
+  bool is_in_turn() const { return turn_ || copier_.is_busy(); }
   /// Does whatever work is ready, and returns whether there was any. Between turns, that is the transfers of
   /// the most urgent step.
   bool advance();
@@ -80,6 +83,7 @@ class StepRunner {
   models::ModelShape shape_;
   protocol::CacheSize cache_size_;
   models::ModelContext context_;
+  BlockCopier copier_;
   models::Models models_;
   placement::Placement placement_;
   exchange::HeldExperts local_experts_;

@@ -32,20 +32,58 @@ std::list<Scheduler::Sequence>::iterator Scheduler::find(SequenceId id) {
   return found;
 }
 
-void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable) {
-  const auto tokens = static_cast<int>(prompt.tokens.size());
-  const int cached = cache_.tokens_found(prompt.first(reusable));
-  const std::int64_t priority = tokens_run_ + kPatiencePerToken * (tokens - cached);
-  const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(),
-                                  [&](const Sequence& other) { return other.priority <= priority; });
-  sequences_.insert(ahead.base(), {id,
-                                   std::string(prompt.cache_namespace),
-                                   {prompt.tokens.begin(), prompt.tokens.end()},
-                                   tokens,
-                                   reusable,
-                                   cached,
-                                   priority});
+void Scheduler::add(SequenceId id, cache::Prefix prompt, int reusable, int preamble_tokens) {
+  line_up(sequences_.insert(sequences_.end(), {id,
+                                               std::string(prompt.cache_namespace),
+                                               {prompt.tokens.begin(), prompt.tokens.end()},
+                                               {preamble_tokens, static_cast<int>(prompt.tokens.size())},
+                                               reusable,
+                                               tokens_run_}));
+}
+
+void Scheduler::line_up(std::list<Sequence>::iterator sequence) {
+  sequence->cached_tokens =
+      std::max(cache_.tokens_found(sequence->prefix().first(sequence->reusable)), sequence->restorable);
+  sequence->priority = sequence->arrival + kPatiencePerToken * sequence->tokens_left();
+  const auto ahead = std::find_if(sequences_.rbegin(), sequences_.rend(), [&](const Sequence& other) {
+    return std::pair(other.priority, other.id) < std::pair(sequence->priority, sequence->id);
+  });
+  sequences_.splice(ahead.base(), sequences_, sequence);
   is_exhausted_ = {};
+}
+
+void Scheduler::set_restorable(SequenceId id, int tokens) {
+  const auto sequence = find(id);
+  if (std::exchange(sequence->restorable, tokens) != tokens && sequence->is_waiting()) line_up(sequence);
+}
+
+// It takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
+bool Scheduler::admit(Sequence& sequence) {
+  const bool restores = sequence.restorable > 0 &&
+                        sequence.restorable > cache_.tokens_found(sequence.prefix().first(sequence.reusable));
+  if (restores && restoring_) return true;
+  if (!cache_.open(sequence.blocks, sequence.prefix(), sequence.reusable, sequence.marks,
+                   restores ? sequence.restorable : 0))
+    return false;
+  sequence.is_restoring = restores;
+  if (restores) restoring_ = sequence.id;
+  return true;
+}
+
+void Scheduler::finish_restore() {
+  Sequence& sequence = *find(std::exchange(restoring_, std::nullopt).value());
+  cache_.publish(sequence.blocks, sequence.prefix());
+  sequence.is_restoring = false;
+  is_exhausted_ = {};
+}
+
+void Scheduler::abandon_restore(int pages) {
+  const auto sequence = find(restoring_.value());
+  cache_.cut(sequence->blocks, pages * cache_.page_tokens());
+  finish_restore();
+  cache_.close(sequence->blocks);
+  sequence->restorable = 0;
+  line_up(sequence);
 }
 
 int Scheduler::running() const {
@@ -68,7 +106,7 @@ void Scheduler::set_paused(SequenceId id, bool is_paused) {
 
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
-  expect(!sequence->step, "a sequence that is not in flight");
+  expect(!sequence->is_in_flight(), "a sequence that is not in flight");
   cache_.close(sequence->blocks);
   sequences_.erase(sequence);
   is_exhausted_ = {};
@@ -125,15 +163,13 @@ std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
     if (!is_decoding && (is_too_long || !sequence.is_prefilling())) continue;
     int& budget = is_decoding ? decode_budget : prefill_budget;
     if (sequence.is_waiting()) {
-      // Admission takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
-      admits = admits && budget > 0 && free_sequences-- > 0 &&
-               cache_.open(sequence.blocks, sequence.prefix(), sequence.reusable);
-      if (!admits) continue;
+      admits = admits && budget > 0 && free_sequences-- > 0 && admit(sequence);
+      if (sequence.is_waiting() || sequence.is_restoring) continue;
     }
     const int tokens = std::min(sequence.tokens_left(), budget);
     if (tokens == 0 || !cache_.grow(sequence.blocks, sequence.length())) continue;
     step.push_back({sequence.id, sequence.blocks.computed, tokens, &sequence.blocks});
-    cache_.advance(sequence.blocks, tokens, sequence.prompt_tokens);
+    cache_.advance(sequence.blocks, tokens);
     sequence.step = kind;
     budget -= tokens;
     tokens_in_flight_[kind] += tokens;
@@ -152,7 +188,7 @@ int Scheduler::reserve_ahead(SequenceId id, int tokens) {
 void Scheduler::add_drafts(ScheduledTokens& slice, int drafts) {
   drafts = reserve_ahead(slice.id, drafts);
   Sequence& sequence = *find(slice.id);
-  cache_.advance(sequence.blocks, drafts, sequence.prompt_tokens);
+  cache_.advance(sequence.blocks, drafts);
   slice.tokens += drafts;
 }
 
@@ -167,7 +203,7 @@ void Scheduler::finish(StepKind kind) {
   for (Sequence& sequence : sequences_) {
     if (sequence.step != kind) continue;
     sequence.step.reset();
-    cache_.publish(sequence.blocks, sequence.prefix(), sequence.prompt_tokens);
+    cache_.publish(sequence.blocks, sequence.prefix());
   }
 }
 
@@ -177,9 +213,9 @@ bool Scheduler::grow_running() {
   for (Sequence& sequence : sequences_) {
     for (; !sequence.is_waiting() && !cache_.grow(sequence.blocks, sequence.length()); ++victim) {
       if (victim->is_waiting()) continue;
-      if (victim->step) return false;  // its pages are in use until its step ends
+      if (victim->is_in_flight()) return false;
       victim->reusable = std::max(victim->reusable, victim->blocks.computed);
-      victim->cached_tokens = 0;
+      victim->cached_tokens = victim->restorable;
       cache_.close(victim->blocks);
       ++preemptions_;
       is_exhausted_ = {};

@@ -39,11 +39,13 @@ class Scheduler {
   Scheduler(BatchLimits limits, cache::CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
 
   /// The first `reusable` tokens may come from the prefix cache. No sequence may outgrow the whole cache.
-  void add(SequenceId id, cache::Prefix prompt, int reusable);
+  void add(SequenceId id, cache::Prefix prompt, int reusable, int preamble_tokens = 0);
   void extend(SequenceId id, TokenId token);
   /// A paused sequence keeps its pages and its place, but gets no new step.
   void set_paused(SequenceId id, bool is_paused);
-  bool is_in_flight(SequenceId id) { return find(id)->step.has_value(); }
+  /// Whether a step or a restore is using its pages.
+  bool is_in_flight(SequenceId id) { return find(id)->is_in_flight(); }
+  const cache::SequenceBlocks& blocks(SequenceId id) { return find(id)->blocks; }
   /// Frees the sequence's pages, so it must not be in flight.
   void remove(SequenceId id);
   /// After a step with a bad result: no later sequence gets any page that this one has read or written.
@@ -63,6 +65,15 @@ class Scheduler {
   /// The step has been through every layer, so others may share its pages.
   void finish(StepKind kind);
 
+  /// So many of the sequence's reusable tokens can be restored from elsewhere. If that is more than the
+  /// prefix cache has when it is admitted, it becomes `restoring`, and gets no step until `finish_restore`.
+  void set_restorable(SequenceId id, int tokens);
+  /// One at a time, so that the next may find its prefix in the cache. See CacheManager::open.
+  std::optional<SequenceId> restoring() const { return restoring_; }
+  void finish_restore();
+  /// Only its first `pages` pages were filled in. Those stay cached, and it waits again.
+  void abandon_restore(int pages);
+
   const cache::CacheManager& cache() const { return cache_; }
   /// How many sequences hold pages.
   int running() const;
@@ -75,20 +86,26 @@ class Scheduler {
     SequenceId id = 0;
     std::string cache_namespace;
     std::vector<TokenId> tokens;
-    int prompt_tokens = 0;
+    cache::PromptMarks marks;
     int reusable = 0;
+    std::int64_t arrival = 0;  // the tokens that had run by then
+    int restorable = 0;
     int cached_tokens = 0;      // an estimate, while it waits
     std::int64_t priority = 0;  // lower runs first
     cache::SequenceBlocks blocks;
-    std::optional<StepKind> step;  // set while it is in flight
+    std::optional<StepKind> step;
+    bool is_restoring = false;
     bool is_paused = false;
 
     cache::Prefix prefix() const { return {cache_namespace, tokens}; }
     int length() const { return static_cast<int>(tokens.size()); }
     bool is_waiting() const { return blocks.pages.empty(); }
     int tokens_left() const { return length() - (is_waiting() ? cached_tokens : blocks.computed); }
-    bool is_decoding() const { return !step && !is_paused && !is_waiting() && tokens_left() == 1; }
-    bool is_prefilling() const { return !step && !is_paused && tokens_left() > (is_waiting() ? 0 : 1); }
+    bool is_in_flight() const { return step || is_restoring; }
+    bool is_decoding() const { return !is_in_flight() && !is_paused && !is_waiting() && tokens_left() == 1; }
+    bool is_prefilling() const {
+      return !is_in_flight() && !is_paused && tokens_left() > (is_waiting() ? 0 : 1);
+    }
   };
 
   /// Which prompts a step may take.
@@ -98,6 +115,10 @@ class Scheduler {
   };
 
   std::list<Sequence>::iterator find(SequenceId id);
+  /// Moves a waiting sequence to its place in line.
+  void line_up(std::list<Sequence>::iterator sequence);
+  /// False if there is no room. One that must wait for another's restore is left waiting, and may be passed.
+  bool admit(Sequence& sequence);
   /// Gives each running sequence pages for all its tokens. False if pages were short.
   bool grow_running();
   PromptFilter prompts_for(StepKind kind, int decoding) const;
@@ -106,6 +127,7 @@ class Scheduler {
   BatchLimits limits_;
   cache::CacheManager cache_;
   std::list<Sequence> sequences_;  // by `priority`
+  std::optional<SequenceId> restoring_;
   ByStepKind<int> tokens_in_flight_;
   ByStepKind<bool> is_exhausted_;  // it had no step, and nothing has changed since; every turn asks again
   std::int64_t tokens_run_ = 0;

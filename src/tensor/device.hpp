@@ -22,6 +22,7 @@ namespace cleave::inline tensor {
 
 /// A Device's memory, freed with its last copy.
 using Buffer = std::shared_ptr<std::byte>;
+using DeviceBytes = std::span<std::byte>;
 
 // The rows that pass through attention together: enough to repay reading a layer's weights.
 constexpr int kCpuBlockRows = 512;
@@ -144,6 +145,9 @@ class Device : public DeviceMemory {
   virtual void download(Tensor x, std::span<float> values) = 0;
   /// `x` is float32, which is rounded to `out`'s type, or has that type already.
   virtual void copy(Tensor x, Tensor out) = 0;
+  /// The regions of the Device's memory, one after another and bit for bit.
+  virtual void download_bytes(std::span<const DeviceBytes> regions, std::span<std::byte> bytes) = 0;
+  virtual void upload_bytes(std::span<const std::byte> bytes, std::span<const DeviceBytes> regions) = 0;
 
   virtual void embed(const Weight& table, std::span<const TokenId> tokens, float scale, Tensor out) = 0;
   virtual void linear(Tensor x, const Weight& weight, Tensor out) = 0;

@@ -28,6 +28,8 @@ class FrontEndLink final : public ranks::FrontEnd {
 
   /// Sleeps until a command comes or one of the rank's channels has an event, and no longer than it asks.
   void wait(const ranks::Rank& rank);
+  /// Ends that sleep, from any thread.
+  void wake() const { inbox_filled_.signal(); }
 
  private:
   void run_reader();

@@ -91,7 +91,8 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
     if (hardware.fabric)
       hardware.fabric->join([&](const std::string& cause) { front_end.send(protocol::Failure{cause}); });
     OpenModel model(assignment.settings);
-    rank = load_rank(assignment, model, *hardware.device, {front_end, network});
+    rank = load_rank(assignment, model, *hardware.device,
+                     {.front_end = front_end, .network = network, .wake = [&] { front_end.wake(); }});
     ExpertSwapper swapper(std::move(model), assignment.settings, *rank, *hardware.device, front_end);
     while (true) {
       const bool has_worked = rank->step();

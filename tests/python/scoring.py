@@ -57,3 +57,10 @@ def complete_together(server, prompts, max_tokens, *, echo=True, **options):
 def complete(server, prompt, max_tokens, **options):
     """The prompt's tokens, unless `echo=False`, and then the generated ones."""
     return complete_together(server, [prompt], max_tokens, **options)[0]
+
+
+def ask_with_hits(server, tokens, max_tokens=6, **fields):
+    """The reply, and the tokens that were cached."""
+    body = {"prompt": tokens, "max_tokens": max_tokens, "temperature": 0, "logprobs": 3} | fields
+    response = server.post("/v1/completions", body | {"ignore_eos": True, "return_tokens_as_token_ids": True})
+    return tokens_of(response["choices"][0]), response["usage"]["prompt_tokens_details"]["cached_tokens"]

@@ -10,7 +10,7 @@ import tiny_models
 from gpu_cases import CUDA
 from rank_processes import rank_pids
 from scoring import complete
-from serving import Command, Server
+from serving import Command, Server, wait_until
 
 BAD = 77  # the token that overflows
 POSITION = 131  # just past a page of every family
@@ -83,6 +83,17 @@ def test_the_request_alone_fails_and_leaves_nothing_behind(build_dir, tmp_path, 
         assert complete(server, GOOD, 30, echo=False) == expected
         assert rank_pids(server) == pids
         assert f"failed a request of {len(SPOILED)} tokens: the model's activations" in server.log
+
+
+def test_its_pages_leave_the_disk_too(build_dir, tmp_path):
+    folder, disk = build_with_an_infinite_embedding("deepseek_v4", tmp_path), tmp_path / "cache"
+    with Server(build_dir, folder, "--prefix-cache-dir", disk) as server:
+        complete(server, GOOD, 1, echo=False)
+        wait_until(lambda: len(list(disk.rglob("*.kv"))) == 2, "a page and its snapshot")
+        failure(server, SPOILED + GOOD)
+        server.process.terminate()
+        assert server.wait() == 0
+    assert not list(disk.rglob("*.kv"))
 
 
 @pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v2_lite", "deepseek_v4", "qwen4_exp", "glm5_next"])

@@ -4,19 +4,13 @@ import pytest
 import tiny
 import tiny_deepseek
 from rank_processes import ranks
-from scoring import complete, tokens_of
+from scoring import ask_with_hits as ask
+from scoring import complete
 from serving import Server
 from tiny_models import prompt
 
 FIRST = prompt(300)
 FORKS = [FIRST[:fork] + prompt(30 + fork) for fork in (127, 128, 129)]
-
-
-def ask(server, tokens, max_tokens=6, **fields):
-    """The reply, and the tokens that were cached."""
-    body = {"prompt": tokens, "max_tokens": max_tokens, "temperature": 0, "logprobs": 3} | fields
-    response = server.post("/v1/completions", body | {"ignore_eos": True, "return_tokens_as_token_ids": True})
-    return tokens_of(response["choices"][0]), response["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
 def conversation(server):

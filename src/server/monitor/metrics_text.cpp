@@ -104,6 +104,8 @@ void write_replicas(Exposition& out, const Snapshot& snapshot) {
   for_each([](const RankStatus& rank) { return rank.activity.cache_use; });
   out.counter("num_preemptions_total", "Times that a request paused because the cache was full.");
   for_each([](const RankStatus& rank) { return rank.activity.preemptions; });
+  out.counter("prefix_cache_disk_hits_total", "Tokens whose pages were read from --prefix-cache-dir.");
+  for_each([](const RankStatus& rank) { return rank.activity.restored_tokens; });
   out.gauge("num_requests_unplaced", "Requests that wait for a replica.")
       .sample(snapshot.stats.unplaced_requests);
 }

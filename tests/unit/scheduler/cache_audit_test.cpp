@@ -13,7 +13,7 @@ namespace {
 /// Random requests, many with like beginnings, on a small cache. Each place and each state slot holds a
 /// digest of the namespace and all the tokens up to it, and all that a slice would read is checked. Steps of
 /// all kinds start and end in any order. What one writes is garbage until it ends, and so is a rejected
-/// draft.
+/// draft. Some prefixes are restored from a disk that fails now and then.
 class CacheAudit {
  public:
   explicit CacheAudit(int seed) : random_(seed) {}
@@ -22,6 +22,7 @@ class CacheAudit {
   int resumptions() const { return resumptions_; }
   int accepted() const { return accepted_; }
   int passes() const { return passes_; }
+  int restores() const { return restores_; }
 
   void run() {
     for (SequenceId id = 1; id <= 150 && !testing::Test::HasFailure(); ++id) {
@@ -62,7 +63,10 @@ class CacheAudit {
     for (TokenId& token : prompt) token = lengthen(request);
     request.final_tokens = std::min(room, request.tokens() + roll(80) - 1);
     request.next_output = roll(8) == 1 ? 0 : request.tokens() - 1;
-    scheduler_.add(id, {std::to_string(request.tenant), prompt}, request.next_output);
+    scheduler_.add(id, {std::to_string(request.tenant), prompt}, request.next_output, roll(prompt.size()));
+    if (capacity_.reuses_prefixes && roll(3) == 1)
+      scheduler_.set_restorable(
+          id, (roll(request.next_output / capacity_.page_tokens + 1) - 1) * capacity_.page_tokens);
   }
 
   void remove(SequenceId id) {
@@ -72,6 +76,22 @@ class CacheAudit {
 
   void cancel(SequenceId id) {
     if (!scheduler_.is_in_flight(id)) remove(id);
+  }
+
+  void end_restore(SequenceId id) {
+    const Scheduler::ScheduledTokens slice{.blocks = &scheduler_.blocks(id)};
+    const std::vector<std::uint64_t>& digests = live_.at(id).digests;
+    const int first = slice.blocks->published_pages;
+    const int end = slice.blocks->computed / capacity_.page_tokens;
+    const bool fails = roll(3) == 1;
+    const int pages = fails ? first + roll(end - first + 1) - 1 : end;
+    for (int at = first * capacity_.page_tokens; at < end * capacity_.page_tokens; ++at)
+      place_of(slice, at) = at < pages * capacity_.page_tokens ? digests[at] : random_();
+    if (slice.blocks->state_slot)
+      state_slots_.at(*slice.blocks->state_slot) = fails ? random_() : digests[slice.blocks->computed - 1];
+    if (fails) return scheduler_.abandon_restore(pages);
+    scheduler_.finish_restore();
+    ++restores_;
   }
 
   std::uint64_t& place_of(const Scheduler::ScheduledTokens& slice, int position) {
@@ -91,11 +111,12 @@ class CacheAudit {
          {StepKind::decode, StepKind::short_prefill, StepKind::prefill, StepKind::decode}) {
       if (is_idle()) start(kind);
     }
-    ASSERT_EQ(is_idle(), live_.empty());
+    ASSERT_EQ(is_idle() && !scheduler_.restoring(), live_.empty());
     ASSERT_LE(scheduler_.running(), limits_.sequences);
     for (const StepKind kind : kStepKinds) {
       if (roll(kind == StepKind::prefill ? 3 : 2) == 1) finish(kind);
     }
+    if (const std::optional<SequenceId> id = scheduler_.restoring(); id && roll(3) == 1) end_restore(*id);
   }
 
   void start(StepKind kind) {
@@ -189,6 +210,7 @@ class CacheAudit {
   ByStepKind<std::vector<Scheduler::ScheduledTokens>> steps_;
   int resumptions_ = 0;
   int passes_ = 0;
+  int restores_ = 0;
   int accepted_ = 0;
 };
 
@@ -196,6 +218,7 @@ TEST(Scheduler, FinishesEveryRequestOnItsOwnStateAndGetsAllOfTheCacheBack) {
   std::uint64_t preemptions = 0;
   int resumptions = 0;
   int passes = 0;
+  int restores = 0;
   int accepted = 0;
   for (int seed = 0; seed < 600 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
@@ -204,11 +227,13 @@ TEST(Scheduler, FinishesEveryRequestOnItsOwnStateAndGetsAllOfTheCacheBack) {
     preemptions += audit.preemptions();
     resumptions += audit.resumptions();
     passes += audit.passes();
+    restores += audit.restores();
     accepted += audit.accepted();
   }
   EXPECT_GT(preemptions, 100U);
   EXPECT_GT(resumptions, 100);
   EXPECT_GT(passes, 30);
+  EXPECT_GT(restores, 500);
   EXPECT_GT(accepted, 1000);
 }
 

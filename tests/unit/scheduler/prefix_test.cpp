@@ -30,10 +30,11 @@ class Prefixes : public testing::Test {
  protected:
   /// Serves a prompt whose reply counts on from it, and returns the tokens that did not have to run.
   static int serve(Scheduler& scheduler, const Tokens& prompt, int reply_tokens = 0,
-                   std::string_view cache_namespace = "") {
+                   std::string_view cache_namespace = "", int preamble_tokens = 0) {
     const int length = static_cast<int>(prompt.size());
-    scheduler.add(1, {cache_namespace, prompt}, length - 1);
+    scheduler.add(1, {cache_namespace, prompt}, length - 1, preamble_tokens);
     const int skipped = run_a_step(scheduler).at(0).first_position;
+    while (!run_a_step(scheduler).empty()) continue;
     for (int token = length; token < length + reply_tokens; ++token) {
       scheduler.extend(1, token);
       run_a_step(scheduler);
@@ -76,6 +77,55 @@ TEST_F(Prefixes, ResumeRecurrentStateWhereTwoPromptsDiverge) {
   EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -1)), 0);
   EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -2)), 0);
   EXPECT_EQ(serve(stateful, prompt_of(kPage + 1, 500, -3)), kPage);
+}
+
+TEST_F(Prefixes, ResumeRecurrentStateAtTheEndOfThePreamble) {
+  EXPECT_EQ(serve(stateful, prompt_of(700, 200, -1), 0, "", 700), 0);
+  EXPECT_EQ(serve(stateful, prompt_of(700, 200, -2), 0, "", 700), 5 * kPage);
+}
+
+TEST_F(Prefixes, KeepThePreambleOfALongConversation) {
+  Scheduler few{kLimits, {.pages = 999, .page_tokens = kPage, .state_slots = 6, .reuses_prefixes = true}};
+  for (int turn = 1; turn < 20; ++turn) serve(few, prompt_of(700, 200 * turn), 0, "", 700);
+  EXPECT_EQ(serve(few, prompt_of(700, 200, -2), 0, "", 700), 5 * kPage);
+}
+
+TEST_F(Prefixes, LoseAtMostAThirdOfWhatTheyShareAndNoMoreThanWhatFollows) {
+  constexpr int kLength = 40000;
+  for (const int step_tokens : {200, 2048, 65536}) {
+    for (const int shared : {3000, 4095, 12287, 20000, 31000, 38000, 39900}) {
+      Scheduler scheduler{{.sequences = 1, .tokens = step_tokens},
+                          {.pages = 999, .page_tokens = kPage, .state_slots = 99, .reuses_prefixes = true}};
+      serve(scheduler, prompt_of(kLength));
+      const int lost = shared - serve(scheduler, prompt_of(shared, 50));
+      EXPECT_LE(lost, std::max(1023, std::min(shared / 3, kLength - shared))) << shared << " " << step_tokens;
+    }
+  }
+}
+
+TEST_F(Prefixes, KeepTheirSnapshotsBesideALongPrompt) {
+  Scheduler few{kLimits, {.pages = 999, .page_tokens = kPage, .state_slots = 10, .reuses_prefixes = true}};
+  serve(few, prompt_of(0, 300));
+  serve(few, prompt_of(100000));
+  EXPECT_EQ(serve(few, prompt_of(0, 300)), 2 * kPage);
+  EXPECT_EQ(serve(few, prompt_of(99000, 50)), 96 * 1024);
+}
+
+TEST_F(Prefixes, AreRestoredOneAtATimeWhileOthersRun) {
+  const Tokens prompt = prompt_of(1000);
+  for (const SequenceId id : {1, 2}) {
+    plain.add(id, {.tokens = prompt}, 999);
+    plain.set_restorable(id, 7 * kPage);
+  }
+  plain.add(3, {.tokens = prompt_of(0, 2000)}, 1999);
+  EXPECT_EQ(run_a_step(plain).at(0).id, 3);
+  EXPECT_EQ(plain.restoring(), 1);
+  EXPECT_EQ(plain.running(), 2);
+  plain.finish_restore();
+  const auto step = run_a_step(plain);
+  ASSERT_EQ(step.size(), 2U);
+  EXPECT_EQ(step[1].first_position, 7 * kPage);
+  EXPECT_FALSE(plain.restoring()) << "the second finds it in memory";
 }
 
 TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {

@@ -1,0 +1,80 @@
+#include "ranks/disk_writer.hpp"
+
+#include <bit>
+
+#include "base/log.hpp"
+#include "ranks/cache_size.hpp"
+
+namespace cleave::ranks {
+
+DiskWriter::DiskWriter(cache::DiskStore& store, const BlockCopier& copier, const cache::CacheManager& cache,
+                       std::function<void()> wake)
+    : store_(store), copier_(copier), cache_(cache), thread_(std::move(wake)) {
+  writes_.push_back({thread_.post([this] { store_.open(); })});
+}
+
+void DiskWriter::save(const cache::Digest& name, const cache::Digest& parent, int page, bool is_state) {
+  constexpr std::size_t kMaxBacklog = 1 << 16;
+  if (backlog_.size() < kMaxBacklog && unsaved_.insert(name).second)
+    backlog_.push_back({name, parent, page, cache_.pages().generation(page), is_state});
+}
+
+void DiskWriter::remove(std::set<cache::Digest> names) {
+  std::erase_if(backlog_, [&](const Save& save) { return names.contains(save.name); });
+  std::erase_if(unsaved_, [&](const cache::Digest& name) { return names.contains(name); });
+  writes_.push_back({thread_.post([this, names = std::move(names)] {
+    for (const cache::Digest& name : names) store_.remove(name);
+  })});
+}
+
+bool DiskWriter::advance(double now) {
+  const bool was_stalled = std::exchange(is_stalled_, thread_.is_stalled(now));
+  bool has_progressed = was_stalled != is_stalled_;
+  if (!backlog_.empty() && backlog_.front().entry && backlog_.front().entry->is_copied()) {
+    const cache::Digest name = backlog_.front().name;
+    const std::int64_t bytes = std::ssize(backlog_.front().entry->bytes());
+    // The job takes the entry out of the Save, so that its own thread frees the memory.
+    auto job = [this, save = std::move(backlog_.front())]() mutable {
+      store_.write(save.name, save.parent, std::exchange(save.entry, std::nullopt)->bytes());
+    };
+    writes_.push_back({thread_.post(std::move(job)), name, bytes});
+    writing_bytes_ += bytes;
+    backlog_.pop_front();
+  }
+  for (; !writes_.empty() && is_ready(writes_.front().done); writes_.pop_front()) {
+    finish(writes_.front());
+    has_progressed = true;
+  }
+  for (; !backlog_.empty() && !block_of(backlog_.front()); backlog_.pop_front()) {
+    unsaved_.erase(backlog_.front().name);
+    has_progressed = true;
+  }
+  return has_progressed;
+}
+
+void DiskWriter::finish(Write& write) {
+  unsaved_.erase(write.name);
+  writing_bytes_ -= write.bytes;
+  try {
+    write.done.get();
+  } catch (const std::exception& error) {
+    // Each time that the count doubles, so that a full disk does not fill the log.
+    if (std::has_single_bit(++failures_))
+      log::warning("the prefix cache is not all on disk ({} failures so far): {}", failures_, error.what());
+  }
+}
+
+std::optional<cache::Block> DiskWriter::block_of(const Save& save) const {
+  if (cache_.pages().generation(save.page) != save.generation) return std::nullopt;
+  const std::optional<int> index = save.is_state ? cache_.states().find(save.page) : save.page;
+  return index ? std::optional(cache::Block{save.is_state, *index}) : std::nullopt;
+}
+
+std::optional<EntryCopy> DiskWriter::take_copy() {
+  if (backlog_.empty() || writing_bytes_ >= kDiskWindowBytes) return std::nullopt;
+  Save& save = backlog_.front();
+  if (!save.entry) save.entry = copier_.make_entry(save.is_state);
+  return save.entry->next_copy(block_of(save).value(), /*is_restore=*/false);
+}
+
+}  // namespace cleave::ranks
