@@ -97,6 +97,7 @@ def qwen3(tmp_path):
 @pytest.mark.parametrize(
     ("script", "flags", "expected"),
     [
+        ("disk_cache.py", ["--tokens", 500], "448 tokens were restored"),
         ("loading.py", [], "| From the page cache |"),
         ("scaling.py", ["--context", 64], "| A decode step, 8 to 80 sequences |"),
         ("splitting.py", [], "| decode 32 |"),
