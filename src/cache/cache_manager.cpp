@@ -110,6 +110,13 @@ void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence) {
   pages_.release(blocks.pages, static_cast<int>(sequence.tokens.size()));
 }
 
+void CacheManager::publish_restored(SequenceBlocks& blocks, Prefix sequence, int pages, bool with_state) {
+  cut(blocks, pages * capacity_.page_tokens);
+  publish(blocks, sequence);
+  if (with_state)
+    states_.keep(blocks.pages[pages - 1], std::exchange(blocks.state_slot, std::nullopt).value());
+}
+
 void CacheManager::close(SequenceBlocks& blocks) {
   pages_.release(blocks.pages);
   if (blocks.state_slot) states_.give_back(*blocks.state_slot);

@@ -58,8 +58,8 @@ class CacheManager {
   /// Allocates for all of `sequence`, and takes what it can of its first `reusable` tokens from the prefix
   /// cache. If there is no room, it returns false and leaves `blocks` empty.
   ///
-  /// With `restored` above 0, so many tokens count as computed. The caller then fills in their pages from
-  /// `published_pages` on, and the state slot.
+  /// With `restored` above 0, it opens them for a restore of so many tokens. The caller fills in their pages
+  /// from `published_pages` on and the state slot, and then calls `publish_restored`.
   bool open(SequenceBlocks& blocks, Prefix sequence, int reusable, PromptMarks marks, int restored = 0);
   /// The tokens of `prefix` that `open` would find cached.
   int tokens_found(Prefix prefix) const {
@@ -76,6 +76,9 @@ class CacheManager {
   /// After a step: adds the new full pages and snapshots to the prefix cache, and frees what only drafts
   /// needed.
   void publish(SequenceBlocks& blocks, Prefix sequence);
+  /// Adds the first `pages` pages to the prefix cache, and `with_state`, gives up the state slot as their
+  /// snapshot.
+  void publish_restored(SequenceBlocks& blocks, Prefix sequence, int pages, bool with_state);
   /// Invalidates every cached prefix that begins with the sequence's first page.
   void invalidate(const SequenceBlocks& blocks) {
     if (blocks.published_pages > 0) pages_.invalidate(blocks.pages.front());

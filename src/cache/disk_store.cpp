@@ -180,7 +180,7 @@ bool DiskStore::read(const Digest& name, std::span<std::byte> payload) const {
     return true;
   } catch (const Error& error) {
     log::warning("passed over an entry of the prefix cache: {}", error.what());
-    remove(name);
+    remove({name});
     return false;
   }
 }
@@ -191,9 +191,12 @@ void DiskStore::write(const Digest& name, const Digest& parent, std::span<const 
   make_folder();  // users may remove it to empty the cache
   const WriteLock lock(folder_);
   const std::optional<Time> time = time_after(parent);
-  if (!time || set_time(name, *time) || bytes > max_bytes_) return;
+  if (!time || set_time(name, *time)) return;
+  if (bytes > max_bytes_)
+    throw Error("an entry takes {}, which is more than --prefix-cache-disk", format_byte_size(bytes));
   const std::int64_t used = lock.used_bytes().value_or(max_bytes_);
   lock.set_used_bytes((used > max_bytes_ - bytes ? make_room(bytes) : used) + bytes);
+  if (!time_after(parent)) return;  // a chain that does not fit has evicted its own end
 
   // Under the lock one name is enough, so a kill leaves nothing that the next write does not replace.
   const fs::path partial = folder_ / "partial";
@@ -207,6 +210,8 @@ void DiskStore::write(const Digest& name, const Digest& parent, std::span<const 
   fs::rename(partial, path_of(name));
 }
 
-void DiskStore::remove(const Digest& name) const { ::unlink(path_of(name).c_str()); }
+void DiskStore::remove(const std::set<Digest>& names) const {
+  for (const Digest& name : names) ::unlink(path_of(name).c_str());
+}
 
 }  // namespace cleave::cache

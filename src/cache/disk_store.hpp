@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 
@@ -44,7 +45,7 @@ class DiskStore {
   bool read(const Digest& name, std::span<std::byte> payload) const;
   /// Does nothing if the `parent`, unless that is empty, is gone. Throws if the disk fails or is full.
   void write(const Digest& name, const Digest& parent, std::span<const std::byte> payload);
-  void remove(const Digest& name) const;
+  void remove(const std::set<Digest>& names) const;
 
  private:
   std::filesystem::path path_of(const Digest& name) const;

@@ -4,19 +4,25 @@
 
 namespace cleave::cache {
 
+int StateStore::max_unproven() const { return std::min(available(), max_snapshots_) / 4; }
+
+bool StateStore::forget_oldest_unproven() {
+  const auto oldest = std::ranges::find_if(
+      snapshots_, [this](const Snapshot& snapshot) { return unproven_.contains(snapshot.state_slot); });
+  if (oldest == snapshots_.end()) return false;
+  forget(oldest->page);
+  return true;
+}
+
 std::optional<int> StateStore::take() {
   if (available() == 0) return std::nullopt;
+  if (pool_.available() == 0 && std::ssize(unproven_) > max_unproven()) forget_oldest_unproven();
   if (pool_.available() == 0) forget(snapshots_.front().page);
   return pool_.take();
 }
 
 std::optional<int> StateStore::take_unproven() {
-  if (std::ssize(unproven_) == max_unproven_) {
-    const auto oldest = std::ranges::find_if(
-        snapshots_, [this](const Snapshot& snapshot) { return unproven_.contains(snapshot.state_slot); });
-    if (oldest == snapshots_.end()) return std::nullopt;
-    forget(oldest->page);
-  }
+  if (std::ssize(unproven_) >= max_unproven() && !forget_oldest_unproven()) return std::nullopt;
   const std::optional<int> state_slot = take();
   if (state_slot) unproven_.insert(*state_slot);
   return state_slot;

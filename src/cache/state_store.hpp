@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <list>
 #include <optional>
 #include <set>
@@ -20,17 +19,14 @@ struct StateSnapshot {
 /// under the page at whose end it was taken.
 class StateStore {
  public:
-  StateStore(int capacity, int max_snapshots)
-      : pool_(capacity),
-        max_snapshots_(max_snapshots),
-        max_unproven_(std::min(capacity, max_snapshots) / 2) {}
+  StateStore(int capacity, int max_snapshots) : pool_(capacity), max_snapshots_(max_snapshots) {}
 
   int available() const { return pool_.available() + static_cast<int>(snapshots_.size()); }
 
   /// Evicts the least recently used snapshot if no slot is free.
   std::optional<int> take();
-  /// For a snapshot that is only taken in case. Those that have not been used yet replace each other once
-  /// they are half of all, so that one long prompt cannot push out every conversation's.
+  /// For a snapshot that is only taken in case. Until they are used, those get a quarter of the slots that no
+  /// sequence holds, so that one long prompt cannot push out every conversation's.
   std::optional<int> take_unproven();
   void give_back(int state_slot);
 
@@ -48,9 +44,11 @@ class StateStore {
     int state_slot;
   };
 
+  int max_unproven() const;
+  bool forget_oldest_unproven();
+
   NumberPool pool_;
   int max_snapshots_;
-  int max_unproven_;
   std::set<int> unproven_;         // slots
   std::list<Snapshot> snapshots_;  // least recently used first
 };

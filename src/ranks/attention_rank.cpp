@@ -11,8 +11,10 @@ namespace cleave::ranks {
 
 using ScheduledTokens = scheduler::Scheduler::ScheduledTokens;
 
-// While steps have work, the disk cache gets about a millisecond between two of their turns.
-constexpr int kMaxCopiesBetweenTurns = 3;
+// While steps have work, the disk cache gets this long between two of their turns. A request waits for a
+// restore.
+constexpr double kSavingSeconds = 1e-3;
+constexpr double kRestoringSeconds = 5e-3;
 
 AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                              const protocol::Assignment& assignment, const RankIo& io)
@@ -37,7 +39,7 @@ bool AttentionRank::work() {
   }
   handle_commands();
   report_unsaved();
-  if (copies_in_a_row_ < kMaxCopiesBetweenTurns && work_on_disk()) return true;
+  if (!(copies_end_at_ && now() > *copies_end_at_) && work_on_disk()) return true;
   if (prepare_a_mask()) return true;
   const std::optional<StepKind> kind = choose_step();
   if (std::exchange(is_busy_, kind.has_value()) && !kind)
@@ -94,7 +96,9 @@ void AttentionRank::admit(protocol::Submit submit) {
                                                    cache_size().max_model_len, &grammars_)
                                       .first->second;
     scheduler_.add(submit.id, request.prefix(), request.next_position(), request.preamble_tokens());
-    if (disk_) disk_->add(submit.id, submit.model_digest, request.prefix(), request.next_position());
+    if (disk_)
+      disk_->add(submit.id, submit.model_digest, request.prefix(), request.next_position(),
+                 request.preamble_tokens());
     not_begun_.insert(submit.id);
   } catch (const Error& error) {
     front_end().send(protocol::Updates{
@@ -116,7 +120,7 @@ bool AttentionRank::work_on_disk() {
   const bool has_progressed = disk_->advance(now());
   const std::optional<EntryCopy> next = disk_->take_copy();
   if (!next) return has_progressed;
-  ++copies_in_a_row_;
+  if (!copies_end_at_) copies_end_at_ = now() + (next->copy.is_restore ? kRestoringSeconds : kSavingSeconds);
   begin({.copy = next->copy}, next->entry);
   return true;
 }
@@ -232,7 +236,7 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
 
 void AttentionRank::take_turn(StepKind kind, protocol::StepPlan plan) {
   const bool has_streams = kind == StepKind::decode || scheduler_.decoding() > 0;
-  copies_in_a_row_ = 0;
+  copies_end_at_.reset();
   begin({std::move(plan), kind, /*is_brief=*/has_streams});
 }
 

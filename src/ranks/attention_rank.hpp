@@ -86,7 +86,7 @@ class AttentionRank final : public Rank {
   scheduler::DecodePacer pacer_;
   BatchSampler sampler_;
   std::optional<DiskCache> disk_;
-  int copies_in_a_row_ = 0;
+  std::optional<double> copies_end_at_;  // from the first copy after a step's turn
   protocol::Unsaved reported_unsaved_;
 
   std::vector<protocol::Command> commands_;

@@ -33,7 +33,8 @@ DiskCache::DiskCache(const cache::DiskOptions& options, const BlockCopier& copie
       writer_(store_, copier, scheduler.cache(), wake),
       reader_(wake) {}
 
-void DiskCache::add(SequenceId id, const std::string& model_digest, cache::Prefix prompt, int reusable) {
+void DiskCache::add(SequenceId id, const std::string& model_digest, cache::Prefix prompt, int reusable,
+                    int preamble_tokens) {
   const auto in_memory = static_cast<int>(scheduler_.cache().pages().find(prompt).size());
   const Sequence& sequence = sequences_[id] = {model_digest + format_, reusable, in_memory};
   if (std::ssize(prompt.tokens) < page_tokens_ || is_stalled_) return;
@@ -41,20 +42,25 @@ void DiskCache::add(SequenceId id, const std::string& model_digest, cache::Prefi
   lookups_.emplace_back(
       id, reader_.post([this, scope = sequence.scope, cache_namespace = std::string(prompt.cache_namespace),
                         tokens = std::vector(prompt.tokens.begin(), prompt.tokens.end()),
-                        reusable] { return look_up(scope, {cache_namespace, tokens}, reusable); }));
+                        resumptions = std::array{reusable, preamble_tokens}] {
+        return look_up(scope, {cache_namespace, tokens}, resumptions);
+      }));
 }
 
 /// On the reader's thread. It also runs for a prefix that memory has, to keep that from being evicted on
 /// disk.
-DiskCache::Stored DiskCache::look_up(const std::string& scope, cache::Prefix prompt, int reusable) const {
+DiskCache::Stored DiskCache::look_up(const std::string& scope, cache::Prefix prompt,
+                                     std::array<int, 2> resumptions) const {
   Stored stored;
   cache::extend_digests(stored.names, scope, prompt, page_tokens_);
   stored.pages = store_.use(stored.names);
   for (int index = 0; has_state_ && index < stored.pages; ++index) {
     if (store_.contains(snapshot_name(stored.names[index]))) stored.snapshots.insert(index + 1);
   }
-  if (const int pages = restorable_pages(stored, reusable); has_state_ && pages > 0)
-    store_.use_after(snapshot_name(stored.names[pages - 1]), stored.names[pages - 1]);
+  for (const int position : resumptions) {
+    if (const int pages = restorable_pages(stored, position); has_state_ && pages > 0)
+      store_.use_after(snapshot_name(stored.names[pages - 1]), stored.names[pages - 1]);
+  }
   return stored;
 }
 
@@ -77,8 +83,10 @@ void DiskCache::record_step(const scheduler::Scheduler::ScheduledTokens& slice, 
   if (sequence.recorded_pages >= blocks.published_pages) return;
   cache::extend_digests(stored.names, sequence.scope, prefix, page_tokens_);
   for (int index = sequence.recorded_pages; index < blocks.published_pages; ++index) {
-    // Another sequence has computed it since the lookup, and saves it.
-    if (index >= sequence.pages_in_memory && (index + 1) * page_tokens_ < slice.first_position) continue;
+    // With a drafter, a page that the last step ended on is published only by this one.
+    const bool is_own = (index + 1) * page_tokens_ >= slice.first_position;
+    // If it is neither, another sequence has computed it since the lookup, and saves it.
+    if (!is_own && index >= sequence.pages_in_memory) continue;
     if (index >= stored.pages) {
       writer_.save(stored.names[index], index > 0 ? stored.names[index - 1] : "", blocks.pages[index],
                    /*is_state=*/false);
@@ -102,6 +110,8 @@ void DiskCache::save_snapshot(Stored& stored, const cache::SequenceBlocks& block
 void DiskCache::invalidate(SequenceId id) {
   std::set<cache::Digest> names;
   for (const cache::Digest& page : sequences_.at(id).stored.names) names.insert({page, snapshot_name(page)});
+  // Both threads do it: the reader ahead of the next lookup, and the writer after the writes under way.
+  reader_.post([this, names] { store_.remove(names); });
   writer_.remove(std::move(names));
   sequences_.erase(id);
 }
@@ -120,8 +130,11 @@ bool DiskCache::advance(double now) {
     log::warning("the disk of --prefix-cache-dir does not answer, so prompts are computed until it does");
   bool has_progressed = writer_.advance(now);
   has_progressed |= finish_lookups();
-  if (const std::optional<SequenceId> id = scheduler_.restoring()) has_progressed |= advance_restore(*id);
-  return has_progressed;
+  const std::optional<scheduler::Scheduler::Restore> restore = scheduler_.restore();
+  if (!restore || restore->number != restore_number_) reads_.clear();
+  if (!restore) return has_progressed;
+  if (std::exchange(restore_number_, restore->number) != restore->number) plan_reads(restore->id);
+  return advance_restore(restore->id) || has_progressed;
 }
 
 bool DiskCache::finish_lookups() {
@@ -136,21 +149,20 @@ bool DiskCache::finish_lookups() {
   return lookups_.size() < before;
 }
 
+void DiskCache::plan_reads(SequenceId id) {
+  const cache::SequenceBlocks& blocks = scheduler_.blocks(id);
+  const int pages = blocks.computed / page_tokens_;
+  for (int page = blocks.published_pages; page < pages; ++page)
+    reads_.push_back({{.index = blocks.pages[page]}, page});
+  if (blocks.state_slot) reads_.push_back({{.is_state = true, .index = *blocks.state_slot}, pages - 1});
+}
+
 bool DiskCache::advance_restore(SequenceId id) {
-  if (reads_.empty()) {
-    const cache::SequenceBlocks& blocks = scheduler_.blocks(id);
-    const int pages = blocks.computed / page_tokens_;
-    for (int page = blocks.published_pages; page < pages; ++page)
-      reads_.push_back({{.index = blocks.pages[page]}, page});
-    if (blocks.state_slot) reads_.push_back({{.is_state = true, .index = *blocks.state_slot}, pages - 1});
-  }
-  if (const Read& first = reads_.front(); first.entry && first.entry->is_copied()) {
-    restored_tokens_ += first.block.is_state ? 0 : page_tokens_;
+  if (const Read& done = reads_.front(); done.entry && done.entry->is_copied()) {
+    restored_tokens_ += done.block.is_state ? 0 : page_tokens_;
+    if (reads_.size() == 1) scheduler_.end_restore(done.page + 1, has_state_);
     reads_.pop_front();
-  }
-  if (reads_.empty()) {
-    scheduler_.finish_restore();
-    return true;
+    if (reads_.empty()) return true;
   }
   if (!is_stalled_) read_ahead(sequences_.at(id).stored);
   Read& first = reads_.front();
@@ -184,7 +196,7 @@ void DiskCache::abandon_restore(SequenceId id) {
   const bool is_state = reads_.front().block.is_state;
   const int pages = reads_.front().page + (is_state ? 1 : 0);
   reads_.clear();
-  scheduler_.abandon_restore(pages);
+  scheduler_.end_restore(pages, /*with_state=*/false);
   Sequence& sequence = sequences_.at(id);
   if (is_state) {
     sequence.stored.snapshots.erase(pages);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <optional>
@@ -15,8 +16,8 @@ namespace cleave::ranks {
 /// The prefix cache's tier on disk, as a replica's leader runs it.
 ///
 /// A new sequence is paused while its prefix is looked up. If the disk has more of it than memory, the
-/// scheduler admits it to be restored, and its blocks are read in. What steps publish goes to the DiskWriter.
-/// Other threads do the I/O, and blocks move in small copies that the rank takes as turns.
+/// scheduler gives it blocks to restore, which are read in and published. What steps publish goes to the
+/// DiskWriter. Other threads do the I/O, and blocks move in small copies that the rank takes as turns.
 class DiskCache {
  public:
   using SequenceId = scheduler::SequenceId;
@@ -25,7 +26,8 @@ class DiskCache {
             const std::function<void()>& wake);
 
   /// After Scheduler::add.
-  void add(SequenceId id, const std::string& model_digest, cache::Prefix prompt, int reusable);
+  void add(SequenceId id, const std::string& model_digest, cache::Prefix prompt, int reusable,
+           int preamble_tokens);
   /// After Scheduler::finish.
   void record_step(const scheduler::Scheduler::ScheduledTokens& slice, cache::Prefix prefix);
   /// After a step with a bad result: removes all entries of the sequence's prefix.
@@ -63,11 +65,12 @@ class DiskCache {
     std::optional<DiskEntry> entry;
   };
 
-  Stored look_up(const std::string& scope, cache::Prefix prompt, int reusable) const;
+  Stored look_up(const std::string& scope, cache::Prefix prompt, std::array<int, 2> resumptions) const;
   int restorable_pages(const Stored& stored, int max_tokens) const;
   void tell_scheduler(SequenceId id);
   void save_snapshot(Stored& stored, const cache::SequenceBlocks& blocks, int index);
   bool finish_lookups();
+  void plan_reads(SequenceId id);
   bool advance_restore(SequenceId id);
   void read_ahead(const Stored& stored);
   void abandon_restore(SequenceId id);
@@ -80,6 +83,7 @@ class DiskCache {
   cache::DiskStore store_;
   std::map<SequenceId, Sequence> sequences_;
   std::deque<std::pair<SequenceId, std::future<Stored>>> lookups_;
+  std::uint64_t restore_number_ = 0;
   std::deque<Read> reads_;
   std::int64_t restored_tokens_ = 0;
   bool is_stalled_ = false;

@@ -22,13 +22,13 @@ void DiskWriter::save(const cache::Digest& name, const cache::Digest& parent, in
 void DiskWriter::remove(std::set<cache::Digest> names) {
   std::erase_if(backlog_, [&](const Save& save) { return names.contains(save.name); });
   std::erase_if(unsaved_, [&](const cache::Digest& name) { return names.contains(name); });
-  writes_.push_back({thread_.post([this, names = std::move(names)] {
-    for (const cache::Digest& name : names) store_.remove(name);
-  })});
+  writes_.push_back({thread_.post([this, names = std::move(names)] { store_.remove(names); })});
 }
 
 bool DiskWriter::advance(double now) {
   const bool was_stalled = std::exchange(is_stalled_, thread_.is_stalled(now));
+  if (is_stalled_ && !was_stalled)
+    log::warning("a write to --prefix-cache-dir does not end, and the server would now stop without it");
   bool has_progressed = was_stalled != is_stalled_;
   if (!backlog_.empty() && backlog_.front().entry && backlog_.front().entry->is_copied()) {
     const cache::Digest name = backlog_.front().name;

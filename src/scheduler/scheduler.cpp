@@ -57,32 +57,29 @@ void Scheduler::set_restorable(SequenceId id, int tokens) {
   if (std::exchange(sequence->restorable, tokens) != tokens && sequence->is_waiting()) line_up(sequence);
 }
 
-// It takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
-bool Scheduler::admit(Sequence& sequence) {
-  const bool restores = sequence.restorable > 0 &&
-                        sequence.restorable > cache_.tokens_found(sequence.prefix().first(sequence.reusable));
-  if (restores && restoring_) return true;
+bool Scheduler::needs_restore(const Sequence& sequence) const {
+  return sequence.restorable > 0 &&
+         sequence.restorable > cache_.tokens_found(sequence.prefix().first(sequence.reusable));
+}
+
+bool Scheduler::open(Sequence& sequence, bool restores) {
   if (!cache_.open(sequence.blocks, sequence.prefix(), sequence.reusable, sequence.marks,
                    restores ? sequence.restorable : 0))
     return false;
   sequence.is_restoring = restores;
-  if (restores) restoring_ = sequence.id;
+  if (restores) restore_ = {sequence.id, ++restores_};
   return true;
 }
 
-void Scheduler::finish_restore() {
-  Sequence& sequence = *find(std::exchange(restoring_, std::nullopt).value());
-  cache_.publish(sequence.blocks, sequence.prefix());
-  sequence.is_restoring = false;
-  is_exhausted_ = {};
+void Scheduler::close(Sequence& sequence) {
+  cache_.close(sequence.blocks);
+  if (std::exchange(sequence.is_restoring, false)) restore_.reset();
 }
 
-void Scheduler::abandon_restore(int pages) {
-  const auto sequence = find(restoring_.value());
-  cache_.cut(sequence->blocks, pages * cache_.page_tokens());
-  finish_restore();
-  cache_.close(sequence->blocks);
-  sequence->restorable = 0;
+void Scheduler::end_restore(int pages, bool with_state) {
+  const auto sequence = find(restore_.value().id);
+  cache_.publish_restored(sequence->blocks, sequence->prefix(), pages, with_state);
+  close(*sequence);
   line_up(sequence);
 }
 
@@ -106,8 +103,8 @@ void Scheduler::set_paused(SequenceId id, bool is_paused) {
 
 void Scheduler::remove(SequenceId id) {
   const auto sequence = find(id);
-  expect(!sequence->is_in_flight(), "a sequence that is not in flight");
-  cache_.close(sequence->blocks);
+  expect(!sequence->step, "a sequence that is not in flight");
+  close(*sequence);
   sequences_.erase(sequence);
   is_exhausted_ = {};
 }
@@ -163,8 +160,13 @@ std::vector<Scheduler::ScheduledTokens> Scheduler::schedule(StepKind kind) {
     if (!is_decoding && (is_too_long || !sequence.is_prefilling())) continue;
     int& budget = is_decoding ? decode_budget : prefill_budget;
     if (sequence.is_waiting()) {
-      admits = admits && budget > 0 && free_sequences-- > 0 && admit(sequence);
-      if (sequence.is_waiting() || sequence.is_restoring) continue;
+      admits = admits && budget > 0 && free_sequences > 0;
+      const bool restores = admits && needs_restore(sequence);
+      if (!admits || (restores && restore_)) continue;
+      // Admission takes pages for the whole prompt, so that a prefill is not begun just to be preempted.
+      admits = open(sequence, restores);
+      --free_sequences;
+      if (!admits || restores) continue;
     }
     const int tokens = std::min(sequence.tokens_left(), budget);
     if (tokens == 0 || !cache_.grow(sequence.blocks, sequence.length())) continue;
@@ -213,10 +215,10 @@ bool Scheduler::grow_running() {
   for (Sequence& sequence : sequences_) {
     for (; !sequence.is_waiting() && !cache_.grow(sequence.blocks, sequence.length()); ++victim) {
       if (victim->is_waiting()) continue;
-      if (victim->is_in_flight()) return false;
+      if (victim->step) return false;  // its pages are in use until its step ends
       victim->reusable = std::max(victim->reusable, victim->blocks.computed);
       victim->cached_tokens = victim->restorable;
-      cache_.close(victim->blocks);
+      close(*victim);
       ++preemptions_;
       is_exhausted_ = {};
     }

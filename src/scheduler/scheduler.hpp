@@ -36,15 +36,20 @@ class Scheduler {
     const cache::SequenceBlocks* blocks = nullptr;  // valid until the step is finished
   };
 
+  struct Restore {
+    SequenceId id = 0;
+    std::uint64_t number = 0;  // which tells it from an earlier one of the same sequence
+  };
+
   Scheduler(BatchLimits limits, cache::CacheCapacity capacity) : limits_(limits), cache_(capacity) {}
 
   /// The first `reusable` tokens may come from the prefix cache. No sequence may outgrow the whole cache.
   void add(SequenceId id, cache::Prefix prompt, int reusable, int preamble_tokens = 0);
   void extend(SequenceId id, TokenId token);
-  /// A paused sequence keeps its pages and its place, but gets no new step.
+  /// A paused sequence keeps its pages and its place, but gets no new step. It is paused for a lookup on disk
+  /// before its first step, and for its grammar only later.
   void set_paused(SequenceId id, bool is_paused);
-  /// Whether a step or a restore is using its pages.
-  bool is_in_flight(SequenceId id) { return find(id)->is_in_flight(); }
+  bool is_in_flight(SequenceId id) { return find(id)->step.has_value(); }
   const cache::SequenceBlocks& blocks(SequenceId id) { return find(id)->blocks; }
   /// Frees the sequence's pages, so it must not be in flight.
   void remove(SequenceId id);
@@ -66,13 +71,12 @@ class Scheduler {
   void finish(StepKind kind);
 
   /// So many of the sequence's reusable tokens can be restored from elsewhere. If that is more than the
-  /// prefix cache has when it is admitted, it becomes `restoring`, and gets no step until `finish_restore`.
+  /// prefix cache has when its turn comes, it gets blocks to restore them into, in place of a step.
   void set_restorable(SequenceId id, int tokens);
-  /// One at a time, so that the next may find its prefix in the cache. See CacheManager::open.
-  std::optional<SequenceId> restoring() const { return restoring_; }
-  void finish_restore();
-  /// Only its first `pages` pages were filled in. Those stay cached, and it waits again.
-  void abandon_restore(int pages);
+  /// One at a time, so that the next may find its prefix in the cache. A removal or a preemption ends it too.
+  const std::optional<Restore>& restore() const { return restore_; }
+  /// Publishes what was filled in, and the sequence waits again. See CacheManager::publish_restored.
+  void end_restore(int pages, bool with_state);
 
   const cache::CacheManager& cache() const { return cache_; }
   /// How many sequences hold pages.
@@ -93,7 +97,7 @@ class Scheduler {
     int cached_tokens = 0;      // an estimate, while it waits
     std::int64_t priority = 0;  // lower runs first
     cache::SequenceBlocks blocks;
-    std::optional<StepKind> step;
+    std::optional<StepKind> step;  // set while it is in flight
     bool is_restoring = false;
     bool is_paused = false;
 
@@ -101,11 +105,9 @@ class Scheduler {
     int length() const { return static_cast<int>(tokens.size()); }
     bool is_waiting() const { return blocks.pages.empty(); }
     int tokens_left() const { return length() - (is_waiting() ? cached_tokens : blocks.computed); }
-    bool is_in_flight() const { return step || is_restoring; }
-    bool is_decoding() const { return !is_in_flight() && !is_paused && !is_waiting() && tokens_left() == 1; }
-    bool is_prefilling() const {
-      return !is_in_flight() && !is_paused && tokens_left() > (is_waiting() ? 0 : 1);
-    }
+    bool is_ready() const { return !step && !is_restoring && !is_paused; }
+    bool is_decoding() const { return is_ready() && !is_waiting() && tokens_left() == 1; }
+    bool is_prefilling() const { return is_ready() && tokens_left() > (is_waiting() ? 0 : 1); }
   };
 
   /// Which prompts a step may take.
@@ -117,8 +119,10 @@ class Scheduler {
   std::list<Sequence>::iterator find(SequenceId id);
   /// Moves a waiting sequence to its place in line.
   void line_up(std::list<Sequence>::iterator sequence);
-  /// False if there is no room. One that must wait for another's restore is left waiting, and may be passed.
-  bool admit(Sequence& sequence);
+  bool needs_restore(const Sequence& sequence) const;
+  /// False if there is no room.
+  bool open(Sequence& sequence, bool restores);
+  void close(Sequence& sequence);
   /// Gives each running sequence pages for all its tokens. False if pages were short.
   bool grow_running();
   PromptFilter prompts_for(StepKind kind, int decoding) const;
@@ -127,7 +131,8 @@ class Scheduler {
   BatchLimits limits_;
   cache::CacheManager cache_;
   std::list<Sequence> sequences_;  // by `priority`
-  std::optional<SequenceId> restoring_;
+  std::optional<Restore> restore_;
+  std::uint64_t restores_ = 0;
   ByStepKind<int> tokens_in_flight_;
   ByStepKind<bool> is_exhausted_;  // it had no step, and nothing has changed since; every turn asks again
   std::int64_t tokens_run_ = 0;

@@ -121,6 +121,7 @@ TEST_F(Disk, KeepsTheBeginningOfAChainThatDoesNotFit) {
   const auto chain = chain_of(100, "");
   write_chain(store, chain);
   EXPECT_GE(store.use(chain), 17);
+  EXPECT_EQ(store.use(chain), entries());
   EXPECT_LE(entries(), 20);
 }
 

@@ -89,9 +89,8 @@ class CacheAudit {
       place_of(slice, at) = at < pages * capacity_.page_tokens ? digests[at] : random_();
     if (slice.blocks->state_slot)
       state_slots_.at(*slice.blocks->state_slot) = fails ? random_() : digests[slice.blocks->computed - 1];
-    if (fails) return scheduler_.abandon_restore(pages);
-    scheduler_.finish_restore();
-    ++restores_;
+    scheduler_.end_restore(pages, /*with_state=*/!fails && capacity_.state_slots > 0);
+    restores_ += fails ? 0 : 1;
   }
 
   std::uint64_t& place_of(const Scheduler::ScheduledTokens& slice, int position) {
@@ -111,12 +110,12 @@ class CacheAudit {
          {StepKind::decode, StepKind::short_prefill, StepKind::prefill, StepKind::decode}) {
       if (is_idle()) start(kind);
     }
-    ASSERT_EQ(is_idle() && !scheduler_.restoring(), live_.empty());
+    ASSERT_EQ(is_idle() && !scheduler_.restore(), live_.empty());
     ASSERT_LE(scheduler_.running(), limits_.sequences);
     for (const StepKind kind : kStepKinds) {
       if (roll(kind == StepKind::prefill ? 3 : 2) == 1) finish(kind);
     }
-    if (const std::optional<SequenceId> id = scheduler_.restoring(); id && roll(3) == 1) end_restore(*id);
+    if (const auto restore = scheduler_.restore(); restore && roll(3) == 1) end_restore(restore->id);
   }
 
   void start(StepKind kind) {

@@ -111,21 +111,38 @@ TEST_F(Prefixes, KeepTheirSnapshotsBesideALongPrompt) {
   EXPECT_EQ(serve(few, prompt_of(99000, 50)), 96 * 1024);
 }
 
+TEST_F(Prefixes, GetNoSnapshotsAtIntervalsFromAFewSlots) {
+  Scheduler few{{.sequences = 1, .tokens = 2048},
+                {.pages = 999, .page_tokens = kPage, .state_slots = 4, .reuses_prefixes = true}};
+  serve(few, prompt_of(0, 300));
+  serve(few, prompt_of(7000));
+  EXPECT_EQ(serve(few, prompt_of(0, 300)), 2 * kPage);
+}
+
 TEST_F(Prefixes, AreRestoredOneAtATimeWhileOthersRun) {
-  const Tokens prompt = prompt_of(1000);
-  for (const SequenceId id : {1, 2}) {
-    plain.add(id, {.tokens = prompt}, 999);
-    plain.set_restorable(id, 7 * kPage);
+  for (Scheduler* scheduler : {&plain, &stateful}) {
+    for (const SequenceId id : {1, 2}) {
+      scheduler->add(id, {.tokens = prompt_of(1000)}, 999);
+      scheduler->set_restorable(id, 7 * kPage);
+    }
+    scheduler->add(3, {.tokens = prompt_of(0, 2000)}, 1999);
+    EXPECT_EQ(run_a_step(*scheduler).at(0).id, 3);
+    EXPECT_EQ(scheduler->running(), 2);
+    scheduler->end_restore(7, /*with_state=*/scheduler == &stateful);
+    const auto step = run_a_step(*scheduler);
+    ASSERT_EQ(step.size(), 2U) << "the second finds it in memory";
+    for (const auto& slice : step) EXPECT_EQ(slice.first_position, 7 * kPage);
   }
-  plain.add(3, {.tokens = prompt_of(0, 2000)}, 1999);
-  EXPECT_EQ(run_a_step(plain).at(0).id, 3);
-  EXPECT_EQ(plain.restoring(), 1);
-  EXPECT_EQ(plain.running(), 2);
-  plain.finish_restore();
-  const auto step = run_a_step(plain);
-  ASSERT_EQ(step.size(), 2U);
-  EXPECT_EQ(step[1].first_position, 7 * kPage);
-  EXPECT_FALSE(plain.restoring()) << "the second finds it in memory";
+}
+
+TEST_F(Prefixes, AreNotRestoredForARequestThatHasLeft) {
+  plain.add(1, {.tokens = prompt_of(1000)}, 999);
+  plain.set_restorable(1, 7 * kPage);
+  run_a_step(plain);
+  EXPECT_TRUE(plain.restore());
+  plain.remove(1);
+  EXPECT_FALSE(plain.restore());
+  EXPECT_EQ(serve(plain, prompt_of(1000)), 0);
 }
 
 TEST_F(Prefixes, ResumeACancelledPromptWhereItGotTo) {
