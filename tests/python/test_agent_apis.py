@@ -291,3 +291,34 @@ def test_keys_share_no_response_and_no_cache(build_dir, tmp_path):
             pytest.raises(anthropic.AuthenticationError, match="x-api-key: KEY"),
         ):
             client.messages.create(model="", messages=QUESTION, max_tokens=1)
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"enable_thinking": False},
+        {"reasoning_effort": "none"},
+        {"reasoning": {"enabled": False}},
+        {"reasoning": {"max_tokens": 5}},
+        {"thinking": {"type": "disabled"}},
+        {"add_generation_prompt": False},
+        {"add_special_tokens": True},
+    ],
+    ids=str,
+)
+def test_a_field_that_changes_a_chat_works_or_is_refused_in_the_other_apis(server, field):
+    def count(path, body, member):
+        status, text = server.request("POST", path, body | field)
+        assert status in (200, 400), text
+        return json.loads(text).get(member)
+
+    expected = count("/tokenize", {"messages": QUESTION}, "count")
+    assert expected != server.post("/tokenize", {"messages": QUESTION})["count"]
+    assert count("/v1/responses/input_tokens", {"input": QUESTION}, "input_tokens") in (expected, None)
+    assert count("/v1/messages/count_tokens", {"messages": QUESTION}, "input_tokens") in (expected, None)
+
+
+def test_a_tool_that_says_that_it_is_not_strict_has_the_same_tokens(server):
+    lax = [tool | {"function": tool["function"] | {"strict": False}} for tool in TOOLS]
+    counted = server.post("/v1/responses/input_tokens", {"input": QUESTION, "tools": FUNCTIONS})
+    assert server.post("/tokenize", {"messages": QUESTION, "tools": lax})["count"] == counted["input_tokens"]

@@ -10,8 +10,9 @@ namespace cleave::anthropic {
 namespace {
 
 constexpr core::TextPart kText[] = {{"text", "text"}};
-/// An agent's model may ask for an image, which then stays in the conversation. A refusal would end that.
-constexpr core::TextPart kResultParts[] = {{"text", "text"}, {"image"}};
+/// An agent's model may ask for an image or a file, which then stays in the conversation. A refusal would end
+/// that.
+constexpr core::TextPart kResultParts[] = {{"text", "text"}, {"image"}, {"document"}};
 
 bool has_blocks(Fields& owner, std::string_view name) {
   const OrderedJson* content = owner.find(name);

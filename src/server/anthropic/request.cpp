@@ -22,6 +22,7 @@ constexpr core::Unimplemented kUnimplemented[] = {
     {"compaction"},
     {"thread"},
     {"resumption"},
+    {"reasoning", {}, "use 'thinking'"},
     {"response_format", {}, "use 'output_config.format'"},
     {"max_completion_tokens", {}, "use 'max_tokens'"},
 };
@@ -38,6 +39,7 @@ constexpr std::string_view kWithoutEffect[] = {
 /// Anthropic calls `budget_tokens` a target, and it is not enforced here either.
 core::ThinkingRequest read_thinking_request(Fields& fields, const core::ServedModel& model) {
   core::ThinkingRequest request;
+  request.read_common(fields);
   if (std::optional<Fields> thinking = fields.object("thinking")) {
     const std::string type = thinking->required_string("type");
     if (type != "enabled" && type != "adaptive" && type != "between_tools" && type != "disabled")

@@ -10,6 +10,12 @@
 
 namespace cleave::core {
 
+std::string dump_with(const OrderedJson& object, std::string_view more) {
+  std::string text = dump_json(object);
+  text.insert(text.size() - 1, more);
+  return text;
+}
+
 BlockWriter::BlockWriter(bool streams, std::int64_t fixed_bytes)
     : streams_(streams),
       held_bytes_(fixed_bytes),
@@ -60,10 +66,10 @@ std::string BlockWriter::id_of(const Block& block, std::string_view prefix) cons
   return fmt::format("{}_{}{}", prefix, nonce_, block.index);
 }
 
-void BlockWriter::emit(std::string_view type, const OrderedJson& members) {
+void BlockWriter::emit(std::string_view type, const OrderedJson& members, std::string_view more) {
   OrderedJson data = {{"type", type}};
   data.update(members);
-  events_.emplace_back(fmt::format("event: {}\ndata: {}\n\n", type, dump_json(data)));
+  events_.emplace_back(fmt::format("event: {}\ndata: {}\n\n", type, dump_with(data, more)));
 }
 
 void BlockWriter::start(const Usage& so_far) {

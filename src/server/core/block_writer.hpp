@@ -25,6 +25,9 @@ struct Block {
   bool is_cut = false;    // by the token limit, or by a failure
 };
 
+/// The text of an object that has members, with `more` that are JSON text already, each after a comma.
+std::string dump_with(const OrderedJson& object, std::string_view more);
+
 /// Why a reply ended.
 struct Ending {
   bool is_cut = false;  // by the token limit
@@ -57,8 +60,8 @@ class BlockWriter : public ReplyWriter {
   std::string call_id_of(const Block& call, std::string_view prefix) const {
     return id_of(call, prefix) + call.id_suffix;
   }
-  /// Sends an event whose data is `members` after the `type`.
-  void emit(std::string_view type, const OrderedJson& members);
+  /// Sends an event whose data is `members` after the `type`, and then `more` as for `dump_with`.
+  void emit(std::string_view type, const OrderedJson& members, std::string_view more = {});
 
  private:
   virtual std::string whole(const Usage& total) = 0;

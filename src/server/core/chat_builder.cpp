@@ -100,7 +100,7 @@ std::string read_text_part(Fields& part, std::span<const TextPart> types) {
                 fmt::format(R"("{}", as Cleave reads text only, and no images, video, audio or files)",
                             types.front().type));
   }
-  if (known->member.empty()) return "[An image was left out here, as this model reads only text.]";
+  if (known->member.empty()) return "[An image or a file was left out here, as this model reads only text.]";
   return part.required_string(known->member);
 }
 

@@ -62,7 +62,7 @@ std::string read_role(Fields& message, const ServedModel& model);
 /// A type of content part that holds text, and the member that has the text.
 struct TextPart {
   std::string_view type;
-  std::string_view member;  // empty for an image, which is replaced by a note to the model
+  std::string_view member;  // empty for an image or a file, which is replaced by a note to the model
 };
 
 /// Clients mix up the parts of OpenAI's two APIs, so each takes both.

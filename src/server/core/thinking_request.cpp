@@ -30,6 +30,11 @@ void ThinkingRequest::read_effort(Fields& owner, std::string_view name) {
   if (owner.asks_for(name)) effort.set(owner.required_string(name), owner.path_of(name));
 }
 
+void ThinkingRequest::read_common(Fields& fields) {
+  read_effort(fields, "reasoning_effort");
+  thinks.set(fields.boolean("enable_thinking"), "enable_thinking");
+}
+
 void ThinkingRequest::apply(const ServedModel& model, OrderedJson& variables) {
   const chat::TemplateCapabilities& capabilities = model.template_capabilities;
   if (effort.value) set_effort(capabilities, *effort.value, effort.param, variables);

@@ -32,6 +32,8 @@ struct ThinkingRequest {
   Setting<std::string> effort;  // one of chat::kEfforts
 
   void read_effort(Fields& owner, std::string_view name);
+  /// OpenAI's `reasoning_effort` and Qwen's `enable_thinking`, which every API takes.
+  void read_common(Fields& fields);
   /// Sets the chat template's `variables`. Throws if they contradict the request.
   void apply(const ServedModel& model, OrderedJson& variables);
 };

@@ -69,6 +69,10 @@ constexpr std::string_view kWithoutEffect[] = {
 constexpr std::string_view kUseChat = "only /v1/chat/completions has it";
 constexpr Unimplemented kOnlyInChat[] = {
     {"n", "1", kUseChat},
+    {"best_of", "1"},
+    {"echo"},
+    {"add_special_tokens", {}, kUseChat},
+    {"return_token_ids", {}, kUseChat},
     {"logprobs", {}, kUseChat},
     {"top_logprobs", "0", kUseChat},
     {"documents", {}, kUseChat},
@@ -101,6 +105,9 @@ void refuse_unimplemented(Fields& fields, std::span<const Unimplemented> refused
                           std::span<const std::string_view> without_effect) {
   refuse_each(fields, refused);
   refuse_each(fields, kOnlyInChat);
+  for (const std::string_view name : {"add_generation_prompt", "include_reasoning"}) {
+    if (!fields.boolean(name).value_or(true)) throw unimplemented(name, kUseChat);
+  }
   refuse_unimplemented(fields);
   for (const std::string_view name : without_effect) fields.find(name);
 }

@@ -109,7 +109,10 @@ OrderedJson read_messages(Fields& fields, const ServedModel& model, std::string&
 OrderedJson read_template_tools(Fields& fields) {
   OrderedJson list = OrderedJson::array();
   for (Fields& tool : fields.objects("tools")) {
-    list.push_back({{"type", "function"}, {"function", without_nulls(read_function(tool).json())}});
+    OrderedJson function = without_nulls(read_function(tool).json());
+    // It says nothing, and the prompt is then the same as in the other APIs.
+    if (function.contains("strict") && function["strict"] == false) function.erase("strict");
+    list.push_back({{"type", "function"}, {"function", std::move(function)}});
   }
   return list;
 }

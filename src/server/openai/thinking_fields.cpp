@@ -36,7 +36,7 @@ void read_openrouter_reasoning(Fields reasoning, ThinkingRequest& request) {
 }
 
 /// Anthropic's part has a string under its type, Mistral's a list of text parts, and others have `text`.
-std::string reasoning_in(Fields& part) {
+std::string text_of_reasoning_part(Fields& part) {
   const std::string type = part.required_string("type");
   const OrderedJson* value = part.find(type);
   if (value == nullptr || !value->is_array())
@@ -55,8 +55,7 @@ bool is_reasoning_part(Fields& part) {
 
 void read_thinking_fields(Fields& fields, const ServedModel& model, OrderedJson& variables) {
   ThinkingRequest request;
-  request.read_effort(fields, "reasoning_effort");
-  request.thinks.set(fields.boolean("enable_thinking"), "enable_thinking");
+  request.read_common(fields);
   if (const auto thinking = fields.object("thinking")) read_deepseek_thinking(*thinking, request);
   if (const auto reasoning = fields.object("reasoning")) read_openrouter_reasoning(*reasoning, request);
   request.apply(model, variables);
@@ -92,7 +91,7 @@ std::optional<std::string> read_earlier_reasoning(Fields& message) {
   const OrderedJson* content = message.find("content");
   if ((text && !text->empty()) || content == nullptr || !content->is_array()) return text;
   for (Fields& part : message.objects("content")) {
-    if (is_reasoning_part(part)) add(reasoning_in(part));
+    if (is_reasoning_part(part)) add(text_of_reasoning_part(part));
   }
   return text;
 }

@@ -14,7 +14,13 @@ namespace {
 using core::Call;
 using core::Service;
 
-std::string id_in(const Call& call) { return std::string(http::without_final_slash(call.resource)); }
+std::string id_in(const Call& call) {
+  const std::string_view id = http::without_final_slash(call.resource);
+  if (const std::size_t slash = id.find('/'); slash != std::string_view::npos)
+    throw core::ApiError(404, fmt::format("{} of a response is not implemented",
+                                          core::quote(std::string(id.substr(slash + 1)))));
+  return std::string(id);
+}
 
 core::ApiError not_stored(const Call& call) {
   return {404, fmt::format("the response {} is not stored; {}", core::quote(id_in(call)), kWhyNotStored)};

@@ -11,8 +11,10 @@
 namespace cleave::responses {
 namespace {
 
-/// An agent's model may ask for an image, which then stays in the conversation. A refusal would end that.
-constexpr core::TextPart kOutputParts[] = {{"input_text", "text"}, {"output_text", "text"}, {"input_image"}};
+/// An agent's model may ask for an image or a file, which then stays in the conversation. A refusal would end
+/// that.
+constexpr core::TextPart kOutputParts[] = {
+    {"input_text", "text"}, {"output_text", "text"}, {"input_image"}, {"input_file"}};
 constexpr core::TextPart kReasoningParts[] = {
     {"reasoning_text", "text"}, {"summary_text", "text"}, {"text", "text"}};
 

@@ -18,6 +18,7 @@ constexpr core::Unimplemented kUnimplemented[] = {
     {"background"},
     {"conversation"},
     {"prompt"},
+    {"thinking", {}, "use 'reasoning.effort'"},
     {"messages", {}, "use 'input'"},
     {"response_format", {}, "use 'text.format'"},
     {"max_tokens", {}, "use 'max_output_tokens'"},
@@ -42,24 +43,40 @@ void read_include(Fields& fields, Request& request) {
   request.has_reasoning_token = std::ranges::count(include, "reasoning.encrypted_content") > 0;
 }
 
-OrderedJson read_settings(Fields& fields, const Request& request) {
-  OrderedJson settings = {{"instructions", nullptr},
-                          {"previous_response_id", nullptr},
-                          {"max_output_tokens", nullptr},
-                          {"tools", OrderedJson::array()},
-                          {"tool_choice", "auto"},
-                          {"parallel_tool_calls", true},
-                          {"reasoning", nullptr},
-                          {"text", {{"format", {{"type", "text"}}}}},
-                          {"temperature", request.sampling.temperature},
-                          {"top_p", request.sampling.top_p},
-                          {"store", true},
-                          {"metadata", OrderedJson::object()}};
+std::string read_settings(Fields& fields, const Request& request) {
+  const OrderedJson defaults = {{"instructions", nullptr},
+                                {"previous_response_id", nullptr},
+                                {"max_output_tokens", nullptr},
+                                {"tools", OrderedJson::array()},
+                                {"tool_choice", "auto"},
+                                {"parallel_tool_calls", true},
+                                {"reasoning", nullptr},
+                                {"text", {{"format", {{"type", "text"}}}}},
+                                {"temperature", request.sampling.temperature},
+                                {"top_p", request.sampling.top_p},
+                                {"store", true},
+                                {"metadata", OrderedJson::object()}};
   fields.object("metadata");  // only to check its type
-  for (const auto& [name, value] : settings.items()) {
-    if (const OrderedJson* given = fields.find(name)) value = *given;
+  std::string settings;
+  for (const auto& [name, value] : defaults.items()) {
+    const OrderedJson* given = fields.find(name);
+    settings += fmt::format(R"(,"{}":{})", name, dump_json(given != nullptr ? *given : value));
   }
   return settings;
+}
+
+core::ThinkingRequest read_thinking_request(Fields& fields) {
+  core::ThinkingRequest request;
+  request.read_common(fields);
+  if (std::optional<Fields> reasoning = fields.object("reasoning")) {
+    request.read_effort(*reasoning, "effort");
+    // These are OpenRouter's.
+    request.thinks.set(reasoning->boolean("enabled"), reasoning->path_of("enabled"));
+    for (const std::string_view name : {"max_tokens", "exclude"}) {
+      if (reasoning->asks_for(name)) throw core::unimplemented(reasoning->path_of(name));
+    }
+  }
+  return request;
 }
 
 std::optional<core::StoredResponse> read_turn(Fields& fields) {
@@ -84,12 +101,8 @@ core::ChatRequest read_chat(Fields& fields, core::Service& service, const core::
   if (std::optional<Fields> text = fields.object("text"))
     asked.answer = core::read_answer_format(*text, "format");
 
-  core::ThinkingRequest thinking;
-  thinking.read_effort(fields, "reasoning_effort");  // as a chat spells it
-  if (std::optional<Fields> reasoning = fields.object("reasoning"))
-    thinking.read_effort(*reasoning, "effort");
   asked.chat.variables = core::read_template_variables(fields);
-  thinking.apply(service.model(), asked.chat.variables);
+  read_thinking_request(fields).apply(service.model(), asked.chat.variables);
   return asked;
 }
 

@@ -18,7 +18,9 @@ constexpr std::string_view kWhyNotStored =
 /// A request for a response, with the options that only change how that is written and kept.
 struct Request : core::CompletionRequest {
   ToolTable tools;
-  OrderedJson settings;              // the request's own fields, which the response repeats
+  /// The request's own fields, which the response repeats, each after a comma. As a tree they could be far
+  /// larger.
+  std::string settings;
   bool summarizes = false;           // the reasoning is given as its own summary
   bool has_reasoning_token = false;  // in `encrypted_content`
   std::string client;

@@ -42,7 +42,7 @@ OrderedJson usage_json(const Usage& usage) {
 }
 
 std::int64_t bytes_beside_output(const Request& request) {
-  return std::ssize(dump_json(request.settings)) + (request.turn ? std::ssize(request.turn->input) : 0);
+  return std::ssize(request.settings) + (request.turn ? std::ssize(request.turn->input) : 0);
 }
 
 class ResponseWriter final : public core::BlockWriter {
@@ -53,10 +53,10 @@ class ResponseWriter final : public core::BlockWriter {
         store_(store) {}
 
  private:
-  std::string whole(const Usage& total) override { return dump_json(finish(total)); }
+  std::string whole(const Usage& total) override { return finish(total); }
 
   void on_start(const Usage& /*so_far*/) override {
-    emit_numbered("response.created", {{"response", empty_response("in_progress")}});
+    emit_response("response.created", dump(empty_response("in_progress")));
     on_silence();
   }
 
@@ -68,7 +68,7 @@ class ResponseWriter final : public core::BlockWriter {
       if (&kind_of(blocks().back()) == &kCustomCall) open_item[kCustomCall.text_member] = "";
       open_item["status"] = "in_progress";
     }
-    emit_numbered("response.in_progress", {{"response", std::move(response)}});
+    emit_response("response.in_progress", dump(response));
   }
 
   void on_open(const Block& block) override {
@@ -93,8 +93,7 @@ class ResponseWriter final : public core::BlockWriter {
   }
 
   void on_finish(const Usage& total) override {
-    emit_numbered(ending().is_cut ? "response.incomplete" : "response.completed",
-                  {{"response", finish(total)}});
+    emit_response(ending().is_cut ? "response.incomplete" : "response.completed", finish(total));
   }
 
   // As OpenAI does. Its SDK raises an error at the first event's `error`, and Codex reads only the second.
@@ -104,12 +103,20 @@ class ResponseWriter final : public core::BlockWriter {
                   {{"code", cause["code"]}, {"message", error.what()}, {"param", nullptr}, {"error", cause}});
     OrderedJson response = response_with_output("failed");
     response["error"] = cause;
-    emit_numbered("response.failed", {{"response", std::move(response)}});
+    emit_response("response.failed", dump(response));
   }
 
-  void emit_numbered(std::string_view type, OrderedJson members) {
+  void emit_numbered(std::string_view type, OrderedJson members, std::string_view more = {}) {
     members["sequence_number"] = sequence_number_++;
-    emit(type, members);
+    emit(type, members, more);
+  }
+
+  void emit_response(std::string_view type, const std::string& response) {
+    emit_numbered(type, {}, R"(,"response":)" + response);
+  }
+
+  std::string dump(const OrderedJson& response) const {
+    return core::dump_with(response, request_->settings);
   }
 
   /// An event about the text or the part of an item.
@@ -175,17 +182,15 @@ class ResponseWriter final : public core::BlockWriter {
   }
 
   OrderedJson empty_response(std::string_view status) const {
-    OrderedJson response = {{"id", id_},
-                            {"object", "response"},
-                            {"created_at", created_},
-                            {"status", status},
-                            {"error", nullptr},
-                            {"incomplete_details", nullptr},
-                            {"model", request_->model->name},
-                            {"output", OrderedJson::array()},
-                            {"usage", nullptr}};
-    response.update(request_->settings);
-    return response;
+    return {{"id", id_},
+            {"object", "response"},
+            {"created_at", created_},
+            {"status", status},
+            {"error", nullptr},
+            {"incomplete_details", nullptr},
+            {"model", request_->model->name},
+            {"output", OrderedJson::array()},
+            {"usage", nullptr}};
   }
 
   OrderedJson response_with_output(std::string_view status) const {
@@ -195,17 +200,18 @@ class ResponseWriter final : public core::BlockWriter {
   }
 
   /// The final response, which it also stores.
-  OrderedJson finish(const Usage& total) const {
+  std::string finish(const Usage& total) const {
     OrderedJson response = response_with_output(ending().is_cut ? "incomplete" : "completed");
     if (ending().is_cut) response["incomplete_details"] = {{"reason", "max_output_tokens"}};
     response["usage"] = usage_json(total);
+    std::string body = dump(response);
     if (std::optional<core::StoredResponse> turn = request_->turn) {
       turn->id = id_;
       for (const OrderedJson& item : response["output"]) turn->output.push_back(dump_json(item));
-      turn->body = dump_json(response);
+      turn->body = body;
       store_.add(request_->client, std::move(*turn));
     }
-    return response;
+    return body;
   }
 
   std::shared_ptr<const Request> request_;

@@ -59,7 +59,7 @@ TEST_F(Messages, ADeferredToolIsDefinedWhereAResultFirstRefersToIt) {
       {"type": "image", "source": {}}]}]}]})";
   EXPECT_EQ(prompt_text(kMessages, request),
             R"({"name": "search"}<tool:1||{"name": "found", "description": "D"})"
-            "\nfound\n[An image was left out here, as this model reads only text.]><think>");
+            "\nfound\n[An image or a file was left out here, as this model reads only text.]><think>");
   whole(kMessages, Json(json(request))
                        .patch(json(R"([
     {"op": "add", "path": "/tool_choice", "value": {"type": "tool", "name": "found"}}])"))

@@ -112,6 +112,13 @@ TEST_F(OrdinaryRequests, OnlyAStrictFormatRefusesWhatCannotBeEnforced) {
   }
 }
 
+TEST_F(OrdinaryRequests, PatternsThatCannotBeEnforcedTakeAdditionalPropertiesAlong) {
+  const char* schema =
+      R"({"patternProperties": {"\\bx": {}}, "additionalProperties": false, "required": ["x"]})";
+  EXPECT_EQ(submitted(kChat, format_with(schema)).grammar,
+            submitted(kChat, format_with(R"({"required": ["x"]})")).grammar);
+}
+
 TEST_F(OrdinaryRequests, EveryNameIsServed) {
   model.aliases = {"org/other"};
   restart(model);
@@ -126,14 +133,26 @@ TEST_F(OrdinaryRequests, TheSchemaFollowsTheFirstQuestionThatWasAnsweredByIt) {
   const std::string format = ", " + format_with(R"({"required": ["k"]})");
   const auto prompt = [&](std::initializer_list<std::string_view> texts) {
     std::string text = rendered(messages_of(texts) + format);
-    const std::string paragraph = "\n\n" + model.chat_encoder->describe_answer(R"({"required": ["k"]})");
-    return text.replace(text.find(paragraph), paragraph.size(), "*");
+    const std::string paragraph = model.chat_encoder->describe_answer(R"({"required": ["k"]})");
+    text.replace(text.find(paragraph), paragraph.size(), "*");
+    std::erase(text, '\n');
+    return text;
   };
   EXPECT_EQ(prompt({"sS", "u1", "u2"}), "<s>s:S;u:1;u:2*;a:");
   EXPECT_EQ(prompt({"u1", R"(a{"k":1})", "u2"}), R"(<s>u:1*;a:{"k":1};u:2;a:)");
   EXPECT_EQ(prompt({"u1", R"(a{"j":1})", "u2"}), R"(<s>u:1;a:{"j":1};u:2*;a:)");
   EXPECT_EQ(prompt({"u1", "aYes", "u2", R"(a{"k":1})", "u3"}), R"(<s>u:1;a:Yes;u:2*;a:{"k":1};u:3;a:)");
   EXPECT_EQ(prompt({"sS"}), "<s>s:S*;a:");
+  EXPECT_EQ(prompt({"aA"}), "<s>s:*;a:A;a:") << "and never the assistant's, which is not quoted";
+}
+
+TEST_F(OrdinaryRequests, TheSchemaFollowsNoQuestionWhoseAnswerBreaksIt) {
+  const std::pair<const char*, const char*> cases[] = {{R"({"type": "array"})", "a42"},
+                                                       {R"({"properties": {"k": {}}})", R"(a{"j":1})"}};
+  for (const auto& [schema, answer] : cases) {
+    EXPECT_THAT(rendered(messages_of({"u1", answer, "u2"}) + ", " + format_with(schema)).get<std::string>(),
+                testing::StartsWith("<s>u:1;"));
+  }
 }
 
 TEST_F(OrdinaryRequests, ASchemaStaysTextAndOnlyAResponseFormatsIsShown) {

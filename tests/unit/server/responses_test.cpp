@@ -48,7 +48,7 @@ TEST_F(Responses, AnAgentsRequestHasThePromptOfTheSameChat) {
       {"role": "assistant", "reasoning": "F", "content": "H", "tool_calls": [
         {"id": "1", "function": {"name": "team__hire", "arguments": "{\"a\":1}"}},
         {"id": "2", "function": {"name": "patch", "arguments": "{\"input\": \"+\\\"é\\\"\\n\"}"}}]},
-      {"role": "tool", "tool_call_id": "1", "content": "[An image was left out here, as this model reads only text.]"},
+      {"role": "tool", "tool_call_id": "1", "content": "[An image or a file was left out here, as this model reads only text.]"},
       {"role": "tool", "tool_call_id": "2", "content": "I</s>"}]})";
   const std::vector<TokenId> prompt = prompt_of(kResponses, request);
   EXPECT_EQ(engine.request(0).cache_namespace, "");

@@ -150,6 +150,10 @@ class Reader {
           throw Error("`{}` at {} {}", key, schema.path, error.what());
       }
     }
+    // Without the patterns, it would wrongly apply to the names that they cover.
+    const auto patterns = json.find("patternProperties");
+    if (patterns != json.end() && patterns->size() != schema.pattern_properties.size())
+      schema.additional_properties = nullptr;
   }
 
   static bool is_unsupported(const std::string& key, const OrderedJson& value, bool is_root) {
