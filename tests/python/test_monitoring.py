@@ -101,6 +101,7 @@ def test_what_depends_on_the_text_needs_the_key(server, authorization):
     withheld = names(scrape(server)) - names(scrape(server, {"Authorization": authorization}))
     assert withheld == {
         "cleave_expert_routes",
+        "cleave_prefix_cache_disk_hits",
         "cleave_resident_expert_routes",
         "cleave_prefix_cache_hits",
         "cleave_exchange_sent_bytes",

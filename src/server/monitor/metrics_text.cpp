@@ -104,8 +104,6 @@ void write_replicas(Exposition& out, const Snapshot& snapshot) {
   for_each([](const RankStatus& rank) { return rank.activity.cache_use; });
   out.counter("num_preemptions_total", "Times that a request paused because the cache was full.");
   for_each([](const RankStatus& rank) { return rank.activity.preemptions; });
-  out.counter("prefix_cache_disk_hits_total", "Tokens whose pages were read from --prefix-cache-dir.");
-  for_each([](const RankStatus& rank) { return rank.activity.restored_tokens; });
   out.gauge("num_requests_unplaced", "Requests that wait for a replica.")
       .sample(snapshot.stats.unplaced_requests);
 }
@@ -163,6 +161,9 @@ void write_text_dependent(Exposition& out, const Snapshot& snapshot) {
   write_drafts(out, snapshot.requests);
   out.counter("prefix_cache_hits_total", "Tokens of prompts that the prefix cache spared.")
       .sample(snapshot.requests.cached_tokens);
+  out.counter("prefix_cache_disk_hits_total", "Tokens whose pages were read from --prefix-cache-dir.");
+  for (const RankStatus* rank : snapshot.replicas())
+    out.sample(rank->activity.restored_tokens, {{"replica", std::to_string(rank->replica)}});
   out.counter("exchange_sent_bytes_total", "Bytes sent to other ranks.");
   for (const RankStatus& rank : snapshot.ranks) out.sample(rank.activity.sent_bytes, labels_of(rank));
   out.counter("exchange_received_bytes_total", "Bytes received from other ranks.");
