@@ -53,4 +53,5 @@ def start_long_request(server):
 
 
 def shared_memory_files():
-    return set(Path("/dev/shm").iterdir())
+    """But for Open MPI's, as its benchmark may be running in another worker."""
+    return {file for file in Path("/dev/shm").iterdir() if "_segment." not in file.name}
