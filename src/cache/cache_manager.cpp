@@ -113,8 +113,9 @@ void CacheManager::publish(SequenceBlocks& blocks, Prefix sequence) {
 void CacheManager::publish_restored(SequenceBlocks& blocks, Prefix sequence, int pages, bool with_state) {
   cut(blocks, pages * capacity_.page_tokens);
   publish(blocks, sequence);
-  if (with_state)
-    states_.keep(blocks.pages[pages - 1], std::exchange(blocks.state_slot, std::nullopt).value());
+  if (!with_state || !blocks.state_slot) return;
+  states_.keep(blocks.pages[pages - 1], *blocks.state_slot);
+  blocks.state_slot.reset();
 }
 
 void CacheManager::close(SequenceBlocks& blocks) {

@@ -39,7 +39,7 @@ bool AttentionRank::work() {
   }
   handle_commands();
   report_unsaved();
-  if (!(copies_end_at_ && now() > *copies_end_at_) && work_on_disk()) return true;
+  if ((!copies_end_at_ || now() <= *copies_end_at_) && work_on_disk()) return true;
   if (prepare_a_mask()) return true;
   const std::optional<StepKind> kind = choose_step();
   if (std::exchange(is_busy_, kind.has_value()) && !kind)

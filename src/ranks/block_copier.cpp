@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "base/error.hpp"
 
 namespace cleave::ranks {
 namespace {
@@ -62,8 +63,9 @@ void BlockCopier::begin(const protocol::BlockCopy& copy, std::span<int> entry) {
 
 bool BlockCopier::advance() {
   const bool has_moved = peers_.advance();
-  if (!peers_.is_idle()) return has_moved;
-  const protocol::BlockCopy copy = std::exchange(copy_, std::nullopt).value();
+  if (!copy_ || !peers_.is_idle()) return has_moved;
+  const protocol::BlockCopy copy = *copy_;
+  copy_.reset();
   if (copy.is_restore)
     device_.upload_bytes(std::as_bytes(own_piece_),
                          cache_.regions(copy.block, copy.offset, piece_bytes(copy)));

@@ -160,7 +160,7 @@ void DiskCache::plan_reads(SequenceId id) {
 bool DiskCache::advance_restore(SequenceId id) {
   if (const Read& done = reads_.front(); done.entry && done.entry->is_copied()) {
     restored_tokens_ += done.block.is_state ? 0 : page_tokens_;
-    if (reads_.size() == 1) scheduler_.end_restore(done.page + 1, has_state_);
+    if (reads_.size() == 1) scheduler_.end_restore(id, done.page + 1, has_state_);
     reads_.pop_front();
     if (reads_.empty()) return true;
   }
@@ -196,7 +196,7 @@ void DiskCache::abandon_restore(SequenceId id) {
   const bool is_state = reads_.front().block.is_state;
   const int pages = reads_.front().page + (is_state ? 1 : 0);
   reads_.clear();
-  scheduler_.end_restore(pages, /*with_state=*/false);
+  scheduler_.end_restore(id, pages, /*with_state=*/false);
   Sequence& sequence = sequences_.at(id);
   if (is_state) {
     sequence.stored.snapshots.erase(pages);
@@ -208,8 +208,9 @@ void DiskCache::abandon_restore(SequenceId id) {
 }
 
 std::optional<EntryCopy> DiskCache::take_copy() {
-  if (reads_.empty() || !reads_.front().entry) return writer_.take_copy();
-  return reads_.front().entry->next_copy(reads_.front().block, /*is_restore=*/true);
+  if (reads_.empty()) return writer_.take_copy();
+  Read& first = reads_.front();
+  return first.entry ? first.entry->next_copy(first.block, /*is_restore=*/true) : writer_.take_copy();
 }
 
 }  // namespace cleave::ranks

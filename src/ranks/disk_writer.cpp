@@ -20,6 +20,7 @@ void DiskWriter::save(const cache::Digest& name, const cache::Digest& parent, in
 }
 
 void DiskWriter::remove(std::set<cache::Digest> names) {
+  entry_.reset();  // if its block stays in the backlog, that is copied again
   std::erase_if(backlog_, [&](const Save& save) { return names.contains(save.name); });
   std::erase_if(unsaved_, [&](const cache::Digest& name) { return names.contains(name); });
   writes_.push_back({thread_.post([this, names = std::move(names)] { store_.remove(names); })});
@@ -30,16 +31,17 @@ bool DiskWriter::advance(double now) {
   if (is_stalled_ && !was_stalled)
     log::warning("a write to --prefix-cache-dir does not end, and the server would now stop without it");
   bool has_progressed = was_stalled != is_stalled_;
-  if (!backlog_.empty() && backlog_.front().entry && backlog_.front().entry->is_copied()) {
-    const cache::Digest name = backlog_.front().name;
-    const std::int64_t bytes = std::ssize(backlog_.front().entry->bytes());
-    // The job takes the entry out of the Save, so that its own thread frees the memory.
-    auto job = [this, save = std::move(backlog_.front())]() mutable {
-      store_.write(save.name, save.parent, std::exchange(save.entry, std::nullopt)->bytes());
+  if (entry_ && entry_->is_copied()) {
+    const Save& save = backlog_.front();
+    const std::int64_t bytes = std::ssize(entry_->bytes());
+    auto job = [this, save, entry = std::move(*entry_)]() mutable {
+      const DiskEntry freed_by_this_thread = std::move(entry);
+      store_.write(save.name, save.parent, freed_by_this_thread.bytes());
     };
-    writes_.push_back({thread_.post(std::move(job)), name, bytes});
+    writes_.push_back({thread_.post(std::move(job)), save.name, bytes});
     writing_bytes_ += bytes;
     backlog_.pop_front();
+    entry_.reset();
   }
   for (; !writes_.empty() && is_ready(writes_.front().done); writes_.pop_front()) {
     finish(writes_.front());
@@ -47,6 +49,7 @@ bool DiskWriter::advance(double now) {
   }
   for (; !backlog_.empty() && !block_of(backlog_.front()); backlog_.pop_front()) {
     unsaved_.erase(backlog_.front().name);
+    entry_.reset();
     has_progressed = true;
   }
   return has_progressed;
@@ -72,9 +75,10 @@ std::optional<cache::Block> DiskWriter::block_of(const Save& save) const {
 
 std::optional<EntryCopy> DiskWriter::take_copy() {
   if (backlog_.empty() || writing_bytes_ >= kDiskWindowBytes) return std::nullopt;
-  Save& save = backlog_.front();
-  if (!save.entry) save.entry = copier_.make_entry(save.is_state);
-  return save.entry->next_copy(block_of(save).value(), /*is_restore=*/false);
+  const std::optional<cache::Block> block = block_of(backlog_.front());
+  if (!block) return std::nullopt;
+  if (!entry_) entry_ = copier_.make_entry(block->is_state);
+  return entry_->next_copy(*block, /*is_restore=*/false);
 }
 
 }  // namespace cleave::ranks

@@ -35,7 +35,6 @@ class DiskWriter {
     int page = 0;
     std::uint64_t generation = 0;
     bool is_state = false;
-    std::optional<DiskEntry> entry;  // once its copy has begun
   };
   struct Write {
     std::future<void> done;
@@ -51,8 +50,9 @@ class DiskWriter {
   const BlockCopier& copier_;
   const cache::CacheManager& cache_;
   std::deque<Save> backlog_;
+  std::optional<DiskEntry> entry_;  // of the first of those, once its copy has begun
   std::deque<Write> writes_;
-  std::set<cache::Digest> unsaved_;  // the names in those two
+  std::set<cache::Digest> unsaved_;  // the names in `backlog_` and `writes_`
   std::int64_t writing_bytes_ = 0;
   std::uint64_t failures_ = 0;
   bool is_stalled_ = false;

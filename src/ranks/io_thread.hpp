@@ -9,7 +9,7 @@
 #include <utility>
 
 namespace boost::asio {
-class thread_pool;
+class thread_pool;  // NOLINT(readability-identifier-naming): Asio is slow to compile
 }  // namespace boost::asio
 
 namespace cleave::ranks {

@@ -76,8 +76,9 @@ void Scheduler::close(Sequence& sequence) {
   if (std::exchange(sequence.is_restoring, false)) restore_.reset();
 }
 
-void Scheduler::end_restore(int pages, bool with_state) {
-  const auto sequence = find(restore_.value().id);
+void Scheduler::end_restore(SequenceId id, int pages, bool with_state) {
+  const auto sequence = find(id);
+  expect(sequence->is_restoring, "a sequence that is being restored");
   cache_.publish_restored(sequence->blocks, sequence->prefix(), pages, with_state);
   close(*sequence);
   line_up(sequence);

@@ -76,7 +76,7 @@ class Scheduler {
   /// One at a time, so that the next may find its prefix in the cache. A removal or a preemption ends it too.
   const std::optional<Restore>& restore() const { return restore_; }
   /// Publishes what was filled in, and the sequence waits again. See CacheManager::publish_restored.
-  void end_restore(int pages, bool with_state);
+  void end_restore(SequenceId id, int pages, bool with_state);
 
   const cache::CacheManager& cache() const { return cache_; }
   /// How many sequences hold pages.

@@ -81,7 +81,10 @@ def test_a_chat_reuses_its_own_earlier_reply(build_dir, tmp_path):
 @pytest.mark.parametrize("name", ["deepseek_v4", "qwen3_5_moe"])
 def test_a_second_user_reuses_the_system_prompt(build_dir, tmp_path, name):
     def cached_tokens(question):
-        messages = [{"role": "system", "content": "0123456789" * 26}, {"role": "user", "content": question * 150}]
+        messages = [
+            {"role": "system", "content": "0123456789" * 26},
+            {"role": "user", "content": question * 150},
+        ]
         reply = server.client.chat.completions.create(model="", messages=messages, max_tokens=1)
         return reply.usage.prompt_tokens_details.cached_tokens
 

@@ -89,7 +89,7 @@ class CacheAudit {
       place_of(slice, at) = at < pages * capacity_.page_tokens ? digests[at] : random_();
     if (slice.blocks->state_slot)
       state_slots_.at(*slice.blocks->state_slot) = fails ? random_() : digests[slice.blocks->computed - 1];
-    scheduler_.end_restore(pages, /*with_state=*/!fails && capacity_.state_slots > 0);
+    scheduler_.end_restore(id, pages, /*with_state=*/!fails && capacity_.state_slots > 0);
     restores_ += fails ? 0 : 1;
   }
 

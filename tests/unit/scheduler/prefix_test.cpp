@@ -128,7 +128,7 @@ TEST_F(Prefixes, AreRestoredOneAtATimeWhileOthersRun) {
     scheduler->add(3, {.tokens = prompt_of(0, 2000)}, 1999);
     EXPECT_EQ(run_a_step(*scheduler).at(0).id, 3);
     EXPECT_EQ(scheduler->running(), 2);
-    scheduler->end_restore(7, /*with_state=*/scheduler == &stateful);
+    scheduler->end_restore(1, 7, /*with_state=*/scheduler == &stateful);
     const auto step = run_a_step(*scheduler);
     ASSERT_EQ(step.size(), 2U) << "the second finds it in memory";
     for (const auto& slice : step) EXPECT_EQ(slice.first_position, 7 * kPage);
