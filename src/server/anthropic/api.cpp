@@ -36,9 +36,7 @@ void create_message(Service& service, const Call& call) {
 
 void count_tokens(Service& service, const Call& call) {
   Fields fields = core::read_body(service, call);
-  const core::ChatRequest asked = read_chat(fields, service.model());
-  const core::Prompt prompt =
-      core::blaming("messages", [&] { return core::chat_prompt(service.model(), asked.chat, asked.answer); });
+  const core::Prompt prompt = read_chat(fields, service.model()).prompt(service.model(), "messages");
   service.log_unknown(fields);
   call.responder->send({.body = dump_json({{"input_tokens", prompt.tokens.size()}})});
 }

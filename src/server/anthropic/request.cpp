@@ -108,8 +108,7 @@ Request read_request(Fields& fields, core::Service& service, const core::Call& c
     if (tool.boolean("eager_input_streaming").value_or(false))
       request.eager_tools.insert(tool.required_string("name"));
   }
-  const core::ChatRequest asked = read_chat(fields, service.model());
-  request.add_chat(asked.chat, asked.tools, asked.answer);
+  request.add_chat(read_chat(fields, service.model()));
   return request;
 }
 

@@ -7,19 +7,11 @@
 #include <vector>
 
 #include "server/core/fields.hpp"
-#include "server/core/reply_grammar.hpp"
-#include "text/chat/chat.hpp"
+#include "server/core/prompt.hpp"
 
 namespace cleave::core {
 
 constexpr std::size_t kMaxMessages = 65536;
-
-/// All that decides a chat's prompt and the form of its reply.
-struct ChatRequest {
-  chat::Chat chat;
-  ToolChoice tools;
-  std::optional<AnswerFormat> answer;
-};
 
 /// Builds a chat from the blocks or items in which an API lists a conversation. The reasoning, text and calls
 /// that follow one another become one message of the assistant, as a chat completion has them.

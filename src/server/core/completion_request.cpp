@@ -81,10 +81,9 @@ void CompletionRequest::constrain_reply(const ToolChoice& tools, const std::opti
   grammar = reply_grammar(*model, text.reply_format, tools, answer, must_be_quick);
 }
 
-void CompletionRequest::add_chat(const chat::Chat& chat, const ToolChoice& tools,
-                                 const std::optional<AnswerFormat>& answer) {
-  add_prompt(blaming(names.prompt, [&] { return chat_prompt(*model, chat, answer, max_counted_tokens()); }));
-  constrain_reply(tools, answer);
+void CompletionRequest::add_chat(const ChatRequest& asked) {
+  add_prompt(asked.prompt(*model, names.prompt, max_counted_tokens()));
+  constrain_reply(asked.tools, asked.answer);
 }
 
 int CompletionRequest::max_tokens_after(const Prompt& prompt) const {

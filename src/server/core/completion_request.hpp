@@ -68,9 +68,8 @@ struct CompletionRequest {
   void add_prompt(Prompt prompt);
   /// Sets the grammar, and the markup that the reply is parsed for.
   void constrain_reply(const ToolChoice& tools, const std::optional<AnswerFormat>& answer);
-  /// For a chat, in place of the last two: renders its prompt, adds it and constrains the reply. `chat.tools`
-  /// are what the model is shown of `tools.declared`.
-  void add_chat(const chat::Chat& chat, const ToolChoice& tools, const std::optional<AnswerFormat>& answer);
+  /// For a chat, in place of the last two: renders its prompt, adds it and constrains the reply.
+  void add_chat(const ChatRequest& asked);
 
   int choice_count() const { return static_cast<int>(prompts.size()) * choices_per_prompt; }
   int max_tokens_after(const Prompt& prompt) const;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "server/core/api_error.hpp"
 #include "server/core/chat_quoting.hpp"
 #include "text/chat/answer_schema.hpp"
 #include "text/chat/thinking.hpp"
@@ -113,6 +114,10 @@ Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat,
   chat::declare_answer_schema(model.require_chat_encoder(), answer->schema->json(), answer->description,
                               with_schema.messages);
   return PromptMaker(model, with_schema, max_tokens).make();
+}
+
+Prompt ChatRequest::prompt(const ServedModel& model, std::string_view param, int max_tokens) const {
+  return blaming(param, [&] { return chat_prompt(model, chat, answer, max_tokens); });
 }
 
 void set_thinking(OrderedJson& variables) {

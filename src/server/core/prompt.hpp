@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.hpp"
@@ -26,6 +27,16 @@ struct Prompt {
 /// count tokens. Tokenising may stop once the prompt has more than `max_tokens`.
 Prompt chat_prompt(const ServedModel& model, const chat::Chat& chat,
                    const std::optional<AnswerFormat>& answer = {}, int max_tokens = kNoLimit);
+
+/// All that decides a chat's prompt and the form of its reply.
+struct ChatRequest {
+  chat::Chat chat;  // its `tools` are what the model is shown of `tools.declared`
+  ToolChoice tools;
+  std::optional<AnswerFormat> answer;
+
+  /// Its `chat_prompt`. A failure is a 400 for `param`, the field that holds the conversation.
+  Prompt prompt(const ServedModel& model, std::string_view param, int max_tokens = kNoLimit) const;
+};
 
 /// Sets both switches for thinking as a template's variables ask, since it may read only one.
 void set_thinking(OrderedJson& variables);

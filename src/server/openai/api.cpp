@@ -29,9 +29,9 @@ OrderedJson model_json(const Service& service, std::string_view name) {
 }
 
 Prompt read_chat_prompt(Fields& fields, const ServedModel& model) {
-  const chat::Chat chat = read_chat(fields, model, read_tool_choice(fields));
-  const std::optional<core::AnswerFormat> answer = read_answer_format(fields);
-  return core::blaming("messages", [&] { return core::chat_prompt(model, chat, answer); });
+  const core::ChatRequest asked{.chat = read_chat(fields, model, read_tool_choice(fields)),
+                                .answer = read_answer_format(fields)};
+  return asked.prompt(model, "messages");
 }
 
 void complete(Endpoint endpoint, Service& service, const Call& call) {

@@ -1,6 +1,7 @@
 #include "server/openai/request.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include <nlohmann/json.hpp>
@@ -99,12 +100,12 @@ Request read_request(Endpoint endpoint, Fields& fields, core::Service& service, 
   request.text.shows_reasoning = read_shows_reasoning(fields);
   read_response_options(fields, request);
   read_max_tokens(fields, request);
-  const ToolChoice tools = read_tool_choice(fields);
-  const std::optional<core::AnswerFormat> answer = read_answer_format(fields);
+  ToolChoice tools = read_tool_choice(fields);
+  std::optional<core::AnswerFormat> answer = read_answer_format(fields);
 
   // Last, as tokenising and the grammar are the slow steps.
   if (endpoint == Endpoint::chat) {
-    request.add_chat(read_chat(fields, model, tools), tools, answer);
+    request.add_chat({read_chat(fields, model, tools), std::move(tools), std::move(answer)});
   } else {
     read_prompts(fields, request);
     request.constrain_reply(tools, answer);

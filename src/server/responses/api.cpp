@@ -36,9 +36,7 @@ void create_response(Service& service, const Call& call) {
 void count_tokens(Service& service, const Call& call) {
   Fields fields = core::read_body(service, call);
   ToolTable tools;
-  const core::ChatRequest asked = read_chat(fields, service, call, tools);
-  const core::Prompt prompt =
-      core::blaming("input", [&] { return core::chat_prompt(service.model(), asked.chat, asked.answer); });
+  const core::Prompt prompt = read_chat(fields, service, call, tools).prompt(service.model(), "input");
   service.log_unknown(fields);
   call.responder->send(
       {.body = dump_json({{"object", "response.input_tokens"}, {"input_tokens", prompt.tokens.size()}})});

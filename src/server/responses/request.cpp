@@ -114,8 +114,7 @@ Request read_request(Fields& fields, core::Service& service, const core::Call& c
   if (std::optional<Fields> reasoning = fields.object("reasoning"))
     request.summarizes =
         reasoning->asks_for("summary", R"("none")") || reasoning->asks_for("generate_summary");
-  const core::ChatRequest asked = read_chat(fields, service, call, request.tools);
-  request.add_chat(asked.chat, asked.tools, asked.answer);
+  request.add_chat(read_chat(fields, service, call, request.tools));
   request.settings = read_settings(fields, request);
   request.client = call.client.value_or("");
   request.turn = read_turn(fields);
