@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <vector>
 
 #include <fcntl.h>
@@ -46,10 +45,10 @@ struct Header {
   bool operator==(const Header&) const = default;
 };
 
-bool is_private(const fs::path& path, mode_t type) {
+bool is_private_folder(const fs::path& path) {
   struct stat status{};
-  return ::lstat(path.c_str(), &status) == 0 && (status.st_mode & S_IFMT) == type &&
-         status.st_uid == ::geteuid() && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+  return ::lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() &&
+         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
 FileDescriptor open_private(const fs::path& path, int flags) {
@@ -98,7 +97,7 @@ void DiskStore::make_folder() const {
   if (!failure && ::mkdir(folder_.c_str(), S_IRWXU) != 0 && errno != EEXIST)
     failure.assign(errno, std::generic_category());
   if (failure) throw Error("cannot make {} for --prefix-cache-dir: {}", folder_.string(), failure.message());
-  if (!is_private(folder_, S_IFDIR)) {
+  if (!is_private_folder(folder_)) {
     throw Error("{} must be your own folder, with the mode 700, as the prefix cache reveals prompts",
                 folder_.string());
   }
@@ -170,7 +169,7 @@ void DiskStore::use_after(const Digest& name, const Digest& parent) const {
 }
 
 bool DiskStore::read(const Digest& name, std::span<std::byte> payload) const {
-  if (!is_private(folder_, S_IFDIR) || !contains(name)) return false;
+  if (!is_private_folder(folder_) || !contains(name)) return false;
   try {
     const InputFile file(path_of(name));
     Header header;
