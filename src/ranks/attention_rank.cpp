@@ -26,8 +26,10 @@ AttentionRank::AttentionRank(const Architecture& architecture, const Checkpoint&
       scheduler_(settings_.batch, runner_.cache_capacity()),
       sampler_(device, settings_.numerics.dtype),
       speculator_(settings_, device, runner_, scheduler_, requests_) {
-  if (settings_.disk_cache.is_on() && settings_.prefix_caching)
-    disk_.emplace(settings_.disk_cache, runner_.copier(), scheduler_, io.wake);
+  if (!settings_.disk_cache.is_on() || !settings_.prefix_caching) return;
+  const bool has_ngram_table = architecture.shape().ngram_history > 0;  // which is too large to hash
+  disk_.emplace(settings_.disk_cache, has_ngram_table ? checkpoint.stamps() : checkpoint::ShardStamps{},
+                runner_.copier(), scheduler_, io.wake);
 }
 
 bool AttentionRank::work() {

@@ -18,17 +18,26 @@ std::string digest_of_this_program() {
   return sha256(bytes);
 }
 
+std::string digest_of(const checkpoint::ShardStamps& stamps) {
+  std::string lines;
+  for (const auto& [file, stamp] : stamps)
+    lines +=
+        fmt::format("{} {} {} {}\n", file, stamp.bytes, stamp.changed_seconds, stamp.changed_nanoseconds);
+  return sha256(lines);
+}
+
 cache::Digest snapshot_name(const cache::Digest& page) { return sha256(page); }
 
 }  // namespace
 
-DiskCache::DiskCache(const cache::DiskOptions& options, const BlockCopier& copier,
-                     scheduler::Scheduler& scheduler, const std::function<void()>& wake)
+DiskCache::DiskCache(const cache::DiskOptions& options, const checkpoint::ShardStamps& unhashed,
+                     const BlockCopier& copier, scheduler::Scheduler& scheduler,
+                     const std::function<void()>& wake)
     : copier_(copier),
       scheduler_(scheduler),
       page_tokens_(scheduler.cache().page_tokens()),
       has_state_(scheduler.cache().has_recurrent_state()),
-      format_(digest_of_this_program() + copier.describe_entries()),
+      format_(digest_of_this_program() + digest_of(unhashed) + copier.describe_entries()),
       store_(options),
       writer_(store_, copier, scheduler.cache(), wake),
       reader_(wake) {}

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/checkpoint.hpp"
 #include "ranks/disk_writer.hpp"
 #include "scheduler/scheduler.hpp"
 
@@ -22,8 +23,9 @@ class DiskCache {
  public:
   using SequenceId = scheduler::SequenceId;
 
-  DiskCache(const cache::DiskOptions& options, const BlockCopier& copier, scheduler::Scheduler& scheduler,
-            const std::function<void()>& wake);
+  /// `unhashed` are the files of any weights that the model's digest does not cover.
+  DiskCache(const cache::DiskOptions& options, const checkpoint::ShardStamps& unhashed,
+            const BlockCopier& copier, scheduler::Scheduler& scheduler, const std::function<void()>& wake);
 
   /// After Scheduler::add.
   void add(SequenceId id, const std::string& model_digest, cache::Prefix prompt, int reusable,

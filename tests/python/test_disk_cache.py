@@ -18,7 +18,7 @@ from rank_processes import rank_pids
 from scoring import ask_with_hits as ask
 from scraping import Metrics
 from serving import Command, Server, wait_until
-from tiny_models import prompt
+from tiny_models import Stored, prompt
 
 FIRST = prompt(300)
 
@@ -185,6 +185,19 @@ def test_only_the_same_weights_numerics_and_scope_find_an_entry(build_dir, folde
     with serving(build_dir, tiny.build("qwen3_moe", tmp_path / "copy"), disk) as server:
         hits = [ask(server, FIRST, **salt) for salt in ({}, {"cache_salt": "ours"}, {"cache_salt": "theirs"})]
     assert hits == [(answer, 256), (answer, 256), (answer, 0)]
+
+
+def test_another_ngram_table_finds_no_entry(build_dir, tmp_path, disk):
+    def reverse_the_table(tensors):
+        for name in [name for name in tensors if ".shard_" in name]:
+            tensors[name] = Stored("BF16", tensors[name].data[::-1].copy())
+
+    answers = []
+    for options in ({}, {"edit": reverse_the_table}):
+        with serving(build_dir, tiny.build("qwen4_exp", tmp_path / "model", **options), disk) as server:
+            answers.append(ask(server, FIRST))
+    assert answers[1][0] != answers[0][0]
+    assert answers[1][1] == 0
 
 
 def test_a_damaged_entry_costs_what_follows_it_and_is_written_again(build_dir, folder, disk, answer):
