@@ -27,6 +27,10 @@ if(CLEAVE_SANITIZE)
   # As a shared library beside ASan, g++'s UBSan ignores log_path, by which the tests find a rank's reports.
   add_link_options("$<$<CXX_COMPILER_ID:GNU>:-static-libasan;-static-libubsan>")
 endif()
+if(CLEAVE_SANITIZE MATCHES address)
+  # With ASan, g++ 12 gives this warning for correct code, such as std::regex's. Other builds keep it.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()
 if(CLEAVE_SANITIZE MATCHES thread)
   # g++ warns that it cannot check Asio's fences. Asio hands its work over under a mutex, which it can.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
