@@ -175,6 +175,7 @@ std::string encode(const Command& command) { return encode_any(command); }
 std::string encode(const Report& report) { return encode_any(report); }
 std::string encode(const HostMessage& message) { return encode_any(message); }
 std::string encode(const ModelIdentity& identity) { return encode_any(identity); }
+std::string encode(const checkpoint::ShardStamps& stamps) { return encode_any(stamps); }
 std::string encode(const Turn& turn) { return encode_any(turn); }
 Command decode_command(std::string_view message) { return decode<Command>(message); }
 Report decode_report(std::string_view message) { return decode<Report>(message); }

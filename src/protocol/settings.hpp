@@ -102,6 +102,7 @@ struct ModelIdentity {
 };
 
 std::string encode(const ModelIdentity& identity);
+std::string encode(const checkpoint::ShardStamps& stamps);
 
 inline exchange::wire::Format wire_format(const layers::Numerics& numerics, int hidden_size) {
   return {hidden_size, numerics.dtype, numerics.int8_wire, numerics.uses_hadamard()};

@@ -5,6 +5,7 @@
 #include "base/file.hpp"
 #include "base/log.hpp"
 #include "base/sha256.hpp"
+#include "protocol/settings.hpp"
 #include "ranks/cache_size.hpp"
 
 namespace cleave::ranks {
@@ -18,14 +19,6 @@ std::string digest_of_this_program() {
   return sha256(bytes);
 }
 
-std::string digest_of(const checkpoint::ShardStamps& stamps) {
-  std::string lines;
-  for (const auto& [file, stamp] : stamps)
-    lines +=
-        fmt::format("{} {} {} {}\n", file, stamp.bytes, stamp.changed_seconds, stamp.changed_nanoseconds);
-  return sha256(lines);
-}
-
 cache::Digest snapshot_name(const cache::Digest& page) { return sha256(page); }
 
 }  // namespace
@@ -37,7 +30,7 @@ DiskCache::DiskCache(const cache::DiskOptions& options, const checkpoint::ShardS
       scheduler_(scheduler),
       page_tokens_(scheduler.cache().page_tokens()),
       has_state_(scheduler.cache().has_recurrent_state()),
-      format_(digest_of_this_program() + digest_of(unhashed) + copier.describe_entries()),
+      format_(digest_of_this_program() + sha256(protocol::encode(unhashed)) + copier.describe_entries()),
       store_(options),
       writer_(store_, copier, scheduler.cache(), wake),
       reader_(wake) {}
