@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 namespace cleave::inline base {
 
@@ -8,6 +9,7 @@ namespace cleave::inline base {
 struct Shard {
   int index = 0;
   int count = 1;
+  std::vector<int> shares;  // of each shard, relative to the others; empty is equal
 
   /// This shard's first item, when `total` items are split into ranges whose sizes differ by at most one.
   int first_of(int total) const {

@@ -52,7 +52,6 @@ void Membership::admit(HostId id, Host host, const protocol::Offer& offer) {
     } else {
       const int vacant = vacancies(Role::attention);
       if (vacant == 0 || offer.ranks > vacant) refuse(offer.role, vacant);
-      planning::check_whole_replicas(offer.ranks, shards());
       fill(id, offer.role, offer.ranks > 0 ? offer.ranks : vacant);
     }
   } catch (const Error&) {

@@ -99,7 +99,8 @@ layers::StoredMlp find_expert(const DecoderSpec& spec, const layers::WeightLoade
 
 }  // namespace
 
-ModelShape Architecture::shape(int shards) const {
+ModelShape Architecture::shape(const Shard& group) const {
+  const int shards = group.count;
   const int hidden = spec_.residual.hidden_size;
   ModelShape model{spec_.vocab_size, hidden, spec_.ropes.back().max_positions};
   model.tensor_parallel_sizes = tensor_parallel_sizes(spec_);

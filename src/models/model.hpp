@@ -118,7 +118,8 @@ class Architecture {
   Architecture(DecoderSpec spec, int max_draft_tokens)
       : spec_(std::move(spec)), max_draft_tokens_(max_draft_tokens) {}
 
-  ModelShape shape(int shards = 1) const;
+  /// Where the shards of `group` differ, each layer is that of the shard with the most heads.
+  ModelShape shape(const Shard& group = {}) const;
   Models load_models(const layers::WeightLoader& loader) const;
   /// A dense layer's experts are the slices of its MLP. A shared expert comes after the routed ones.
   Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const;

@@ -80,16 +80,16 @@ class WatchedCheckpoint final : public checkpoint::Checkpoint {
 }  // namespace
 
 WeightBytes measure_weights(const Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                            layers::Numerics numerics, const placement::Placement& placement, int shards,
-                            GpuRoles on_gpu) {
+                            layers::Numerics numerics, const placement::Placement& placement,
+                            const Shard& group, GpuRoles on_gpu) {
   ByteCounter counter;
   const WatchedCheckpoint watched(checkpoint);
   const layers::WeightLoader loader{watched, counter, numerics};
   const ModelShape shape = architecture.shape();
   WeightBytes bytes;
   counter.count_for_gpu(on_gpu.attention);
-  for (int shard = 0; shard < shards; ++shard) {
-    architecture.load_models({watched, counter, numerics, {shard, shards}});
+  for (int shard = 0; shard < group.count; ++shard) {
+    architecture.load_models({watched, counter, numerics, {shard, group.count, group.shares}});
     bytes.of_shard.push_back(counter.take_total());
   }
   counter.take_cpu_only();

@@ -30,7 +30,7 @@ struct GpuRoles {
 /// Goes through every rank's loading without reading a matrix, and so also finds a tensor that is missing,
 /// misshapen, or read by no rank.
 WeightBytes measure_weights(const Architecture& architecture, const checkpoint::Checkpoint& checkpoint,
-                            layers::Numerics numerics, const placement::Placement& placement, int shards = 1,
-                            GpuRoles on_gpu = {});
+                            layers::Numerics numerics, const placement::Placement& placement,
+                            const Shard& group = {}, GpuRoles on_gpu = {});
 
 }  // namespace cleave::models

@@ -50,7 +50,6 @@ void check_local_ranks(const ClusterOptions& options) {
         "ranks",
         *options.local_ranks, options.attention_ranks());
   }
-  check_whole_replicas(*options.local_ranks, options.settings.tensor_parallel_size);
 }
 
 void check_fabric(const ClusterOptions& options) {
@@ -144,8 +143,7 @@ models::WeightBytes measure_on_devices(const ClusterPlan& plan, const models::Ar
   const Settings& settings = plan.settings;
   models::WeightBytes weights = models::measure_weights(
       architecture, checkpoint, settings.numerics, {shape.layers, settings.placement_options()},
-      settings.tensor_parallel_size,
-      {plan.is_on_gpu(protocol::Role::attention), plan.is_on_gpu(protocol::Role::ffn)});
+      settings.shard(), {plan.is_on_gpu(protocol::Role::attention), plan.is_on_gpu(protocol::Role::ffn)});
   if (weights.cpu_only_experts) check_cpu_only_experts(plan, shape, *weights.cpu_only_experts);
   return weights;
 }
@@ -163,7 +161,7 @@ void add_drafter(ClusterPlan& plan, const checkpoint::Config& config,
   Settings settings = plan.settings;
   settings.speculation.loads_drafter = true;
   const auto architecture = models::read_architecture(config, settings.speculation);
-  ModelShape shape = architecture->shape(settings.tensor_parallel_size);
+  ModelShape shape = architecture->shape(settings.shard());
   if (!shape.drafter && !settings.speculation.method) return;
   if (!shape.drafter) throw Error("this model has no drafter of its own");
   if (!settings.speculation.allows(shape.drafter->kind))
@@ -246,14 +244,6 @@ void check_resident_experts(const ClusterOptions& options) {
       "cpu, or leave it out");
 }
 
-void check_whole_replicas(int ranks, int tensor_parallel_size) {
-  if (ranks % tensor_parallel_size == 0) return;
-  throw Error(
-      "--local-ranks is {}, but must be a multiple of --tensor-parallel-size {}: a replica's ranks start "
-      "together",
-      ranks, tensor_parallel_size);
-}
-
 ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config& config,
                          std::int64_t free_memory_bytes) {
   check_local_ranks(options);
@@ -264,7 +254,7 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
       models::read_architecture(config, options.settings.speculation);
   const int shards = options.settings.tensor_parallel_size;
   check_tensor_parallel_size(shards, architecture->shape());
-  ClusterPlan plan{options, architecture->shape(shards)};
+  ClusterPlan plan{options, architecture->shape(options.settings.shard())};
   if (const std::vector<std::string> keys = models::unknown_keys(config); !keys.empty()) {
     log::warning("these keys of the config mean nothing to this architecture: {}", fmt::join(keys, ", "));
   }

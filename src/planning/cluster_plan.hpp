@@ -32,6 +32,9 @@ struct ClusterOptions {
   HostRole role = HostRole::all;
   bool headless = false;           // the front end is elsewhere
   std::optional<int> local_ranks;  // of `role`, on this machine
+  int local_ffn_ranks = 0;         // beside its attention ranks
+  std::optional<int> first_shard;  // of the attention ranks of a host that joins
+  bool is_persistent = false;      // a host that joins outlasts the front end
   std::string afd_host = kLoopback;
   std::optional<int> afd_port;
   TransportChoice transport = TransportChoice::automatic;
@@ -67,7 +70,7 @@ struct ClusterOptions {
   /// How many ranks of a role the front end starts itself.
   int own_ranks(protocol::Role side) const {
     if (side == protocol::Role::attention) return local_ranks.value_or(attention_ranks());
-    return role == HostRole::all ? settings.ffn_ranks : 0;
+    return role == HostRole::all ? settings.ffn_ranks : local_ffn_ranks;
   }
   bool has_fabric() const { return transport == TransportChoice::nvshmem; }
   /// Whether ranks on one machine are linked by shared memory.
@@ -104,8 +107,5 @@ ClusterPlan plan_cluster(const ClusterOptions& options, const checkpoint::Config
 
 /// Throws if --gpu-expert-memory asks for resident experts where there can be none.
 void check_resident_experts(const ClusterOptions& options);
-
-/// Throws unless --local-ranks is a number of whole replicas.
-void check_whole_replicas(int ranks, int tensor_parallel_size);
 
 }  // namespace cleave::planning

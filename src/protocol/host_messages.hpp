@@ -13,7 +13,7 @@
 namespace cleave::protocol {
 
 /// Raise it with any change to a control message, or to the wire format of the exchange.
-constexpr int kVersion = 11;
+constexpr int kVersion = 12;
 
 constexpr double heartbeat_period_seconds(double rank_timeout_seconds) {
   return std::min(rank_timeout_seconds / 8, 1.0);
@@ -62,6 +62,7 @@ struct Offer {
   std::vector<int> partitions;  // that its ranks had before, and may still have loaded
   HostFacts host;
   Fingerprint fingerprint;
+  std::optional<int> first_shard;  // of its attention ranks; by default, the first that is vacant
 };
 
 /// The offer is taken.

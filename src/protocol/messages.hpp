@@ -40,6 +40,9 @@ struct Assignment {
   bool shares_cores = false;         // it is an attention rank, and takes turns with its machine's FFN ranks
   std::string ucx_ip;                // empty while none of its links is over UCX
   std::optional<transport::FabricMember> fabric;
+  /// For each expert partition, the shards of this replica on its machine. All shards get the same, and a
+  /// partition that is not listed has none.
+  std::vector<std::vector<int>> shards_beside;
 
   ExpertConfig expert_config() const { return {settings.model, settings.numerics, placement, device}; }
 };

@@ -42,7 +42,8 @@ constexpr int kMaxRanksPerRole = 256;
 struct Settings {
   ModelSource model;
   layers::Numerics numerics;
-  int tensor_parallel_size = 1;  // attention ranks in each replica
+  int tensor_parallel_size = 1;   // attention ranks in each replica
+  std::vector<int> shard_shares;  // see Shard
   int ffn_ranks = 1;
   int expert_copies = 1;
   bool shared_experts_on_ffn = false;
@@ -63,6 +64,7 @@ struct Settings {
   std::vector<int> resident_slots;
   SpeculationOptions speculation;
 
+  Shard shard(int index = 0) const { return {index, tensor_parallel_size, shard_shares}; }
   /// With equal shares. The front end adds what it learns of the hosts.
   placement::PlacementOptions placement_options() const {
     return {ffn_ranks, expert_copies, shared_experts_on_ffn};

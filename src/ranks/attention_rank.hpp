@@ -29,6 +29,7 @@ class AttentionRank final : public Rank {
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
   bool is_mid_step() const override { return runner_.is_running(); }
   exchange::ResidentExperts* residents() override { return &runner_.residents(); }
+  exchange::ExpertClient* expert_client() override { return &runner_.expert_client(); }
   const cache::CacheManager& cache() const { return scheduler_.cache(); }
 
  private:

@@ -44,7 +44,8 @@ void BlockCopier::begin(const protocol::BlockCopy& copy, std::span<int> entry) {
     return entry.subspan(shard % kind.parts * words_in(kind.block_bytes) + words_in(copy.offset),
                          words_in(bytes));
   };
-  const auto [shard, shards] = peers_.shard();
+  const int shard = peers_.shard().index;
+  const int shards = peers_.shard().count;
   copy_ = copy;
   if (shard > 0) follower_piece_.resize(words_in(bytes));
   own_piece_ = shard > 0 ? follower_piece_ : piece_of(0);

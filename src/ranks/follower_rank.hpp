@@ -18,6 +18,7 @@ class FollowerRank final : public Rank {
   protocol::CacheSize cache_size() const override { return runner_.cache_size(); }
   bool is_mid_step() const override { return runner_.is_running(); }
   exchange::ResidentExperts* residents() override { return &runner_.residents(); }
+  exchange::ExpertClient* expert_client() override { return &runner_.expert_client(); }
 
  private:
   bool work() override;

@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "exchange/resident_experts.hpp"
+#include "exchange/expert_client.hpp"
 #include "models/model.hpp"
 #include "protocol/messages.hpp"
 #include "ranks/profiler.hpp"
@@ -68,6 +68,8 @@ class Rank {
   virtual bool is_mid_step() const { return false; }
   /// Those of an attention rank, which may be swapped between steps.
   virtual exchange::ResidentExperts* residents() { return nullptr; }
+  /// An attention rank's side of the exchange.
+  virtual exchange::ExpertClient* expert_client() { return nullptr; }
 
  protected:
   Rank(RankIo io, Device& device, const std::vector<placement::ExpertLayer>& layers,

@@ -31,11 +31,11 @@ std::vector<int> rows_to_continue(const MicroBatch& ubatch,
 
 StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
                        const protocol::Assignment& assignment, RankProfiler& profiler)
-    : peers_(device, {assignment.shard, assignment.settings.tensor_parallel_size}),
+    : peers_(device, assignment.settings.shard(assignment.shard)),
       profiler_(profiler),
       roles_share_cores_(assignment.shares_cores),
       reuses_prefixes_(assignment.settings.prefix_caching),
-      shape_(architecture.shape(peers_.shard().count)),
+      shape_(architecture.shape(peers_.shard())),
       cache_size_(size_cache(shape_, shape_.cache.page_bytes(device, assignment.settings.numerics.dtype),
                              assignment.settings)),
       context_{device,

@@ -34,6 +34,7 @@ class StepRunner {
   const BlockCopier& copier() const { return copier_; }
   void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link);
   exchange::ResidentExperts& residents() { return residents_; }
+  exchange::ExpertClient& expert_client() { return experts_; }
   /// Adds what it has counted since the last call.
   void report_metrics(protocol::Status& status);
 

@@ -218,10 +218,9 @@ void Scenario::complete_plan(const Device& device) {
   const cache::CacheLayout layout = architecture->shape().cache;
   settings.kv_cache_bytes = pages_ * layout.page_bytes(device, settings.numerics.dtype) +
                             state_slots_ * layout.state_bytes(settings.numerics.dtype);
-  plan.shape = architecture->shape(settings.tensor_parallel_size);
+  plan.shape = architecture->shape(settings.shard());
   plan.weights = models::measure_weights(*architecture, *checkpoint, settings.numerics,
-                                         {plan.shape.layers, settings.placement_options()},
-                                         settings.tensor_parallel_size);
+                                         {plan.shape.layers, settings.placement_options()}, settings.shard());
 }
 
 std::string Scenario::describe() const {
