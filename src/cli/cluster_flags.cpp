@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
+#include "base/strings.hpp"
 #include "cli/compat/speculative_config.hpp"
 #include "cli/flag_groups.hpp"
 
@@ -37,6 +38,17 @@ void add_model_flags(CLI::App& app, Arguments& arguments) {
              });
 }
 
+std::vector<int> parse_shares(const std::string& text) {
+  constexpr int kMaxShare = 65536;
+  std::vector<int> shares;
+  for (const std::string& word : CLI::detail::split(text, ',')) {
+    shares.push_back(parse_number<int>(word).value_or(0));
+    if (shares.back() < 1 || shares.back() > kMaxShare)
+      throw Error("'{}' is not a whole number from 1 to {}", word, kMaxShare);
+  }
+  return shares;
+}
+
 void add_rank_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   constexpr double kMaxSeconds = 1e9;
   protocol::Settings& settings = cluster.settings;
@@ -44,7 +56,11 @@ void add_rank_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   add_number(app, "--data-parallel-size", cluster.replicas, 1, protocol::kMaxRanksPerRole,
              "Replicas on all machines together. Each has its own requests and KV cache.");
   add_number(app, "--tensor-parallel-size", settings.tensor_parallel_size, 1, protocol::kMaxRanksPerRole,
-             "Attention ranks in each replica, which divide its heads among them.");
+             "Attention ranks in each replica, which divide its weights among them.");
+  add_parsed(app, "--tensor-parallel-shares", "N,...",
+             "The share of those weights that each of them takes, as in `3,3,2`.",
+             [&](const std::string& text) { settings.shard_shares = parse_shares(text); })
+      ->default_str("equal");
   add_number(app, "--ffn-ranks", settings.ffn_ranks, 0, protocol::kMaxRanksPerRole,
              "Processes that divide the experts. With 0, each attention rank holds them all.")
       ->default_str("1, or 0 on a single GPU");
@@ -103,7 +119,14 @@ void add_machine_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   add_number(app, "--local-ranks", cluster.local_ranks, 0, 65536,
              "How many ranks start here, with the role `attention` or `ffn`.")
       ->default_str("all that are missing");
-  app.add_flag("--headless", cluster.headless, "Adds replicas to a front end that runs elsewhere.");
+  add_number(app, "--local-ffn-ranks", cluster.local_ffn_ranks, 0, protocol::kMaxRanksPerRole,
+             "FFN ranks that start here too, with the role `attention` or `--headless`.");
+  app.add_flag("--headless", cluster.headless, "Adds attention ranks to a front end that runs elsewhere.");
+  add_number(app, "--tensor-parallel-rank", cluster.first_shard, 0, protocol::kMaxRanksPerRole - 1,
+             "The place in its replica that the first attention rank of `--headless` takes, from 0.")
+      ->default_str("the first that is vacant");
+  app.add_flag("--persistent", cluster.is_persistent,
+               "Keeps a host that joins running when the front end ends, and waits for the next one.");
   app.add_option("--afd-host", cluster.afd_host, "The front end's address, at which other hosts join.")
       ->capture_default_str();
   add_number(app, "--afd-port", cluster.afd_port, 0, 65535, "The port at which other hosts join.")

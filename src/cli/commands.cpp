@@ -15,7 +15,7 @@
 #include "cpu/cpu_device.hpp"
 #include "cuda/backend.hpp"
 #include "host/fingerprint.hpp"
-#include "host/host_agent.hpp"
+#include "host/joining_host.hpp"
 #include "host/secrets.hpp"
 #include "text/grammar/builder.hpp"
 #include "worker/rank_main.hpp"
@@ -156,7 +156,7 @@ void join_front_end(const Arguments& arguments) {
         .path.string();
   };
   prepare_disk_cache(arguments.cluster);
-  host::HostAgent agent(arguments.cluster, instruction_sets_here(), locate_path, cuda::survey_gpus);
+  host::JoiningHost agent(arguments.cluster, instruction_sets_here(), locate_path, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // even during a download
     if (is_graceful(signal, is_first)) {
@@ -192,6 +192,7 @@ void generate_or_chat(const Arguments& arguments) {
 }  // namespace
 
 int run_command(const Arguments& arguments) {
+  if (arguments.command != Command::plan) check_layout_flags(arguments.cluster);
   switch (arguments.command) {
     case Command::serve:
       if (arguments.cluster.joins()) {

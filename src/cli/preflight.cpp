@@ -62,7 +62,37 @@ void check_text_files(const Arguments& arguments, const checkpoint::Config& conf
   }
 }
 
+void check_front_end_flags(const planning::ClusterOptions& options) {
+  const protocol::Settings& settings = options.settings;
+  if (!settings.shard_shares.empty() && std::ssize(settings.shard_shares) != settings.tensor_parallel_size) {
+    throw Error(
+        "--tensor-parallel-shares has {} shares, but --tensor-parallel-size is {}; give one for each rank",
+        settings.shard_shares.size(), settings.tensor_parallel_size);
+  }
+  if (options.first_shard.value_or(0) != 0)
+    throw Error("--tensor-parallel-rank is for --headless, as the front end's own ranks begin at 0");
+  if (options.local_ffn_ranks > 0 && options.role == planning::HostRole::all)
+    throw Error(
+        "--local-ffn-ranks needs --role attention or --headless; without them every FFN rank starts here");
+  if (options.local_ffn_ranks > settings.ffn_ranks)
+    throw Error("--local-ffn-ranks is {}, but --ffn-ranks is only {}", options.local_ffn_ranks,
+                settings.ffn_ranks);
+  if (options.is_persistent && !options.listens())
+    throw Error("--persistent is for a host that joins a front end, with --role ffn or --headless");
+  if (options.is_persistent) log::info("--persistent has no effect on the front end");
+}
+
 }  // namespace
+
+void check_layout_flags(const planning::ClusterOptions& options) {
+  if (!options.joins()) return check_front_end_flags(options);
+  if (options.role == planning::HostRole::ffn && options.local_ffn_ranks > 0)
+    throw Error("--local-ffn-ranks is for the attention role; with --role ffn, use --local-ranks");
+  if (options.local_ranks == 0 && options.local_ffn_ranks == 0)
+    throw Error("--local-ranks is 0, which leaves this command nothing to do");
+  if (options.first_shard && (options.role == planning::HostRole::ffn || options.local_ranks == 0))
+    throw Error("--tensor-parallel-rank places attention ranks, and this command starts none");
+}
 
 bool has_unlisted_int8(const std::filesystem::path& path) {
   return is_listed(path / "quant_model_description.json");

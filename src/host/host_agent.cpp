@@ -20,14 +20,14 @@ HostAgent::HostAgent(planning::ClusterOptions options, const protocol::Instructi
       address_(options_.rendezvous()),
       probe_socket_(unique_name()),
       facts_(facts_of_this_host(probe_socket_, instruction_sets)) {
-  if (options_.local_ranks == 0) throw Error("--local-ranks is 0, which leaves this command nothing to do");
   facts_.threads =
       options_.role == planning::HostRole::ffn ? options_.ffn_threads : options_.attention_threads;
   facts_.expert_memory_bytes = options_.expert_memory_bytes;
 }
 
 void HostAgent::set_goal(Goal goal) {
-  goal_ = goal;
+  for (Goal former = goal_; former < goal && !goal_.compare_exchange_weak(former, goal);) {
+  }
   goal_changed_.signal();
 }
 
@@ -116,6 +116,7 @@ void HostAgent::send_offer(protocol::Welcome welcome) {
   if (fingerprint != fingerprint_) ranks_.keep_only({});
 
   protocol::Offer offer{role, options_.local_ranks.value_or(0), {}, facts_, fingerprint};
+  if (!is_ffn) offer.first_shard = options_.first_shard;
   offer.host.ip = link_->local_ip();
   // In a cluster of the same shape we ask for the ranks that we had, as the other hosts will rejoin too.
   if (is_ffn ? welcome.ffn_ranks == welcome_.ffn_ranks

@@ -37,7 +37,7 @@ class HostAgent {
   void stop() { set_goal(Goal::stop); }
 
  private:
-  enum class Goal { serve, leave, stop };
+  enum class Goal { serve, leave, stop };  // it only ever moves on
 
   void set_goal(Goal goal);
   /// Retries until it has sent an offer. False if we were told to leave or stop first.

@@ -226,7 +226,12 @@ def test_an_address_beyond_loopback_needs_the_token(build_dir, folder, site, rol
         ("--local-ranks 2", "only 1 attention ranks"),
         ("--role all --local-ranks 1", "--local-ranks needs --role"),
         ("--role ffn --local-ranks 0", "nothing to do"),
-        ("--tensor-parallel-size 2 --local-ranks 1", "a multiple of --tensor-parallel-size 2"),
+        ("--tensor-parallel-size 2 --tensor-parallel-shares 1,1,1", "has 3 shares"),
+        ("--tensor-parallel-rank 1", "is for --headless"),
+        ("--role ffn --tensor-parallel-rank 1", "starts none"),
+        ("--role ffn --local-ffn-ranks 1", "use --local-ranks"),
+        ("--role all --local-ffn-ranks 1", "needs --role attention"),
+        ("--ffn-ranks 1 --local-ffn-ranks 2", "--ffn-ranks is only 1"),
         ("--tensor-parallel-size 7", "allow only 1, 2"),
     ],
 )
