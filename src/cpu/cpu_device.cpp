@@ -255,6 +255,9 @@ class CpuDevice final : public Device {
   }
   void dispatch(const DispatchArgs& args) override { cpu::dispatch(workers_, args); }
   void experts(std::span<const ExpertGroup> groups) override { matmul_.experts(groups); }
+  void gate_and_up(Tensor rows, const Expert& expert, Tensor out) override {
+    matmul_.gate_and_up(rows, expert, out);
+  }
   void combine(const CombineArgs& args) override { cpu::combine(workers_, args); }
 
  private:

@@ -102,6 +102,16 @@ void Matmul::experts(std::span<const ExpertGroup> groups) {
   run_down();
 }
 
+void Matmul::gate_and_up(Tensor rows, const Expert& expert, Tensor out) {
+  const Tensor up = Tensor::contiguous(intermediates_.reserve(out.rows * row_bytes(out.dtype, out.cols)),
+                                       out.dtype, out.rows, out.cols);
+  dense(std::array{Dense{rows, &packed(*expert.gate), out}, Dense{rows, &packed(*expert.up), up}});
+  workers_.for_each_row("SwiGLU", out.rows, out.cols, [&](int row, Workspace&) {
+    workers_.kernels().swiglu(floats(out, row), floats(up, row), out.cols,
+                              expert.limit > 0 ? expert.limit : INFINITY);
+  });
+}
+
 void Matmul::gather_routes(std::span<const ExpertGroup> groups) {
   auto& [first_groups, gates, downs, gate_inputs, up_inputs, intermediates, outputs] = batch_;
   const auto clear = [](auto&... lists) { (lists.clear(), ...); };

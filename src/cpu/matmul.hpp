@@ -22,6 +22,7 @@ class Matmul {
   /// All in one job. An input that several share is packed once for each format.
   void dense(std::span<const Dense> matmuls);
   void experts(std::span<const ExpertGroup> groups);
+  void gate_and_up(Tensor rows, const Expert& expert, Tensor out);
 
  private:
   /// The rows of some experts' routes, numbered through.

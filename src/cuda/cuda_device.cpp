@@ -186,6 +186,9 @@ class CudaDevice final : public Gpu {
   }
   void dispatch(const DispatchArgs& args) override { dispatcher_.dispatch(args); }
   void experts(std::span<const ExpertGroup> groups) override { experts_.run(groups); }
+  void gate_and_up(Tensor rows, const Expert& expert, Tensor out) override {
+    matmul_.gate_and_up(rows, expert, out);
+  }
   void combine(const CombineArgs& args) override { cuda::combine(queue_, args); }
 
   bool sample_tokens(const SampleArgs& args) override {

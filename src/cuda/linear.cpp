@@ -100,6 +100,20 @@ void DenseMatmul::linear_by_group(Tensor x, std::span<const std::unique_ptr<cons
   }
 }
 
+void DenseMatmul::gate_and_up(Tensor rows, const Expert& expert, Tensor out) {
+  const ActivationForm& form = on_gpu(*expert.up).form;
+  GroupedMatmul launch{.kind = dense_kind(form, rows.rows),
+                       .max_weight_rows = 2 * out.cols,
+                       .max_rows = rows.rows,
+                       .limit = expert.limit,
+                       .task_count = 1};
+  const std::int64_t row_blocks = ceil_div(rows.rows, rows_at_once(launch.kind));
+  launch.splits = choose_splits(launch.kind, rows.rows, launch.max_weight_rows * row_blocks, form.inputs);
+  launch.own_tasks[0] = {on_gpu(*expert.gate).rows, on_gpu(*expert.up).rows,
+                         pack_activations(rows, rows.rows, form), nullptr, out};
+  queue_.run(launch);
+}
+
 void DenseMatmul::multiply(std::span<const Matmul> matmuls) {
   const ActivationForm& form = matmuls.front().weight->form;
   const int rows = matmuls.front().out.rows;

@@ -19,6 +19,7 @@ class DenseMatmul {
 
   void linears(Tensor x, std::span<const Projection> projections);
   void linear_by_group(Tensor x, std::span<const std::unique_ptr<const Weight>> weights, Tensor out);
+  void gate_and_up(Tensor rows, const Expert& expert, Tensor out);
 
  private:
   struct Matmul {

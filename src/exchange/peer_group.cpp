@@ -18,6 +18,13 @@ Tensor piece_in(std::span<std::byte> bytes, Tensor rest) {
                             static_cast<int>(std::min<std::int64_t>(rows, rest.rows)), rest.cols);
 }
 
+std::int64_t bytes_of(Tensor piece) { return piece.rows * piece.stride_bytes; }
+
+/// The pieces of a message begin on cache lines.
+std::span<std::byte> after(Tensor piece, std::span<std::byte> bytes) {
+  return bytes.subspan(std::min<std::int64_t>(round_up(bytes_of(piece), kCacheLineBytes), std::ssize(bytes)));
+}
+
 template <typename Copies>
 Tensor pop_rows(Copies& copies, int rows) {
   Tensor& rest = copies.front().rows;
@@ -28,7 +35,8 @@ Tensor pop_rows(Copies& copies, int rows) {
 
 }  // namespace
 
-PeerGroup::PeerGroup(Device& device, Shard shard) : device_(device), shard_(shard), peers_(shard.count - 1) {
+PeerGroup::PeerGroup(Device& device, const Shard& shard)
+    : device_(device), shard_(shard), peers_(shard.count - 1) {
   for (Peer& lower : std::span(peers_).first(shard.index)) lower.first_own_slot = kSlotsEach;
 }
 
@@ -37,22 +45,30 @@ void PeerGroup::connect(int peer, std::shared_ptr<transport::Link> link) {
   peer_at(peer).link = std::move(link);
 }
 
-void PeerGroup::swap_rows(std::span<const Tensor> outgoing, std::span<const Tensor> incoming) {
-  for (int shard = 0; Peer & peer : peers_) {
-    if (shard == shard_.index) ++shard;
-    if (outgoing[shard].rows > 0) peer.outgoing.push_back({outgoing[shard]});
-    if (incoming[shard].rows > 0) peer.incoming.push_back({incoming[shard]});
-    ++shard;
-  }
-  advance();
-  device_.copy(outgoing[shard_.index], incoming[shard_.index]);
+void PeerGroup::post(std::deque<Copy>& copies, const Gather& gather, int shard) {
+  const Tensor part = gather.parts[shard];
+  if (part.rows > 0 && part.cols > 0) copies.push_back({part, /*on_host=*/false, gather.reveals_tokens});
 }
 
-PeerGroup::Copy PeerGroup::copy_of(std::span<int> words) {
+void PeerGroup::all_gather(const Gather& gather) {
+  for (int peer = 0; peer < shard_.count; ++peer) {
+    if (peer == shard_.index) continue;
+    post(peer_at(peer).outgoing, gather, shard_.index);
+    post(peer_at(peer).incoming, gather, peer);
+  }
+}
+
+void PeerGroup::gather_on_leader(const Gather& gather) {
+  if (shard_.index > 0) return post(peer_at(0).outgoing, gather, shard_.index);
+  for (int peer = 1; peer < shard_.count; ++peer) post(peer_at(peer).incoming, gather, peer);
+}
+
+void PeerGroup::post(std::deque<Copy>& copies, std::span<int> words) {
   static_assert(sizeof(int) == size_of(DType::float32));
-  return {Tensor::contiguous(std::as_writable_bytes(words).data(), DType::float32,
-                             static_cast<int>(words.size()), 1),
-          true};
+  if (words.empty()) return;
+  copies.push_back({Tensor::contiguous(std::as_writable_bytes(words).data(), DType::float32,
+                                       static_cast<int>(words.size()), 1),
+                    /*on_host=*/true});
 }
 
 void PeerGroup::broadcast(std::span<int> words) {
@@ -83,17 +99,29 @@ bool PeerGroup::advance(Peer& peer) {
       peer.arrived.at(arrival->slot) = arrival->bytes;
   }
   bool moved = false;
-  while (send_piece(peer) || take_piece(peer)) moved = true;
+  while (send_message(peer) || take_piece(peer)) moved = true;
   return moved;
 }
 
-bool PeerGroup::send_piece(Peer& peer) {
+bool PeerGroup::send_message(Peer& peer) {
   const int slot = peer.first_own_slot + peer.next_sent;
   if (peer.outgoing.empty() || std::exchange(peer.in_flight.at(slot), true)) return false;
-  const auto [rest, on_host] = peer.outgoing.front();
-  const Tensor piece = piece_in(peer.link->outbox(slot), rest);
-  copy(pop_rows(peer.outgoing, piece.rows), on_host ? piece : wire::on_device(piece, *peer.link), on_host);
-  const std::int64_t bytes = piece.rows * piece.stride_bytes;
+  const std::span<std::byte> outbox = peer.link->outbox(slot);
+  const bool on_host = peer.outgoing.front().on_host;
+  std::span<std::byte> room = outbox;
+  const auto fits = [&](const Copy& next) {
+    return next.on_host == on_host && row_bytes(next.rows.dtype, next.rows.cols) <= std::ssize(room);
+  };
+  std::int64_t bytes = 0;
+  for (bool goes_on = true; goes_on;) {
+    const Copy next = peer.outgoing.front();
+    const Tensor piece = piece_in(room, next.rows);
+    copy(pop_rows(peer.outgoing, piece.rows), on_host ? piece : wire::on_device(piece, *peer.link), on_host);
+    if (!next.is_secret) sent_bytes_ += bytes_of(piece);
+    bytes = piece.data - outbox.data() + bytes_of(piece);
+    room = after(piece, room);
+    goes_on = !peer.outgoing.empty() && fits(peer.outgoing.front());
+  }
   peer.link->publish_rows(slot, on_host ? bytes : 0, bytes);
   peer.next_sent = (peer.next_sent + 1) % kSlotsEach;
   return true;
@@ -101,10 +129,14 @@ bool PeerGroup::send_piece(Peer& peer) {
 
 bool PeerGroup::take_piece(Peer& peer) {
   const int slot = kSlotsEach - peer.first_own_slot + peer.next_taken;
-  if (peer.incoming.empty() || peer.arrived.at(slot).empty()) return false;
-  const auto [rest, on_host] = peer.incoming.front();
-  const Tensor piece = piece_in(std::exchange(peer.arrived.at(slot), {}), rest);
+  std::span<std::byte>& message = peer.arrived.at(slot);
+  if (peer.incoming.empty() || message.empty()) return false;
+  const auto [rest, on_host, is_secret] = peer.incoming.front();
+  const Tensor piece = piece_in(message, rest);
   copy(on_host ? piece : wire::on_device(piece, *peer.link), pop_rows(peer.incoming, piece.rows), on_host);
+  if (!is_secret) received_bytes_ += bytes_of(piece);
+  message = after(piece, message);
+  if (!message.empty()) return true;
   peer.link->publish(slot, 0);
   peer.next_taken = (peer.next_taken + 1) % kSlotsEach;
   return true;
@@ -112,7 +144,7 @@ bool PeerGroup::take_piece(Peer& peer) {
 
 void PeerGroup::copy(Tensor from, Tensor to, bool on_host) {
   if (on_host) {
-    std::memcpy(to.data, from.data, from.rows * from.stride_bytes);
+    std::memcpy(to.data, from.data, bytes_of(from));
   } else {
     device_.copy(from, to);
   }

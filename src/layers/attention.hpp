@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
 #include <span>
 #include <string>
@@ -11,7 +12,8 @@
 #include "cache/kv_cache.hpp"
 #include "layers/replay_log.hpp"
 #include "layers/rope.hpp"
-#include "layers/weight_loader.hpp"
+#include "layers/split_linear.hpp"
+#include "tensor/gather.hpp"
 
 namespace cleave::layers {
 
@@ -34,6 +36,16 @@ struct AttentionScratch {
   std::map<int, EntryAngles> entry_angles;
 };
 
+/// A projection of a layer's input that all heads use, such as a latent.
+struct SharedLinear : SplitLinear {
+  int first_col = 0;  // among those of its layer
+};
+
+struct SharedProjection {
+  const SharedLinear* linear = nullptr;
+  Tensor out;
+};
+
 /// The tokens of one RowBlock, at one layer.
 struct AttentionInput {
   Device& device;
@@ -41,10 +53,20 @@ struct AttentionInput {
   const cache::LayerCache& cache;
   ReplayLog& replay_log;
   std::span<const SequenceSpan> sequences;
-  Tensor x;       // [tokens, hidden]
-  Tensor angles;  // [tokens, rotary columns], of the layer's RoPE
-  Tensor top_k;   // [tokens, k]: the latest indexer's choice; of no columns unless layers share one
+  Tensor x;          // [tokens, hidden]
+  Tensor angles;     // [tokens, rotary columns], of the layer's RoPE
+  Tensor top_k;      // [tokens, k]: the latest indexer's choice; of no columns unless layers share one
+  Tensor projected;  // [tokens, all SharedLinears]: what the shards have computed, if those are split
 
+  SharedProjection onto(const SharedLinear* linear, Scratch& out) const {
+    return {linear, out.reshape(device, x.rows, linear->outputs())};
+  }
+  /// Fills each `out` from `x`, in one job, or from `projected`.
+  void project(std::span<const SharedProjection> projections) const;
+  Tensor project(const SharedLinear* linear, Scratch& out) const {
+    project(std::array{onto(linear, out)});
+    return out;
+  }
   Projection onto(const WeightPtr& weight, Scratch& out) const {
     return {weight.get(), out.reshape(device, x.rows, weight->outputs)};
   }
@@ -86,10 +108,27 @@ struct AttentionShape {
   double parameters = 0;          // of all shards, roughly
   int scratch_cols = 0;           // for a token
   std::vector<KeyScan> scans;
+  int shared_cols = 0;  // of its SharedLinears
   int replay_cols = 0;  // that a ReplayLog keeps for a token
 };
 
-/// One tensor-parallel shard's heads of one layer. What heads share, such as the latents, is on every shard.
+/// The SharedLinears of one layer. Their addresses are stable.
+class SharedLinears {
+ public:
+  const SharedLinear* add(SplitLinear linear);
+
+  /// Of those that are split among shards.
+  int cols() const { return cols_; }
+  /// Fills this shard's columns of `projected`.
+  void run(Device& device, Tensor x, Tensor projected, std::vector<Gather>& gathers) const;
+
+ private:
+  std::deque<SharedLinear> linears_;
+  int cols_ = 0;
+};
+
+/// One tensor-parallel shard's heads of one layer. What heads share, such as the latents, is cached on every
+/// shard.
 class Attention {
  public:
   virtual ~Attention() = default;
@@ -98,8 +137,10 @@ class Attention {
   virtual void append_kv(const AttentionInput& in) const = 0;
   /// Adds them to the cache too, and returns the heads' results, in the scratch.
   virtual Tensor attend(const AttentionInput& in) const = 0;
-  /// The output projection. Its input is the results of all shards, side by side.
-  virtual const Weight& output() const = 0;
+
+  SharedLinears shared;
+  Cut result_cols;     // which of the output projection's inputs each shard's heads give
+  SplitLinear output;  // the output projection
 };
 
 }  // namespace cleave::layers

@@ -11,32 +11,37 @@ namespace {
 class CompressedAttention final : public Attention {
  public:
   CompressedAttention(const CompressedSpec& spec, const WeightLoader& loader, const AttentionSite& site)
-      : heads_(spec.heads / loader.shard.count),
+      : heads_(spec.heads_of(loader.shard).count),
         head_dim_(spec.head_dim),
         rotary_dim_(site.rope.cols()),
         window_(spec.window),
         is_bidirectional_(spec.is_bidirectional),
         norm_epsilon_(site.norm_epsilon) {
     const std::string& name = site.name;
-    query_down_ = loader.linear(name + "q_a_proj", spec.query_rank, site.hidden_size);
+    const Run own = spec.heads_of(loader.shard);
+    // DSpark catches up with `append_kv` alone, where no gather could come between.
+    WeightLoader sharing = loader;
+    if (spec.is_bidirectional) sharing.shard = {};
+    query_down_ = shared.add({sharing, name + "q_a_proj", spec.query_rank, site.hidden_size});
     query_norm_ = loader.norm_weight(name + "q_a_norm", spec.query_rank);
-    query_up_ = loader.sharded_linear(name + "q_b_proj", spec.heads * head_dim_, spec.query_rank);
+    query_up_ =
+        loader.linear(own.times(head_dim_), name + "q_b_proj", spec.heads * head_dim_, spec.query_rank);
     unit_norm_ = loader.upload(std::vector<float>(head_dim_, 1));
-    key_ = loader.linear(name + "kv_proj", head_dim_, site.hidden_size);
+    key_ = shared.add({sharing, name + "kv_proj", head_dim_, site.hidden_size});
     key_norm_ = loader.norm_weight(name + "kv_norm", head_dim_);
-    sinks_ = loader.upload(loader.tensor(name + "sinks", {spec.heads})
-                               .slice_cols(loader.shard.first_of(spec.heads), heads_)
-                               .read_all());
+    sinks_ = loader.upload(
+        loader.tensor(name + "sinks", {spec.heads}).slice_cols(own.first, own.count).read_all());
 
     const int ranks = spec.result_cols();
     const StoredMatrix down =
         loader.matrix(name + "o_a_proj", ranks, spec.heads * head_dim_ / spec.output_groups);
-    for (int group = 0; group < spec.output_groups / loader.shard.count; ++group) {
-      const int first = loader.shard.first_of(ranks) + group * spec.output_rank;
+    const Cut groups = loader.shard.cut(spec.output_groups);
+    const Run own_ranks = groups.held().times(spec.output_rank);
+    for (int first = own_ranks.first; first < own_ranks.end(); first += spec.output_rank)
       output_down_.push_back(loader.pack(down.slice_rows(first, spec.output_rank), WeightUse::dense));
-    }
-    output_up_ = loader.linear(name + "o_b_proj", site.hidden_size, ranks);
-    load_compressors(spec, loader, site);
+    result_cols = groups.times(spec.output_rank);
+    output = {loader, name + "o_b_proj", site.hidden_size, ranks};
+    load_compressors(spec, sharing, site);
   }
 
   void append_kv(const AttentionInput& in) const override {
@@ -89,28 +94,27 @@ class CompressedAttention final : public Attention {
     return groups;
   }
 
-  const Weight& output() const override { return *output_up_; }
-
  private:
   void load_compressors(const CompressedSpec& spec, const WeightLoader& loader, AttentionSite site) {
     for (int index = 0; const CompressorSpec& compressor : spec.compressors()) {
       site.name += compressors_.empty() ? "compressor." : "indexer.";
-      compressors_.emplace_back(compressor, index++, loader, site);
+      compressors_.emplace_back(compressor, index++, loader, site, shared);
     }
     if (compressors_.size() < 2) return;
     const IndexerSpec& shape = spec.indexer;
-    indexer_ = Indexer{shape, shape.head_dim - rotary_dim_,
-                       loader.linear(site.name + "q_b_proj", shape.query_cols(), spec.query_rank),
-                       loader.linear(site.name + "scorer.weights_proj", shape.heads, site.hidden_size)};
+    indexer_ =
+        Indexer{shape, shape.head_dim - rotary_dim_,
+                loader.linear(site.name + "q_b_proj", shape.query_cols(), spec.query_rank),
+                shared.add({loader, site.name + "scorer.weights_proj", shape.heads, site.hidden_size})};
   }
 
   /// Runs the compressors, and returns the tokens' rows for the sliding window. `projections` are others of
   /// the layer's input, which are fused with those needed here.
-  RecentRows project_kv(const AttentionInput& in, std::vector<Projection> projections) const {
+  RecentRows project_kv(const AttentionInput& in, std::vector<SharedProjection> projections) const {
     projections.push_back(in.onto(key_, in.scratch.keys));
     for (const Compressor& compressor : compressors_)
       std::ranges::copy(compressor.projections(in), std::back_inserter(projections));
-    in.device.linears(in.x, projections);
+    in.project(projections);
 
     for (const Compressor& compressor : compressors_) compressor.compress(in);
     const CacheTensor& ring = in.cache.tensors.front();
@@ -142,7 +146,8 @@ class CompressedAttention final : public Attention {
   int head_dim_, rotary_dim_, window_;
   bool is_bidirectional_;
   float norm_epsilon_;
-  WeightPtr query_down_, query_up_, key_, output_up_;
+  const SharedLinear *query_down_, *key_;
+  WeightPtr query_up_;
   std::vector<WeightPtr> output_down_;  // by group
   Scratch query_norm_, unit_norm_, key_norm_, sinks_;
   std::vector<Compressor> compressors_;
@@ -159,8 +164,8 @@ std::vector<CompressorSpec> CompressedSpec::compressors() const {
   }
 }
 
-AttentionShape CompressedSpec::shape(double hidden_size, int shards) const {
-  const int query_cols = heads / shards * head_dim;
+AttentionShape CompressedSpec::shape(double hidden_size, const Shard& shard) const {
+  const int query_cols = heads_of(shard).count * head_dim;
   const bool is_indexed = ratio == kIndexedRatio;
   AttentionShape layer{.state = {.tensors = {{.cols = head_dim, .state_rows = window, .is_ring = true}}},
                        .page_tokens = kHeavyRatio,
@@ -168,11 +173,13 @@ AttentionShape CompressedSpec::shape(double hidden_size, int shards) const {
                        .parameters = hidden_size * (query_rank + head_dim + result_cols()) +
                                      1.0 * heads * head_dim * (query_rank + output_rank),
                        .scratch_cols = query_cols + result_cols() + indexer.query_cols(),
-                       .scans = {{1, window, head_dim, 2 * query_cols}}};
+                       .scans = {{1, window, head_dim, 2 * query_cols}},
+                       .shared_cols = query_rank + head_dim + (is_indexed ? indexer.heads : 0)};
   for (const CompressorSpec& compressor : compressors()) {
     std::ranges::copy(compressor.tensors(), std::back_inserter(layer.state.tensors));
     layer.replay_cols += 2 * compressor.open_entries() * compressor.cols;
   }
+  layer.shared_cols += layer.replay_cols;
   if (ratio > 0) layer.scans.push_back({ratio, is_indexed ? indexer.top_k : 0, head_dim, 2 * query_cols});
   if (is_indexed) layer.scans.push_back(indexer.scan());
   return layer;

@@ -28,8 +28,11 @@ struct CompressedSpec {
   /// That of the KV entries, if the layer has any, and then that of the indexer's keys.
   std::vector<CompressorSpec> compressors() const;
 
-  bool splits_into(int shards) const { return heads % shards == 0 && output_groups % shards == 0; }
-  AttentionShape shape(double hidden_size, int shards) const;
+  /// A shard has whole output groups.
+  Run heads_of(const Shard& shard) const {
+    return shard.cut(output_groups).held().times(heads / output_groups);
+  }
+  AttentionShape shape(double hidden_size, const Shard& shard) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

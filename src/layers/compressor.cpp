@@ -2,16 +2,17 @@
 
 namespace cleave::layers {
 
-Compressor::Compressor(CompressorSpec spec, int index, const WeightLoader& loader, const AttentionSite& site)
+Compressor::Compressor(CompressorSpec spec, int index, const WeightLoader& loader, const AttentionSite& site,
+                       SharedLinears& shared)
     : spec_(spec), index_(index), rope_(site.rope), norm_epsilon_(site.norm_epsilon) {
   const int channels = spec.open_entries() * spec.cols;
-  value_ = loader.linear(site.name + "kv_proj", channels, site.hidden_size);
-  gate_ = loader.linear(site.name + "gate_proj", channels, site.hidden_size);
+  value_ = shared.add({loader, site.name + "kv_proj", channels, site.hidden_size});
+  gate_ = shared.add({loader, site.name + "gate_proj", channels, site.hidden_size});
   gate_bias_ = loader.floats(site.name + "position_bias", {spec.ratio, channels});
   norm_weight_ = loader.norm_weight(site.name + "kv_norm", spec.cols);
 }
 
-std::array<Projection, 2> Compressor::projections(const AttentionInput& in) const {
+std::array<SharedProjection, 2> Compressor::projections(const AttentionInput& in) const {
   return {in.onto(value_, in.scratch.pool_values[index_]), in.onto(gate_, in.scratch.pool_gates[index_])};
 }
 

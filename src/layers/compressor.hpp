@@ -25,11 +25,12 @@ struct CompressorSpec {
 class Compressor {
  public:
   /// `index` counts the layer's compressors. Their cache tensors follow that of its sliding window.
-  Compressor(CompressorSpec spec, int index, const WeightLoader& loader, const AttentionSite& site);
+  Compressor(CompressorSpec spec, int index, const WeightLoader& loader, const AttentionSite& site,
+             SharedLinears& shared);
 
   const CacheTensor& entries(const AttentionInput& in) const { return in.cache.tensors[1 + 2 * index_]; }
   /// Projections of the layer's input, which the caller must run before `compress`.
-  std::array<Projection, 2> projections(const AttentionInput& in) const;
+  std::array<SharedProjection, 2> projections(const AttentionInput& in) const;
   void compress(const AttentionInput& in) const;
 
  private:
@@ -40,7 +41,7 @@ class Compressor {
   int index_;
   Rope rope_;
   float norm_epsilon_;
-  WeightPtr value_, gate_;
+  const SharedLinear *value_, *gate_;
   Scratch gate_bias_, norm_weight_;
 };
 

@@ -15,7 +15,11 @@ namespace {
 class DeltaAttention final : public Attention {
  public:
   DeltaAttention(const DeltaSpec& spec, const WeightLoader& loader, const AttentionSite& site)
-      : spec_(spec), key_cols_(spec.key_cols() / loader.shard.count), norm_epsilon_(site.norm_epsilon) {
+      : spec_(spec),
+        key_heads_(loader.shard.cut(spec.key_heads).held()),
+        key_cols_(key_heads_.count * spec.key_dim),
+        norm_epsilon_(site.norm_epsilon) {
+    result_cols = loader.shard.cut(spec.key_heads).times(spec.value_cols() / spec.key_heads);
     if (spec.kind == DeltaSpec::Kind::kda) {
       load_kda(loader, site.name, site.hidden_size);
     } else {
@@ -24,11 +28,11 @@ class DeltaAttention final : public Attention {
     const int gates = spec.forget_cols();
     const std::vector<float> log_rates = loader.tensor(site.name + "A_log", {spec.heads}).read_all();
     const std::vector<float> biases = loader.tensor(site.name + "dt_bias", {gates}).read_all();
-    const int own = gates / loader.shard.count;
-    std::vector<float> values(2L * own);
-    for (int index = 0, gate = loader.shard.first_of(gates); index < own; ++index, ++gate) {
+    const auto [first, count] = own(gates);
+    std::vector<float> values(2L * count);
+    for (int index = 0, gate = first; index < count; ++index, ++gate) {
       values[index] = static_cast<float>(math::exp(log_rates[gate / (gates / spec.heads)]));
-      values[own + index] = biases[gate];
+      values[count + index] = biases[gate];
     }
     rate_and_bias_ = loader.upload(values, 2);
   }
@@ -45,49 +49,54 @@ class DeltaAttention final : public Attention {
     return heads;
   }
 
-  const Weight& output() const override { return *output_; }
-
  private:
   enum StateIndex { recent_inputs, matrices };
 
+  /// This shard's part of `all` things, of which each key head has as many.
+  Run own(int all) const { return key_heads_.times(all / spec_.key_heads); }
+  StoredMatrix own_rows(const StoredMatrix& all) const {
+    const auto [first, count] = own(static_cast<int>(all.rows));
+    return all.slice_rows(first, count);
+  }
+  WeightPtr own_linear(const WeightLoader& loader, const std::string& name, int outputs, int inputs) const {
+    return loader.linear(own(outputs), name, outputs, inputs);
+  }
+
   /// This shard's rows of the queries, the keys and the values, which `all` has in that order.
-  std::array<StoredMatrix, 3> own_channels(const WeightLoader& loader, const StoredMatrix& all) const {
+  std::array<StoredMatrix, 3> own_channels(const StoredMatrix& all) const {
     const std::int64_t keys = spec_.key_cols();
-    const auto own = [&](std::int64_t first, std::int64_t rows) {
-      return loader.own_rows(all.slice_rows(first, rows));
-    };
-    return {own(0, keys), own(keys, keys), own(2 * keys, spec_.value_cols())};
+    return {own_rows(all.slice_rows(0, keys)), own_rows(all.slice_rows(keys, keys)),
+            own_rows(all.slice_rows(2 * keys, spec_.value_cols()))};
   }
 
   void load_gated_delta_net(const WeightLoader& loader, const std::string& name, int hidden_size) {
-    qkv_ = {loader, own_channels(loader, loader.matrix(name + "in_proj_qkv", spec_.channels(), hidden_size))};
-    convolution_ = {
-        loader, stack(own_channels(loader, loader.tensor(name + "conv1d.weight",
-                                                         {spec_.channels(), 1, spec_.convolution_width})))};
-    beta_ = loader.sharded_linear(name + "in_proj_b", spec_.heads, hidden_size);
-    forget_ = loader.sharded_linear(name + "in_proj_a", spec_.heads, hidden_size);
-    gate_ = loader.sharded_linear(name + "in_proj_z", spec_.value_cols(), hidden_size);
+    qkv_ = {loader, own_channels(loader.matrix(name + "in_proj_qkv", spec_.channels(), hidden_size))};
+    convolution_ = {loader, stack(own_channels(loader.tensor(
+                                name + "conv1d.weight", {spec_.channels(), 1, spec_.convolution_width})))};
+    beta_ = own_linear(loader, name + "in_proj_b", spec_.heads, hidden_size);
+    forget_ = own_linear(loader, name + "in_proj_a", spec_.heads, hidden_size);
+    gate_ = own_linear(loader, name + "in_proj_z", spec_.value_cols(), hidden_size);
     norm_weight_ = loader.floats(name + "norm.weight", {spec_.value_dim});  // never zero-centred
-    output_ = loader.linear(name + "out_proj", hidden_size, spec_.value_cols());
+    output = {loader, name + "out_proj", hidden_size, spec_.value_cols()};
   }
 
   void load_kda(const WeightLoader& loader, const std::string& name, int hidden_size) {
     const int cols = spec_.value_cols();
     const auto of_all_three = [&](const char* suffix, const checkpoint::Shape& shape) {
-      const auto own = [&](const char* which) {
-        return loader.own_rows(loader.tensor(name + which + suffix, shape));
+      const auto of = [&](const char* which) {
+        return own_rows(loader.tensor(name + which + suffix, shape));
       };
-      return std::array{own("q"), own("k"), own("v")};
+      return std::array{of("q"), of("k"), of("v")};
     };
     qkv_ = {loader, of_all_three("_proj.weight", {cols, hidden_size})};
     convolution_ = {loader, stack(of_all_three("_conv1d.weight", {cols, 1, spec_.convolution_width}))};
-    beta_ = loader.sharded_linear(name + "b_proj", spec_.heads, hidden_size);
+    beta_ = own_linear(loader, name + "b_proj", spec_.heads, hidden_size);
     forget_down_ = loader.linear(name + "f_a_proj", spec_.key_dim, hidden_size);
-    forget_ = loader.sharded_linear(name + "f_b_proj", cols, spec_.key_dim);
+    forget_ = own_linear(loader, name + "f_b_proj", cols, spec_.key_dim);
     gate_down_ = loader.linear(name + "g_a_proj", spec_.key_dim, hidden_size);
-    gate_ = loader.sharded_linear(name + "g_b_proj", cols, spec_.key_dim);
+    gate_ = own_linear(loader, name + "g_b_proj", cols, spec_.key_dim);
     norm_weight_ = loader.floats(name + "o_norm.weight", {spec_.value_dim});
-    output_ = loader.linear(name + "o_proj", hidden_size, cols);
+    output = {loader, name + "o_proj", hidden_size, cols};
   }
 
   /// Takes the states through the tokens, and returns what the queries read. `projections` are others of the
@@ -123,28 +132,32 @@ class DeltaAttention final : public Attention {
   }
 
   DeltaSpec spec_;
-  int key_cols_;  // of this shard
+  Run key_heads_;  // of this shard
+  int key_cols_;   // of those
   float norm_epsilon_;
   FusedLinear qkv_;
-  WeightPtr beta_, forget_down_, forget_, gate_down_, gate_, output_;
+  WeightPtr beta_, forget_down_, forget_, gate_down_, gate_;
   ShortConvolution convolution_;
   Scratch rate_and_bias_, norm_weight_;
 };
 
 }  // namespace
 
-AttentionShape DeltaSpec::shape(double hidden_size, int shards) const {
-  const int own_heads = heads / shards;
+AttentionShape DeltaSpec::shape(double hidden_size, const Shard& shard) const {
+  const auto own = [held = shard.cut(key_heads).held().count, this](int all) {
+    return all / key_heads * held;
+  };
+  const int own_heads = own(heads);
   const int state_values = own_heads * key_dim * value_dim;
-  const int replayed_cols = (2 * channels() + heads + forget_cols()) / shards;
+  const int replayed_cols = own(2 * channels() + heads + forget_cols());
   const double gates =
       kind == Kind::kda ? 2.0 * key_dim * (hidden_size + value_cols()) : hidden_size * (heads + value_cols());
   return {
-      .state = {.tensors = {ShortConvolution::state(channels() / shards, convolution_width),
+      .state = {.tensors = {ShortConvolution::state(own(channels()), convolution_width),
                             {.cols = key_dim * value_dim, .state_rows = own_heads, .needs_float32 = true}}},
       .result_cols = value_cols(),
       .parameters = hidden_size * (channels() + heads + value_cols()) + gates,
-      .scratch_cols = replayed_cols + 2 * value_cols() / shards,
+      .scratch_cols = replayed_cols + own(2 * value_cols()),
       // The state is read and written in float32, and a scan counts values of 16 bits.
       .scans = {{1, 1, 4 * state_values, 4 * state_values}},
       .replay_cols = replayed_cols};

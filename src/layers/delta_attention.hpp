@@ -26,8 +26,7 @@ struct DeltaSpec {
   int channels() const { return 2 * key_cols() + value_cols(); }
   int forget_cols() const { return kind == Kind::kda ? heads * key_dim : heads; }
 
-  bool splits_into(int shards) const { return key_heads % shards == 0; }
-  AttentionShape shape(double hidden_size, int shards) const;
+  AttentionShape shape(double hidden_size, const Shard& shard) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

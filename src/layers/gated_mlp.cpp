@@ -49,6 +49,14 @@ StoredMlp StoredMlp::slice(int index) const {
           slice_bias(up_bias, first, end),     index == 0 ? down_bias : std::vector<float>{}};
 }
 
+StoredMlp StoredMlp::part(const Shard& shard) const {
+  const Run inner = shard.cut_outputs(static_cast<int>(gate.rows)).held();
+  const Run outer = shard.cut_outputs(static_cast<int>(down.rows)).held();
+  return {gate.slice_rows(inner.first, inner.count),     up.slice_rows(inner.first, inner.count),
+          down.slice_rows(outer.first, outer.count),     slice_bias(gate_bias, inner.first, inner.end()),
+          slice_bias(up_bias, inner.first, inner.end()), slice_bias(down_bias, outer.first, outer.end())};
+}
+
 Expert StoredMlp::pack(const WeightLoader& loader, float limit) const {
   WeightFormat gate_format = loader.format_for(gate, WeightUse::expert);
   WeightFormat up_format = loader.format_for(up, WeightUse::expert);

@@ -20,6 +20,8 @@ struct StoredMlp {
 
   /// One of the `dense_slices(width)` smaller MLPs that add up to this one.
   StoredMlp slice(int index) const;
+  /// A tensor-parallel shard's outputs of each matrix.
+  StoredMlp part(const Shard& shard) const;
   Expert pack(const WeightLoader& loader, float limit) const;
 };
 

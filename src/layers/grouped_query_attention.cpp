@@ -9,10 +9,7 @@
 namespace cleave::layers {
 namespace {
 
-struct Columns {
-  int first = 0;
-  int count = 0;
-
+struct Columns : Run {
   Tensor of(Tensor x) const { return x.slice_cols(first, count); }
 };
 
@@ -31,22 +28,22 @@ struct FusedRows {
   int rows = 0;
 
   Section add(const char* name, int cols, Columns own, bool takes_all) {
-    const Columns taken = takes_all ? Columns{0, cols} : own;
+    const Columns taken = takes_all ? Columns{{0, cols}} : own;
     const int start = add_runs(name, cols, {taken});
-    return {{start, taken.count}, {start + own.first - taken.first, own.count}};
+    return {{{start, taken.count}}, {{start + own.first - taken.first, own.count}}};
   }
 
   /// Of a projection that has two runs of `head_dim` for each head, the first or the second.
   Section add_halves(const char* name, int cols, Columns own, int head_dim, int half) {
-    std::vector<Columns> runs;
+    std::vector<Run> runs;
     for (int col = own.first; col < own.first + own.count; col += head_dim)
       runs.push_back({2 * col + half * head_dim, head_dim});
-    const Columns taken{add_runs(name, 2 * cols, runs), own.count};
+    const Columns taken{{add_runs(name, 2 * cols, runs), own.count}};
     return {taken, taken};
   }
 
   /// Returns where they begin.
-  int add_runs(const char* name, int cols, const std::vector<Columns>& runs) {
+  int add_runs(const char* name, int cols, const std::vector<Run>& runs) {
     const StoredMatrix matrix = loader.matrix(site.name + name, cols, site.hidden_size);
     const std::vector<float> all_bias = loader.bias(site.name + name, cols, has_bias);
     const int start = rows;
@@ -63,10 +60,9 @@ class GroupedQueryAttention final : public Attention {
  public:
   GroupedQueryAttention(const GroupedQuerySpec& spec, const WeightLoader& loader, const AttentionSite& site)
       : spec_(spec), norm_epsilon_(site.norm_epsilon) {
-    const Shard shard = loader.shard;
-    const Columns own_queries{shard.first_of(spec.query_cols()), spec.query_cols() / shard.count};
-    const Columns own_keys{shard.index * spec.kv_heads / shard.count * spec.head_dim,
-                           spec.kv_heads_of_shard(shard.count) * spec.head_dim};
+    const Cut heads = spec.cut_heads(loader.shard);
+    const Columns own_queries{heads.held().times(spec.head_dim)};
+    const Columns own_keys{spec.kv_heads_of(heads.held()).times(spec.head_dim)};
 
     FusedRows qkv{loader, site, spec.bias};
     // A norm over all heads makes every shard project them all.
@@ -81,7 +77,8 @@ class GroupedQueryAttention final : public Attention {
     if (spec.has_output_gate)
       gates_ = qkv.add_halves("q_proj", spec.query_cols(), own_queries, spec.head_dim, 1);
     qkv_ = {loader, qkv.parts, qkv.bias};
-    output_ = loader.linear(site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias);
+    result_cols = heads.times(spec.head_dim);
+    output = {loader, site.name + "o_proj", site.hidden_size, spec.query_cols(), spec.bias};
     if (spec.norm != QueryKeyNorm::none) {
       const bool each_head = spec.norm == QueryKeyNorm::each_head;
       query_norm_ = loader.norm_weight(site.name + "q_norm", each_head ? spec.head_dim : spec.query_cols());
@@ -105,8 +102,6 @@ class GroupedQueryAttention final : public Attention {
     if (spec_.has_output_gate) in.device.gate({heads, gates_.own.of(qkv), heads});
     return heads;
   }
-
-  const Weight& output() const override { return *output_; }
 
  private:
   static PagedKv cache_of(const AttentionInput& in) {
@@ -159,22 +154,38 @@ class GroupedQueryAttention final : public Attention {
   float norm_epsilon_;
   Section queries_, keys_, values_, gates_;
   FusedLinear qkv_;
-  WeightPtr output_;
   Scratch query_norm_, key_norm_;
   std::optional<BlockIndexer> indexer_;
 };
 
 }  // namespace
 
-AttentionShape GroupedQuerySpec::shape(double hidden_size, int shards) const {
-  const int own_query_cols = query_cols() / shards;
-  const int own_key_cols = kv_heads_of_shard(shards) * head_dim;
+Cut GroupedQuerySpec::cut_heads(const Shard& shard) const {
+  const int group = heads / kv_heads;
+  if (shard.count <= kv_heads) return shard.cut(kv_heads).times(group);
+  const Cut shards = Shard{0, kv_heads}.cut(shard.count);
+  Cut cut{{0}, shard.index};
+  for (int kv_head = 0; kv_head < kv_heads; ++kv_head) {
+    const auto [first, count] = shards.of(kv_head);
+    Shard team{0, count};
+    if (!shard.shares.empty()) team.shares.assign(&shard.shares[first], &shard.shares[first] + count);
+    const Cut queries = team.cut(group);
+    for (const int edge : std::span(queries.edges).subspan(1)) cut.edges.push_back(kv_head * group + edge);
+  }
+  return cut;
+}
+
+AttentionShape GroupedQuerySpec::shape(double hidden_size, const Shard& shard) const {
+  const Run own = cut_heads(shard).held();
+  const int own_query_cols = own.count * head_dim;
+  const int own_key_cols = kv_heads_of(own).count * head_dim;
   const int gate_cols = has_output_gate ? query_cols() : 0;
-  AttentionShape layer{.state = {kv_heads_of_shard(shards), head_dim},
-                       .result_cols = query_cols(),
-                       .parameters = hidden_size * (2 * (query_cols() + key_cols()) + gate_cols),
-                       .scratch_cols = 2 * (own_query_cols + own_key_cols) + gate_cols / shards,
-                       .scans = {{1, window, 2 * own_key_cols, 2 * own_query_cols}}};
+  AttentionShape layer{
+      .state = {kv_heads_of(own).count, head_dim},
+      .result_cols = query_cols(),
+      .parameters = hidden_size * (2 * (query_cols() + key_cols()) + gate_cols),
+      .scratch_cols = 2 * (own_query_cols + own_key_cols) + (has_output_gate ? own_query_cols : 0),
+      .scans = {{1, window, 2 * own_key_cols, 2 * own_query_cols}}};
   if (!indexer) return layer;
   layer.state = {.tensors = {{.cols = 2 * own_key_cols, .tokens_per_entry = 1}}};
   std::ranges::copy(BlockIndexer::tensors(*indexer), std::back_inserter(layer.state.tensors));

@@ -23,13 +23,13 @@ struct GroupedQuerySpec {
 
   int query_cols() const { return heads * head_dim; }
   int key_cols() const { return kv_heads * head_dim; }
-  /// With fewer KV heads than shards, each is repeated on several.
-  int kv_heads_of_shard(int shards) const { return ceil_div(kv_heads, shards); }
-
-  bool splits_into(int shards) const {
-    return heads % shards == 0 && (kv_heads % shards == 0 || shards % kv_heads == 0);
+  /// A shard has whole KV heads. If there are too few, several shards repeat one, and divide its query heads.
+  Cut cut_heads(const Shard& shard) const;
+  Run kv_heads_of(Run query_heads) const {
+    return {query_heads.first / (heads / kv_heads), ceil_div(query_heads.count, heads / kv_heads)};
   }
-  AttentionShape shape(double hidden_size, int shards) const;
+
+  AttentionShape shape(double hidden_size, const Shard& shard) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

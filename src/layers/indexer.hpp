@@ -39,13 +39,14 @@ struct IndexerSpec {
 struct Indexer {
   IndexerSpec spec;
   int first_rotary_col = 0;  // of a head
-  WeightPtr query, head_weights;
+  WeightPtr query;           // whole, as it follows a gather, and splitting it would take another
+  const SharedLinear* head_weights = nullptr;
 
   /// The first takes the query latent, and the second the layer's input.
   Projection query_projection(const AttentionInput& in) const {
     return in.onto(query, in.scratch.index_queries);
   }
-  Projection weight_projection(const AttentionInput& in) const {
+  SharedProjection weight_projection(const AttentionInput& in) const {
     return in.onto(head_weights, in.scratch.index_weights);
   }
 

@@ -11,6 +11,7 @@ void MicroBatch::clear() {
   histories.clear();
   snapshots.clear();
   replay_log.clear();
+  gathers.clear();
 }
 
 void MicroBatch::append(std::span<const TokenId> ids, int first_position, const cache::SequenceBlocks& blocks,
@@ -21,20 +22,6 @@ void MicroBatch::append(std::span<const TokenId> ids, int first_position, const 
   output_counts.push_back(outputs);
   histories.push_back(std::move(history));
   snapshots.insert(snapshots.end(), blocks.snapshots.begin(), blocks.snapshots.end());
-}
-
-void MicroBatch::assign_to_shards(Shard own) {
-  shard = own.index;
-  shard_starts.resize(own.count + 1);
-  for (int index = 0; int& start : shard_starts) start = Shard{index++, own.count}.first_of(rows());
-}
-
-std::vector<Tensor> MicroBatch::cut_by_shard(Tensor all) const {
-  std::vector<Tensor> slices;
-  for (std::size_t i = 1; i < shard_starts.size(); ++i) {
-    slices.push_back(all.slice_rows(shard_starts[i - 1], shard_starts[i] - shard_starts[i - 1]));
-  }
-  return slices;
 }
 
 std::vector<SequenceSpan> MicroBatch::spans_of(int first_row, int count) const {
@@ -78,20 +65,12 @@ void MicroBatch::keep_only_outputs(Device& device) {
 }
 
 void MicroBatch::keep_rows(Device& device, const std::vector<int>& kept) {
-  if (std::ssize(kept) == shard_starts.back()) return;
-  const int own_start = shard_starts[shard];
-  for (int& start : shard_starts)
-    start = static_cast<int>(std::ranges::lower_bound(kept, start) - kept.begin());
-  std::vector<int> own_kept(own_rows());
-  for (int place = shard_starts[shard]; int& row : own_kept) row = kept[place++] - own_start;
-
-  const auto keep = [&](Scratch& matrix, const std::vector<int>& rows) {
-    if (matrix.cols == 0) return;
-    device.gather(matrix, rows, update.reshape(device, static_cast<int>(rows.size()), matrix.cols));
-    device.copy(update, matrix.reshape(device, update.rows, update.cols));
-  };
-  for (Scratch* all : {&angles, &top_k, &gathered}) keep(*all, kept);
-  for (Scratch* own : {&normed, &residual, &hc_coefficients, &taps}) keep(*own, own_kept);
+  if (std::ssize(kept) == normed.rows) return;
+  for (Scratch* matrix : {&angles, &top_k, &projected, &normed, &residual, &hc_coefficients, &taps}) {
+    if (matrix->cols == 0) continue;
+    device.gather(*matrix, kept, update.reshape(device, static_cast<int>(kept.size()), matrix->cols));
+    device.copy(update, matrix->reshape(device, update.rows, update.cols));
+  }
 }
 
 std::vector<RowBlock> cut_into_blocks(std::span<const SequenceSpan> sequences,

@@ -28,8 +28,7 @@ struct MlaSpec {
   int latent_cols() const { return kv_rank + rotary_dim; }
   int result_cols() const { return heads * value_dim; }
 
-  bool splits_into(int shards) const { return heads % shards == 0; }
-  AttentionShape shape(double hidden_size, int shards) const;
+  AttentionShape shape(double hidden_size, const Shard& shard) const;
   std::unique_ptr<const Attention> load(const WeightLoader& loader, const AttentionSite& site) const;
 };
 

@@ -29,9 +29,9 @@ Router::Router(RouterSpec spec, const WeightLoader& loader, const std::string& n
 }
 
 void Router::route(Device& device, MicroBatch& ubatch) const {
-  const Tensor logits = ubatch.update.reshape(device, ubatch.own_rows(), spec_.logits());
+  const Tensor logits = ubatch.update.reshape(device, ubatch.rows(), spec_.logits());
   device.linear(ubatch.normed, *gate_, logits);
-  ubatch.routes = device.choose_experts({spec_, logits, bias_, experts_of_token_, ubatch.own_tokens()});
+  ubatch.routes = device.choose_experts({spec_, logits, bias_, experts_of_token_, ubatch.tokens});
 }
 
 Routes choose_all_experts(int tokens, int experts) {

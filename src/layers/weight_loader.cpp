@@ -19,8 +19,8 @@ WeightPtr WeightLoader::linear(const std::string& name, int outputs, int inputs,
   return pack(weights, WeightUse::dense, bias(name, outputs, has_bias));
 }
 
-WeightPtr WeightLoader::sharded_linear(const std::string& name, int outputs, int inputs) const {
-  return pack(own_rows(matrix(name, outputs, inputs)), WeightUse::dense);
+WeightPtr WeightLoader::linear(Run own, const std::string& name, int outputs, int inputs) const {
+  return pack(matrix(name, outputs, inputs).slice_rows(own.first, own.count), WeightUse::dense);
 }
 
 Scratch WeightLoader::upload(std::span<const float> values, int rows) const {

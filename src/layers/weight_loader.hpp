@@ -38,12 +38,8 @@ struct WeightLoader {
   }
   WeightPtr pack(const StoredMatrix& matrix, WeightUse use, std::span<const float> bias = {}) const;
   WeightPtr linear(const std::string& name, int outputs, int inputs, bool has_bias = false) const;
-  /// This tensor-parallel shard's equal share.
-  StoredMatrix own_rows(const StoredMatrix& all) const {
-    return all.slice_rows(shard.first_of(static_cast<int>(all.rows)), all.rows / shard.count);
-  }
-  /// Column-parallel: this tensor-parallel shard's equal share of the outputs.
-  WeightPtr sharded_linear(const std::string& name, int outputs, int inputs) const;
+  /// Only the `own` outputs, which are those of a tensor-parallel shard's heads.
+  WeightPtr linear(Run own, const std::string& name, int outputs, int inputs) const;
 
   Scratch upload(std::span<const float> values, int rows = 1) const;
   /// A small tensor, in float32.

@@ -11,9 +11,9 @@
 
 namespace cleave::models {
 
-/// The input embedding and the head, which a drafter shares with its target.
+/// The input embedding and the head, which a drafter shares with its target. Shards divide the vocabulary.
 struct Embeddings {
-  std::shared_ptr<const Weight> input, head;
+  std::shared_ptr<const layers::SplitLinear> input, head;
 
   static Embeddings load(const DecoderSpec& spec, const layers::WeightLoader& loader);
 };
@@ -31,23 +31,26 @@ class Decoder : public Model {
           LayerRange range, const HeadNames& head_names);
 
   LayerRange layers_of(Pass /*pass*/) const override { return range_; }
+  void look_up_tokens(ModelContext& context, layers::MicroBatch& ubatch) const override;
   void embed(ModelContext& context, layers::MicroBatch& ubatch) const override;
-  bool look_up_ngrams(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
+  void look_up_ngrams(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
   void prepare(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
+  void project_input(ModelContext& context, int index, layers::MicroBatch& ubatch, Run rows) const override;
   void begin_attention(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
-  void attend(ModelContext& context, int index, layers::MicroBatch& ubatch, int first_row,
-              int rows) const override;
+  void attend(ModelContext& context, int index, layers::MicroBatch& ubatch, Run rows) const override;
+  void project_output(ModelContext& context, int index, layers::MicroBatch& ubatch, Run rows) const override;
   void route(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
   void merge(ModelContext& context, int index, layers::MicroBatch& ubatch) const override;
-  void logits(ModelContext& context, layers::MicroBatch& ubatch, std::span<const int> rows,
-              Tensor out) const override;
+  Gather logits(ModelContext& context, layers::MicroBatch& ubatch, std::span<const int> rows,
+                Tensor out) const override;
 
  protected:
   const layers::ResidualSpec& residual_spec() const { return spec_.residual; }
-  void look_up_tokens(Device& device, const layers::MicroBatch& ubatch, Tensor out) const;
+  /// Writes the tokens' embeddings, once they have been looked up.
+  void place_embeddings(Device& device, const layers::MicroBatch& ubatch, Tensor out) const;
   /// Readies what all layers of a pass share.
   void begin_pass(ModelContext& context, layers::MicroBatch& ubatch) const;
-  /// Only adds these rows of `ubatch.all_normed()` to the layer's cache.
+  /// Only adds these rows of `ubatch.normed` to the layer's cache.
   void append_kv(ModelContext& context, int index, layers::MicroBatch& ubatch,
                  std::span<const SequenceSpan> sequences) const;
 
@@ -68,7 +71,8 @@ class Decoder : public Model {
 
   DecoderSpec spec_;
   LayerRange range_;
-  int hidden_size_, rope_cols_, shards_;
+  int hidden_size_, rope_cols_;
+  bool is_sharded_;
   Embeddings embeddings_;
   std::unique_ptr<const layers::Residual> to_head_;  // its norm weight holds the logit scale too
   std::vector<Layer> layers_;

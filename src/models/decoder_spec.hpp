@@ -21,8 +21,8 @@ namespace cleave::models {
 
 using checkpoint::Config;
 
-/// One layer's attention. Each kind has `heads`, `splits_into(shards)`, `shape(hidden_size, shards)` and
-/// `load(loader, site)`, and the rest of the engine needs nothing else of it.
+/// One layer's attention. Each kind has `heads`, `shape(hidden_size, shard)` and `load(loader, site)`, and
+/// the rest of the engine needs nothing else of it.
 using AttentionSpec =
     std::variant<layers::GroupedQuerySpec, layers::MlaSpec, layers::CompressedSpec, layers::DeltaSpec>;
 

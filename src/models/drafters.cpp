@@ -50,7 +50,7 @@ class Mtp final : public Decoder {
                     spec.norm_epsilon, normed_streams);
     device.linear(normed_streams.split_rows(spec.streams), *from_hidden_, streams.split_rows(spec.streams));
 
-    look_up_tokens(device, ubatch, ubatch.normed);
+    place_embeddings(device, ubatch, ubatch.normed);
     device.rms_norm(ubatch.normed, token_norm_, spec.norm_epsilon, ubatch.normed);
     device.linear(ubatch.normed, *from_token_, ubatch.update.reshape(device, streams.rows, spec.hidden_size));
     for (int col = 0; col < streams.cols; col += spec.hidden_size)

@@ -10,18 +10,14 @@
 namespace cleave::models {
 namespace {
 
-std::vector<int> tensor_parallel_sizes(const DecoderSpec& spec) {
-  const int heads = std::visit([](const auto& kind) { return kind.heads; }, spec.layers.front().attention);
-  std::vector<int> sizes;
-  for (int size = 1; size <= heads; ++size) {
-    const auto splits = [&](const LayerSpec& layer) {
-      return std::visit([&](const auto& kind) { return kind.splits_into(size); }, layer.attention);
-    };
-    if (std::ranges::all_of(spec.layers, splits) &&
-        (!spec.drafter || std::ranges::all_of(spec.drafter->layers, splits)))
-      sizes.push_back(size);
+layers::AttentionShape widest_shape(const AttentionSpec& attention, int hidden,
+                                    std::span<const Shard> shards) {
+  layers::AttentionShape widest;
+  for (const Shard& shard : shards) {
+    auto own = std::visit([&](const auto& kind) { return kind.shape(hidden, shard); }, attention);
+    if (own.scratch_cols > widest.scratch_cols) widest = std::move(own);
   }
-  return sizes;
+  return widest;
 }
 
 void add_cache_layer(layers::AttentionShape layer, int spare_ring_rows, ModelShape& model) {
@@ -35,6 +31,7 @@ void add_cache_layer(layers::AttentionShape layer, int spare_ring_rows, ModelSha
   model.cache.layers.push_back(layer.state);
   model.cache.page_tokens = std::max(model.cache.page_tokens, layer.page_tokens);
   model.head_cols = std::max(model.head_cols, layer.result_cols);
+  model.shared_cols = std::max(model.shared_cols, layer.shared_cols);
   model.attention_parameters += layer.parameters;
   model.costs.scratch_cols = std::max(model.costs.scratch_cols, layer.scratch_cols);
   model.costs.replay_cols += layer.replay_cols;
@@ -100,10 +97,17 @@ layers::StoredMlp find_expert(const DecoderSpec& spec, const layers::WeightLoade
 }  // namespace
 
 ModelShape Architecture::shape(const Shard& group) const {
-  const int shards = group.count;
+  std::vector<Shard> shards(group.count);
+  for (int index = 0; Shard & shard : shards) shard = group.peer(index++);
+  return shape_for(shards);
+}
+
+cache::CacheLayout Architecture::cache_of(const Shard& shard) const { return shape_for({&shard, 1}).cache; }
+
+ModelShape Architecture::shape_for(std::span<const Shard> shards) const {
   const int hidden = spec_.residual.hidden_size;
   ModelShape model{spec_.vocab_size, hidden, spec_.ropes.back().max_positions};
-  model.tensor_parallel_sizes = tensor_parallel_sizes(spec_);
+  model.heads = std::visit([](const auto& kind) { return kind.heads; }, spec_.layers.front().attention);
   model.costs = {.residual_cols = spec_.residual.streams * hidden + spec_.shared_top_k,
                  .tied_head = spec_.tied_head};
   model.target_layers = spec_.target_layers();
@@ -116,8 +120,7 @@ ModelShape Architecture::shape(const Shard& group) const {
   const bool has_moe = std::ranges::any_of(spec_.layers, &LayerSpec::moe);
   for (int index = 0; index < spec_.all_layers(); ++index) {
     const LayerSpec& layer = spec_.layer(index);
-    std::visit([&](const auto& kind) { add_cache_layer(kind.shape(hidden, shards), spare_ring_rows, model); },
-               layer.attention);
+    add_cache_layer(widest_shape(layer.attention, hidden, shards), spare_ring_rows, model);
     const auto* mla = std::get_if<layers::MlaSpec>(&layer.attention);
     if (mla != nullptr && mla->shares_top_k) model.sharing_layers.insert(index);
     model.layers.push_back(expert_layer(layer, hidden, has_moe));
@@ -156,8 +159,21 @@ Models Architecture::load_models(const layers::WeightLoader& loader) const {
 }
 
 Expert Architecture::load_expert(const layers::WeightLoader& loader, int layer, int expert) const {
+  return pack_expert(loader, layer, expert, {});
+}
+
+Expert Architecture::load_part_of_expert(const layers::WeightLoader& loader, int layer, int expert) const {
+  const int experts = expert_layer(spec_.layer(layer), 0, false).experts;
+  if (expert == experts) return pack_expert(loader, layer, expert, loader.shard);
+  const Run own = loader.shard.cut(experts).own();
+  return expert >= own.first && expert < own.end() ? load_expert(loader, layer, expert) : Expert{};
+}
+
+Expert Architecture::pack_expert(const layers::WeightLoader& loader, int layer, int expert,
+                                 const Shard& part) const {
   try {
-    return find_expert(spec_, with_checkpoint_names(loader), layer, expert).pack(loader, spec_.swiglu_limit);
+    const layers::StoredMlp whole = find_expert(spec_, with_checkpoint_names(loader), layer, expert);
+    return (part.count > 1 ? whole.part(part) : whole).pack(loader, spec_.swiglu_limit);
   } catch (const Error& error) {
     if (layer < spec_.target_layers()) throw;
     throw in_drafter(error);

@@ -29,40 +29,44 @@ struct LayerRange {
   int end = 0;
 };
 
-/// All of the target, or of its drafter, but the FFNs. It never communicates; its caller moves rows between a
-/// layer's phases:
+/// All of the target, or of its drafter, but the FFNs. Its caller runs these phases in order, and between
+/// `route` and `merge` it dispatches `ubatch.normed` to the experts, and combines into `ubatch.update`.
 ///
-///   look_up_ngrams        then, if the layer has any, the same as after `prepare`
-///   prepare, own tokens   then `ubatch.normed` of all shards into `ubatch.all_normed()`
-///   attend, all tokens    then `ubatch.own_heads` of all shards into `ubatch.all_heads`, if it is sharded
-///   route, own tokens     then dispatch `ubatch.normed` to the experts, and combine into `ubatch.update`
-///   merge, own tokens
+/// It never communicates. Under tensor parallelism, a phase computes this shard's part of its result, and
+/// adds to `ubatch.gathers`, which must be done before the next phase. A phase that takes `rows` is called
+/// for all of them in order, and other micro-batches may use the context between two calls.
 class Model {
  public:
   virtual ~Model() = default;
 
   virtual LayerRange layers_of(Pass pass) const = 0;
+  virtual void look_up_tokens(ModelContext& context, layers::MicroBatch& ubatch) const = 0;
   /// Makes the first layer's input. A drafter's also comes from the activations that the last pass left.
   virtual void embed(ModelContext& context, layers::MicroBatch& ubatch) const = 0;
-  /// Returns whether the layer has n-grams, which `prepare` then adds to the residual streams.
-  virtual bool look_up_ngrams(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
-  /// Norms the residual stream for attention. The layer after the last stands for the head.
+
+  // For each layer. The one after the last stands for the head, and ends with `prepare`.
+  virtual void look_up_ngrams(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
+  /// Norms the residual stream for attention.
   virtual void prepare(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
+  /// Under tensor parallelism: the projections that all heads share.
+  virtual void project_input(ModelContext& context, int layer, layers::MicroBatch& ubatch,
+                             Run rows) const = 0;
   /// In the last layer, this drops every token that is no output.
   virtual void begin_attention(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
-  /// The rows must attend in order. Other micro-batches may use the context between two calls.
-  virtual void attend(ModelContext& context, int layer, layers::MicroBatch& ubatch, int first_row,
-                      int rows) const = 0;
+  virtual void attend(ModelContext& context, int layer, layers::MicroBatch& ubatch, Run rows) const = 0;
+  /// Under tensor parallelism. Without it, `attend` does this too.
+  virtual void project_output(ModelContext& context, int layer, layers::MicroBatch& ubatch,
+                              Run rows) const = 0;
   virtual void route(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
   virtual void merge(ModelContext& context, int layer, layers::MicroBatch& ubatch) const = 0;
-  /// Ends a pass, once the head's `prepare` has been gathered.
-  virtual void finish(ModelContext& /*context*/, layers::MicroBatch& /*ubatch*/) const {}
 
-  // Only shard 0 has the head, and so these two.
-  /// For the listed rows of the micro-batch's outputs.
-  virtual void logits(ModelContext& context, layers::MicroBatch& ubatch, std::span<const int> rows,
-                      Tensor out) const = 0;
-  /// A drafter that computes several drafts at once corrects each row for the token chosen before it.
+  /// Ends a pass.
+  virtual void finish(ModelContext& /*context*/, layers::MicroBatch& /*ubatch*/) const {}
+  /// For the listed rows of the micro-batch's outputs. Returns where in `out` each shard puts its part.
+  virtual Gather logits(ModelContext& context, layers::MicroBatch& ubatch, std::span<const int> rows,
+                        Tensor out) const = 0;
+  /// A drafter that computes several drafts at once corrects each row for the token chosen before it. Only a
+  /// leader does.
   virtual void condition_on(ModelContext& /*context*/, std::span<const TokenId> /*previous*/,
                             Tensor /*logits*/) const {}
 };
@@ -98,16 +102,17 @@ struct ModelShape {
   int max_positions = 0;
   cache::CacheLayout cache;  // of one shard
   std::vector<placement::ExpertLayer> layers;
-  double attention_parameters = 0;         // of an average layer, roughly
-  int head_cols = 0;                       // of the results of all heads, in the widest layer
-  std::vector<int> tensor_parallel_sizes;  // those that work
+  double attention_parameters = 0;  // of an average layer, roughly
+  int head_cols = 0;                // of the results of all heads, in the widest layer
+  int shared_cols = 0;              // of the projections that all heads share, in the widest layer
+  int heads = 0;                    // of the first layer, and so the most shards that could have work
   AttentionCosts costs;
   int ngram_history = 0;                 // the tokens before a chunk that its n-grams reach back to
   std::set<std::size_t> sharing_layers;  // whose own indexer does not run, even if the checkpoint has one
   int target_layers = 0;                 // the rest of `layers` are the drafter's
   std::optional<DrafterSpec> drafter;
 
-  /// The floats that a MicroBatch keeps for each of its own tokens: `residual`, `normed` and `update`.
+  /// The floats that a MicroBatch keeps for each of its tokens: `residual`, `normed` and `update`.
   std::int64_t ubatch_cols() const { return costs.residual_cols + std::int64_t{2} * hidden_size; }
 };
 
@@ -120,11 +125,17 @@ class Architecture {
 
   /// Where the shards of `group` differ, each layer is that of the shard with the most heads.
   ModelShape shape(const Shard& group = {}) const;
+  cache::CacheLayout cache_of(const Shard& shard) const;
   Models load_models(const layers::WeightLoader& loader) const;
   /// A dense layer's experts are the slices of its MLP. A shared expert comes after the routed ones.
   Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const;
+  /// What `loader.shard` has of an expert that the attention ranks hold. They split a shared expert by its
+  /// outputs, and divide the others among them, so the result may be empty.
+  Expert load_part_of_expert(const layers::WeightLoader& loader, int layer, int expert) const;
 
  private:
+  ModelShape shape_for(std::span<const Shard> shards) const;
+  Expert pack_expert(const layers::WeightLoader& loader, int layer, int expert, const Shard& part) const;
   layers::WeightLoader with_checkpoint_names(layers::WeightLoader loader) const;
 
   DecoderSpec spec_;

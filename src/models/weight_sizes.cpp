@@ -89,7 +89,14 @@ WeightBytes measure_weights(const Architecture& architecture, const checkpoint::
   WeightBytes bytes;
   counter.count_for_gpu(on_gpu.attention);
   for (int shard = 0; shard < group.count; ++shard) {
-    architecture.load_models({watched, counter, numerics, {shard, group.count, group.shares}});
+    const layers::WeightLoader own{watched, counter, numerics, group.peer(shard)};
+    architecture.load_models(own);
+    for (int layer = 0; layer < placement.layers(); ++layer) {
+      for (int expert = 0; expert < placement.originals(layer); ++expert) {
+        if (placement.holds(placement.attention_holder(), layer, expert))
+          architecture.load_part_of_expert(own, layer, expert);
+      }
+    }
     bytes.of_shard.push_back(counter.take_total());
   }
   counter.take_cpu_only();
@@ -107,7 +114,6 @@ WeightBytes measure_weights(const Architecture& architecture, const checkpoint::
   }
   refuse_unread_tensors(checkpoint, watched.opened(), shape);
   bytes.of_ffn_rank = placement.bytes_by_holder(bytes.of_expert);
-  for (std::int64_t& of_shard : bytes.of_shard) of_shard += bytes.of_ffn_rank.back();
   bytes.of_ffn_rank.pop_back();
   bytes.of_ffn_ranks = std::reduce(bytes.of_ffn_rank.begin(), bytes.of_ffn_rank.end());
   bytes.are_quantized = counter.saw_quantized();

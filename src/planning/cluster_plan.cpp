@@ -30,9 +30,8 @@ void check_window(const ClusterPlan& plan) {
 }
 
 void check_tensor_parallel_size(int size, const ModelShape& shape) {
-  if (std::ranges::count(shape.tensor_parallel_sizes, size) > 0) return;
-  throw Error("--tensor-parallel-size is {}, but this model's heads allow only {}", size,
-              fmt::join(shape.tensor_parallel_sizes, ", "));
+  if (size > shape.heads)
+    throw Error("--tensor-parallel-size is {}, but this model has only {} heads", size, shape.heads);
 }
 
 void check_expert_replicas(const Settings& settings) {

@@ -45,15 +45,22 @@ struct BlockCopy {
   bool is_restore = false;
 };
 
+/// Outputs of one micro-batch of a pass that has ended, whose logits the leader wants.
+struct LogitRows {
+  int ubatch = 0;
+  std::vector<int> rows;
+};
+
 /// What a replica's ranks run before its leader looks for more urgent work: a whole decode step, some rows of
-/// a prefill at one layer, or a BlockCopy. The leader broadcasts it, so that all shards take their turns in
-/// one order.
+/// a prefill at one layer, the head, or a BlockCopy. The leader broadcasts it, so that all shards take their
+/// turns in one order.
 struct Turn {
   StepPlan plan;  // of a pass that begins with this turn; otherwise empty
   StepKind kind = StepKind::decode;
   bool is_brief = false;            // as streams are waiting
   std::vector<Rollback> rollbacks;  // of the last decode step; they come before all else
-  std::optional<BlockCopy> copy;    // in place of a step's work
+  std::optional<BlockCopy> copy;    // in place of a step's work, as is the next
+  std::optional<LogitRows> logits;
 };
 
 std::string encode(const Turn& turn);

@@ -53,7 +53,7 @@ bool AttentionRank::work() {
   }
   if (!runner_.is_in_turn() && runner_.is_ready(*kind)) {
     if (!steps_[*kind].sampled_at) report_progress(steps_[*kind], runner_.progress(*kind));
-    take_turn(*kind);
+    take_turn({.kind = *kind});
   }
   const bool has_begun_turn = runner_.is_in_turn();
   return runner_.advance() || has_begun_turn || work_on_disk();
@@ -197,7 +197,7 @@ bool AttentionRank::try_start(StepKind kind) {
   }
   if (!updates.begun.empty() || !updates.requests.empty()) front_end().send(std::move(updates));
   if (kind == StepKind::decode) speculator_.add_drafts(step.slices);
-  take_turn(kind, plan(step));
+  take_turn({plan(step), kind});
   return true;
 }
 
@@ -236,10 +236,10 @@ protocol::StepPlan AttentionRank::plan(Step& step) {
   return plan;
 }
 
-void AttentionRank::take_turn(StepKind kind, protocol::StepPlan plan) {
-  const bool has_streams = kind == StepKind::decode || scheduler_.decoding() > 0;
-  copies_end_at_.reset();
-  begin({std::move(plan), kind, /*is_brief=*/has_streams});
+void AttentionRank::take_turn(protocol::Turn turn) {
+  turn.is_brief = turn.kind == StepKind::decode || scheduler_.decoding() > 0;
+  if (!turn.logits) copies_end_at_.reset();
+  begin(std::move(turn));
 }
 
 void AttentionRank::begin(protocol::Turn turn, std::span<int> entry) {
@@ -251,6 +251,7 @@ void AttentionRank::begin(protocol::Turn turn, std::span<int> entry) {
     message.copy(reinterpret_cast<char*>(turn_words_.data()), message.size());
     peers.broadcast({&turn_bytes_, 1});
     peers.broadcast(turn_words_);
+    peers.advance();  // before our own part, so that the followers work meanwhile
   }
   runner_.begin(std::move(turn), entry);
 }
@@ -270,8 +271,9 @@ void AttentionRank::report_progress(Step& step, double progress) {
 
 void AttentionRank::conclude(StepKind kind) {
   Step& step = steps_[kind];
-  if (!step.unsampled.empty()) sample(kind);
-  if (!step.unsampled.empty()) return;
+  const auto is_sampled = [&] { return step.unsampled.empty() && step.logit_owners.empty(); };
+  if (!is_sampled()) sample(kind);
+  if (!is_sampled()) return;
   if (!step.sampled_at) {
     step.sampled_at = now();
     for (const auto& [id, update] : step.updates) {
@@ -279,8 +281,7 @@ void AttentionRank::conclude(StepKind kind) {
     }
     speculator_.settle(kind, step.slices);
   }
-  if (std::optional<protocol::StepPlan> pass = speculator_.next_pass(kind))
-    return take_turn(kind, std::move(*pass));
+  if (std::optional<protocol::Turn> turn = speculator_.next_turn(kind)) return take_turn(std::move(*turn));
   if (kind == StepKind::decode) {
     pacer_.record_step(step.started_at, now());
     speculator_.record_times(*step.sampled_at - step.started_at, now() - *step.sampled_at);
@@ -288,26 +289,31 @@ void AttentionRank::conclude(StepKind kind) {
   finish(kind);
 }
 
-/// Samples the next outputs of one micro-batch.
+/// Samples the next outputs of one micro-batch. With followers that takes two calls, as they have parts of
+/// the head.
 void AttentionRank::sample(StepKind kind) {
   Step& step = steps_[kind];
   const std::int64_t start = profiler().now();
-  const int ubatch = step.unsampled.front().ubatch;
-  std::vector<RequestId> owners;
-  std::vector<int> rows;
-  for (; !step.unsampled.empty() && std::ssize(rows) < StepRunner::kLogitRows; step.unsampled.pop_front()) {
+  if (step.logit_owners.empty()) ask_for_logits(kind);
+  const auto rows = static_cast<int>(step.logit_owners.size());
+  if (rows == 0) return;
+  if (!runner_.is_in_turn())
+    sampler_.sample(runner_.logits(kind), std::exchange(step.logit_owners, {}), requests_, step.updates);
+  profiler().record({.kind = Span::Kind::sampling, .rows = rows, .start_microseconds = start, .step = kind});
+}
+
+void AttentionRank::ask_for_logits(StepKind kind) {
+  Step& step = steps_[kind];
+  protocol::LogitRows wanted{step.unsampled.front().ubatch};
+  for (; !step.unsampled.empty() && std::ssize(wanted.rows) < StepRunner::kLogitRows;
+       step.unsampled.pop_front()) {
     const Output& output = step.unsampled.front();
-    if (output.ubatch != ubatch) break;
+    if (output.ubatch != wanted.ubatch) break;
     if (!requests_.at(output.owner).wants_logits()) continue;
-    owners.push_back(output.owner);
-    rows.push_back(output.row);
+    step.logit_owners.push_back(output.owner);
+    wanted.rows.push_back(output.row);
   }
-  if (rows.empty()) return;
-  sampler_.sample(runner_.logits(kind, ubatch, rows), owners, requests_, step.updates);
-  profiler().record({.kind = Span::Kind::sampling,
-                     .rows = static_cast<int>(rows.size()),
-                     .start_microseconds = start,
-                     .step = kind});
+  if (!wanted.rows.empty()) take_turn({.kind = kind, .logits = std::move(wanted)});
 }
 
 void AttentionRank::finish(StepKind kind) {

@@ -47,6 +47,7 @@ class AttentionRank final : public Rank {
     std::optional<double> sampled_at;
     double reported_progress = 0;
     std::deque<Output> unsampled;
+    std::vector<RequestId> logit_owners;  // of the rows whose logits have been asked for
     RequestUpdates updates;
   };
 
@@ -71,12 +72,13 @@ class AttentionRank final : public Rank {
   bool is_mid_step_beside(StepKind kind) const;
   bool try_start(StepKind kind);
   protocol::StepPlan plan(Step& step);
-  void take_turn(StepKind kind, protocol::StepPlan plan = {});
+  void take_turn(protocol::Turn turn);
   void begin(protocol::Turn turn, std::span<int> entry = {});
   void report_progress(Step& step, double progress);
   /// Does the next thing for a step that no pass is running for.
   void conclude(StepKind kind);
   void sample(StepKind kind);
+  void ask_for_logits(StepKind kind);
   void finish(StepKind kind);
 
   Device& device_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "exchange/peer_group.hpp"
+#include "models/model.hpp"
 #include "protocol/turn.hpp"
 
 namespace cleave::ranks {
@@ -48,13 +49,12 @@ class DiskEntry {
 /// MLA's latents, it is the leader's alone.
 class BlockCopier {
  public:
-  /// `own` is this shard's part of `whole`.
   BlockCopier(Device& device, const cache::KvCache& cache, exchange::PeerGroup& peers,
-              const cache::CacheLayout& whole, const cache::CacheLayout& own, DType dtype);
+              const models::Architecture& architecture, DType dtype);
 
   // These are thread-safe.
   std::int64_t entry_bytes(bool is_state) const;
-  DiskEntry make_entry(bool is_state) const { return {kinds_[is_state].block_bytes, entry_bytes(is_state)}; }
+  DiskEntry make_entry(bool is_state) const;
   /// Differs between two replicas of one model that could not read each other's entries.
   std::string describe_entries() const;
 
@@ -64,17 +64,14 @@ class BlockCopier {
   bool advance();
 
  private:
-  struct Kind {
-    std::int64_t block_bytes = 0;  // of one shard
-    int parts = 1;
-  };
-
-  std::int64_t piece_bytes(const protocol::BlockCopy& copy) const;
+  /// 0 beyond the end of the shard's block.
+  std::int64_t piece_bytes(const protocol::BlockCopy& copy, int shard) const;
+  std::span<int> piece_in(std::span<int> entry, const protocol::BlockCopy& copy, int shard) const;
 
   Device& device_;
   const cache::KvCache& cache_;
   exchange::PeerGroup& peers_;
-  std::array<Kind, 2> kinds_;  // pages, and state slots
+  std::array<std::vector<std::int64_t>, 2> part_bytes_;  // of an entry, for a page and for a state slot
   std::optional<protocol::BlockCopy> copy_;
   std::span<int> own_piece_;
   std::vector<int> follower_piece_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "sampling/logit_row.hpp"
 
@@ -30,12 +31,20 @@ int DraftPasses::first_read_position(const scheduler::Scheduler::ScheduledTokens
   return (snapshots.empty() ? slice.blocks->computed : snapshots.front().position) - drafter_.window;
 }
 
-std::optional<StepPlan> DraftPasses::next(StepKind kind, DraftJobs& jobs) {
+std::optional<protocol::Turn> DraftPasses::next(StepKind kind, DraftJobs& jobs) {
   const StepPlan& last = runner_.plan(kind);
-  if (last.pass == Pass::target) return catch_up(last, jobs);
-  pick_drafts(kind, jobs);
+  if (last.pass == Pass::target) return begin_pass(kind, catch_up(last, jobs), jobs);
+  for (std::deque<Group>& groups = unpicked_[kind]; !groups.empty(); groups.pop_front()) {
+    Group& group = groups.front();
+    if (!std::exchange(group.is_asked_for, true))
+      return protocol::Turn{.kind = kind, .logits = group.outputs};
+    const Tensor logits = runner_.logits(kind);
+    const auto count = static_cast<int>(group.jobs.size());
+    for (int row = 0; row < logits.rows; row += count)
+      pick_next_tokens(logits.slice_rows(row, count), group.jobs);
+  }
   if (std::ranges::none_of(jobs | std::views::values, &DraftJob::wants_more)) return std::nullopt;
-  return drafts_in_blocks() ? draft_block(jobs) : draft_next_token(last, jobs);
+  return begin_pass(kind, drafts_in_blocks() ? draft_block(jobs) : draft_next_token(last, jobs), jobs);
 }
 
 /// Each of the target's outputs that was accepted, with the token after it.
@@ -71,12 +80,11 @@ StepPlan DraftPasses::draft_block(DraftJobs& jobs) const {
   return plan;
 }
 
-/// The head is read once for a group of sequences, whose rows are ordered by depth.
-void DraftPasses::pick_drafts(StepKind kind, DraftJobs& jobs) {
-  for (int ubatch = 0; ubatch < std::ssize(runner_.plan(kind).ubatches); ++ubatch) {
+protocol::Turn DraftPasses::begin_pass(StepKind kind, StepPlan plan, DraftJobs& jobs) {
+  for (int ubatch = 0; ubatch < std::ssize(plan.ubatches); ++ubatch) {
     std::vector<DraftJob*> drafting;
     int depth = 1;
-    for (const StepPlan::Chunk& chunk : runner_.plan(kind).ubatches[ubatch]) {
+    for (const StepPlan::Chunk& chunk : plan.ubatches[ubatch]) {
       if (chunk.outputs == 0) continue;
       drafting.push_back(&jobs.at(chunk.sequence));
       depth = std::max(depth, std::min(drafting.back()->wanted, chunk.outputs));
@@ -87,11 +95,10 @@ void DraftPasses::pick_drafts(StepKind kind, DraftJobs& jobs) {
       std::vector<int> outputs(static_cast<std::size_t>(depth) * group);
       for (int row = 0; row < depth * group; ++row)
         outputs[row] = (first + row % group) * tokens_per_pass() + row / group;
-      const Tensor logits = runner_.logits(kind, ubatch, outputs);
-      for (int row = 0; row < logits.rows; row += group)
-        pick_next_tokens(logits.slice_rows(row, group), std::span(drafting).subspan(first, group));
+      unpicked_[kind].push_back({{&drafting[first], &drafting[first] + group}, {ubatch, std::move(outputs)}});
     }
   }
+  return {std::move(plan), kind};
 }
 
 void DraftPasses::pick_next_tokens(Tensor logits, std::span<DraftJob* const> jobs) {

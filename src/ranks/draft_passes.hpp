@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
@@ -39,19 +40,27 @@ class DraftPasses {
     return drafts_in_blocks() ? drafter_.block_tokens : SpeculationOptions::kMaxFixedTokens;
   }
 
-  /// Takes the drafts of the step's last pass, and returns the next pass, unless the jobs are done.
-  std::optional<protocol::StepPlan> next(StepKind kind, DraftJobs& jobs);
+  /// Takes the drafts of the step's last turn, and returns the next turn, unless the jobs are done.
+  std::optional<protocol::Turn> next(StepKind kind, DraftJobs& jobs);
 
  private:
+  /// Sequences for which the head is read once. Its rows are ordered by depth.
+  struct Group {
+    std::vector<DraftJob*> jobs;
+    protocol::LogitRows outputs;
+    bool is_asked_for = false;
+  };
+
   bool drafts_in_blocks() const { return drafter_.block_tokens > 0; }
   protocol::StepPlan catch_up(protocol::StepPlan plan, const DraftJobs& jobs) const;
   protocol::StepPlan draft_block(DraftJobs& jobs) const;
-  void pick_drafts(StepKind kind, DraftJobs& jobs);
+  protocol::Turn begin_pass(StepKind kind, protocol::StepPlan plan, DraftJobs& jobs);
   void pick_next_tokens(Tensor logits, std::span<DraftJob* const> jobs);
 
   Device& device_;
   StepRunner& runner_;
   models::DrafterSpec drafter_;
+  ByStepKind<std::deque<Group>> unpicked_;  // of the last pass
   std::vector<float> host_logits_;
 };
 

@@ -23,6 +23,7 @@ bool FollowerRank::work() {
   } else {
     const std::string_view message(reinterpret_cast<const char*>(turn_words_.data()), turn_bytes_);
     runner_.begin(protocol::decode_turn(message, runner_.shape().vocab_size, runner_.cache_capacity()));
+    if (!runner_.is_in_turn()) receive_turn_size();
   }
   return true;
 }

@@ -7,6 +7,7 @@
 #include "exchange/peer_group.hpp"
 #include "models/model.hpp"
 #include "ranks/profiler.hpp"
+#include "ranks/sharded_experts.hpp"
 #include "scheduler/turn_size.hpp"
 
 namespace cleave::ranks {
@@ -16,8 +17,8 @@ using layers::MicroBatch;
 /// Runs a step's micro-batches through the layers of one pass. While one is with the experts, another runs
 /// attention. It does so in turns, between which other steps may run.
 ///
-/// With tensor parallelism, each rank has some of a micro-batch's tokens and some of the heads. An all-gather
-/// before attention gives it every token, and an all-to-all after it every head of its own tokens.
+/// With tensor parallelism, every shard runs the same phases in the same order, and waits after each for the
+/// gathers that it has made due.
 class Pipeline {
  public:
   /// What a pass runs with.
@@ -27,6 +28,7 @@ class Pipeline {
     models::ModelContext& context;
     exchange::ExpertClient& experts;
     exchange::PeerGroup& peers;
+    ShardedExperts& sharded_experts;
     RankProfiler& profiler;
     const scheduler::TurnSize& turn_size;
   };
@@ -47,34 +49,46 @@ class Pipeline {
   bool advance_turn(bool is_brief);
 
  private:
+  /// A layer's phases, in order. Those that are marked run only under tensor parallelism.
   enum class Phase {
-    ready,
-    gathering_ngrams,
-    gathering_tokens,
-    attending,
-    gathering_heads,
-    awaiting_combine
+    look_up_tokens,  // before the first layer, as is the next
+    embed,
+    look_up_ngrams,
+    prepare,
+    project_input,  // sharded
+    attend,
+    project_output,  // sharded
+    route,
+    shared_gate_and_up,  // sharded
+    await_experts,
+    shared_down,  // sharded
+    combine,      // sharded
   };
 
   struct Cursor {
     MicroBatch* ubatch = nullptr;
     int layer = 0;  // `layers.end` is the final norm, and one more means done
-    Phase phase = Phase::ready;
-    int attended_rows = 0;
+    Phase phase = Phase::look_up_tokens;
+    int rows_done = 0;  // in this phase
     exchange::Transfer transfer;
+    ShardedExperts::Division division;
     std::int64_t sent_at = 0;  // for the profiler
 
-    int layers_attended() const { return phase == Phase::awaiting_combine ? layer + 1 : layer; }
+    int layers_attended() const { return phase >= Phase::await_experts ? layer + 1 : layer; }
   };
 
+  bool is_sharded() const { return rank_.peers.shard().count > 1; }
   Cursor* next_to_attend();
   /// Returns whether the cursor may go on in this turn.
   bool run_phase(Cursor& cursor, bool is_brief);
+  /// Calls `work` for the next rows of the phase, and returns whether those were its last.
+  template <typename Work>
+  bool run_rows(Cursor& cursor, int max_rows, Phase next, const Work& work);
   bool attend(Cursor& cursor, bool is_brief);
+  bool route(Cursor& cursor);
+  void merge(Cursor& cursor) const;
   bool dispatch(Cursor& cursor, bool is_brief);
-  void record(Span::Kind kind, const Cursor& cursor, std::int64_t start);
-  void gather_tokens(MicroBatch& ubatch);
-  void gather_heads(MicroBatch& ubatch);
+  void record(Span::Kind kind, const Cursor& cursor, int layer, std::int64_t start);
 
   Resources rank_;
   StepKind kind_;

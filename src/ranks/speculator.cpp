@@ -103,9 +103,9 @@ void Speculator::plan_model_drafts(DraftJobs& jobs, const DraftPasses& passes) {
   }
 }
 
-std::optional<protocol::StepPlan> Speculator::next_pass(StepKind kind) {
+std::optional<protocol::Turn> Speculator::next_turn(StepKind kind) {
   if (!passes_) return std::nullopt;
-  if (std::optional<protocol::StepPlan> plan = passes_->next(kind, jobs_[kind])) return plan;
+  if (std::optional<protocol::Turn> turn = passes_->next(kind, jobs_[kind])) return turn;
   for (auto& [id, job] : std::exchange(jobs_[kind], {})) {
     if (!job.drafted.empty()) drafters_.at(id).model()->hold(std::move(job.drafted));
   }

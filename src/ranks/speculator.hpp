@@ -32,8 +32,8 @@ class Speculator {
   void settle(StepKind kind, std::span<const Slice> slices);
   /// What the next turn must roll back.
   std::vector<protocol::Rollback> take_rollbacks() { return std::exchange(rollbacks_, {}); }
-  /// After `settle`: the step's next pass, until there is none.
-  std::optional<protocol::StepPlan> next_pass(StepKind kind);
+  /// After `settle`: the drafter's next turn for the step, until there is none.
+  std::optional<protocol::Turn> next_turn(StepKind kind);
   /// The times of a decode step: until it was sampled, and from then until it ended.
   void record_times(double seconds, double drafting_seconds);
 

@@ -1,7 +1,6 @@
 #include "ranks/step_runner.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <ranges>
 
 #include "base/byte_size.hpp"
@@ -27,6 +26,17 @@ std::vector<int> rows_to_continue(const MicroBatch& ubatch,
   return rows;
 }
 
+exchange::HeldExperts load_local_experts(const Architecture& architecture, const layers::WeightLoader& loader,
+                                         const protocol::Assignment& assignment) {
+  const placement::Placement& placement = assignment.placement;
+  const auto load = [&](int layer, int expert) {
+    const bool is_resident = !placement.holds(placement.attention_holder(), layer, expert);
+    return is_resident ? architecture.load_expert(loader, layer, expert)
+                       : architecture.load_part_of_expert(loader, layer, expert);
+  };
+  return {placement, placement.attention_holder(), load, assignment.settings.resident_slots};
+}
+
 }  // namespace
 
 StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& checkpoint, Device& device,
@@ -39,19 +49,18 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
       cache_size_(size_cache(shape_, shape_.cache.page_bytes(device, assignment.settings.numerics.dtype),
                              assignment.settings)),
       context_{device,
-               {device, shape_.cache, assignment.settings.numerics.dtype, cache_size_.pages,
-                cache_size_.state_slots}},
-      copier_(device, context_.cache, peers_, architecture.shape().cache, shape_.cache,
-              assignment.settings.numerics.dtype),
+               {device, architecture.cache_of(peers_.shard()), assignment.settings.numerics.dtype,
+                cache_size_.pages, cache_size_.state_slots}},
+      copier_(device, context_.cache, peers_, architecture, assignment.settings.numerics.dtype),
       models_(architecture.load_models({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
       placement_(assignment.placement),
-      local_experts_(placement_, placement_.attention_holder(),
-                     std::bind_front(&Architecture::load_expert, &architecture,
-                                     layers::WeightLoader{checkpoint, device, assignment.settings.numerics}),
-                     assignment.settings.resident_slots),
+      local_experts_(load_local_experts(
+          architecture, {checkpoint, device, assignment.settings.numerics, peers_.shard()}, assignment)),
       residents_(shape_.layers, assignment.settings.resident_slots, local_experts_),
       experts_(device, placement_, local_experts_,
                protocol::wire_format(assignment.settings.numerics, shape_.hidden_size), &residents_),
+      sharded_experts_(device, assignment, shape_.layers, local_experts_,
+                       protocol::wire_format(assignment.settings.numerics, shape_.hidden_size)),
       turn_size_(turn_size_of(shape_, peers_.shard().count, device)) {
   const protocol::Settings& settings = assignment.settings;
   device.dry_run([&] {
@@ -65,25 +74,22 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
 
 /// Warm-up: runs the longest micro-batch that there can be, without the exchange.
 void StepRunner::dry_run(MicroBatch& ubatch, int tokens) {
-  Device& device = context_.device;
   const cache::SequenceBlocks blocks{std::vector<int>(ceil_div(tokens, shape_.cache.page_tokens))};
   ubatch.append(std::vector<TokenId>(tokens), 0, blocks, tokens);
-  ubatch.assign_to_shards(peers_.shard());
   const models::Model& model = *models_.target;
-  const auto pretend_to_gather = [&] {
-    if (ubatch.is_sharded()) ubatch.gathered.reshape(device, tokens, ubatch.normed.cols);
-  };
+  const bool is_sharded = peers_.shard().count > 1;
+  const Run rows{0, tokens};
+  model.look_up_tokens(context_, ubatch);
   model.embed(context_, ubatch);
   for (int layer = 0; layer < shape_.target_layers; ++layer) {
-    if (model.look_up_ngrams(context_, layer, ubatch)) pretend_to_gather();
+    model.look_up_ngrams(context_, layer, ubatch);
     model.prepare(context_, layer, ubatch);
-    pretend_to_gather();
+    model.project_input(context_, layer, ubatch, rows);
     model.begin_attention(context_, layer, ubatch);
-    model.attend(context_, layer, ubatch, 0, tokens);
-    if (ubatch.is_sharded())
-      ubatch.all_heads.reshape(device, ubatch.own_rows(), ubatch.own_heads.cols * peers_.shard().count);
+    model.attend(context_, layer, ubatch, rows);
+    if (is_sharded) model.project_output(context_, layer, ubatch, rows);
     model.route(context_, layer, ubatch);
-    experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
+    if (!is_sharded) experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
   }
   ubatch.clear();
 }
@@ -91,6 +97,8 @@ void StepRunner::dry_run(MicroBatch& ubatch, int tokens) {
 void StepRunner::report_metrics(protocol::Status& status) {
   status.failovers = experts_.take_failovers();
   status.activity.resident_routes = residents_.take_served_routes();
+  status.activity.sent_bytes += peers_.take_sent_bytes();
+  status.activity.received_bytes += peers_.take_received_bytes();
 }
 
 void StepRunner::attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) {
@@ -119,6 +127,7 @@ void StepRunner::begin(protocol::Turn turn, std::span<int> entry) {
       ubatch.replay_log.roll_back(context_.device, state_slot, position);
   }
   if (turn.copy) return copier_.begin(*turn.copy, entry);
+  if (turn.logits) return begin_logits(steps_[turn.kind], *turn.logits);
   if (!turn.plan.ubatches.empty()) start(turn.kind, std::move(turn.plan));
   pipeline_of(turn.kind).begin_turn();
   is_brief_ = turn.is_brief;
@@ -139,7 +148,7 @@ void StepRunner::start(StepKind kind, protocol::StepPlan plan) {
     fill(step.ubatches[index], step.plan, step.plan.ubatches[index]);
   const models::Model& model = models_.of(step.plan.pass);
   step.pipeline.emplace(Pipeline::Resources{model, model.layers_of(step.plan.pass), context_, experts_,
-                                            peers_, profiler_, turn_size_},
+                                            peers_, sharded_experts_, profiler_, turn_size_},
                         kind, ubatches(kind));
 }
 
@@ -156,18 +165,26 @@ void StepRunner::fill(MicroBatch& ubatch, const protocol::StepPlan& plan,
       context_.cache.copy_state(context_.device, *blocks.resumes_from, *blocks.state_slot);
     if (chunk.has_drafts) ubatch.replay_log.watch(*blocks.state_slot);
   }
-  if (!plan.continues) ubatch.assign_to_shards(peers_.shard());
 }
 
-Tensor StepRunner::logits(StepKind kind, int ubatch, std::span<const int> outputs) {
-  Step& step = steps_[kind];
-  logits_.reshape(context_.device, static_cast<int>(outputs.size()), shape_.vocab_size);
-  models_.of(step.plan.pass).logits(context_, step.ubatches[ubatch], outputs, logits_);
-  return logits_;
+void StepRunner::begin_logits(Step& step, const protocol::LogitRows& wanted) {
+  const auto is_output = [&](int row) { return row >= 0 && row < step.ubatches[wanted.ubatch].rows(); };
+  if (step.pipeline || wanted.ubatch < 0 || wanted.ubatch >= std::ssize(step.plan.ubatches) ||
+      std::ssize(wanted.rows) > kLogitRows || !std::ranges::all_of(wanted.rows, is_output))
+    throw Error("a turn came for logits that its step does not have");
+  step.logits.reshape(context_.device, static_cast<int>(wanted.rows.size()), shape_.vocab_size);
+  peers_.gather_on_leader(
+      models_.of(step.plan.pass).logits(context_, step.ubatches[wanted.ubatch], wanted.rows, step.logits));
+  gathers_logits_ = !peers_.is_idle();
 }
 
 bool StepRunner::advance() {
   if (copier_.is_busy()) return copier_.advance();
+  if (gathers_logits_) {
+    const bool has_moved = peers_.advance();
+    gathers_logits_ = !peers_.is_idle();
+    return has_moved || !gathers_logits_;
+  }
   const std::optional<StepKind> kind = turn_ ? turn_ : most_urgent();
   if (!kind) {
     experts_.combine_recv();  // no reply is due, but this releases lost links
@@ -183,8 +200,8 @@ bool StepRunner::advance() {
 }
 
 std::int64_t peer_window_bytes(const models::ModelShape& shape) {
-  return transport::window_bytes_for(
-      std::max(kMiB, row_bytes(DType::float32, std::max(shape.hidden_size, shape.head_cols))));
+  return transport::window_bytes_for(std::max(
+      kMiB, row_bytes(DType::float32, std::max({shape.hidden_size, shape.head_cols, shape.vocab_size}))));
 }
 
 }  // namespace cleave::ranks

@@ -47,15 +47,15 @@ class StepRunner {
 
   /// For a copy, the leader gives its `entry`, which must outlast the turn.
   void begin(protocol::Turn turn, std::span<int> entry = {});
-  bool is_in_turn() const { return turn_ || copier_.is_busy(); }
+  bool is_in_turn() const { return turn_ || copier_.is_busy() || gathers_logits_; }
   /// Does whatever work is ready, and returns whether there was any. Between turns, that is the transfers of
   /// the most urgent step.
   bool advance();
 
   /// The last pass of that kind of step.
   const protocol::StepPlan& plan(StepKind kind) const { return steps_[kind].plan; }
-  /// For the listed outputs of one of its micro-batches. They last until the next call.
-  Tensor logits(StepKind kind, int ubatch, std::span<const int> outputs);
+  /// Of its last turn that asked for any. Only the leader has them all.
+  Tensor logits(StepKind kind) const { return steps_[kind].logits; }
   /// See Model::condition_on.
   void condition_drafts_on(std::span<const TokenId> previous, Tensor logits) {
     models_.drafter->condition_on(context_, previous, logits);
@@ -66,6 +66,7 @@ class StepRunner {
     protocol::StepPlan plan;
     std::vector<MicroBatch> ubatches;  // the plan's come first; the rest keep their buffers for reuse
     std::optional<Pipeline> pipeline;
+    Scratch logits;
   };
 
   std::span<MicroBatch> ubatches(StepKind kind) {
@@ -75,6 +76,7 @@ class StepRunner {
   void start(StepKind kind, protocol::StepPlan plan);
   void fill(MicroBatch& ubatch, const protocol::StepPlan& plan,
             std::span<const protocol::StepPlan::Chunk> chunks);
+  void begin_logits(Step& step, const protocol::LogitRows& wanted);
   Pipeline& pipeline_of(StepKind kind);
   std::optional<StepKind> most_urgent() const;
 
@@ -90,11 +92,12 @@ class StepRunner {
   exchange::HeldExperts local_experts_;
   exchange::ResidentExperts residents_;
   exchange::ExpertClient experts_;
+  ShardedExperts sharded_experts_;
 
   scheduler::TurnSize turn_size_;
   ByStepKind<Step> steps_;
-  Scratch logits_;
   std::optional<StepKind> turn_;
+  bool gathers_logits_ = false;
   bool is_brief_ = false;  // as the last turn was
 };
 

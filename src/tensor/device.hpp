@@ -216,6 +216,9 @@ class Device : public DeviceMemory {
   virtual void dispatch(const DispatchArgs& args) = 0;
   /// A grouped matmul over experts. Consecutive groups of one expert run together, and read its weights once.
   virtual void experts(std::span<const ExpertGroup> groups) = 0;
+  /// The first half of an expert, whose `down` is not used: the SwiGLU of `rows`, which are as an
+  /// ExpertGroup's. On a CPU, `linear` of that with `down` gives the bits of `experts`.
+  virtual void gate_and_up(Tensor rows, const Expert& expert, Tensor out) = 0;
   /// Each token's weighted sum: from zero, in route order, with each multiply and add rounded to float32.
   virtual void combine(const CombineArgs& args) = 0;
 

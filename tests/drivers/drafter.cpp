@@ -80,8 +80,10 @@ class Reader {
       if (length_ == length) logits_.emplace_back(logits.begin(), logits.end());
       return drafts[drafted.size()];
     };
-    while (std::optional<protocol::StepPlan> pass = passes_.next(kind, jobs))
-      run({std::move(*pass), kind, false, std::exchange(rollbacks, {})});
+    while (std::optional<protocol::Turn> turn = passes_.next(kind, jobs)) {
+      turn->rollbacks = std::exchange(rollbacks, {});
+      run(std::move(*turn));
+    }
     scheduler_.finish(kind);
   }
 

@@ -66,6 +66,7 @@ def answer(build_dir, folder):
 
 
 TWO_SHARDS = ("--tensor-parallel-size", 2)
+UNEVEN_SHARDS = ("--tensor-parallel-size", 3, "--tensor-parallel-shares", "1,2,1")
 OTHER_LAYOUT = ("--ffn-ranks", 2, "--max-num-batched-tokens", 100, "--kv-cache-memory", "40MiB")
 
 
@@ -76,6 +77,7 @@ OTHER_LAYOUT = ("--ffn-ranks", 2, "--max-num-batched-tokens", 100, "--kv-cache-m
         ("deepseek_v32", TWO_SHARDS, ("--ffn-ranks", 0)),  # every shard has the same latents
         ("deepseek_v4_awkward", (), ("--tensor-parallel-size", 3, *OTHER_LAYOUT)),
         ("qwen3_5_moe", TWO_SHARDS, TWO_SHARDS),
+        ("olmoe", UNEVEN_SHARDS, UNEVEN_SHARDS),
         slow("deepseek_v4_dspark", config(method="dspark"), config(method="dspark")),
         slow("mixtral_window", (), OTHER_LAYOUT),
         slow("qwen4_exp_awkward", (), OTHER_LAYOUT),
@@ -96,12 +98,13 @@ def test_a_conversation_goes_on_after_a_restart(build_dir, tmp_path, disk, name,
     assert "warning" not in server.log
 
 
-def test_a_block_larger_than_one_copy_goes_in_pieces(build_dir, tmp_path, disk):
+@pytest.mark.parametrize("layout", [TWO_SHARDS, (*TWO_SHARDS, "--tensor-parallel-shares", "1,3")])
+def test_a_block_larger_than_one_copy_goes_in_pieces(build_dir, tmp_path, disk, layout):
     large_state = {"linear_key_head_dim": 256, "linear_value_head_dim": 512}
     folder = tiny.build("qwen3_5_moe", tmp_path, overrides=large_state)
     answers = []
     for _ in range(2):
-        with serving(build_dir, folder, disk, *TWO_SHARDS) as server:
+        with serving(build_dir, folder, disk, *layout) as server:
             answers.append(ask(server, FIRST[:70]))
     assert max(file.stat().st_size for file in entries(disk)) > 2 * 2**21
     assert answers[1] == (answers[0][0], 64)

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <string>
 
+#include "base/shard.hpp"
 #include "device/device_fixture.hpp"
 #include "device/weight_formats.hpp"
 
@@ -167,6 +168,32 @@ TEST_P(DeviceOps, ExpertsMatchFloat64) {
       ASSERT_TRUE(is_within(download(out), expected))
           << fmt::format("{}, {} x {}, {} rows", describe(format), hidden, width, name_of(type));
     }
+  }
+}
+
+TEST_P(DeviceOps, AnExpertSplitByItsOutputsAgreesWithTheWhole) {
+  constexpr int kHidden = 129;
+  const Cut cut = Shard{0, 3, {1, 9, 4}}.cut(kSeveralBlocks);
+  const Matrix gate = random(cut.total(), kHidden, 0.2);
+  const Matrix up = random(cut.total(), kHidden);
+  const Matrix down = random(kHidden, cut.total());
+  const std::vector<int> all_rows = {0, 1, 2, 3, 4};
+  for (const WeightFormat format : kFormats) {
+    const Tensor x = upload(rounded(random(5, kHidden), DType::bfloat16), DType::bfloat16);
+    const Expert whole{pack(gate, format), pack(up, format), pack(down, format), 3};
+    const Tensor expected = blank(x.rows, kHidden);
+    run_expert({&whole, x, all_rows, expected});
+
+    const Tensor activations = blank(x.rows, cut.total());
+    for (int shard = 0; shard < cut.shards(); ++shard) {
+      const auto [first, count] = cut.of(shard);
+      const Expert part{pack(gate.slice_rows(first, count), format),
+                        pack(up.slice_rows(first, count), format), nullptr, 3};
+      device().gate_and_up(x, part, activations.slice_cols(first, count));
+    }
+    EXPECT_TRUE(
+        agrees(linear(download(activations), *whole.down), download(expected), activation_type_of(format)))
+        << describe(format);
   }
 }
 
