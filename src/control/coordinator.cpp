@@ -54,7 +54,7 @@ void Coordinator::admit_pending_joins() {
 /// shows that a host is still there, as any other message may have been on its way.
 bool Coordinator::must_wait(const JoinRequest& join) const {
   const protocol::Offer& offer = join.offer;
-  if (membership_.vacancies(offer.role) >= std::max(offer.ranks, 1)) return false;
+  if (membership_.has_room_for(offer)) return false;
   return std::ranges::any_of(membership_.slots(), [&](const RankSlot& slot) {
     const Host& host = membership_.host_of(slot);
     const bool is_remote = slot.host.value_or(kOwnHost) != kOwnHost;
@@ -66,7 +66,7 @@ void Coordinator::admit_host(const JoinRequest& join) {
   const auto& [id, offer, front_end_ip, since] = join;
   Host host{offer.host};
   host.front_end_ip = front_end_ip;
-  host.heard_at = timers_.now();
+  host.joined_at = host.heard_at = timers_.now();
   host.echoed_at = since;
   // The first probe socket that it can reach tells which machine it is on. Its own is among them.
   std::map<HostId, std::string> sockets = {{id, host.probe_socket}};
@@ -114,7 +114,7 @@ void Coordinator::locate_host(HostId id, const protocol::ProbeResult& result) {
   log_unused_rdma(id, plan_, membership_);
   protocol::Admission admission{membership_.ranks_of(id)};
   for (const RankSlot& slot : membership_.slots()) {
-    if (slot.host == id) admission.partitions.push_back(slot.partition);
+    if (slot.host == id) admission.partitions.push_back(slot.is_ffn() ? slot.partition : slot.shard);
   }
   outbox_.send(id, std::move(admission));
   timers_.reconcile_soon();
@@ -191,7 +191,7 @@ void Coordinator::on(const RankSlot& slot, protocol::Loaded loaded) {
     if (context < 1 || context > plan_.shape.max_positions ||
         (has_started_ && context != cache_size_.max_model_len))
       throw Error("its context of {} tokens is not the cluster's", context);
-    cache_size_ = loaded.cache;
+    if (slot.is_leader()) cache_size_ = loaded.cache;
   }
   const bool has_overruled =
       !has_started_ && weights_.record(loaded, membership_.name_of(slot.host.value_or(kOwnHost)));
@@ -245,7 +245,9 @@ void Coordinator::on(const RankSlot& slot, protocol::Updates updates) {
 }
 
 void Coordinator::on(const RankSlot& slot, protocol::Unsaved /*unsaved*/) {
-  if (slot.process.leaves_at || membership_.host_of(slot).leaves_by) timers_.reconcile_soon();
+  for (const RankSlot& shard : membership_.restart_group(slot)) {
+    if (shard.process.leaves_at || membership_.host_of(shard).leaves_by) timers_.reconcile_soon();
+  }
 }
 
 bool Coordinator::is_saving() const {

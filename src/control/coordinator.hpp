@@ -81,6 +81,9 @@ class Coordinator {
   void on(const RankSlot& slot, protocol::Endpoints endpoints);
   void on(const RankSlot& slot, protocol::Loaded loaded);
   void on(const RankSlot& slot, protocol::LateWeights late);
+  void on(const RankSlot& /*slot*/, const protocol::Placed& /*placed*/) {
+    throw Error("it spoke out of turn");
+  }
   void on(const RankSlot& slot, const protocol::LinkEvent& event) { links_.handle(slot, event); }
   void on(const RankSlot& slot, const protocol::Status& status);
   void on(const RankSlot& slot, protocol::Updates updates);

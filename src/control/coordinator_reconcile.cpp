@@ -161,9 +161,10 @@ void Coordinator::reconcile_links() {
         fmt::format("the link between {} and {}{} failed: {}", membership_.name_of(reporter),
                     membership_.name_of(other), describe_route(fault), fault.cause);
     const bool may_be_a_death = fault.cause == transport::Link::kOtherEndGone;
-    if (reporter.role == other.role) {
+    const bool is_among_shards = reporter.role == other.role;
+    if (is_among_shards && fault.has_been_up) {  // what was in flight is lost, and the shards are out of step
       supervisor_.kill(other, may_be_a_death ? "" : text, RankSupervisor::Blame::rank_or_request);
-    } else if (plan_.has_fabric()) {
+    } else if (plan_.has_fabric() && !is_among_shards) {
       throw end_of_fabric(text);
     } else if (!has_started_ && fault.has_never_worked) {
       throw Error("{} cannot reach {}{}: {}{}", membership_.name_of(reporter), membership_.name_of(other),

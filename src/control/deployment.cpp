@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <limits>
 
 #include "base/log.hpp"
@@ -197,6 +198,19 @@ Settings fit_to_hosts(const ClusterPlan& plan, Membership& membership) {
   return settings;
 }
 
+/// The shards of an attention rank's replica that are beside any rank of each partition.
+std::vector<std::vector<int>> shards_by_partition(const RankSlot& attention, const Membership& membership) {
+  std::vector<std::vector<int>> partitions(membership.placement().ffn_ranks());
+  for (const RankSlot& slot : membership.slots()) {
+    if (!slot.is_ffn() || !slot.host) continue;
+    std::vector<int> shards;
+    std::ranges::set_union(partitions[slot.partition], membership.shards_beside(slot, attention),
+                           std::back_inserter(shards));
+    partitions[slot.partition] = std::move(shards);
+  }
+  return partitions;
+}
+
 }  // namespace
 
 Settings deploy(ClusterPlan& plan, Membership& membership) {
@@ -227,7 +241,13 @@ void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& sett
   const auto judged_host = [&](const RankSlot& slot) {
     return is_its_own(slot) || (!slot.is_ffn() && membership.machine_of(slot)) ? slot.host : std::nullopt;
   };
-  for (const Demand& demand : demands_by(judged_host, plan, membership))
+  std::vector<Demand> demands = demands_by(judged_host, plan, membership);
+  // The memory that it found free must also do for its machine's other ranks that have yet to load.
+  const auto loads_there = [&](const RankSlot& slot) {
+    return !slot.is_loaded() && membership.machine_of(slot) == membership.hosts().at(host).machine;
+  };
+  demands.push_back(demand_of(loads_there, plan, membership));
+  for (const Demand& demand : demands)
     planning::check_memory(plan, membership.placement(), demand.memory, settings);
 }
 
@@ -260,6 +280,7 @@ protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan
                          membership.slots().front().process.endpoints.fabric_id,
                          std::ranges::all_of(membership.slots(), is_near)};
   }
+  if (!slot.is_ffn()) assignment.shards_beside = shards_by_partition(slot, membership);
   if (!slot.is_leader()) assignment.settings.token_bytes = {};
   if (!slot.is_ffn() && plan.has_resident_experts())
     assignment.settings.resident_slots =

@@ -42,8 +42,9 @@ bool LinkManager::is_up(const RankSlot& first, const RankSlot& second) const {
 std::vector<std::string> LinkManager::transports_of(const RankSlot& slot) const {
   std::set<std::string> names;
   for (const RankSlot& other : membership_.slots()) {
-    if (other.role != slot.role && is_up(slot, other))
-      names.emplace(name_of(links_.at(pair_of(slot, other)).transport));
+    const bool is_listed =
+        other.role != slot.role || membership_.machine_of(other) != membership_.machine_of(slot);
+    if (is_listed && is_up(slot, other)) names.emplace(name_of(links_.at(pair_of(slot, other)).transport));
   }
   return {names.begin(), names.end()};
 }
@@ -126,6 +127,8 @@ void LinkManager::connect(const Pair& pair, const LinkState& link, bool initiate
               command.key.size());
   command.window_bytes = slot.role == peer.role ? ranks::peer_window_bytes(plan_.shape) : plan_.window_bytes;
   command.fabric_peer = peer.id;
+  command.is_last_resort = peer.is_ffn() && membership_.machine_of(peer) != membership_.machine_of(slot) &&
+                           !membership_.shards_beside(peer, slot).empty();
   outbox_.command(slot, command);
 }
 
@@ -201,7 +204,7 @@ void LinkManager::fail(const Pair& pair, protocol::RankId reporter, std::string 
       !link.up_at && link.failures >= kMinTries && now >= idle_since + plan_.rank_timeout_seconds;
   const int end = link.transport == protocol::Transport::tls ? 1 : end_of(pair, reporter);
   faults_.push_back({reporter, pair[0] + pair[1] - reporter, std::move(cause), link.failures,
-                     has_never_worked, link.transport, link.endpoints[end]});
+                     link.up_at.has_value(), has_never_worked, link.transport, link.endpoints[end]});
   close(pair, link);
 }
 

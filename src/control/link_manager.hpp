@@ -20,6 +20,7 @@ class LinkManager {
     protocol::RankId other = 0;
     std::string cause;
     int in_a_row = 0;
+    bool has_been_up = false;
     bool has_never_worked = false;  // and has been tried for --rank-timeout
     protocol::Transport transport = protocol::Transport::shm;
     std::string endpoint;  // where a TLS link listened, or else the reporter's
@@ -30,7 +31,7 @@ class LinkManager {
               std::string secret);
 
   bool is_up(const RankSlot& first, const RankSlot& second) const;
-  /// The transports of a rank's links with the other role.
+  /// The transports of a rank's links with the other role, and with shards on other machines.
   std::vector<std::string> transports_of(const RankSlot& slot) const;
   /// Those that UCX chose for a rank's links, whether or not they work.
   std::vector<std::string> ucx_devices_of(const RankSlot& slot) const;

@@ -12,8 +12,9 @@ std::optional<Transport> transport_between(const RankSlot& first, const RankSlot
   const std::optional<HostId> there = membership.machine_of(second);
   if (!here || !there || !membership.needs_link(first, second)) return std::nullopt;
   if (plan.transport == planning::TransportChoice::tls) return Transport::tls;
-  if (first.role == second.role) return Transport::shm;  // a replica's ranks are on one host
-  if (plan.transport == planning::TransportChoice::nvshmem) return Transport::nvshmem;
+  const bool is_among_shards = first.role == second.role;
+  if (is_among_shards && here == there) return Transport::shm;
+  if (!is_among_shards && plan.has_fabric()) return Transport::nvshmem;
   if (plan.transport == planning::TransportChoice::ucx) return Transport::ucx;
   return here == there ? Transport::shm : Transport::tls;
 }

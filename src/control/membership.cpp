@@ -1,6 +1,7 @@
 #include "control/membership.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <tuple>
 
 #include <fmt/format.h>
@@ -50,9 +51,7 @@ void Membership::admit(HostId id, Host host, const protocol::Offer& offer) {
     if (offer.role == Role::ffn) {
       assign_ffn_ranks(id, offer);
     } else {
-      const int vacant = vacancies(Role::attention);
-      if (vacant == 0 || offer.ranks > vacant) refuse(offer.role, vacant);
-      fill(id, offer.role, offer.ranks > 0 ? offer.ranks : vacant);
+      assign_attention_ranks(id, offer);
     }
   } catch (const Error&) {
     slots_ = before;
@@ -72,9 +71,68 @@ int Membership::vacancies(Role role) const {
       slots_, [&](const RankSlot& slot) { return slot.role == role && !slot.is_added && !slot.host; }));
 }
 
+bool Membership::has_room_for(const protocol::Offer& offer) const {
+  const auto is_first = [&](const RankSlot& slot) {
+    return slot.role == offer.role && !slot.host && slot.shard == offer.first_shard.value_or(slot.shard);
+  };
+  return vacancies(offer.role) >= std::max(offer.ranks, 1) && std::ranges::any_of(slots_, is_first);
+}
+
 void Membership::fill(HostId host, Role role, int ranks) {
   for (RankSlot& slot : slots_) {
     if (slot.role == role && !slot.host && ranks-- > 0) slot.host = host;
+  }
+}
+
+/// A host gets the shards that it asks for. If it names none, it gets those that it had, whose weights it
+/// may have on its disk, and then any.
+void Membership::assign_attention_ranks(HostId host, const protocol::Offer& offer) {
+  const int vacant = vacancies(Role::attention);
+  if (offer.first_shard >= shards()) {
+    throw Error("--tensor-parallel-rank is {}, but the front end's --tensor-parallel-size of {} ends at {}",
+                *offer.first_shard, shards(), shards() - 1);
+  }
+  if (vacant == 0 || offer.ranks > vacant) refuse(offer.role, vacant);
+  const int ranks = offer.ranks > 0 ? offer.ranks : vacant;
+  std::vector<int> wanted;
+  if (!offer.first_shard) {
+    const int left = take_shards(host, offer.partitions, ranks);
+    for (int index = 0; index < plan_.attention_ranks(); ++index) wanted.push_back(index % shards());
+    take_shards(host, wanted, left);
+    return;
+  }
+  const int first = *offer.first_shard;
+  for (int index = first; index < (offer.ranks > 0 ? first + ranks : shards()); ++index)
+    wanted.push_back(index % shards());
+  const std::string vacancies = name_those([](const RankSlot& slot) { return !slot.is_ffn() && !slot.host; });
+  const int left = take_shards(host, wanted, ranks);
+  const auto is_first = [&](const RankSlot& slot) { return slot.host == host && slot.shard == first; };
+  if ((offer.ranks > 0 && left > 0) || std::ranges::none_of(slots_, is_first)) {
+    throw Error("--tensor-parallel-rank is {}, but another host has {}; the cluster has room for {}", first,
+                offer.ranks > 1 ? "one of the ranks from there on" : "that rank", vacancies);
+  }
+}
+
+/// Fills up to `ranks` vacant slots of the `wanted` shards, and returns how many are left. A host's ranks
+/// stay together, and go to the fullest replica that they fit, so that whole replicas are left for other
+/// hosts.
+int Membership::take_shards(HostId host, std::vector<int> wanted, int ranks) {
+  const auto is_wanted = [&](const RankSlot& slot) {
+    return !slot.host && std::ranges::count(wanted, slot.shard) > 0;
+  };
+  const auto merit = [&](int index) {
+    return std::pair(std::min<std::int64_t>(std::ranges::count_if(replica(index), is_wanted), ranks),
+                     -std::ranges::count(replica(index), std::optional<HostId>(), &RankSlot::host));
+  };
+  while (true) {
+    const int best = std::ranges::max(std::views::iota(0, replicas()), {}, merit);
+    if (merit(best).first == 0) return ranks;
+    for (const RankSlot& slot : replica(best)) {
+      if (ranks == 0 || !is_wanted(slot)) continue;
+      wanted.erase(std::ranges::find(wanted, slot.shard));
+      slots_[slot.id].host = host;
+      --ranks;
+    }
   }
 }
 
@@ -123,6 +181,19 @@ void Membership::assign_ffn_rank(HostId host, int partition) {
   }
   slot->host = host;
   slot->partition = partition;
+}
+
+bool Membership::spans_machines(const RankSlot& slot) const {
+  return std::ranges::any_of(restart_group(slot),
+                             [&](const RankSlot& other) { return machine_of(other) != machine_of(slot); });
+}
+
+std::vector<int> Membership::shards_beside(const RankSlot& ffn, const RankSlot& attention) const {
+  std::vector<int> shards;
+  for (const RankSlot& slot : restart_group(attention)) {
+    if (machine_of(ffn) && machine_of(slot) == machine_of(ffn)) shards.push_back(slot.shard);
+  }
+  return shards;
 }
 
 bool Membership::needs_link(const RankSlot& first, const RankSlot& second) const {

@@ -56,14 +56,16 @@ class Membership {
   void record_crash(protocol::RankId id, double now);
   /// For when the crashes so far have been traced to a request.
   void reset_backoffs();
-  /// Opens the slot for another host.
-  void give_up(protocol::RankId id);
+  /// Opens a restart group's slots for another host: those on the host whose rank crashed last.
+  void give_up(const RankSlot& first);
 
   // Queries.
 
   const std::map<HostId, Host>& hosts() const { return hosts_; }
   std::span<const RankSlot> slots() const { return slots_; }  // by RankId
   int vacancies(Role role) const;
+  /// Whether the vacancies can take all the ranks of an offer, from the shard that it asks for.
+  bool has_room_for(const protocol::Offer& offer) const;
   /// Whether every planned slot has a host.
   bool is_full() const { return vacancies(Role::ffn) + vacancies(Role::attention) == 0; }
   bool has_slots(HostId host) const { return std::ranges::count(slots_, host, &RankSlot::host) > 0; }
@@ -76,6 +78,10 @@ class Membership {
   std::span<const RankSlot> restart_group(const RankSlot& slot) const {
     return slot.is_ffn() ? slots().subspan(slot.id, 1) : replica(replica_of(slot));
   }
+  /// Whether the ranks of a slot's replica are on more than one machine.
+  bool spans_machines(const RankSlot& slot) const;
+  /// The shards of an attention rank's replica that are on an FFN rank's machine.
+  std::vector<int> shards_beside(const RankSlot& ffn, const RankSlot& attention) const;
   bool needs_link(const RankSlot& first, const RankSlot& second) const;
   const Host& host_of(const RankSlot& slot) const { return hosts_.at(slot.host.value_or(kOwnHost)); }
   /// Nothing while the slot is vacant, or its host has not answered its Probe.
@@ -114,6 +120,8 @@ class Membership {
   RankProcess& transition(protocol::RankId id, RankEvent event);
   void vacate(RankSlot& slot);
   void fill(HostId host, Role role, int ranks);
+  void assign_attention_ranks(HostId host, const protocol::Offer& offer);
+  int take_shards(HostId host, std::vector<int> wanted, int ranks);
   void assign_ffn_ranks(HostId host, const protocol::Offer& offer);
   int choose_partition(const Host& host) const;
   void assign_ffn_rank(HostId host, int partition);

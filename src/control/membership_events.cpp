@@ -66,6 +66,7 @@ void Membership::record_crash(protocol::RankId id, double now) {
   RankSlot& first = slots_[restart_group(slots_[id]).front().id];
   first.restarts.record_loss(now, now - slots_[id].process.connected_at.value_or(now),
                              first.process.has_served);
+  first.last_crashed_host = slots_[id].host;
 }
 
 void Membership::reset_backoffs() {
@@ -76,12 +77,15 @@ void Membership::vacate(RankSlot& slot) {
   transition(slot.id, RankEvent::host_lost);
   slot.host.reset();
   slot.gpu.reset();
-  slot.restarts = {};
+  slots_[restart_group(slot).front().id].restarts = {};  // the next host starts with a clean record
 }
 
-void Membership::give_up(protocol::RankId id) {
-  vacate(slots_[id]);
-  slots_[id].is_given_up = true;
+void Membership::give_up(const RankSlot& first) {
+  for (const RankSlot& slot : restart_group(first)) {
+    if (slot.host != first.last_crashed_host) continue;
+    vacate(slots_[slot.id]);
+    slots_[slot.id].is_given_up = true;
+  }
 }
 
 void Membership::release(HostId id, const std::string& cause) {

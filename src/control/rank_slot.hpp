@@ -23,6 +23,7 @@ struct Host : protocol::HostFacts {
   std::optional<HostId> machine;
   std::vector<HostId> probed;  // the hosts whose probe sockets are in that Probe
   std::string front_end_ip;    // at which it reached us
+  double joined_at = 0;
   double heard_at = 0;
   double echoed_at = 0;             // when we sent the last heartbeat that it returned
   std::optional<double> leaves_by;  // the end of its grace period, if it is draining
@@ -123,7 +124,10 @@ struct RankSlot {
   std::int64_t resident_bytes = 0;  // of an attention rank's GPU, for resident experts
 
   RankProcess process;
-  RestartBackoff restarts;  // a replica uses its leader's
+  // A replica uses its leader's.
+  RestartBackoff restarts;
+  std::optional<HostId> last_crashed_host;
+
   bool is_given_up = false;
   int starts = 0;
   std::string last_loss;  // why its last process ended

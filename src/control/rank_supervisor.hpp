@@ -8,8 +8,9 @@
 
 namespace cleave::control {
 
-/// Starts and restarts the process of every slot that has a host. A failed rank leaves service at once, and
-/// its successor starts only when it has exited, so two never share a slot.
+/// Starts and restarts the process of every slot that has a host, and a replica's once all its slots have
+/// one. A failed rank leaves service at once, and its successor starts only when it has exited, so two never
+/// share a slot.
 class RankSupervisor {
  public:
   /// Whether a loss counts toward the rank's restart limit, and toward the quarantine of its requests.
@@ -34,6 +35,8 @@ class RankSupervisor {
   std::int64_t lost_ranks() const { return lost_ranks_; }
 
  private:
+  bool awaits_neighbours(const RankSlot& first);
+  void kill_rest_of_group(const RankSlot& slot, const std::string& victim);
   void blame_requests(const RankSlot& slot, std::vector<int>& to_restart);
   void restart_replicas(const std::vector<int>& replicas, const std::string& victim);
   void kill_one(const RankSlot& slot, std::string cause);

@@ -7,22 +7,22 @@
 
 namespace cleave::exchange {
 
-bool ExpertClient::Chunk::awaits_any() const {
-  for (int destination = 0; destination < std::ssize(items); ++destination) {
+bool ExpertClient::Chunk::awaits_any(int first_destination) const {
+  for (int destination = first_destination; destination < std::ssize(items); ++destination) {
     if (awaits(destination)) return true;
   }
   return false;
 }
 
-ExpertClient::ExpertClient(Device& device, const placement::Placement& placement, const HeldExperts& local,
+ExpertClient::ExpertClient(Device& device, placement::Placement placement, const HeldExperts& local,
                            wire::Format format, ResidentExperts* residents)
     : device_(device),
-      placement_(placement),
+      placement_(std::move(placement)),
       local_(local),
       format_(format),
       residents_(residents),
-      destinations_(placement, local) {
-  for (int layer = 0; layer < placement.layers(); ++layer) {
+      destinations_(placement_, local) {
+  for (int layer = 0; layer < placement_.layers(); ++layer) {
     const bool is_local =
         std::ranges::all_of(local.layer(layer), [](const Expert& expert) { return expert.up != nullptr; });
     tables_.push_back(is_local ? device.make_expert_table(local.layer(layer), format.dtype) : nullptr);
@@ -34,6 +34,17 @@ void ExpertClient::connect(int holder, std::shared_ptr<transport::Link> link, bo
   if (slot_bytes_ != 0 && slot_bytes != slot_bytes_) throw Error("its window is not the size of the others");
   destinations_.add(holder, std::move(link), shares_cores);
   slot_bytes_ = slot_bytes;
+}
+
+void ExpertClient::adopt(placement::Placement placement) {
+  if (!placement.succeeds(placement_)) throw Error("the front end's placement is for another model");
+  placement_ = std::move(placement);
+}
+
+bool ExpertClient::is_drained() const {
+  return std::ranges::none_of(chunks_, [this](const Chunk& chunk) {
+    return chunk.placement_version != placement_.version() && chunk.awaits_any(kLocal + 1);
+  });
 }
 
 bool ExpertClient::run_on_device(const Transfer& transfer) {
@@ -93,6 +104,7 @@ bool ExpertClient::try_send(int slot) {
     return false;
   }
   chunk.must_be_sent = false;
+  chunk.placement_version = placement_.version();
   send(slot);
   return true;
 }
@@ -103,7 +115,7 @@ bool ExpertClient::assign_destinations(Chunk& chunk) {
   const auto first = transfer.routes->experts.begin() + chunk.first_token * per_token;
   std::vector<int>& experts = chunk.experts;
   experts.assign(first, first + chunk.tokens * per_token);
-  placement_.spread_shared_expert(transfer.layer, experts, transfer.routes->per_token);
+  placement_.spread_shared_expert(transfer.layer, experts);
   routes_to_expert_.assign(placement_.experts(transfer.layer), 0);
   for (const int expert : experts) ++routes_to_expert_[expert];
   if (!destinations_.choose(transfer.layer, routes_to_expert_, chunk.destination_of_expert)) return false;

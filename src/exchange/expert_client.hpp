@@ -43,11 +43,17 @@ struct Transfer {
 class ExpertClient {
  public:
   /// `local` is what the attention rank holds itself. `residents`, if given, counts all routes.
-  ExpertClient(Device& device, const placement::Placement& placement, const HeldExperts& local,
-               wire::Format format, ResidentExperts* residents = nullptr);
+  ExpertClient(Device& device, placement::Placement placement, const HeldExperts& local, wire::Format format,
+               ResidentExperts* residents = nullptr);
 
   /// Uses an FFN rank, which has the experts of `holder`, until its link is lost.
   void connect(int holder, std::shared_ptr<transport::Link> link, bool shares_cores = false);
+  /// Uses a connected rank only for the experts that no other has.
+  void keep_as_last_resort(const transport::Link& link) { destinations_.keep_as_last_resort(link); }
+  /// Routes by another placement from now on. Throws unless it differs only in what the FFN ranks hold.
+  void adopt(placement::Placement placement);
+  /// Whether no FFN rank owes a reply under an earlier placement.
+  bool is_drained() const;
 
   /// Leaves a transfer to the Device, if its routes are pending there and all its experts are local.
   bool run_on_device(const Transfer& transfer);
@@ -68,6 +74,7 @@ class ExpertClient {
     int first_token = 0;
     int tokens = 0;
     bool must_be_sent = false;
+    int placement_version = 0;  // under which it was last sent
     std::vector<int> experts;
     std::vector<int> destination_of_expert;
     RouteTable table;
@@ -84,7 +91,7 @@ class ExpertClient {
       return transfer != nullptr && destination < std::ssize(items) && items[destination].routes > 0;
     }
     bool awaits(int destination) const { return uses(destination) && results[destination].rows == 0; }
-    bool awaits_any() const;
+    bool awaits_any(int first_destination = kLocal) const;
   };
 
   int chunk_tokens(const Transfer& transfer) const;
@@ -99,7 +106,7 @@ class ExpertClient {
   void combine(Chunk& chunk);
 
   Device& device_;
-  const placement::Placement& placement_;
+  placement::Placement placement_;
   const HeldExperts& local_;
   wire::Format format_;
   ResidentExperts* residents_;

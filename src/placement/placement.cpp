@@ -117,11 +117,24 @@ void Placement::check_covers(const std::vector<ExpertLayer>& layers) const {
     throw Error("the front end's placement is for another model");
 }
 
-void Placement::spread_shared_expert(int layer, std::span<int> experts, int per_token) const {
-  const std::int64_t slices = this->experts(layer) - table_.layers[layer].routed_experts;
-  const std::int64_t tokens = std::ssize(experts) / per_token;
-  for (std::int64_t token = 0; slices > 1 && token < tokens; ++token) {
-    experts[(token + 1) * per_token - 1] += static_cast<int>(token * slices / tokens);
+bool Placement::succeeds(const Placement& earlier) const {
+  const auto is_on_same_side = [&](const std::vector<int>& now, const std::vector<int>& before) {
+    return std::ranges::count(now, attention_holder()) ==
+           std::ranges::count(before, earlier.attention_holder());
+  };
+  return std::ranges::equal(table_.layers, earlier.table_.layers, [&](const Layer& now, const Layer& before) {
+    return now.routed_experts == before.routed_experts &&
+           std::ranges::equal(now.holders, before.holders, is_on_same_side);
+  });
+}
+
+void Placement::spread_shared_expert(int layer, std::span<int> experts) const {
+  const int shared = table_.layers[layer].routed_experts;
+  const std::int64_t slices = this->experts(layer) - shared;
+  if (slices <= 1) return;
+  const std::int64_t routes = std::ranges::count(experts, shared);
+  for (std::int64_t route = 0; int& expert : experts) {
+    if (expert == shared) expert += static_cast<int>(route++ * slices / routes);
   }
 }
 

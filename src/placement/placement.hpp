@@ -29,7 +29,7 @@ struct PlacementOptions {
 /// Expert parallelism as a value: who holds each expert. The front end makes it, and sends it to every rank.
 ///
 /// Holders 0 to `ffn_ranks() - 1` are the expert partitions, and the last holder is the attention rank
-/// itself. Any of them may be empty. An FFN rank that joins later is a second server of one partition.
+/// itself. Any of them may be empty. An FFN rank that joins later has a new partition, or a copy of one.
 ///
 /// A shared expert on the FFN ranks is on all of them, and has a number for each, so that its tokens can be
 /// divided among them.
@@ -58,8 +58,11 @@ class Placement {
   }
   /// Throws unless it places exactly the experts of `layers`.
   void check_covers(const std::vector<ExpertLayer>& layers) const;
+  /// Whether it has the same experts as `earlier`, and the same ones on the attention rank.
+  bool succeeds(const Placement& earlier) const;
 
   const Table& table() const { return table_; }
+  int version() const { return table_.version; }
   int layers() const { return static_cast<int>(table_.layers.size()); }
   /// The expert numbers in a layer, of which the shared expert may have several.
   int experts(int layer) const { return static_cast<int>(table_.layers[layer].holders.size()); }
@@ -74,8 +77,8 @@ class Placement {
   /// For each set of partitions, how many experts are on exactly those, and so are lost with them.
   std::map<std::vector<int>, int> holder_sets() const;
 
-  /// Gives each number of the shared expert an equal slice of the tokens. `experts` is [tokens, per_token].
-  void spread_shared_expert(int layer, std::span<int> experts, int per_token) const;
+  /// Gives each number of the shared expert an equal slice of the routes to its first.
+  void spread_shared_expert(int layer, std::span<int> experts) const;
 
  private:
   Table table_;

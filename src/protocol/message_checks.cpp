@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "transport/shared_memory.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 // Far above any real value, and low enough that no sum or product of them overflows.
 constexpr int kMaxRanks = 1 << 16;
+constexpr int kMaxShare = 1 << 16;
 constexpr int kMaxCount = 1 << 30;
 constexpr std::int64_t kMaxBytes = std::int64_t{1} << 53;
 constexpr std::int64_t kMaxInOneReport = std::int64_t{1} << 44;
@@ -94,6 +96,9 @@ void check_fields(const auto& /*message*/) {}
 void check_fields(const Settings& settings) {
   require(!is_quantized(settings.numerics.dtype), "dtype");
   require_between(settings.tensor_parallel_size, 1, kMaxRanks, "number of shards");
+  const std::vector<int>& shares = settings.shard_shares;
+  require(shares.empty() || std::ssize(shares) == settings.tensor_parallel_size, "number of shares");
+  for (const int share : shares) require_between(share, 1, kMaxShare, "share");
   require_between(settings.ffn_ranks, 0, kMaxRanksPerRole, "number of FFN ranks");
   require_between(settings.expert_copies, 1, std::max(settings.ffn_ranks, 1), "number of expert copies");
   require(settings.batch.sequences > 0 && settings.batch.tokens > 0, "batch limit");
@@ -127,10 +132,15 @@ void check_fields(const std::vector<NumaNode>& nodes) {
 void check_fields(const Assignment& assignment) {
   const Settings& settings = assignment.settings;
   check_fields(settings);
-  require(assignment.placement.ffn_ranks() == settings.ffn_ranks, "placement");
+  const int partitions = assignment.placement.ffn_ranks();
+  require_between(partitions, settings.ffn_ranks, kMaxRanksPerRole, "placement");
   require_between(assignment.shard, 0, settings.tensor_parallel_size - 1, "shard");
-  if (assignment.role == Role::ffn)
-    require_between(assignment.partition, 0, settings.ffn_ranks - 1, "partition");
+  if (assignment.role == Role::ffn) require_between(assignment.partition, 0, partitions - 1, "partition");
+  require(std::ssize(assignment.shards_beside) <= partitions, "number of partitions");
+  for (const std::vector<int>& shards : assignment.shards_beside) {
+    require(std::ranges::adjacent_find(shards, std::greater_equal{}) == shards.end(), "order of shards");
+    for (const int shard : shards) require_between(shard, 0, settings.tensor_parallel_size - 1, "shard");
+  }
   require_between(assignment.device.threads, 0, kMaxRanks, "number of threads");
   require_between(settings.projected_threads, 0, kMaxRanks, "number of threads");
   require_between(assignment.threads, 1, kMaxRanks, "number of threads");
@@ -141,7 +151,12 @@ void check_fields(const Assignment& assignment) {
 
 void check_fields(const Start& start) { check_fields(start.assignment); }
 
+void check_fields(const Place& place) {
+  require_between(place.placement.ffn_ranks(), 1, kMaxRanksPerRole, "placement");
+}
+
 void check_fields(const Connect& order) {
+  require_between(order.peer_partition, 0, kMaxRanksPerRole - 1, "partition");
   require(order.window_bytes > 0 && transport::slot_bytes_in(order.window_bytes) > 0, "window size");
 }
 
@@ -195,6 +210,7 @@ void check_fields(const Offer& offer) {
   const HostFacts& host = offer.host;
   require_between(offer.ranks, 0, kMaxRanks, "number of ranks");
   require(std::ssize(offer.partitions) <= kMaxRanks, "number of ranks");
+  require_between(offer.first_shard.value_or(0), 0, kMaxRanks, "shard");
   for (const std::string* name : {&host.name, &host.ip, &host.probe_socket}) require_name(*name, "name");
   for (const std::string& isa : host.instruction_sets) require_name(isa, "name");
   require_between(host.cores, 1, kMaxRanks, "number of cores");

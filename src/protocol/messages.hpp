@@ -26,7 +26,8 @@ using RankId = int;
 /// Never reused, so that a late message cannot be taken for one about a newer link.
 using LinkId = std::uint64_t;
 
-/// A rank's first command: what it is, what it loads, and what it runs on.
+/// A rank's first command: what it is, what it loads, and what it runs on. An FFN rank that outlasts its
+/// front end gets another from the next, and answers each with one Loaded.
 struct Assignment {
   RankId id = 0;
   Role role = Role::attention;
@@ -66,6 +67,8 @@ struct Connect {
   transport::LinkKey key{};
   std::int64_t window_bytes = 0;
   int fabric_peer = 0;  // over NVSHMEM
+  /// The peer is an FFN rank beside another shard of this replica, which sends it rows without the network.
+  bool is_last_resort = false;
 };
 
 struct Disconnect {
@@ -94,7 +97,14 @@ struct WeightsVerdict {
   std::string refusal;  // empty if they may be used
 };
 
-using Command = std::variant<Assignment, Listen, Connect, Disconnect, Poll, Submit, Cancel, WeightsVerdict>;
+/// Experts move. An attention rank routes by this placement from now on. An FFN rank drops the experts that
+/// it does not give it, and loads the others while it serves. A later Place supersedes it.
+struct Place {
+  placement::Placement placement;
+};
+
+using Command =
+    std::variant<Assignment, Listen, Connect, Disconnect, Poll, Submit, Cancel, WeightsVerdict, Place>;
 
 struct Heartbeat {
   std::int64_t microseconds = 0;  // on the sender's clock; a host returns the front end's
@@ -134,6 +144,14 @@ struct Loaded {
 /// The hashes of an expert that a rank has read since it loaded, to make it resident.
 struct LateWeights {
   std::vector<checkpoint::ShardHashes> weights;
+};
+
+/// The answer to Place. An attention rank has no rows in flight under an older placement, and an FFN rank
+/// holds its experts.
+struct Placed {
+  int version = 0;
+  std::vector<checkpoint::ShardHashes> weights;  // of the experts that it holds, and did not start with
+  std::string failure;                           // why it could not load them; it still serves the others
 };
 
 struct LinkEvent {
@@ -196,7 +214,7 @@ struct Ended {
 };
 
 using Report = std::variant<Heartbeat, Endpoints, Loaded, LinkEvent, Status, Updates, Leaving, Failure, Ended,
-                            LateWeights, Unsaved>;
+                            LateWeights, Unsaved, Placed>;
 
 std::string encode(const Command& command);
 std::string encode(const Report& report);

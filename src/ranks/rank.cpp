@@ -18,6 +18,10 @@ bool Rank::step() {
   }
   const bool has_worked = work();
   if (has_worked) profiler_.record_work();
+  if (adopted_version_ && expert_client()->is_drained()) {
+    front_end().send(protocol::Placed{*adopted_version_});
+    adopted_version_.reset();
+  }
   const bool has_dropped = drop_lost_links();
   if (const auto poll = std::exchange(poll_, std::nullopt)) answer(*poll);
   return has_worked || has_dropped;
@@ -38,6 +42,10 @@ void Rank::handle(protocol::Command command) {
     for (auto& [id, end] : ends_) {
       if (disconnect->id.value_or(id) == id) end.link->cut("the front end said so");
     }
+  } else if (auto* place = std::get_if<protocol::Place>(&command);
+             place != nullptr && expert_client() != nullptr) {
+    adopted_version_ = place->placement.version();
+    expert_client()->adopt(std::move(place->placement));
   } else {
     enqueue(std::move(command));
   }
@@ -76,6 +84,8 @@ void Rank::handshake(LinkEnd& end) {
   try {
     if (arrival->slot != 0 || !arrival->bytes.empty()) throw Error("its first message was not a handshake");
     attach(end.link_info, end.link);
+    if (end.link_info.is_last_resort && expert_client() != nullptr)
+      expert_client()->keep_as_last_resort(*end.link);
     end.is_up = true;
     if (end.link_info.initiates) {
       front_end().send(protocol::LinkEvent{end.link_info.id, LinkState::up});

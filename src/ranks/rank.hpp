@@ -96,7 +96,7 @@ class Rank {
   virtual bool work() = 0;
   /// Hands over a link that has come up. The role must release it once it is lost.
   virtual void attach(const protocol::Connect& link_info, std::shared_ptr<transport::Link> link) = 0;
-  /// A Submit or a Cancel.
+  /// A command for the role itself, such as a Submit.
   virtual void enqueue(protocol::Command command);
   virtual void report_metrics(protocol::Status& /*status*/) {}
 
@@ -115,6 +115,7 @@ class Rank {
   std::map<protocol::LinkId, LinkEnd> ends_;
   transport::Channels channels_;  // those of `ends_`
   std::optional<protocol::Poll> poll_;
+  std::optional<int> adopted_version_;  // of a placement, until the rows sent under the last are answered
 };
 
 }  // namespace cleave::ranks
