@@ -51,11 +51,15 @@ std::vector<HolderLoad> worst_loads(const placement::ExpertLayer& layer, int ind
 }  // namespace
 
 HolderLoads holder_loads(const std::vector<placement::ExpertLayer>& layers,
-                         const placement::Placement& placement, ExpertLoad load) {
+                         const placement::Placement& placement, ExpertLoad load, int shards) {
   const auto of_layer = load == ExpertLoad::even ? even_loads : worst_loads;
   HolderLoads loads(layers.size());
-  for (int index = 0; index < std::ssize(layers); ++index)
+  for (int index = 0; index < std::ssize(layers); ++index) {
     loads[index] = of_layer(layers[index], index, placement);
+    if (shards == 1) continue;
+    for (HolderLoad& held : loads[index]) held.rows = held.routes();
+    loads[index].back().rows = loads[index].back().chosen_routes;
+  }
   return loads;
 }
 

@@ -19,7 +19,7 @@ struct HolderLoad {
   int experts = 0;  // those that a token may choose
   double chosen_routes = 0;
   double shared_routes = 0;
-  double rows = 0;  // the chance that the token is sent at all
+  double rows = 0;  // sent for it: at most one, but tensor-parallel shards send one for each route
 
   double routes() const { return chosen_routes + shared_routes; }
 };
@@ -28,7 +28,7 @@ struct HolderLoad {
 using HolderLoads = std::vector<std::vector<HolderLoad>>;
 
 HolderLoads holder_loads(const std::vector<placement::ExpertLayer>& layers,
-                         const placement::Placement& placement, ExpertLoad load);
+                         const placement::Placement& placement, ExpertLoad load, int shards);
 
 /// The bytes that one token sends through the exchange.
 struct Traffic {

@@ -47,7 +47,7 @@ Layout::Layout(const ModelSizes& model, ClusterOptions options,
       options_(std::move(options)),
       placement_(placement::place_within(expert_limits, model.shape.layers, model.expert_bytes,
                                          settings().placement_options())),
-      loads_(holder_loads(model.shape.layers, placement_, ExpertLoad::even)),
+      loads_(holder_loads(model.shape.layers, placement_, ExpertLoad::even, shards())),
       expert_bytes_(placement_.bytes_by_holder(model.expert_bytes)),
       step_memory_(options_, model.shape, placement_, step_tokens(settings(), model.shape),
                    ExpertLoad::even) {}

@@ -14,14 +14,14 @@ constexpr int kSmallestChosenStep = 64;
 /// Resident experts leave a sixteenth of their memory for the padding of rows and allocations.
 constexpr int kPaddingDivisor = 16;
 
-/// On a GPU, each rank has a context, cuBLAS, workspaces, and a Fabric's windows for the larger role.
+/// With a Fabric, a rank on a GPU also has its windows for the larger role.
 std::int64_t gpu_reserve_bytes(const ClusterPlan& plan) {
-  if (!plan.has_fabric()) return kGiB;
+  if (!plan.has_fabric()) return kGpuRankBytes;
   constexpr std::int64_t kHeapUnitBytes = 512 * kMiB;  // of which NVSHMEM takes one for itself
   const transport::FabricMember any_rank{.ffn_ranks = plan.settings.ffn_ranks,
                                          .members = plan.settings.ffn_ranks + plan.attention_ranks(),
                                          .window_bytes = plan.window_bytes};
-  return kGiB + kHeapUnitBytes + round_up(any_rank.all_window_bytes(), kHeapUnitBytes);
+  return kGpuRankBytes + kHeapUnitBytes + round_up(any_rank.all_window_bytes(), kHeapUnitBytes);
 }
 
 std::string advice(const ClusterPlan& plan, const MemoryNeed& need) {
@@ -167,10 +167,17 @@ std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need, con
   return std::min(room, plan.gpu_expert_bytes.value_or(room));
 }
 
+std::int64_t unused_bytes(const ClusterPlan& plan, const Placement& placement, const MemoryNeed& need,
+                          const Settings& settings) {
+  const StepMemory step(plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::even);
+  cache_room(plan, need, settings, step);
+  return spare_bytes(plan, need) - step_bytes(step, need) -
+         std::ssize(need.attention_shards) * settings.kv_cache_bytes;
+}
+
 void check_memory(const ClusterPlan& plan, const Placement& placement, const MemoryNeed& need,
                   const Settings& settings) {
-  cache_room(plan, need, settings,
-             {plan, plan.shape, placement, step_tokens(settings, plan.shape), ExpertLoad::even});
+  unused_bytes(plan, placement, need, settings);
 }
 
 }  // namespace cleave::planning

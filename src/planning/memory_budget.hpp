@@ -33,6 +33,10 @@ void fit_to_memory(const ClusterPlan& plan, const Placement& placement, std::spa
 /// `settings`.
 std::int64_t resident_bytes(const ClusterPlan& plan, const MemoryNeed& need, const Settings& settings);
 
+/// What a pool has left beside the step and the KV caches of `settings`. Throws unless those fit.
+std::int64_t unused_bytes(const ClusterPlan& plan, const Placement& placement, const MemoryNeed& need,
+                          const Settings& settings);
+
 /// Throws unless the step and the KV cache of `settings` fit.
 void check_memory(const ClusterPlan& plan, const Placement& placement, const MemoryNeed& need,
                   const Settings& settings);

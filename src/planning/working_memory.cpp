@@ -45,14 +45,31 @@ double expert_scratch_floats(const ExpertLayer& layer, const HolderLoad& held, i
   return std::max(of_item, peers * of_expert);
 }
 
-/// The buffers of tensor parallelism: all tokens before attention, and all heads after it.
-double swapped_bytes(const Settings& settings, const ModelShape& shape, double own_tokens) {
-  const int shards = settings.tensor_parallel_size;
-  if (shards == 1) return 0;
-  const double gathered = own_tokens * shards * shape.hidden_size;
-  const double heads = 2.5 * own_tokens * shape.head_cols;  // before the all-to-all, after it, and packed
-  return (gathered + heads) * kFloatBytes +
-         0.5 * (shards - 1) * static_cast<double>(ranks::peer_window_bytes(shape));
+/// The part of a token's routes that the busiest shard dispatches. Among several machines, a shard has all
+/// those of the FFN rank beside it.
+double busiest_shard_routes(const ClusterOptions& options, const ExpertLayer& layer,
+                            const std::vector<HolderLoad>& loads, ExpertLoad load) {
+  if (load == ExpertLoad::worst) return layer.all_routes_per_token();
+  double routes = 1.0 * layer.routes_per_token / options.settings.tensor_parallel_size;
+  for (const HolderLoad& held : std::span(loads).first(options.listens() ? loads.size() - 1 : 0))
+    routes = std::max(routes, held.routes());
+  return routes;
+}
+
+/// What tensor parallelism adds to a MicroBatch for each token: the gathered tensors, and the shard's routes.
+double gathered_bytes(const ClusterOptions& options, const ModelShape& shape, const HolderLoads& loads,
+                      ExpertLoad load) {
+  const double hidden = shape.hidden_size;
+  const auto result_bytes = static_cast<double>(size_of(options.settings.numerics.dtype));
+  double head_cols = shape.head_cols;
+  double route_bytes = 0;
+  for (std::size_t index = 0; const ExpertLayer& layer : shape.layers) {
+    head_cols = std::max(head_cols, layer.shared_parameters / (3 * hidden));
+    const double own_routes = busiest_shard_routes(options, layer, loads[index++], load);
+    route_bytes =
+        std::max(route_bytes, own_routes * kFloatBytes + layer.all_routes_per_token() * result_bytes);
+  }
+  return (hidden + shape.shared_cols + head_cols) * kFloatBytes + hidden * route_bytes;
 }
 
 }  // namespace
@@ -67,13 +84,12 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
     : expert_scratch_(placement.ffn_ranks() + 1), slots_(placement.ffn_ranks() + 1) {
   const Settings& settings = options.settings;
   const exchange::wire::Format format = protocol::wire_format(settings.numerics, shape.hidden_size);
-  const auto own_share = [&](int count) {
-    return 1.0 * ceil_div(count, settings.tensor_parallel_size) * steps_kept(settings, load);
-  };
-  const double own_tokens = own_share(tokens + tokens_passing(settings, tokens));
-  const double sent_tokens = load == ExpertLoad::even ? own_share(tokens) : own_tokens;
+  const int shards = settings.tensor_parallel_size;
+  const double kept_tokens = 1.0 * (tokens + tokens_passing(settings, tokens)) * steps_kept(settings, load);
+  // A replica's shards divide each holder's routes, so this is the mean over their links to it.
+  const double sent_tokens = (load == ExpertLoad::even ? tokens : kept_tokens) / shards;
 
-  const HolderLoads loads = holder_loads(shape.layers, placement, load);
+  const HolderLoads loads = holder_loads(shape.layers, placement, load, shards);
   for (int index = 0; index < placement.layers(); ++index) {
     const ExpertLayer& layer = shape.layers[index];
     const double under_way =
@@ -82,14 +98,16 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
             : std::min(sent_tokens, tokens_in_slots(layer, format, options.window_bytes));
     for (int holder = 0; holder <= placement.attention_holder(); ++holder) {
       const HolderLoad& held = loads[index][holder];
-      const int peers = holder == placement.attention_holder() ? 1 : options.attention_ranks();
-      const double floats = expert_scratch_floats(layer, held, shape.hidden_size, peers, load);
+      const bool is_local = holder == placement.attention_holder();
+      const double floats =
+          (is_local ? 1 : shards) *
+          expert_scratch_floats(layer, held, shape.hidden_size, is_local ? 1 : options.replicas, load);
       expert_scratch_[holder] = std::max(expert_scratch_[holder], under_way * floats * kFloatBytes);
       slots_[holder] = std::max(slots_[holder], under_way * traffic_of(held, format).total());
     }
   }
 
-  const double ubatch_floats = own_tokens * static_cast<double>(shape.ubatch_cols());
+  const double ubatch_floats = kept_tokens * static_cast<double>(shape.ubatch_cols());
   const int block_rows = options.device == DeviceKind::cuda ? kGpuBlockRows : kCpuBlockRows;
   const double block_floats =
       1.5 * std::min(tokens, block_rows) * shape.costs.scratch_cols;  // with their packed copies
@@ -102,8 +120,12 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
       1.0 * drafts * shape.costs.replay_cols +
       1.0 * std::min({drafts, settings.batch.sequences, shape.costs.max_drafting_sequences()}) *
           shape.costs.replay_state_cols;
-  attention_ = (ubatch_floats + block_floats + replay_floats) * kFloatBytes +
-               swapped_bytes(settings, shape, own_tokens) + expert_scratch_.back() + slots_.back();
+  attention_ =
+      (ubatch_floats + block_floats + replay_floats) * kFloatBytes + expert_scratch_.back() + slots_.back();
+  if (shards > 1) {
+    attention_ += kept_tokens * gathered_bytes(options, shape, loads, load) +
+                  0.5 * (shards - 1) * static_cast<double>(ranks::peer_window_bytes(shape));
+  }
   logits_ =
       2 * kFloatBytes * std::min(tokens, ranks::StepRunner::kLogitRows) * shape.vocab_size;  // and a copy
 }

@@ -18,6 +18,9 @@ constexpr std::int64_t kFrontEndBytes = 64 * kMiB;
 /// again for split-KV partials.
 constexpr std::int64_t process_bytes(int threads) { return (13 + 3 * std::max(threads, 1)) * kMiB; }
 
+/// On a GPU, each rank has a context, cuBLAS and workspaces.
+constexpr std::int64_t kGpuRankBytes = kGiB;
+
 /// The most tokens that a step can have.
 int step_tokens(const Settings& settings, const ModelShape& shape);
 
