@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from hosts import HEADLESS, Site
+from hosts import HEADLESS, Network, Site
 from marks import slow
 from same_bits import PLAINEST, answers_at_once, answers_one_by_one
 from scoring import MODES
@@ -18,19 +18,33 @@ LAYOUTS = [
 ]
 SHARES = {2: "3,1", 3: "1,1,1", 4: "1,5,2,1"}  # by the number of hosts
 V4_SLICE = Path(__file__).parents[2] / "bench/v4_flash_slice"
+FAMILIES = {
+    "qwen3_moe": "int8",
+    "olmoe": "default",
+    "granitemoe": "float32",
+    "mixtral": "float16",
+    "llama": "default",
+    "deepseek_v2_lite": "float32",
+    "deepseek_v3": "int8",
+    "kimi_k2_fp8": "default",
+    "deepseek_v32_fp8": "default",
+    "deepseek_v4_flash": "default",
+    "qwen3_5_moe_fp8": "default",
+    "qwen4_exp": "int8",
+    "glm_moe_dsa_fp8": "default",
+    "glm5_next": "default",
+}
 
 
-def answers_across_hosts(build_dir, folder, mode, hosts):
-    """Each has a shard and an FFN rank. Every link is TLS, as between machines."""
-    with Site(build_dir, folder) as site:
-        both_roles = ("--local-ranks", 1, "--local-ffn-ranks", 1)
-        for _ in range(1, hosts):
-            site.member(*HEADLESS, *both_roles)
-        layout = ("--tensor-parallel-size", hosts, "--tensor-parallel-shares", SHARES[hosts])
-        server = site.front_end(
-            *MODES[mode], *layout, "--ffn-ranks", hosts, *both_roles, "--transport", "tls"
-        )
-        return answers_at_once(server)
+@pytest.fixture(scope="module")
+def network():
+    with Network(max(SHARES)) as network:
+        yield network
+
+
+def colocated_answers(*arguments):
+    with Server(*arguments, *PLAINEST) as server:
+        return answers_one_by_one(server)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +56,6 @@ def answers_across_hosts(build_dir, folder, mode, hosts):
         ("mixtral_window", "float16", 2),
         ("llama", "default", 2),
         ("deepseek_v2", "float32", 3),
-        slow("kimi_k2_fp8", "default", 3),
         ("deepseek_v32_fp8", "default", 4),
         ("deepseek_v4_flash", "default", 2),
         ("deepseek_v4_awkward", "int8", 3),
@@ -54,15 +67,33 @@ def answers_across_hosts(build_dir, folder, mode, hosts):
     ],
 )
 def test_the_bits_are_those_of_one_rank(build_dir, tmp_path, name, mode, size):
-    folder = tiny.build(name, tmp_path)
-    arguments = (build_dir, folder, *MODES[mode])
-    with Server(*arguments, *PLAINEST) as server:
-        expected = answers_one_by_one(server)
+    arguments = (build_dir, tiny.build(name, tmp_path), *MODES[mode])
+    expected = colocated_answers(*arguments)
     for layout in LAYOUTS:
         with Server(*arguments, "--tensor-parallel-size", size, "--threads", 1, *layout.split()) as server:
             assert answers_at_once(server) == expected, layout
-    for hosts in SHARES:
-        assert answers_across_hosts(build_dir, folder, mode, hosts) == expected, f"{hosts} hosts"
+
+
+@pytest.mark.parametrize(("name", "mode"), FAMILIES.items())
+@pytest.mark.parametrize("hosts", [slow(2), 3, slow(4)])
+def test_machines_with_a_shard_and_experts_each(build_dir, tmp_path, network, name, mode, hosts):
+    folder = tiny.build(name, tmp_path)
+    both_roles = ("--local-ranks", 1, "--local-ffn-ranks", 1)
+    layout = (
+        "--tensor-parallel-size",
+        hosts,
+        "--tensor-parallel-shares",
+        SHARES[hosts],
+        "--ffn-ranks",
+        hosts,
+    )
+    with Site(build_dir, folder, network.address(0)) as site:
+        server = site.front_end(
+            *MODES[mode], *layout, *both_roles, "--stages", hosts - 1, machine=network.machines[0]
+        )
+        for machine in network.machines[1:hosts]:
+            site.member(*HEADLESS, *both_roles, machine=machine)
+        assert answers_at_once(server.await_ready()) == colocated_answers(build_dir, folder, *MODES[mode])
 
 
 def attention_bytes(build_dir, *flags):
