@@ -104,6 +104,14 @@ ModelShape Architecture::shape(const Shard& group) const {
 
 cache::CacheLayout Architecture::cache_of(const Shard& shard) const { return shape_for({&shard, 1}).cache; }
 
+std::vector<layers::AttentionShape> Architecture::attention_shapes(const Shard& shard) const {
+  std::vector<layers::AttentionShape> shapes;
+  shapes.reserve(spec_.layers.size());
+  for (const LayerSpec& layer : spec_.layers)
+    shapes.push_back(widest_shape(layer.attention, spec_.residual.hidden_size, {&shard, 1}));
+  return shapes;
+}
+
 ModelShape Architecture::shape_for(std::span<const Shard> shards) const {
   const int hidden = spec_.residual.hidden_size;
   ModelShape model{spec_.vocab_size, hidden, spec_.ropes.back().max_positions};

@@ -126,6 +126,8 @@ class Architecture {
   /// Where the shards of `group` differ, each layer is that of the shard with the most heads.
   ModelShape shape(const Shard& group = {}) const;
   cache::CacheLayout cache_of(const Shard& shard) const;
+  /// Of each of the target's layers, on this very shard. Only estimates use them.
+  std::vector<layers::AttentionShape> attention_shapes(const Shard& shard) const;
   Models load_models(const layers::WeightLoader& loader) const;
   /// A dense layer's experts are the slices of its MLP. A shared expert comes after the routed ones.
   Expert load_expert(const layers::WeightLoader& loader, int layer, int expert) const;
