@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "base/error.hpp"
@@ -81,11 +82,13 @@ bool PeerGroup::is_idle() const {
                              [](const Peer& peer) { return peer.outgoing.empty() && peer.incoming.empty(); });
 }
 
-bool PeerGroup::advance() {
+/// Calls `step` for each connected peer until it returns false, and returns whether it ever did anything.
+template <typename Step>
+bool PeerGroup::repeat_for_each(const Step& step) {
   bool moved = false;
   for (Peer& peer : peers_) {
     try {
-      moved |= peer.link && !peer.link->is_lost() && advance(peer);
+      while (peer.link && !peer.link->is_lost() && step(peer)) moved = true;
     } catch (const Error& error) {
       peer.link->cut(error.what());
     }
@@ -93,14 +96,27 @@ bool PeerGroup::advance() {
   return moved;
 }
 
-bool PeerGroup::advance(Peer& peer) {
-  while (const std::optional<transport::Channel::Arrival> arrival = peer.link->receive()) {
-    if (!std::exchange(peer.in_flight.at(arrival->slot), false))
-      peer.arrived.at(arrival->slot) = arrival->bytes;
-  }
-  bool moved = false;
-  while (send_message(peer) || take_piece(peer)) moved = true;
-  return moved;
+// A slot goes back in the call after the one that emptied it. That is usually just after the next rows have
+// left, when this shard would only wait, so over TCP its system call delays nothing.
+bool PeerGroup::advance() {
+  repeat_for_each(note_arrival);
+  const bool has_sent = repeat_for_each(std::bind_front(&PeerGroup::send_message, this));
+  repeat_for_each(hand_back_slot);
+  return repeat_for_each(std::bind_front(&PeerGroup::take_piece, this)) || has_sent;
+}
+
+bool PeerGroup::note_arrival(Peer& peer) {
+  const std::optional<transport::Channel::Arrival> arrival = peer.link->receive();
+  if (arrival && !std::exchange(peer.in_flight.at(arrival->slot), false))
+    peer.arrived.at(arrival->slot) = arrival->bytes;
+  return arrival.has_value();
+}
+
+bool PeerGroup::hand_back_slot(Peer& peer) {
+  if (peer.emptied.empty()) return false;
+  peer.link->publish(peer.emptied.front(), 0);
+  peer.emptied.pop_front();
+  return true;
 }
 
 bool PeerGroup::send_message(Peer& peer) {
@@ -137,7 +153,7 @@ bool PeerGroup::take_piece(Peer& peer) {
   if (!is_secret) received_bytes_ += bytes_of(piece);
   message = after(piece, message);
   if (!message.empty()) return true;
-  peer.link->publish(slot, 0);
+  peer.emptied.push_back(slot);
   peer.next_taken = (peer.next_taken + 1) % kSlotsEach;
   return true;
 }

@@ -40,7 +40,8 @@ class PeerGroup {
   void broadcast(std::span<int> words);
 
   bool is_idle() const;
-  /// Moves whatever can move, and returns whether anything could. A peer that is out of step loses its link.
+  /// Moves whatever can move, and returns whether anything could, in which case it must be called again. A
+  /// peer that is out of step loses its link.
   bool advance();
 
   /// Since the last call, but for gathers that reveal tokens.
@@ -62,12 +63,16 @@ class PeerGroup {
     int next_taken = 0;
     std::array<bool, transport::Channel::kSlots> in_flight{};  // own slots that are not yet handed back
     std::array<std::span<std::byte>, transport::Channel::kSlots> arrived{};  // what is yet to be taken
+    std::deque<int> emptied;  // slots of the peer's that have yet to go back
   };
 
   Peer& peer_at(int shard) { return peers_[shard < shard_.index ? shard : shard - 1]; }
   static void post(std::deque<Copy>& copies, const Gather& gather, int shard);
   static void post(std::deque<Copy>& copies, std::span<int> words);
-  bool advance(Peer& peer);
+  template <typename Step>
+  bool repeat_for_each(const Step& step);
+  static bool note_arrival(Peer& peer);
+  static bool hand_back_slot(Peer& peer);
   bool send_message(Peer& peer);
   bool take_piece(Peer& peer);
   void copy(Tensor from, Tensor to, bool on_host);

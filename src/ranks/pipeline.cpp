@@ -30,7 +30,7 @@ bool Pipeline::advance_turn(bool is_brief) {
   while (goes_on && rank_.peers.is_idle()) {
     goes_on = run_phase(*cursor, is_brief);
     for (const Gather& gather : std::exchange(cursor->ubatch->gathers, {})) rank_.peers.all_gather(gather);
-    rank_.peers.advance();
+    if (!rank_.peers.is_idle()) rank_.peers.advance();
   }
   if (layer < rank_.layers.end) record(Span::Kind::attention, *cursor, layer, start);
   if (cursor->phase == Phase::await_experts) {
