@@ -33,7 +33,7 @@ cleave_library(protocol cleave_engine cleave_layers cleave_scheduler Boost::head
 cleave_library(ranks cleave_models cleave_protocol cleave_sampling cleave_speculation Boost::headers)
 cleave_library(planning cleave_ranks)
 cleave_library(control cleave_planning)
-cleave_library(host cleave_control)
+cleave_library(host cleave_control cleave_hub PkgConfig::xxhash SUBFOLDERS weights)
 
 cleave_library(bench cleave_cpu cleave_host)
 cleave_library(bench/replay cleave_base CURL::libcurl)

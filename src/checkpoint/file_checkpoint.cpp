@@ -1,10 +1,14 @@
 #include "checkpoint/file_checkpoint.hpp"
 
+#include "checkpoint/supply.hpp"
+
 namespace cleave::checkpoint {
 
 std::vector<std::string> FileCheckpoint::stored_names() const {
   std::vector<std::string> names;
-  for (const auto& [name, entry] : tensors_) names.push_back(name);
+  for (const auto& [name, entry] : tensors_) {
+    if (!supply_ || supply_->has_file_of(entry)) names.push_back(name);
+  }
   return names;
 }
 
@@ -27,7 +31,8 @@ std::vector<ShardHashes> FileCheckpoint::hash_what_was_read() const {
   return shards;
 }
 
-void FileCheckpoint::add_shard(const std::string& name, TensorEntries shard) {
+void FileCheckpoint::add_shard(const std::string& name, TensorEntries shard) const {
+  for (auto& [tensor, entry] : shard) entry.supply = supply_;
   if (!shard.empty()) name_of_file_[shard.begin()->second.file.get()] = name;
   tensors_.merge(shard);
   if (shard.empty()) return;

@@ -29,6 +29,10 @@ class ReadHasher {
   void note(std::int64_t first_byte, std::span<const std::byte> bytes);
   /// The matrices of which any byte has been noted, once the reading is over.
   std::vector<std::int64_t> touched_matrices() const;
+  /// Whether all of a matrix's rows have been noted.
+  bool has_seen(std::int64_t matrix) const {
+    return matrices_.contains(matrix) && matrices_.at(matrix).rows_seen == matrix_rows_;
+  }
   /// Returns a matrix's hash, after reading any rows not yet seen, such as other tensor-parallel shards'.
   std::uint64_t finish(std::int64_t matrix, const Read& read);
   /// What is read from now on is hashed afresh.

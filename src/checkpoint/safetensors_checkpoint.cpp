@@ -3,8 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/file_checkpoint.hpp"
+#include "checkpoint/gguf/gguf_checkpoint.hpp"
 #include "checkpoint/quantized_tensor.hpp"
+#include "checkpoint/supply.hpp"
 
 namespace cleave::checkpoint {
 namespace {
@@ -52,15 +53,21 @@ WeightFiles weight_files(const fs::path& folder) {
 
 class SafetensorsCheckpoint final : public FileCheckpoint {
  public:
-  SafetensorsCheckpoint(const fs::path& folder, const Config& config, ShardFiles shards)
-      : folder_(folder.string()), quantization_(read_quantization(config)) {
+  using Download = std::function<void(const fs::path&)>;
+
+  SafetensorsCheckpoint(const fs::path& folder, const Config& config, ShardFiles shards,
+                        const std::shared_ptr<TensorSupply>& supply = nullptr, Download download = nullptr)
+      : FileCheckpoint(supply),
+        folder_(folder.string()),
+        quantization_(read_quantization(config)),
+        download_(std::move(download)) {
     check_quantization_files(folder);
     for (const auto& [name, listed] : weight_files(folder)) {
       if (shards == ShardFiles::present && !is_listed(folder / name)) {
         for (const std::string& tensor : listed) shard_of_absent_[tensor] = name;
         continue;
       }
-      add_shard(name, read_safetensors_header(folder / name));
+      add_shard(name, read_safetensors_header(folder / name, /*may_end_early=*/supply != nullptr));
     }
   }
 
@@ -80,15 +87,12 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
   }
 
   DiskTable disk_table(const std::string& name, std::int64_t rows, std::int64_t cols) const override {
-    TensorEntry entry = find(name);
-    entry.check_type({"F32", "BF16", "F16", "F8_E4M3"});
-    entry.check_shape({rows, cols});
-    entry.hasher = nullptr;
+    const TensorEntry& stored = find(name);
+    stored.check_type({"F32", "BF16", "F16", "F8_E4M3"});
+    stored.check_shape({rows, cols});
+    const TensorEntry entry = stored.as_disk_table();
     return {[entry, cols](std::int64_t row, std::span<float> out) { entry.read(row * cols, out); },
-            [entry, bytes = entry.bytes / rows](std::int64_t row) {
-              entry.file->prefetch(entry.offset + row * bytes, bytes);
-            },
-            holds_codes(entry)};
+            std::bind_front(&TensorEntry::prefetch_row, entry), holds_codes(entry)};
   }
 
   std::optional<std::vector<std::int64_t>> integers(const std::string& name, int count) const override {
@@ -108,12 +112,16 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
   }
 
  private:
-  /// Null if there is none. One whose shard is absent is an error, lest a weight be read without a part.
+  /// Null if there is none. One whose shard cannot be had is an error, lest a weight be read without a part.
   const TensorEntry* look_up(const std::string& name) const {
     if (const auto entry = tensors().find(name); entry != tensors().end()) return &entry->second;
-    if (const auto shard = shard_of_absent_.find(name); shard != shard_of_absent_.end())
-      throw Error("{} lacks the shard {}, which holds {}", folder_, shard->second, name);
-    return nullptr;
+    if (!shard_of_absent_.contains(name)) return nullptr;
+    const std::string shard = shard_of_absent_.at(name);
+    if (!download_) throw Error("{} lacks the shard {}, which holds {}", folder_, shard, name);
+    download_(fs::path(folder_) / shard);
+    add_shard(shard, read_safetensors_header(fs::path(folder_) / shard));
+    std::erase_if(shard_of_absent_, [&](const auto& absent) { return absent.second == shard; });
+    return look_up(name);
   }
 
   const TensorEntry& find(const std::string& name) const override {
@@ -140,7 +148,8 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
 
   std::string folder_;
   QuantizationConfig quantization_;
-  std::map<std::string, std::string> shard_of_absent_;
+  Download download_;
+  mutable std::map<std::string, std::string> shard_of_absent_;
 };
 
 }  // namespace
@@ -148,6 +157,18 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
 std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& config,
                                              ShardFiles shards) {
   return std::make_unique<SafetensorsCheckpoint>(folder, config, shards);
+}
+
+std::unique_ptr<Checkpoint> open_safetensors(const fs::path& folder, const Config& config,
+                                             std::function<void(const fs::path&)> download) {
+  return std::make_unique<SafetensorsCheckpoint>(folder, config, ShardFiles::present, nullptr,
+                                                 std::move(download));
+}
+
+std::unique_ptr<Checkpoint> open_supplied(const fs::path& model, const Config& config,
+                                          std::shared_ptr<TensorSupply> supply) {
+  if (gguf::is_gguf(model)) return open_gguf_headers(gguf::FileSet(model), config, std::move(supply));
+  return std::make_unique<SafetensorsCheckpoint>(model, config, ShardFiles::all, supply);
 }
 
 ShardStamps stamp_shards(const fs::path& folder) {

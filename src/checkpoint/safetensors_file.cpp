@@ -11,6 +11,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.hpp"
+#include "checkpoint/supply.hpp"
 
 namespace cleave::checkpoint {
 namespace {
@@ -115,7 +116,8 @@ std::optional<TensorEntry> parse_entry(const Json& fields) {
 }
 
 /// The format demands that the tensors fill the file from `start` on, without a gap or an overlap.
-void check_layout(const InputFile& file, std::int64_t start, const TensorEntries& tensors) {
+void check_layout(const InputFile& file, std::int64_t start, const TensorEntries& tensors,
+                  bool may_end_early) {
   std::multimap<std::pair<std::int64_t, std::int64_t>, const TensorEntry*> by_place;
   for (const auto& [name, entry] : tensors) by_place.emplace(std::pair(entry.offset, entry.bytes), &entry);
   std::int64_t end = start;
@@ -126,15 +128,20 @@ void check_layout(const InputFile& file, std::int64_t start, const TensorEntries
     }
     end += entry->bytes;
   }
-  if (end == file.size()) return;
+  if (end == file.size() || may_end_early) return;
   throw Error("{} is {}: it has {} bytes, and its tensors need {}; download it again", file.path().string(),
               end > file.size() ? "cut short" : "too long", file.size(), end);
+}
+
+void read_unhashed(const TensorEntry& tensor, std::int64_t first_byte, std::span<std::byte> out) {
+  if (tensor.supply) return tensor.supply->read(tensor, first_byte, out);
+  tensor.file->read_at(tensor.offset + first_byte, out);
 }
 
 }  // namespace
 
 void TensorEntry::read_bytes(std::int64_t first_byte, std::span<std::byte> out) const {
-  file->read_at(offset + first_byte, out);
+  read_unhashed(*this, first_byte, out);
   if (hasher) hasher->note(first_byte, out);
 }
 
@@ -166,7 +173,7 @@ std::uint64_t TensorEntry::digest() const {
   std::string piece(std::min<std::int64_t>(bytes, 64), 0);
   const std::int64_t last = bytes - std::ssize(piece);
   for (const std::int64_t start : {std::int64_t{0}, last / 2, last}) {
-    file->read_at(offset + start, std::as_writable_bytes(std::span(piece)));
+    read_unhashed(*this, start, std::as_writable_bytes(std::span(piece)));
     sample += piece;
   }
   return std::accumulate(sample.begin(), sample.end(), std::uint64_t{0}, hash_byte);
@@ -175,8 +182,23 @@ std::uint64_t TensorEntry::digest() const {
 std::uint64_t TensorEntry::hash(std::int64_t matrix) const {
   if (bytes == 0 || matrix < 0 || matrix >= bytes / hasher->matrix_bytes())
     throw error(fmt::format("has no matrix {}", matrix));
+  if (const auto known = supply && !hasher->has_seen(matrix) ? supply->hash(*this, matrix) : std::nullopt)
+    return *known;
   const std::uint64_t of_bytes = hasher->finish(matrix, std::bind_front(&TensorEntry::read_bytes, this));
   return std::accumulate(dtype_name.begin(), dtype_name.end(), of_bytes, hash_byte);
+}
+
+TensorEntry TensorEntry::as_disk_table() const {
+  if (supply) supply->keep(*this);
+  TensorEntry table = *this;
+  table.hasher = nullptr;
+  return table;
+}
+
+void TensorEntry::prefetch_row(std::int64_t row) const {
+  const std::int64_t row_bytes = bytes / rows_in(shape);
+  if (supply) return supply->prefetch(*this, row * row_bytes, row_bytes);
+  file->prefetch(offset + row * row_bytes, row_bytes);
 }
 
 void TensorEntry::start_hashing() {
@@ -206,7 +228,7 @@ Error TensorEntry::error(std::string_view complaint) const {
   return Error("{} in {} {}", name, file->path().string(), complaint);
 }
 
-TensorEntries read_safetensors_header(const std::filesystem::path& path) {
+TensorEntries read_safetensors_header(const std::filesystem::path& path, bool may_end_early) {
   const auto file = std::make_shared<const InputFile>(path);
   const std::string text = read_header_text(*file);
   const Json header = parse_json(text, "the header of " + path.string());
@@ -223,7 +245,7 @@ TensorEntries read_safetensors_header(const std::filesystem::path& path) {
     entry->offset += start;
     tensors.emplace(name, std::move(*entry));
   }
-  check_layout(*file, start, tensors);
+  check_layout(*file, start, tensors, may_end_early);
   return tensors;
 }
 

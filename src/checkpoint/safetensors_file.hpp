@@ -12,6 +12,8 @@
 
 namespace cleave::checkpoint {
 
+class TensorSupply;
+
 /// A tensor's place in a safetensors or GGUF file. Values are read, not mapped: a file that shrinks is then
 /// an error and not a signal, and weights are never resident twice.
 struct TensorEntry {
@@ -21,7 +23,8 @@ struct TensorEntry {
   Shape shape;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
-  std::shared_ptr<ReadHasher> hasher;  // unless null, sees all that is read through the entry
+  std::shared_ptr<ReadHasher> hasher;    // unless null, sees all that is read through the entry
+  std::shared_ptr<TensorSupply> supply;  // unless null, has the bytes, and `file` only the header
 
   /// From this byte of the tensor on.
   void read_bytes(std::int64_t first_byte, std::span<std::byte> out) const;
@@ -34,6 +37,11 @@ struct TensorEntry {
   /// Hashes the type and every byte of one matrix. Reads those that have not been read yet.
   std::uint64_t hash(std::int64_t matrix) const;
 
+  /// A copy for a DiskTable: nothing that is read through it is hashed, and all of it is on this machine.
+  TensorEntry as_disk_table() const;
+  /// Starts a row of such a table on its way to the page cache.
+  void prefetch_row(std::int64_t row) const;
+
   /// Sets `hasher`, once the shape and the size are known.
   void start_hashing();
 
@@ -45,7 +53,7 @@ struct TensorEntry {
 
 using TensorEntries = std::map<std::string, TensorEntry>;
 
-/// Reads a file's header, and checks that its tensors fill the file exactly.
-TensorEntries read_safetensors_header(const std::filesystem::path& path);
+/// Reads a file's header, and checks that its tensors fill the file exactly, unless it `may_end_early`.
+TensorEntries read_safetensors_header(const std::filesystem::path& path, bool may_end_early = false);
 
 }  // namespace cleave::checkpoint

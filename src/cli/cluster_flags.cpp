@@ -16,7 +16,7 @@ void add_model_flags(CLI::App& app, Arguments& arguments) {
   protocol::Settings& settings = arguments.cluster.settings;
   app.option_defaults()->group("Model");
   app.add_option("MODEL", arguments.model, "A folder, a GGUF file, or a Hugging Face NAME[:TAG].")
-      ->default_str("a small chat model");
+      ->default_str("a small chat model, or for a host that joins, the front end's");
   app.add_option("--revision", arguments.cluster.revision, "A branch, tag or commit on the hub.")
       ->capture_default_str();
   add_choice(app, "--dtype", settings.numerics.dtype,
@@ -36,6 +36,13 @@ void add_model_flags(CLI::App& app, Arguments& arguments) {
                if (!parse_json(text, "the value").is_object()) throw Error("the value must be a JSON object");
                settings.model.overrides = text;
              });
+}
+
+std::int64_t parse_size_or_zero(const std::string& text) { return text == "0" ? 0 : parse_byte_size(text); }
+
+std::filesystem::path absolute_folder(const std::string& path) {
+  if (path.empty()) throw Error("the folder's name is empty");
+  return std::filesystem::absolute(path);
 }
 
 std::vector<int> parse_shares(const std::string& text) {
@@ -103,10 +110,9 @@ void add_device_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   add_choice(app, "--ffn-device", cluster.ffn_device, {{"cpu", cpu}, {"cuda", cuda}},
              "What the FFN ranks compute on.")
       ->default_str("`--device`");
-  add_parsed(
-      app, "--gpu-expert-memory", "SIZE",
-      "Memory on each attention rank's GPU for copies of the most used experts. 0 keeps none.",
-      [&](const std::string& text) { cluster.gpu_expert_bytes = text == "0" ? 0 : parse_byte_size(text); })
+  add_parsed(app, "--gpu-expert-memory", "SIZE",
+             "Memory on each attention rank's GPU for copies of the most used experts. 0 keeps none.",
+             [&](const std::string& text) { cluster.gpu_expert_bytes = parse_size_or_zero(text); })
       ->default_str("what the KV cache leaves");
   app.add_flag("--enforce-eager", cluster.settings.enforce_eager, "Turns CUDA graphs off.");
 }
@@ -127,6 +133,13 @@ void add_machine_flags(CLI::App& app, planning::ClusterOptions& cluster) {
       ->default_str("the first that is vacant");
   app.add_flag("--persistent", cluster.is_persistent,
                "Keeps a host that joins running when the front end ends, and waits for the next one.");
+  add_parsed(app, "--weight-cache-dir", "FOLDER",
+             "Where a host that joins without MODEL keeps the weights that it gets from the front end.",
+             [&](const std::string& path) { cluster.weight_cache.folder = absolute_folder(path); })
+      ->default_str("`~/.cache/cleave/weights`");
+  add_parsed(app, "--weight-cache-disk", "SIZE", "The limit on that folder's size. 0 keeps no weights.",
+             [&](const std::string& text) { cluster.weight_cache.max_bytes = parse_size_or_zero(text); })
+      ->default_str("three quarters of the disk's free space");
   app.add_option("--afd-host", cluster.afd_host, "The front end's address, at which other hosts join.")
       ->capture_default_str();
   add_number(app, "--afd-port", cluster.afd_port, 0, 65535, "The port at which other hosts join.")
@@ -168,12 +181,9 @@ void add_batch_flags(CLI::App& app, planning::ClusterOptions& cluster) {
   app.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", settings.prefix_caching,
                "Reuses the KV cache of earlier requests that began with the same tokens.")
       ->default_str("on");
-  CLI::Option* folder =
-      add_parsed(app, "--prefix-cache-dir", "FOLDER",
-                 "Also keeps the prefix cache there, for later starts too.", [&](const std::string& path) {
-                   if (path.empty()) throw Error("the folder's name is empty");
-                   settings.disk_cache.folder = std::filesystem::absolute(path);
-                 });
+  CLI::Option* folder = add_parsed(
+      app, "--prefix-cache-dir", "FOLDER", "Also keeps the prefix cache there, for later starts too.",
+      [&](const std::string& path) { settings.disk_cache.folder = absolute_folder(path); });
   add_size(app, "--prefix-cache-disk", settings.disk_cache.max_bytes, "The limit on that folder's size.")
       ->default_str("half of the disk's free space, up to 64GiB")
       ->needs(folder);

@@ -150,13 +150,16 @@ void with_cluster(const Launch& launch, const std::function<void(host::Cluster&)
 
 /// Lends ranks to a front end elsewhere, until it stops or we are interrupted.
 void join_front_end(const Arguments& arguments) {
-  const auto locate_path = [&](const std::string& revision, bool need_weights) {
-    const bool has_revision = arguments.cluster.revision != hub::LocateOptions{}.revision;
-    return locate(arguments, {has_revision ? arguments.cluster.revision : revision, need_weights})
-        .path.string();
-  };
+  host::ModelFinder::Locate locate_model;
+  if (arguments.model) {
+    locate_model = [&](hub::LocateOptions options) {
+      if (arguments.cluster.revision != hub::LocateOptions{}.revision)
+        options.revision = arguments.cluster.revision;
+      return locate(arguments, options);
+    };
+  }
   prepare_disk_cache(arguments.cluster);
-  host::JoiningHost agent(arguments.cluster, instruction_sets_here(), locate_path, cuda::survey_gpus);
+  host::JoiningHost agent(arguments.cluster, instruction_sets_here(), locate_model, cuda::survey_gpus);
   const InterruptWatcher interrupts([&](int signal, bool is_first) {
     if (!agent.may_have_ranks()) std::_Exit(EXIT_SUCCESS);  // even during a download
     if (is_graceful(signal, is_first)) {
@@ -166,7 +169,7 @@ void join_front_end(const Arguments& arguments) {
     }
   });
   // A wrong MODEL fails here, without waiting for the front end. Only that knows if weights are needed.
-  checkpoint::Config::read(locate(arguments, {arguments.cluster.revision, /*need_weights=*/false}).path, "");
+  if (locate_model) checkpoint::Config::read(locate_model({.need_weights = false}).path, "");
   agent.serve();
 }
 

@@ -3,25 +3,24 @@
 #include <algorithm>
 
 #include "base/log.hpp"
-#include "host/fingerprint.hpp"
 #include "host/heartbeat_clock.hpp"
 #include "host/host_facts.hpp"
 #include "host/secrets.hpp"
+#include "host/weights/weight_client.hpp"
 
 namespace cleave::host {
 
 using namespace std::chrono_literals;
 
 HostAgent::HostAgent(planning::ClusterOptions options, const protocol::InstructionSets& instruction_sets,
-                     Locate locate, FindGpus find_gpus)
+                     ModelFinder::Locate locate, FindGpus find_gpus)
     : options_(std::move(options)),
-      locate_(std::move(locate)),
       find_gpus_(std::move(find_gpus)),
       address_(options_.rendezvous()),
+      finder_(std::move(locate), {options_.afd_host, address_.port(), options_.weight_cache}),
       probe_socket_(unique_name()),
       facts_(facts_of_this_host(probe_socket_, instruction_sets)) {
-  facts_.threads =
-      options_.role == planning::HostRole::ffn ? options_.ffn_threads : options_.attention_threads;
+  facts_.threads = is_ffn() ? options_.ffn_threads : options_.attention_threads;
   facts_.expert_memory_bytes = options_.expert_memory_bytes;
 }
 
@@ -32,21 +31,38 @@ void HostAgent::set_goal(Goal goal) {
 }
 
 void HostAgent::serve() {
-  while (connect()) {
-    const std::optional<std::string> loss = run_event_loop();
-    if (!loss) return;
-    log::warning("lost the front end at {}: {}", address_.text(), *loss);
+  cluster_token(address_);  // throws if there is none, which no retry would mend
+  for (std::string last_failure; goal_ == Goal::serve;) {
+    bool has_failed = false;
+    try {
+      if (!serve_once()) return;
+      last_failure.clear();
+    } catch (const Error& error) {
+      if (!options_.is_persistent) throw;
+      has_failed = true;
+      if (std::exchange(last_failure, error.what()) != error.what())
+        log::warning("{}; this host is --persistent, and keeps waiting", error.what());
+      backoff_ = std::clamp(2 * backoff_, 1s, 60s);
+      if (!is_admitted_) finder_.forget();
+    }
     link_.reset();
     ranks_.put_on_standby();
+    if (has_failed) idle(500ms);
   }
 }
 
+bool HostAgent::serve_once() {
+  is_admitted_ = false;
+  if (!connect()) return false;
+  const std::optional<std::string> loss = run_event_loop();
+  if (loss) log::warning("lost the front end at {}: {}", address_.text(), *loss);
+  return loss || options_.is_persistent;
+}
+
 bool HostAgent::connect() {
-  cluster_token(address_);  // throws if there is none, which no retry would mend
   const Clock::time_point start = Clock::now();
-  for (Clock::time_point next_log = start; goal_ == Goal::serve;) {
+  for (Clock::time_point next_log = start; goal_ == Goal::serve; idle(100ms)) {
     std::string failure = "it did not complete the handshake";
-    link_.reset();
     try {
       address_ = options_.rendezvous();  // resolved again, as the front end may have moved
       link_ = std::make_unique<HostLink>(transport::tcp::connect(address_, 2s),
@@ -54,24 +70,38 @@ bool HostAgent::connect() {
     } catch (const Error& error) {
       failure = error.what();
     }
-    if (std::optional<protocol::Welcome> welcome = link_ ? await_welcome() : std::nullopt) {
-      send_offer(std::move(*welcome));
-      return true;
+    // The backoff passes with the link open, so that it ends with that front end.
+    if (auto welcome = link_ ? await_welcome() : std::nullopt; welcome && idle(backoff_)) {
+      try {
+        send_offer(std::move(*welcome));
+        return true;
+      } catch (const WeightClient::Lost& error) {
+        failure = error.what();
+      }
     }
+    link_.reset();
+    backoff_ = 0s;
 
-    if (microseconds_since(start) / 1e6 > options_.startup_timeout_seconds) {
+    if (!options_.is_persistent && microseconds_since(start) / 1e6 > options_.startup_timeout_seconds) {
       throw Error(
           "waited {} s, the --startup-timeout, for the front end at {}: {}; see --afd-host and --afd-port",
           options_.startup_timeout_seconds, address_.text(), failure);
     }
     if (Clock::now() >= next_log) {
       log::info("waiting for the front end at {} ({})", address_.text(), failure);
-      next_log = Clock::now() + 30s;
+      next_log = Clock::now() + (options_.is_persistent ? 600s : 30s);
     }
-    ranks_.receive();  // reaps standby processes that have died
-    transport::wait_for({goal_changed_.descriptor(), POLLIN, 0}, 100ms);
   }
   return false;
+}
+
+bool HostAgent::idle(std::chrono::milliseconds duration) {
+  for (const Clock::time_point end = Clock::now() + duration; Clock::now() < end;) {
+    ranks_.receive();  // reaps standby processes that have died
+    if (goal_ != Goal::serve || (link_ && link_->discard_input())) return false;
+    transport::wait_for({goal_changed_.descriptor(), POLLIN, 0}, 100ms);
+  }
+  return true;
 }
 
 /// Returns nothing if the front end hangs up or times out, in which case the caller retries.
@@ -96,39 +126,32 @@ std::optional<protocol::Welcome> HostAgent::await_welcome() {
 }
 
 void HostAgent::send_offer(protocol::Welcome welcome) {
-  const bool is_ffn = options_.role == planning::HostRole::ffn;
-  const protocol::Role role = is_ffn ? protocol::Role::ffn : protocol::Role::attention;
+  const protocol::Role role = is_ffn() ? protocol::Role::ffn : protocol::Role::attention;
   if (facts_.gpus.empty() && std::ranges::count(welcome.roles_on_gpus, role) > 0) facts_.gpus = find_gpus_();
 
-  protocol::ModelSource& model = welcome.model;
-  const bool is_same_model = may_have_ranks_ && welcome.revision == welcome_.revision &&
-                             model.config_values == fingerprint_.config &&
-                             model.dummy_weights == welcome_.model.dummy_weights;
-  model.path = is_same_model ? welcome_.model.path : locate_(welcome.revision, /*need_weights=*/false);
-  const checkpoint::Config config = model.read_config();
-  protocol::Fingerprint fingerprint = take_fingerprint(config);
-  // With another config the offer will be refused, so the weights are not worth downloading.
-  if (fingerprint.config == model.config_values) {
-    if (!is_same_model) model.path = locate_(welcome.revision, !model.dummy_weights);
-    fingerprint = take_fingerprint(config, *model.open_checkpoint(config, checkpoint::ShardFiles::present));
-    pin_files(model, config);
+  may_have_ranks_ = false;  // standby ranks are no reason to finish a download before we end
+  ModelFinder::Found found = finder_.find(welcome);
+  may_have_ranks_ = true;
+  const bool is_same_model = found.model == model_;
+  if (found.model && !is_same_model) {
+    ranks_.kill_all();  // `facts_` counts their memory as free
+    model_ = std::move(*found.model);
   }
-  if (fingerprint != fingerprint_) ranks_.keep_only({});
 
-  protocol::Offer offer{role, options_.local_ranks.value_or(0), {}, facts_, fingerprint};
-  if (!is_ffn) offer.first_shard = options_.first_shard;
+  protocol::Offer offer{role, options_.local_ranks.value_or(0), {}, facts_, std::move(found.fingerprint)};
   offer.host.ip = link_->local_ip();
+  if (!is_ffn()) offer.first_shard = options_.first_shard;
+  offer.takes_share = options_.is_persistent || !finder_.names_model();
+  offer.cached_partitions = admission_.partitions.empty() && model_.supply
+                                ? noted_partitions(options_.weight_cache, role_name())
+                                : admission_.partitions;
   // In a cluster of the same shape we ask for the ranks that we had, as the other hosts will rejoin too.
-  if (is_ffn ? welcome.ffn_ranks == welcome_.ffn_ranks
-             : welcome.attention_ranks == welcome_.attention_ranks) {
+  if (ranks_in(welcome) == admitted_among_) {
     offer.ranks = options_.local_ranks.value_or(static_cast<int>(admission_.partitions.size()));
-    offer.partitions = admission_.partitions;
+    if (is_same_model) offer.partitions = admission_.partitions;
   }
   link_->send(offer);
   welcome_ = std::move(welcome);
-  fingerprint_ = std::move(fingerprint);
-  is_admitted_ = false;
-  may_have_ranks_ = true;
 }
 
 std::optional<std::string> HostAgent::run_event_loop() {
@@ -180,6 +203,8 @@ bool HostAgent::handle(protocol::HostMessage& message) {
               admission->ranks);
     is_admitted_ = true;
     admission_ = *admission;
+    admitted_among_ = ranks_in(welcome_);
+    if (model_.supply) note_partitions(options_.weight_cache, role_name(), admission->partitions);
     ranks_.keep_only(admission->partitions);
   } else if (std::holds_alternative<protocol::Heartbeat>(message)) {
     link_->send(message);
@@ -192,7 +217,7 @@ bool HostAgent::handle(protocol::HostMessage& message) {
   } else {
     if (auto* start = std::get_if<protocol::Start>(&message)) {
       protocol::Settings& settings = start->assignment.settings;
-      settings.model = welcome_.model;
+      settings.model = model_;
       if (options_.settings.disk_cache.is_on()) settings.disk_cache = options_.settings.disk_cache;
     }
     rank_log_.note_command(message);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 #include "base/wakeup.hpp"
 #include "host/host_link.hpp"
 #include "host/local_ranks.hpp"
+#include "host/model_finder.hpp"
 #include "host/rank_log.hpp"
 #include "planning/cluster_plan.hpp"
 #include "transport/mailbox.hpp"
@@ -19,15 +21,14 @@ namespace cleave::host {
 /// loses the front end, it keeps its experts loaded and reconnects until that or a new one answers.
 class HostAgent {
  public:
-  /// Finds or downloads this host's copy of the front end's model, and returns its path.
-  using Locate = std::function<std::string(const std::string& revision, bool need_weights)>;
   /// Lists this host's GPUs, and throws if there is none.
   using FindGpus = std::function<std::vector<GpuFacts>()>;
 
   HostAgent(planning::ClusterOptions options, const protocol::InstructionSets& instruction_sets,
-            Locate locate, FindGpus find_gpus);
+            ModelFinder::Locate locate, FindGpus find_gpus);
 
-  /// Returns when the front end stops or we are told to, and throws the cause of any other end.
+  /// Returns when the front end stops or we are told to, and throws the cause of any other end. A
+  /// persistent host returns only when it is told to.
   void serve();
 
   // For any thread.
@@ -39,10 +40,19 @@ class HostAgent {
  private:
   enum class Goal { serve, leave, stop };  // it only ever moves on
 
+  bool is_ffn() const { return options_.role == planning::HostRole::ffn; }
+  const char* role_name() const { return is_ffn() ? "ffn" : "attention"; }
+  int ranks_in(const protocol::Welcome& cluster) const {
+    return is_ffn() ? cluster.ffn_ranks : cluster.attention_ranks;
+  }
   void set_goal(Goal goal);
+  /// Serves one front end, and returns whether to wait for another.
+  bool serve_once();
   /// Retries until it has sent an offer. False if we were told to leave or stop first.
   bool connect();
   std::optional<protocol::Welcome> await_welcome();
+  /// Returns false early if we are told to end, or if there is a link and it closes.
+  bool idle(std::chrono::milliseconds duration);
   void send_offer(protocol::Welcome welcome);
   /// Returns why the front end was lost, or nothing if we are to exit.
   std::optional<std::string> run_event_loop();
@@ -50,9 +60,9 @@ class HostAgent {
   bool handle(protocol::HostMessage& message);
 
   planning::ClusterOptions options_;
-  Locate locate_;
   FindGpus find_gpus_;
   transport::tcp::Address address_;
+  ModelFinder finder_;
   transport::Mailbox probe_socket_;
   protocol::HostFacts facts_;  // from before any rank took memory
   std::atomic<Goal> goal_ = Goal::serve;
@@ -61,9 +71,11 @@ class HostAgent {
 
   std::unique_ptr<HostLink> link_;
   protocol::Welcome welcome_;
-  protocol::Fingerprint fingerprint_;
+  protocol::ModelSource model_;      // as our ranks read it
+  std::chrono::seconds backoff_{0};  // before the next offer to a front end that has turned us away
   bool is_admitted_ = false;
   protocol::Admission admission_;  // the latest
+  int admitted_among_ = 0;         // the ranks of our role in that cluster
   RankLog rank_log_;
   LocalRanks ranks_;  // declared last, so that they exit before the link closes
 };

@@ -21,6 +21,8 @@ class HostLink {
   /// Advances the handshake, and returns whether it is complete. Throws if the token or the version differs.
   bool handshake();
   void send(const protocol::HostMessage& message);
+  /// See MessageLink.
+  bool send_backlog() { return link_.send_backlog(); }
   /// Throws if a message is forged, malformed or too long.
   std::optional<protocol::HostMessage> receive(std::uint32_t max_bytes = 1 << 30);
   /// For a graceful close. True once the peer has hung up.

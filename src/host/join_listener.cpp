@@ -19,7 +19,7 @@ constexpr double kHandshakeSeconds = 5;
 JoinListener::JoinListener(const planning::ClusterOptions& options)
     : welcome_{options.settings.model, options.revision, options.rank_timeout_seconds,
                options.attention_ranks(), options.settings.ffn_ranks},
-      checkpoint_(welcome_.model.open_checkpoint(read_pinned_config(welcome_.model))),
+      weights_(welcome_.model),
       startup_timeout_seconds_(options.startup_timeout_seconds) {
   for (const protocol::Role role : {protocol::Role::attention, protocol::Role::ffn}) {
     if (options.is_on_gpu(role)) welcome_.roles_on_gpus.push_back(role);
@@ -35,13 +35,6 @@ JoinListener::JoinListener(const planning::ClusterOptions& options)
     throw Error("{}; the front end's --afd-host must be an address of its own, and its --afd-port free",
                 error.what());
   }
-}
-
-const checkpoint::Checkpoint* JoinListener::own_copy() const {
-  const auto is_pinned = [this](const auto& shard) {
-    return welcome_.model.is_pinned(shard.first, shard.second);
-  };
-  return std::ranges::all_of(checkpoint_->stamps(), is_pinned) ? checkpoint_.get() : nullptr;
 }
 
 void JoinListener::add_watches(std::vector<pollfd>& watched) const {
@@ -83,15 +76,16 @@ void JoinListener::accept_one() {
   peer.ip = address.ip();
 }
 
-void JoinListener::advance(PendingConnection& peer) const {
+void JoinListener::advance(PendingConnection& peer) {
   HostLink& link = *peer.link;
   if (!peer.is_authenticated && link.handshake()) {
     peer.is_authenticated = true;
     link.send(welcome_);
-    log::info("a host at {} has called, and is finding or downloading the model", peer.ip);
   }
   if (std::optional<protocol::HostMessage> message =
           peer.is_authenticated ? link.receive(kMaxOfferBytes) : std::nullopt) {
+    if (auto* request = std::get_if<protocol::WeightRequest>(&*message))
+      return weights_.serve(std::move(peer.link), std::move(*request));
     auto* offer = std::get_if<protocol::Offer>(&*message);
     if (offer == nullptr) throw Error("it spoke before it had joined");
     peer.offer = std::move(*offer);
@@ -99,8 +93,11 @@ void JoinListener::advance(PendingConnection& peer) const {
     return;
   }
   // A host may have to download the model before it can make its offer.
+  const double seconds = microseconds_since(peer.accepted_at) / 1e6;
+  if (peer.is_authenticated && seconds > kHandshakeSeconds && !std::exchange(peer.is_logged, true))
+    log::info("a host at {} has called, and has yet to find or download the model", peer.ip);
   const double timeout_seconds = peer.is_authenticated ? startup_timeout_seconds_ : kHandshakeSeconds;
-  if (link.is_closed() || microseconds_since(peer.accepted_at) / 1e6 > timeout_seconds)
+  if (link.is_closed() || seconds > timeout_seconds)
     throw Error("it did not {}", peer.is_authenticated ? "offer any ranks" : "complete the handshake");
 }
 

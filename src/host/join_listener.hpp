@@ -10,13 +10,14 @@
 
 #include "base/timing.hpp"
 #include "base/wakeup.hpp"
-#include "host/host_link.hpp"
+#include "host/weights/weight_server.hpp"
 #include "planning/cluster_plan.hpp"
 
 namespace cleave::host {
 
 /// Accepts joining hosts, and takes each through the handshake, the welcome, its offer and a check of its
-/// model. A peer that misbehaves or times out loses its own connection, and affects nothing else.
+/// model. One that asks for weights goes to the WeightServer. A peer that misbehaves or times out loses its
+/// own connection, and affects nothing else.
 class JoinListener {
  public:
   /// A peer that knows the token, and has offered ranks.
@@ -30,7 +31,7 @@ class JoinListener {
 
   transport::tcp::Address address() const { return transport::tcp::local_address(listener_.number()); }
   /// The front end's checkpoint, or null if its files have changed since the start.
-  const checkpoint::Checkpoint* own_copy() const;
+  const checkpoint::Checkpoint* own_copy() const { return weights_.own_copy(); }
   void add_watches(std::vector<pollfd>& watched) const;
   /// Advances every pending connection without blocking, and returns those that are complete.
   std::vector<Candidate> tick();
@@ -41,6 +42,7 @@ class JoinListener {
     std::string ip;
     Clock::time_point accepted_at = Clock::now();
     bool is_authenticated = false;
+    bool is_logged = false;
     protocol::Offer offer;
     std::atomic<bool> is_checked = false;
     std::future<std::string> mismatch;  // declared last, as its thread uses the other fields
@@ -49,12 +51,12 @@ class JoinListener {
   };
 
   void accept_one();
-  void advance(PendingConnection& peer) const;
+  void advance(PendingConnection& peer);
   std::string check_model(PendingConnection& peer) const;
   void refuse(PendingConnection& peer, std::string_view cause);
 
   protocol::Welcome welcome_;
-  std::unique_ptr<const checkpoint::Checkpoint> checkpoint_;
+  WeightServer weights_;
   double startup_timeout_seconds_;
   std::string token_;
   FileDescriptor listener_;

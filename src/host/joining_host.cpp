@@ -5,7 +5,7 @@
 namespace cleave::host {
 
 JoiningHost::JoiningHost(const planning::ClusterOptions& options,
-                         const protocol::InstructionSets& instruction_sets, const HostAgent::Locate& locate,
+                         const protocol::InstructionSets& instruction_sets, const ModelFinder::Locate& locate,
                          const HostAgent::FindGpus& find_gpus) {
   if (options.local_ranks != 0) agents_.emplace_back(options, instruction_sets, locate, find_gpus);
   if (options.local_ffn_ranks == 0) return;

@@ -11,7 +11,7 @@ namespace cleave::host {
 class JoiningHost {
  public:
   JoiningHost(const planning::ClusterOptions& options, const protocol::InstructionSets& instruction_sets,
-              const HostAgent::Locate& locate, const HostAgent::FindGpus& find_gpus);
+              const ModelFinder::Locate& locate, const HostAgent::FindGpus& find_gpus);
 
   /// Returns when every agent has ended, and throws if one has failed.
   void serve();

@@ -18,17 +18,6 @@ namespace {
 
 std::string_view or_empty(const char* text) { return text != nullptr ? text : ""; }
 
-std::filesystem::path token_path() {
-  std::filesystem::path state = or_empty(std::getenv("XDG_STATE_HOME"));
-  if (!state.is_absolute()) {  // XDG says to ignore a relative path
-    const passwd* user = or_empty(std::getenv("HOME")).empty() ? ::getpwuid(::geteuid()) : nullptr;
-    state = std::filesystem::path(user != nullptr ? user->pw_dir : or_empty(std::getenv("HOME"))) /
-            ".local/state";
-    if (!state.is_absolute()) throw Error("this user has no home folder");
-  }
-  return state / "cleave/cluster-token";
-}
-
 /// link() is atomic and never overwrites, so two commands that start together both read the winner's token.
 void make_token_file(const std::filesystem::path& path) {
   std::error_code failure;
@@ -46,7 +35,7 @@ void make_token_file(const std::filesystem::path& path) {
 }
 
 std::string token_from_file() {
-  const std::filesystem::path path = token_path();
+  const std::filesystem::path path = xdg_folder("XDG_STATE_HOME", ".local/state") / "cleave/cluster-token";
   if (!is_listed(path)) make_token_file(path);
   std::string token(trimmed(read_text_file(path)));
   struct stat status{};
@@ -59,6 +48,15 @@ std::string token_from_file() {
 }
 
 }  // namespace
+
+std::filesystem::path xdg_folder(const char* variable, const char* within_home) {
+  std::filesystem::path folder = or_empty(std::getenv(variable));
+  if (folder.is_absolute()) return folder;  // XDG says to ignore a relative path
+  const passwd* user = or_empty(std::getenv("HOME")).empty() ? ::getpwuid(::geteuid()) : nullptr;
+  const std::filesystem::path home = user != nullptr ? user->pw_dir : or_empty(std::getenv("HOME"));
+  if (!home.is_absolute()) throw Error("this user has no home folder; set {}", variable);
+  return home / within_home;
+}
 
 std::string random_bytes(std::size_t count) {
   std::string bytes(count, 0);

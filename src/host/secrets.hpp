@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,9 @@
 
 // The cluster's token, and random keys and names. The strings hold raw bytes.
 namespace cleave::host {
+
+/// The folder that an XDG variable names, or else its default. Throws if there is neither.
+std::filesystem::path xdg_folder(const char* variable, const char* within_home);
 
 std::string random_bytes(std::size_t count);
 /// A name that no other process on any host has.

@@ -35,6 +35,7 @@ struct ClusterOptions {
   int local_ffn_ranks = 0;         // beside its attention ranks
   std::optional<int> first_shard;  // of the attention ranks of a host that joins
   bool is_persistent = false;      // a host that joins outlasts the front end
+  protocol::WeightCacheOptions weight_cache;
   std::string afd_host = kLoopback;
   std::optional<int> afd_port;
   TransportChoice transport = TransportChoice::automatic;

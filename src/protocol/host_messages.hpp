@@ -1,19 +1,19 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/host.hpp"
 #include "protocol/messages.hpp"
+#include "protocol/weight_messages.hpp"
 
 // The messages between the front end and another host's agent, in the order of a join.
 namespace cleave::protocol {
 
 /// Raise it with any change to a control message, or to the wire format of the exchange.
-constexpr int kVersion = 12;
+constexpr int kVersion = 13;
 
 constexpr double heartbeat_period_seconds(double rank_timeout_seconds) {
   return std::min(rank_timeout_seconds / 8, 1.0);
@@ -27,14 +27,6 @@ struct Welcome {
   int attention_ranks = 0;  // in the whole cluster
   int ffn_ranks = 0;
   std::vector<Role> roles_on_gpus;
-};
-
-/// Enough of a model to refuse a wrong one before it is loaded, wherever its files are.
-struct Fingerprint {
-  std::map<std::string, std::string> config;     // each key's value, as JSON
-  std::map<std::string, std::uint64_t> weights;  // a digest, for some of the tensors that the host has
-
-  bool operator==(const Fingerprint&) const = default;
 };
 
 /// Those that a host's ranks may use, slowest first, by the names that CLEAVE_ISA takes.
@@ -63,12 +55,15 @@ struct Offer {
   HostFacts host;
   Fingerprint fingerprint;
   std::optional<int> first_shard;  // of its attention ranks; by default, the first that is vacant
+  bool takes_share = false;        // FFN ranks that fill no vacancy take experts from the others, not copies
+  /// Partitions whose weights it may have on its disk, and so prefers if they are vacant.
+  std::vector<int> cached_partitions;
 };
 
 /// The offer is taken.
 struct Admission {
   std::string ranks;            // for the log
-  std::vector<int> partitions;  // one for each rank
+  std::vector<int> partitions;  // one for each rank; of an attention rank, its shard
 };
 
 /// Finds out which hosts share a machine: the host answers with the first probe socket that it can reach.
@@ -100,9 +95,10 @@ struct Shutdown {
   std::string cause;
 };
 
-/// A host that sends Leaving serves on until its Shutdown.
+/// A host that sends Leaving serves on until its Shutdown. A WeightRequest in place of the Offer opens a
+/// connection that is only for weights.
 using HostMessage = std::variant<Heartbeat, Welcome, Offer, Admission, Probe, ProbeResult, Start, Stop, Relay,
-                                 Leaving, Shutdown>;
+                                 Leaving, Shutdown, WeightRequest, WeightReply>;
 
 std::string encode(const HostMessage& message);
 HostMessage decode_host_message(std::string_view message);

@@ -15,6 +15,25 @@
 
 namespace cleave::protocol {
 
+/// Where a host keeps the weights that it fetches from the front end.
+struct WeightCacheOptions {
+  std::string folder;                     // empty is the default
+  std::optional<std::int64_t> max_bytes;  // by default, three quarters of what the disk has room for
+
+  bool operator==(const WeightCacheOptions&) const = default;
+};
+
+/// Where a joining host's ranks get the weights that it lacks: from the hub, or else from the front end.
+struct Supply {
+  std::string front_end;  // its --afd-host
+  int port = 0;
+  WeightCacheOptions cache;
+  std::string hub_name;
+  std::string weights_id;  // of the front end's files
+
+  bool operator==(const Supply&) const = default;
+};
+
 /// Where the model is, and how to read it.
 struct ModelSource {
   std::string path;       // a folder, or a GGUF file, the first of its set
@@ -23,10 +42,13 @@ struct ModelSource {
   // The model's contents, pinned when the command started. A rank refuses to load anything else.
   std::map<std::string, std::string> config_values;  // each key's value, as JSON
   checkpoint::ShardStamps shard_stamps;
+  std::optional<Supply> supply;  // if the files at `path` are not whole
 
   bool operator==(const ModelSource&) const = default;
+  bool is_from_hub() const { return supply && !supply->hub_name.empty(); }
+  /// Shards that come from the hub are pinned by the commit in `path`.
   bool is_pinned(const std::string& shard, FileStamp stamp) const {
-    return shard_stamps.contains(shard) && shard_stamps.at(shard) == stamp;
+    return is_from_hub() || (shard_stamps.contains(shard) && shard_stamps.at(shard) == stamp);
   }
   checkpoint::Config read_config() const { return checkpoint::Config::read(path, overrides); }
   std::unique_ptr<checkpoint::Checkpoint> open_checkpoint(

@@ -26,8 +26,13 @@ void MessageLink::queue(std::string_view message) {
   has_backlog_ = !flush();
 }
 
-std::optional<std::string> MessageLink::receive(std::uint32_t max_bytes) {
+bool MessageLink::send_backlog() {
   if (has_backlog_) has_backlog_ = !flush();
+  return !has_backlog_;
+}
+
+std::optional<std::string> MessageLink::receive(std::uint32_t max_bytes) {
+  send_backlog();
   while (true) {
     if (std::optional<std::string> message = take_message(max_bytes)) return message;
     std::array<char, 16384> bytes;

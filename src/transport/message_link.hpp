@@ -26,6 +26,8 @@ class MessageLink {
   void send(std::string_view message);
   /// Never waits: what the socket has no room for goes out during later calls of `receive`.
   void queue(std::string_view message);
+  /// Goes on sending what `queue` has left, and returns whether all of it is out.
+  bool send_backlog();
   /// The next message, if all of it has arrived. Never waits. Throws at a length prefix over `max_bytes`.
   std::optional<std::string> receive(std::uint32_t max_bytes = std::numeric_limits<std::uint32_t>::max());
   /// What to poll for, once `receive` has returned nothing.

@@ -35,14 +35,21 @@ class Site(contextlib.ExitStack):
         holder.bind(("127.0.0.1", 0))
         return holder.getsockname()[1]
 
-    def front_end(self, *flags, env=None, machine=None):
-        arguments = (self._build_dir, self._folder, "--role", "attention", *self._flags, *flags)
+    def front_end(self, *flags, folder=None, env=None, machine=None):
+        arguments = (self._build_dir, folder or self._folder, "--role", "attention", *self._flags, *flags)
         options = {"env": {"CLEAVE_CLUSTER_TOKEN": TOKEN} | (env or {}), "port": self._api_port}
         server = ServerOn(machine, *arguments, **options) if machine else Server(*arguments, **options)
         return self.enter_context(server)
 
     def member(self, *flags, folder=None, env=None, machine=()):
-        arguments = (self._build_dir, "serve", folder or self._folder, *self._flags, *flags)
+        return self._join(folder or self._folder, *flags, env=env, machine=machine)
+
+    def bare_member(self, cache, *flags, machine=()):
+        """A host that names no model, and keeps its weights in the folder `cache`."""
+        return self._join("--weight-cache-dir", cache, *flags, machine=machine)
+
+    def _join(self, *flags, env=None, machine=()):
+        arguments = (self._build_dir, "serve", *self._flags, *flags)
         env = {"CLEAVE_CLUSTER_TOKEN": TOKEN} | (env or {})
         return self.enter_context(Command(*arguments, env=env, launcher=machine))
 

@@ -232,7 +232,7 @@ def test_an_address_beyond_loopback_needs_the_token(build_dir, folder, site, rol
         ("--role ffn --local-ffn-ranks 1", "use --local-ranks"),
         ("--role all --local-ffn-ranks 1", "needs --role attention"),
         ("--ffn-ranks 1 --local-ffn-ranks 2", "--ffn-ranks is only 1"),
-        ("--tensor-parallel-size 7", "allow only 1, 2"),
+        ("--tensor-parallel-size 99", "this model has only"),
     ],
 )
 def test_a_layout_that_cannot_work_is_refused_at_once(site, flags, words):

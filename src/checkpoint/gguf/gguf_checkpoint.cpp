@@ -42,8 +42,8 @@ StoredMatrix turn_vector(const StoredMatrix& vector) {
 
 class GgufCheckpoint final : public FileCheckpoint {
  public:
-  GgufCheckpoint(gguf::FileSet files, const Config& config)
-      : files_(std::move(files)), index_(files_), sizes_(Config(config)) {
+  GgufCheckpoint(gguf::FileSet files, const Config& config, std::shared_ptr<TensorSupply> supply)
+      : FileCheckpoint(std::move(supply)), files_(std::move(files)), index_(files_), sizes_(Config(config)) {
     std::map<const InputFile*, TensorEntries> parts;
     for (const auto& [name, tensor] : files_.tensors()) {
       TensorEntry& entry = parts[tensor.file.get()][name] = {
@@ -80,14 +80,11 @@ class GgufCheckpoint final : public FileCheckpoint {
     const GgufSource& source = sources_of(name).front();
     const gguf::TensorInfo& table = *source.tensor;
     if (rows_in(table.shape) < rows || table.shape.back() != cols) throw misshapen(source, {rows, cols});
-    TensorEntry entry = find(table.name);
-    entry.hasher = nullptr;
+    const TensorEntry entry = find(table.name).as_disk_table();
     return {[read = stored_matrix(table, entry).read, cols](std::int64_t row, std::span<float> out) {
               read(row * cols, out);
             },
-            [entry, bytes = table.row_bytes()](std::int64_t row) {
-              entry.file->prefetch(entry.offset + row * bytes, bytes);
-            }};
+            std::bind_front(&TensorEntry::prefetch_row, entry)};
   }
 
   std::optional<std::vector<std::int64_t>> integers(const std::string& name, int count) const override {
@@ -145,8 +142,9 @@ class GgufCheckpoint final : public FileCheckpoint {
 
 }  // namespace
 
-std::unique_ptr<Checkpoint> open_gguf_headers(gguf::FileSet files, const Config& config) {
-  return std::make_unique<GgufCheckpoint>(std::move(files), config);
+std::unique_ptr<Checkpoint> open_gguf_headers(gguf::FileSet files, const Config& config,
+                                              std::shared_ptr<TensorSupply> supply) {
+  return std::make_unique<GgufCheckpoint>(std::move(files), config, std::move(supply));
 }
 
 std::unique_ptr<Checkpoint> open_gguf(const std::filesystem::path& file, const Config& config) {

@@ -31,12 +31,16 @@ CachedCopy gguf_copy_by_tag(const std::filesystem::path& folder, const std::stri
 }
 
 CachedCopy find_copy(const CachedRepo& cached, const std::string& commit, const std::string& tag,
-                     bool need_weights) {
+                     const LocateOptions& options) {
   // A GGUF file in the cache does not show that the hub has no safetensors, which a name without a tag means.
   if (tag.empty() && !cached.is_known_gguf_only(commit))
-    return {cached.snapshot(commit), missing_files(cached, commit, need_weights)};
+    return {cached.snapshot(commit),
+            missing_files(cached, commit, options.need_weights, options.defers_shards)};
   CachedCopy whole = gguf_copy_by_tag(cached.snapshot(commit), tag);
-  return need_weights || whole.missing.empty() ? whole : gguf_copy_by_tag(cached.headers(commit), tag);
+  if (whole.missing.empty()) return whole;
+  CachedCopy headers = gguf_copy_by_tag(cached.headers(commit), tag);
+  const bool defers_parts = options.defers_shards && gguf::part_names(headers.path).size() > 1;
+  return options.need_weights && !defers_parts ? whole : headers;
 }
 
 bool has_whole_model(const CachedRepo& cached, const std::string& commit) {
@@ -54,7 +58,7 @@ std::optional<std::filesystem::path> cached_model(const Settings& settings, cons
   const CachedRepo cached(settings.cache, name.repo);
   const auto commit = cached.commit_of(options.revision);
   if (!commit) return std::nullopt;
-  const CachedCopy copy = find_copy(cached, *commit, name.tag, options.need_weights);
+  const CachedCopy copy = find_copy(cached, *commit, name.tag, options);
   return copy.missing.empty() ? std::optional(copy.path) : std::nullopt;
 }
 
@@ -67,7 +71,7 @@ std::string describe_missing_files(const Settings& settings, const ModelName& na
     return fmt::format("'{}' is no folder here, and its revision '{}' is not in the cache at {}", name.repo,
                        options.revision, settings.cache.string());
   }
-  const FileNames missing = find_copy(cached, *commit, name.tag, options.need_weights).missing;
+  const FileNames missing = find_copy(cached, *commit, name.tag, options).missing;
   const FileNames ggufs = gguf_models(files_in(cached.snapshot(*commit), kMaxRepoDepth));
   return fmt::format(
       "the copy of {} in {} {}{}", name.repo, cached.snapshot(*commit).string(),

@@ -47,6 +47,13 @@ void write_marker(const fs::path& marker) {
 
 CachedRepo::CachedRepo(const fs::path& cache, const std::string& name) : root_(cache / folder_name(name)) {}
 
+std::pair<std::string, std::string> CachedRepo::parse_path(const fs::path& path) const {
+  const fs::path inner = path.lexically_relative(root_);
+  expect(std::distance(inner.begin(), inner.end()) >= 2, "a path in a commit's folder");
+  const fs::path commit = *std::next(inner.begin());
+  return {commit, inner.lexically_relative(*inner.begin() / commit)};
+}
+
 std::optional<std::string> CachedRepo::commit_of(const std::string& revision) const {
   std::string commit = revision;
   if (!is_sha1(commit)) std::ifstream(root_ / "refs" / revision) >> commit;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/file_descriptor.hpp"
 
@@ -27,6 +28,9 @@ class CachedRepo {
   std::filesystem::path blobs() const { return root_ / "blobs"; }
   std::filesystem::path snapshot(const std::string& commit) const { return root_ / "snapshots" / commit; }
   std::filesystem::path headers(const std::string& commit) const { return root_ / ".gguf_headers" / commit; }
+
+  /// The commit and the file's name, from a path in a `snapshot` or in `headers`.
+  std::pair<std::string, std::string> parse_path(const std::filesystem::path& path) const;
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   bool has(const std::string& commit, const std::string& file) const;

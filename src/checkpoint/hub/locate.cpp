@@ -85,6 +85,8 @@ std::optional<fs::path> local_model(const std::string& model) {
       model, failure.message(), advice_on_name(model));
 }
 
+std::string repo_of(const std::string& model) { return parse_model_name(model).value_or(ModelName()).repo; }
+
 void check_revision(const std::string& revision) {
   if (!is_contained_path(revision)) {
     throw Error("--revision '{}' is not the name of a branch, tag or commit", revision);
@@ -103,11 +105,29 @@ ModelLocation locate_model(const std::string& model, const LocateOptions& option
   }
   check_revision(options.revision);
   try {
-    return {model, snapshot_download(settings_from_environment(),
-                                     parse_model_name(model).value_or(ModelName()), options)};
+    const Settings settings = settings_from_environment();
+    const ModelName name = parse_model_name(model).value_or(ModelName());
+    ModelLocation location{model, snapshot_download(settings, name, options)};
+    if (options.defers_shards && options.need_weights) {
+      const std::string commit = CachedRepo(settings.cache, name.repo).parse_path(location.path).first;
+      location.lacks_shards = !cached_model(settings, name, {commit});
+    }
+    return location;
   } catch (const Refused& error) {
     throw Error("{}{}", error.what(), advice_on_name(model));
   }
+}
+
+fs::path path_of_shard(const std::string& model, const fs::path& shard) {
+  const CachedRepo cached(settings_from_environment().cache, repo_of(model));
+  const auto [commit, file] = cached.parse_path(shard);
+  return cached.snapshot(commit) / file;
+}
+
+fs::path download_shard(const std::string& model, const fs::path& shard) {
+  fs::path path = path_of_shard(model, shard);
+  if (!size_of(path)) download_file(settings_from_environment(), repo_of(model), path);
+  return path;
 }
 
 ModelLocation locate_quick_start_model(const LocateOptions& options) {

@@ -35,9 +35,10 @@ std::string likely_weights(const CachedRepo& cached, const std::string& commit) 
   return kWeightLayouts.front().single_file;
 }
 
-std::vector<std::string> missing_weights(const CachedRepo& cached, const std::string& commit) {
+std::vector<std::string> missing_weights(const CachedRepo& cached, const std::string& commit,
+                                         bool defers_shards) {
   for (const auto& [single_file, shard_index] : kWeightLayouts) {
-    if (cached.has(commit, single_file)) return {};
+    if (cached.has(commit, single_file) || (defers_shards && cached.has(commit, shard_index))) return {};
     if (cached.has(commit, shard_index)) return missing_shards(cached, commit, shard_index);
   }
   return {likely_weights(cached, commit)};
@@ -63,8 +64,8 @@ std::vector<std::string> shard_names(const std::filesystem::path& index) {
   return {names.begin(), names.end()};
 }
 
-std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit,
-                                       bool need_weights) {
+std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit, bool need_weights,
+                                       bool defers_shards) {
   std::vector<std::string> missing;
   if (!cached.has(commit, kConfigFile)) missing.emplace_back(kConfigFile);
   if (!need_weights) return missing;
@@ -73,7 +74,7 @@ std::vector<std::string> missing_files(const CachedRepo& cached, const std::stri
   for (const char* file : {vocabulary, "tokenizer_config.json"}) {
     if (!cached.has(commit, file) && !cached.is_known_absent(commit, file)) missing.emplace_back(file);
   }
-  std::ranges::move(missing_weights(cached, commit), std::back_inserter(missing));
+  std::ranges::move(missing_weights(cached, commit, defers_shards), std::back_inserter(missing));
   return missing;
 }
 

@@ -40,7 +40,7 @@ inline constexpr std::array kWeightLayouts = {
 std::vector<std::string> shard_names(const std::filesystem::path& index);
 
 /// The required files that a cached snapshot lacks.
-std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit,
-                                       bool need_weights);
+std::vector<std::string> missing_files(const CachedRepo& cached, const std::string& commit, bool need_weights,
+                                       bool defers_shards = false);
 
 }  // namespace cleave::hub

@@ -91,7 +91,9 @@ class SnapshotUpdate {
       fs::path headers = fetch_headers(parts);
       if (options_.only_config) warn_of_oversized_weights([] {});
       if (!options_.need_weights) return headers;
+      const bool lacks_parts = parts.size() > 1 && defer_shards();
       download_weights(headers);
+      if (lacks_parts) return headers;
     }
     update_ref(cached_, options_.revision, commit_);
     return model_path_;
@@ -247,7 +249,15 @@ class SnapshotUpdate {
     if (!queue(index)) return false;
     download_queued(retry_budget_);
     for (const std::string& shard : shard_names(cached_.snapshot(commit_) / index)) queue_required(shard);
+    defer_shards();
     return true;
+  }
+
+  /// Takes them off the queue if the options say so, except to replace a damaged one. Returns whether it has.
+  bool defer_shards() {
+    const auto is_missing = [this](const RemoteFile& file) { return !cached_.has(commit_, file.name); };
+    if (options_.defers_shards) refuse_oversized(cached_, queued_);
+    return options_.defers_shards && std::erase_if(queued_, is_missing) > 0;
   }
 
   RemoteRepo remote_;
@@ -288,6 +298,21 @@ fs::path snapshot_download(const Settings& settings, const ModelName& name, cons
     throw Unreachable("{}, and it cannot be downloaded now: {}; run again when the hub can be reached",
                       describe_missing_files(settings, name, options), error.what());
   }
+}
+
+void download_file(const Settings& settings, const std::string& repo, const fs::path& path) {
+  const CachedRepo cached(settings.cache, repo);
+  const std::pair<std::string, std::string> place = cached.parse_path(path);
+  if (settings.offline)
+    throw Unreachable("{} is missing; unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it",
+                      path.string());
+  RemoteRepo remote(settings, repo);
+  const RetryBudget retry_budget{kLongWait, kLongWait};
+  const auto file =
+      with_retries(retry_budget, [&] { return remote.file_metadata(place.first, place.second); });
+  if (!file) throw Refused("{} lacks its file {} on the hub; try another --revision", repo, place.second);
+  log::info("downloading {} of {} ({})", file->name, repo, format_byte_size(file->size));
+  download(remote, cached, {&*file, 1}, {retry_budget, settings.show_progress});
 }
 
 }  // namespace cleave::hub

@@ -14,4 +14,7 @@ namespace cleave::hub {
 std::filesystem::path snapshot_download(const Settings& settings, const ModelName& name,
                                         const LocateOptions& options);
 
+/// Downloads the one file that belongs at `path`, in a snapshot of `repo`.
+void download_file(const Settings& settings, const std::string& repo, const std::filesystem::path& path);
+
 }  // namespace cleave::hub
