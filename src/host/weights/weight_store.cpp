@@ -14,6 +14,7 @@
 #include "base/arithmetic.hpp"
 #include "base/byte_size.hpp"
 #include "base/log.hpp"
+#include "base/strings.hpp"
 #include "host/secrets.hpp"
 #include "host/weights/outline.hpp"
 
@@ -39,6 +40,12 @@ bool is_hex(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
+bool is_model_name(std::string_view name) {
+  const std::size_t dash = name.find('-');
+  return name.starts_with('v') && dash != std::string_view::npos &&
+         parse_number<int>(name.substr(1, dash - 1)) && is_hex(name.substr(dash + 1), 32);
+}
+
 /// The models' folders, of any version, by the time at which a host last joined with them.
 std::multimap<fs::file_time_type, fs::path> models_in(const fs::path& root) {
   std::multimap<fs::file_time_type, fs::path> models;
@@ -46,8 +53,7 @@ std::multimap<fs::file_time_type, fs::path> models_in(const fs::path& root) {
     const std::string name = entry.path().filename();
     std::error_code absent;
     const fs::file_time_type joined = fs::last_write_time(entry.path() / kJoined, absent);
-    if (!absent && name.starts_with('v') && is_hex(name.substr(name.find('-') + 1), 32))
-      models.emplace(joined, entry.path());
+    if (entry.is_directory() && is_model_name(name)) models.emplace(joined, entry.path());
   }
   return models;
 }
@@ -74,7 +80,11 @@ class WeightStore::Ledger {
     if (!is_whole || counts_.version != kStoreVersion) recount();
   }
 
-  std::int64_t limit() const { return max_bytes_.value_or(counts_.default_limit); }
+  /// Always short of what the disk could give, whatever else is filling it.
+  std::int64_t limit() const {
+    const std::int64_t most = static_cast<std::int64_t>(fs::space(root_).available) + counts_.used;
+    return max_bytes_ ? std::min(*max_bytes_, most / 20 * 19) : most / 4 * 3;
+  }
   std::int64_t room() const { return limit() - counts_.used; }
 
   void book(std::int64_t bytes) {
@@ -86,7 +96,6 @@ class WeightStore::Ledger {
   void recount() {
     counts_ = {};
     for (const auto& [joined, model] : models_in(root_)) counts_.used += bytes_in(model);
-    counts_.default_limit = (static_cast<std::int64_t>(fs::space(root_).available) + counts_.used) / 4 * 3;
     book(0);
   }
 
@@ -94,7 +103,6 @@ class WeightStore::Ledger {
   struct Counts {
     std::int64_t version = kStoreVersion;
     std::int64_t used = 0;
-    std::int64_t default_limit = 0;
   };
 
   fs::path root_;
@@ -112,8 +120,12 @@ fs::path WeightStore::open(const protocol::Outline& outline) {
   try {
     fs::create_directories(root_);
     Ledger ledger(root_, max_bytes_);
-    if (fs::create_directory(model_)) fs::permissions(model_, fs::perms::owner_all);
+    const bool is_new = fs::create_directory(model_);
+    if (is_new) fs::permissions(model_, fs::perms::owner_all);
     in_use_ = lock_file(model_ / kJoined, LOCK_SH);
+    std::int64_t outline_bytes = 0;
+    for (const auto& [name, bytes] : outline.files) outline_bytes += bytes_on_disk(std::ssize(bytes));
+    if (is_new) make_room(ledger, outline_bytes);
     fs::path path = write_outline(outline, model_);
     ledger.recount();
     make_room(ledger, 0);  // as the limit may have been lowered

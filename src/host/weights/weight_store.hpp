@@ -10,7 +10,7 @@ namespace cleave::host {
 
 /// The weights that this machine has fetched of one model, in a folder that any number of processes share:
 ///
-///     ledger                      the bytes in use and their limit; its lock guards every change to the
+///     ledger                      the bytes in use; its lock guards every change to the
 ///     folder ROLE-partitions             see `note_partitions` v1-WEIGHTS_ID/joined        locked while a
 ///     host follows this model, and touched whenever one joins
 ///                   outline-ID/   see `write_outline`
