@@ -144,7 +144,7 @@ def test_the_units_back_off_while_runs_keep_failing_at_once(root, tmp_path, name
     assert [pause_before_a_run(result) for result in ("exit-code", "success", "success")] == [0, 5, 0]
 
 
-def test_the_units_serve_alone_and_as_a_cluster(root, model):
+def test_the_units_serve_alone_and_as_a_cluster(root, model, tmp_path):
     port, afd_port = free_ports(2)
     api = Api(port)
     with start_unit(root, "cleave", MODEL=model, ALL_FLAGS=f"--port {port}") as alone:
@@ -154,9 +154,9 @@ def test_the_units_serve_alone_and_as_a_cluster(root, model):
         assert_all_end(alone)
 
     settings = {
-        "MODEL": model,
         "FLAGS": f"--afd-port {afd_port} --ffn-ranks 2 --transport ucx",
-        "ATTENTION_FLAGS": f"--port {port}",
+        "ATTENTION_FLAGS": f"{model} --port {port}",
+        "FFN_FLAGS": f"--weight-cache-dir {tmp_path}",
         "CLEAVE_CLUSTER_TOKEN": "secret",
     }
     with (
@@ -167,7 +167,13 @@ def test_the_units_serve_alone_and_as_a_cluster(root, model):
         assert api.count_ready_ranks() == {"attention": 1, "ffn": 2}
         assert api.probe() == expected
         front.process.send_signal(signal.SIGTERM)
-        assert_all_end(front, experts)
+        assert_all_end(front)
+        experts.await_log("the front end has stopped")
+        with start_unit(root, "cleave-attention", **settings) as successor:
+            wait_until_serving(successor, experts)
+            assert api.probe() == expected
+            experts.process.send_signal(signal.SIGTERM)
+            assert_all_end(experts)
 
 
 def test_a_recipe_finds_the_program_under_any_prefix(build_dir, model, tmp_path):
