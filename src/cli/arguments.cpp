@@ -157,53 +157,58 @@ void add_reply_flags(CLI::App& app, Arguments& arguments) {
   add_chat_template_flag(app, arguments);
 }
 
-/// Bytes in a second, from a size such as "100GB" or from bits such as "10Gbit".
-double parse_bandwidth(std::string text) {
-  if (text.ends_with("/s")) text.resize(text.size() - 2);
-  if (!text.ends_with("bit")) return static_cast<double>(parse_byte_size(text));
-  return static_cast<double>(parse_byte_size(text.substr(0, text.size() - 3) + "B")) / 8;
-}
-
-std::int64_t parse_machine_memory(const std::string& text) {
-  const std::int64_t bytes = parse_byte_size(text);
-  if (bytes < kMiB)
-    throw Error("'{}' is only {}; give each machine's memory with its unit, as in 64G,64G", text,
-                format_byte_size(bytes));
-  return bytes;
-}
-
 void add_plan_flags(CLI::App& app, Arguments& arguments, compat::VllmOptions& vllm) {
   planning::Question& question = arguments.plan;
-  planning::Hardware& hardware = question.hardware;
+  planning::Network& network = question.network;
   add_cluster_flags(app, arguments);
   require_model(app);
   add_vllm_flags(app, vllm);
   app.option_defaults()->group("Planning");
-  add_parsed(app, "--machines", "SIZE,...",
-             "Each machine's memory, from which the layout is chosen. The first machine runs attention.",
-             [&](const std::string& text) {
-               for (const std::string& size : CLI::detail::split(text, ','))
-                 question.machines.push_back(parse_machine_memory(size));
-               if (question.machines.size() > protocol::kMaxRanksPerRole)
-                 throw Error("there may be at most {}", protocol::kMaxRanksPerRole);
-             })
-      ->excludes("--ffn-ranks", "--expert-memory", "--additional-config");
   add_number(app, "--context", question.workload.context, 1, kMaxTokens,
              "Tokens in a sequence, up to `--max-model-len`.");
-  add_number(app, "--concurrency", question.workload.sequences, 1, 65536,
-             "Sequences at once in each replica, up to `--max-num-seqs`.");
-  add_parsed(app, "--memory-bandwidth", "SIZE", "What a machine reads from memory in a second.",
-             [&](const std::string& text) { hardware.memory_bytes_per_second = parse_bandwidth(text); })
+  add_number(
+      app, "--concurrency", question.workload.sequences, 1, 65536,
+      "Sequences at once in each replica, up to `--max-num-seqs`. Replicas that the plan adds divide them.");
+  add_choice(app, "--favour,--favor", question.favour,
+             {{"one", planning::Favour::one_stream}, {"many", planning::Favour::many_streams}},
+             "Chooses the layout that decodes one stream fastest, or `--concurrency` streams.");
+  add_parsed(
+      app, "--memory-bandwidth", "SIZE", "What a machine reads from memory in a second.",
+      [&](const std::string& text) { question.usual_cpu.bytes_per_second = planning::parse_bandwidth(text); })
       ->default_str("100GB");
+  add_number(app, "--tflops", question.usual_cpu.teraflops, 1e-6, 1e9,
+             "A machine's arithmetic on the model's types, in 10^12 operations a second.");
+  // CLI11 applies flags in the order of their declaration, so the two above are known here.
+  add_parsed(app, "--machines", "MACHINE,...",
+             "Each machine's memory, and any figures of its own, as in `2x64G,256G:bandwidth=200GB:gpu=24G`. "
+             "The layout is chosen to suit them.",
+             [&](const std::string& text) {
+               for (const std::string& entry : CLI::detail::split(text, ',')) {
+                 std::ranges::copy(planning::parse_machines(entry, question.usual_cpu),
+                                   std::back_inserter(question.machines));
+                 if (question.machines.size() > protocol::kMaxRanksPerRole)
+                   throw Error("there may be at most {}", protocol::kMaxRanksPerRole);
+               }
+             })
+      ->excludes("--ffn-ranks", "--expert-memory", "--additional-config");
   add_parsed(app, "--link-bandwidth", "SIZE",
              "What a machine's network carries each way in a second, in bytes or bits.",
-             [&](const std::string& text) { hardware.link_bytes_per_second = parse_bandwidth(text); })
+             [&](const std::string& text) { network.bytes_per_second = planning::parse_bandwidth(text); })
       ->default_str("10Gbit");
-  add_number(app, "--link-latency", hardware.round_trip_microseconds, 0, 1e9,
+  add_number(app, "--link-latency", network.round_trip_microseconds, 0, 1e9,
              "Microseconds for a round trip between machines.");
-  add_number(app, "--tflops", hardware.teraflops, 1e-6, 1e9,
-             "A machine's arithmetic on the model's types, in 10^12 operations a second.");
+  add_number(app, "--link-overhead", network.send_microseconds, 0, 1e9,
+             "Microseconds that a rank spends on sending a message.");
   add_json_flag(app, arguments.as_json);
+}
+
+void note_fixed_layout(const CLI::App& plan, Arguments& arguments) {
+  const planning::ClusterOptions& cluster = arguments.cluster;
+  planning::Question& question = arguments.plan;
+  question.fixes_replicas = was_given(plan, "--data-parallel-size") || cluster.replicas > 1;
+  question.fixes_shards =
+      was_given(plan, "--tensor-parallel-size") || cluster.settings.tensor_parallel_size > 1;
+  question.fixes_devices = was_given(plan, "--device") || was_given(plan, "--ffn-device");
 }
 
 void apply_vllm_flags(const CLI::App& command, const compat::VllmOptions& vllm, Arguments& arguments) {
@@ -263,6 +268,7 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
     if (serve) take_api_key_from_environment(arguments.server);
     if (serve || plan) apply_vllm_flags(serve ? serve : plan, vllm, arguments);
     arguments.serve_flags = serve_flags_of(plan);
+    note_fixed_layout(plan, arguments);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "bench/exchange_bench.hpp"
+#include "bench/link_bench.hpp"
 #include "bench/model_bench.hpp"
 #include "bench/replay/run.hpp"
 #include "cli/conversation.hpp"
@@ -34,6 +35,7 @@ struct Arguments {
   std::vector<std::pair<std::string, std::string>> serve_flags;
   bench::ModelBenchOptions model_bench;
   bench::ExchangeBenchOptions exchange_bench;
+  bench::LinkBenchOptions link_bench;
   replay::RunOptions serve_bench;
   std::string json_file, html_file;  // for the reports of `bench serve`
   bool as_json = false;

@@ -126,6 +126,30 @@ void add_bench_exchange_flags(CLI::App& app, Arguments& arguments) {
   add_json_flag(app, arguments.as_json);
 }
 
+void add_bench_machine_flags(CLI::App& app, Arguments& arguments) {
+  using layers::Quantization;
+  app.add_option("MODEL", arguments.model,
+                 "The model whose shapes and encodings are timed, on random weights.")
+      ->default_str("a Qwen3 in int8");
+  add_choice(app, "--quantization", arguments.cluster.settings.numerics.quantization,
+             {{"int8", Quantization::int8}, {"mxfp4", Quantization::mxfp4}}, "As for `serve`.")
+      ->default_str("as stored");
+  add_number(app, "--threads", arguments.cluster.attention_threads, 1, kMaxThreads, "Threads to run on.")
+      ->default_str("the physical cores");
+  add_json_flag(app, arguments.as_json);
+}
+
+void add_bench_link_flags(CLI::App& app, Arguments& arguments) {
+  bench::LinkBenchOptions& options = arguments.link_bench;
+  CLI::Option* listen = app.add_option("--listen", options.own_host,
+                                       "Waits at this address of this machine, and logs the other's command.")
+                            ->type_name("HOST");
+  app.add_option("--connect", options.peer_endpoint, "Where the other machine waits.")
+      ->type_name("IP:PORT")
+      ->excludes(listen);
+  add_json_flag(app, arguments.as_json);
+}
+
 void add_bench_serve_flags(CLI::App& app, Arguments& arguments) {
   replay::RunOptions& run = arguments.serve_bench;
   add_load_flags(app, run.workload);

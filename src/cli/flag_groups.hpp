@@ -12,6 +12,8 @@ namespace cleave::cli {
 
 void add_bench_model_flags(CLI::App& app, Arguments& arguments);
 void add_bench_exchange_flags(CLI::App& app, Arguments& arguments);
+void add_bench_machine_flags(CLI::App& app, Arguments& arguments);
+void add_bench_link_flags(CLI::App& app, Arguments& arguments);
 void add_bench_serve_flags(CLI::App& app, Arguments& arguments);
 
 /// The flags that say which model runs, and on which ranks.

@@ -12,7 +12,7 @@ struct PlanReport {
   std::string model_name;
   planning::Question question;
   planning::Forecast forecast;
-  std::vector<std::vector<std::string>> commands;  // by machine, if the model fits them
+  std::vector<std::string> commands;  // by machine, if the model fits them; empty for one that is left out
   std::int64_t left_out_drafter_bytes = 0;
 };
 

@@ -1,102 +1,104 @@
 #include "planning/forecast.hpp"
 
 #include <algorithm>
-#include <numeric>
+
+#include "base/log.hpp"
 
 namespace cleave::planning {
 namespace {
 
-using Sizes = std::vector<std::int64_t>;
+using Model = std::shared_ptr<const ModelSizes>;
 
-/// The operating system keeps a twentieth.
-std::int64_t usable(std::int64_t machine_bytes) { return machine_bytes - machine_bytes / 20; }
-
-std::int64_t needed_on(int machine, const Layout& layout, const Workload& workload) {
-  return ffn_memory(layout, machine).total() + (machine == 0 ? attention_side_bytes(layout, workload) : 0);
+Estimate with_speeds(Fit fit, const Network& network) {
+  Estimate estimate{std::move(fit)};
+  if (estimate.shortage) return estimate;
+  const auto add = [&](std::string name, const Step& step) {
+    estimate.speeds.push_back({std::move(name), estimate_rate(estimate.layout, network, step)});
+  };
+  const ClusterOptions& options = estimate.layout.options();
+  const auto [context, sequences] = estimate.workload;
+  add("prefill", {options.replicas, 1, std::min(context, options.settings.batch.tokens), context / 2});
+  add("decode 1", decode_step(estimate, Favour::one_stream));
+  if (const int streams = options.replicas * sequences; streams > 1)
+    add(fmt::format("decode {}", streams), decode_step(estimate, Favour::many_streams));
+  return estimate;
 }
 
-/// Even shares are the fastest, so only a machine that lacks the room for one gets a limit.
-Sizes limits_for(const Sizes& rooms, std::int64_t expert_bytes) {
-  std::vector<std::size_t> by_room(rooms.size());
-  std::iota(by_room.begin(), by_room.end(), 0);
-  std::ranges::sort(by_room, {}, [&](std::size_t machine) { return rooms[machine]; });
-  Sizes limits(rooms.size());
-  for (std::int64_t takers = std::ssize(rooms); const std::size_t machine : by_room) {
-    if (rooms[machine] >= expert_bytes / takers--) break;
-    limits[machine] = std::max<std::int64_t>(rooms[machine], 1);
-    expert_bytes -= rooms[machine];
+void compare_with_larger(const Estimate& larger, Forecast& forecast) {
+  for (std::size_t index = 0; index < std::min(forecast.speeds.size(), larger.speeds.size()); ++index) {
+    Speed& speed = forecast.speeds[index];
+    speed.gain_from_another_machine =
+        larger.speeds[index].rate.tokens_per_second / speed.rate.tokens_per_second - 1;
   }
-  return limits;
+  forecast.another_machine_helps =
+      forecast.shortage ? !forecast.shortage->site || !larger.shortage || !larger.shortage->site
+                        : std::ranges::any_of(forecast.speeds, &Speed::is_worth_a_machine);
 }
 
-Forecast fit_machines(const ModelSizes& model, ClusterOptions options, const Question& question) {
-  const int machines = static_cast<int>(question.machines.size());
-  options.settings.ffn_ranks = machines;
-  Sizes limits(machines);
-  Forecast forecast{{model, options, limits}};
-  Sizes rooms;
-  std::int64_t expert_bytes = 0;
-  for (int machine = 0; machine < machines; ++machine) {
-    const std::int64_t share = forecast.layout.expert_bytes(machine);
-    rooms.push_back(usable(question.machines[machine]) + share -
-                    needed_on(machine, forecast.layout, question.workload));
-    expert_bytes += share;
+/// The flags' layout with so many FFN ranks, and a machine for each rank.
+Estimate estimate_apart(const Model& model, int ffn_ranks, const Question& question) {
+  Arrangement arrangement{model->options, std::vector<int>(model->options.attention_ranks()),
+                          std::vector<int>(ffn_ranks)};
+  arrangement.options.settings.ffn_ranks = ffn_ranks;
+  int machines = 0;
+  for (int& machine : arrangement.attention_machines) machine = machines++;
+  for (int& machine : arrangement.ffn_machines) machine = machines++;
+  const Machine usual{{0, question.usual_cpu, question.usual_cpu}};
+  return with_speeds({{model, arrangement, std::vector(machines, usual)}, workload_for(*model, question, 1)},
+                     question.network);
+}
+
+/// On CPUs, and if there are GPUs, with attention or everything on those.
+std::vector<Model> measure_on_each_device(const checkpoint::Config& config, ClusterOptions options,
+                                          const Question& question, const Device& device) {
+  options.settings.ffn_ranks = options.settings.expert_copies;
+  std::vector models = {measure_model(config, options, device)};
+  if (question.fixes_devices || !question.has_gpus()) return models;
+  options.device = DeviceKind::cuda;
+  for (const DeviceKind experts : {DeviceKind::cpu, DeviceKind::cuda}) {
+    options.ffn_device = experts;
+    try {
+      models.push_back(measure_model(config, options, device));
+    } catch (const Error& error) {
+      log::info("some layouts with GPUs are left out: {}", error.what());
+    }
   }
-
-  const auto tightest = std::ranges::min_element(rooms);
-  const std::int64_t missing = expert_bytes - std::reduce(rooms.begin(), rooms.end());
-  if (*tightest < 0) {
-    forecast.shortage = {-*tightest, static_cast<int>(tightest - rooms.begin())};
-  } else if (missing > 0) {
-    forecast.shortage = {missing};
-  } else {
-    limits = limits_for(rooms, expert_bytes);
-    forecast.layout = {model, options, limits};
-  }
-  for (int machine = 0; machine < machines; ++machine) {
-    forecast.machines.push_back({usable(question.machines[machine]),
-                                 needed_on(machine, forecast.layout, question.workload), limits[machine]});
-  }
-  return forecast;
-}
-
-Forecast lay_out(const ModelSizes& model, const ClusterOptions& options, const Question& question) {
-  if (!question.machines.empty()) return fit_machines(model, options, question);
-  return {{model, options, Sizes(options.settings.ffn_ranks, options.expert_memory_bytes)}};
-}
-
-/// One more FFN rank, on a machine like the largest.
-Layout with_another_machine(const ModelSizes& model, ClusterOptions options, Question question) {
-  ++options.settings.ffn_ranks;
-  if (!question.machines.empty()) question.machines.push_back(std::ranges::max(question.machines));
-  return lay_out(model, options, question).layout;
-}
-
-std::vector<std::pair<std::string, Step>> steps_of(const ClusterOptions& options, const Workload& workload) {
-  const auto [context, sequences] = workload;
-  const int replicas = options.replicas;
-  std::vector<std::pair<std::string, Step>> steps = {
-      {"prefill", {replicas, 1, std::min(context, options.settings.batch.tokens), context / 2}},
-      {"decode 1", {1, 1, 1, context}}};
-  if (replicas * sequences > 1)
-    steps.push_back(
-        {fmt::format("decode {}", replicas * sequences), {replicas, sequences, sequences, context}});
-  return steps;
+  return models;
 }
 
 }  // namespace
 
-Forecast make_forecast(const ModelSizes& model, const ClusterOptions& options, const Question& question) {
-  Forecast forecast = lay_out(model, options, question);
+Forecast make_forecast(const checkpoint::Config& config, const ClusterOptions& options,
+                       const Question& question, const Device& device) {
+  if (question.machines.empty()) {
+    const Model model = measure_model(config, options, device);
+    Forecast forecast{estimate_apart(model, options.settings.ffn_ranks, question)};
+    compare_with_larger(estimate_apart(model, options.settings.ffn_ranks + 1, question), forecast);
+    return forecast;
+  }
+
+  const std::vector<Model> models = measure_on_each_device(config, options, question, device);
+  const auto best_for = [&](const Question& each) {
+    return with_speeds(search_layouts(models, each), each.network);
+  };
+  // The search only estimates the shards' weights.
+  const Fit found = search_layouts(models, question);
+  const Model exact = measure_model(config, found.layout.options(), device);
+  Forecast forecast{with_speeds(
+      fit_experts(exact, found.layout.arrangement(), question.machines, found.workload), question.network)};
+
+  Question larger = question;
+  larger.machines.push_back(std::ranges::max(
+      question.machines, {}, [](const Machine& machine) { return machine.cpu.memory_bytes; }));
+  compare_with_larger(best_for(larger), forecast);
   if (forecast.shortage) return forecast;
 
-  const RankLayout rank_layout = question.machines.empty() ? RankLayout::apart : RankLayout::first_shared;
-  const Layout larger = with_another_machine(model, options, question);
-  for (const auto& [name, step] : steps_of(options, question.workload)) {
-    const Rate rate = estimate_rate(forecast.layout, question.hardware, rank_layout, step);
-    const Rate then = estimate_rate(larger, question.hardware, rank_layout, step);
-    forecast.speeds.push_back({name, rate, then.tokens_per_second / rate.tokens_per_second - 1});
-  }
+  Question other = question;
+  other.favour = question.other_favour();
+  Estimate alternative = best_for(other);
+  const auto rate_of = [&](const Estimate& each) { return each.decode(other.favour).rate.tokens_per_second; };
+  if (!alternative.shortage && rate_of(alternative) > 1.01 * rate_of(forecast))
+    forecast.alternative = std::move(alternative);
   return forecast;
 }
 

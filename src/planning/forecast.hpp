@@ -1,52 +1,38 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "planning/memory.hpp"
-#include "planning/speed.hpp"
+#include "planning/search.hpp"
 
 namespace cleave::planning {
-
-/// The input of `cleave plan`.
-struct Question {
-  Workload workload;
-  Hardware hardware;
-  /// The memory of each machine. The first takes the attention ranks, and each takes one FFN rank. Without
-  /// any, the layout is the flags' and every rank has a machine to itself.
-  std::vector<std::int64_t> machines;
-};
-
-struct MachineUse {
-  std::int64_t usable_bytes = 0;
-  std::int64_t needed_bytes = 0;
-  std::int64_t expert_limit_bytes = 0;  // 0 if it has room for an even share
-};
-
-struct Shortage {
-  std::int64_t bytes = 0;
-  /// The machine that is too small even without experts. No other machine can make up for that.
-  std::optional<int> machine;
-};
 
 struct Speed {
   std::string name;
   Rate rate;
-  double gain_from_another_machine = 0;  // of experts, as a fraction
+  double gain_from_another_machine = 0;  // as a fraction
 
   bool is_worth_a_machine() const { return gain_from_another_machine >= 0.05; }
 };
 
-/// Its answer.
-struct Forecast {
-  Layout layout;  // with even shares, if there is a shortage
-  std::vector<MachineUse> machines;
-  std::optional<Shortage> shortage;
-  std::vector<Speed> speeds;  // none if there is a shortage
+/// A layout with its speeds, of which it has none if there is a shortage.
+struct Estimate : Fit {
+  std::vector<Speed> speeds;
+
+  const Speed& decode(Favour favour) const {
+    return favour == Favour::one_stream ? speeds[1] : speeds.back();
+  }
 };
 
-Forecast make_forecast(const ModelSizes& model, const ClusterOptions& options, const Question& question);
+/// The answer of `cleave plan`.
+struct Forecast : Estimate {
+  bool another_machine_helps = false;
+  std::optional<Estimate> alternative;  // for the other Favour, if that is faster there
+};
+
+/// Sizes the tensors that the config implies, and reads none. Refuses what `serve` would.
+Forecast make_forecast(const checkpoint::Config& config, const ClusterOptions& options,
+                       const Question& question, const Device& device);
 
 }  // namespace cleave::planning

@@ -8,11 +8,12 @@
 namespace cleave::planning {
 namespace {
 
+using protocol::Role;
+
 std::int64_t cache_bytes(const Layout& layout, const Workload& workload) {
   const Settings& settings = layout.settings();
-  const ModelSizes& model = layout.model();
   const auto sequence_bytes = [&](int tokens) {
-    return ceil_div(tokens, model.shape.cache.page_tokens) * model.page_bytes + model.state_bytes;
+    return ceil_div(tokens, layout.shape().cache.page_tokens) * layout.page_bytes() + layout.state_bytes();
   };
   const std::int64_t least = sequence_bytes(std::max(workload.context, settings.max_model_len));
   if (settings.kv_cache_bytes > 0 && settings.kv_cache_bytes < least) {
@@ -25,30 +26,62 @@ std::int64_t cache_bytes(const Layout& layout, const Workload& workload) {
   return std::max(workload.sequences * sequence_bytes(workload.context), least);
 }
 
+/// The RAM at one end of a link to an FFN rank. A GPU pins the whole window.
+std::int64_t link_bytes(const Layout& layout, Role end, int ffn_rank) {
+  return layout.options().is_on_gpu(end) ? layout.options().window_bytes
+                                         : std::llround(layout.step_memory().of_link(ffn_rank));
+}
+
+/// A rank's process and links, which are in RAM wherever it computes.
+std::int64_t host_bytes(const Layout& layout, Role role, int rank) {
+  const ClusterOptions& options = layout.options();
+  if (role == Role::ffn)
+    return process_bytes(options.ffn_threads) + layout.attention_ranks() * link_bytes(layout, role, rank);
+  std::int64_t bytes = process_bytes(options.attention_threads);
+  for (int peer = 0; peer < layout.ffn_ranks(); ++peer) bytes += link_bytes(layout, role, peer);
+  return bytes;
+}
+
+std::int64_t working_bytes(const Layout& layout, Role role, int rank, double scratch) {
+  return std::llround(scratch) +
+         (layout.options().is_on_gpu(role) ? kGpuRankBytes : host_bytes(layout, role, rank));
+}
+
 }  // namespace
 
 Memory attention_memory(const Layout& layout, const Workload& workload, int shard) {
-  const StepMemory& step = layout.step_memory();
-  double working = step.of_attention_rank(shard);
-  for (int rank = 0; rank < layout.ffn_ranks(); ++rank) working += step.of_link(rank);
-  return {layout.model().shard_bytes[shard] + layout.expert_bytes(layout.attention_holder()),
+  return {layout.shard_bytes(shard) + layout.options().gpu_expert_bytes.value_or(0),
           cache_bytes(layout, workload),
-          process_bytes(layout.options().attention_threads) + std::llround(working)};
+          working_bytes(layout, Role::attention, shard, layout.step_memory().of_attention_rank(shard))};
 }
 
 Memory ffn_memory(const Layout& layout, int rank) {
-  const StepMemory& step = layout.step_memory();
-  const double working = step.of_ffn_rank(rank) + layout.attention_ranks() * step.of_link(rank);
-  return {layout.expert_bytes(rank), 0, process_bytes(layout.options().ffn_threads) + std::llround(working)};
+  return {layout.expert_bytes(rank), 0,
+          working_bytes(layout, Role::ffn, rank, layout.step_memory().of_ffn_rank(rank))};
 }
 
-std::int64_t attention_side_bytes(const Layout& layout, const Workload& workload) {
-  const std::int64_t shared =
-      layout.options().may_share_memory() ? std::llround(layout.step_memory().of_link(0)) : 0;
-  std::int64_t of_replica = 0;
-  for (int shard = 0; shard < layout.shards(); ++shard)
-    of_replica += attention_memory(layout, workload, shard).total() - shared;
-  return kFrontEndBytes + layout.options().replicas * of_replica;
+std::vector<std::int64_t> needs_by_site(const Layout& layout, const Workload& workload) {
+  std::vector<std::int64_t> needs(layout.sites().size());
+  needs.front() = kFrontEndBytes;
+  const auto add_rank = [&](int site, Role role, int rank, const Memory& memory) {
+    needs[site] += memory.total();
+    if (layout.sites()[site].is_gpu) needs[layout.sites()[site].machine] += host_bytes(layout, role, rank);
+  };
+  for (int rank = 0; rank < layout.attention_ranks(); ++rank) {
+    const int shard = rank % layout.shards();
+    add_rank(layout.attention_site(rank), Role::attention, shard, attention_memory(layout, workload, shard));
+  }
+  const Arrangement& arrangement = layout.arrangement();
+  for (int rank = 0; const int machine : arrangement.ffn_machines) {
+    add_rank(layout.ffn_site(rank), Role::ffn, rank, ffn_memory(layout, rank));
+    if (layout.options().may_share_memory()) {
+      needs[machine] -=
+          std::ranges::count(arrangement.attention_machines, machine) *
+          std::min(link_bytes(layout, Role::attention, rank), link_bytes(layout, Role::ffn, rank));
+    }
+    ++rank;
+  }
+  return needs;
 }
 
 }  // namespace cleave::planning

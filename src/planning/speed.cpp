@@ -1,213 +1,300 @@
 #include "planning/speed.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
-#include <numeric>
+#include <map>
+#include <ranges>
 
 #include "scheduler/micro_batching.hpp"
 
 namespace cleave::planning {
 namespace {
 
-constexpr std::array<std::string_view, 6> kLimitNames = {
-    "attention's memory bandwidth", "attention's arithmetic", "the experts' memory bandwidth",
-    "the experts' arithmetic",      "link bandwidth",         "link latency"};
+constexpr double kGatheredValueBytes = sizeof(float);
+/// For rows to leave a GPU and come back. Nobody has measured it.
+constexpr double kGpuHandOverSeconds = 30e-6;
 
-/// A span of time, by what it is spent on.
-class Time {
+using SiteTimes = std::map<int, Time>;
+
+Time longest(const SiteTimes& times) {
+  return std::ranges::max(times | std::views::values, {}, &Time::seconds);
+}
+
+/// `role` says whose weights these are.
+Time work_time(const Processor& processor, protocol::Role role, double bytes, double multiply_adds) {
+  const bool is_ffn = role == protocol::Role::ffn;
+  const Roofline& roofline = is_ffn ? processor.experts : processor.attention;
+  return longer({is_ffn ? Limit::expert_memory : Limit::attention_memory, bytes / roofline.bytes_per_second},
+                {is_ffn ? Limit::expert_arithmetic : Limit::attention_arithmetic,
+                 2 * multiply_adds / (roofline.teraflops * 1e12)});
+}
+
+/// Times the all-gathers among the shards of one replica. Those within a machine's RAM count as free.
+class GatherTimer {
  public:
-  Time() = default;
-  Time(Limit limit, double seconds) { seconds_[static_cast<std::size_t>(limit)] = seconds; }
-
-  double seconds() const { return std::reduce(seconds_.begin(), seconds_.end()); }
-  Limit largest_part() const {
-    return static_cast<Limit>(std::ranges::max_element(seconds_) - seconds_.begin());
+  GatherTimer(const Layout& layout, const Network& network, int replica)
+      : layout_(layout), bytes_per_second_(network.bytes_per_second) {
+    for (int shard = 0; shard < layout.shards(); ++shard)
+      shards_on_[layout.arrangement().attention_machines[replica * layout.shards() + shard]].push_back(shard);
+    if (layout.shards() > 1 && layout.options().is_on_gpu(protocol::Role::attention))
+      latency_seconds_ = kGpuHandOverSeconds;
+    if (shards_on_.size() == 1) return;
+    // A shard sends to its peers one after another, and hands each one's slot back. One such send is part of
+    // the link's latency.
+    const int sends = 2 * (layout.shards() - 1) - 1;
+    latency_seconds_ += (network.round_trip_microseconds / 2 + sends * network.send_microseconds) * 1e-6;
+    output_copies_ = copies_on_busiest_link(&ShardWork::share);
+    head_copies_ = copies_on_busiest_link(&ShardWork::head_share);
   }
 
-  Time& operator+=(const Time& other) {
-    std::ranges::transform(seconds_, other.seconds_, seconds_.begin(), std::plus{});
-    return *this;
+  int machines() const { return static_cast<int>(shards_on_.size()); }
+  bool has_shard_on(int machine) const { return shards_on_.contains(machine); }
+  Time latency() const { return {Limit::link_latency, latency_seconds_}; }
+  /// `bytes` is the size of the whole result, which the shards divide by outputs or by heads.
+  Time of_outputs(double bytes) const {
+    return bytes > 0 ? latency() + transfer(output_copies_ * bytes) : Time{};
   }
-  friend Time operator+(Time time, const Time& other) { return time += other; }
-  friend Time operator*(double factor, Time time) {
-    for (double& part : time.seconds_) part *= factor;
-    return time;
+  Time of_heads(double bytes) const { return latency() + transfer(head_copies_ * bytes); }
+  Time onto_leader(double bytes) const {
+    return latency() + transfer(machines() > 1 ? (1 - layout_.work_of(0).share) * bytes : 0);
   }
+  Time transfer(double bytes) const { return {Limit::link_bandwidth, bytes / bytes_per_second_}; }
 
  private:
-  std::array<double, kLimitNames.size()> seconds_{};
+  double copies_on_busiest_link(double ShardWork::* part) const {
+    double most = 0;
+    for (const std::vector<int>& shards : shards_on_ | std::views::values) {
+      double own = 0;
+      for (const int shard : shards) own += layout_.work_of(shard).*part;
+      const auto here = static_cast<double>(shards.size());
+      most = std::max({most, own * (layout_.shards() - here), (1 - own) * here});
+    }
+    return most;
+  }
+
+  const Layout& layout_;
+  double bytes_per_second_;
+  std::map<int, std::vector<int>> shards_on_;  // by machine
+  double latency_seconds_ = 0;
+  double output_copies_ = 0, head_copies_ = 0;
 };
 
-Time longer(const Time& first, const Time& second) {
-  return first.seconds() >= second.seconds() ? first : second;
-}
-
-/// The binomial CDF: the chance that at most 0, 1, ... of `trials` succeed.
-std::vector<double> binomial_at_most(int trials, double chance) {
-  std::vector<double> at_most(trials + 1, 1);
-  for (int trial = 0; trial < trials; ++trial) {
-    for (int count = trial; count >= 0; --count)
-      at_most[count] = (1 - chance) * at_most[count] + (count > 0 ? chance * at_most[count - 1] : 0);
-  }
-  return at_most;
-}
-
-/// Times one micro-batch of a step.
+/// Times one micro-batch of one replica.
 class MicroBatchTimer {
  public:
-  MicroBatchTimer(const Layout& layout, const Hardware& hardware, RankLayout rank_layout, const Step& step,
-                  int ubatches)
+  MicroBatchTimer(const Layout& layout, const Network& network, const Step& step, int ubatches, int replica)
       : layout_(layout),
         model_(layout.model()),
-        hardware_(hardware),
-        is_shared_(rank_layout == RankLayout::first_shared),
-        step_(step),
+        network_(network),
+        gathers_(layout, network, replica),
+        first_rank_(replica * layout.shards()),
+        position_(step.position),
         tokens_(1.0 * step.tokens / ubatches),
-        sequences_(std::max(1.0, 1.0 * step.sequences / ubatches)) {}
+        sequences_(std::max(1.0, 1.0 * step.sequences / ubatches)),
+        mean_tokens_(tokens_ - (tokens_ - sequences_) / layout.layers()) {
+    // Shards meet between these two kinds of work, so each kind waits for its own slowest.
+    SiteTimes of_outputs, of_heads;
+    for (int shard = 0; shard < layout.shards(); ++shard) {
+      const int site = layout.attention_site(first_rank_ + shard);
+      of_outputs[site] += output_time(layout.sites()[site], layout.work_of(shard));
+      of_heads[site] += head_time(layout.sites()[site], layout.work_of(shard));
+    }
+    attention_ = longest(of_outputs) + longest(of_heads) + gather_time();
+    for (const auto& [site, time] : of_outputs) site_loads_[site] = time + of_heads[site];
+  }
+
+  /// What the shards are busy with, or wait for each other for, before any expert.
+  Time attention() const { return attention_; }
 
   /// From its first layer to its last, if it never has to queue.
   Time latency() const {
-    Time time = replica_time() + link_time(remote_traffic().total());
-    for (int layer = 0; layer < layout_.layers(); ++layer) {
-      Time slowest;
-      double messages = 0;
-      for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
-        slowest = longer(slowest, expert_time(layer, rank, tokens_));
-        if (rank >= first_remote_rank())
-          messages += 1 - std::pow(1 - layout_.load_of(layer, rank).rows, tokens_);
-      }
-      time += imbalance(layer) * slowest;
-      time += {Limit::link_latency, std::min(messages, 1.0) * hardware_.round_trip_microseconds * 1e-6};
-    }
+    Time time = attention_;
+    for (int layer = 0; layer < layout_.layers(); ++layer) time += layer_time(layer);
+    for (int rank = 0; rank < layout_.ffn_ranks(); ++rank)
+      time += dispatch_time(remote_traffic(rank).total() / gathers_.machines());
     return time;
   }
 
-  /// How long one micro-batch of every replica occupies the busiest machine or link.
-  Time load() const {
-    const auto link_load = [&](const Traffic& traffic) {
-      return link_time(std::max(traffic.dispatch, traffic.combine));
-    };
-    const double neighbours = is_shared_ ? step_.replicas : 1;
-    Time first_machine = neighbours * replica_time();
-    Time busiest = neighbours * link_load(remote_traffic());
-    for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
-      const Time work = step_.replicas * holder_time(rank, tokens_);
-      if (rank < first_remote_rank()) {
-        first_machine += work;
-      } else {
-        busiest =
-            longer(busiest, longer(work, step_.replicas * link_load(layout_.traffic_with(rank, rank + 1))));
-      }
+  /// Adds how long it occupies each site, and each machine's link in and out.
+  void add_loads(SiteTimes& sites, SiteTimes& links) const {
+    for (const auto& [site, time] : site_loads_) sites[site] += time;
+    for (int layer = 0; layer < layout_.layers(); ++layer) {
+      for (const auto& [site, work] : expert_work(layer)) sites[site] += work.mean(chance_in(layer));
     }
-    return longer(first_machine, busiest);
+    const auto add_traffic = [&](int machine, double in, double out) {
+      links[2 * machine] += dispatch_time(in);
+      links[2 * machine + 1] += dispatch_time(out);
+    };
+    const Arrangement& arrangement = layout_.arrangement();
+    for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
+      const auto [dispatch, combine] = remote_traffic(rank);
+      add_traffic(arrangement.ffn_machines[rank], dispatch, combine);
+      for (const int machine :
+           std::span(arrangement.attention_machines).subspan(first_rank_, layout_.shards()))
+        add_traffic(machine, combine / layout_.shards(), dispatch / layout_.shards());
+    }
   }
 
  private:
-  int first_remote_rank() const { return is_shared_ ? 1 : 0; }
-  Traffic remote_traffic() const { return layout_.traffic_with(first_remote_rank(), layout_.ffn_ranks()); }
-
-  Time link_time(double bytes_per_token) const {
-    return {Limit::link_bandwidth, tokens_ * bytes_per_token / hardware_.link_bytes_per_second};
+  /// In the last layer, only the tokens whose logits are wanted attend and reach the experts.
+  double tokens_in(int layer) const { return layer + 1 < layout_.layers() ? tokens_ : sequences_; }
+  double chance_in(int layer) const {
+    return scheduler::chance_of_use(model_.shape.layers[layer], tokens_in(layer));
+  }
+  double value_bytes() const { return static_cast<double>(size_of(layout_.settings().numerics.dtype)); }
+  bool is_remote(int ffn_rank) const {
+    return !gathers_.has_shard_on(layout_.arrangement().ffn_machines[ffn_rank]);
+  }
+  Traffic remote_traffic(int rank) const {
+    return is_remote(rank) ? layout_.traffic_with(rank, rank + 1) : Traffic{};
+  }
+  Time dispatch_time(double bytes_per_token) const {
+    return gathers_.transfer(mean_tokens_ * bytes_per_token);
   }
 
-  Time work_time(Limit memory, double bytes, Limit arithmetic, double multiply_adds) const {
-    return longer({memory, bytes / hardware_.memory_bytes_per_second},
-                  {arithmetic, 2 * multiply_adds / (hardware_.teraflops * 1e12)});
+  static Time weight_time(const Site& site, const WeightCost& weights, double tokens) {
+    return work_time(site, protocol::Role::attention, weights.bytes, tokens * weights.parameters);
   }
 
-  Time attention_time(double bytes, double multiply_adds) const {
-    return work_time(Limit::attention_memory, bytes, Limit::attention_arithmetic, multiply_adds);
+  Time output_time(const Site& site, const ShardWork& shard) const {
+    const double last_keys = 1.0 * model_.attention.back().shared_cols * model_.shape.hidden_size;
+    return weight_time(site, model_.repeated + model_.by_outputs * shard.share, mean_tokens_) +
+           weight_time(site, {0, last_keys * shard.share}, tokens_ - sequences_) +
+           weight_time(site, model_.head * shard.share, sequences_);
   }
 
-  /// Shards on one machine take turns.
-  Time replica_time() const {
-    const Time leader = shard_time(0);
-    return is_shared_ ? leader + (layout_.shards() - 1) * shard_time(layout_.shards() - 1) : leader;
-  }
-
-  Time shard_time(int shard) const {
-    const ModelShape& shape = model_.shape;
-    const bool has_head = shard == 0;
-    const std::int64_t unread_bytes = has_head && shape.costs.tied_head ? 0 : model_.embedding_bytes;
-    const double multiply_adds = tokens_ * layout_.layers() * shape.attention_parameters / layout_.shards() +
-                                 (has_head ? sequences_ * shape.vocab_size * shape.hidden_size : 0);
-    return attention_time(static_cast<double>(model_.target_shard_bytes[shard] - unread_bytes),
-                          multiply_adds) +
-           cache_time() + holder_time(layout_.attention_holder(), std::max(tokens_ / layout_.shards(), 1.0));
-  }
-
-  Time cache_time() const {
+  Time head_time(const Site& site, const ShardWork& shard) const {
     double values = 0;
     double multiply_adds = 0;
-    for (const layers::KeyScan& scan : model_.shape.costs.scans) {
-      const double rows = scan.rows_before(step_.position + 1);
+    for (const layers::KeyScan& scan : shard.scans) {
+      const double rows = scan.rows_before(position_ + 1);
       values += sequences_ * rows * scan.cols;
-      multiply_adds += tokens_ * rows * scan.multiply_adds;
+      multiply_adds += rows * scan.multiply_adds;
     }
-    return attention_time(values * static_cast<double>(size_of(layout_.settings().numerics.dtype)),
-                          multiply_adds);
+    return weight_time(site, model_.by_heads * shard.head_share, mean_tokens_) +
+           weight_time(site, {values * value_bytes(), multiply_adds}, mean_tokens_);
   }
 
-  Time holder_time(int holder, double tokens) const {
-    Time time;
-    for (int layer = 0; layer < layout_.layers(); ++layer) time += expert_time(layer, holder, tokens);
+  /// The step's plan, the embeddings, the request for logits and the logits, and three in each layer.
+  Time gather_time() const {
+    const double hidden_bytes = kGatheredValueBytes * model_.shape.hidden_size;
+    Time time = 2 * gathers_.latency() + gathers_.of_outputs(tokens_ * hidden_bytes) +
+                gathers_.onto_leader(sequences_ * kGatheredValueBytes * model_.shape.vocab_size);
+    for (int index = 0; const layers::AttentionShape& layer : model_.attention) {
+      const double tokens = tokens_in(index++);
+      time += gathers_.of_outputs(tokens_ * kGatheredValueBytes * layer.shared_cols) +
+              gathers_.of_heads(tokens * kGatheredValueBytes * layer.result_cols) +
+              gathers_.of_outputs(tokens * hidden_bytes);
+    }
     return time;
   }
 
-  Time expert_time(int index, int holder, double tokens) const {
+  /// By site.
+  std::map<int, ExpertWork> expert_work(int index) const {
     const ExpertLayer& layer = model_.shape.layers[index];
-    const HolderLoad& held = layout_.load_of(index, holder);
-    const std::vector<std::int64_t>& sizes = model_.expert_bytes[index];
-    const double chosen_bytes =
-        held.experts * scheduler::chance_of_use(layer, tokens) * static_cast<double>(sizes.front());
-    const double shared_bytes =
-        std::min(tokens * held.shared_routes, 1.0) * static_cast<double>(sizes.back());
-    const double chosen_multiply_adds = tokens * held.chosen_routes * layer.expert_parameters;
-    const double shared_multiply_adds = tokens * held.shared_routes * layer.shared_parameters;
-    if (holder == layout_.attention_holder() && layout_.ffn_ranks() > 0)
-      return attention_time(chosen_bytes + shared_bytes, chosen_multiply_adds + shared_multiply_adds);
-    return work_time(Limit::expert_memory, chosen_bytes + shared_bytes, Limit::expert_arithmetic,
-                     chosen_multiply_adds + shared_multiply_adds);
+    const std::vector<std::int64_t>& sizes = model_.weights.of_expert[index];
+    const double tokens = tokens_in(index);
+    const double rows = tokens * layer.routes_per_token / layer.experts / chance_in(index);
+    std::map<int, ExpertWork> works;
+    // The shared expert is in attention's encoding.
+    const auto add = [&](int site, int experts, double shared_part, double shared_rows) {
+      const Site& processor = layout_.sites()[site];
+      const WeightCost shared{static_cast<double>(sizes.back()), layer.shared_parameters};
+      ExpertWork& work = works[site];
+      work.certain += weight_time(processor, shared * shared_part, shared_rows);
+      work.experts += experts;
+      work.of_expert = work_time(processor, protocol::Role::ffn, static_cast<double>(sizes.front()),
+                                 rows * layer.expert_parameters);
+    };
+    const HolderLoad& local = layout_.load_of(index, layout_.attention_holder());
+    const Cut local_experts = layout_.settings().shard().cut(local.experts);
+    for (int shard = 0; shard < layout_.shards(); ++shard) {
+      add(layout_.attention_site(first_rank_ + shard), local_experts.of(shard).count,
+          local.shared_routes * layout_.work_of(shard).share, tokens);
+    }
+    for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
+      const HolderLoad& held = layout_.load_of(index, rank);
+      const double shared_rows = tokens * held.shared_routes;
+      add(layout_.ffn_site(rank), held.experts, std::min(shared_rows, 1.0), std::max(shared_rows, 1.0));
+    }
+    return works;
   }
 
-  /// Expert imbalance: a layer waits for the rank that happens to have the most of the chosen experts. This
-  /// is the expected ratio of that number to the average of the largest rank.
-  double imbalance(int layer) const {
-    const double chance = scheduler::chance_of_use(model_.shape.layers[layer], tokens_);
-    std::vector<double> all_at_most;
+  /// From the dispatch until every shard has the experts' results, but for the bytes of the dispatch.
+  Time layer_time(int index) const {
+    const ExpertLayer& layer = model_.shape.layers[index];
+    const double tokens = tokens_in(index);
+    const double chance = chance_in(index);
+    std::vector<ExpertWork> works;
+    Time busiest;
+    for (const auto& [site, work] : expert_work(index))
+      busiest = longer(busiest, works.emplace_back(work).mean(chance));
+    const double imbalance = expected_longest(works, chance) / busiest.seconds();
+
+    double messages = 0;
     for (int rank = 0; rank < layout_.ffn_ranks(); ++rank) {
-      const std::vector<double> at_most = binomial_at_most(layout_.load_of(layer, rank).experts, chance);
-      all_at_most.resize(std::max(all_at_most.size(), at_most.size()), 1);
-      std::ranges::transform(at_most, all_at_most, all_at_most.begin(), std::multiplies{});
+      if (is_remote(rank)) messages += tokens * layout_.load_of(index, rank).rows;
     }
-    const auto counts = static_cast<double>(all_at_most.size());
-    const double most = counts - std::reduce(all_at_most.begin(), all_at_most.end());
-    return counts > 1 ? std::max(most, 1.0) / ((counts - 1) * chance) : 1;
+    const bool leaves_gpu =
+        layout_.options().uses_gpus() && layout_.ffn_ranks() > 0 && !layer.stays_on_attention;
+    const Time dispatch{Limit::link_latency,
+                        std::min(messages, 1.0) * network_.round_trip_microseconds * 1e-6 +
+                            (leaves_gpu ? kGpuHandOverSeconds : 0)};
+
+    // The shared expert's activations travel while the routed experts run. The last shard has the most rows.
+    const double hidden = model_.shape.hidden_size;
+    const double shared_width = layout_.load_of(index, layout_.attention_holder()).shared_routes *
+                                layer.shared_parameters / (3 * hidden);
+    return longer(imbalance * busiest + dispatch,
+                  gathers_.of_outputs(tokens * kGatheredValueBytes * shared_width)) +
+           gathers_.of_outputs(imbalance * tokens * layer.all_routes_per_token() * hidden * value_bytes());
   }
 
   const Layout& layout_;
   const ModelSizes& model_;
-  Hardware hardware_;
-  bool is_shared_;
-  Step step_;
+  Network network_;
+  GatherTimer gathers_;
+  int first_rank_, position_;
   double tokens_, sequences_;
+  double mean_tokens_;  // over the layers
+  Time attention_;
+  SiteTimes site_loads_;  // by attention
 };
+
+/// Every replica is taken to be as slow as the slowest.
+Time step_time(const Layout& layout, const Network& network, const Step& step, int ubatches) {
+  std::vector<MicroBatchTimer> timers;
+  timers.reserve(layout.options().replicas);
+  for (int replica = 0; replica < layout.options().replicas; ++replica)
+    timers.emplace_back(layout, network, step, ubatches, replica);
+  const MicroBatchTimer& slowest =
+      *std::ranges::max_element(timers, {}, [](const auto& timer) { return timer.attention().seconds(); });
+  if (step.replicas * ubatches == 1) return slowest.latency();
+
+  SiteTimes sites;
+  SiteTimes links = {{0, {}}};
+  for (const MicroBatchTimer& timer : timers) timer.add_loads(sites, links);
+  return longer(slowest.latency(),
+                ubatches * longer(slowest.attention(), longer(longest(sites), longest(links))));
+}
+
+/// `serve` cuts a step by itself only on CPUs, and if no machine has both roles.
+bool may_overlap(const Layout& layout) {
+  const auto& [options, attention, ffn] = layout.arrangement();
+  return !options.uses_gpus() && !ffn.empty() &&
+         std::ranges::find_first_of(attention, ffn) == attention.end();
+}
 
 }  // namespace
 
-std::string_view name_of(Limit limit) { return kLimitNames.at(static_cast<std::size_t>(limit)); }
-
-Rate estimate_rate(const Layout& layout, const Hardware& hardware, RankLayout rank_layout, const Step& step) {
+Rate estimate_rate(const Layout& layout, const Network& network, const Step& step) {
   const Settings& settings = layout.settings();
   const int pieces =
       settings.ubatch_split == scheduler::MicroBatchSplit::token ? step.tokens : step.sequences;
-  const int max_ubatches =
-      std::min(settings.ubatches > 0 ? settings.ubatches : scheduler::kMaxChosenMicroBatches, pieces);
+  const int most_chosen = may_overlap(layout) ? scheduler::kMaxChosenMicroBatches : 1;
+  const int max_ubatches = std::min(settings.ubatches > 0 ? settings.ubatches : most_chosen, pieces);
   Rate best;
   for (int ubatches = settings.ubatches > 0 ? max_ubatches : 1; ubatches <= max_ubatches; ++ubatches) {
-    const MicroBatchTimer timer(layout, hardware, rank_layout, step, ubatches);
-    const Time time = longer(timer.latency(), ubatches * timer.load());
+    const Time time = step_time(layout, network, step, ubatches);
     const double tokens_per_second = 1.0 * step.replicas * step.tokens / time.seconds();
     if (tokens_per_second > best.tokens_per_second) best = {tokens_per_second, time.largest_part()};
   }

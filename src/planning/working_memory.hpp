@@ -27,6 +27,7 @@ int step_tokens(const Settings& settings, const ModelShape& shape);
 /// The bytes that full steps touch, and that then stay resident.
 class StepMemory {
  public:
+  StepMemory() = default;
   StepMemory(const ClusterOptions& options, const ModelShape& shape, const Placement& placement, int tokens,
              ExpertLoad load);
 
