@@ -250,6 +250,12 @@ std::variant<Arguments, int> parse_arguments(int argc, const char* const* argv) 
   add_bench_exchange_flags(
       add_command(bench, "exchange", Command::bench_exchange, "Time dispatch and combine", arguments),
       arguments);
+  add_bench_machine_flags(
+      add_command(bench, "machine", Command::bench_machine, "Measure this machine, for plan", arguments),
+      arguments);
+  add_bench_link_flags(add_command(bench, "link", Command::bench_link,
+                                   "Measure the link to another machine, for plan", arguments),
+                       arguments);
   add_bench_serve_flags(add_command(bench, "serve", Command::bench_serve, "Load a running server", arguments),
                         arguments);
 

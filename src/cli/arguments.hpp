@@ -17,7 +17,18 @@
 
 namespace cleave::cli {
 
-enum class Command { serve, generate, chat, plan, bench_model, bench_exchange, bench_serve, rank };
+enum class Command {
+  serve,
+  generate,
+  chat,
+  plan,
+  bench_model,
+  bench_exchange,
+  bench_machine,
+  bench_link,
+  bench_serve,
+  rank
+};
 
 /// The parsed command line. Each command reads only its own members.
 struct Arguments {

@@ -211,6 +211,8 @@ int run_command(const Arguments& arguments) {
     case Command::bench_exchange:
       bench::run_exchange_bench(arguments.exchange_bench, arguments.as_json);
       break;
+    case Command::bench_machine: bench_machine(arguments); break;
+    case Command::bench_link: bench_link(arguments); break;
     case Command::bench_serve: bench_serve(arguments); break;
     case Command::rank:
       worker::run_rank(FileDescriptor(arguments.rank_descriptors[0]),
