@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include "base/arithmetic.hpp"
 #include "base/byte_size.hpp"
 #include "base/error.hpp"
 
@@ -48,6 +50,16 @@ Mapping map_private(std::int64_t bytes) {
 
 Mapping map_shared(std::int64_t bytes, int descriptor) {
   return map(bytes, descriptor < 0 ? MAP_SHARED | MAP_ANONYMOUS : MAP_SHARED, descriptor);
+}
+
+Mapping part_of(Mapping whole, std::int64_t offset, std::int64_t bytes) {
+  std::byte* const start = whole.get() + offset;
+  return {start, [whole = std::move(whole), offset, bytes](std::byte* /*start*/) {
+            const std::int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
+            const std::int64_t first = round_up(offset, page_bytes);
+            const std::int64_t end = (offset + bytes) / page_bytes * page_bytes;
+            if (first < end) ::madvise(whole.get() + first, end - first, MADV_DONTNEED);
+          }};
 }
 
 }  // namespace cleave::inline base

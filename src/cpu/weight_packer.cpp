@@ -31,7 +31,7 @@ Mapping WeightPacker::allocate(int index, std::int64_t bytes) {
   unread_bytes_ += bytes;
   for (std::int64_t page = round_up(start, kHugePageBytes); page < node.used_bytes; page += kHugePageBytes)
     node.untouched_pages.emplace_back(node.slab, node.slab.get() + page);
-  return {node.slab, node.slab.get() + start};
+  return part_of(node.slab, start, bytes);
 }
 
 /// Each node gets outputs in proportion to its threads. Slices are whole blocks of a SwiGLU's results, and an
