@@ -21,6 +21,7 @@ Coordinator::Coordinator(const ClusterPlan& plan, const protocol::HostFacts& own
                 }),
       supervisor_(plan_, membership_, timers_, outbox_, links_, requests_),
       readiness_(plan_, membership_, timers_, links_),
+      mover_(plan_, membership_, readiness_, timers_, outbox_),
       weights_(std::move(reference)),
       replicas_(plan.replicas) {
   for (const placement::ExpertLayer& layer : plan.shape.layers) {
@@ -50,10 +51,23 @@ void Coordinator::admit_pending_joins() {
   }
 }
 
+/// Shares are taken from a cluster that serves. A host that had one leaves the vacancies to their owners for
+/// a while, as those are reconnecting too.
+bool Coordinator::waits_for_start(const JoinRequest& join) const {
+  const protocol::Offer& offer = join.offer;
+  const int planned = plan_.settings.ffn_ranks;
+  if (has_started_ || offer.role != Role::ffn || planned == 0 || plan_.is_on_gpu(Role::ffn)) return false;
+  const std::vector<int>& former = offer.cached_partitions;
+  const bool had_share = !former.empty() && std::ranges::min(former) >= planned;
+  if (membership_.vacancies(Role::ffn) == 0) return had_share || offer.takes_share;
+  return had_share && timers_.now() < join.since + plan_.rank_timeout_seconds;
+}
+
 /// A replacement may come before the host that it replaces has left, or is known to be lost. Only an echo
 /// shows that a host is still there, as any other message may have been on its way.
 bool Coordinator::must_wait(const JoinRequest& join) const {
   const protocol::Offer& offer = join.offer;
+  if (waits_for_start(join)) return true;
   if (membership_.has_room_for(offer)) return false;
   return std::ranges::any_of(membership_.slots(), [&](const RankSlot& slot) {
     const Host& host = membership_.host_of(slot);
@@ -138,6 +152,11 @@ void Coordinator::dismiss(HostId host, const std::string& shutdown_cause, const 
 }
 
 void Coordinator::handle(HostId host, const protocol::HostMessage& message) {
+  if (std::holds_alternative<protocol::Leaving>(message) &&
+      std::erase_if(pending_joins_, [&](const JoinRequest& join) { return join.id == host; }) > 0) {
+    outbox_.send(host, protocol::Shutdown{});
+    outbox_.hang_up(host);
+  }
   if (!membership_.hosts().contains(host)) return;
   membership_.record_host_message(host, timers_.now());
   try {
@@ -209,6 +228,22 @@ void Coordinator::on(const RankSlot& slot, protocol::LateWeights late) {
   if (slot.is_ffn() || !slot.is_loaded()) throw Error("it spoke out of turn");
   const protocol::Loaded loaded{.path = slot.process.loaded.path, .weights = std::move(late.weights)};
   outbox_.command(slot, protocol::WeightsVerdict{weights_.refusal_of(loaded, has_started_)});
+}
+
+void Coordinator::on(const RankSlot& slot, protocol::Placed placed) {
+  if (!slot.is_loaded() || placed.version > slot.process.sent_version) throw Error("it spoke out of turn");
+  if (placed.version < slot.process.sent_version) return;  // the next answer has its weights too
+  const protocol::Loaded loaded{.path = slot.process.loaded.path, .weights = std::move(placed.weights)};
+  const std::string refusal =
+      placed.failure.empty() ? weights_.refusal_of(loaded, has_started_) : placed.failure;
+  if (refusal.empty()) {
+    membership_.record_placed(slot.id, placed.version);
+  } else if (slot.is_ffn()) {
+    mover_.refuse(slot, refusal);
+  } else {
+    throw Error("{}", refusal);
+  }
+  timers_.reconcile_soon();
 }
 
 bool Coordinator::check_weights(const RankSlot& slot, const protocol::Loaded& loaded) {
@@ -294,7 +329,8 @@ std::vector<RankStatus> Coordinator::ranks() const {
     }
   }
   for (const RankSlot& slot : membership_.slots()) {
-    if (slot.is_ffn() && (slot.host || !slot.is_added)) statuses.push_back(readiness_.status_of(slot, true));
+    if (slot.is_ffn() && (slot.host || membership_.is_awaited(slot)))
+      statuses.push_back(readiness_.status_of(slot, true));
   }
   return statuses;
 }
@@ -302,6 +338,7 @@ std::vector<RankStatus> Coordinator::ranks() const {
 EngineStats Coordinator::stats() const {
   EngineStats stats = stats_;
   stats.replayed_requests = requests_.replays();
+  stats.placement_version = membership_.has_placement() ? membership_.placement().version() : 0;
   stats.lost_ranks = supervisor_.lost_ranks();
   stats.unplaced_requests = requests_.unplaced();
   return stats;

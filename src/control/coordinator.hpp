@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "control/expert_mover.hpp"
 #include "control/rank_supervisor.hpp"
 #include "control/readiness.hpp"
 #include "control/weight_ledger.hpp"
@@ -71,6 +72,7 @@ class Coordinator {
   };
 
   void admit_pending_joins();
+  bool waits_for_start(const JoinRequest& join) const;
   bool must_wait(const JoinRequest& join) const;
   void admit_host(const JoinRequest& join);
   void dismiss(HostId host, const std::string& shutdown_cause, const std::string& cause);
@@ -81,9 +83,7 @@ class Coordinator {
   void on(const RankSlot& slot, protocol::Endpoints endpoints);
   void on(const RankSlot& slot, protocol::Loaded loaded);
   void on(const RankSlot& slot, protocol::LateWeights late);
-  void on(const RankSlot& /*slot*/, const protocol::Placed& /*placed*/) {
-    throw Error("it spoke out of turn");
-  }
+  void on(const RankSlot& slot, protocol::Placed placed);
   void on(const RankSlot& slot, const protocol::LinkEvent& event) { links_.handle(slot, event); }
   void on(const RankSlot& slot, const protocol::Status& status);
   void on(const RankSlot& slot, protocol::Updates updates);
@@ -96,6 +96,7 @@ class Coordinator {
   void poll(const RankSlot& slot);
 
   void reconcile();
+  void reconcile_experts();
   void reconcile_hosts();
   void reconcile_ranks();
   void check_fabric() const;
@@ -115,6 +116,7 @@ class Coordinator {
   OpenRequests requests_;
   RankSupervisor supervisor_;
   Readiness readiness_;
+  ExpertMover mover_;
   WeightLedger weights_;
 
   std::optional<Settings> settings_;  // once deployed

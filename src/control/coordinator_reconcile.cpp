@@ -54,6 +54,7 @@ void Coordinator::reconcile() {
     poll_ranks();
     timers_.reconcile_by(polled_at_ + period);
   }
+  reconcile_experts();
   reconcile_hosts();
   reconcile_ranks();
   reconcile_links();
@@ -65,6 +66,21 @@ void Coordinator::reconcile() {
   }
 }
 
+/// A host that has no experts, and can get none, is told why.
+void Coordinator::reconcile_experts() {
+  if (!settings_ || !has_started_ || !membership_.can_move_experts()) return;
+  mover_.reconcile(*settings_, /*may_move=*/!is_draining_);
+  for (const auto& [rank, cause] : mover_.take_refusals()) {
+    const RankSlot& refused = membership_.slots()[rank];
+    const auto is_of_use = [&](const RankSlot& slot) {
+      return slot.host == refused.host &&
+             (!slot.takes_no_experts || membership_.partition_bytes(slot.partition) > 0);
+    };
+    if (refused.host.value_or(kOwnHost) != kOwnHost && std::ranges::none_of(membership_.slots(), is_of_use))
+      dismiss(refused.host.value_or(kOwnHost), cause, cause);
+  }
+}
+
 void Coordinator::reconcile_hosts() {
   std::vector<HostId> remote;
   for (const auto& [id, host] : membership_.hosts()) {
@@ -73,6 +89,8 @@ void Coordinator::reconcile_hosts() {
   holds_new_requests_ = false;
   for (const HostId id : remote) {
     const Host& host = membership_.hosts().at(id);
+    const bool hands_over = host.leaves_by && mover_.needs(id);
+    if (hands_over) membership_.extend_drain(id, timers_.now() + plan_.rank_timeout_seconds);
     const bool is_in_grace = host.leaves_by && !timers_.is_due(*host.leaves_by);
     const auto saves_there = [&](const RankSlot& slot) {
       return slot.host == id && has_unsaved_entries(slot);
@@ -82,6 +100,8 @@ void Coordinator::reconcile_hosts() {
                 fmt::format("it has been silent for {} s, the --rank-timeout", plan_.rank_timeout_seconds));
     } else if (!membership_.has_slots(id)) {
       dismiss(id, "its ranks were lost too often. " + readiness_.describe_given_up(), "");
+    } else if (hands_over) {
+      continue;
     } else if (is_in_grace && is_needed(id)) {
       holds_new_requests_ = true;
     } else if (host.leaves_by && !(is_in_grace && std::ranges::any_of(membership_.slots(), saves_there))) {
@@ -212,7 +232,7 @@ void Coordinator::reconcile_start() {
 
 void Coordinator::reconcile_outage() {
   const std::string stall = is_ready() ? links_.describe_stall() : "";
-  is_in_outage_ = is_ready() ? !stall.empty() : !readiness_.is_recovering();
+  is_in_outage_ = is_ready() ? !stall.empty() : !readiness_.is_recovering() && !mover_.is_loading();
   if (readiness_.needs_new_host()) {
     if (!plan_.listens()) throw Error("cannot serve again: {}", readiness_.describe_given_up());
     if (is_draining_) requests_.fail_all("the server is shutting down, and cannot wait for " + awaited());

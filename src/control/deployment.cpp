@@ -146,9 +146,11 @@ void check_slot(const RankSlot& slot, const ClusterPlan& plan, const Membership&
   }
   const std::int64_t limit = membership.expert_limit(membership.host_of(slot));
   if (slot.is_ffn() && limit > 0 && membership.partition_bytes(slot.partition) > limit) {
-    throw Error("the experts of {} take {}, and its --expert-memory is {}; experts never move between ranks",
-                membership.name_of(slot), format_byte_size(membership.partition_bytes(slot.partition)),
-                format_byte_size(limit));
+    throw Error(
+        "the experts of {} take {}, and its --expert-memory is {}; a rank that fills a vacancy needs room "
+        "for all of them",
+        membership.name_of(slot), format_byte_size(membership.partition_bytes(slot.partition)),
+        format_byte_size(limit));
   }
 }
 
@@ -251,6 +253,31 @@ void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& sett
     planning::check_memory(plan, membership.placement(), demand.memory, settings);
 }
 
+std::int64_t room_for_experts(int partition, const SlotFilter& is_taker, const ClusterPlan& plan,
+                              const Settings& settings, const Membership& membership) {
+  const auto part_of_pool = [&](const SlotFilter& is_among) -> std::int64_t {
+    const auto takers = std::ranges::count_if(
+        membership.slots(), [&](const RankSlot& slot) { return is_among(slot) && is_taker(slot); });
+    try {
+      // The rest is for the padding of the experts, and for the rows that come with them.
+      const planning::MemoryNeed need = demand_of(is_among, plan, membership).memory;
+      return planning::unused_bytes(plan, membership.placement(), need, settings) / 8 * 7 / takers;
+    } catch (const Error&) {
+      return 0;
+    }
+  };
+  std::vector<std::int64_t> rooms;
+  for (const RankSlot* slot : membership.ranks_with(partition)) {
+    if (!is_taker(*slot)) return 0;
+    rooms.push_back(part_of_pool([&](const RankSlot& other) { return other.host == slot->host; }));
+    rooms.push_back(part_of_pool(
+        [&](const RankSlot& other) { return membership.machine_of(other) == membership.machine_of(*slot); }));
+    if (const std::int64_t limit = membership.expert_limit(membership.host_of(*slot)); limit > 0)
+      rooms.push_back(limit - membership.partition_bytes(partition));
+  }
+  return rooms.empty() ? 0 : std::ranges::min(rooms);
+}
+
 protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan, const Settings& settings,
                                    const Membership& membership) {
   const auto is_near = [&](const RankSlot& other) {
@@ -264,7 +291,7 @@ protocol::Assignment assignment_of(const RankSlot& slot, const ClusterPlan& plan
       .shard = slot.shard,
       .partition = slot.partition,
       .settings = settings,
-      .placement = membership.placement(),
+      .placement = membership.placement_for(slot),
       .device = {asked, slot.gpu, membership.instruction_set_of(slot), !settings.enforce_eager},
       .threads = threads,
       .numa_nodes = std::move(numa_nodes),

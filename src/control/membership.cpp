@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <ranges>
-#include <tuple>
+#include <utility>
 
 #include <fmt/format.h>
 
 namespace cleave::control {
 namespace {
-
-constexpr int kMaxAddedRanks = 1024;
 
 /// "0-3, 6".
 std::string as_runs(const std::vector<int>& numbers) {
@@ -22,19 +20,19 @@ std::string as_runs(const std::vector<int>& numbers) {
   return fmt::format("{}", fmt::join(runs, ", "));
 }
 
-[[noreturn]] void refuse(Role role, int vacant) {
+}  // namespace
+
+const char* word_for(Role role) { return role == Role::ffn ? "ffn" : "attention"; }
+
+void Membership::refuse(Role role, int vacant) {
   throw Error("the cluster has room for {} more {} ranks; see --local-ranks, and the front end's {}", vacant,
               word_for(role),
               role == Role::ffn ? "--ffn-ranks"
                                 : "--data-parallel-size, of which its own --local-ranks must leave some");
 }
 
-}  // namespace
-
-const char* word_for(Role role) { return role == Role::ffn ? "ffn" : "attention"; }
-
 Membership::Membership(const ClusterPlan& plan, const protocol::HostFacts& own_host)
-    : plan_(plan), hosts_{{kOwnHost, {own_host, kOwnHost}}} {
+    : plan_(plan), hosts_{{kOwnHost, {own_host, kOwnHost}}}, partitions_(plan.settings.ffn_ranks) {
   const int ffn_ranks = plan.settings.ffn_ranks;
   for (int index = 0; index < ffn_ranks; ++index)
     slots_.push_back({.id = index, .index = index, .partition = index});
@@ -60,15 +58,16 @@ void Membership::admit(HostId id, Host host, const protocol::Offer& offer) {
   hosts_[id] = std::move(host);
 }
 
-void Membership::set_placement(placement::Placement placement) {
-  placement_ = std::move(placement);
-  partition_bytes_ = placement_.bytes_by_holder(plan_.weights.of_expert);
-  holder_sets_ = placement_.holder_sets();
-}
-
 int Membership::vacancies(Role role) const {
   return static_cast<int>(std::ranges::count_if(
       slots_, [&](const RankSlot& slot) { return slot.role == role && !slot.is_added && !slot.host; }));
+}
+
+bool Membership::is_awaited(const RankSlot& slot) const {
+  if (slot.host || !slot.is_ffn()) return !slot.host;
+  if (!slot.is_added) return !is_spare(slot.partition);
+  return slot.partition >= plan_.settings.ffn_ranks && partition_bytes(slot.partition) > 0 &&
+         ranks_with(slot.partition).empty();
 }
 
 bool Membership::has_room_for(const protocol::Offer& offer) const {
@@ -96,7 +95,8 @@ void Membership::assign_attention_ranks(HostId host, const protocol::Offer& offe
   const int ranks = offer.ranks > 0 ? offer.ranks : vacant;
   std::vector<int> wanted;
   if (!offer.first_shard) {
-    const int left = take_shards(host, offer.partitions, ranks);
+    const std::vector<int>& former = offer.cached_partitions;
+    const int left = std::ssize(former) == ranks ? take_shards(host, former, ranks) : ranks;
     for (int index = 0; index < plan_.attention_ranks(); ++index) wanted.push_back(index % shards());
     take_shards(host, wanted, left);
     return;
@@ -136,53 +136,6 @@ int Membership::take_shards(HostId host, std::vector<int> wanted, int ranks) {
   }
 }
 
-/// A rank that has already loaded a partition keeps it, even if another has taken its slot meanwhile.
-void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
-  const int vacant = vacancies(Role::ffn);
-  int ranks = offer.ranks > 0 ? offer.ranks : std::max(vacant, 1);
-  for (const int partition : offer.partitions) {
-    if (ranks == 0 || partition < 0 || partition >= plan_.settings.ffn_ranks) continue;
-    assign_ffn_rank(host, partition);
-    --ranks;
-  }
-  // Before the start, more ranks than planned are more likely a mistake than meant as copies.
-  const bool takes_more =
-      plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() && (vacant == 0 || has_placement());
-  if (ranks > vacancies(Role::ffn) && !takes_more) refuse(Role::ffn, vacant);
-  for (; ranks > 0; --ranks) assign_ffn_rank(host, choose_partition({offer.host}));
-}
-
-/// Prefers a vacant slot, then a partition that fits the host, that has the fewest ranks, and that is
-/// largest.
-int Membership::choose_partition(const Host& host) const {
-  const std::int64_t limit = expert_limit(host);
-  const auto merit = [&](const RankSlot& planned) {
-    const std::int64_t bytes = partition_bytes(planned.partition);
-    const auto holders = std::ranges::count_if(slots_, [&](const RankSlot& slot) {
-      return slot.is_ffn() && slot.host && slot.partition == planned.partition;
-    });
-    const bool fits = (limit == 0 || bytes <= limit) && host.can_run(planned.instruction_set);
-    return std::tuple(!planned.host, fits, bytes > 0, -holders, bytes);
-  };
-  return std::ranges::max_element(std::span(slots_).first(plan_.settings.ffn_ranks), {}, merit)->partition;
-}
-
-void Membership::assign_ffn_rank(HostId host, int partition) {
-  if (!slots_[partition].host) {
-    slots_[partition].host = host;
-    return;
-  }
-  auto slot = std::ranges::find_if(slots_, [](const RankSlot& each) { return each.is_added && !each.host; });
-  if (slot == slots_.end()) {
-    const int id = static_cast<int>(slots_.size());
-    const int index = id - plan_.attention_ranks();
-    if (index >= plan_.settings.ffn_ranks + kMaxAddedRanks) refuse(Role::ffn, 0);
-    slot = slots_.insert(slots_.end(), {.id = id, .index = index, .is_added = true});
-  }
-  slot->host = host;
-  slot->partition = partition;
-}
-
 bool Membership::spans_machines(const RankSlot& slot) const {
   return std::ranges::any_of(restart_group(slot),
                              [&](const RankSlot& other) { return machine_of(other) != machine_of(slot); });
@@ -199,19 +152,6 @@ std::vector<int> Membership::shards_beside(const RankSlot& ffn, const RankSlot& 
 bool Membership::needs_link(const RankSlot& first, const RankSlot& second) const {
   if (first.role != second.role) return true;
   return !first.is_ffn() && first.id != second.id && replica_of(first) == replica_of(second);
-}
-
-int Membership::unheld_experts(const SlotFilter& filter) const {
-  std::vector<bool> is_held(plan_.settings.ffn_ranks);
-  for (const RankSlot& slot : slots_) {
-    if (slot.is_ffn() && filter(slot)) is_held[slot.partition] = true;
-  }
-  int unheld = 0;
-  for (const auto& [partitions, experts] : holder_sets_) {
-    if (std::ranges::none_of(partitions, [&](int partition) -> bool { return is_held[partition]; }))
-      unheld += experts;
-  }
-  return unheld;
 }
 
 std::string Membership::name_of(const RankSlot& slot) const {

@@ -20,8 +20,8 @@ class Membership {
 
   // Hosts.
 
-  /// Fills vacant slots with a new host's ranks. Once there are none, FFN ranks get added slots. Throws, and
-  /// changes nothing, if there is no room.
+  /// Fills vacant slots with a new host's ranks. Once there are none, FFN ranks get added slots, each with
+  /// a copy of a partition or with a new and empty one. Throws, and fills nothing, if there is no room.
   void admit(HostId id, Host host, const protocol::Offer& offer);
   void set_machine(HostId id, HostId machine) { hosts_.at(id).machine = machine; }
   void set_own_ip(std::string ip) { hosts_.at(kOwnHost).ip = std::move(ip); }
@@ -30,15 +30,29 @@ class Membership {
   void record_host_message(HostId id, double now);
   void record_echo(HostId id, double sent_at);
   void begin_drain(HostId id, double deadline);
+  void extend_drain(HostId id, double deadline) { hosts_.at(id).leaves_by = deadline; }
 
   // What deployment has decided.
 
   void set_placement(placement::Placement placement);
   void set_gpu(protocol::RankId id, int gpu) { slots_[id].gpu = gpu; }
   void set_instruction_set(protocol::RankId id, std::string isa) {
-    slots_[id].instruction_set = std::move(isa);
+    (slots_[id].is_ffn() ? partitions_[slots_[id].partition].instruction_set : slots_[id].instruction_set) =
+        std::move(isa);
   }
   void set_resident_bytes(protocol::RankId id, std::int64_t bytes) { slots_[id].resident_bytes = bytes; }
+
+  // A move of experts. See ExpertMover.
+
+  /// The FFN ranks are to hold the experts that are routed to them, those of `other`, and no more.
+  void hold_also(const placement::Placement& other);
+  void route_by(placement::Placement placement);
+  void end_wait_for_share(protocol::RankId id) { slots_[id].awaits_share = false; }
+  void exclude_from_moves(protocol::RankId id) { slots_[id].takes_no_experts = true; }
+  void record_placement_sent(protocol::RankId id) {
+    slots_[id].process.sent_version = placement_for(slots_[id]).version();
+  }
+  void record_placed(protocol::RankId id, int version) { slots_[id].process.placed_version = version; }
 
   // A rank's events. Each throws if the rank's state does not allow it.
 
@@ -88,20 +102,33 @@ class Membership {
   std::optional<HostId> machine_of(const RankSlot& slot) const {
     return slot.host ? host_of(slot).machine : std::nullopt;
   }
-  /// An added rank uses that of its partition's planned slot.
+  const std::string& instruction_set_of(int partition) const {
+    return partitions_[partition].instruction_set;
+  }
   const std::string& instruction_set_of(const RankSlot& slot) const {
-    return slots_[slot.is_ffn() ? slot.partition : slot.id].instruction_set;
+    return slot.is_ffn() ? instruction_set_of(slot.partition) : slot.instruction_set;
   }
   /// The `--expert-memory` that holds on a host, or 0.
   std::int64_t expert_limit(const protocol::HostFacts& host) const {
     return host.expert_memory_bytes > 0 ? host.expert_memory_bytes : plan_.expert_memory_bytes;
   }
-  bool has_placement() const { return !partition_bytes_.empty(); }
+  bool has_placement() const { return placement_.layers() > 0; }
+  /// The one that attention ranks route by.
   const placement::Placement& placement() const { return placement_; }
-  /// 0 until there is a placement.
-  std::int64_t partition_bytes(int partition) const {
-    return has_placement() ? partition_bytes_[partition] : 0;
+  /// While experts move, FFN ranks hold more than is routed to them.
+  const placement::Placement& placement_for(const RankSlot& slot) const {
+    return slot.is_ffn() ? held_ : placement_;
   }
+  int partitions() const { return static_cast<int>(partitions_.size()); }
+  /// Of the experts that are routed to it. 0 until there is a placement.
+  std::int64_t partition_bytes(int partition) const { return partitions_[partition].bytes; }
+  std::int64_t held_bytes(int partition) const { return partitions_[partition].held_bytes; }
+  /// The FFN slots that have a host and this partition.
+  std::vector<const RankSlot*> ranks_with(int partition) const;
+  /// Whether experts can move: FFN ranks on GPUs cannot load while they serve.
+  bool can_move_experts() const { return has_placement() && !plan_.is_on_gpu(Role::ffn); }
+  /// Whether a slot lacks a host, and is missed. One that has handed over its experts is not.
+  bool is_awaited(const RankSlot& slot) const;
   /// How many experts are on no FFN rank that passes `filter`.
   int unheld_experts(const SlotFilter& filter) const;
 
@@ -116,6 +143,13 @@ class Membership {
   std::string ranks_of(HostId host) const;
 
  private:
+  struct Partition {
+    std::int64_t bytes = 0;
+    std::int64_t held_bytes = 0;
+    std::string instruction_set;  // on a CPU, once deployed
+  };
+
+  [[noreturn]] static void refuse(Role role, int vacant);
   int shards() const { return plan_.settings.tensor_parallel_size; }
   RankProcess& transition(protocol::RankId id, RankEvent event);
   void vacate(RankSlot& slot);
@@ -123,16 +157,19 @@ class Membership {
   void assign_attention_ranks(HostId host, const protocol::Offer& offer);
   int take_shards(HostId host, std::vector<int> wanted, int ranks);
   void assign_ffn_ranks(HostId host, const protocol::Offer& offer);
-  int choose_partition(const Host& host) const;
+  int choose_partition(const protocol::Offer& offer);
+  std::optional<int> add_partition(const Host& host);
+  /// Whether it is empty because its experts have yet to come, or have gone.
+  bool is_spare(int partition) const;
   void assign_ffn_rank(HostId host, int partition);
 
   const ClusterPlan& plan_;
   std::map<HostId, Host> hosts_;
   std::vector<RankSlot> slots_;
   placement::Placement placement_;
-  // Derived from the placement, once.
-  std::vector<std::int64_t> partition_bytes_;
-  std::map<std::vector<int>, int> holder_sets_;
+  placement::Placement held_;  // it has versions of its own
+  std::vector<Partition> partitions_;
+  std::map<std::vector<int>, int> holder_sets_;  // of `placement_`
 };
 
 const char* word_for(Role role);

@@ -17,7 +17,9 @@ RankProcess& Membership::transition(protocol::RankId id, RankEvent event) {
 }
 
 void Membership::on_spawned(protocol::RankId id, double now) {
-  transition(id, RankEvent::spawned).entered_at = now;
+  RankProcess& process = transition(id, RankEvent::spawned);
+  process.entered_at = now;
+  process.sent_version = process.placed_version = placement_for(slots_[id]).version();
   slots_[id].is_given_up = false;
   ++slots_[id].starts;
 }
@@ -77,6 +79,7 @@ void Membership::vacate(RankSlot& slot) {
   transition(slot.id, RankEvent::host_lost);
   slot.host.reset();
   slot.gpu.reset();
+  slot.awaits_share = slot.takes_no_experts = false;
   slots_[restart_group(slot).front().id].restarts = {};  // the next host starts with a clean record
 }
 

@@ -78,6 +78,9 @@ struct RankProcess {
   std::optional<double> connected_at;  // when it first had all its links
   std::optional<double> leaves_at;     // after a SIGTERM
   bool has_served = false;             // it has finished a step, or run experts
+  // Of its role's placement: the last that it was sent, and the last that it has carried out.
+  int sent_version = 0;
+  int placed_version = 0;
   protocol::Unsaved unsaved;
   std::string kill_cause;
 };
@@ -117,10 +120,10 @@ struct RankSlot {
   int index = 0;          // among its role; a replica's ranks are consecutive
   int shard = 0;          // of an attention rank; shard 0 leads its replica
   int partition = 0;      // of an FFN rank
-  bool is_added = false;  // beyond --ffn-ranks, so nothing waits for it
+  bool is_added = false;  // beyond --ffn-ranks, so the start does not wait for it
   std::optional<HostId> host;
   std::optional<int> gpu;           // among its host's
-  std::string instruction_set;      // of a planned slot on a CPU, once deployed
+  std::string instruction_set;      // of an attention rank on a CPU, once deployed
   std::int64_t resident_bytes = 0;  // of an attention rank's GPU, for resident experts
 
   RankProcess process;
@@ -129,6 +132,8 @@ struct RankSlot {
   std::optional<HostId> last_crashed_host;
 
   bool is_given_up = false;
+  bool awaits_share = false;      // it has joined with an empty partition
+  bool takes_no_experts = false;  // since a move to it has failed
   int starts = 0;
   std::string last_loss;  // why its last process ended
   Activity activity;

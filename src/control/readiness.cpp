@@ -50,7 +50,7 @@ std::string Readiness::awaited() const {
     if (const std::string names = membership_.name_those(filter); !names.empty())
       groups.push_back(fmt::format("{} to {}", names, verb));
   };
-  add("join", [](const RankSlot& slot) { return !slot.host && !slot.is_added; });
+  add("join", [this](const RankSlot& slot) { return membership_.is_awaited(slot); });
   if (membership_.has_placement() || groups.empty())
     add("load", [](const RankSlot& slot) { return slot.host && !slot.is_loaded(); });
   add("connect", [&](const RankSlot& slot) { return slot.is_loaded() && !is_connected(slot); });
@@ -61,8 +61,8 @@ std::string Readiness::describe_outage() const {
   std::string text = awaited();
   if (const int unheld = membership_.unheld_experts(&RankSlot::is_loaded); unheld > 0)
     text += fmt::format("; {} experts have no holder", unheld);
-  const auto lost = std::ranges::find_if(membership_.slots(), [](const RankSlot& slot) {
-    return !slot.is_added && !slot.is_loaded() && !slot.last_loss.empty();
+  const auto lost = std::ranges::find_if(membership_.slots(), [this](const RankSlot& slot) {
+    return (slot.host || membership_.is_awaited(slot)) && !slot.is_loaded() && !slot.last_loss.empty();
   });
   if (lost != membership_.slots().end())
     text += fmt::format("; {} was lost: {}", membership_.name_of(*lost), lost->last_loss);
@@ -89,7 +89,7 @@ const char* Readiness::state_of(const RankSlot& slot, bool is_available) const {
   if (std::max(process.silent_seconds, timers_.now() - host.heard_at) > plan_.rank_timeout_seconds / 2)
     return "silent";
   if (host.leaves_by || process.leaves_at) return "draining";
-  if (!process.connected_at) return "loading";
+  if (!process.connected_at || slot.awaits_share) return "loading";
   return slot.is_ffn() || is_available ? "ready" : "blocked";
 }
 

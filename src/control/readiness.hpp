@@ -19,6 +19,8 @@ class Readiness {
   bool is_connected(const RankSlot& slot) const;
   /// Whether a replica reaches every expert, using only the ranks that pass `filter`.
   bool can_serve(int replica, const SlotFilter& filter) const;
+  /// Whether all the ranks of some replica pass `filter`.
+  bool has_replica(const SlotFilter& filter) const;
   /// Whether a rank is starting that would supply something that is missing.
   bool is_recovering() const;
   /// Whether something will stay missing until a new host joins.
@@ -33,7 +35,6 @@ class Readiness {
   RankStatus status_of(const RankSlot& slot, bool is_available) const;
 
  private:
-  bool has_replica(const SlotFilter& filter) const;
   const char* state_of(const RankSlot& slot, bool is_available) const;
 
   const ClusterPlan& plan_;

@@ -32,7 +32,7 @@ std::optional<ExpertServer::Work> ExpertServer::receive_from(
     throw Error("more items are unanswered than there are slots");
   Work work{wire::read_item(arrival->bytes, format_), peer, arrival->slot};
   for (const wire::Group& group : work.item.groups) {
-    if (!placement_.holds(holder_, work.item.layer, group.expert)) {
+    if (!holds_(work.item.layer, group.expert)) {
       throw Error("expert {} of layer {} is not held here", group.expert, work.item.layer);
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -22,8 +23,12 @@ class ExpertServer {
     Tensor results() const { return reply.body.rows; }
   };
 
+  /// Must allow for a layer or an expert that does not exist.
+  using Holds = std::function<bool(int layer, int expert)>;
+
+  ExpertServer(Holds holds, wire::Format format) : holds_(std::move(holds)), format_(format) {}
   ExpertServer(const placement::Placement& placement, int holder, wire::Format format)
-      : placement_(placement), holder_(holder), format_(format) {}
+      : ExpertServer(std::bind_front(&placement::Placement::holds, &placement, holder), format) {}
 
   /// Serves a peer until its link is lost.
   void connect(std::shared_ptr<transport::Link> peer);
@@ -39,8 +44,7 @@ class ExpertServer {
  private:
   std::optional<Work> receive_from(const std::shared_ptr<transport::Link>& peer) const;
 
-  const placement::Placement& placement_;
-  int holder_;
+  Holds holds_;
   wire::Format format_;
   std::vector<std::shared_ptr<transport::Link>> peers_;  // round robin: the next to be polled is first
 };

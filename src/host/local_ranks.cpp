@@ -7,6 +7,16 @@
 #include "transport/socket_pair.hpp"
 
 namespace cleave::host {
+namespace {
+
+/// A rank on a CPU can follow another placement, and loads only the experts that it lacks.
+bool can_become(const protocol::Assignment& former, const protocol::Assignment& next) {
+  protocol::ExpertConfig config = former.expert_config();
+  if (!former.device.gpu && next.placement.succeeds(former.placement)) config.placement = next.placement;
+  return config == next.expert_config();
+}
+
+}  // namespace
 
 LocalRanks::Process::Process(protocol::Assignment initial, FileDescriptor parent_socket, int child_socket)
     : assignment(std::move(initial)),
@@ -57,15 +67,16 @@ void LocalRanks::start(const protocol::Assignment& assignment) {
 bool LocalRanks::reuse_standby(const protocol::Assignment& assignment) {
   for (Process& process : processes_) {
     if (!process.is_standby()) continue;
-    if (assignment.fabric || process.assignment.expert_config() != assignment.expert_config()) {
+    if (assignment.fabric || !can_become(process.assignment, assignment)) {
       log::info("the front end's settings have changed, so the experts are loaded again");
       process.kill();
     } else if (assignment.role == protocol::Role::ffn &&
                process.assignment.partition == assignment.partition) {
       process.assignment.id = assignment.id;
       process.is_assigned = true;
+      ++process.unanswered_assignments;
+      process.link.queue(protocol::encode(assignment));
       if (process.endpoints) report(process, protocol::encode(*process.endpoints));
-      if (process.loaded) report(process, protocol::encode(*process.loaded));
       return true;
     }
   }
@@ -78,8 +89,8 @@ std::vector<protocol::Relay> LocalRanks::receive() {
     const bool has_died = process.death_watch.take_death();
     while (std::optional<std::string> message = process.link.receive()) {
       process.death_watch.start();  // a rank locks the mutex before its first message
-      if (process.assignment.role == protocol::Role::ffn) inspect_report(process, *message);
-      report(process, std::move(*message));
+      if (process.assignment.role != protocol::Role::ffn || inspect_report(process, *message))
+        report(process, std::move(*message));
     }
     process.is_dying |= has_died;
     if (has_died) report(process, protocol::encode(protocol::Failure{}));
@@ -91,16 +102,19 @@ std::vector<protocol::Relay> LocalRanks::receive() {
   return std::exchange(reports_, {});
 }
 
-/// Keeps what a new front end will need. A standby process has nobody to decide on its SIGTERM, so we do.
-void LocalRanks::inspect_report(Process& process, std::string_view message) {
+/// Keeps what a new front end will need, and returns false for an answer to an earlier one. A standby process
+/// has nobody to decide on its SIGTERM, so we do.
+bool LocalRanks::inspect_report(Process& process, std::string_view message) {
   try {
     const protocol::Report report = protocol::decode_report(message);
     if (const auto* endpoints = std::get_if<protocol::Endpoints>(&report)) process.endpoints = *endpoints;
-    if (const auto* loaded = std::get_if<protocol::Loaded>(&report)) process.loaded = *loaded;
+    if (std::holds_alternative<protocol::Loaded>(report)) return --process.unanswered_assignments <= 0;
+    if (std::holds_alternative<protocol::Placed>(report)) return process.unanswered_assignments <= 0;
     if (std::holds_alternative<protocol::Leaving>(report) && !process.is_assigned) process.kill();
   } catch (const Error&) {
     process.kill();
   }
+  return true;
 }
 
 void LocalRanks::report(const Process& process, std::string message) {
@@ -127,13 +141,22 @@ void LocalRanks::put_on_standby() {
 }
 
 void LocalRanks::keep_only(std::vector<int> partitions) {
+  std::vector<Process*> others;
   for (Process& process : processes_) {
     if (!process.is_standby()) continue;
     const auto partition = std::ranges::find(partitions, process.assignment.partition);
     if (partition == partitions.end()) {
-      process.kill();
+      others.push_back(&process);
     } else {
       partitions.erase(partition);
+    }
+  }
+  for (Process* process : others) {
+    if (partitions.empty() || process->assignment.device.gpu) {
+      process->kill();
+    } else {
+      process->assignment.partition = partitions.back();
+      partitions.pop_back();
     }
   }
 }

@@ -24,9 +24,10 @@ class LocalRanks {
   void add_watches(std::vector<pollfd>& watched) const;
 
   /// For when the front end is lost. FFN ranks become standby processes, which drop their links and keep
-  /// their weights for a later Start that wants the same ones. The other ranks are killed.
+  /// their weights for a later Start of the same model. The other ranks are killed.
   void put_on_standby();
-  /// Kills the standby processes, except one for each expert partition in `partitions`.
+  /// Kills the standby processes, except one for each expert partition in `partitions`: its own if
+  /// there is one, or else any that can load the difference.
   void keep_only(std::vector<int> partitions);
   /// Returns when they are gone.
   void kill_all();
@@ -43,9 +44,8 @@ class LocalRanks {
     ChildProcess child;
     bool is_assigned = true;  // the front end knows it by `assignment.id`
     bool is_dying = false;
-    // Replayed to a new front end that reuses the process.
-    std::optional<protocol::Endpoints> endpoints;
-    std::optional<protocol::Loaded> loaded;
+    std::optional<protocol::Endpoints> endpoints;  // replayed to a new front end that reuses the process
+    int unanswered_assignments = 1;
 
     bool is_standby() const { return !is_assigned && !is_dying; }
   };
@@ -53,7 +53,7 @@ class LocalRanks {
   void start(const protocol::Assignment& assignment);
   bool reuse_standby(const protocol::Assignment& assignment);
   Process* find(protocol::RankId rank);
-  static void inspect_report(Process& process, std::string_view message);
+  static bool inspect_report(Process& process, std::string_view message);
   void report(const Process& process, std::string message);
 
   std::list<Process> processes_;

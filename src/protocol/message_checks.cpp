@@ -209,7 +209,8 @@ void check_fields(const Welcome& welcome) {
 void check_fields(const Offer& offer) {
   const HostFacts& host = offer.host;
   require_between(offer.ranks, 0, kMaxRanks, "number of ranks");
-  require(std::ssize(offer.partitions) <= kMaxRanks, "number of ranks");
+  require(std::ssize(offer.partitions) <= kMaxRanks && std::ssize(offer.cached_partitions) <= kMaxRanks,
+          "number of ranks");
   require_between(offer.first_shard.value_or(0), 0, kMaxRanks, "shard");
   for (const std::string* name : {&host.name, &host.ip, &host.probe_socket}) require_name(*name, "name");
   for (const std::string& isa : host.instruction_sets) require_name(isa, "name");

@@ -64,10 +64,14 @@ void Rank::listen(const std::string& ucx_ip) const {
 void Rank::connect(const protocol::Connect& link_info) {
   try {
     if (ends_.contains(link_info.id)) throw Error("it is open already");
+    // PeerGroup counts the bytes among shards, as only it knows whose sizes would reveal tokens.
+    const bool is_among_shards =
+        link_info.peer_role == protocol::Role::attention && expert_client() != nullptr;
     const auto link = std::make_shared<transport::Link>(
-        io_.network.open(link_info), [this](std::span<const std::byte> message) {
-          return !hash_routed_layers_.empty() &&
-                 hash_routed_layers_.contains(exchange::wire::layer_in(message).value_or(-1));
+        io_.network.open(link_info), [this, is_among_shards](std::span<const std::byte> message) {
+          return is_among_shards ||
+                 (!hash_routed_layers_.empty() &&
+                  hash_routed_layers_.contains(exchange::wire::layer_in(message).value_or(-1)));
         });
     ends_.emplace(link_info.id, LinkEnd{link_info, link});
     channels_.push_back(link);

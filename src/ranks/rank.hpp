@@ -60,6 +60,8 @@ class Rank {
   /// Does some work, or returns false if there is none until a command or a message arrives, or until
   /// `wake_at`.
   bool step();
+  /// Call it once, before the first step.
+  virtual void report_loaded(const protocol::Loaded& loaded) { front_end().send(loaded); }
   virtual std::optional<double> wake_at() const { return std::nullopt; }
   double now() const { return io_.clock(); }
   const transport::Channels& channels() const { return channels_; }

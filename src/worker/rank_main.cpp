@@ -11,6 +11,7 @@
 #include "host/death_watch.hpp"
 #include "ranks/attention_rank.hpp"
 #include "ranks/ffn_rank.hpp"
+#include "worker/background_loader.hpp"
 #include "worker/channel_factory.hpp"
 #include "worker/expert_swapper.hpp"
 #include "worker/front_end_link.hpp"
@@ -44,28 +45,24 @@ void log_numa_nodes(const protocol::Assignment& assignment) {
 
 /// Builds the rank, and reports to the front end what it has loaded.
 std::unique_ptr<ranks::Rank> load_rank(const protocol::Assignment& assignment, const OpenModel& model,
-                                       Device& device, const ranks::RankIo& io) {
+                                       Device& device, const ranks::RankIo& io, ranks::ExpertLoader* loader) {
   const protocol::Settings& settings = assignment.settings;
   std::unique_ptr<ranks::Rank> rank;
   device.pack_together([&] {
     if (assignment.role == protocol::Role::ffn) {
       rank = std::make_unique<ranks::FfnRank>(
           model.architecture(), model.checkpoint(), device, assignment.expert_config(), assignment.partition,
-          assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(assignment.threads), io);
+          assignment.device.gpu ? ranks::kGpuUnitCost : ranks::default_unit_cost(assignment.threads), io,
+          loader);
     } else {
       rank = ranks::make_attention_rank(model.architecture(), model.checkpoint(), device, assignment, io);
     }
   });
 
-  protocol::Loaded loaded{device.name(), assignment.threads, rank->cache_size(), settings.model.path,
-                          model.hash_reads()};
-  loaded.numa_nodes = assignment.numa_nodes;
-  for (const checkpoint::ShardHashes& shard : loaded.weights) {
-    if (!settings.model.is_pinned(shard.file, model.stamp_at_opening(shard.file)))
-      loaded.changed_shards.push_back(shard.file);
-  }
+  auto [weights, changed_shards] = take_reads(model, settings.model);
   log_residents(assignment, model.architecture());
-  io.front_end.send(std::move(loaded));
+  rank->report_loaded({device.name(), assignment.threads, rank->cache_size(), settings.model.path,
+                       std::move(weights), std::move(changed_shards), assignment.numa_nodes});
   return rank;
 }
 
@@ -79,11 +76,15 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
   // Declared outside the try, so that a failure is reported before any peer sees our links close.
   RankHardware hardware;
   std::optional<ChannelFactory> channel_factory;
+  std::unique_ptr<BackgroundLoader> loader;
   std::unique_ptr<ranks::Rank> rank;
   try {
     protocol::Assignment assignment = front_end.take_assignment();
     ::prctl(PR_SET_NAME, assignment.role == protocol::Role::ffn ? "cleave-ffn" : "cleave-attn");  // for top
     log_numa_nodes(assignment);
+    const auto wake = [&] { front_end.wake(); };
+    if (assignment.role == protocol::Role::ffn && !assignment.device.gpu)
+      loader = std::make_unique<BackgroundLoader>(assignment, open_hardware, wake);
     hardware = open_hardware(assignment);
     ranks::Network& network = channel_factory.emplace(hardware);
     if (!assignment.ucx_ip.empty()) network.listen(assignment.ucx_ip);
@@ -91,8 +92,9 @@ void run_rank(FileDescriptor link, const FileDescriptor& death_watch_file,
     if (hardware.fabric)
       hardware.fabric->join([&](const std::string& cause) { front_end.send(protocol::Failure{cause}); });
     OpenModel model(assignment.settings);
+    model.fetch(assignment);
     rank = load_rank(assignment, model, *hardware.device,
-                     {.front_end = front_end, .network = network, .wake = [&] { front_end.wake(); }});
+                     {.front_end = front_end, .network = network, .wake = wake}, loader.get());
     ExpertSwapper swapper(std::move(model), assignment.settings, *rank, *hardware.device, front_end);
     while (true) {
       const bool has_worked = rank->step();

@@ -297,6 +297,69 @@ def test_a_new_rank_adds_replicas_and_the_old_one_drains(site, streaming):
     stop(server, second)
 
 
+def await_shares(server, *expected):
+    """Until the FFN ranks that are listed are ready, and hold these parts of the experts."""
+
+    def have_them():
+        now = [rank for rank in ranks(server) if rank["role"] == "ffn"]
+        total = sum(rank["expert_bytes"] for rank in now)
+        shares = [rank["expert_bytes"] / total for rank in now if rank["state"] == "ready"]
+        return len(now) == len(expected) and shares == pytest.approx(expected, abs=0.05)
+
+    wait_until(have_them, f"shares of {expected}")
+
+
+def test_hosts_take_a_share_and_hand_it_over(site, streaming):
+    server = site.front_end("--ffn-ranks", 2, "--tensor-parallel-size", 2)
+    first, second = (site.member(*FFN, "--local-ranks", 1).await_log("joined") for _ in range(2))
+    with streaming(server.await_ready()) as streams:
+        third = site.member(*FFN, "--persistent")
+        await_shares(server, 1 / 3, 1 / 3, 1 / 3)
+        wait_until(lambda: by_name(server, "activity")["ffn rank 2"]["busy_seconds"], "it to work")
+        for member, shares in ((first, (0.5, 0.5)), (third, (1,))):
+            member.process.terminate()
+            assert member.wait() == 0
+            assert health(server) == 200
+            await_shares(server, *shares)
+            streams.go_on()
+        first = site.member(*FFN)  # the place that was left is empty, so any host takes a share there
+        await_shares(server, 0.5, 0.5)
+    assert server.get("/v1/cluster")["placement_version"] == 5
+    status = server.get("/v1/status")
+    assert status["ffn_failovers"] == status["replayed_requests"] == 0
+    stop(server, first, second)
+
+
+def test_the_share_of_a_host_that_dies_is_taken_back(site, streaming):
+    server, first = site.front_end("--recovery-timeout", 0.1), site.member(*FFN)
+    with streaming(server.await_ready()):
+        second = site.member(*FFN, "--expert-memory", by_name(server, "expert_bytes")["ffn rank 0"] // 4)
+        await_shares(server, 0.75, 0.25)
+        second.process.kill()
+        await_shares(server, 1)
+    stop(server, first)
+
+
+def test_a_replica_across_hosts_recovers_from_the_loss_of_any(site, streaming):
+    layout = ("--tensor-parallel-size", 3, "--tensor-parallel-shares", "2,1,1", "--local-ranks", 0)
+    server = site.front_end(*layout, "--ffn-ranks", 0, "--transport", "tls", "--max-restarts", 1)
+
+    def bring(shard):
+        return site.member(*HEADLESS, "--local-ranks", 1, "--tensor-parallel-rank", shard)
+
+    members = [bring(shard) for shard in range(3)]
+    with streaming(server.await_ready()) as streams:
+        for shard, signal_number in ((2, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGINT)):
+            members[shard].process.send_signal(signal_number)
+            await_state(server, f"attention rank {shard}", "awaited")
+            assert health(server) == 503
+            members[shard] = bring(shard)
+            wait_until(lambda: health(server) == 200, "the replica")
+            streams.go_on()
+    assert set(by_name(server, "restarts").values()) == {3}
+    stop(server, *members)
+
+
 def test_a_headless_replica_leaves_and_another_joins(site, streaming):
     server = site.front_end("--data-parallel-size", 2, "--local-ranks", 1, "--ffn-ranks", 0)
     member = site.member(*HEADLESS)

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import math
+import shutil
 import subprocess
 
 import psutil
@@ -19,6 +20,7 @@ from tiny_configs import CONFIGS
 
 PROMPTS = [tiny_models.prompt(length) for length in (1, 20, 67, 140)]
 SMOLLM2_MLP_BYTES = 30 * 3 * 576 * 1536 * 2
+TWO_SHARDS = ("--tensor-parallel-size", 2, "--local-ranks", 1, "--ffn-ranks", 0)
 WIDE = {"intermediate_size": 2048, "num_local_experts": 8}
 
 
@@ -87,11 +89,89 @@ def test_one_cluster_mixes_shared_memory_and_tls(build_dir, folder, colocated, n
         stop(server, *members)
 
 
-def test_shared_memory_alone_cannot_reach_another_machine(build_dir, folder, network):
+@pytest.mark.parametrize(("layout", "role", "name"), [((), FFN, "ffn"), (TWO_SHARDS, HEADLESS, "attention")])
+def test_shared_memory_alone_cannot_reach_another_machine(build_dir, folder, network, layout, role, name):
     with Site(build_dir, folder, network.address(0)) as site:
-        server = site.front_end("--transport", "shm", machine=network.machines[0])
-        for command in (site.member(*FFN, machine=network.machines[1]), server):
-            assert "--transport shm cannot link ffn rank 0" in error_of(command)
+        server = site.front_end("--transport", "shm", *layout, machine=network.machines[0])
+        for command in (site.member(*role, machine=network.machines[1]), server):
+            assert f"--transport shm cannot link {name} rank 0" in error_of(command)
+
+
+@pytest.mark.parametrize("transport", ["tls", slow("ucx")])
+def test_a_replica_outlasts_a_machine_with_a_shard_and_experts(
+    build_dir, folder, colocated, network, transport
+):
+    """The front end's machine has the last shard, so it accepts the links of the others."""
+    layout = ("--tensor-parallel-size", 2, "--local-ranks", 0, "--ffn-ranks", 2, "--rank-timeout", 2)
+    chosen = ("--transport", "ucx") if transport == "ucx" else ()
+    with Site(build_dir, folder, network.address(0)) as site:
+
+        def bring(shard, machine):
+            flags = ("--local-ranks", 1, "--local-ffn-ranks", 1, "--tensor-parallel-rank", shard)
+            return site.member(*HEADLESS, *flags, machine=network.machines[machine])
+
+        server = site.front_end(*layout, *chosen, machine=network.machines[0])
+        kept, lost = bring(1, 0), bring(0, 1)
+        assert answers(server.await_ready()) == colocated
+        assert all(transport in names for names in of_each(server, "transports"))
+        lost.process.kill()
+        wait_until(lambda: of_each(server, "state").count("awaited") == 2, "two vacancies")
+        spare = bring(0, 2)
+        assert answers(server) == colocated
+        stop(server, kept, spare)
+
+
+def private_bytes(pid):
+    memory = psutil.Process(pid).memory_info()
+    return memory.rss - memory.shared
+
+
+def test_experts_that_move_are_read_once_and_freed(build_dir, folder, colocated, expert_bytes):
+    def await_halves(server):
+        wait_until(lambda: server.get("/v1/cluster")["placement_version"] == 2, "the move")
+        held = of_each(server, "expert_bytes", "ffn")
+        assert held == [sum(held) / 2] * 2
+        return held[0]
+
+    with Site(build_dir, folder) as site:
+        server = site.front_end()
+        site.member(*FFN)
+        (giver,) = of_each(server.await_ready(), "pid", "ffn")
+        before = private_bytes(giver)
+        site.member(*FFN, "--persistent")
+        half = await_halves(server)
+        wait_until(lambda: is_sanitized(build_dir) or private_bytes(giver) < before - 0.9 * half, "the drop")
+        assert answers(server) == colocated
+
+        # The next front end starts from its --ffn-ranks, and so the giver loads what it had given.
+        pids = of_each(server, "pid", "ffn")
+        server.process.kill()
+        server.wait()
+        server = site.front_end().await_ready()
+        await_halves(server)
+        assert of_each(server, "pid", "ffn") == pids
+        read = [psutil.Process(pid).io_counters().read_chars for pid in pids]
+        assert read == pytest.approx([1.5 * expert_bytes, 0.5 * expert_bytes], abs=2**20)
+        assert answers(server) == colocated
+
+
+def test_a_host_takes_no_share_with_other_bytes_or_no_room(build_dir, folder, colocated, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy") / "model.safetensors"
+    data = bytearray(copy.read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    for name, tensor in json.loads(data[8:start]).items():
+        if ".experts." in name:  # where no fingerprint looks
+            data[start + tensor["data_offsets"][0] + 77_777] ^= 1
+    copy.write_bytes(data)
+    with Site(build_dir, folder) as site:
+        server, member = site.front_end(), site.member(*FFN)
+        limit = of_each(server.await_ready(), "expert_bytes", "ffn")[0] // 2
+        damaged = site.member(*FFN, "--expert-memory", limit, folder=copy.parent)
+        assert "differs from what the cluster started with" in error_of(damaged)
+        assert "no expert can move there" in error_of(site.member(*FFN, "--expert-memory", 1000))
+        assert server.get("/v1/cluster")["placement_version"] == 1
+        assert answers(server) == colocated
+        stop(server, member)
 
 
 def test_a_host_behind_a_cut_cable_comes_back_with_its_weights(build_dir, folder, colocated, network):
@@ -133,11 +213,17 @@ def test_ucx_links_machines_on_request(build_dir, folder, colocated, network):
 
 
 @pytest.mark.parametrize(
-    ("transport", "route"),
-    [("auto", f"over TLS at {Network.address(1)}:20"), slow("ucx", "over UCX on tcp/eth0")],
+    ("transport", "route", "layout", "role"),
+    [
+        ("auto", f"over TLS at {Network.address(1)}:20", (), FFN),
+        ("auto", f"over TLS at {Network.address(1)}:20", TWO_SHARDS, HEADLESS),
+        slow("ucx", "over UCX on tcp/eth0", (), FFN),
+    ],
 )
 @pytest.mark.slow
-def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, network, transport, route):
+def test_a_firewall_between_ranks_is_an_error_at_the_start(
+    build_dir, folder, network, transport, route, layout, role
+):
     ports = {"UCX_TCP_PORT_RANGE": "20000-20100"}
     for machine in (0, 1):
         try:
@@ -146,9 +232,9 @@ def test_a_firewall_between_ranks_is_an_error_at_the_start(build_dir, folder, ne
             pytest.skip(f"this kernel has no routing rules by port: {error}")
     with Site(build_dir, folder, network.address(0)) as site:
         server = site.front_end(
-            "--rank-timeout", 2, "--transport", transport, env=ports, machine=network.machines[0]
+            "--rank-timeout", 2, "--transport", transport, *layout, env=ports, machine=network.machines[0]
         )
-        for command in (site.member(*FFN, env=ports, machine=network.machines[1]), server):
+        for command in (site.member(*role, env=ports, machine=network.machines[1]), server):
             assert "cannot reach" in (error := error_of(command))
             assert route in error
         assert not server.output

@@ -28,6 +28,7 @@ SECONDS = float(os.environ.get("CLEAVE_SOAK_SECONDS", "24"))
 CLIENTS = 32
 RANK_TIMEOUT_S = 1.5
 LAYOUT = ("--data-parallel-size", 3, "--local-ranks", 2, "--ffn-ranks", 3, "--expert-replicas", 2)
+RANKS = 6
 
 
 def record_cases(build_dir, folder, path):
@@ -56,15 +57,18 @@ class Soak:
         assert {name for rank in ranks(self.server) for name in rank["transports"]} == {"shm", "tls"}
         self._spared = {rank["pid"] for rank in ranks(self.server) if rank["index"] == 0}
         self.faults = collections.Counter()
+        self._sharer = None
         kinds = [
+            self.add_or_remove_host,
             self.kill_rank,
             self.stop_rank,
             self.cut_cable,
             self.part_hosts,
             self.kill_host,
             self.end_rank,
+            self.drain_host,
         ]
-        self._turns = itertools.chain(kinds, iter(lambda: self._dice.choice(kinds + kinds[:3]), None))
+        self._turns = itertools.chain(kinds, iter(lambda: self._dice.choice(kinds + kinds[:4]), None))
 
     def _start_member(self, index):
         flags, machine = self._guests[index]
@@ -112,6 +116,23 @@ class Soak:
         self._linger()
         self.members[index] = self._start_member(index)
 
+    def drain_host(self):
+        index = self._dice.randrange(2, len(self.members))
+        self.members[index].process.terminate()
+        assert self.members[index].wait() == 0
+        self.members[index] = self._start_member(index)
+
+    def add_or_remove_host(self):
+        """One beyond --ffn-ranks, which takes a share of the experts, and then hands it over or dies."""
+        if self._sharer:
+            self._sharer.process.send_signal(self._dice.choice((signal.SIGTERM, signal.SIGKILL)))
+            self._sharer.wait()
+            self._sharer = None
+        else:
+            self.await_all_ready()
+            machine = self._dice.choice(self._network.machines)
+            self._sharer = self._site.member(*FFN, "--persistent", machine=machine).await_log("joined")
+
     def run(self, seconds, *client_arguments):
         command = (*self._network.machines[0], sys.executable, Path(__file__).with_name("soak_clients.py"))
         words = [str(word) for word in (*command, self.server.port, CLIENTS, *client_arguments)]
@@ -128,14 +149,18 @@ class Soak:
                 clients.kill()
         return None
 
-    def await_calm(self):
-        def is_calm():
+    def await_all_ready(self):
+        def are_ready():
             now = ranks(self.server)
-            return {rank["state"] for rank in now} == {"ready"} and not any(
-                rank.get("queued_tokens") for rank in now
-            )
+            return len(now) >= RANKS and {rank["state"] for rank in now} == {"ready"}
 
-        wait_until(is_calm, "every rank to be ready")
+        wait_until(are_ready, "every rank to be ready")
+
+    def await_calm(self):
+        if self._sharer:
+            self.add_or_remove_host()
+        self.await_all_ready()
+        wait_until(lambda: not any(rank.get("queued_tokens") for rank in ranks(self.server)), "no work")
 
     def usage(self):
         """Descriptors and private memory of the processes that have lasted."""
@@ -167,6 +192,7 @@ def test_no_request_fails_no_token_changes_and_nothing_leaks(build_dir, tmp_path
         print({key: counts[key] for key in ("lost_ranks", "ffn_failovers", "replayed_requests")})
         assert counts["lost_ranks"] >= soak.faults["kill_rank"] + soak.faults["kill_host"] // 2
         assert counts["ffn_failovers"] + counts["replayed_requests"] > 0
+        assert soak.server.get("/v1/cluster")["placement_version"] >= 3
         print("descriptors and memory:", *usages, sep="\n")
         for (descriptors_before, bytes_before), (descriptors, bytes_after) in zip(*usages, strict=True):
             assert descriptors <= descriptors_before + 4

@@ -65,6 +65,7 @@ OrderedJson completion_json(const OpenCompletion& completion) {
 std::string cluster_json(const Engine& engine) {
   OrderedJson cluster = {{"ready", engine.is_ready()},
                          {"awaited", null_if_empty(engine.awaited())},
+                         {"placement_version", engine.stats().placement_version},
                          {"ranks", OrderedJson::array()}};
   for (const RankStatus& rank : engine.ranks()) cluster["ranks"].push_back(rank_json(rank));
   return dump_json(cluster);

@@ -1,9 +1,11 @@
 #include "control/deployment.hpp"
 
+#include <array>
 #include <cmath>
 
 #include <gmock/gmock.h>
 
+#include "control/link_routes.hpp"
 #include "planning/working_memory.hpp"
 
 namespace cleave::control {
@@ -389,12 +391,13 @@ TEST(Deployment, LetsAHostThatComesBackKeepItsPartitionWhoeverHasItsSlot) {
               ElementsAre(0));
 }
 
-TEST(Deployment, RefusesANewcomerThatCannotHoldItsPartition) {
+TEST(Deployment, RefusesANewcomerThatCannotHoldAVacantPartition) {
   planning::ClusterPlan plan = plan_of(1, 1);
   Membership membership(plan, host("front", 64));
   join(membership, host("first", 64), Role::ffn, 1);
   const protocol::Settings settings = deploy(plan, membership);
   const auto check = [&](const protocol::HostFacts& facts) {
+    membership.release(membership.hosts().rbegin()->first, "it left");
     deploy_late_host(join(membership, facts, Role::ffn, 1), plan, settings, membership);
   };
   protocol::HostFacts limited = host("limited", 64);
@@ -403,6 +406,91 @@ TEST(Deployment, RefusesANewcomerThatCannotHoldItsPartition) {
   EXPECT_THAT([&] { check(host("small", 7)); },
               ThrowsMessage<Error>(HasSubstr("not enough memory on small")));
   EXPECT_NO_THROW(check(host("large", 9)));
+}
+
+TEST(Deployment, GivesANewPartitionToAHostWithNoRoomForACopy) {
+  planning::ClusterPlan plan = plan_of(1, 1);
+  Membership membership(plan, host("front", 64));
+  const HostId first = join(membership, host("first", 12), Role::ffn, 1);
+  const protocol::Settings settings = deploy(plan, membership);
+  protocol::HostFacts limited = host("limited", 64);
+  limited.expert_memory_bytes = 2 * kGiB;
+  EXPECT_THAT(partitions_of(join(membership, limited, Role::ffn, 1), membership), ElementsAre(1));
+  EXPECT_THAT(partitions_of(join(membership, host("small", 7), Role::ffn, 1), membership), ElementsAre(2));
+  join(membership, host("beside", 7), Role::ffn, 1, first);
+  const auto gibibytes_for = [&](int partition) {
+    const auto is_taker = [&](const RankSlot& slot) { return slot.is_ffn() && slot.partition == partition; };
+    return room_for_experts(partition, is_taker, plan, settings, membership) / kGiB;
+  };
+  EXPECT_THAT((std::array{gibibytes_for(1), gibibytes_for(2), gibibytes_for(3)}), ElementsAre(2, 6, 3));
+}
+
+/// Two replicas of three shards, of which the front end has the first.
+class SpreadReplicas : public testing::Test {
+ protected:
+  static planning::ClusterPlan make_plan() {
+    planning::ClusterPlan plan = plan_of(2, 2);
+    plan.settings.tensor_parallel_size = 3;
+    plan.weights.of_shard = {kGiB, kGiB, kGiB};
+    plan.local_ranks = 1;
+    return plan;
+  }
+
+  /// The ranks that a new host gets.
+  std::string ranks_for(protocol::Offer offer) {
+    const HostId id = membership.hosts().rbegin()->first + 1;
+    offer.role = Role::attention;
+    membership.admit(id, {host("guest", 64), id}, offer);
+    return membership.ranks_of(id);
+  }
+
+  planning::ClusterPlan plan = make_plan();
+  Membership membership{plan, host("front", 64)};
+};
+
+TEST_F(SpreadReplicas, LeaveAWholeReplicaToAHostThatBringsOne) {
+  EXPECT_EQ(ranks_for({.ranks = 1}), "attention rank 1");
+  EXPECT_EQ(ranks_for({.ranks = 3}), "attention ranks 3-5");
+  EXPECT_EQ(ranks_for({}), "attention rank 2");
+}
+
+TEST_F(SpreadReplicas, GiveAHostTheShardsThatItAsksForOrHad) {
+  EXPECT_EQ(ranks_for({.ranks = 1, .first_shard = 2}), "attention rank 2");
+  EXPECT_EQ(ranks_for({.ranks = 1, .cached_partitions = {2}}), "attention rank 5");
+  EXPECT_THAT([&] { ranks_for({.ranks = 2, .first_shard = 1}); },
+              ThrowsMessage<Error>(HasSubstr("the cluster has room for attention ranks 1, 3-4")));
+  EXPECT_THAT([&] { ranks_for({.first_shard = 3}); }, ThrowsMessage<Error>(HasSubstr("ends at 2")));
+  EXPECT_EQ(ranks_for({.ranks = 2, .first_shard = 0}), "attention ranks 3-4");
+  EXPECT_EQ(ranks_for({.ranks = 1, .cached_partitions = {2}}), "attention rank 1");
+}
+
+TEST_F(SpreadReplicas, KnowWhichShardsAreBesideEachPartition) {
+  const HostId second = join(membership, host("second", 64), Role::attention, 2);
+  join(membership, host("third", 64), Role::attention, 3);
+  join(membership, host("second", 64), Role::ffn, 1, second);
+  join(membership, host("front", 64), Role::ffn, 1, kOwnHost);
+  using Shards = std::vector<std::vector<int>>;
+  const Shards near = {{1, 2}, {0}};
+  const Shards far(2);
+  EXPECT_THAT(each(plan, membership, &protocol::Assignment::shards_beside),
+              ElementsAre(Shards{}, Shards{}, near, near, near, far, far, far));
+  plan.transport = planning::TransportChoice::ucx;
+  const auto between = [&](int first, int other) {
+    return transport_between(membership.slots()[first], membership.slots()[other], plan, membership);
+  };
+  EXPECT_EQ(between(2, 3), protocol::Transport::ucx);
+  EXPECT_EQ(between(3, 4), protocol::Transport::shm);
+}
+
+TEST_F(SpreadReplicas, GiveUpOnlyTheHostWhoseRankKeepsCrashing) {
+  const HostId guest = join(membership, host("guest", 64), Role::attention, 2);
+  const RankSlot& leader = membership.replica(0).front();
+  membership.record_crash(leader.id + 1, 0);
+  ASSERT_TRUE(leader.restarts.exceeds(0));
+  membership.give_up(leader);
+  EXPECT_FALSE(membership.has_slots(guest));
+  EXPECT_EQ(leader.host, kOwnHost);
+  EXPECT_FALSE(leader.restarts.exceeds(0));
 }
 
 }  // namespace

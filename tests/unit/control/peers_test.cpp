@@ -76,7 +76,12 @@ TEST(ControlMessages, AreRefusedForAFieldOutOfRange) {
              each.settings.ffn_ranks = 1 << 16;
              each.placement = {one_layer, {.ffn_ranks = 1 << 16}};
            },
-           [](Assignment& each) { each.placement = {one_layer, {.ffn_ranks = 3}}; }}) {
+           [](Assignment& each) { each.placement = {one_layer, {.ffn_ranks = 1}}; },
+           [](Assignment& each) { each.settings.shard_shares = {1, 1}; },
+           [](Assignment& each) { each.settings.shard_shares = {0}; },
+           [](Assignment& each) { each.shards_beside = {{1}}; },
+           [](Assignment& each) { each.shards_beside = {{0, 0}}; },
+           [](Assignment& each) { each.shards_beside.resize(3); }}) {
     Assignment assignment = ffn_assignment();
     damage(assignment);
     EXPECT_THROW(decode_command(encode(Command(assignment))), Error);
@@ -86,8 +91,9 @@ TEST(ControlMessages, AreRefusedForAFieldOutOfRange) {
            Endpoints{0}, Endpoints{1, "a\nb"}, Loaded{.threads = 1, .cache = {.pages = -1}}, Status{NAN},
            Status{.activity = {.cache_use = 2}}, Status{.spans = {{.start_microseconds = 1}}}})
     EXPECT_THROW(decode_report(encode(report)), Error);
-  for (const HostMessage& message : std::vector<HostMessage>{
-           Welcome{}, Offer{.ranks = -1}, Offer{.host = {.cores = 0}}, Offer{.host = {.name = "\x1B[2J"}}})
+  for (const HostMessage& message :
+       std::vector<HostMessage>{Welcome{}, Offer{.ranks = -1}, Offer{.first_shard = -1},
+                                Offer{.host = {.cores = 0}}, Offer{.host = {.name = "\x1B[2J"}}})
     EXPECT_THROW(decode_host_message(encode(message)), Error);
 }
 

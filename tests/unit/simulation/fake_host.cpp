@@ -29,7 +29,9 @@ FakeHost::FakeHost(World& world, Switchboard& front_end, Role role, int ranks, i
       inward_(world.timeline, world.dice.magnitude(6)),
       outward_(world.timeline, world.dice.magnitude(6)) {
   if (ranks == 0) connection_ = control::kOwnHost;
-  if (ranks > 0) world_.timeline.after(world.dice.magnitude(17), [this] { call(); });
+  offer_.takes_share = world.scenario.is_elastic && !world.dice.one_in(4);
+  if (ranks > 0)
+    world_.timeline.after(world.dice.magnitude(world.scenario.is_elastic ? 14 : 17), [this] { call(); });
 }
 
 void FakeHost::call() {
@@ -60,6 +62,11 @@ void FakeHost::obey(const protocol::HostMessage& message) {
     if (auto* submit = std::get_if<protocol::Submit>(&command); submit && bug == Bug::forgets_progress)
       submit->progress = {};
     if (is<protocol::Disconnect>(command) && bug == Bug::forgets_to_close) return;
+    if (const auto* place = std::get_if<protocol::Place>(&command);
+        place && bug == Bug::forgets_to_switch &&
+        assigned_.at(relay->rank)->assignment().role == Role::attention)
+      return send(
+          protocol::Relay{relay->rank, protocol::encode(protocol::Placed{place->placement.version()})});
     assigned_.at(relay->rank)->post(std::move(command));
   } else if (const auto* order = std::get_if<protocol::Start>(&message)) {
     start(order->assignment);
@@ -71,7 +78,7 @@ void FakeHost::obey(const protocol::HostMessage& message) {
         probe->sockets, [&](const std::string& name) { return std::stoi(name) == machine_; });
     send(protocol::ProbeResult{static_cast<int>(probe_socket - probe->sockets.begin())});
   } else if (const auto* admission = std::get_if<protocol::Admission>(&message)) {
-    offer_.partitions = admission->partitions;
+    offer_.partitions = offer_.cached_partitions = admission->partitions;
   } else if (is<protocol::Heartbeat>(message) && connection_ != control::kOwnHost) {
     send(message);
   } else if (is<protocol::Shutdown>(message)) {
@@ -81,11 +88,13 @@ void FakeHost::obey(const protocol::HostMessage& message) {
 
 void FakeHost::start(const protocol::Assignment& assignment) {
   if (assigned_.contains(assignment.id)) throw Error("two processes were to share slot {}", assignment.id);
-  if (auto spare = spares_.extract(assignment.partition)) {
-    assigned_[assignment.id] = spare.mapped();
-    for (const protocol::Report& report : introductions_[spare.mapped()])
-      send(protocol::Relay{assignment.id, protocol::encode(report)});
-    return;
+  if (!spares_.empty()) {
+    const auto same = spares_.find(assignment.partition);
+    Process* spare = assigned_[assignment.id] =
+        spares_.extract(same == spares_.end() ? spares_.begin() : same).mapped();
+    ++stale_loads_[spare];
+    spare->post(assignment);
+    return send(protocol::Relay{assignment.id, protocol::encode(spare->endpoints())});
   }
   assigned_[assignment.id] = &processes_.emplace_back(
       world_, assignment,
@@ -93,8 +102,10 @@ void FakeHost::start(const protocol::Assignment& assignment) {
 }
 
 void FakeHost::hear(Process& process, const protocol::Report& report) {
-  if (is<protocol::Endpoints>(report) || is<protocol::Loaded>(report))
-    introductions_[&process].push_back(report);
+  // As LocalRanks does, it passes on only the answer to a process's last assignment, and what follows.
+  int& stale_loads = stale_loads_[&process];
+  if (is<protocol::Loaded>(report) ? stale_loads-- > 0 : is<protocol::Placed>(report) && stale_loads >= 0)
+    return;
   const auto is_this = [&](const auto& entry) { return entry.second == &process; };
   if (const auto slot = std::ranges::find_if(assigned_, is_this); slot != assigned_.end())
     send(protocol::Relay{slot->first, protocol::encode(report)});
@@ -138,7 +149,9 @@ void FakeHost::go() {
   has_gone_ = true;
   connection_.reset();
   for (Process& process : processes_) process.kill();
-  front_end_.add_host(offer_.role, offer_.ranks, world_.dice.between(0, 3));
+  const bool had_share = offer_.role == Role::ffn && !offer_.partitions.empty() &&
+                         std::ranges::min(offer_.partitions) >= world_.scenario.plan.settings.ffn_ranks;
+  if (!had_share) front_end_.add_host(offer_.role, offer_.ranks, world_.dice.between(0, 3));
 }
 
 std::vector<const Process*> FakeHost::live_processes() const {

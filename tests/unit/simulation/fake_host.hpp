@@ -24,7 +24,8 @@ class Switchboard {
 };
 
 /// One command, with its processes and its connection. Like a real one it calls again when it has lost the
-/// front end, and keeps its FFN ranks meanwhile. One that has gone is replaced.
+/// front end, and keeps its FFN ranks meanwhile. One that has gone is replaced, unless it had only come for a
+/// share of the experts.
 class FakeHost {
  public:
   /// With no ranks, it is the front end's own.
@@ -58,8 +59,8 @@ class FakeHost {
 
   std::list<Process> processes_;  // dead ones too, as events point to them
   std::map<protocol::RankId, Process*> assigned_;
-  std::multimap<int, Process*> spares_;  // by partition
-  std::map<const Process*, std::vector<protocol::Report>> introductions_;
+  std::multimap<int, Process*> spares_;        // by partition
+  std::map<const Process*, int> stale_loads_;  // -1 once it has answered its last assignment
 };
 
 }  // namespace cleave::simulation

@@ -34,8 +34,12 @@ enum class Moment {
   asked_to_cancel,
   asked_to_close,
   telling_broken,
+  // While experts move.
+  asked_to_place,
+  loading_experts,
+  telling_placed,
 };
-constexpr int kMoments = static_cast<int>(Moment::telling_broken) + 1;
+constexpr int kMoments = static_cast<int>(Moment::telling_placed) + 1;
 
 enum class Fault {
   // Of the rank.
@@ -62,6 +66,7 @@ enum class Bug {
   forgets_progress,
   forgets_to_cancel,
   forgets_to_close,
+  forgets_to_switch,
   forgets_to_stop
 };
 
@@ -76,11 +81,26 @@ class Faults {
       const auto fault =
           static_cast<Fault>(dice.between(0, dice.one_in(2) ? static_cast<int>(Fault::hang) : kFaults - 1));
       const bool is_of_rows = fault >= Fault::cut_link;
-      const Moment moment = is_of_rows ? dice.pick({Moment::sending_item, Moment::sending_reply})
-                                       : static_cast<Moment>(dice.between(0, kMoments - 1));
+      const Moment moment =
+          is_of_rows ? dice.pick({Moment::sending_item, Moment::sending_reply})
+                     : static_cast<Moment>(dice.between(0, static_cast<int>(Moment::telling_broken)));
       const bool is_frequent = moment >= Moment::sending_to_shard && moment <= Moment::telling_tokens;
       const int bits = moment == Moment::passing_a_prefill ? 2 : is_frequent ? 7 : 4;
       fuses_.push_back({moment, fault, dice.magnitude(bits)});
+    }
+  }
+
+  /// Hosts join and leave politely, and more strikes while their experts move.
+  void add_churn(Dice& dice) {
+    for (int count = dice.between(1, 5); count > 0; --count) {
+      fuses_.push_back(
+          {dice.pick({Moment::telling_proven, Moment::taking_item, Moment::sending_reply, Moment::polled}),
+           dice.pick({Fault::add_host, Fault::drain_host}), dice.magnitude(6)});
+    }
+    for (int count = dice.between(0, 3); count > 0; --count) {
+      fuses_.push_back({dice.pick({Moment::asked_to_place, Moment::loading_experts, Moment::telling_placed}),
+                        static_cast<Fault>(dice.between(0, static_cast<int>(Fault::add_host))),
+                        dice.magnitude(3)});
     }
   }
 
@@ -88,12 +108,13 @@ class Faults {
     for (Fuse& fuse : fuses_) {
       if (fuse.moment != moment || --fuse.times_left != 0) continue;
       ++strikes_[static_cast<int>(moment)][static_cast<int>(fuse.fault)];
-      ++struck_;
+      if (fuse.fault != Fault::add_host && fuse.fault != Fault::drain_host) ++struck_;
       return fuse.fault;
     }
     return Fault::none;
   }
 
+  /// Those that may count against a request.
   int struck() const { return struck_; }
   void stop() { fuses_.clear(); }
 

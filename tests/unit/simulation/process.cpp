@@ -22,6 +22,7 @@ Moment moment_of(const protocol::Command& command) {
                                [](const protocol::Disconnect&) { return Moment::asked_to_close; },
                                [](const protocol::Submit&) { return Moment::given_request; },
                                [](const protocol::Cancel&) { return Moment::asked_to_cancel; },
+                               [](const protocol::Place&) { return Moment::asked_to_place; },
                                [](const auto&) { return Moment::polled; }},
                     command);
 }
@@ -38,6 +39,7 @@ Moment moment_of(const protocol::Report& report) {
                                    return Moment::passing_a_prefill;
                                  return updates.ends_step ? Moment::telling_tokens : Moment::telling_begun;
                                },
+                               [](const protocol::Placed&) { return Moment::telling_placed; },
                                [](const auto&) { return Moment::telling_status; }},
                     report);
 }
@@ -52,23 +54,37 @@ Process::Process(World& world, protocol::Assignment assignment, Host host)
       ucx_ip_(assignment_.ucx_ip) {
   run_soon(ticks_per_step_, [this] {
     send(endpoints());
-    run_soon(world_.dice.magnitude(11), [this] { load(); });
+    run_soon(world_.dice.magnitude(11), [this] { build(); });
   });
 }
 
-void Process::load() {
+void Process::build() {
   const Scenario& scenario = world_.scenario;
   const models::Architecture& architecture = *scenario.architecture;
   const ranks::RankIo io{*this, *this, [this] { return static_cast<double>(world_.timeline.now()); }};
   if (assignment_.role == Role::ffn) {
     rank_ = std::make_unique<ranks::FfnRank>(architecture, world_.checkpoint, world_.device,
                                              assignment_.expert_config(), assignment_.partition,
-                                             scenario.unit_cost, io);
+                                             scenario.unit_cost, io, this);
   } else {
     rank_ = ranks::make_attention_rank(architecture, world_.checkpoint, world_.device, assignment_, io);
   }
-  send(protocol::Loaded{"simulated", 1, rank_->cache_size()});
+  rank_->report_loaded({"simulated", 1, rank_->cache_size()});
   wake();
+}
+
+std::future<Process::Batch> Process::load(int layer, std::vector<int> experts) {
+  const auto promise = std::make_shared<std::promise<Batch>>();
+  run_soon(world_.dice.magnitude(10), [this, promise, layer, experts] {
+    pass(Moment::loading_experts);
+    const layers::WeightLoader loader{world_.checkpoint, world_.device, assignment_.settings.numerics};
+    Batch batch;
+    for (const int expert : experts)
+      batch.experts.push_back(world_.scenario.architecture->load_expert(loader, layer, expert));
+    promise->set_value(std::move(batch));
+    wake();
+  });
+  return promise->get_future();
 }
 
 void Process::run_soon(int usual_ticks, const Timeline::Event& code) {
@@ -108,6 +124,7 @@ void Process::post(protocol::Command command) {
       if (is_alive_) host_.hear(*this, protocol::Heartbeat{});
     });
   }
+  if (const auto* next = std::get_if<protocol::Assignment>(&command)) assignment_.partition = next->partition;
   inbox_.push_back(std::move(command));
   wake();
 }
@@ -124,6 +141,10 @@ std::optional<protocol::Command> Process::receive() {
 }
 
 void Process::send(const protocol::Report& report) {
+  if (const auto* event = std::get_if<protocol::LinkEvent>(&report);
+      event != nullptr && event->cause.ends_with("is not held here") &&
+      world_.faults.bug != Bug::forgets_to_close)
+    throw std::logic_error("rows came for an expert that had left");
   pass(moment_of(report));
   act([this, report] { host_.hear(*this, report); });
   const auto* updates = std::get_if<protocol::Updates>(&report);

@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "ranks/expert_store.hpp"
 #include "ranks/rank.hpp"
 #include "simulation/fake_channel.hpp"
 #include "simulation/faults.hpp"
@@ -28,7 +29,10 @@ struct World {
 /// A real rank, with fakes of all that surrounds it in its process. Like the real loop it sleeps after an
 /// idle step. It can die in the middle of anything that it does, or stall there: what it then does is held
 /// back until it wakes.
-class Process final : public ranks::FrontEnd, public ranks::Network, public FakeChannel::Owner {
+class Process final : public ranks::FrontEnd,
+                      public ranks::Network,
+                      public ranks::ExpertLoader,
+                      public FakeChannel::Owner {
  public:
   struct Host {
     std::function<void(Process&, const protocol::Report&)> hear;
@@ -48,6 +52,7 @@ class Process final : public ranks::FrontEnd, public ranks::Network, public Fake
   void listen(const std::string& ucx_ip) override { ucx_ip_ = ucx_ip; }
   protocol::Endpoints endpoints() const override;
   std::shared_ptr<transport::Channel> open(const protocol::Connect& order) override;
+  std::future<Batch> load(int layer, std::vector<int> experts) override;
 
  private:
   struct Death {};
@@ -60,7 +65,7 @@ class Process final : public ranks::FrontEnd, public ranks::Network, public Fake
   /// Runs `code` soon, or once it has woken, unless it dies first.
   void run_soon(int usual_ticks, const Timeline::Event& code);
   void run(const Timeline::Event& code);
-  void load();
+  void build();
   void step();
   /// Returns the fault that is due here, unless it has dealt with it.
   Fault pass(Moment moment);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.hpp"
@@ -62,8 +63,8 @@ protocol::Settings random_settings(Dice& dice, const models::ModelShape& shape, 
       dice.one_in(2)};
   settings.ffn_ranks = dice.pick({0, 1, 1, 2, 2, 3, 4});
   settings.expert_copies = std::min(dice.pick({1, 2, 2, 3}), std::max(settings.ffn_ranks, 1));
-  settings.tensor_parallel_size =
-      shape.tensor_parallel_sizes[dice.between(0, static_cast<int>(shape.tensor_parallel_sizes.size()) - 1)];
+  const int shards = dice.between(1, shape.heads);
+  settings.tensor_parallel_size = shape.heads % shards == 0 ? shards : 1;
   settings.batch = {dice.pick({1, 2, 3, 16, 16}), dice.pick({1, 5, 37, 64, 512, 512})};
   settings.shared_experts_on_ffn = dice.one_in(2);
   settings.prefix_caching = !dice.one_in(4);
@@ -129,24 +130,25 @@ std::vector<TokenId> random_prediction(Dice& dice, const GenerationUpdate& reply
   return prediction;
 }
 
+void deal(Dice& dice, protocol::Role role, int teams, int ranks_in_team, std::vector<Guest>& hosts) {
+  while (teams > 0) {
+    const int taken = dice.between(1, teams);
+    hosts.push_back({role, taken * ranks_in_team, dice.between(0, 3)});
+    teams -= taken;
+  }
+}
+
 /// Leaves the front end all the ranks, or some of the replicas.
 std::vector<Guest> random_hosts(Dice& dice, planning::ClusterOptions& options) {
   std::vector<Guest> hosts;
   options.afd_port = 1;
   if (dice.one_in(3)) return hosts;
-  const auto deal = [&](protocol::Role role, int teams, int ranks_in_team) {
-    while (teams > 0) {
-      const int taken = dice.between(1, teams);
-      hosts.push_back({role, taken * ranks_in_team, dice.between(0, 3)});
-      teams -= taken;
-    }
-  };
   const int shards = options.settings.tensor_parallel_size;
   const int own_replicas = dice.between(0, options.replicas);
   options.role = planning::HostRole::attention;
   options.local_ranks = own_replicas * shards;
-  deal(protocol::Role::attention, options.replicas - own_replicas, shards);
-  deal(protocol::Role::ffn, options.settings.ffn_ranks, 1);
+  deal(dice, protocol::Role::attention, options.replicas - own_replicas, shards, hosts);
+  deal(dice, protocol::Role::ffn, options.settings.ffn_ranks, 1, hosts);
   return hosts;
 }
 
@@ -165,7 +167,7 @@ Scenario::Scenario(Dice& dice, const Device& device)
   plan.rank_timeout_seconds = kRankTimeoutTicks * kSecondsPerTick;
   complete_plan(device);
   hosts = random_hosts(dice, plan);
-  peer_slot_bytes = dice.pick({256, 1024, 8192});
+  peer_slot_bytes = dice.pick({512, 1024, 8192});
   slot_bytes = random_slot_bytes(dice, shape, settings);
   unit_cost = dice.pick({1.0, 5e4, 5e5, std::numeric_limits<double>::infinity()});
 
@@ -199,6 +201,25 @@ void Scenario::crowd(Dice& dice) {
   }
 }
 
+void Scenario::spread(Dice& dice, const Device& device) {
+  is_elastic = true;
+  protocol::Settings& settings = plan.settings;
+  settings.tensor_parallel_size = dice.between(1, architecture->shape().heads);
+  settings.shard_shares.resize(dice.one_in(3) ? 0 : settings.tensor_parallel_size);
+  for (int& share : settings.shard_shares) share = dice.between(1, 4);
+  complete_plan(device);
+
+  plan.replicas = std::min(plan.replicas, 2);
+  plan.role = planning::HostRole::attention;
+  plan.local_ranks = dice.between(0, settings.tensor_parallel_size);
+  plan.local_ffn_ranks = std::min(dice.between(0, 1), settings.ffn_ranks);
+  hosts.clear();
+  deal(dice, protocol::Role::attention, plan.attention_ranks() - *plan.local_ranks, 1, hosts);
+  deal(dice, protocol::Role::ffn, settings.ffn_ranks - plan.local_ffn_ranks, 1, hosts);
+  // Requests keep coming while hosts do.
+  for (Visit& visit : std::span(visits).subspan(visits.size() / 2)) visit.arrival += dice.magnitude(17);
+}
+
 void Scenario::speculate(Dice& dice, const Device& device, const Replies& replies) {
   plan.settings.speculation = {.fixed_tokens = dice.pick({0, 1, 3, 7, 12}), .loads_drafter = !dice.one_in(4)};
   Json values = config.json();
@@ -227,11 +248,14 @@ std::string Scenario::describe() const {
   const protocol::Settings& settings = plan.settings;
   return fmt::format(
       "{} in {}, quantization {}, int8 wire {}; {} replicas of {} ranks, each expert on {} of {} FFN ranks, "
-      "{} more hosts, {} micro-batches by {}; slots of {} bytes, units of {}; batches of {} sequences and {} "
+      "{} more hosts{}, {} micro-batches by {}; slots of {} bytes, units of {}; batches of {} sequences and "
+      "{} "
       "tokens, a cache of {} bytes; drafts of up to {} tokens, {} drafter; {} requests{}, {} faults",
       config.text("model_type", ""), name_of(settings.numerics.dtype),
       name_of(settings.numerics.quantization), settings.numerics.int8_wire, plan.replicas,
       settings.tensor_parallel_size, settings.expert_copies, settings.ffn_ranks, hosts.size(),
+      is_elastic ? fmt::format(" that come and go, shares of [{}]", fmt::join(settings.shard_shares, ", "))
+                 : "",
       settings.ubatches, settings.ubatch_split == scheduler::MicroBatchSplit::token ? "token" : "request",
       slot_bytes, unit_cost, settings.batch.sequences, settings.batch.tokens, settings.kv_cache_bytes,
       settings.speculation.max_tokens(), plan.shape.drafter ? name_of(plan.shape.drafter->kind) : "no",

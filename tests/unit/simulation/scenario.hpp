@@ -34,6 +34,8 @@ struct Scenario {
 
   /// Before `speculate`: all come at once, and soon need a page that another has.
   void crowd(Dice& dice);
+  /// Deals the shards of a replica to hosts one by one, with uneven shares, and lets FFN hosts come and go.
+  void spread(Dice& dice, const Device& device);
   /// Turns drafts on, and gives most requests a prediction that is their reply with some edits.
   void speculate(Dice& dice, const Device& device, const Replies& replies);
   /// For the report of a failure.
@@ -54,6 +56,7 @@ struct Scenario {
   double unit_cost = 0;
   std::vector<Visit> visits;
   int faults = 0;
+  bool is_elastic = false;
   std::optional<protocol::Role> victim;  // whose ranks die of the first visit
 
  private:

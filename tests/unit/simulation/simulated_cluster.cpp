@@ -4,8 +4,27 @@
 
 #include "base/log.hpp"
 #include "ranks/attention_rank.hpp"
+#include "ranks/ffn_rank.hpp"
 
 namespace cleave::simulation {
+namespace {
+
+/// A rank with an empty partition may keep what it had.
+void check_experts(const Process& process, const placement::Placement& placement) {
+  const ranks::ExpertStore& store = dynamic_cast<const ranks::FfnRank&>(*process.rank()).experts();
+  int needed = 0;
+  int wrong = 0;
+  for (int layer = 0; layer < placement.layers(); ++layer) {
+    for (int expert = 0; expert < placement.originals(layer); ++expert) {
+      const bool is_needed = placement.holds(process.assignment().partition, layer, expert);
+      needed += is_needed ? 1 : 0;
+      wrong += is_needed != (store.at(layer, expert).up != nullptr) ? 1 : 0;
+    }
+  }
+  if (needed > 0 && wrong > 0) throw Error("a rank's memory differs from the placement in {} experts", wrong);
+}
+
+}  // namespace
 
 SimulatedCluster::SimulatedCluster(World& world)
     : world_(world),
@@ -131,6 +150,7 @@ void SimulatedCluster::check_nothing_is_left() const {
           is_ffn ? plan.attention_ranks() : ffn_ranks + plan.settings.tensor_parallel_size - 1;
       if (std::ssize(process->rank()->channels()) != links)
         throw Error("a rank has {} links, and not {}", process->rank()->channels().size(), links);
+      if (is_ffn) check_experts(*process, coordinator_.membership().placement());
       const auto* leader = dynamic_cast<const ranks::AttentionRank*>(process->rank());
       if (leader == nullptr) continue;
       const protocol::CacheSize size = leader->cache_size();

@@ -26,19 +26,22 @@ void check_reply(RequestId id, const GenerationUpdate& reply, const GenerationUp
 
 }  // namespace
 
-void simulate(std::uint64_t seed, Strikes& strikes, Bug bug, bool may_speculate) {
+void simulate(std::uint64_t seed, Strikes& strikes, Bug bug, bool may_vary) {
   Dice dice(seed);
   const std::unique_ptr<Device> device = cpu::make_device(cpu::choose_instruction_set(), 1);
   Scenario scenario(dice, *device);
   Dice draft_dice(~seed);  // its own, so that a seed's other choices are the same with drafts and without
-  const bool speculates = may_speculate && !draft_dice.one_in(4);
+  const bool speculates = may_vary && !draft_dice.one_in(4);
   if (speculates && draft_dice.one_in(5)) scenario.crowd(draft_dice);
+  Dice host_dice(seed << 32);
+  if (may_vary && host_dice.one_in(2)) scenario.spread(host_dice, *device);
   const Replies solo = serve_solo(scenario, *scenario.checkpoint, *device);
   if (speculates) scenario.speculate(draft_dice, *device, solo);
   log::info("seed {}: {}", seed, scenario.describe());
 
   Timeline timeline(dice.between(0, 1 << 30));
   Faults faults(dice, scenario.faults, strikes);
+  if (scenario.is_elastic) faults.add_churn(host_dice);
   faults.bug = bug;
   World world{scenario, *scenario.checkpoint, *device, dice, timeline, faults};
   SimulatedCluster cluster(world);

@@ -14,13 +14,13 @@ namespace {
 /// For a child process, so that even a crash or an endless step is reported with its seed, and the ranks'
 /// log is shown only on failure.
 [[noreturn]] void simulate_and_exit(std::uint64_t first, std::uint64_t last, Strikes& strikes,
-                                    Bug bug = Bug::none, bool may_speculate = true) {
+                                    Bug bug = Bug::none, bool may_vary = true) {
   constexpr unsigned kSecondsUntilStuck = 120;
   std::uint64_t seed = first;
   try {
     for (; seed <= last; ++seed) {
       ::alarm(kSecondsUntilStuck);
-      simulate(seed, strikes, bug, may_speculate);
+      simulate(seed, strikes, bug, may_vary);
     }
   } catch (const std::exception& error) {
     std::cerr << "seed " << seed << " failed: " << error.what() << '\n';
@@ -56,7 +56,7 @@ TEST(Simulation, EveryRequestGetsItsSoloBitsWhateverStrikesWhenever) {
 TEST(Simulation, SurvivesRareRaces) {
   Strikes strikes{};
   for (const std::uint64_t seed : {765, 6244, 8283}) {
-    EXPECT_EXIT(simulate_and_exit(seed, seed, strikes, Bug::none, /*may_speculate=*/false),
+    EXPECT_EXIT(simulate_and_exit(seed, seed, strikes, Bug::none, /*may_vary=*/false),
                 testing::ExitedWithCode(EXIT_SUCCESS), "")
         << seed;
   }
@@ -72,12 +72,19 @@ TEST(Simulation, AcceptsAPartOfSomeDrafts) {
   EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "accepted 2 of 3");
 }
 
+TEST(Simulation, MovesExpertsAndCallsMovesOff) {
+  Strikes strikes{};
+  EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS),
+              "called off.*the placement has version 3");
+}
+
 TEST(Simulation, CatchesPlantedBugs) {
   const std::vector<std::pair<Bug, const char*>> bugs = {
       {Bug::changes_a_reply, "failed: request [0-9]+ departs from its solo run"},
       {Bug::forgets_progress, "failed: request [0-9]+ (departs from its solo run|failed)"},
       {Bug::forgets_to_cancel, "failed: request [0-9]+ had an update after its end"},
       {Bug::forgets_to_close, "failed: (a rank has [0-9]+ links|still waiting)"},
+      {Bug::forgets_to_switch, "failed: rows came for an expert that had left"},
       {Bug::forgets_to_stop, "failed: (still waiting|two processes were to share slot)"},
   };
   Strikes strikes{};

@@ -37,6 +37,7 @@ Replies serve_solo(const Scenario& scenario, const checkpoint::Checkpoint& check
   settings.ffn_ranks = 0;
   settings.expert_copies = 1;
   settings.tensor_parallel_size = 1;
+  settings.shard_shares = {};
   settings.ubatches = 1;
   settings.prefix_caching = false;
   settings.batch = {.sequences = 1, .tokens = settings.max_model_len};

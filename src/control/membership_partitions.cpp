@@ -1,0 +1,145 @@
+// Which FFN rank has which expert partition, and which experts each partition has.
+#include <algorithm>
+#include <ranges>
+#include <tuple>
+
+#include "control/membership.hpp"
+#include "placement/moves.hpp"
+
+namespace cleave::control {
+
+void Membership::set_placement(placement::Placement placement) {
+  route_by(std::move(placement));
+  held_ = {};
+  hold_also(placement_);
+}
+
+void Membership::route_by(placement::Placement placement) {
+  placement_ = std::move(placement);
+  holder_sets_ = placement_.holder_sets();
+  const std::vector<std::int64_t> bytes = placement_.bytes_by_holder(plan_.weights.of_expert);
+  for (int partition = 0; partition < partitions(); ++partition)
+    partitions_[partition].bytes = bytes[partition];
+  for (RankSlot& slot : slots_) slot.awaits_share = slot.awaits_share && is_spare(slot.partition);
+}
+
+void Membership::hold_also(const placement::Placement& other) {
+  held_ = union_of(placement_, other, held_.version() + 1);
+  const std::vector<std::int64_t> bytes = held_.bytes_by_holder(plan_.weights.of_expert);
+  for (int partition = 0; partition < partitions(); ++partition)
+    partitions_[partition].held_bytes = bytes[partition];
+}
+
+/// A rank that has already loaded a planned partition keeps it, even if another has taken its slot meanwhile.
+/// The number of an added one may have been given to other experts since.
+void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
+  const int vacant = vacancies(Role::ffn);
+  int ranks = offer.ranks > 0 ? offer.ranks : std::max(vacant, 1);
+  for (const int partition : offer.partitions) {
+    if (ranks == 0 || partition < 0 || partition >= partitions()) continue;
+    if (partition >= plan_.settings.ffn_ranks && (is_spare(partition) || !ranks_with(partition).empty()))
+      continue;
+    assign_ffn_rank(host, partition);
+    --ranks;
+  }
+  // Before the start, more ranks than planned are more likely a mistake than meant.
+  const bool takes_more =
+      plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() && (vacant == 0 || has_placement());
+  if (ranks > vacancies(Role::ffn) && !takes_more) refuse(Role::ffn, vacant);
+  for (; ranks > 0; --ranks) assign_ffn_rank(host, choose_partition(offer));
+}
+
+/// Prefers a vacancy, then a partition that fits the host, that is on its disk, that has the fewest ranks,
+/// and that is largest. In place of a copy, a host gets a new partition if it asks for a share or has no room
+/// for a copy.
+int Membership::choose_partition(const protocol::Offer& offer) {
+  const Host host{offer.host};
+  const std::int64_t limit = expert_limit(host);
+  const auto fits = [&](int partition) {
+    const std::int64_t bytes = partition_bytes(partition);
+    return (limit == 0 || bytes <= limit) && bytes <= host.free_memory_bytes &&
+           host.can_run(instruction_set_of(partition));
+  };
+  const auto is_vacant = [&](int partition) {
+    if (partition < plan_.settings.ffn_ranks) return !slots_[partition].host;
+    return !is_spare(partition) && ranks_with(partition).empty() && fits(partition);
+  };
+  const auto merit = [&](int partition) {
+    const std::int64_t bytes = partition_bytes(partition);
+    const bool is_cached = is_vacant(partition) && std::ranges::count(offer.cached_partitions, partition) > 0;
+    return std::tuple(is_vacant(partition), is_vacant(partition) || !is_spare(partition), fits(partition),
+                      bytes > 0, is_cached, -std::ssize(ranks_with(partition)), bytes);
+  };
+  const int best = std::ranges::max(std::views::iota(0, partitions()), {}, merit);
+  if (is_vacant(best) || !can_move_experts() || (!offer.takes_share && fits(best))) return best;
+  return add_partition(host).value_or(best);
+}
+
+/// It gets the kernels of the largest partition that can give it experts. Nothing if there is none.
+std::optional<int> Membership::add_partition(const Host& host) {
+  const auto all = std::views::iota(0, partitions());
+  const auto bytes_to_give = [&](int partition) {
+    const bool can_give = ranks_with(partition).size() <= 1 && host.can_run(instruction_set_of(partition));
+    return can_give ? partition_bytes(partition) : 0;
+  };
+  const int giver = std::ranges::max(all, {}, bytes_to_give);
+  int added = plan_.settings.ffn_ranks;
+  while (added < partitions() && (!is_spare(added) || !ranks_with(added).empty())) ++added;
+  if (bytes_to_give(giver) == 0 || added == protocol::kMaxRanksPerRole) return std::nullopt;
+  if (added == partitions()) {
+    partitions_.emplace_back();
+    held_ = with_new_partition(held_);
+    route_by(with_new_partition(placement_));
+  }
+  partitions_[added].instruction_set = instruction_set_of(giver);
+  return added;
+}
+
+void Membership::assign_ffn_rank(HostId host, int partition) {
+  constexpr int kMaxAddedRanks = 1024;
+  auto slot = std::ranges::find_if(slots_, [&](const RankSlot& each) {
+    return each.is_ffn() && !each.host && each.partition == partition;
+  });
+  if (slot == slots_.end()) {
+    slot = std::ranges::find_if(
+        slots_, [&](const RankSlot& each) { return each.is_added && !each.host && !is_awaited(each); });
+  }
+  if (slot == slots_.end()) {
+    const int id = static_cast<int>(slots_.size());
+    const int index = id - plan_.attention_ranks();
+    if (index >= plan_.settings.ffn_ranks + kMaxAddedRanks) refuse(Role::ffn, 0);
+    slot = slots_.insert(slots_.end(), {.id = id, .index = index, .is_added = true});
+  }
+  slot->host = host;
+  slot->partition = partition;
+  slot->awaits_share = is_spare(partition);
+}
+
+std::vector<const RankSlot*> Membership::ranks_with(int partition) const {
+  std::vector<const RankSlot*> ranks;
+  for (const RankSlot& slot : slots_) {
+    if (slot.is_ffn() && slot.host && slot.partition == partition) ranks.push_back(&slot);
+  }
+  return ranks;
+}
+
+/// The first placement of a small model may leave a planned partition empty.
+bool Membership::is_spare(int partition) const {
+  return partition_bytes(partition) == 0 &&
+         (partition >= plan_.settings.ffn_ranks || placement_.version() > 1);
+}
+
+int Membership::unheld_experts(const SlotFilter& filter) const {
+  std::vector<bool> is_held(partitions_.size());
+  for (const RankSlot& slot : slots_) {
+    if (slot.is_ffn() && filter(slot)) is_held[slot.partition] = true;
+  }
+  int unheld = 0;
+  for (const auto& [partitions, experts] : holder_sets_) {
+    if (std::ranges::none_of(partitions, [&](int partition) -> bool { return is_held[partition]; }))
+      unheld += experts;
+  }
+  return unheld;
+}
+
+}  // namespace cleave::control
