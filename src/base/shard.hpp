@@ -22,6 +22,9 @@ struct Cut {
   int shards() const { return static_cast<int>(edges.size()) - 1; }
   int total() const { return edges.back(); }
   Run of(int index) const { return {edges[index], edges[index + 1] - edges[index]}; }
+  int owner_of(int item) const {
+    return static_cast<int>(std::ranges::upper_bound(edges, item) - edges.begin()) - 1;
+  }
   Run own() const { return of(shard); }
   /// What the shard loads. One that is left with nothing repeats an item, so that no matrix or cache is
   /// empty.

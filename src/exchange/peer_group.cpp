@@ -11,6 +11,9 @@
 namespace cleave::exchange {
 namespace {
 
+/// A message of rows has an even size, which tells the two apart.
+constexpr std::int64_t kCheckInBytes = sizeof(int) + 1;
+
 /// As many of the first rows of `rest` as fit `bytes`, laid out there.
 Tensor piece_in(std::span<std::byte> bytes, Tensor rest) {
   const std::int64_t rows = std::ssize(bytes) / row_bytes(rest.dtype, rest.cols);
@@ -77,6 +80,17 @@ void PeerGroup::broadcast(std::span<int> words) {
   for (int peer = 1; peer < shard_.count; ++peer) send(peer, words);
 }
 
+bool PeerGroup::check_in(int barrier) {
+  if (shard_.index > 0) {
+    peer_at(0).outgoing.push_back({.on_host = true, .barrier = barrier});
+    return true;
+  }
+  if (!std::ranges::all_of(peers_, [&](const Peer& peer) { return peer.barriers.contains(barrier); }))
+    return false;
+  for (Peer& peer : peers_) peer.barriers.erase(barrier);
+  return true;
+}
+
 bool PeerGroup::is_idle() const {
   return std::ranges::all_of(peers_,
                              [](const Peer& peer) { return peer.outgoing.empty() && peer.incoming.empty(); });
@@ -123,36 +137,51 @@ bool PeerGroup::send_message(Peer& peer) {
   const int slot = peer.first_own_slot + peer.next_sent;
   if (peer.outgoing.empty() || std::exchange(peer.in_flight.at(slot), true)) return false;
   const std::span<std::byte> outbox = peer.link->outbox(slot);
-  const bool on_host = peer.outgoing.front().on_host;
-  std::span<std::byte> room = outbox;
-  const auto fits = [&](const Copy& next) {
-    return next.on_host == on_host && row_bytes(next.rows.dtype, next.rows.cols) <= std::ssize(room);
-  };
-  std::int64_t bytes = 0;
-  for (bool goes_on = true; goes_on;) {
-    const Copy next = peer.outgoing.front();
-    const Tensor piece = piece_in(room, next.rows);
-    copy(pop_rows(peer.outgoing, piece.rows), on_host ? piece : wire::on_device(piece, *peer.link), on_host);
-    if (!next.is_secret) sent_bytes_ += bytes_of(piece);
-    bytes = piece.data - outbox.data() + bytes_of(piece);
-    room = after(piece, room);
-    goes_on = !peer.outgoing.empty() && fits(peer.outgoing.front());
+  const Copy first = peer.outgoing.front();
+  if (first.barrier) {
+    std::memcpy(outbox.data(), &*first.barrier, sizeof(int));
+    peer.outgoing.pop_front();
   }
-  peer.link->publish_rows(slot, on_host ? bytes : 0, bytes);
+  const std::int64_t bytes = first.barrier ? kCheckInBytes : pack_rows(peer, outbox);
+  peer.link->publish_rows(slot, first.on_host ? bytes : 0, bytes);
   peer.next_sent = (peer.next_sent + 1) % kSlotsEach;
   return true;
+}
+
+/// As many of the outgoing rows as fit and lie in one kind of memory. Returns the message's size.
+std::int64_t PeerGroup::pack_rows(Peer& peer, std::span<std::byte> outbox) {
+  const bool on_host = peer.outgoing.front().on_host;
+  for (std::span<std::byte> room = outbox;;) {
+    const Tensor piece = piece_in(room, peer.outgoing.front().rows);
+    if (!peer.outgoing.front().is_secret) sent_bytes_ += bytes_of(piece);
+    copy(pop_rows(peer.outgoing, piece.rows), on_host ? piece : wire::on_device(piece, *peer.link), on_host);
+    room = after(piece, room);
+    const auto fits = [&](const Copy& next) {
+      return !next.barrier && next.on_host == on_host &&
+             row_bytes(next.rows.dtype, next.rows.cols) <= std::ssize(room);
+    };
+    if (peer.outgoing.empty() || !fits(peer.outgoing.front()))
+      return piece.data - outbox.data() + bytes_of(piece);
+  }
 }
 
 bool PeerGroup::take_piece(Peer& peer) {
   const int slot = kSlotsEach - peer.first_own_slot + peer.next_taken;
   std::span<std::byte>& message = peer.arrived.at(slot);
-  if (peer.incoming.empty() || message.empty()) return false;
-  const auto [rest, on_host, is_secret] = peer.incoming.front();
-  const Tensor piece = piece_in(message, rest);
-  copy(on_host ? piece : wire::on_device(piece, *peer.link), pop_rows(peer.incoming, piece.rows), on_host);
-  if (!is_secret) received_bytes_ += bytes_of(piece);
-  message = after(piece, message);
-  if (!message.empty()) return true;
+  if (std::ssize(message) == kCheckInBytes) {
+    int barrier = 0;
+    std::memcpy(&barrier, std::exchange(message, {}).data(), sizeof barrier);
+    peer.barriers.insert(barrier);
+  } else {
+    if (peer.incoming.empty() || message.empty()) return false;
+    const Copy next = peer.incoming.front();
+    const Tensor piece = piece_in(message, next.rows);
+    copy(next.on_host ? piece : wire::on_device(piece, *peer.link), pop_rows(peer.incoming, piece.rows),
+         next.on_host);
+    if (!next.is_secret) received_bytes_ += bytes_of(piece);
+    message = after(piece, message);
+    if (!message.empty()) return true;
+  }
   peer.emptied.push_back(slot);
   peer.next_taken = (peer.next_taken + 1) % kSlotsEach;
   return true;

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <deque>
+#include <optional>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -38,6 +40,9 @@ class PeerGroup {
   void receive(int peer, std::span<int> words) { post(peer_at(peer).incoming, words); }
   /// From shard 0 to the others.
   void broadcast(std::span<int> words);
+  /// A barrier at which only shard 0 waits, and which needs no order among the copies. A follower calls it
+  /// once, and gets true. Shard 0 calls it until it gets true, which is when all the others have been there.
+  bool check_in(int barrier);
 
   bool is_idle() const;
   /// Moves whatever can move, and returns whether anything could, in which case it must be called again. A
@@ -53,6 +58,7 @@ class PeerGroup {
     Tensor rows;  // those still to go
     bool on_host = false;
     bool is_secret = false;
+    std::optional<int> barrier;  // in place of rows
   };
 
   struct Peer {
@@ -64,6 +70,7 @@ class PeerGroup {
     std::array<bool, transport::Channel::kSlots> in_flight{};  // own slots that are not yet handed back
     std::array<std::span<std::byte>, transport::Channel::kSlots> arrived{};  // what is yet to be taken
     std::deque<int> emptied;  // slots of the peer's that have yet to go back
+    std::set<int> barriers;   // at which it has checked in
   };
 
   Peer& peer_at(int shard) { return peers_[shard < shard_.index ? shard : shard - 1]; }
@@ -74,6 +81,7 @@ class PeerGroup {
   static bool note_arrival(Peer& peer);
   static bool hand_back_slot(Peer& peer);
   bool send_message(Peer& peer);
+  std::int64_t pack_rows(Peer& peer, std::span<std::byte> outbox);
   bool take_piece(Peer& peer);
   void copy(Tensor from, Tensor to, bool on_host);
 

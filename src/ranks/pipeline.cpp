@@ -85,6 +85,12 @@ bool Pipeline::run_phase(Cursor& cursor, bool is_brief) {
     case Phase::project_output:
       return in_blocks(Phase::route, [&](Run rows) { model.project_output(context, layer, ubatch, rows); });
     case Phase::route: return route(cursor);
+    case Phase::divide_routes:
+      cursor.transfer = experts.divide(ubatch, cursor.division);
+      cursor.transfer.step = kind_;
+      cursor.phase = Phase::shared_gate_and_up;
+      if (has_transfer(cursor)) dispatch(cursor, is_brief);
+      return true;
     case Phase::shared_gate_and_up:
       in_blocks(Phase::await_experts,
                 [&](Run rows) { experts.run_shared_gate_and_up(cursor.division, ubatch, rows); });
@@ -117,17 +123,33 @@ bool Pipeline::attend(Cursor& cursor, bool is_brief) {
 bool Pipeline::route(Cursor& cursor) {
   MicroBatch& ubatch = *cursor.ubatch;
   rank_.model.route(rank_.context, cursor.layer, ubatch);
-  cursor.transfer = is_sharded()
-                        ? rank_.sharded_experts.divide(cursor.layer, ubatch, cursor.division)
-                        : exchange::Transfer{cursor.layer, ubatch.normed, ubatch.routes.get(), ubatch.update};
-  cursor.transfer.step = kind_;
-  cursor.phase = is_sharded() ? Phase::shared_gate_and_up : Phase::await_experts;
-  return is_sharded();
+  if (is_sharded()) {
+    rank_.sharded_experts.agree_on_routes(cursor.layer, ubatch, cursor.division, rank_.peers);
+    cursor.phase = Phase::divide_routes;
+    return true;
+  }
+  cursor.transfer = {cursor.layer, ubatch.normed, ubatch.routes.get(), ubatch.update, kind_};
+  cursor.phase = Phase::await_experts;
+  return false;
 }
 
 void Pipeline::merge(Cursor& cursor) const {
   rank_.model.merge(rank_.context, cursor.layer++, *cursor.ubatch);
   cursor.phase = Phase::look_up_ngrams;
+}
+
+/// The shared expert's first half overlaps the routed ones, unless those need the same cores.
+bool Pipeline::has_transfer(const Cursor& cursor) const {
+  return cursor.phase == Phase::await_experts ||
+         (cursor.phase == Phase::shared_gate_and_up && !rank_.sharded_experts.shares_cores());
+}
+
+/// A leader begins a prefill's next turn only when every shard has its results. It would otherwise wait for
+/// the slowest inside that turn, where no decode step can pass.
+bool Pipeline::is_back_from_experts(const Cursor& cursor) {
+  if (cursor.phase != Phase::await_experts || !cursor.transfer.is_done()) return false;
+  const int barrier = index_of(cursor) * static_cast<int>(kStepKinds.size()) + static_cast<int>(kind_);
+  return kind_ == StepKind::decode || rank_.peers.check_in(barrier);
 }
 
 bool Pipeline::dispatch(Cursor& cursor, bool is_brief) {
@@ -139,9 +161,11 @@ bool Pipeline::dispatch(Cursor& cursor, bool is_brief) {
 }
 
 void Pipeline::record(Span::Kind kind, const Cursor& cursor, int layer, std::int64_t start) {
+  // Which shards have routes at such a layer would reveal the token.
+  if (kind != Span::Kind::attention && is_sharded() && rank_.sharded_experts.routes_by_token(layer)) return;
   rank_.profiler.record({.kind = kind,
                          .layer = layer,
-                         .ubatch = static_cast<int>(&cursor - cursors_.data()),
+                         .ubatch = index_of(cursor),
                          .rows = cursor.ubatch->rows(),
                          .start_microseconds = start,
                          .step = kind_});
@@ -150,12 +174,12 @@ void Pipeline::record(Span::Kind kind, const Cursor& cursor, int layer, std::int
 bool Pipeline::advance_transfers(bool is_brief) {
   bool progressed = false;
   for (Cursor& cursor : cursors_) {
-    if (cursor.phase == Phase::await_experts) progressed |= dispatch(cursor, is_brief);
+    if (has_transfer(cursor)) progressed |= dispatch(cursor, is_brief);
   }
   const std::int64_t start = rank_.profiler.now();
   bool has_combined = rank_.experts.combine_recv();
   for (Cursor& cursor : cursors_) {
-    if (cursor.phase != Phase::await_experts || !cursor.transfer.is_done()) continue;
+    if (!is_back_from_experts(cursor)) continue;
     record(Span::Kind::away, cursor, cursor.layer, cursor.sent_at);
     // Shards must post their gathers in one order, so they go on only in a turn.
     if (is_sharded()) {

@@ -59,6 +59,7 @@ class Pipeline {
     attend,
     project_output,  // sharded
     route,
+    divide_routes,       // sharded
     shared_gate_and_up,  // sharded
     await_experts,
     shared_down,  // sharded
@@ -86,6 +87,9 @@ class Pipeline {
   bool run_rows(Cursor& cursor, int max_rows, Phase next, const Work& work);
   bool attend(Cursor& cursor, bool is_brief);
   bool route(Cursor& cursor);
+  bool has_transfer(const Cursor& cursor) const;
+  bool is_back_from_experts(const Cursor& cursor);
+  int index_of(const Cursor& cursor) const { return static_cast<int>(&cursor - cursors_.data()); }
   void merge(Cursor& cursor) const;
   bool dispatch(Cursor& cursor, bool is_brief);
   void record(Span::Kind kind, const Cursor& cursor, int layer, std::int64_t start);

@@ -28,6 +28,8 @@ ShardedExperts::ShardedExperts(Device& device, const protocol::Assignment& assig
                                const exchange::HeldExperts& local, exchange::wire::Format format)
     : device_(device),
       shard_(assignment.settings.shard(assignment.shard)),
+      is_on_gpu_(assignment.device.gpu.has_value()),
+      shares_cores_(assignment.shares_cores),
       layers_(layers.begin(), layers.end()),
       local_(local),
       format_(format),
@@ -38,14 +40,15 @@ ShardedExperts::ShardedExperts(Device& device, const protocol::Assignment& assig
   for (int layer = 0; layer < placement.layers(); ++layer) {
     const Cut routed = shard_.cut(layers[layer].experts);
     for (int expert = 0; expert < placement.originals(layer); ++expert) {
+      std::vector<int>& shards = candidates_[layer].emplace_back();
       if (!placement.holds(placement.attention_holder(), layer, expert)) {
-        candidates_[layer].push_back(shards_near(placement.holders(layer, expert), expert, assignment));
-        continue;
-      }
-      const auto holder = std::ranges::upper_bound(routed.edges, expert) - routed.edges.begin() - 1;
-      candidates_[layer].push_back({static_cast<int>(holder)});
-      if (expert == routed.total())
+        shards = shards_near(placement.holders(layer, expert), expert, assignment);
+      } else if (expert < routed.total()) {
+        shards = {routed.owner_of(expert)};
+      } else {
+        shards = {all_shards()};
         shared_widths_[layer] = shard_.cut_outputs(local.at(layer, expert).down->inputs);
+      }
     }
   }
 }
@@ -53,7 +56,7 @@ ShardedExperts::ShardedExperts(Device& device, const protocol::Assignment& assig
 /// Where there is a choice, the least loaded. It depends on the routes alone, so all shards choose alike.
 void ShardedExperts::choose_shards(int layer, const Routes& routes, std::vector<int>& shard_of_expert) const {
   std::vector<int> counts(candidates_[layer].size());
-  for (const int expert : routes.experts) ++counts[expert];
+  for (const int expert : routes.experts) ++counts.at(expert);
   std::vector<int> loads(shard_.count + 1);
   shard_of_expert.clear();
   for (const std::vector<int>& shards : candidates_[layer]) {
@@ -64,10 +67,27 @@ void ShardedExperts::choose_shards(int layer, const Routes& routes, std::vector<
   }
 }
 
-exchange::Transfer ShardedExperts::divide(int layer, MicroBatch& ubatch, Division& division) {
-  const Routes& routes = *ubatch.routes;
-  if (routes.are_pending) device_.finish();
+void ShardedExperts::agree_on_routes(int layer, MicroBatch& ubatch, Division& division,
+                                     exchange::PeerGroup& peers) {
+  if (ubatch.routes->are_pending) device_.finish();
   division.layer = layer;
+  Routes& routes = division.routes = *ubatch.routes;
+  if (!is_on_gpu_) return;
+  peers.broadcast(routes.experts);
+  peers.broadcast({reinterpret_cast<int*>(routes.weights.data()), routes.weights.size()});
+}
+
+void ShardedExperts::reshape(int layer, MicroBatch& ubatch, int own_routes) {
+  ubatch.own_routes.reshape(device_, own_routes, format_.cols);
+  ubatch.route_results.reshape(device_, ubatch.rows() * layers_[layer].all_routes_per_token(), format_.cols,
+                               format_.dtype);
+  if (const std::optional<Cut>& width = shared_widths_[layer])
+    ubatch.heads.reshape(device_, ubatch.rows(), width->total());
+}
+
+exchange::Transfer ShardedExperts::divide(MicroBatch& ubatch, Division& division) {
+  const int layer = division.layer;
+  const Routes& routes = division.routes;
   choose_shards(layer, routes, division.shard_of_expert);
   const int ranges = std::min(device_.threads_for(std::ssize(routes.experts) * format_.cols), ubatch.rows());
   RouteTable& table = division.table;
@@ -92,10 +112,8 @@ exchange::Transfer ShardedExperts::divide(int layer, MicroBatch& ubatch, Divisio
       }
     });
   }
-  device_.gather(ubatch.normed, token_of_route, ubatch.own_routes.reshape(device_, own, format_.cols));
-  ubatch.route_results.reshape(device_, static_cast<int>(routes.experts.size()), format_.cols, format_.dtype);
-  if (const std::optional<Cut>& width = shared_widths_[layer])
-    ubatch.heads.reshape(device_, ubatch.rows(), width->total());
+  reshape(layer, ubatch, own);
+  device_.gather(ubatch.normed, token_of_route, ubatch.own_routes);
   // A row is overwritten only when its result has come, so a failover can still send it again.
   return {layer, ubatch.own_routes, &division.own, ubatch.own_routes};
 }
@@ -121,7 +139,7 @@ void ShardedExperts::run_shared_gate_and_up(const Division& division, MicroBatch
 }
 
 Tensor ShardedExperts::shared_results(const Division& division, const MicroBatch& ubatch) const {
-  return ubatch.route_results.slice_rows(division.results.total(), division.table.share(shard_.count).routes);
+  return ubatch.route_results.slice_rows(division.results.total(), division.table.share(all_shards()).routes);
 }
 
 void ShardedExperts::run_shared_down(const Division& division, MicroBatch& ubatch, Run rows) {
@@ -147,7 +165,7 @@ void ShardedExperts::combine(const Division& division, MicroBatch& ubatch) {
   if (ubatch.rows() == 0) return;
   std::vector<Tensor> results = Gather::of_rows(ubatch.route_results, division.results).parts;
   results.push_back(shared_results(division, ubatch));
-  device_.combine({division.table, results, ubatch.routes->weights, ubatch.update});
+  device_.combine({division.table, results, division.routes.weights, ubatch.update});
 }
 
 }  // namespace cleave::ranks

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "exchange/expert_client.hpp"
+#include "exchange/peer_group.hpp"
 #include "layers/micro_batch.hpp"
 #include "protocol/messages.hpp"
 
@@ -20,7 +21,8 @@ class ShardedExperts {
   /// Who runs what, for one micro-batch at one layer.
   struct Division {
     int layer = 0;
-    std::vector<int> shard_of_expert;  // one past the last shard for a shared expert that is split
+    Routes routes;                     // of all shards
+    std::vector<int> shard_of_expert;  // see `all_shards`
     RouteTable table;
     Cut results;  // the rows of `ubatch.route_results`, before those of the shared expert
     Routes own;   // this shard's routes, each as a token of its own
@@ -30,22 +32,34 @@ class ShardedExperts {
                  std::span<const placement::ExpertLayer> layers, const exchange::HeldExperts& local,
                  exchange::wire::Format format);
 
+  /// Whether an FFN rank takes turns with this rank on its cores, so that their work cannot overlap.
+  bool shares_cores() const { return shares_cores_; }
+  bool routes_by_token(int layer) const { return layers_[layer].routes_by_token; }
+
   // The phases, in order. As a Model's do, they add to `ubatch.gathers`.
 
-  /// Fills `division`, and returns the transfer of this shard's routes, which points into it.
-  exchange::Transfer divide(int layer, layers::MicroBatch& ubatch, Division& division);
+  /// GPUs of two kinds round differently, and so might choose differently. There the leader's routes hold.
+  void agree_on_routes(int layer, layers::MicroBatch& ubatch, Division& division, exchange::PeerGroup& peers);
+  /// Returns the transfer of this shard's routes, which points into `division`.
+  exchange::Transfer divide(layers::MicroBatch& ubatch, Division& division);
   void run_shared_gate_and_up(const Division& division, layers::MicroBatch& ubatch, Run rows);
   /// Once the transfer is done.
   void run_shared_down(const Division& division, layers::MicroBatch& ubatch, Run rows);
   void share_results(const Division& division, layers::MicroBatch& ubatch);
   void combine(const Division& division, layers::MicroBatch& ubatch);
 
+  /// Makes room for so many of this shard's routes. It loses the buffers' contents.
+  void reshape(int layer, layers::MicroBatch& ubatch, int own_routes);
+
  private:
+  /// Stands in for a shard, as the holder of a shared expert that is split.
+  int all_shards() const { return shard_.count; }
   void choose_shards(int layer, const Routes& routes, std::vector<int>& shard_of_expert) const;
   Tensor shared_results(const Division& division, const layers::MicroBatch& ubatch) const;
 
   Device& device_;
   Shard shard_;
+  bool is_on_gpu_, shares_cores_;
   std::vector<placement::ExpertLayer> layers_;
   const exchange::HeldExperts& local_;
   exchange::wire::Format format_;

@@ -89,7 +89,12 @@ void StepRunner::dry_run(MicroBatch& ubatch, int tokens) {
     model.attend(context_, layer, ubatch, rows);
     if (is_sharded) model.project_output(context_, layer, ubatch, rows);
     model.route(context_, layer, ubatch);
-    if (!is_sharded) experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
+    if (is_sharded) {
+      sharded_experts_.reshape(layer, ubatch,
+                               tokens * shape_.layers[layer].routes_per_token / peers_.shard().count);
+    } else {
+      experts_.run_on_device({layer, ubatch.normed, ubatch.routes.get(), ubatch.update});
+    }
   }
   ubatch.clear();
 }

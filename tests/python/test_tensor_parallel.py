@@ -1,6 +1,8 @@
 """Splitting attention among ranks, evenly or not, on one host or several, changes no bit."""
 
 import json
+import re
+import time
 from pathlib import Path
 
 import pytest
@@ -94,6 +96,41 @@ def test_machines_with_a_shard_and_experts_each(build_dir, tmp_path, network, na
         for machine in network.machines[1:hosts]:
             site.member(*HEADLESS, *both_roles, machine=machine)
         assert answers_at_once(server.await_ready()) == colocated_answers(build_dir, folder, *MODES[mode])
+
+
+def test_neither_metrics_nor_traces_tell_tokens_apart(build_dir, tmp_path):
+    """A token's id chooses the shard that embeds it, and in V4's first layers the shards that dispatch it."""
+    folder = tiny.build("deepseek_v4_flash", tmp_path)
+    layers = json.loads((folder / "config.json").read_text())["num_hidden_layers"]
+    flags = (
+        "--load-format",
+        "dummy",
+        "--hf-overrides",
+        json.dumps({"num_hash_layers": layers}),
+        "--no-speculation",
+    )
+    seen = []
+    for token in (5, 411):
+        trace = tmp_path / f"{token}.json"
+        with Server(
+            build_dir, folder, *flags, "--tensor-parallel-size", 4, "--threads", 1, "--trace", trace
+        ) as server:
+            server.post("/v1/completions", {"prompt": [token], "max_tokens": 1})
+            counts = settled_byte_counts(server)
+        seen.append((counts, {(span["pid"], span["name"]) for span in json.loads(trace.read_text())}))
+    assert seen[0] == seen[1]
+    assert len(seen[0][0]) > 4
+
+
+def settled_byte_counts(server):
+    """Those that are not zero, once two polls of the ranks in a row agree."""
+    counts = None
+    while True:
+        time.sleep(1.1)
+        lines = server.request("GET", "/metrics")[1].splitlines()
+        before, counts = counts, [line for line in lines if re.search(r"_bytes_total\{.* [1-9]", line)]
+        if counts == before:
+            return counts
 
 
 def attention_bytes(build_dir, *flags):
