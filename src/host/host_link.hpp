@@ -22,6 +22,8 @@ class HostLink {
   bool handshake();
   void send(const protocol::HostMessage& message);
   /// See MessageLink.
+  void send_bare(std::string_view bytes) { link_.queue(bytes); }
+  std::optional<std::string> receive_bare(std::uint32_t max_bytes) { return link_.receive(max_bytes); }
   bool send_backlog() { return link_.send_backlog(); }
   /// Throws if a message is forged, malformed or too long.
   std::optional<protocol::HostMessage> receive(std::uint32_t max_bytes = 1 << 30);

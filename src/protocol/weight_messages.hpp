@@ -50,12 +50,12 @@ struct WeightRequest {
   Subject subject;
 };
 
-/// One for each request, in their order.
+/// One for each request, in their order. Unless it is a refusal, a Piece's bytes follow it as a bare message,
+/// which spares them the codec's copies.
 struct WeightReply {
   std::string refusal;
   Outline outline;
-  std::string bytes;
-  std::uint64_t hash = 0;  // a matrix's, or the checksum of `bytes`
+  std::uint64_t hash = 0;  // a matrix's, or a piece's checksum
 };
 
 }  // namespace cleave::protocol

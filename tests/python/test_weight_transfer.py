@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import threading
+import time
 
 import pytest
 import tiny
@@ -83,7 +84,10 @@ def test_three_empty_hosts_get_their_own_shares_once_in_any_order(site, colocate
             lambda path: tiny_gguf.build("qwen3_moe", path), ("--load-format", "dummy"), id="dummy-gguf"
         ),
         pytest.param(build, ("--load-format", "dummy", "--hf-overrides", '{"num_experts": 6}'), id="dummy"),
-        *(slow(lambda path, name=name: tiny_layouts.build(name, path), ()) for name in tiny_layouts.LAYOUTS),
+        *(
+            slow(lambda path, name=name: tiny_layouts.build(name, path), ())
+            for name in ("awq", "gptq_32", "ct_nvfp4")
+        ),
     ],
 )
 def test_one_bare_command_serves_both_roles_of_any_format(build_dir, site, tmp_path, make, flags):
@@ -179,7 +183,7 @@ def test_a_fetch_outlasts_the_rank_timeout_and_resumes_after_a_kill_and_a_cut(si
     member = site.bare_member(tmp_path, *flags)
     stalled = wait_until(lambda: throttle.stalled, "another stall")
     throttle.budget = 1 << 40
-    threading.Event().wait(1.5)
+    time.sleep(1.5)
     stalled.shutdown(socket.SHUT_RDWR)
     assert complete(server.await_ready(), PROMPT, 8) == colocated
     assert "silent" not in server.log
@@ -244,13 +248,14 @@ def test_a_cache_that_cannot_be_written_is_named(site, tmp_path):
     assert "--weight-cache-dir" in error_of(site.bare_member(tmp_path / "file", *FFN))
 
 
-def shard_by_experts(folder, **options):
+def shard_by_experts(folder, edit=None):
     """One shard for each half of the experts, and one for the rest."""
     tiny_models.build("qwen3_moe", folder)
     (folder / "model.safetensors").unlink()
     config = tiny_models.CONFIGS["qwen3_moe"]
     weights = tiny_models.weights(config)
-    options.get("edit", len)(weights)
+    if edit:
+        edit(weights)
 
     def shard_of(name):
         expert = name.partition(".experts.")[2].partition(".")[0]

@@ -26,8 +26,8 @@ void Mirror::fetch(const std::set<Piece>& pieces) {
   }
   if (missing.empty()) return;
   progress_.emplace("weights from the front end", 0, awaited_bytes_);
-  client_.ask(missing, [&](std::size_t index, protocol::WeightReply reply) {
-    accept(std::get<Piece>(missing[index]), std::move(reply));
+  client_.ask(missing, [&](std::size_t index, WeightClient::Answer answer) {
+    accept(std::get<Piece>(missing[index]), std::move(answer));
     return why_full_.empty();
   });
 }
@@ -95,11 +95,11 @@ Mirror::Bytes Mirror::obtain(const Piece& piece) {
   return accept(piece, client_.ask(piece));
 }
 
-Mirror::Bytes Mirror::accept(const Piece& piece, protocol::WeightReply reply) {
+Mirror::Bytes Mirror::accept(const Piece& piece, WeightClient::Answer answer) {
   constexpr std::size_t kMaxUnsaved = 256;
-  if (std::ssize(reply.bytes) != piece.bytes || reply.hash != checksum_of(piece, reply.bytes))
+  if (std::ssize(answer.bytes) != piece.bytes || answer.hash != checksum_of(piece, answer.bytes))
     throw Error("a piece of {} from the front end fails its checksum", piece.tensor);
-  auto bytes = std::make_shared<const std::string>(std::move(reply.bytes));
+  auto bytes = std::make_shared<const std::string>(std::move(answer.bytes));
 
   const std::lock_guard lock(mutex_);
   fetched_bytes_ += piece.bytes;

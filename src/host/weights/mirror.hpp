@@ -36,7 +36,7 @@ class Mirror final : public checkpoint::TensorSupply {
   void read(const Piece& piece, std::int64_t offset, std::span<std::byte> out);
   bool is_checked(const Piece& piece);
   Bytes obtain(const Piece& piece);
-  Bytes accept(const Piece& piece, protocol::WeightReply reply);
+  Bytes accept(const Piece& piece, WeightClient::Answer answer);
 
   WeightStore store_;
   WeightClient client_;

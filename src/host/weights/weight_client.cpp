@@ -14,6 +14,20 @@ constexpr std::chrono::seconds kReplyTimeout{60};
 
 }  // namespace
 
+template <typename Receive>
+auto WeightClient::await(Receive receive) {
+  try {
+    for (const Clock::time_point deadline = Clock::now() + kReplyTimeout; Clock::now() < deadline;) {
+      if (auto message = link_->handshake() ? receive() : std::nullopt) return std::move(*message);
+      if (link_->is_closed()) throw Error("its connection closed");
+      transport::wait_for(link_->watch(), std::chrono::seconds(1));
+    }
+  } catch (const Error& error) {
+    throw Lost("{}", error.what());
+  }
+  throw Lost("it has not answered for {} s", kReplyTimeout.count());
+}
+
 void WeightClient::ask(std::span<const Subject> subjects, const OnReply& on_reply) {
   const std::lock_guard lock(mutex_);
   std::size_t answered = 0;
@@ -35,10 +49,10 @@ void WeightClient::ask(std::span<const Subject> subjects, const OnReply& on_repl
   }
 }
 
-protocol::WeightReply WeightClient::ask(const Subject& subject) {
-  protocol::WeightReply result;
-  ask({&subject, 1}, [&](std::size_t /*index*/, protocol::WeightReply reply) {
-    result = std::move(reply);
+WeightClient::Answer WeightClient::ask(const Subject& subject) {
+  Answer result;
+  ask({&subject, 1}, [&](std::size_t /*index*/, Answer answer) {
+    result = std::move(answer);
     return true;
   });
   return result;
@@ -50,11 +64,14 @@ void WeightClient::exchange(std::span<const Subject> subjects, std::size_t& answ
     if (!link_) connect();
     for (; sent < std::min(answered + kRequestsInFlight, subjects.size()); ++sent)
       link_->send(protocol::WeightRequest{supply_.weights_id, subjects[sent]});
-    protocol::HostMessage message = receive();
+    protocol::HostMessage message = await([this] { return link_->receive(); });
     auto* reply = std::get_if<protocol::WeightReply>(&message);
     if (reply == nullptr) throw Lost("it spoke out of turn");
     if (!reply->refusal.empty()) throw Error("{}", reply->refusal);
-    if (!on_reply(answered, std::move(*reply))) return link_.reset();
+    Answer answer{std::move(*reply)};
+    if (std::holds_alternative<protocol::Piece>(subjects[answered]))
+      answer.bytes = await([this] { return link_->receive_bare(protocol::Piece::kMaxBytes); });
+    if (!on_reply(answered, std::move(answer))) return link_.reset();
   }
 }
 
@@ -66,20 +83,7 @@ void WeightClient::connect() {
   } catch (const Error& error) {
     throw Lost("{}", error.what());
   }
-  receive();  // its Welcome
-}
-
-protocol::HostMessage WeightClient::receive() {
-  try {
-    for (const Clock::time_point deadline = Clock::now() + kReplyTimeout; Clock::now() < deadline;) {
-      if (auto message = link_->handshake() ? link_->receive() : std::nullopt) return std::move(*message);
-      if (link_->is_closed()) throw Error("its connection closed");
-      transport::wait_for(link_->watch(), std::chrono::seconds(1));
-    }
-  } catch (const Error& error) {
-    throw Lost("{}", error.what());
-  }
-  throw Lost("it has not answered for {} s", kReplyTimeout.count());
+  await([this] { return link_->receive(); });  // its Welcome
 }
 
 }  // namespace cleave::host

@@ -13,8 +13,11 @@ namespace cleave::host {
 class WeightClient {
  public:
   using Subject = protocol::WeightRequest::Subject;
-  /// Takes the reply to the subject at `index`, and returns whether to go on.
-  using OnReply = std::function<bool(std::size_t index, protocol::WeightReply reply)>;
+  struct Answer : protocol::WeightReply {
+    std::string bytes;  // of a piece
+  };
+  /// Takes the answer to the subject at `index`, and returns whether to go on.
+  using OnReply = std::function<bool(std::size_t index, Answer answer)>;
 
   /// The connection failed, which another attempt may mend.
   struct Lost : Error {
@@ -27,13 +30,15 @@ class WeightClient {
 
   /// Keeps several requests in flight. Throws the front end's refusal of any.
   void ask(std::span<const Subject> subjects, const OnReply& on_reply);
-  protocol::WeightReply ask(const Subject& subject);
+  Answer ask(const Subject& subject);
 
  private:
   /// Goes on from the subject at `answered`, and counts the replies there.
   void exchange(std::span<const Subject> subjects, std::size_t& answered, const OnReply& on_reply);
   void connect();
-  protocol::HostMessage receive();
+  /// Waits until `receive` returns something. Any failure is Lost.
+  template <typename Receive>
+  auto await(Receive receive);
 
   protocol::Supply supply_;
   bool is_patient_;

@@ -42,8 +42,13 @@ void WeightServer::serve(std::unique_ptr<HostLink> link, protocol::WeightRequest
 }
 
 void WeightServer::converse(HostLink& link, const protocol::WeightRequest& first) const {
+  std::string bytes;  // reused, as fresh pages would cost more than the encryption
+  const auto reply_to = [&](const protocol::WeightRequest& request) {
+    link.send(answer(request, bytes));
+    if (!bytes.empty()) link.send_bare(bytes);
+  };
   try {
-    link.send(answer(first));
+    reply_to(first);
     for (Clock::time_point heard_at = Clock::now();
          !is_stopping_ && Clock::now() < heard_at + kIdleTimeout;) {
       // One reply at a time, so that a slow reader cannot fill our memory.
@@ -51,7 +56,7 @@ void WeightServer::converse(HostLink& link, const protocol::WeightRequest& first
       if (const auto message = has_room ? link.receive(kMaxRequestBytes) : std::nullopt) {
         const auto* request = std::get_if<protocol::WeightRequest>(&*message);
         if (request == nullptr) throw Error("it spoke out of turn");
-        link.send(answer(*request));
+        reply_to(*request);
         heard_at = Clock::now();
       } else if (link.is_closed()) {
         return;
@@ -66,7 +71,8 @@ void WeightServer::converse(HostLink& link, const protocol::WeightRequest& first
   }
 }
 
-protocol::WeightReply WeightServer::answer(const protocol::WeightRequest& request) const {
+protocol::WeightReply WeightServer::answer(const protocol::WeightRequest& request, std::string& bytes) const {
+  bytes.clear();
   protocol::WeightReply reply;
   try {
     if (const auto* fingerprint = std::get_if<protocol::Fingerprint>(&request.subject)) {
@@ -74,7 +80,8 @@ protocol::WeightReply WeightServer::answer(const protocol::WeightRequest& reques
       return reply;
     }
     if (const auto* piece = std::get_if<Piece>(&request.subject)) {
-      reply = read(request.weights_id, *piece);
+      read(request.weights_id, *piece, bytes);
+      reply.hash = checksum_of(*piece, bytes);
     } else if (const auto* matrix = std::get_if<protocol::WeightRequest::ForHash>(&request.subject)) {
       checkpoint::TensorEntry tensor = find(request.weights_id, matrix->tensor);
       tensor.start_hashing();
@@ -84,6 +91,7 @@ protocol::WeightReply WeightServer::answer(const protocol::WeightRequest& reques
     }
     check_unchanged();  // afterwards, so that it covers all that was read
   } catch (const std::exception& error) {
+    bytes.clear();
     reply = {describe_failure(error)};
   }
   return reply;
@@ -100,14 +108,12 @@ checkpoint::TensorEntry WeightServer::find(const std::string& weights_id, const 
   return entry;
 }
 
-protocol::WeightReply WeightServer::read(const std::string& weights_id, const Piece& piece) const {
+void WeightServer::read(const std::string& weights_id, const Piece& piece, std::string& bytes) const {
   const checkpoint::TensorEntry tensor = find(weights_id, piece.tensor);
   if (piece.first_byte < 0 || piece.first_byte >= tensor.bytes || piece != piece_at(tensor, piece.first_byte))
     throw tensor.error(fmt::format("has no piece of {} bytes from byte {}", piece.bytes, piece.first_byte));
-  protocol::WeightReply reply{.bytes = std::string(piece.bytes, '\0')};
-  tensor.read_bytes(piece.first_byte, std::as_writable_bytes(std::span(reply.bytes)));
-  reply.hash = checksum_of(piece, reply.bytes);
-  return reply;
+  bytes.resize(piece.bytes);
+  tensor.read_bytes(piece.first_byte, std::as_writable_bytes(std::span(bytes)));
 }
 
 void WeightServer::check_unchanged() const {

@@ -21,13 +21,13 @@ class WeightServer {
   const checkpoint::Checkpoint* own_copy() const;
   /// Takes over an authenticated connection, which has made its first request.
   void serve(std::unique_ptr<HostLink> link, protocol::WeightRequest first);
-  /// A bad request gets a refusal. Safe on any thread.
-  protocol::WeightReply answer(const protocol::WeightRequest& request) const;
+  /// A bad request gets a refusal. `bytes` become those of a piece, or empty. Safe on any thread.
+  protocol::WeightReply answer(const protocol::WeightRequest& request, std::string& bytes) const;
 
  private:
   void converse(HostLink& link, const protocol::WeightRequest& first) const;
   checkpoint::TensorEntry find(const std::string& weights_id, const std::string& tensor) const;
-  protocol::WeightReply read(const std::string& weights_id, const protocol::Piece& piece) const;
+  void read(const std::string& weights_id, const protocol::Piece& piece, std::string& bytes) const;
   void check_unchanged() const;
 
   protocol::ModelSource model_;

@@ -43,29 +43,31 @@ class ServedWeights : public testing::Test {
     write_weights("12345678");
     pin_files(model, model.read_config());
     server.emplace(model);
-    outline = server->answer({}).outline;
+    outline = server->answer({}, bytes).outline;
   }
 
-  void write_weights(std::string_view bytes) const {
+  void write_weights(std::string_view values) const {
     constexpr std::string_view kHeader = R"({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}})";
-    folder.write("model.safetensors", checkpoint::file_of(kHeader, bytes));
+    folder.write("model.safetensors", checkpoint::file_of(kHeader, values));
   }
 
-  protocol::WeightReply ask(WeightRequest::Subject subject) const {
-    return server->answer({weights_id_of(outline), std::move(subject)});
+  protocol::WeightReply ask(WeightRequest::Subject subject) {
+    return server->answer({weights_id_of(outline), std::move(subject)}, bytes);
   }
 
   TemporaryFolder folder;
   protocol::ModelSource model{folder.path()};
   std::optional<WeightServer> server;
   protocol::Outline outline;
+  std::string bytes;
 };
 
 TEST_F(ServedWeights, AreOnlyTheModelsTensorsAndHeaders) {
   EXPECT_THAT(outline.files,
               testing::ElementsAre(testing::Key("config.json"),
                                    testing::Pair("model.safetensors", testing::EndsWith("}}"))));
-  EXPECT_EQ(ask(Piece{"w", 0, 8}).bytes, "12345678");
+  EXPECT_EQ(ask(Piece{"w", 0, 8}).refusal, "");
+  EXPECT_EQ(bytes, "12345678");
   constexpr std::int64_t kMost = std::numeric_limits<std::int64_t>::max();
   for (const Piece& piece : std::vector<Piece>{{"notes.txt", 0, 7},
                                                {"../config.json", 0, 2},
@@ -74,13 +76,12 @@ TEST_F(ServedWeights, AreOnlyTheModelsTensorsAndHeaders) {
                                                {"w", 8, 0},
                                                {"w", 0, -1},
                                                {"w", kMost, kMost}}) {
-    const protocol::WeightReply reply = ask(piece);
-    EXPECT_THAT(reply.refusal, HasSubstr("has no"));
-    EXPECT_EQ(reply.bytes, "");
+    EXPECT_THAT(ask(piece).refusal, HasSubstr("has no"));
+    EXPECT_EQ(bytes, "");
   }
   for (const std::int64_t matrix : {std::int64_t{-1}, std::int64_t{1}, kMost})
     EXPECT_THAT(ask(WeightRequest::ForHash{"w", matrix}).refusal, HasSubstr("has no matrix"));
-  EXPECT_THAT(server->answer({"another", Piece{"w", 0, 8}}).refusal, HasSubstr("another model"));
+  EXPECT_THAT(server->answer({"another", Piece{"w", 0, 8}}, bytes).refusal, HasSubstr("another model"));
 }
 
 TEST(Outlines, StayInsideTheirFolder) {
