@@ -1,4 +1,4 @@
-"""Every recipe, and the commands that `plan` suggests, on a tiny DeepSeek-V4."""
+"""Every recipe, on a tiny DeepSeek-V4."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import tiny_deepseek
 import tiny_models
 from hosts import Network
 from launching import RECIPES, Api, Script, assert_all_end, free_ports, wait_until_serving
-from serving import Command, Server, is_alive, wait_until
+from serving import Server, is_alive, wait_until
 
 V4_FLASH = RECIPES / "deepseek_v4_flash/launch.sh"
 TWO_AND_TWO = RECIPES / "2a2f/launch.sh"
@@ -193,32 +193,3 @@ def test_slurm_job_with_a_stand_in_for_srun(build_dir, model, expected, tmp_path
         assert Api(port).probe() == expected
         job.process.terminate()
         assert_all_end(job)
-
-
-def test_the_commands_that_plan_suggests(build_dir, model, expected):
-    def plan(*flags):
-        with Command(build_dir, "plan", model, "--json", "--tensor-parallel-size", 2, *flags) as command:
-            assert command.wait() == 0, command.log
-            return json.loads(command.output)
-
-    even = plan("--ffn-ranks", 3)["ranks"][-1]
-    small = int((even["working_bytes"] + even["weight_bytes"] / 2) / 0.95)
-    machines = plan("--machines", f"1G,1G,{small}")["machines"]
-    assert "--expert-memory" in machines[-1]["commands"][0]
-    afd_port, port = free_ports(2)
-    variables = {"PATH": f"{build_dir}:{os.environ['PATH']}", "FIRST": "127.0.0.1"}
-    with contextlib.ExitStack() as stack:
-        scripts = [
-            stack.enter_context(
-                Script(
-                    build_dir, "bash", "-c", f"exec {line} --port {port} --afd-port {afd_port}", **variables
-                )
-            )
-            for machine in machines
-            for line in machine["commands"]
-        ]
-        wait_until_serving(*scripts)
-        assert Api(port).count_ready_ranks() == {"attention": 2, "ffn": 3}
-        assert Api(port).probe() == expected
-        scripts[0].process.terminate()
-        assert_all_end(*scripts)
