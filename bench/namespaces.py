@@ -22,6 +22,8 @@ TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
 def enter_own_namespace() -> None:
     """Runs this script again in a network namespace with no way out, which needs no privilege."""
     if not os.environ.get("CLEAVE_BENCH_NAMESPACE"):
+        with contextlib.suppress(PermissionError):  # for the relay, which would wait for a busy core
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
         command = ["unshare", "--user", "--map-root-user", "--net", sys.executable, *sys.argv]
         os.execvpe(command[0], command, os.environ | {"CLEAVE_BENCH_NAMESPACE": "1"})
 
@@ -67,6 +69,7 @@ class TwoHosts(contextlib.ExitStack):
         process = multiprocessing.get_context("fork").Process(target=relay, args=(tuns, delay_seconds))
         process.start()
         self.callback(process.kill)
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
     def delay(self, is_on: bool) -> None:
         """Only the route changes, so connections stay open."""

@@ -130,9 +130,18 @@ Fit fit_experts(const std::shared_ptr<const ModelSizes>& model, Arrangement arra
   }
   if (const auto tightest = std::ranges::min_element(spare); *tightest < 0) {
     fit.shortage = {-*tightest, fit.layout.sites()[tightest - spare.begin()]};
-  } else {
-    fit.shortage = divide_experts(fit.layout, rooms);
+    return fit;
   }
+  // If they can, the experts leave another twentieth for a KV cache that is larger than the workload's.
+  Sizes beside_cache = spare;
+  for (int rank = 0; rank < fit.layout.attention_ranks(); ++rank) {
+    const int site = fit.layout.attention_site(rank);
+    beside_cache[site] = spare[site] - fit.layout.sites()[site].memory_bytes / 20;
+  }
+  const Sizes smaller_rooms = expert_rooms(fit.layout, beside_cache);
+  const bool leaves_cache = std::ranges::all_of(smaller_rooms, [](std::int64_t room) { return room > 0; });
+  if (!leaves_cache || divide_experts(fit.layout, smaller_rooms))
+    fit.shortage = divide_experts(fit.layout, rooms);
   return fit;
 }
 

@@ -90,7 +90,7 @@ class MicroBatchTimer {
         position_(step.position),
         tokens_(1.0 * step.tokens / ubatches),
         sequences_(std::max(1.0, 1.0 * step.sequences / ubatches)),
-        mean_tokens_(tokens_ - (tokens_ - sequences_) / layout.layers()) {
+        mean_tokens_(tokens_ - 1.0 * (step.tokens - step.sequences) / ubatches / layout.layers()) {
     // Shards meet between these two kinds of work, so each kind waits for its own slowest.
     SiteTimes of_outputs, of_heads;
     for (int shard = 0; shard < layout.shards(); ++shard) {
@@ -179,6 +179,8 @@ class MicroBatchTimer {
     const double hidden_bytes = kGatheredValueBytes * model_.shape.hidden_size;
     Time time = 2 * gathers_.latency() + gathers_.of_outputs(tokens_ * hidden_bytes) +
                 gathers_.onto_leader(sequences_ * kGatheredValueBytes * model_.shape.vocab_size);
+    // GPUs may round differently, so all take the leader's routes.
+    if (layout_.options().is_on_gpu(protocol::Role::attention)) time += layout_.layers() * gathers_.latency();
     for (int index = 0; const layers::AttentionShape& layer : model_.attention) {
       const double tokens = tokens_in(index++);
       time += gathers_.of_outputs(tokens_ * kGatheredValueBytes * layer.shared_cols) +

@@ -126,8 +126,9 @@ StepMemory::StepMemory(const ClusterOptions& options, const ModelShape& shape, c
     attention_ += kept_tokens * gathered_bytes(options, shape, loads, load) +
                   0.5 * (shards - 1) * static_cast<double>(ranks::peer_window_bytes(shape));
   }
-  logits_ =
-      2 * kFloatBytes * std::min(tokens, ranks::StepRunner::kLogitRows) * shape.vocab_size;  // and a copy
+  // Each kind of step has a buffer, though only decode is likely to fill it, and the sampler has a copy.
+  const double logit_buffers = 1.0 + (load == ExpertLoad::worst ? kStepKinds.size() : 1);
+  logits_ = logit_buffers * kFloatBytes * std::min(tokens, ranks::StepRunner::kLogitRows) * shape.vocab_size;
 }
 
 }  // namespace cleave::planning
