@@ -1,6 +1,7 @@
 #include "control/expert_mover.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/log.hpp"
 #include "control/deployment.hpp"
@@ -84,10 +85,9 @@ void ExpertMover::load(const Settings& settings) {
       log::info("no other rank can take the experts of {}", membership_.name_of(slot));
   }
   if (target_ == placement) {
-    if (phase_ == Phase::loading) log::info("the move of experts is called off");
-    if (phase_ == Phase::loading) membership_.hold_also(placement);
-    phase_ = Phase::idle;
-    return;
+    if (std::exchange(phase_, Phase::idle) == Phase::idle) return;
+    log::info("the move of experts is called off");
+    return membership_.hold_also(placement);
   }
   membership_.hold_also(target_);
   phase_ = Phase::loading;

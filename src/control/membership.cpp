@@ -87,9 +87,10 @@ void Membership::fill(HostId host, Role role, int ranks) {
 /// may have on its disk, and then any.
 void Membership::assign_attention_ranks(HostId host, const protocol::Offer& offer) {
   const int vacant = vacancies(Role::attention);
-  if (offer.first_shard >= shards()) {
+  const int first = offer.first_shard.value_or(0);
+  if (first >= shards()) {
     throw Error("--tensor-parallel-rank is {}, but the front end's --tensor-parallel-size of {} ends at {}",
-                *offer.first_shard, shards(), shards() - 1);
+                first, shards(), shards() - 1);
   }
   if (vacant == 0 || offer.ranks > vacant) refuse(offer.role, vacant);
   const int ranks = offer.ranks > 0 ? offer.ranks : vacant;
@@ -101,7 +102,6 @@ void Membership::assign_attention_ranks(HostId host, const protocol::Offer& offe
     take_shards(host, wanted, left);
     return;
   }
-  const int first = *offer.first_shard;
   for (int index = first; index < (offer.ranks > 0 ? first + ranks : shards()); ++index)
     wanted.push_back(index % shards());
   const std::string vacancies = name_those([](const RankSlot& slot) { return !slot.is_ffn() && !slot.host; });

@@ -1,6 +1,7 @@
 #include "ranks/expert_store.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "ranks/io_thread.hpp"

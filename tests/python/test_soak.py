@@ -118,7 +118,7 @@ class Soak:
 
     def drain_host(self):
         index = self._dice.randrange(2, len(self.members))
-        self.members[index].process.terminate()
+        self.members[index].await_log("joined").process.terminate()
         assert self.members[index].wait() == 0
         self.members[index] = self._start_member(index)
 
