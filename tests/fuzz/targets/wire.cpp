@@ -178,7 +178,8 @@ std::vector<Parts> seeds() {
   for (const protocol::Command& command : std::initializer_list<protocol::Command>{
            assignment, replicated, protocol::Listen{"ip"}, protocol::Connect{.window_bytes = 1 << 20},
            protocol::Disconnect{1}, protocol::Poll{}, protocol::Submit{1, some_request(), {1, {6}}},
-           protocol::Cancel{}, protocol::WeightsVerdict{"objection"}}) {
+           protocol::Cancel{}, protocol::WeightsVerdict{"objection"},
+           protocol::Place{replicated.placement}}) {
     all.push_back({encode(command), "command"});
   }
   for (const protocol::Report& report : std::initializer_list<protocol::Report>{
@@ -187,8 +188,8 @@ std::vector<Parts> seeds() {
            protocol::LinkEvent{},
            protocol::Status{.links = {{1, 2, 3}}, .experts = {{1, 2, 3}}, .spans = {Span{.rows = 1}}},
            protocol::Updates{{{1, {.prompt = {token}, .tokens = {token}}}}}, protocol::Leaving{},
-           protocol::Failure{"cause"}, protocol::Ended{},
-           protocol::LateWeights{{{"shard", {{"w", 0, 1}}}}}}) {
+           protocol::Failure{"cause"}, protocol::Ended{}, protocol::LateWeights{{{"shard", {{"w", 0, 1}}}}},
+           protocol::Placed{2, {{"shard", {{"w", 0, 1}}}}, "cause"}}) {
     all.push_back({encode(report), "report"});
   }
   for (const protocol::HostMessage& from_host : std::initializer_list<protocol::HostMessage>{

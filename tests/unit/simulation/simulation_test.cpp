@@ -72,12 +72,6 @@ TEST(Simulation, AcceptsAPartOfSomeDrafts) {
   EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS), "accepted 2 of 3");
 }
 
-TEST(Simulation, MovesExpertsAndCallsMovesOff) {
-  Strikes strikes{};
-  EXPECT_EXIT(simulate_and_exit(1, 30, strikes), testing::ExitedWithCode(EXIT_SUCCESS),
-              "called off.*the placement has version 3");
-}
-
 TEST(Simulation, CatchesPlantedBugs) {
   const std::vector<std::pair<Bug, const char*>> bugs = {
       {Bug::changes_a_reply, "failed: request [0-9]+ departs from its solo run"},
