@@ -195,7 +195,12 @@ void generate_or_chat(const Arguments& arguments) {
 }  // namespace
 
 int run_command(const Arguments& arguments) {
-  if (arguments.command != Command::plan) check_layout_flags(arguments.cluster);
+  try {
+    if (arguments.command != Command::plan) check_layout_flags(arguments.cluster);
+  } catch (const Error& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 2;  // as for any bad argument
+  }
   switch (arguments.command) {
     case Command::serve:
       if (arguments.cluster.joins()) {

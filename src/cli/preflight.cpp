@@ -87,9 +87,7 @@ void check_front_end_flags(const planning::ClusterOptions& options) {
 void check_layout_flags(const planning::ClusterOptions& options) {
   if (!options.joins()) return check_front_end_flags(options);
   if (options.role == planning::HostRole::ffn && options.local_ffn_ranks > 0)
-    throw Error("--local-ffn-ranks is for the attention role; with --role ffn, use --local-ranks");
-  if (options.local_ranks == 0 && options.local_ffn_ranks == 0)
-    throw Error("--local-ranks is 0, which leaves this command nothing to do");
+    log::info("--local-ffn-ranks has no effect with --role ffn, whose ranks --local-ranks counts");
   if (options.first_shard && (options.role == planning::HostRole::ffn || options.local_ranks == 0))
     throw Error("--tensor-parallel-rank places attention ranks, and this command starts none");
 }

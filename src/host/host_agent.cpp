@@ -33,21 +33,23 @@ void HostAgent::set_goal(Goal goal) {
 void HostAgent::serve() {
   cluster_token(address_);  // throws if there is none, which no retry would mend
   for (std::string last_failure; goal_ == Goal::serve;) {
-    bool has_failed = false;
+    std::chrono::milliseconds pause{0};
     try {
       if (!serve_once()) return;
       last_failure.clear();
     } catch (const Error& error) {
       if (!options_.is_persistent) throw;
-      has_failed = true;
       if (std::exchange(last_failure, error.what()) != error.what())
         log::warning("{}; this host is --persistent, and keeps waiting", error.what());
-      backoff_ = std::clamp(2 * backoff_, 1s, 60s);
+      // With another token or release there is no link on which to wait.
+      const bool is_stranger = link_ && !link_->is_established();
+      backoff_ = is_stranger ? 0s : std::clamp(2 * backoff_, 1s, 60s);
+      pause = is_stranger ? 5s : 500ms;
       if (!is_admitted_) finder_.forget();
     }
     link_.reset();
     ranks_.put_on_standby();
-    if (has_failed) idle(500ms);
+    idle(pause);
   }
 }
 
@@ -56,6 +58,7 @@ bool HostAgent::serve_once() {
   if (!connect()) return false;
   const std::optional<std::string> loss = run_event_loop();
   if (loss) log::warning("lost the front end at {}: {}", address_.text(), *loss);
+  backoff_ = 0s;
   return loss || options_.is_persistent;
 }
 
@@ -127,10 +130,12 @@ std::optional<protocol::Welcome> HostAgent::await_welcome() {
 
 void HostAgent::send_offer(protocol::Welcome welcome) {
   const protocol::Role role = is_ffn() ? protocol::Role::ffn : protocol::Role::attention;
-  if (facts_.gpus.empty() && std::ranges::count(welcome.roles_on_gpus, role) > 0) facts_.gpus = find_gpus_();
+  const bool is_on_gpu = std::ranges::count(welcome.roles_on_gpus, role) > 0;
+  if (facts_.gpus.empty() && is_on_gpu) facts_.gpus = find_gpus_();
 
   may_have_ranks_ = false;  // standby ranks are no reason to finish a download before we end
-  ModelFinder::Found found = finder_.find(welcome);
+  // Any expert may become resident on an attention rank's GPU, between two steps.
+  ModelFinder::Found found = finder_.find(welcome, /*needs_every_shard=*/is_on_gpu && !is_ffn());
   may_have_ranks_ = true;
   const bool is_same_model = found.model == model_;
   if (found.model && !is_same_model) {
@@ -142,12 +147,11 @@ void HostAgent::send_offer(protocol::Welcome welcome) {
   offer.host.ip = link_->local_ip();
   if (!is_ffn()) offer.first_shard = options_.first_shard;
   offer.takes_share = options_.is_persistent || !finder_.names_model();
-  offer.cached_partitions = admission_.partitions.empty() && model_.supply
-                                ? noted_partitions(options_.weight_cache, role_name())
-                                : admission_.partitions;
+  if (model_.supply) offer.cached_partitions = note_for(welcome).read();
   // In a cluster of the same shape we ask for the ranks that we had, as the other hosts will rejoin too.
   if (ranks_in(welcome) == admitted_among_) {
     offer.ranks = options_.local_ranks.value_or(static_cast<int>(admission_.partitions.size()));
+    offer.cached_partitions = admission_.partitions;
     if (is_same_model) offer.partitions = admission_.partitions;
   }
   link_->send(offer);
@@ -204,7 +208,7 @@ bool HostAgent::handle(protocol::HostMessage& message) {
     is_admitted_ = true;
     admission_ = *admission;
     admitted_among_ = ranks_in(welcome_);
-    if (model_.supply) note_partitions(options_.weight_cache, role_name(), admission->partitions);
+    if (model_.supply) note_for(welcome_).write(admission->partitions);
     ranks_.keep_only(admission->partitions);
   } else if (std::holds_alternative<protocol::Heartbeat>(message)) {
     link_->send(message);

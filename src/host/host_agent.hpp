@@ -41,9 +41,11 @@ class HostAgent {
   enum class Goal { serve, leave, stop };  // it only ever moves on
 
   bool is_ffn() const { return options_.role == planning::HostRole::ffn; }
-  const char* role_name() const { return is_ffn() ? "ffn" : "attention"; }
   int ranks_in(const protocol::Welcome& cluster) const {
     return is_ffn() ? cluster.ffn_ranks : cluster.attention_ranks;
+  }
+  PartitionNote note_for(const protocol::Welcome& cluster) const {
+    return {options_.weight_cache, is_ffn() ? "ffn" : "attention", ranks_in(cluster)};
   }
   void set_goal(Goal goal);
   /// Serves one front end, and returns whether to wait for another.

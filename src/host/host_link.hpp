@@ -31,6 +31,7 @@ class HostLink {
   bool discard_input();
 
   pollfd watch() const { return tls_->is_established() ? link_.watch() : tls_->watch(!tls_->flush()); }
+  bool is_established() const { return is_established_; }
   bool is_closed() const { return link_.is_closed(); }
   std::string local_ip() const { return transport::tcp::local_address(link_.descriptor()).ip(); }
 

@@ -95,7 +95,8 @@ void JoinListener::advance(PendingConnection& peer) {
   // A host may have to download the model before it can make its offer.
   const double seconds = microseconds_since(peer.accepted_at) / 1e6;
   if (peer.is_authenticated && seconds > kHandshakeSeconds && !std::exchange(peer.is_logged, true))
-    log::info("a host at {} has called, and has yet to find or download the model", peer.ip);
+    log::info("a host at {} has called, and has offered no ranks yet; it may be downloading the model",
+              peer.ip);
   const double timeout_seconds = peer.is_authenticated ? startup_timeout_seconds_ : kHandshakeSeconds;
   if (link.is_closed() || seconds > timeout_seconds)
     throw Error("it did not {}", peer.is_authenticated ? "offer any ranks" : "complete the handshake");

@@ -7,15 +7,17 @@
 
 namespace cleave::host {
 
-ModelFinder::Found ModelFinder::find(const protocol::Welcome& welcome) {
-  return names_model() ? find_named(welcome) : mirror(welcome.model);
+ModelFinder::Found ModelFinder::find(const protocol::Welcome& welcome, bool needs_every_shard) {
+  return names_model() ? find_named(welcome, needs_every_shard) : mirror(welcome.model);
 }
 
-ModelFinder::Found ModelFinder::find_named(const protocol::Welcome& welcome) {
+ModelFinder::Found ModelFinder::find_named(const protocol::Welcome& welcome, bool needs_every_shard) {
   protocol::ModelSource model = welcome.model;
-  const bool is_located = located_ && located_->revision == welcome.revision &&
-                          located_->wanted.config_values == model.config_values &&
-                          located_->wanted.dummy_weights == model.dummy_weights;
+  const bool is_same = located_ && located_->revision == welcome.revision &&
+                       located_->wanted.config_values == model.config_values &&
+                       located_->wanted.dummy_weights == model.dummy_weights &&
+                       !(needs_every_shard && located_->location.lacks_shards);
+  const bool is_located = is_same && !asks_again_;
   hub::ModelLocation location =
       is_located ? located_->location : locate_({welcome.revision, /*need_weights=*/false});
   model.path = location.path;
@@ -24,8 +26,15 @@ ModelFinder::Found ModelFinder::find_named(const protocol::Welcome& welcome) {
   if (take_fingerprint(config).config != model.config_values) return {take_fingerprint(config)};
 
   if (!is_located)
-    location =
-        locate_({.revision = welcome.revision, .need_weights = !model.dummy_weights, .defers_shards = true});
+    location = locate_({.revision = welcome.revision,
+                        .need_weights = !model.dummy_weights,
+                        .defers_shards = !needs_every_shard});
+  // The last shard may have come since. That is no other model, and must not look like one to standby ranks.
+  if (is_same && located_->location.lacks_shards &&
+      hub::path_of_shard(location.name, location.path) ==
+          hub::path_of_shard(location.name, located_->location.path))
+    location = located_->location;
+  asks_again_ = false;
   located_ = {welcome.revision, welcome.model, location};
   model.path = location.path;
   if (!location.lacks_shards) {

@@ -27,9 +27,9 @@ class ModelFinder {
 
   bool names_model() const { return locate_ != nullptr; }
   /// Throws WeightClient::Lost if the front end has gone meanwhile.
-  Found find(const protocol::Welcome& welcome);
+  Found find(const protocol::Welcome& welcome, bool needs_every_shard);
   /// The next `find` asks the hub again, even for the same model.
-  void forget() { located_.reset(); }
+  void forget() { asks_again_ = true; }
 
  private:
   /// The last answer of `locate_`, which serves a restarted front end without the hub.
@@ -39,12 +39,13 @@ class ModelFinder {
     hub::ModelLocation location;
   };
 
-  Found find_named(const protocol::Welcome& welcome);
+  Found find_named(const protocol::Welcome& welcome, bool needs_every_shard);
   Found mirror(protocol::ModelSource model);
 
   Locate locate_;
   protocol::Supply supply_;
   std::optional<Located> located_;
+  bool asks_again_ = false;
   std::optional<WeightStore> store_;
 };
 

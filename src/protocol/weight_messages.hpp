@@ -24,6 +24,8 @@ struct Outline {
   std::map<std::string, std::string> files;  // by their names within the model's folder
   std::map<std::string, FileStamp> stamps;   // of the weight files, at the front end
   std::string gguf_file;                     // the first of its set, or empty for safetensors
+  std::map<std::string, std::uint64_t>
+      digests;  // as in a Fingerprint, for file systems whose times are fixed
 };
 
 /// Some bytes of a stored tensor: the unit that is fetched, checksummed and kept.

@@ -1,5 +1,7 @@
 #include "worker/open_model.hpp"
 
+#include <utility>
+
 #include "base/log.hpp"
 #include "host/fingerprint.hpp"
 #include "host/weights/hub_shards.hpp"
@@ -18,6 +20,9 @@ OpenModel::OpenModel(protocol::Settings& settings)
 
 void OpenModel::open_checkpoint(protocol::Settings& settings) {
   if (source_.supply && !source_.dummy_weights) {
+    if (!std::exchange(settings.resident_slots, {}).empty())
+      log::warning(
+          "an attention rank keeps no experts on its GPU, as that needs the whole model here; name MODEL");
     if (source_.is_from_hub()) {
       checkpoint_ = host::open_from_hub(source_, source_.supply->hub_name, config_);
     } else {

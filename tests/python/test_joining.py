@@ -226,17 +226,28 @@ def test_an_address_beyond_loopback_needs_the_token(build_dir, folder, site, rol
         ("--local-ranks 2", "only 1 attention ranks"),
         ("--role all --local-ranks 1", "--local-ranks needs --role"),
         ("--role ffn --local-ranks 0", "nothing to do"),
-        ("--tensor-parallel-size 2 --tensor-parallel-shares 1,1,1", "has 3 shares"),
-        ("--tensor-parallel-rank 1", "is for --headless"),
-        ("--role ffn --tensor-parallel-rank 1", "starts none"),
-        ("--role ffn --local-ffn-ranks 1", "use --local-ranks"),
-        ("--role all --local-ffn-ranks 1", "needs --role attention"),
-        ("--ffn-ranks 1 --local-ffn-ranks 2", "--ffn-ranks is only 1"),
         ("--tensor-parallel-size 99", "this model has only"),
     ],
 )
 def test_a_layout_that_cannot_work_is_refused_at_once(site, flags, words):
     assert words in error_of(site.front_end(*flags.split()))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--tensor-parallel-size 2 --tensor-parallel-shares 1,1,1", "has 3 shares"),
+        ("--tensor-parallel-size 2 --tensor-parallel-shares 1,0", "'0' is not a whole number"),
+        ("--tensor-parallel-rank 1", "is for --headless"),
+        ("--role ffn --tensor-parallel-rank 1", "starts none"),
+        ("--role all --local-ffn-ranks 1", "needs --role attention"),
+        ("--ffn-ranks 1 --local-ffn-ranks 2", "--ffn-ranks is only 1"),
+    ],
+)
+def test_flags_that_contradict_each_other_are_bad_arguments(site, flags, words):
+    command = site.front_end(*flags.split())
+    assert command.wait() == 2
+    assert words in command.errors[0]
 
 
 def test_a_busy_rendezvous_port_is_named(site):

@@ -58,6 +58,7 @@ void Mirror::prefetch(const checkpoint::TensorEntry& tensor, std::int64_t first_
 }
 
 void Mirror::keep(const checkpoint::TensorEntry& tensor) {
+  store_.pin();
   for (const Piece& piece : pieces_of(tensor, 0, tensor.bytes)) {
     if (!is_checked(piece)) obtain(piece);
     if (!is_checked(piece))
@@ -95,24 +96,30 @@ Mirror::Bytes Mirror::obtain(const Piece& piece) {
   return accept(piece, client_.ask(piece));
 }
 
+bool Mirror::save(const Piece& piece, std::string_view bytes) {
+  const std::lock_guard lock(save_mutex_);
+  try {
+    if (why_full_.empty()) store_.save(piece, bytes);
+  } catch (const Error& error) {
+    why_full_ = error.what();
+    log::warning("the rest of a rank's weights will be fetched at every start, as {}", why_full_);
+  }
+  return why_full_.empty();
+}
+
 Mirror::Bytes Mirror::accept(const Piece& piece, WeightClient::Answer answer) {
   constexpr std::size_t kMaxUnsaved = 256;
   if (std::ssize(answer.bytes) != piece.bytes || answer.hash != checksum_of(piece, answer.bytes))
     throw Error("a piece of {} from the front end fails its checksum", piece.tensor);
   auto bytes = std::make_shared<const std::string>(std::move(answer.bytes));
+  const bool is_saved = save(piece, *bytes);
 
   const std::lock_guard lock(mutex_);
   fetched_bytes_ += piece.bytes;
   const std::int64_t counted = std::min(piece.bytes, awaited_bytes_);
   awaited_bytes_ -= counted;
   if (progress_) progress_->advance(counted);
-  try {
-    if (why_full_.empty()) store_.save(piece, *bytes);
-  } catch (const Error& error) {
-    why_full_ = error.what();
-    log::warning("the rest of a rank's weights will be fetched at every start, as {}", why_full_);
-  }
-  if (why_full_.empty()) {
+  if (is_saved) {
     checked_.insert(key_of(piece));
   } else {
     unsaved_.emplace_back(key_of(piece), bytes);

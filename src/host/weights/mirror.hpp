@@ -36,16 +36,20 @@ class Mirror final : public checkpoint::TensorSupply {
   void read(const Piece& piece, std::int64_t offset, std::span<std::byte> out);
   bool is_checked(const Piece& piece);
   Bytes obtain(const Piece& piece);
+  /// False once the store has had no room.
+  bool save(const Piece& piece, std::string_view bytes);
   Bytes accept(const Piece& piece, WeightClient::Answer answer);
 
   WeightStore store_;
   WeightClient client_;
   std::array<std::mutex, 64> piece_mutexes_;  // by key, so that one thread checks or fetches a piece
 
+  std::mutex save_mutex_;
+  std::string why_full_;
+
   std::mutex mutex_;
   std::unordered_set<std::uint64_t> checked_;            // the keys of sound pieces in the store
   std::deque<std::pair<std::uint64_t, Bytes>> unsaved_;  // the latest pieces that it had no room for
-  std::string why_full_;
   std::int64_t fetched_bytes_ = 0;
   std::int64_t awaited_bytes_ = 0;  // of those that `progress_` counts
   std::optional<hub::Progress> progress_;

@@ -75,6 +75,7 @@ std::string weights_id_of(const protocol::Outline& outline) {
         fmt::format("{} {} {} {} {}\n", name, stamp.bytes, stamp.changed_seconds, stamp.changed_nanoseconds,
                     outline.files.contains(name) ? id_of(outline.files.at(name)) : "");
   }
+  for (const auto& [tensor, digest] : outline.digests) lines += fmt::format("{} {}\n", tensor, digest);
   return id_of(lines);
 }
 

@@ -5,6 +5,7 @@
 
 namespace cleave::host {
 
+/// Without its digests.
 protocol::Outline read_outline(const protocol::ModelSource& model);
 
 /// 32 hex digits that change whenever a weight file at the front end is written or replaced.

@@ -37,15 +37,11 @@ class Survey final : public checkpoint::TensorSupply, public DeviceMemory {
   }
 
  private:
-  /// A decoder may refuse the zeros that it gets, but by then it has asked for its bytes.
-  static bool sample(const StoredMatrix& matrix, std::int64_t index) {
-    try {
-      float value = 0;
-      matrix.read(index, {&value, 1});
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
+  static void sample(const StoredMatrix& matrix, std::int64_t index) try {
+    float value = 0;
+    matrix.read(index, {&value, 1});
+  } catch (const Error&) {
+    return;  // a decoder may refuse the zeros that it gets, but by then it has asked for its bytes
   }
 
   void note(const checkpoint::TensorEntry& tensor, std::int64_t first_byte, std::int64_t bytes) {

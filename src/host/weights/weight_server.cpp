@@ -19,11 +19,15 @@ constexpr std::uint32_t kMaxRequestBytes = 32 << 20;  // a fingerprint has the c
 
 }  // namespace
 
-WeightServer::WeightServer(const protocol::ModelSource& model)
-    : model_(model),
-      checkpoint_(model.open_checkpoint(read_pinned_config(model))),
-      outline_(read_outline(model)),
-      weights_id_(weights_id_of(outline_)) {}
+WeightServer::WeightServer(const protocol::ModelSource& model) : model_(model) {
+  const checkpoint::Config config = read_pinned_config(model);
+  checkpoint_ = model.open_checkpoint(config);
+  outline_ = std::async(std::launch::deferred, [this, config, outline = read_outline(model)]() mutable {
+    outline.digests = take_fingerprint(config, *checkpoint_).weights;
+    return std::move(outline);
+  });
+  weights_id_ = std::async(std::launch::deferred, [this] { return weights_id_of(outline_.get()); });
+}
 
 const checkpoint::Checkpoint* WeightServer::own_copy() const {
   const auto is_pinned = [this](const auto& shard) { return model_.is_pinned(shard.first, shard.second); };
@@ -87,7 +91,7 @@ protocol::WeightReply WeightServer::answer(const protocol::WeightRequest& reques
       tensor.start_hashing();
       reply.hash = tensor.hash(matrix->matrix);
     } else {
-      return {.outline = outline_};  // which was read at the start
+      return {.outline = outline_.get()};
     }
     check_unchanged();  // afterwards, so that it covers all that was read
   } catch (const std::exception& error) {
@@ -99,7 +103,7 @@ protocol::WeightReply WeightServer::answer(const protocol::WeightRequest& reques
 
 /// The copy has no hasher, as that would be shared with other threads.
 checkpoint::TensorEntry WeightServer::find(const std::string& weights_id, const std::string& tensor) const {
-  if (weights_id != weights_id_) throw Error("the front end serves another model now");
+  if (weights_id != weights_id_.get()) throw Error("the front end serves another model now");
   const auto* files = dynamic_cast<const checkpoint::FileCheckpoint*>(checkpoint_.get());
   if (files == nullptr || !files->tensors().contains(tensor))
     throw Error("the front end's model has no tensor {}", gguf::printable(tensor));

@@ -32,8 +32,9 @@ class WeightServer {
 
   protocol::ModelSource model_;
   std::unique_ptr<const checkpoint::Checkpoint> checkpoint_;
-  protocol::Outline outline_;
-  std::string weights_id_;
+  // Deferred, as the digests take many reads, and no host may ever ask.
+  std::shared_future<protocol::Outline> outline_;
+  std::shared_future<std::string> weights_id_;
   std::atomic<bool> is_stopping_ = false;
   std::list<std::future<void>> connections_;  // declared last, as their threads use the other fields
 };

@@ -15,6 +15,7 @@
 #include "base/byte_size.hpp"
 #include "base/log.hpp"
 #include "base/strings.hpp"
+#include "checkpoint/hub/cached_repo.hpp"
 #include "host/secrets.hpp"
 #include "host/weights/outline.hpp"
 
@@ -25,6 +26,7 @@ namespace fs = std::filesystem;
 
 constexpr int kStoreVersion = 1;
 constexpr const char* kJoined = "joined";
+constexpr const char* kPinned = "pinned";
 constexpr std::int64_t kChecksumBytes = sizeof(std::uint64_t);
 
 std::int64_t bytes_on_disk(std::int64_t file_bytes) { return round_up<std::int64_t>(file_bytes, 4096); }
@@ -137,6 +139,8 @@ fs::path WeightStore::open(const protocol::Outline& outline) {
   }
 }
 
+void WeightStore::pin() { pin_ = lock_file(model_ / kPinned, LOCK_SH); }
+
 fs::path WeightStore::path_of(const Piece& piece) const {
   return model_ / fmt::format("{:016x}", key_of(piece));
 }
@@ -146,7 +150,9 @@ FileDescriptor WeightStore::file_of(const Piece& piece) const {
 }
 
 bool WeightStore::touch(const Piece& piece) const {
-  return ::utimensat(AT_FDCWD, path_of(piece).c_str(), nullptr, 0) == 0;
+  const fs::path path = path_of(piece);
+  return hub::size_of(path) == piece.bytes + kChecksumBytes &&
+         ::utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0;
 }
 
 std::optional<std::string> WeightStore::load(const Piece& piece) const {
@@ -169,12 +175,13 @@ void WeightStore::save(const Piece& piece, std::string_view bytes) const {
   std::error_code ignored;
   try {
     Ledger ledger(root_, max_bytes_);
-    if (!is_listed(path_of(piece))) {
-      make_room(ledger, size);
-      if (ledger.room() < size)
-        throw Error("it has reached its limit of {}", format_byte_size(ledger.limit()));
-      ledger.book(size);
+    if (const std::optional<std::int64_t> damaged = hub::size_of(path_of(piece))) {
+      fs::remove(path_of(piece));
+      ledger.book(-bytes_on_disk(*damaged));
     }
+    make_room(ledger, size);
+    if (ledger.room() < size) throw Error("it has reached its limit of {}", format_byte_size(ledger.limit()));
+    ledger.book(size);
     // Not synced: after a power cut, the checksum finds what was lost.
     std::ofstream file(temporary);
     file << bytes << std::string_view(reinterpret_cast<const char*>(&checksum), sizeof checksum)
@@ -202,7 +209,7 @@ void WeightStore::make_room(Ledger& ledger, std::int64_t bytes) const {
     fs::remove_all(model);
     ledger.book(-freed);
   }
-  if (ledger.room() >= bytes) return;
+  if (ledger.room() >= bytes || !lock_file(model_ / kPinned, LOCK_EX | LOCK_NB).is_open()) return;
 
   std::multimap<fs::file_time_type, fs::directory_entry> pieces;
   for (const fs::directory_entry& entry : fs::directory_iterator(model_)) {
@@ -223,19 +230,20 @@ fs::path weight_cache_folder(const protocol::WeightCacheOptions& options) {
                                 : fs::path(options.folder);
 }
 
-void note_partitions(const protocol::WeightCacheOptions& options, const char* role,
-                     const std::vector<int>& partitions) try {
-  const fs::path folder = weight_cache_folder(options);
+void PartitionNote::write(const std::vector<int>& partitions) const try {
+  const fs::path folder = weight_cache_folder(cache);
   fs::create_directories(folder);
   std::ofstream(folder / fmt::format("{}-partitions", role))
-      << fmt::format("{} {}\n", kStoreVersion, fmt::join(partitions, " "));
+      << fmt::format("{} {} {}\n", kStoreVersion, cluster_ranks, fmt::join(partitions, " "));
 } catch (const std::exception& error) {
   log::info("cannot note this host's ranks for its next start: {}", error.what());
 }
 
-std::vector<int> noted_partitions(const protocol::WeightCacheOptions& options, const char* role) try {
-  std::ifstream file(weight_cache_folder(options) / fmt::format("{}-partitions", role));
-  if (int version = 0; !(file >> version) || version != kStoreVersion) return {};
+std::vector<int> PartitionNote::read() const try {
+  std::ifstream file(weight_cache_folder(cache) / fmt::format("{}-partitions", role));
+  int version = 0;
+  int ranks = 0;
+  if (!(file >> version >> ranks) || version != kStoreVersion || ranks != cluster_ranks) return {};
   return {std::istream_iterator<int>(file), {}};
 } catch (const Error&) {
   return {};

@@ -84,6 +84,13 @@ TEST_F(ServedWeights, AreOnlyTheModelsTensorsAndHeaders) {
   EXPECT_THAT(server->answer({"another", Piece{"w", 0, 8}}, bytes).refusal, HasSubstr("another model"));
 }
 
+TEST_F(ServedWeights, AreAnotherModelIfTheirBytesDifferUnderTheSameStamps) {
+  write_weights("87654321");
+  protocol::Outline other = WeightServer(model).answer({}, bytes).outline;
+  other.stamps = outline.stamps;
+  EXPECT_NE(weights_id_of(other), weights_id_of(outline));
+}
+
 TEST(Outlines, StayInsideTheirFolder) {
   const TemporaryFolder folder;
   const std::string outside = folder.path() / "outside";
@@ -120,6 +127,26 @@ TEST_F(Stores, EvictOnlyModelsThatNoHostFollows) {
   current.save(first, "3");
   EXPECT_EQ(current.load(first), "3");
   EXPECT_EQ(joined('a').load(first), std::nullopt);
+}
+
+TEST_F(Stores, CountAPieceThatReplacesAnEmptyFile) {
+  joined('a').save(first, "1");
+  std::filesystem::resize_file(
+      folder.path() / ("v1-" + std::string(32, 'a')) / fmt::format("{:016x}", key_of(first)), 0);
+  WeightStore store = joined('a');
+  store.pin();
+  EXPECT_FALSE(store.touch(first));
+  store.save(first, "1");
+  store.save(second, "2");
+  EXPECT_TRUE(fails_with([&] { store.save(third, "3"); }, {"limit"}));
+}
+
+TEST_F(Stores, KeepAPinnedModelWhateverAnotherCommandsLimit) {
+  WeightStore store = joined('a');
+  store.save(first, "1");
+  store.pin();
+  WeightStore({.cache = {folder.path(), 0}, .weights_id = std::string(32, 'a')}).open({});
+  EXPECT_EQ(store.load(first), "1");
 }
 
 TEST_F(Stores, EvictPiecesThatNoRankHasNeededSinceTheLastJoin) {
