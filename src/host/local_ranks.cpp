@@ -38,8 +38,26 @@ void LocalRanks::handle(const protocol::HostMessage& message) {
   } else if (const auto* stop = std::get_if<protocol::Stop>(&message)) {
     if (Process* process = find(stop->rank)) process->kill();
   } else if (const auto* command = std::get_if<protocol::Relay>(&message)) {
-    if (Process* process = find(command->rank)) process->link.queue(command->message);
+    if (Process* process = find(command->rank)) relay(*process, command->message);
   }
+}
+
+/// Keeps an FFN rank's placement for the next front end.
+void LocalRanks::relay(Process& process, const std::string& message) {
+  process.link.queue(message);
+  if (process.assignment.role != protocol::Role::ffn) return;
+  try {
+    protocol::Command command = protocol::decode_command(message);
+    if (auto* place = std::get_if<protocol::Place>(&command))
+      process.assignment.placement = std::move(place->placement);
+  } catch (const Error&) {
+    process.kill();
+  }
+}
+
+std::optional<placement::Placement> LocalRanks::standby_placement() const {
+  const auto standby = std::ranges::find_if(processes_, &Process::is_standby);
+  return standby == processes_.end() ? std::nullopt : std::optional(standby->assignment.placement);
 }
 
 LocalRanks::Process* LocalRanks::find(protocol::RankId rank) {
@@ -73,6 +91,7 @@ bool LocalRanks::reuse_standby(const protocol::Assignment& assignment) {
     } else if (assignment.role == protocol::Role::ffn &&
                process.assignment.partition == assignment.partition) {
       process.assignment.id = assignment.id;
+      process.assignment.placement = assignment.placement;
       process.is_assigned = true;
       ++process.unanswered_assignments;
       process.link.queue(protocol::encode(assignment));

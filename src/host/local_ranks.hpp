@@ -26,6 +26,8 @@ class LocalRanks {
   /// For when the front end is lost. FFN ranks become standby processes, which drop their links and keep
   /// their weights for a later Start of the same model. The other ranks are killed.
   void put_on_standby();
+  /// The last that the standby processes were sent.
+  std::optional<placement::Placement> standby_placement() const;
   /// Kills the standby processes, except one for each expert partition in `partitions`: its own if
   /// there is one, or else any that can load the difference.
   void keep_only(std::vector<int> partitions);
@@ -53,6 +55,7 @@ class LocalRanks {
   void start(const protocol::Assignment& assignment);
   bool reuse_standby(const protocol::Assignment& assignment);
   Process* find(protocol::RankId rank);
+  static void relay(Process& process, const std::string& message);
   static bool inspect_report(Process& process, std::string_view message);
   void report(const Process& process, std::string message);
 
