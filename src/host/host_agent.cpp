@@ -153,6 +153,7 @@ void HostAgent::send_offer(protocol::Welcome welcome) {
     offer.ranks = options_.local_ranks.value_or(static_cast<int>(admission_.partitions.size()));
     offer.cached_partitions = admission_.partitions;
     if (is_same_model) offer.partitions = admission_.partitions;
+    offer.placement = ranks_.standby_placement();
   }
   link_->send(offer);
   welcome_ = std::move(welcome);

@@ -58,6 +58,8 @@ struct Offer {
   bool takes_share = false;        // FFN ranks that fill no vacancy take experts from the others, not copies
   /// Partitions whose weights it may have on its disk, and so prefers if they are vacant.
   std::vector<int> cached_partitions;
+  /// That of the experts that its ranks still hold, from an earlier front end.
+  std::optional<placement::Placement> placement;
 };
 
 /// The offer is taken.
