@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(cleave VERSION 0.1.0 LANGUAGES CXX)
+project(cleave VERSION 0.2.0 LANGUAGES CXX)
 
 option(CLEAVE_CUDA "Build the CUDA back end, with NVSHMEM if that is found" OFF)
 set(NVSHMEM_HOME "" CACHE PATH "The folder of NVSHMEM's include/ and lib/")
