@@ -28,10 +28,26 @@ std::string fastest_common_set(const SlotFilter& is_among, const Membership& mem
 }  // namespace
 
 void choose_common_isa(const ClusterPlan& plan, Membership& membership) {
+  std::vector<std::string> of_partitions;
   for (const RankSlot& slot : membership.slots()) {
-    if (slot.is_added || plan.is_on_gpu(slot.role)) continue;
+    if (!slot.host || plan.is_on_gpu(slot.role)) continue;
+    if (slot.is_added && slot.partition < plan.settings.ffn_ranks && membership.slots()[slot.partition].host)
+      continue;
     const auto is_stand_in = [&](const RankSlot& other) { return can_replace(slot, other, plan.settings); };
-    membership.set_instruction_set(slot.id, fastest_common_set(is_stand_in, membership));
+    // Experts move only between equal sets, so an added partition follows another where it can.
+    const auto followed = std::ranges::find_if(of_partitions, [&](const std::string& set) {
+      return slot.is_added &&
+             std::ranges::all_of(membership.ranks_with(slot.partition), [&](const RankSlot* rank) {
+               return membership.host_of(*rank).can_run(set);
+             });
+    });
+    membership.set_instruction_set(
+        slot.id, followed != of_partitions.end() ? *followed : fastest_common_set(is_stand_in, membership));
+    if (slot.is_ffn()) of_partitions.push_back(membership.instruction_set_of(slot));
+  }
+  for (const RankSlot& slot : membership.slots().first(of_partitions.empty() ? 0 : plan.settings.ffn_ranks)) {
+    if (membership.ranks_with(slot.partition).empty())
+      membership.set_instruction_set(slot.id, of_partitions.front());
   }
   std::set<std::pair<std::optional<HostId>, std::string>> mentioned;
   for (const RankSlot& slot : membership.slots()) {

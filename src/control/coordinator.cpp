@@ -57,6 +57,7 @@ bool Coordinator::waits_for_start(const JoinRequest& join) const {
   const protocol::Offer& offer = join.offer;
   const int planned = plan_.settings.ffn_ranks;
   if (has_started_ || offer.role != Role::ffn || planned == 0 || plan_.is_on_gpu(Role::ffn)) return false;
+  if (offer.placement && !settings_) return false;  // it may let the cluster resume
   const std::vector<int>& former = offer.cached_partitions;
   const bool had_share = !former.empty() && std::ranges::min(former) >= planned;
   if (membership_.vacancies(Role::ffn) == 0) return had_share || offer.takes_share;

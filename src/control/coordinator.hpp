@@ -99,6 +99,7 @@ class Coordinator {
   void reconcile_experts();
   void reconcile_hosts();
   void reconcile_ranks();
+  void reconcile_deployment();
   void check_fabric() const;
   void reconcile_links();
   void reconcile_replicas();

@@ -69,12 +69,12 @@ void Coordinator::reconcile() {
 /// A host that has no experts, and can get none, is told why.
 void Coordinator::reconcile_experts() {
   if (!settings_ || !has_started_ || !membership_.can_move_experts()) return;
-  mover_.reconcile(*settings_, /*may_move=*/!is_draining_);
+  mover_.reconcile(*settings_, is_draining_);
   for (const auto& [rank, cause] : mover_.take_refusals()) {
     const RankSlot& refused = membership_.slots()[rank];
     const auto is_of_use = [&](const RankSlot& slot) {
       return slot.host == refused.host &&
-             (!slot.takes_no_experts || membership_.partition_bytes(slot.partition) > 0);
+             (slot.awaits_share || membership_.partition_bytes(slot.partition) > 0);
     };
     if (refused.host.value_or(kOwnHost) != kOwnHost && std::ranges::none_of(membership_.slots(), is_of_use))
       dismiss(refused.host.value_or(kOwnHost), cause, cause);
@@ -155,12 +155,35 @@ void Coordinator::reconcile_ranks() {
 
   if (plan_.has_fabric()) check_fabric();
 
-  const auto has_known_machine = [](const auto& host) { return host.second.machine.has_value(); };
-  if (!settings_ && membership_.is_full() && std::ranges::all_of(membership_.hosts(), has_known_machine)) {
-    settings_ = deploy(plan_, membership_);
-    stats_.expert_load.resize(plan_.shape.layers.size());
-  }
+  if (!settings_) reconcile_deployment();
   if (settings_) supervisor_.reconcile(*settings_);
+}
+
+/// If the hosts of an earlier front end come back with experts that had moved, those stay where they are.
+void Coordinator::reconcile_deployment() {
+  const auto has_known_machine = [](const auto& host) { return host.second.machine.has_value(); };
+  if (!std::ranges::all_of(membership_.hosts(), has_known_machine)) return;
+  if (membership_.can_resume()) {
+    const ClusterPlan whole = plan_;
+    try {
+      settings_ = deploy(plan_, membership_);
+      log::info("the experts stay where the last front end had moved them");
+    } catch (const Error& error) {
+      log::info("the experts cannot stay where they are: {}", error.what());
+      plan_ = whole;
+      membership_.set_placement({});
+      membership_.forget_former_placement();
+    }
+  }
+  const auto has_just_joined = [this](const auto& host) {
+    return !timers_.is_due(host.second.joined_at + plan_.rank_timeout_seconds);
+  };
+  if (!settings_ && membership_.is_full() &&
+      !(membership_.former_placement() && std::ranges::any_of(membership_.hosts(), has_just_joined))) {
+    membership_.forget_former_placement();
+    settings_ = deploy(plan_, membership_);
+  }
+  if (settings_) stats_.expert_load.resize(plan_.shape.layers.size());
 }
 
 /// A rank that is stopping is waited for, so that its host can report its exit status.
@@ -219,7 +242,7 @@ void Coordinator::reconcile_start() {
   if (const std::string given_up = readiness_.describe_given_up(); !given_up.empty())
     throw Error("cannot start: {}", given_up);
   has_started_ = std::ranges::all_of(membership_.slots(), [this](const RankSlot& slot) {
-    return slot.is_added || readiness_.is_connected(slot);
+    return !membership_.is_needed_to_start(slot) || readiness_.is_connected(slot);
   });
   if (has_started_ && plan_.settings.prefix_caching) {
     requests_.router().expect_caches(cache_size_.pages, plan_.shape.cache.page_tokens);
@@ -233,7 +256,7 @@ void Coordinator::reconcile_start() {
 void Coordinator::reconcile_outage() {
   const std::string stall = is_ready() ? links_.describe_stall() : "";
   is_in_outage_ = is_ready() ? !stall.empty() : !readiness_.is_recovering() && !mover_.is_loading();
-  if (readiness_.needs_new_host()) {
+  if (readiness_.needs_new_host() && !mover_.is_loading()) {
     if (!plan_.listens()) throw Error("cannot serve again: {}", readiness_.describe_given_up());
     if (is_draining_) requests_.fail_all("the server is shutting down, and cannot wait for " + awaited());
   }

@@ -155,6 +155,11 @@ void check_slot(const RankSlot& slot, const ClusterPlan& plan, const Membership&
 }
 
 placement::Placement place_experts(const ClusterPlan& plan, const Membership& membership) {
+  if (const std::optional<placement::Placement>& former = membership.former_placement()) {
+    placement::Placement::Table table = former->table();
+    table.layers.resize(plan.shape.layers.size());  // without a drafter that was dropped
+    return placement::Placement(std::move(table));
+  }
   placement::PlacementOptions options = plan.settings.placement_options();
   std::vector<std::int64_t> limits;
   // Machines are numbered in rank order, so that the next front end gives the same hosts the same placement.
@@ -255,13 +260,16 @@ void deploy_late_host(HostId host, const ClusterPlan& plan, const Settings& sett
 
 std::int64_t room_for_experts(int partition, const SlotFilter& is_taker, const ClusterPlan& plan,
                               const Settings& settings, const Membership& membership) {
-  const auto part_of_pool = [&](const SlotFilter& is_among) -> std::int64_t {
+  const auto part_of_pool = [&](const RankSlot& taker, const SlotFilter& is_among) -> std::int64_t {
     const auto takers = std::ranges::count_if(
         membership.slots(), [&](const RankSlot& slot) { return is_among(slot) && is_taker(slot); });
     try {
-      // The rest is for the padding of the experts, and for the rows that come with them.
       const planning::MemoryNeed need = demand_of(is_among, plan, membership).memory;
-      return planning::unused_bytes(plan, membership.placement(), need, settings) / 8 * 7 / takers;
+      const std::int64_t unused = planning::unused_bytes(plan, membership.placement(), need, settings);
+      // An eighth is for the padding of experts, and for the rows that come with them. What a rank has given
+      // away is known to fit.
+      const std::int64_t given = taker.most_expert_bytes - membership.partition_bytes(partition);
+      return std::max(unused / 8 * 7 / takers, std::min(given, unused));
     } catch (const Error&) {
       return 0;
     }
@@ -269,9 +277,10 @@ std::int64_t room_for_experts(int partition, const SlotFilter& is_taker, const C
   std::vector<std::int64_t> rooms;
   for (const RankSlot* slot : membership.ranks_with(partition)) {
     if (!is_taker(*slot)) return 0;
-    rooms.push_back(part_of_pool([&](const RankSlot& other) { return other.host == slot->host; }));
-    rooms.push_back(part_of_pool(
-        [&](const RankSlot& other) { return membership.machine_of(other) == membership.machine_of(*slot); }));
+    rooms.push_back(part_of_pool(*slot, [&](const RankSlot& other) { return other.host == slot->host; }));
+    rooms.push_back(part_of_pool(*slot, [&](const RankSlot& other) {
+      return membership.machine_of(other) == membership.machine_of(*slot);
+    }));
     if (const std::int64_t limit = membership.expert_limit(membership.host_of(*slot)); limit > 0)
       rooms.push_back(limit - membership.partition_bytes(partition));
   }

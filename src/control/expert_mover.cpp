@@ -10,13 +10,13 @@ namespace cleave::control {
 
 using placement::Party;
 
-void ExpertMover::reconcile(const Settings& settings, bool may_move) {
+void ExpertMover::reconcile(const Settings& settings, bool is_stopping) {
   const auto has_drained = [this](const RankSlot& slot) {
     return slot.is_ffn() || !slot.is_loaded() || has_placed(slot);
   };
   if (phase_ == Phase::draining && std::ranges::all_of(membership_.slots(), has_drained)) drop();
   if (phase_ != Phase::draining) {
-    std::vector<Party> parties = may_move ? find_parties() : std::vector<Party>{};
+    std::vector<Party> parties = find_parties(is_stopping);
     if (std::exchange(parties_, std::move(parties)) != parties_) load(settings);
   }
   if (phase_ == Phase::loading) switch_when_loaded();
@@ -29,7 +29,7 @@ void ExpertMover::reconcile(const Settings& settings, bool may_move) {
   }
 }
 
-std::vector<Party> ExpertMover::find_parties() const {
+std::vector<Party> ExpertMover::find_parties(bool is_stopping) const {
   const auto stays = [this](const RankSlot& slot) {
     return slot.host && !membership_.host_of(slot).leaves_by;
   };
@@ -42,18 +42,21 @@ std::vector<Party> ExpertMover::find_parties() const {
   for (int partition = 0; Party & party : parties) {
     const std::vector<const RankSlot*> ranks = membership_.ranks_with(partition);
     party.may_take = !ranks.empty() && std::ranges::all_of(ranks, may_take);
-    party.is_new = party.may_take && ranks.front()->awaits_share;
+    party.is_new = !is_stopping && party.may_take && ranks.front()->awaits_share;
     party.may_give = ranks.size() <= 1;  // otherwise its experts would lose a copy
-    party.leaves = keeps_serving && membership_.partition_bytes(partition) > 0 &&
+    party.leaves = keeps_serving && (!is_stopping || ranks.empty()) &&
+                   membership_.partition_bytes(partition) > 0 &&
                    std::ranges::none_of(ranks, [&](const RankSlot* slot) { return stays(*slot); });
     party.machine = ranks.empty() ? -1 : membership_.machine_of(*ranks.front()).value_or(-1);
     party.kernels = membership_.instruction_set_of(partition);
     ++partition;
   }
-  // A planned rank that is lost is waited for, unless a host has just brought the room that it had.
+  // A planned rank that is lost is waited for, unless it was leaving, or a host has just brought more room.
   const bool has_newcomer = std::ranges::any_of(parties, &Party::is_new);
-  for (int partition = 0; partition < plan_.settings.ffn_ranks; ++partition)
-    parties[partition].leaves &= has_newcomer || !membership_.ranks_with(partition).empty();
+  for (int partition = 0; partition < plan_.settings.ffn_ranks; ++partition) {
+    const bool was_leaving = phase_ == Phase::loading && parties_[partition].leaves;
+    parties[partition].leaves &= has_newcomer || was_leaving || !membership_.ranks_with(partition).empty();
+  }
   if (!has_newcomer && std::ranges::none_of(parties, &Party::leaves)) parties.clear();
   return parties;
 }
@@ -73,11 +76,14 @@ void ExpertMover::load(const Settings& settings) {
   target_bytes_ = target_.bytes_by_holder(plan_.weights.of_expert);
 
   for (const RankSlot& slot : membership_.slots()) {
-    if (!slot.is_ffn() || !slot.host || parties.empty()) continue;
+    if (!slot.is_ffn() || !(slot.host || membership_.is_awaited(slot)) || parties.empty()) continue;
     const Party& party = parties[slot.partition];
     if (party.is_new && target_bytes_[slot.partition] == 0 && slot.is_added) {
-      refuse(slot, fmt::format("no expert can move there, where {} is free for them; see --expert-memory",
-                               format_byte_size(party.room_bytes)));
+      refuse(
+          slot,
+          fmt::format("no expert can move there: it has room for {} (see --expert-memory), and can take only "
+                      "those of its instruction set that have no stand-in and no copy on its machine",
+                      format_byte_size(party.room_bytes)));
     } else if (party.is_new && target_bytes_[slot.partition] == 0) {
       membership_.end_wait_for_share(slot.id);
     }

@@ -34,8 +34,9 @@ class ExpertMover {
       : plan_(plan), membership_(membership), readiness_(readiness), timers_(timers), outbox_(outbox) {}
 
   /// Call it before links are opened, so that a rank has the placement before it has any peer.
-  void reconcile(const Settings& settings, bool may_move);
-  /// Leaves a rank out of all moves to come.
+  /// A cluster that `is_stopping` moves only experts that have lost their rank.
+  void reconcile(const Settings& settings, bool is_stopping);
+  /// Leaves a rank out of moves, until it restarts or a host is lost.
   void refuse(const RankSlot& slot, std::string cause);
   std::vector<Refusal> take_refusals() { return std::exchange(refusals_, {}); }
 
@@ -47,7 +48,7 @@ class ExpertMover {
   enum class Phase { idle, loading, draining };
 
   /// Without their room, which changes as they take experts.
-  std::vector<placement::Party> find_parties() const;
+  std::vector<placement::Party> find_parties(bool is_stopping) const;
   void load(const Settings& settings);
   void switch_when_loaded();
   void drop();

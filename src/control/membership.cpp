@@ -70,6 +70,12 @@ bool Membership::is_awaited(const RankSlot& slot) const {
          ranks_with(slot.partition).empty();
 }
 
+bool Membership::is_needed_to_start(const RankSlot& slot) const {
+  if (!slot.host) return is_awaited(slot);
+  return !slot.is_added ||
+         (partition_bytes(slot.partition) > 0 && ranks_with(slot.partition).front() == &slot);
+}
+
 bool Membership::has_room_for(const protocol::Offer& offer) const {
   const auto is_first = [&](const RankSlot& slot) {
     return slot.role == offer.role && !slot.host && slot.shard == offer.first_shard.value_or(slot.shard);

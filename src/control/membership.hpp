@@ -34,7 +34,9 @@ class Membership {
 
   // What deployment has decided.
 
+  /// An empty one undoes it.
   void set_placement(placement::Placement placement);
+  void forget_former_placement() { former_placement_.reset(); }
   void set_gpu(protocol::RankId id, int gpu) { slots_[id].gpu = gpu; }
   void set_instruction_set(protocol::RankId id, std::string isa) {
     (slots_[id].is_ffn() ? partitions_[slots_[id].partition].instruction_set : slots_[id].instruction_set) =
@@ -119,6 +121,10 @@ class Membership {
   const placement::Placement& placement_for(const RankSlot& slot) const {
     return slot.is_ffn() ? held_ : placement_;
   }
+  /// What hosts still hold after the moves of an earlier front end, if that suits this one.
+  const std::optional<placement::Placement>& former_placement() const { return former_placement_; }
+  /// Whether there is one, and all its experts and every attention rank have a host.
+  bool can_resume() const;
   int partitions() const { return static_cast<int>(partitions_.size()); }
   /// Of the experts that are routed to it. 0 until there is a placement.
   std::int64_t partition_bytes(int partition) const { return partitions_[partition].bytes; }
@@ -127,6 +133,8 @@ class Membership {
   std::vector<const RankSlot*> ranks_with(int partition) const;
   /// Whether experts can move: FFN ranks on GPUs cannot load while they serve.
   bool can_move_experts() const { return has_placement() && !plan_.is_on_gpu(Role::ffn); }
+  /// False for a further copy of a partition, and for an empty one that was added or vacated.
+  bool is_needed_to_start(const RankSlot& slot) const;
   /// Whether a slot lacks a host, and is missed. One that has handed over its experts is not.
   bool is_awaited(const RankSlot& slot) const;
   /// How many experts are on no FFN rank that passes `filter`.
@@ -157,6 +165,7 @@ class Membership {
   void assign_attention_ranks(HostId host, const protocol::Offer& offer);
   int take_shards(HostId host, std::vector<int> wanted, int ranks);
   void assign_ffn_ranks(HostId host, const protocol::Offer& offer);
+  void recall(const placement::Placement& placement);
   int choose_partition(const protocol::Offer& offer);
   std::optional<int> add_partition(const Host& host);
   /// Whether it is empty because its experts have yet to come, or have gone.
@@ -168,6 +177,7 @@ class Membership {
   std::vector<RankSlot> slots_;
   placement::Placement placement_;
   placement::Placement held_;  // it has versions of its own
+  std::optional<placement::Placement> former_placement_;
   std::vector<Partition> partitions_;
   std::map<std::vector<int>, int> holder_sets_;  // of `placement_`
 };

@@ -20,7 +20,7 @@ void Membership::on_spawned(protocol::RankId id, double now) {
   RankProcess& process = transition(id, RankEvent::spawned);
   process.entered_at = now;
   process.sent_version = process.placed_version = placement_for(slots_[id]).version();
-  slots_[id].is_given_up = false;
+  slots_[id].is_given_up = slots_[id].takes_no_experts = false;
   ++slots_[id].starts;
 }
 
@@ -79,7 +79,10 @@ void Membership::vacate(RankSlot& slot) {
   transition(slot.id, RankEvent::host_lost);
   slot.host.reset();
   slot.gpu.reset();
-  slot.awaits_share = slot.takes_no_experts = false;
+  slot.awaits_share = false;
+  slot.most_expert_bytes = 0;
+  // Its experts may need a taker, so those whose loads have failed get another try.
+  for (RankSlot& other : slots_) other.takes_no_experts = false;
   slots_[restart_group(slot).front().id].restarts = {};  // the next host starts with a clean record
 }
 

@@ -9,18 +9,49 @@
 namespace cleave::control {
 
 void Membership::set_placement(placement::Placement placement) {
-  route_by(std::move(placement));
-  held_ = {};
-  hold_also(placement_);
+  while (placement.ffn_ranks() < partitions()) placement = with_new_partition(placement);
+  held_ = placement_ = std::move(placement);
+  holder_sets_ = placement_.holder_sets();
+  const std::vector<std::int64_t> bytes = placement_.bytes_by_holder(plan_.weights.of_expert);
+  for (int index = 0; Partition & partition : partitions_)
+    partition.bytes = partition.held_bytes = bytes[index++];
+  for (RankSlot& slot : slots_) slot.awaits_share = slot.is_ffn() && slot.host && is_spare(slot.partition);
 }
 
 void Membership::route_by(placement::Placement placement) {
   placement_ = std::move(placement);
   holder_sets_ = placement_.holder_sets();
   const std::vector<std::int64_t> bytes = placement_.bytes_by_holder(plan_.weights.of_expert);
-  for (int partition = 0; partition < partitions(); ++partition)
-    partitions_[partition].bytes = bytes[partition];
-  for (RankSlot& slot : slots_) slot.awaits_share = slot.awaits_share && is_spare(slot.partition);
+  for (RankSlot& slot : slots_) {
+    if (!slot.is_ffn() || !slot.host) continue;
+    slot.most_expert_bytes = std::max(slot.most_expert_bytes, partition_bytes(slot.partition));
+    slot.awaits_share = slot.awaits_share && bytes[slot.partition] == 0;
+  }
+  for (int index = 0; Partition & partition : partitions_) partition.bytes = bytes[index++];
+}
+
+/// One that no move has changed is better made anew. In the middle of a move, experts have too many holders.
+void Membership::recall(const placement::Placement& placement) {
+  const int version = former_placement_ ? former_placement_->version() : 1;
+  if (placement.version() <= version || placement.ffn_ranks() < plan_.settings.ffn_ranks ||
+      !placement.succeeds({plan_.shape.layers, plan_.settings.placement_options()}))
+    return;
+  for (const placement::Placement::Layer& layer : placement.table().layers) {
+    for (const std::vector<int>& holders : std::span(layer.holders).first(layer.routed_experts)) {
+      if (holders.front() != placement.attention_holder() &&
+          std::ssize(holders) != plan_.settings.expert_copies)
+        return;
+    }
+  }
+  former_placement_ = placement;
+  partitions_.resize(std::max(partitions(), placement.ffn_ranks()));
+}
+
+bool Membership::can_resume() const {
+  const auto has_rank = [this](int partition) { return !ranks_with(partition).empty(); };
+  return former_placement_ && vacancies(Role::attention) == 0 &&
+         std::ranges::all_of(former_placement_->holder_sets(),
+                             [&](const auto& set) { return std::ranges::all_of(set.first, has_rank); });
 }
 
 void Membership::hold_also(const placement::Placement& other) {
@@ -33,18 +64,20 @@ void Membership::hold_also(const placement::Placement& other) {
 /// A rank that has already loaded a planned partition keeps it, even if another has taken its slot meanwhile.
 /// The number of an added one may have been given to other experts since.
 void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
+  const bool may_add = plan_.settings.ffn_ranks > 0 && !plan_.is_on_gpu(Role::ffn);
+  if (offer.placement && may_add && !has_placement()) recall(*offer.placement);
   const int vacant = vacancies(Role::ffn);
   int ranks = offer.ranks > 0 ? offer.ranks : std::max(vacant, 1);
   for (const int partition : offer.partitions) {
     if (ranks == 0 || partition < 0 || partition >= partitions()) continue;
-    if (partition >= plan_.settings.ffn_ranks && (is_spare(partition) || !ranks_with(partition).empty()))
-      continue;
+    const bool is_outdated = (has_placement() && is_spare(partition)) || !ranks_with(partition).empty();
+    if (partition >= plan_.settings.ffn_ranks && is_outdated) continue;
     assign_ffn_rank(host, partition);
     --ranks;
   }
-  // Before the start, more ranks than planned are more likely a mistake than meant.
-  const bool takes_more =
-      plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() && (vacant == 0 || has_placement());
+  // Before the start, more ranks than planned are more likely a mistake than meant as copies.
+  const bool takes_more = plan_.settings.ffn_ranks > 0 && !plan_.has_fabric() &&
+                          (vacant == 0 || has_placement() || (offer.takes_share && may_add));
   if (ranks > vacancies(Role::ffn) && !takes_more) refuse(Role::ffn, vacant);
   for (; ranks > 0; --ranks) assign_ffn_rank(host, choose_partition(offer));
 }
@@ -71,7 +104,7 @@ int Membership::choose_partition(const protocol::Offer& offer) {
                       bytes > 0, is_cached, -std::ssize(ranks_with(partition)), bytes);
   };
   const int best = std::ranges::max(std::views::iota(0, partitions()), {}, merit);
-  if (is_vacant(best) || !can_move_experts() || (!offer.takes_share && fits(best))) return best;
+  if (is_vacant(best) || plan_.is_on_gpu(Role::ffn) || (!offer.takes_share && fits(best))) return best;
   return add_partition(host).value_or(best);
 }
 
@@ -85,9 +118,11 @@ std::optional<int> Membership::add_partition(const Host& host) {
   const int giver = std::ranges::max(all, {}, bytes_to_give);
   int added = plan_.settings.ffn_ranks;
   while (added < partitions() && (!is_spare(added) || !ranks_with(added).empty())) ++added;
-  if (bytes_to_give(giver) == 0 || added == protocol::kMaxRanksPerRole) return std::nullopt;
+  if ((has_placement() && bytes_to_give(giver) == 0) || added == protocol::kMaxRanksPerRole)
+    return std::nullopt;
   if (added == partitions()) {
     partitions_.emplace_back();
+    if (!has_placement()) return added;
     held_ = with_new_partition(held_);
     route_by(with_new_partition(placement_));
   }

@@ -13,7 +13,8 @@ std::string model_digest(const Settings& settings, const WeightLedger& weights,
                                    model.dummy_weights ? model.path : weights.digest(), settings.numerics};
   std::vector<std::string>& kernels = identity.kernels;
   for (const RankSlot& slot : membership.slots()) {
-    if (!slot.is_added) kernels.push_back(slot.gpu ? "cuda" : slot.process.loaded.device);
+    if (slot.host && membership.is_needed_to_start(slot))
+      kernels.push_back(slot.gpu ? "cuda" : slot.process.loaded.device);
   }
   if (std::ranges::count(kernels, kernels.front()) == std::ssize(kernels)) {
     kernels.resize(1);

@@ -132,8 +132,9 @@ struct RankSlot {
   std::optional<HostId> last_crashed_host;
 
   bool is_given_up = false;
-  bool awaits_share = false;      // it has joined with an empty partition
-  bool takes_no_experts = false;  // since a move to it has failed
+  bool awaits_share = false;           // it has joined with an empty partition
+  bool takes_no_experts = false;       // since a move to it has failed
+  std::int64_t most_expert_bytes = 0;  // that it has had on this host
   int starts = 0;
   std::string last_loss;  // why its last process ended
   Activity activity;

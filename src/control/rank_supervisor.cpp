@@ -40,7 +40,9 @@ void RankSupervisor::reconcile(const Settings& settings) {
 /// A machine's two roles join one after the other, and shards learn only as they start which experts are
 /// beside them.
 bool RankSupervisor::awaits_neighbours(const RankSlot& first) {
-  const auto is_unknown = [&](const RankSlot& slot) { return !membership_.machine_of(slot); };
+  const auto is_unknown = [&](const RankSlot& slot) {
+    return slot.host ? !membership_.machine_of(slot) : membership_.is_awaited(slot);
+  };
   const auto has_just_joined = [&](const RankSlot& slot) {
     return !timers_.is_due(membership_.host_of(slot).joined_at + plan_.rank_timeout_seconds);
   };

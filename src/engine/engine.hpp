@@ -46,7 +46,7 @@ struct EngineStats {
   std::int64_t replayed_requests = 0;
   std::int64_t lost_ranks = 0;
   int unplaced_requests = 0;  // that wait for a replica, now
-  int placement_version = 0;  // 1 at the start, and one more each time that experts have moved
+  int placement_version = 0;  // 1 in a new cluster; it rises each time that experts have moved
   /// Routes by layer and expert. Dense and hash-routed layers have none.
   std::vector<std::vector<std::int64_t>> expert_load;
 };

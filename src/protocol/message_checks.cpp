@@ -211,6 +211,10 @@ void check_fields(const Offer& offer) {
   require_between(offer.ranks, 0, kMaxRanks, "number of ranks");
   require(std::ssize(offer.partitions) <= kMaxRanks && std::ssize(offer.cached_partitions) <= kMaxRanks,
           "number of ranks");
+  if (offer.placement) {
+    check_fields(Place{*offer.placement});
+    require_between(offer.placement->version(), 1, kMaxCount, "placement");
+  }
   require_between(offer.first_shard.value_or(0), 0, kMaxRanks, "shard");
   for (const std::string* name : {&host.name, &host.ip, &host.probe_socket}) require_name(*name, "name");
   for (const std::string& isa : host.instruction_sets) require_name(isa, "name");

@@ -21,11 +21,11 @@ void ExpertStore::follow(placement::Placement placement, std::optional<int> part
   if (!placement.succeeds(placement_)) throw Error("the front end's placement is for another model");
   placement_ = std::move(placement);
   partition_ = partition.value_or(partition_);
-  // An empty partition is about to get its share, which after a restart of the front end is what it has.
+  // A new front end that gives it an empty partition is about to give it a share, likely the one that it has.
   const bool is_empty = std::ranges::none_of(placement_.holder_sets(), [this](const auto& set) {
     return std::ranges::count(set.first, partition_) > 0;
   });
-  drop_layer_ = is_empty ? placement_.layers() : 0;
+  drop_layer_ = partition && is_empty ? placement_.layers() : 0;
   load_layer_ = 0;
   is_batch_stale_ = true;
   failure_.clear();

@@ -49,7 +49,7 @@ class ExpertStore {
   }
   const Expert& at(int layer, int expert) const { return experts_.at(layer, expert); }
 
-  /// Supersedes any change that is under way.
+  /// Supersedes any change that is under way. Only a new front end names the partition.
   void follow(placement::Placement placement, std::optional<int> partition = {});
   /// Returns whether it did anything.
   bool advance(const IsInUse& is_in_use);

@@ -127,32 +127,45 @@ def private_bytes(pid):
 
 
 def test_experts_that_move_are_read_once_and_freed(build_dir, folder, colocated, expert_bytes):
-    def await_halves(server):
-        wait_until(lambda: server.get("/v1/cluster")["placement_version"] == 2, "the move")
-        held = of_each(server, "expert_bytes", "ffn")
-        assert held == [sum(held) / 2] * 2
-        return held[0]
-
-    with Site(build_dir, folder) as site:
-        server = site.front_end()
-        site.member(*FFN)
-        (giver,) = of_each(server.await_ready(), "pid", "ffn")
-        before = private_bytes(giver)
-        site.member(*FFN, "--persistent")
-        half = await_halves(server)
-        wait_until(lambda: is_sanitized(build_dir) or private_bytes(giver) < before - 0.9 * half, "the drop")
-        assert answers(server) == colocated
-
-        # The next front end starts from its --ffn-ranks, and so the giver loads what it had given.
+    def restart(server):
+        """No rank reads anything again."""
         pids = of_each(server, "pid", "ffn")
+        read = [psutil.Process(pid).io_counters().read_chars for pid in pids]
         server.process.kill()
         server.wait()
         server = site.front_end().await_ready()
-        await_halves(server)
-        assert of_each(server, "pid", "ffn") == pids
-        read = [psutil.Process(pid).io_counters().read_chars for pid in pids]
-        assert read == pytest.approx([1.5 * expert_bytes, 0.5 * expert_bytes], abs=2**20)
         assert answers(server) == colocated
+        assert of_each(server, "pid", "ffn") == pids
+        assert [psutil.Process(pid).io_counters().read_chars for pid in pids] == pytest.approx(
+            read, abs=2**18
+        )
+        return server
+
+    with Site(build_dir, folder) as site:
+        server = site.front_end()
+        first = site.member(*FFN)
+        (giver,) = of_each(server.await_ready(), "pid", "ffn")
+        before = private_bytes(giver)
+        site.member(*FFN, "--persistent")
+        server.await_log("the experts have moved")
+        half, other = of_each(server, "expert_bytes", "ffn")
+        assert half == other
+        taker = psutil.Process(of_each(server, "pid", "ffn")[1])
+        assert taker.io_counters().read_chars == pytest.approx(expert_bytes / 2, abs=2**20)
+        wait_until(lambda: is_sanitized(build_dir) or private_bytes(giver) < before - 0.9 * half, "the drop")
+        assert answers(server) == colocated
+        server = restart(server)
+
+        # A host that dies while it hands over is not needed for that.
+        taker.suspend()
+        first.process.terminate()
+        server.await_log("moving experts")
+        first.process.kill()
+        server.await_log("its connection closed")
+        taker.resume()
+        server.await_log("the experts have moved")
+        assert answers(server) == colocated
+        assert of_each(restart(server), "expert_bytes", "ffn") == [2 * half]
 
 
 def test_a_host_takes_no_share_with_other_bytes_or_no_room(build_dir, folder, colocated, tmp_path):

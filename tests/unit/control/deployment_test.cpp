@@ -425,6 +425,18 @@ TEST(Deployment, GivesANewPartitionToAHostWithNoRoomForACopy) {
   EXPECT_THAT((std::array{gibibytes_for(1), gibibytes_for(2), gibibytes_for(3)}), ElementsAre(2, 6, 3));
 }
 
+TEST(Deployment, HasRoomForWhatARankHasGivenAway) {
+  planning::ClusterPlan plan = plan_of(1, 1);
+  Membership membership(plan, host("front", 64));
+  protocol::HostFacts tight = host("tight", 8);
+  tight.free_memory_bytes += 256 * kMiB;
+  join(membership, tight, Role::ffn, 1);
+  const protocol::Settings settings = deploy(plan, membership);
+  join(membership, host("small", 7), Role::ffn, 1);
+  membership.route_by({plan.shape.layers, {.ffn_ranks = 2}});
+  EXPECT_EQ(room_for_experts(0, any_slot, plan, settings, membership), 4 * kGiB);
+}
+
 /// Two replicas of three shards, of which the front end has the first.
 class SpreadReplicas : public testing::Test {
  protected:
