@@ -25,7 +25,8 @@ from measuring import DUMMY, Figures, argument_parser, interleave, output_of, pr
 from namespaces import ADDRESSES, TwoHosts, enter_own_namespace
 from paired_requests import seconds_to_answer
 
-DECODE_STEPS = 32
+# Sequences, and each one's tokens in and out.
+CASES = {"prefill": (1, 512, 1), "decode 1": (1, 1, 32), "decode 8": (8, 1, 8)}
 FLAGS = [*DUMMY, "--no-enable-prefix-caching", "--kv-cache-memory", "256M"]
 
 
@@ -39,8 +40,8 @@ def await_match(process: subprocess.Popen[str], pattern: str) -> str:
 
 
 class Bench:
-    def __init__(self, hosts: TwoHosts, build: Path, model: Path, tokens: int) -> None:
-        self.hosts, self.cleave, self.model, self.tokens = hosts, build / "cleave", model, tokens
+    def __init__(self, hosts: TwoHosts, build: Path, model: Path) -> None:
+        self.hosts, self.cleave, self.model = hosts, build / "cleave", model
 
     def measure_machines(self, count: int) -> str:
         """All at once, as they share a memory. Each gets the mean figures, so that their shares are equal."""
@@ -78,20 +79,21 @@ class Bench:
 
     def time(self, url: str, is_delayed: bool) -> Figures:
         self.hosts.delay(is_delayed)
-
-        def seconds(prompt_tokens: int, new_tokens: int) -> float:
-            prompt = random.choices(range(256), k=prompt_tokens)
-            return seconds_to_answer(url, {"prompt": prompt, "max_tokens": new_tokens, "ignore_eos": True})
-
-        return {
-            "prefill": self.tokens / seconds(self.tokens, 1),
-            "decode 1": DECODE_STEPS / seconds(1, DECODE_STEPS),
-        }
+        figures = {}
+        for case, (sequences, tokens_in, tokens_out) in CASES.items():
+            prompts = [random.choices(range(256), k=tokens_in) for _ in range(sequences)]
+            seconds = seconds_to_answer(
+                url, {"prompt": prompts, "max_tokens": tokens_out, "ignore_eos": True}
+            )
+            figures[case] = sequences * max(tokens_in, tokens_out) / seconds
+        return figures
 
     def predict(self, machines: str, link: Sequence[str]) -> Figures:
         figures = {}
-        for case, context in (("prefill", self.tokens), ("decode 1", DECODE_STEPS // 2)):
-            plan = self.plan(machines, "--context", context, *link)
+        for case, (sequences, tokens_in, tokens_out) in CASES.items():
+            plan = self.plan(
+                machines, "--context", tokens_in + tokens_out // 2, "--concurrency", sequences, *link
+            )
             if plan["ffn_ranks"] != len(plan["machines"]):
                 raise SystemExit("error: at this delay, the plan leaves a host without experts")
             figures[case] = next(rate["tokens_per_second"] for rate in plan["rates"] if rate["name"] == case)
@@ -111,14 +113,13 @@ class Bench:
 
 def main() -> None:
     parser = argument_parser(__doc__, model="v4_flash_slice")
-    parser.add_argument("--tokens", type=int, default=512, help="in the prompt")
     parser.add_argument("--delay", type=float, default=1, help="milliseconds added in each direction")
     args = parser.parse_args()
     enter_own_namespace()
     with contextlib.ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())
         os.environ |= {"CLEAVE_CLUSTER_TOKEN": secrets.token_hex(), "XDG_CACHE_HOME": cache}
-        bench = Bench(stack.enter_context(TwoHosts(args.delay / 1000)), args.build, args.model, args.tokens)
+        bench = Bench(stack.enter_context(TwoHosts(args.delay / 1000)), args.build, args.model)
         links = {is_delayed: bench.measure_link(is_delayed) for is_delayed in (True, False)}
         print(*map(" ".join, links.values()), sep="\n")
         one, two = bench.serve(1, stack), bench.serve(2, stack)
@@ -135,7 +136,7 @@ def main() -> None:
         ("Two hosts", "two", False),
         (f"Two hosts, {args.delay:g} ms apart", "two", True),
     ]
-    for case in ("prefill", "decode 1"):
+    for case in CASES:
         table = []
         for name, side, is_delayed in rows:
             measured, predicted = (

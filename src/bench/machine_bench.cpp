@@ -116,9 +116,12 @@ class RooflineMeter {
     }
   }
 
+  /// The arithmetic rate is that of the rows after the first, whose time is the reading of the weights.
   planning::Roofline roofline() const {
-    return {decode_.cost.bytes / decode_.microseconds * 1e6,
-            2 * prefill_.rows * prefill_.cost.parameters / prefill_.microseconds / 1e6};
+    const double bytes_per_microsecond = decode_.cost.bytes / decode_.microseconds;
+    const double reading = std::min(prefill_.cost.bytes / bytes_per_microsecond, prefill_.microseconds / 2);
+    return {bytes_per_microsecond * 1e6,
+            2 * (prefill_.rows - 1) * prefill_.cost.parameters / (prefill_.microseconds - reading) / 1e6};
   }
 
  private:

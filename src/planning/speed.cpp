@@ -19,13 +19,17 @@ Time longest(const SiteTimes& times) {
   return std::ranges::max(times | std::views::values, {}, &Time::seconds);
 }
 
-/// `role` says whose weights these are.
-Time work_time(const Processor& processor, protocol::Role role, double bytes, double multiply_adds) {
+/// A matmul of so many rows. `role` says whose weights these are. A CPU's cores are busy while they read and
+/// decode weights, and so each row after the first adds its arithmetic.
+Time work_time(const Site& site, protocol::Role role, const WeightCost& weights, double rows) {
   const bool is_ffn = role == protocol::Role::ffn;
-  const Roofline& roofline = is_ffn ? processor.experts : processor.attention;
-  return longer({is_ffn ? Limit::expert_memory : Limit::attention_memory, bytes / roofline.bytes_per_second},
-                {is_ffn ? Limit::expert_arithmetic : Limit::attention_arithmetic,
-                 2 * multiply_adds / (roofline.teraflops * 1e12)});
+  const Roofline& roofline = is_ffn ? site.experts : site.attention;
+  const Time read{is_ffn ? Limit::expert_memory : Limit::attention_memory,
+                  weights.bytes / roofline.bytes_per_second};
+  const Time row{is_ffn ? Limit::expert_arithmetic : Limit::attention_arithmetic,
+                 2 * weights.parameters / (roofline.teraflops * 1e12)};
+  const double hidden_rows = site.is_gpu ? rows : std::min(rows, 1.0);
+  return longer(read, hidden_rows * row) + (rows - hidden_rows) * row;
 }
 
 /// Times the all-gathers among the shards of one replica. Those within a machine's RAM count as free.
@@ -152,7 +156,7 @@ class MicroBatchTimer {
   }
 
   static Time weight_time(const Site& site, const WeightCost& weights, double tokens) {
-    return work_time(site, protocol::Role::attention, weights.bytes, tokens * weights.parameters);
+    return work_time(site, protocol::Role::attention, weights, tokens);
   }
 
   Time output_time(const Site& site, const ShardWork& shard) const {
@@ -167,11 +171,11 @@ class MicroBatchTimer {
     double multiply_adds = 0;
     for (const layers::KeyScan& scan : shard.scans) {
       const double rows = scan.rows_before(position_ + 1);
-      values += sequences_ * rows * scan.cols;
+      values += rows * scan.cols;
       multiply_adds += rows * scan.multiply_adds;
     }
     return weight_time(site, model_.by_heads * shard.head_share, mean_tokens_) +
-           weight_time(site, {values * value_bytes(), multiply_adds}, mean_tokens_);
+           sequences_ * weight_time(site, {values * value_bytes(), multiply_adds}, mean_tokens_ / sequences_);
   }
 
   /// The step's plan, the embeddings, the request for logits and the logits, and three in each layer.
@@ -204,8 +208,8 @@ class MicroBatchTimer {
       ExpertWork& work = works[site];
       work.certain += weight_time(processor, shared * shared_part, shared_rows);
       work.experts += experts;
-      work.of_expert = work_time(processor, protocol::Role::ffn, static_cast<double>(sizes.front()),
-                                 rows * layer.expert_parameters);
+      work.of_expert = work_time(processor, protocol::Role::ffn,
+                                 {static_cast<double>(sizes.front()), layer.expert_parameters}, rows);
     };
     const HolderLoad& local = layout_.load_of(index, layout_.attention_holder());
     const Cut local_experts = layout_.settings().shard().cut(local.experts);

@@ -3,7 +3,7 @@
 #include "planning/layout.hpp"
 #include "planning/work_time.hpp"
 
-// A roofline model: any piece of work takes as long as its bytes or its arithmetic, whichever is longer.
+// The time of a step, from its weights' bytes, its arithmetic and its exchanges.
 namespace cleave::planning {
 
 /// What each of some replicas runs, again and again.

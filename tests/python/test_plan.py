@@ -182,11 +182,21 @@ def test_one_sequence_waits_for_the_shard_with_most_heads_and_for_each_exchange(
 
 
 def test_colocated_prefill_is_its_arithmetic(plan):
-    report = plan("--ffn-ranks", 0, "--context", 2048, "--tflops", 1)
+    report = plan("--ffn-ranks", 0, "--context", 2048, "--tflops", 1, "--memory-bandwidth", "1000TB")
     scores = 1024 * 2 * HEADS * HEAD_DIM
     # The last layer runs only the last token.
     operations = 2 * (LAYERS - 1) * (ATTENTION_PARAMETERS + scores + TOP_K * EXPERT_PARAMETERS)
     assert rate(report, "prefill")["tokens_per_second"] == pytest.approx(1e12 / operations, rel=0.01)
+
+
+def test_further_sequences_add_their_arithmetic(plan):
+    flags = ("--ffn-ranks", 0, "--context", 1, "--concurrency", 5)
+    slow, fast = (rate(plan(*flags, "--tflops", each), "decode 5")["tokens_per_second"] for each in (1, 2))
+    repeated_routes = 5 * TOP_K - EXPERTS * (1 - (1 - TOP_K / EXPERTS) ** 5)
+    parameters = (
+        4 * (LAYERS * ATTENTION_PARAMETERS + VOCAB * HIDDEN) + LAYERS * repeated_routes * EXPERT_PARAMETERS
+    )
+    assert 5 / slow - 5 / fast == pytest.approx(parameters / 1e12, rel=0.01)
 
 
 def test_a_slow_link_bounds_prefill_and_no_machine_helps(plan):
