@@ -25,7 +25,7 @@ constexpr const char* kServeNotes = R"(Environment:
 
 With the experts on a second machine:
   10.0.0.1$ cleave serve MODEL --afd-host 10.0.0.1 --role attention
-  10.0.0.2$ cleave serve MODEL --afd-host 10.0.0.1 --role ffn)";
+  10.0.0.2$ cleave serve --afd-host 10.0.0.1 --role ffn)";
 
 /// Shows a default after the help text, where there is room for one that is described in words.
 /// tools/flag_reference.py parses this format.
