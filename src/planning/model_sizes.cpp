@@ -43,6 +43,7 @@ std::shared_ptr<const ModelSizes> measure_model(const checkpoint::Config& config
                                                 const Device& device) {
   constexpr std::int64_t kAmpleBytes = std::numeric_limits<std::int64_t>::max();
   options.settings.model.dummy_weights = true;
+  options.settings.speculation.loads_drafter = false;  // as before any plan
   options.role = HostRole::all;
   options.local_ranks.reset();
   options.asks_for_ffn_ranks = true;

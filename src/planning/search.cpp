@@ -38,7 +38,7 @@ class Search {
   /// Simpler layouts come first, and so win ties.
   void try_attention_layouts(const std::shared_ptr<const ModelSizes>& model) {
     const ClusterOptions& given = model->options;
-    const auto processors = std::ssize(ranked(given, Role::attention, 0));
+    const auto processors = static_cast<int>(ranked(given, Role::attention, 0).size());
     const bool may_replicate = !question_.fixes_replicas && question_.favour == Favour::many_streams;
     const int max_shards = question_.fixes_shards ? given.settings.tensor_parallel_size : model->shape.heads;
     for (int replicas = given.replicas; replicas <= (may_replicate ? processors : given.replicas);
@@ -47,7 +47,7 @@ class Search {
       // 1 to 8, 12, 16, 24 and so on.
       for (int shards = given.settings.tensor_parallel_size; shards <= max_shards;
            shards += shards < 8 ? 1 : static_cast<int>(std::bit_floor<unsigned>(shards)) / 2) {
-        if (replicas * shards > std::max<std::int64_t>(processors, given.attention_ranks())) break;
+        if (replicas * shards > std::max(processors, given.attention_ranks())) break;
         ClusterOptions options = given;
         options.replicas = replicas;
         options.settings.tensor_parallel_size = shards;
@@ -164,7 +164,8 @@ class Search {
     Fit fit = fit_experts(candidate.model, candidate.arrangement, question_.machines,
                           workload_for(*candidate.model, question_, options.replicas));
     const Merit merit = merit_of(fit);
-    if (!best_ || merit > best_->merit) best_ = {std::move(candidate), std::move(fit), merit};
+    if (!best_ || merit > best_->merit)
+      best_ = std::make_unique<Best>(std::move(candidate), std::move(fit), merit);
     return std::get<0>(merit);
   }
 
@@ -176,7 +177,7 @@ class Search {
   }
 
   const Question& question_;
-  std::optional<Best> best_;
+  std::unique_ptr<Best> best_;
 };
 
 }  // namespace

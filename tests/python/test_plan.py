@@ -304,6 +304,16 @@ def test_four_machines_nearly_double_a_stream_of_v4_flash(plan):
     assert rate(four, "decode 1")["tokens_per_second"] >= 1.8 * rate(one, "decode 1")["tokens_per_second"]
 
 
+def test_the_drafter_is_counted_or_left_out(run, plan, tmp_path):
+    folder = tiny.build("deepseek_v4_dspark", tmp_path)
+    whole = plan("--machines", "1G", folder=folder)
+    drafter = whole["drafter_weight_bytes"]
+    assert drafter == plan(folder=folder)["drafter_weight_bytes"] > 0
+    small = whole["machines"][0]["needed_bytes"] * 20 // 19 - drafter // 2
+    assert "is left out, as it does not fit" in run("plan", folder, "--machines", small)
+    assert "ngram" in plan("--machines", small, folder=folder)["machines"][0]["commands"][0]
+
+
 def test_gpus_are_used_and_marked_as_unmeasured(run, plan, model):
     assert not plan("--machines", "64G")["gpu_figures_are_unmeasured"]
     report = plan("--machines", "16G:gpu=8G,64G")
