@@ -166,6 +166,8 @@ class Membership {
   int take_shards(HostId host, std::vector<int> wanted, int ranks);
   void assign_ffn_ranks(HostId host, const protocol::Offer& offer);
   void recall(const placement::Placement& placement);
+  bool can_fill_gap(const protocol::Offer& offer) const;
+  bool fits(const Host& host, int partition) const;
   int choose_partition(const protocol::Offer& offer);
   std::optional<int> add_partition(const Host& host);
   /// Whether it is empty because its experts have yet to come, or have gone.

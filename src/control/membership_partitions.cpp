@@ -61,8 +61,9 @@ void Membership::hold_also(const placement::Placement& other) {
     partitions_[partition].held_bytes = bytes[partition];
 }
 
-/// A rank that has already loaded a planned partition keeps it, even if another has taken its slot meanwhile.
-/// The number of an added one may have been given to other experts since.
+/// A rank that has already loaded a planned partition keeps it, even if another has taken its slot meanwhile,
+/// unless that other serves, and a vacancy has experts with no rank. The number of an added one may have been
+/// given to other experts since.
 void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
   const bool may_add = plan_.settings.ffn_ranks > 0 && !plan_.is_on_gpu(Role::ffn);
   if (offer.placement && may_add && !has_placement()) recall(*offer.placement);
@@ -72,6 +73,7 @@ void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
     if (ranks == 0 || partition < 0 || partition >= partitions()) continue;
     const bool is_outdated = (has_placement() && is_spare(partition)) || !ranks_with(partition).empty();
     if (partition >= plan_.settings.ffn_ranks && is_outdated) continue;
+    if (std::ranges::any_of(ranks_with(partition), &RankSlot::is_loaded) && can_fill_gap(offer)) continue;
     assign_ffn_rank(host, partition);
     --ranks;
   }
@@ -82,29 +84,37 @@ void Membership::assign_ffn_ranks(HostId host, const protocol::Offer& offer) {
   for (; ranks > 0; --ranks) assign_ffn_rank(host, choose_partition(offer));
 }
 
+/// Whether a planned partition that would fit a host has experts, and no rank.
+bool Membership::can_fill_gap(const protocol::Offer& offer) const {
+  return std::ranges::any_of(std::views::iota(0, plan_.settings.ffn_ranks), [&](int partition) {
+    return partition_bytes(partition) > 0 && ranks_with(partition).empty() && fits({offer.host}, partition);
+  });
+}
+
+bool Membership::fits(const Host& host, int partition) const {
+  const std::int64_t limit = expert_limit(host);
+  const std::int64_t bytes = partition_bytes(partition);
+  return (limit == 0 || bytes <= limit) && bytes <= host.free_memory_bytes &&
+         host.can_run(instruction_set_of(partition));
+}
+
 /// Prefers a vacancy, then a partition that fits the host, that is on its disk, that has the fewest ranks,
 /// and that is largest. In place of a copy, a host gets a new partition if it asks for a share or has no room
 /// for a copy.
 int Membership::choose_partition(const protocol::Offer& offer) {
   const Host host{offer.host};
-  const std::int64_t limit = expert_limit(host);
-  const auto fits = [&](int partition) {
-    const std::int64_t bytes = partition_bytes(partition);
-    return (limit == 0 || bytes <= limit) && bytes <= host.free_memory_bytes &&
-           host.can_run(instruction_set_of(partition));
-  };
   const auto is_vacant = [&](int partition) {
     if (partition < plan_.settings.ffn_ranks) return !slots_[partition].host;
-    return !is_spare(partition) && ranks_with(partition).empty() && fits(partition);
+    return !is_spare(partition) && ranks_with(partition).empty() && fits(host, partition);
   };
   const auto merit = [&](int partition) {
     const std::int64_t bytes = partition_bytes(partition);
     const bool is_cached = is_vacant(partition) && std::ranges::count(offer.cached_partitions, partition) > 0;
-    return std::tuple(is_vacant(partition), is_vacant(partition) || !is_spare(partition), fits(partition),
-                      bytes > 0, is_cached, -std::ssize(ranks_with(partition)), bytes);
+    return std::tuple(is_vacant(partition), is_vacant(partition) || !is_spare(partition),
+                      fits(host, partition), bytes > 0, is_cached, -std::ssize(ranks_with(partition)), bytes);
   };
   const int best = std::ranges::max(std::views::iota(0, partitions()), {}, merit);
-  if (is_vacant(best) || plan_.is_on_gpu(Role::ffn) || (!offer.takes_share && fits(best))) return best;
+  if (is_vacant(best) || plan_.is_on_gpu(Role::ffn) || (!offer.takes_share && fits(host, best))) return best;
   return add_partition(host).value_or(best);
 }
 
