@@ -29,7 +29,8 @@ OUT_OF_REACH = [
 KINDS = {
     r"\./test( |$)": "not run",  # it is what runs this file
     r"export |\w+\(\) \{": "definition",  # holds for the rest of the page
-    r"cleave serve .*(--role|--additional-config)|recipes/\S+ (attention|ffn)$": "role",  # waits for others
+    r"(\./run|cleave) serve .*(--role|--additional-config)": "role",  # waits for others
+    r"recipes/\S+ (attention|ffn)$": "role",
     r"\./run$|(\./run|cleave) serve|(\w+=\S+ )*recipes/|sbatch ": "server",  # runs until the next one starts
     r"(until )?curl |cleave bench serve": "client",  # of the page's last server, or else of a default one
     r"(\./run|cleave) ": "job",

@@ -44,7 +44,7 @@ def server(build_dir, folder):
         ("acme/tiny", "plan, bench, not 'acme/tiny'; see"),
         ("help serve", "'help' is written --help; see `cleave serve --help`"),
         ("version", "'version' is written --version"),
-        ("bench", "`cleave bench` needs one of the commands model, exchange, serve"),
+        ("bench", "`cleave bench` needs one of the commands model, exchange, machine, link, serve"),
         ("bench modle x", "(did you mean model?); see `cleave bench --help`"),
         ("serve --prot 80", "`cleave serve` has no flag --prot (did you mean --port?)"),
         ("serve --ffn_ranks=2", "has no flag --ffn_ranks (did you mean --ffn-ranks?)"),
