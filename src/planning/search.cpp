@@ -94,9 +94,9 @@ class Search {
     }
     if (machines.empty()) return machines;
     const std::vector<int> shares = shares_for(speeds);
-    std::ranges::stable_sort(machines, std::greater{}, [&](int machine) {
+    std::ranges::sort(machines, std::greater{}, [&](int machine) {
       const std::int64_t bytes = usable_bytes(processor_on(machine, options, role));
-      return std::tuple(bytes > least_bytes, shares[machine], std::bit_width<std::uint64_t>(bytes));
+      return std::tuple(bytes > least_bytes, shares[machine], std::bit_width<std::uint64_t>(bytes), -machine);
     });
     return machines;
   }
@@ -138,9 +138,13 @@ class Search {
   bool try_ffn_layouts(Candidate candidate, int attention_processors) {
     const std::vector<int>& attention = candidate.arrangement.attention_machines;
     const auto is_beside = [&](int machine) { return std::ranges::binary_search(attention, machine); };
-    std::vector<int>& choices = candidate.ffn_choices = ranked(candidate.arrangement.options, Role::ffn, 0);
+    std::vector<int>& choices = candidate.ffn_choices = {};
+    std::vector<int> apart;
+    for (const int machine : ranked(candidate.arrangement.options, Role::ffn, 0))
+      (is_beside(machine) ? choices : apart).push_back(machine);
+    const auto beside = static_cast<int>(choices.size());
+    choices.insert(choices.end(), apart.begin(), apart.end());
     const auto all = static_cast<int>(choices.size());
-    const int beside = all - static_cast<int>(std::ranges::stable_partition(choices, is_beside).size());
     bool fits = false;
     for (const int ranks : std::set{0, beside, all}) fits |= try_with(candidate, ranks);
     std::ranges::rotate(choices, choices.begin() + beside);

@@ -48,7 +48,7 @@ double expected_longest(std::span<const ExpertWork> processors, double chance) {
       points.push_back({certain + count++ * each, index, at_most});
     ++index;
   }
-  std::ranges::stable_sort(points, {}, &Point::seconds);
+  std::ranges::sort(points, {}, [](const Point& point) { return std::pair(point.seconds, point.is_done); });
 
   std::vector<double> are_done(processors.size());
   double expected = 0;
