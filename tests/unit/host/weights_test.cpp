@@ -42,7 +42,7 @@ class ServedWeights : public testing::Test {
     folder.write("notes.txt", "private");
     write_weights("12345678");
     pin_files(model, model.read_config());
-    server.emplace(model);
+    server = std::make_unique<WeightServer>(model);
     outline = server->answer({}, bytes).outline;
   }
 
@@ -57,7 +57,7 @@ class ServedWeights : public testing::Test {
 
   TemporaryFolder folder;
   protocol::ModelSource model{folder.path()};
-  std::optional<WeightServer> server;
+  std::unique_ptr<WeightServer> server;
   protocol::Outline outline;
   std::string bytes;
 };
