@@ -167,6 +167,7 @@ class Throttle(contextlib.ExitStack):
                     self.stalled = sink
                     return
                 sink.sendall(data)
+        with contextlib.suppress(OSError):  # also after a reset, as from a host killed with unread input
             sink.shutdown(socket.SHUT_RDWR)
 
 
