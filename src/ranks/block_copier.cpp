@@ -60,6 +60,8 @@ std::span<int> BlockCopier::piece_in(std::span<int> entry, const protocol::Block
 }
 
 void BlockCopier::begin(const protocol::BlockCopy& copy, std::span<int> entry) {
+  if (copy.offset >= std::ranges::max(part_bytes_[copy.block.is_state]))
+    throw Error("a copy came for bytes beyond its block");
   const int shard = peers_.shard().index;
   const std::int64_t bytes = piece_bytes(copy, shard);
   const int senders = static_cast<int>(part_bytes_[copy.block.is_state].size());
