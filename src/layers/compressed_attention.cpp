@@ -177,9 +177,10 @@ AttentionShape CompressedSpec::shape(double hidden_size, const Shard& shard) con
                        .shared_cols = query_rank + head_dim + (is_indexed ? indexer.heads : 0)};
   for (const CompressorSpec& compressor : compressors()) {
     std::ranges::copy(compressor.tensors(), std::back_inserter(layer.state.tensors));
-    layer.replay_cols += 2 * compressor.open_entries() * compressor.cols;
+    const int projected_cols = 2 * compressor.open_entries() * compressor.cols;
+    layer.replay_cols += projected_cols;
+    layer.shared_cols += projected_cols;
   }
-  layer.shared_cols += layer.replay_cols;
   if (ratio > 0) layer.scans.push_back({ratio, is_indexed ? indexer.top_k : 0, head_dim, 2 * query_cols});
   if (is_indexed) layer.scans.push_back(indexer.scan());
   return layer;

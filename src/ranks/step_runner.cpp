@@ -53,11 +53,10 @@ StepRunner::StepRunner(const Architecture& architecture, const Checkpoint& check
                 cache_size_.pages, cache_size_.state_slots}},
       copier_(device, context_.cache, peers_, architecture, assignment.settings.numerics.dtype),
       models_(architecture.load_models({checkpoint, device, assignment.settings.numerics, peers_.shard()})),
-      placement_(assignment.placement),
       local_experts_(load_local_experts(
           architecture, {checkpoint, device, assignment.settings.numerics, peers_.shard()}, assignment)),
       residents_(shape_.layers, assignment.settings.resident_slots, local_experts_),
-      experts_(device, placement_, local_experts_,
+      experts_(device, assignment.placement, local_experts_,
                protocol::wire_format(assignment.settings.numerics, shape_.hidden_size), &residents_),
       sharded_experts_(device, assignment, shape_.layers, local_experts_,
                        protocol::wire_format(assignment.settings.numerics, shape_.hidden_size)),

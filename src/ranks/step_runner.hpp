@@ -88,7 +88,6 @@ class StepRunner {
   models::ModelContext context_;
   BlockCopier copier_;
   models::Models models_;
-  placement::Placement placement_;
   exchange::HeldExperts local_experts_;
   exchange::ResidentExperts residents_;
   exchange::ExpertClient experts_;
